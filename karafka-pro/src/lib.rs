@@ -1,0 +1,1 @@
+//! karafka-pro
