@@ -1,0 +1,86 @@
+//! Stopping and starting brokers, and knowing when they are ready.
+
+use rdkafka::metadata::Metadata;
+
+use super::Kafka;
+use super::cluster::Cluster;
+use crate::error::{BrokerError, Result};
+use crate::wait::Setback;
+
+/// Brokers count from 0, and a broker's index is also its id in Kafka. These methods fail for a
+/// cluster from `KARAFKA_BROKERS`.
+impl Kafka {
+    /// Shuts a broker down cleanly, which hands its partitions over first. Returns when the JVM
+    /// has ended, and does nothing if it had.
+    pub fn stop_broker(&self, index: usize) -> Result<()> {
+        self.own_cluster()?.broker(index)?.stop()
+    }
+
+    /// Ends a broker with SIGKILL. The cluster takes 5 s to notice and choose new leaders.
+    pub fn kill_broker(&self, index: usize) -> Result<()> {
+        self.own_cluster()?.broker(index)?.kill();
+        Ok(())
+    }
+
+    /// Starts a broker again, unless it runs, with its data and on its ports.
+    ///
+    /// Returns when it has joined the cluster. If all brokers then run, it also waits until every
+    /// replica is in sync and the group coordinators answer, so another can safely be stopped.
+    pub fn start_broker(&self, index: usize) -> Result<()> {
+        let cluster = self.own_cluster()?;
+        cluster.broker(index)?.start()?;
+        if cluster.brokers().iter().all(|broker| broker.is_running()) {
+            self.await_ready()?;
+        }
+        Ok(())
+    }
+
+    /// Does [`stop_broker`](Self::stop_broker), then [`start_broker`](Self::start_broker).
+    pub fn restart_broker(&self, index: usize) -> Result<()> {
+        self.stop_broker(index)?;
+        self.start_broker(index)
+    }
+
+    pub(super) fn await_ready(&self) -> Result<()> {
+        let cluster = self.own_cluster()?;
+        self.probe.retry("see all brokers in sync", || {
+            all_in_sync(&self.probe.metadata(None)?, cluster.brokers().len())
+        })?;
+        // Kafka picks a coordinator by the Java hash of the group's name, so names that differ by
+        // one in their last character reach one partition after another.
+        for last in ('A'..='Z').take(cluster.coordinator_partitions) {
+            let group = format!("karafka-ready-{last}");
+            self.probe.committed(&group, "karafka-ready", 0)?;
+        }
+        Ok(())
+    }
+
+    fn own_cluster(&self) -> Result<&Cluster> {
+        self.cluster
+            .as_ref()
+            .ok_or_else(|| BrokerError::NotOurCluster {
+                brokers: self.brokers(),
+            })
+    }
+}
+
+fn all_in_sync(metadata: &Metadata, brokers: usize) -> Result<(), Setback> {
+    let joined = metadata.brokers().len();
+    if joined < brokers {
+        return Err(Setback::NotYet(format!(
+            "{joined} of {brokers} brokers have joined"
+        )));
+    }
+    for topic in metadata.topics() {
+        for partition in topic.partitions() {
+            if partition.leader() < 0 || partition.isr().len() < partition.replicas().len() {
+                return Err(Setback::NotYet(format!(
+                    "{}/{} lacks a leader or a replica",
+                    topic.name(),
+                    partition.id()
+                )));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! Apache Kafka itself, launched without Docker.
+
+mod brokers;
+mod builder;
+mod cluster;
+mod group;
+mod jars;
+mod java;
+mod node;
+mod offsets;
+mod port;
+mod process;
+mod security;
+mod settings;
+mod tool;
+mod topics;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rdkafka::admin::AdminClient;
+use rdkafka::client::DefaultClientContext;
+
+pub use builder::KafkaBuilder;
+pub use group::{GroupDescription, PartitionLag};
+pub use tool::KafkaTool;
+
+use self::cluster::Cluster;
+use self::settings::Listener;
+use crate::error::{BrokerError, Result};
+use crate::probe::{self, Probe};
+
+/// How long a request is repeated while the cluster can't serve it.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A real Apache Kafka cluster on loopback, or an existing one that `KARAFKA_BROKERS` names.
+///
+/// Launching needs Java 17 or later, and Maven the first time. The JVMs end and their data is
+/// removed when this is dropped, or when the process ends in any other way, so it can live in a
+/// `static`.
+///
+/// Methods block, and use no async runtime, so they are safe on a runtime's threads. Those that
+/// ask the cluster something keep trying for 30 s while it can't answer.
+///
+/// ```no_run
+/// use karafka_testing::Kafka;
+///
+/// let kafka = Kafka::from_env_or_start()?;
+/// kafka.create_topic("orders", 3)?;
+/// // Point the code under test at `kafka.brokers()`.
+/// assert_eq!(kafka.committed("billing", "orders", 0)?, Some(100));
+/// # Ok::<(), karafka_testing::BrokerError>(())
+/// ```
+pub struct Kafka {
+    // The clients are declared first, so that they close while the brokers are still there.
+    probe: Probe,
+    admin: AdminClient<DefaultClientContext>,
+    /// `None` for a cluster that somebody else runs.
+    cluster: Option<Cluster>,
+}
+
+impl Kafka {
+    /// The version of Apache Kafka that is launched.
+    pub const VERSION: &'static str = jars::KAFKA_VERSION;
+
+    /// Begins to describe a cluster with more brokers, other settings or security.
+    pub fn builder() -> KafkaBuilder {
+        KafkaBuilder::new()
+    }
+
+    /// Starts one broker, and returns when it is ready.
+    pub fn start() -> Result<Self> {
+        Self::builder().start()
+    }
+
+    /// Uses the cluster that `KARAFKA_BROKERS` names, or starts one broker if it is unset or empty.
+    ///
+    /// Tests that share a cluster this way need topic and group names of their own.
+    pub fn from_env_or_start() -> Result<Self> {
+        Self::builder().start_or_use_env()
+    }
+
+    /// The `bootstrap.servers` of the listener without encryption or authentication.
+    pub fn brokers(&self) -> String {
+        self.probe.brokers().to_owned()
+    }
+
+    /// The `bootstrap.servers` of the listener that [`KafkaBuilder::tls`] adds.
+    pub fn tls_brokers(&self) -> Result<String> {
+        self.addresses(Listener::Tls)
+            .ok_or(no_listener("TLS", "tls()"))
+    }
+
+    /// The `bootstrap.servers` of the listener that [`KafkaBuilder::sasl_user`] adds.
+    pub fn sasl_brokers(&self) -> Result<String> {
+        self.addresses(Listener::Scram)
+            .ok_or(no_listener("SCRAM", "sasl_user(name, password)"))
+    }
+
+    /// The `bootstrap.servers` of the listener that [`KafkaBuilder::oauth`] adds.
+    pub fn oauth_brokers(&self) -> Result<String> {
+        self.addresses(Listener::OAuth)
+            .ok_or(no_listener("OAuth", "oauth()"))
+    }
+
+    /// The PEM file to give clients as `ssl.ca.location`. It goes when the cluster does.
+    pub fn ca_certificate(&self) -> Result<PathBuf> {
+        let certificate = self.cluster.as_ref().and_then(|c| c.certificate.as_ref());
+        certificate
+            .map(|certificate| certificate.pem.clone())
+            .ok_or(no_listener("TLS", "tls()"))
+    }
+
+    /// The temporary folder of a launched cluster. Broker 0 logs to `broker-0/server.log` in it.
+    pub fn folder(&self) -> Option<PathBuf> {
+        Some(self.cluster.as_ref()?.folder().to_owned())
+    }
+
+    fn launch(plan: &KafkaBuilder) -> Result<Self> {
+        let cluster = Cluster::start(plan)?;
+        let brokers = cluster.addresses(Listener::Plain).unwrap_or_default();
+        let kafka = Self::with_clients(brokers, Some(cluster))?;
+        kafka.await_ready()?;
+        Ok(kafka)
+    }
+
+    fn connect(brokers: &str) -> Result<Self> {
+        let kafka = Self::with_clients(brokers.to_owned(), None)?;
+        let action = "reach the cluster that KARAFKA_BROKERS names";
+        kafka.probe.retry(action, || {
+            kafka.probe.metadata(Some("__consumer_offsets")).map(drop)
+        })?;
+        Ok(kafka)
+    }
+
+    fn with_clients(brokers: String, cluster: Option<Cluster>) -> Result<Self> {
+        Ok(Self {
+            admin: probe::connect(&brokers, &[])?,
+            probe: Probe::new(brokers, PATIENCE)?,
+            cluster,
+        })
+    }
+
+    fn addresses(&self, listener: Listener) -> Option<String> {
+        self.cluster.as_ref()?.addresses(listener)
+    }
+}
+
+fn no_listener(listener: &'static str, method: &'static str) -> BrokerError {
+    BrokerError::NoListener { listener, method }
+}
+
+impl fmt::Debug for Kafka {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kafka")
+            .field("brokers", &self.probe.brokers())
+            .field("folder", &self.folder())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! Administration of topics.
+
+use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication, TopicResult};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::{Kafka, PATIENCE};
+use crate::error::{BrokerError, Result};
+use crate::probe::names;
+use crate::wait::{Setback, block_on};
+
+/// Asks for the cluster's `default.replication.factor`.
+const DEFAULT_REPLICAS: TopicReplication<'_> = TopicReplication::Fixed(-1);
+
+impl Kafka {
+    /// Creates a topic, and returns when every partition's leader is ready. Fails if it exists.
+    pub fn create_topic(&self, name: &str, partitions: i32) -> Result<()> {
+        self.create_topic_with(name, partitions, &[])
+    }
+
+    /// Like [`create_topic`](Self::create_topic), with settings such as `max.message.bytes`.
+    pub fn create_topic_with(
+        &self,
+        name: &str,
+        partitions: i32,
+        config: &[(&str, &str)],
+    ) -> Result<()> {
+        names::check_topic(name)?;
+        names::check_partition_count(name, partitions)?;
+        let mut topic = NewTopic::new(name, partitions, DEFAULT_REPLICAS);
+        topic.config = config.to_vec();
+        let request = self.admin.create_topics([&topic], &options());
+        self.finish(&format!("create topic {name}"), request)?;
+        self.probe.await_leaders(name, partitions)
+    }
+
+    /// Deletes a topic, and returns when it is gone from the metadata.
+    pub fn delete_topic(&self, name: &str) -> Result<()> {
+        names::check_topic(name)?;
+        let action = format!("delete topic {name}");
+        self.finish(&action, self.admin.delete_topics(&[name], &options()))?;
+        self.probe
+            .retry(action, || match self.probe.partition_count(name)? {
+                Some(_) => Err(Setback::NotYet("it is still listed".into())),
+                None => Ok(()),
+            })
+    }
+
+    /// Grows a topic to `total` partitions, and returns when their leaders are ready.
+    pub fn add_partitions(&self, topic: &str, total: i32) -> Result<()> {
+        names::check_topic(topic)?;
+        names::check_partition_count(topic, total)?;
+        let partitions = NewPartitions::new(topic, total as usize);
+        let request = self.admin.create_partitions([&partitions], &options());
+        let action = format!("grow topic {topic} to {total} partitions");
+        self.finish(&action, request)?;
+        self.probe.await_leaders(topic, total)
+    }
+
+    /// Removes a partition's messages below offset `before`, as retention would.
+    pub fn delete_records(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
+        names::check_topic(topic)?;
+        names::check_offset(before)?;
+        let action = format!("delete the records of {topic}/{partition} before {before}");
+        self.probe.retry(action, || {
+            self.probe.require_partition(topic, partition)?;
+            let mut list = TopicPartitionList::new();
+            list.add_partition_offset(topic, partition, Offset::Offset(before))?;
+            let outcome = block_on(self.admin.delete_records(&list, &options()))?;
+            Ok(outcome.elements().iter().try_for_each(|e| e.error())?)
+        })
+    }
+
+    /// The index of the broker that leads a partition. Waits for an election if there is none.
+    ///
+    /// A killed broker is named until the cluster notices its death.
+    pub fn leader(&self, topic: &str, partition: i32) -> Result<usize> {
+        names::check_topic(topic)?;
+        let action = format!("find the leader of {topic}/{partition}");
+        self.probe.retry(action, || {
+            self.probe.require_partition(topic, partition)?;
+            let metadata = self.probe.metadata(Some(topic))?;
+            let mut partitions = metadata.topics().iter().flat_map(|t| t.partitions());
+            partitions
+                .find(|candidate| candidate.id() == partition)
+                .and_then(|found| usize::try_from(found.leader()).ok())
+                .ok_or_else(|| Setback::NotYet("it has none".into()))
+        })
+    }
+
+    /// Waits for a request that changes a topic. It is not repeated, as it may have taken effect.
+    fn finish(
+        &self,
+        action: &str,
+        request: impl Future<Output = KafkaResult<Vec<TopicResult>>>,
+    ) -> Result<()> {
+        let action = format!("{action} at {}", self.probe.brokers());
+        let results = block_on(request).map_err(|error| BrokerError::refused(&action, error))?;
+        match results.into_iter().find_map(|result| result.err()) {
+            Some((_, code)) => Err(BrokerError::refused(
+                action,
+                format_args!("{code}{}", remedy(code)),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new()
+        .request_timeout(Some(PATIENCE))
+        .operation_timeout(Some(PATIENCE))
+}
+
+fn remedy(code: RDKafkaErrorCode) -> &'static str {
+    match code {
+        RDKafkaErrorCode::TopicAlreadyExists => "; delete it first, or use another name",
+        RDKafkaErrorCode::UnknownTopicOrPartition => "; create the topic first",
+        RDKafkaErrorCode::InvalidPartitions => "; give the new total, which must be larger",
+        RDKafkaErrorCode::InvalidConfig => "; check the names and values of the topic's settings",
+        _ => "",
+    }
+}

@@ -1,0 +1,73 @@
+//! Blocking waits that need no async runtime, so they are safe on a runtime's own threads.
+
+use std::fmt::Display;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crate::error::{BrokerError, Result};
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Why one attempt of [`retry`] failed.
+pub(crate) enum Setback {
+    /// Time may mend it. The text explains a timeout, if this attempt is the last.
+    NotYet(String),
+    /// The other side said no, and would again.
+    Refused(String),
+    /// A failure that has its own error.
+    Failed(BrokerError),
+}
+
+impl From<BrokerError> for Setback {
+    fn from(error: BrokerError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Repeats `attempt` until it succeeds, fails for good, or `patience` runs out.
+pub(crate) fn retry<T>(
+    action: impl Display,
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, Setback>,
+) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(Setback::Failed(error)) => return Err(error),
+            Err(Setback::Refused(reason)) => return Err(BrokerError::refused(action, reason)),
+            Err(Setback::NotYet(last)) if started.elapsed() >= patience => {
+                return Err(BrokerError::TimedOut {
+                    action: action.to_string(),
+                    waited: patience,
+                    last,
+                });
+            }
+            Err(Setback::NotYet(_)) => thread::sleep(RETRY_INTERVAL),
+        }
+    }
+}
+
+/// Runs a future that another thread completes, as librdkafka's admin calls are.
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let mut context = Context::from_waker(&waker);
+    let mut future = pin!(future);
+    loop {
+        match future.as_mut().poll(&mut context) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
