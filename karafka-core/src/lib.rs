@@ -1,1 +1,95 @@
-//! karafka-core
+//! A Kafka processing framework. You write a handler; it does the polling, the offsets, the
+//! retries, the dead letters and the rebalances.
+//!
+//! ```no_run
+//! use karafka_core::prelude::*;
+//!
+//! async fn charge(message: Message, ctx: Context) -> Result<(), Failure> {
+//!     let order = message.text()?; // a decoding error is permanent
+//!     ctx.producer().send(Record::to("invoices").payload(order)).await?; // any other is retried
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let orders = Route::each("orders", charge).dead_letter_queue(DeadLetterQueue::new("orders.dlq"));
+//!     let app = App::builder("shop").brokers("localhost:9092").route(orders).build()?;
+//!     Ok(app.run().await?)
+//! }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | set up and run | [`App`], [`AppBuilder`] |
+//! | handle a topic | [`Route`], [`Consumer`], [`Context`], [`Failure`] |
+//! | watch and steer | [`Handle`], [`Event`] |
+//! | write the loop yourself | [`Client`] |
+//! | change how messages are scheduled | [`extension`] |
+//!
+//! # Cargo features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `json` | on | `Message::json` and `Record::json` |
+//! | `tls` | on | TLS, SCRAM and OAUTHBEARER, through OpenSSL |
+//! | `zstd` | on | zstd batches |
+
+mod app;
+mod client;
+mod coordinator;
+mod dead_letter;
+mod doorbell;
+pub mod driver;
+mod engine;
+mod error;
+mod events;
+pub mod extension;
+mod failure;
+mod handler;
+mod insights;
+mod machine;
+mod message;
+mod meters;
+mod native;
+mod oauth;
+mod operator;
+mod producer;
+mod properties;
+mod protocol;
+mod reply;
+mod routing;
+mod status;
+mod time;
+mod workers;
+
+pub use app::{App, AppBuilder, Handle, Running};
+pub use client::{Client, ClientBuilder, GroupMetadata, Rebalance};
+pub use coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
+pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError, RunError};
+pub use events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, Source};
+pub use extension::Partitioner;
+pub use failure::{BoxError, Failure, FailureKind, ResultExt};
+pub use handler::{BlockingConsumer, Consumer, Context, Lane, Revocation};
+pub use insights::{InlineInsights, PartitionStatistics, Statistics};
+pub use message::{
+    Batch, Commit, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition, Position, SeekTarget, Topic,
+    TopicPartition,
+};
+pub use oauth::OAuthToken;
+pub use operator::PartitionHandle;
+pub use producer::{Delivered, Delivery, Producer, Record};
+pub use reply::Reply;
+pub use routing::{
+    Backoff, DeadLetterQueue, FloodGuard, InitialOffset, OutOfRange, Route, SkipRule, SubscriptionGroup,
+};
+pub use status::{Blocker, Health, PartitionState, PartitionStatus, Status};
+pub use time::Now;
+
+/// What most applications need, in one import.
+pub mod prelude {
+    pub use crate::{
+        App, Backoff, Batch, BlockingConsumer, Consumer, Context, DeadLetterQueue, Failure, FloodGuard, InitialOffset,
+        Lane, Message, Offset, OutOfRange, Partition, Position, Record, ResultExt, Revocation, Route, SeekTarget,
+        SkipRule, TopicPartition,
+    };
+}

@@ -116,24 +116,15 @@ pub enum BrokerError {
 
 impl BrokerError {
     pub(crate) fn invalid(what: impl Display, remedy: impl Display) -> Self {
-        Self::Invalid {
-            what: what.to_string(),
-            remedy: remedy.to_string(),
-        }
+        Self::Invalid { what: what.to_string(), remedy: remedy.to_string() }
     }
 
     pub(crate) fn refused(action: impl Display, reason: impl Display) -> Self {
-        Self::Refused {
-            action: action.to_string(),
-            reason: reason.to_string(),
-        }
+        Self::Refused { action: action.to_string(), reason: reason.to_string() }
     }
 
     /// An adapter for `map_err`.
     pub(crate) fn io(action: impl Display) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io {
-            action: action.to_string(),
-            source,
-        }
+        move |source| Self::Io { action: action.to_string(), source }
     }
 }

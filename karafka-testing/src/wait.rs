@@ -40,11 +40,7 @@ pub(crate) fn retry<T>(
             Err(Setback::Failed(error)) => return Err(error),
             Err(Setback::Refused(reason)) => return Err(BrokerError::refused(action, reason)),
             Err(Setback::NotYet(last)) if started.elapsed() >= patience => {
-                return Err(BrokerError::TimedOut {
-                    action: action.to_string(),
-                    waited: patience,
-                    last,
-                });
+                return Err(BrokerError::TimedOut { action: action.to_string(), waited: patience, last });
             }
             Err(Setback::NotYet(_)) => thread::sleep(RETRY_INTERVAL),
         }

@@ -1,1 +1,9 @@
-//! tests
+//! What the scenario tests and the benchmarks share.
+
+mod fixture;
+mod journal;
+mod wait;
+
+pub use fixture::{Fixture, Writer, shared_kafka};
+pub use journal::{Entry, Journal, Log};
+pub use wait::{PATIENCE, eventually, until, until_eq};

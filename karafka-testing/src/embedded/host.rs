@@ -42,10 +42,7 @@ impl Host {
             .name("embedded-broker".into())
             .spawn(move || serve(&owner, &inbox))
             .map_err(BrokerError::io("start the embedded broker's thread"))?;
-        Ok(Self {
-            commands,
-            thread: Some(thread),
-        })
+        Ok(Self { commands, thread: Some(thread) })
     }
 
     /// Runs `job` on the cluster's thread, once all that the cluster has logged so far is read.
@@ -62,10 +59,7 @@ impl Host {
         })));
         match answer.recv() {
             Ok(result) => result.map_err(|error| BrokerError::refused(action, error)),
-            Err(_) => Err(BrokerError::refused(
-                action,
-                "its thread has ended; start a new broker",
-            )),
+            Err(_) => Err(BrokerError::refused(action, "its thread has ended; start a new broker")),
         }
     }
 }

@@ -53,12 +53,7 @@ impl EmbeddedBroker {
         let overflow = Overflow::default();
         let host = Host::start(overflow.clone())?;
         let brokers = host.run("read the address", |mock| Ok(mock.bootstrap_servers()))?;
-        Ok(Self {
-            probe: Probe::new(brokers, PATIENCE)?,
-            host,
-            overflow,
-            stopped: false,
-        })
+        Ok(Self { probe: Probe::new(brokers, PATIENCE)?, host, overflow, stopped: false })
     }
 
     /// The address to give clients as `bootstrap.servers`.
@@ -71,9 +66,7 @@ impl EmbeddedBroker {
         names::check_topic(name)?;
         names::check_partition_count(name, partitions)?;
         let topic = name.to_owned();
-        self.host.run(&format!("create topic {name}"), move |mock| {
-            mock.create_topic(&topic, partitions, 1)
-        })
+        self.host.run(&format!("create topic {name}"), move |mock| mock.create_topic(&topic, partitions, 1))
     }
 
     /// The offset that `group` has committed for a partition, if any. Cheap enough to poll.
@@ -86,12 +79,7 @@ impl EmbeddedBroker {
     }
 
     /// Like [`committed`](Self::committed), with the commit's metadata.
-    pub fn committed_with_metadata(
-        &self,
-        group: &str,
-        topic: &str,
-        partition: i32,
-    ) -> Result<Option<Commit>> {
+    pub fn committed_with_metadata(&self, group: &str, topic: &str, partition: i32) -> Result<Option<Commit>> {
         self.check()?;
         self.probe.committed(group, topic, partition)
     }
@@ -104,21 +92,17 @@ impl EmbeddedBroker {
 
     /// Closes every connection and refuses new ones. Messages and commits are kept.
     pub fn set_down(&self) -> Result<()> {
-        self.host
-            .run("begin an outage", |mock| mock.broker_down(BROKER_ID))
+        self.host.run("begin an outage", |mock| mock.broker_down(BROKER_ID))
     }
 
     /// Accepts connections again, at the same address.
     pub fn set_up(&self) -> Result<()> {
-        self.host
-            .run("end an outage", |mock| mock.broker_up(BROKER_ID))
+        self.host.run("end an outage", |mock| mock.broker_up(BROKER_ID))
     }
 
     /// Delays every response by `latency`. Zero ends the delay.
     pub fn set_latency(&self, latency: Duration) -> Result<()> {
-        self.host.run("set the latency", move |mock| {
-            mock.broker_round_trip_time(BROKER_ID, latency)
-        })
+        self.host.run("set the latency", move |mock| mock.broker_round_trip_time(BROKER_ID, latency))
     }
 
     /// Answers the next `count` commit requests, of any group, with `UNKNOWN_SERVER_ERROR`, which
@@ -166,8 +150,6 @@ impl Drop for EmbeddedBroker {
 
 impl fmt::Debug for EmbeddedBroker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("EmbeddedBroker")
-            .field("brokers", &self.probe.brokers())
-            .finish_non_exhaustive()
+        f.debug_struct("EmbeddedBroker").field("brokers", &self.probe.brokers()).finish_non_exhaustive()
     }
 }

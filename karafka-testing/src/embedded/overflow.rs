@@ -53,11 +53,7 @@ impl ProducerContext for Overflow {
 }
 
 fn messages_lost(topic: &str, partition: i32, lost: i64) -> BrokerError {
-    BrokerError::MessagesLost {
-        topic: topic.to_owned(),
-        partition,
-        lost,
-    }
+    BrokerError::MessagesLost { topic: topic.to_owned(), partition, lost }
 }
 
 /// The topic, the partition and its first offset, from a line such as

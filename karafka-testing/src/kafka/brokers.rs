@@ -43,9 +43,8 @@ impl Kafka {
 
     pub(super) fn await_ready(&self) -> Result<()> {
         let cluster = self.own_cluster()?;
-        self.probe.retry("see all brokers in sync", || {
-            all_in_sync(&self.probe.metadata(None)?, cluster.brokers().len())
-        })?;
+        self.probe
+            .retry("see all brokers in sync", || all_in_sync(&self.probe.metadata(None)?, cluster.brokers().len()))?;
         // Kafka picks a coordinator by the Java hash of the group's name, so names that differ by
         // one in their last character reach one partition after another.
         for last in ('A'..='Z').take(cluster.coordinator_partitions) {
@@ -56,20 +55,14 @@ impl Kafka {
     }
 
     fn own_cluster(&self) -> Result<&Cluster> {
-        self.cluster
-            .as_ref()
-            .ok_or_else(|| BrokerError::NotOurCluster {
-                brokers: self.brokers(),
-            })
+        self.cluster.as_ref().ok_or_else(|| BrokerError::NotOurCluster { brokers: self.brokers() })
     }
 }
 
 fn all_in_sync(metadata: &Metadata, brokers: usize) -> Result<(), Setback> {
     let joined = metadata.brokers().len();
     if joined < brokers {
-        return Err(Setback::NotYet(format!(
-            "{joined} of {brokers} brokers have joined"
-        )));
+        return Err(Setback::NotYet(format!("{joined} of {brokers} brokers have joined")));
     }
     for topic in metadata.topics() {
         for partition in topic.partitions() {

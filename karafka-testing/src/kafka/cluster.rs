@@ -27,8 +27,8 @@ pub(super) struct Cluster {
 impl Cluster {
     pub(super) fn start(plan: &KafkaBuilder) -> Result<Self> {
         let jars = jars::resolve()?;
-        let folder = TempDir::with_prefix("karafka-kafka-")
-            .map_err(BrokerError::io("make a temporary folder for Kafka"))?;
+        let folder =
+            TempDir::with_prefix("karafka-kafka-").map_err(BrokerError::io("make a temporary folder for Kafka"))?;
         let folder_watchdog = Watchdog::removing(folder.path())?;
         let certificate = plan.tls.then(|| Certificate::create(folder.path()));
         let certificate = certificate.transpose()?;
@@ -38,9 +38,7 @@ impl Cluster {
         let nodes = ports
             .into_iter()
             .enumerate()
-            .map(|(id, ports)| {
-                Node::create(id, ports, &settings, folder.path(), &jars, plan.tuning)
-            })
+            .map(|(id, ports)| Node::create(id, ports, &settings, folder.path(), &jars, plan.tuning))
             .collect::<Result<_>>()?;
         let cluster = Self {
             nodes,
@@ -82,16 +80,11 @@ impl Cluster {
 
     fn on_all_nodes(&self, step: impl Fn(&Node) -> Result<()> + Sync) -> Result<()> {
         thread::scope(|scope| {
-            let runs: Vec<_> = self
-                .nodes
-                .iter()
-                .map(|node| scope.spawn(|| step(node)))
-                .collect();
+            let runs: Vec<_> = self.nodes.iter().map(|node| scope.spawn(|| step(node))).collect();
             // The controller's error first: if it failed, that is why the brokers did.
-            runs.into_iter().rev().try_for_each(|run| {
-                run.join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
+            runs.into_iter()
+                .rev()
+                .try_for_each(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })
     }
 }
@@ -101,11 +94,8 @@ impl Cluster {
 /// A lone broker is its own controller, which saves a JVM. Several share a separate one, as
 /// otherwise stopping brokers could cost the cluster its quorum.
 fn reserve_ports(plan: &KafkaBuilder) -> Result<(Vec<Ports>, String)> {
-    let broker_ports = |_| {
-        Listener::wanted(plan)
-            .map(|listener| Ok((listener, Port::reserve()?)))
-            .collect::<Result<Ports>>()
-    };
+    let broker_ports =
+        |_| Listener::wanted(plan).map(|listener| Ok((listener, Port::reserve()?))).collect::<Result<Ports>>();
     let mut nodes: Vec<Ports> = (0..plan.brokers).map(broker_ports).collect::<Result<_>>()?;
     if plan.brokers > 1 {
         nodes.push(Ports::new());

@@ -33,9 +33,7 @@ pub struct PartitionLag {
 impl GroupDescription {
     /// The row of one partition.
     pub fn partition(&self, topic: &str, partition: i32) -> Option<&PartitionLag> {
-        self.partitions
-            .iter()
-            .find(|row| row.topic == topic && row.partition == partition)
+        self.partitions.iter().find(|row| row.topic == topic && row.partition == partition)
     }
 
     /// The sum of all lags; `None` if there are no rows or the lag of any is unknown, so that
@@ -72,10 +70,8 @@ impl Kafka {
 
 /// The rows of the table, or `None` if one can't be read.
 fn parse(output: &str) -> Option<Vec<PartitionLag>> {
-    let mut lines = output
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .skip_while(|line| !line.starts_with("GROUP "));
+    let mut lines =
+        output.lines().filter(|line| !line.trim().is_empty()).skip_while(|line| !line.starts_with("GROUP "));
     let Some(header) = lines.next() else {
         return Some(Vec::new());
     };
@@ -127,17 +123,8 @@ my grüp  -       -          -               -               -    b
     #[test]
     fn rows_are_sorted_and_dashes_are_unknown() {
         let rows = parse(TABLE).unwrap();
-        let rows: Vec<_> = rows
-            .iter()
-            .map(|r| (r.topic.as_str(), r.partition, r.offset, r.log_end, r.lag))
-            .collect();
-        assert_eq!(
-            rows,
-            [
-                ("orders", 0, Some(7), Some(10), Some(3)),
-                ("orders", 1, None, Some(4), None)
-            ]
-        );
+        let rows: Vec<_> = rows.iter().map(|r| (r.topic.as_str(), r.partition, r.offset, r.log_end, r.lag)).collect();
+        assert_eq!(rows, [("orders", 0, Some(7), Some(10), Some(3)), ("orders", 1, None, Some(4), None)]);
     }
 
     #[test]

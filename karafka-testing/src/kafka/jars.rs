@@ -53,20 +53,13 @@ fn download(project: &Path) -> Result<()> {
 
 fn cache_folder() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-    let in_home = if cfg!(target_os = "macos") {
-        "Library/Caches/karafka"
-    } else {
-        ".cache/karafka"
-    };
+    let in_home = if cfg!(target_os = "macos") { "Library/Caches/karafka" } else { ".cache/karafka" };
     let folder = variable("KARAFKA_CACHE")
         .map(PathBuf::from)
         .or_else(|| Some(Path::new(&variable("XDG_CACHE_HOME")?).join("karafka")))
         .or_else(|| Some(Path::new(&variable("HOME")?).join(in_home)))
         .ok_or_else(|| {
-            BrokerError::invalid(
-                "environment without HOME",
-                "set KARAFKA_CACHE to a folder for Kafka's jars",
-            )
+            BrokerError::invalid("environment without HOME", "set KARAFKA_CACHE to a folder for Kafka's jars")
         })?;
     path::absolute(&folder).map_err(BrokerError::io(format!("find {}", folder.display())))
 }

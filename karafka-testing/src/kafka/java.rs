@@ -24,12 +24,7 @@ pub(super) fn program(name: &str) -> Command {
 /// Runs `class` of Kafka, logging from `log_level` up to standard error.
 pub(super) fn class(jars: &Path, class: &str, tuning: Tuning, log_level: &str) -> Command {
     let flags: &[&str] = match tuning {
-        Tuning::QuickStart => &[
-            "-XX:TieredStopAtLevel=1",
-            "-XX:+UseSerialGC",
-            "-Xms256m",
-            "-Xmx1g",
-        ],
+        Tuning::QuickStart => &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms256m", "-Xmx1g"],
         Tuning::FullSpeed => &["-XX:+UseG1GC", "-Xms2g", "-Xmx2g"],
     };
     let mut command = program("java");
@@ -41,9 +36,7 @@ pub(super) fn class(jars: &Path, class: &str, tuning: Tuning, log_level: &str) -
         .arg("-Dfile.encoding=UTF-8")
         .arg("-Dorg.slf4j.simpleLogger.showDateTime=true")
         .arg("-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS")
-        .arg(format!(
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"
-        ))
+        .arg(format!("-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"))
         .arg("-cp")
         .arg(jars.join("*"))
         .arg(class);

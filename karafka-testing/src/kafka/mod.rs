@@ -88,28 +88,23 @@ impl Kafka {
 
     /// The `bootstrap.servers` of the listener that [`KafkaBuilder::tls`] adds.
     pub fn tls_brokers(&self) -> Result<String> {
-        self.addresses(Listener::Tls)
-            .ok_or(no_listener("TLS", "tls()"))
+        self.addresses(Listener::Tls).ok_or(no_listener("TLS", "tls()"))
     }
 
     /// The `bootstrap.servers` of the listener that [`KafkaBuilder::sasl_user`] adds.
     pub fn sasl_brokers(&self) -> Result<String> {
-        self.addresses(Listener::Scram)
-            .ok_or(no_listener("SCRAM", "sasl_user(name, password)"))
+        self.addresses(Listener::Scram).ok_or(no_listener("SCRAM", "sasl_user(name, password)"))
     }
 
     /// The `bootstrap.servers` of the listener that [`KafkaBuilder::oauth`] adds.
     pub fn oauth_brokers(&self) -> Result<String> {
-        self.addresses(Listener::OAuth)
-            .ok_or(no_listener("OAuth", "oauth()"))
+        self.addresses(Listener::OAuth).ok_or(no_listener("OAuth", "oauth()"))
     }
 
     /// The PEM file to give clients as `ssl.ca.location`. It goes when the cluster does.
     pub fn ca_certificate(&self) -> Result<PathBuf> {
         let certificate = self.cluster.as_ref().and_then(|c| c.certificate.as_ref());
-        certificate
-            .map(|certificate| certificate.pem.clone())
-            .ok_or(no_listener("TLS", "tls()"))
+        certificate.map(|certificate| certificate.pem.clone()).ok_or(no_listener("TLS", "tls()"))
     }
 
     /// The temporary folder of a launched cluster. Broker 0 logs to `broker-0/server.log` in it.
@@ -128,18 +123,12 @@ impl Kafka {
     fn connect(brokers: &str) -> Result<Self> {
         let kafka = Self::with_clients(brokers.to_owned(), None)?;
         let action = "reach the cluster that KARAFKA_BROKERS names";
-        kafka.probe.retry(action, || {
-            kafka.probe.metadata(Some("__consumer_offsets")).map(drop)
-        })?;
+        kafka.probe.retry(action, || kafka.probe.metadata(Some("__consumer_offsets")).map(drop))?;
         Ok(kafka)
     }
 
     fn with_clients(brokers: String, cluster: Option<Cluster>) -> Result<Self> {
-        Ok(Self {
-            admin: probe::connect(&brokers, &[])?,
-            probe: Probe::new(brokers, PATIENCE)?,
-            cluster,
-        })
+        Ok(Self { admin: probe::connect(&brokers, &[])?, probe: Probe::new(brokers, PATIENCE)?, cluster })
     }
 
     fn addresses(&self, listener: Listener) -> Option<String> {

@@ -38,11 +38,7 @@ impl Node {
         jars: &Path,
         tuning: Tuning,
     ) -> Result<Self> {
-        let name = if ports.contains_key(&Listener::Plain) {
-            format!("broker-{id}")
-        } else {
-            "controller".to_owned()
-        };
+        let name = if ports.contains_key(&Listener::Plain) { format!("broker-{id}") } else { "controller".to_owned() };
         let node = Self {
             folder: cluster_folder.join(&name),
             name,
@@ -107,8 +103,7 @@ impl Node {
     pub(super) fn stop(&self) -> Result<()> {
         // The lock is held to the end, so that a `start` can't meet the old JVM.
         let mut slot = self.process.lock();
-        slot.take()
-            .map_or(Ok(()), |process| process.terminate(STOP_PATIENCE))
+        slot.take().map_or(Ok(()), |process| process.terminate(STOP_PATIENCE))
     }
 
     pub(super) fn kill(&self) {
@@ -125,6 +120,5 @@ impl Node {
 }
 
 fn is_alive(slot: &mut Option<Process>) -> bool {
-    slot.as_mut()
-        .is_some_and(|process| matches!(process.wait(Duration::ZERO), Ok(None)))
+    slot.as_mut().is_some_and(|process| matches!(process.wait(Duration::ZERO), Ok(None)))
 }

@@ -16,12 +16,7 @@ impl Kafka {
     }
 
     /// Like [`committed`](Self::committed), with the commit's metadata.
-    pub fn committed_with_metadata(
-        &self,
-        group: &str,
-        topic: &str,
-        partition: i32,
-    ) -> Result<Option<Commit>> {
+    pub fn committed_with_metadata(&self, group: &str, topic: &str, partition: i32) -> Result<Option<Commit>> {
         self.probe.committed(group, topic, partition)
     }
 
@@ -29,23 +24,14 @@ impl Kafka {
     /// commit are left out.
     pub fn committed_offsets(&self, group: &str, topic: &str) -> Result<BTreeMap<i32, i64>> {
         let commits = self.probe.committed_all(group, topic)?.into_iter();
-        Ok(commits
-            .map(|(partition, commit)| (partition, commit.offset))
-            .collect())
+        Ok(commits.map(|(partition, commit)| (partition, commit.offset)).collect())
     }
 
     /// Commits `offset`, the next to be read, for a group that has no members.
     ///
     /// `metadata` is sent as it is, but Kafka keeps it as text: bytes that are not UTF-8 come back
     /// as U+FFFD.
-    pub fn commit(
-        &self,
-        group: &str,
-        topic: &str,
-        partition: i32,
-        offset: i64,
-        metadata: &[u8],
-    ) -> Result<()> {
+    pub fn commit(&self, group: &str, topic: &str, partition: i32, offset: i64, metadata: &[u8]) -> Result<()> {
         self.probe.commit(group, topic, partition, offset, metadata)
     }
 

@@ -31,10 +31,7 @@ impl Port {
         let number = fastrand::u16(CANDIDATES);
         let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number))?;
         TcpListener::bind((Ipv4Addr::LOCALHOST, number))?;
-        Ok(Self {
-            number,
-            _claim: claim,
-        })
+        Ok(Self { number, _claim: claim })
     }
 
     pub(super) fn address(&self) -> String {

@@ -26,10 +26,7 @@ impl Watchdog {
     }
 
     fn killing(child: &Child) -> Result<Self> {
-        Self::start(
-            r#"read -r _; kill -KILL "$1""#,
-            child.id().to_string().as_ref(),
-        )
+        Self::start(r#"read -r _; kill -KILL "$1""#, child.id().to_string().as_ref())
     }
 
     fn start(script: &str, argument: &OsStr) -> Result<Self> {
@@ -78,11 +75,7 @@ impl Process {
     }
 
     /// Runs `command` to a successful end, and returns its standard output and standard error.
-    pub(super) fn run(
-        command: &mut Command,
-        label: Label,
-        patience: Duration,
-    ) -> Result<(String, String)> {
+    pub(super) fn run(command: &mut Command, label: Label, patience: Duration) -> Result<(String, String)> {
         let scratch = || tempfile::tempfile().map_err(BrokerError::io("make a temporary file"));
         let stdout = scratch()?;
         let writer = share(&stdout, &label)?;
@@ -97,18 +90,9 @@ impl Process {
         Err(process.failure_with(outcome, tail(&stdout) + &tail(&process.log)))
     }
 
-    fn spawn_with_stdout(
-        command: &mut Command,
-        label: Label,
-        log: File,
-        stdout: File,
-    ) -> Result<Self> {
+    fn spawn_with_stdout(command: &mut Command, label: Label, log: File, stdout: File) -> Result<Self> {
         let stderr = share(&log, &label)?;
-        let spawned = command
-            .stdin(Stdio::null())
-            .stdout(stdout)
-            .stderr(stderr)
-            .spawn();
+        let spawned = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn();
         let child = spawned.map_err(|error| match error.kind() {
             ErrorKind::NotFound => BrokerError::MissingProgram {
                 program: command.get_program().to_string_lossy().into_owned(),
@@ -116,12 +100,7 @@ impl Process {
             },
             _ => BrokerError::io(format_args!("start {}", label.name))(error),
         })?;
-        let mut process = Self {
-            label,
-            child,
-            watchdog: None,
-            log,
-        };
+        let mut process = Self { label, child, watchdog: None, log };
         process.watchdog = Some(Watchdog::killing(&process.child)?);
         Ok(process)
     }
@@ -163,12 +142,7 @@ impl Process {
     }
 
     fn failure_with(&self, outcome: String, output: String) -> BrokerError {
-        BrokerError::Program {
-            program: self.label.name.clone(),
-            outcome,
-            remedy: self.label.if_failed,
-            output,
-        }
+        BrokerError::Program { program: self.label.name.clone(), outcome, remedy: self.label.if_failed, output }
     }
 
     /// All of `file`. It moves the position that the program shares, so that must have ended.
@@ -176,10 +150,7 @@ impl Process {
         let mut bytes = Vec::new();
         file.rewind()
             .and_then(|()| file.read_to_end(&mut bytes))
-            .map_err(BrokerError::io(format!(
-                "read the output of {}",
-                self.label.name
-            )))?;
+            .map_err(BrokerError::io(format!("read the output of {}", self.label.name)))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
@@ -193,8 +164,7 @@ impl Drop for Process {
 }
 
 fn share(file: &File, label: &Label) -> Result<File> {
-    file.try_clone()
-        .map_err(BrokerError::io(format!("open the log of {}", label.name)))
+    file.try_clone().map_err(BrokerError::io(format!("open the log of {}", label.name)))
 }
 
 /// The last lines of `file`, as far as they can be read: they only go into an error.
@@ -215,11 +185,7 @@ mod tests {
     use super::*;
 
     fn run(command: &mut Command, patience: Duration) -> Result<(String, String)> {
-        let label = Label {
-            name: "the script".into(),
-            if_missing: "install it",
-            if_failed: "mend it",
-        };
+        let label = Label { name: "the script".into(), if_missing: "install it", if_failed: "mend it" };
         Process::run(command, label, patience)
     }
 
@@ -227,19 +193,13 @@ mod tests {
     fn a_failure_shows_both_output_streams() {
         let script = ["-c", "echo out; echo err >&2; exit 3"];
         let error = run(Command::new("sh").args(script), Duration::from_secs(10)).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "the script failed (exit status: 3); mend it. Its output ends:\nout\nerr\n"
-        );
+        assert_eq!(error.to_string(), "the script failed (exit status: 3); mend it. Its output ends:\nout\nerr\n");
     }
 
     #[test]
     fn a_missing_program_is_named() {
         let error = run(&mut Command::new("no-such-program"), Duration::ZERO).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "`no-such-program` was not found: install it"
-        );
+        assert_eq!(error.to_string(), "`no-such-program` was not found: install it");
     }
 
     #[test]

@@ -22,10 +22,7 @@ pub(super) struct Certificate {
 
 impl Certificate {
     pub(super) fn create(folder: &Path) -> Result<Self> {
-        let certificate = Self {
-            keystore: folder.join("broker.p12"),
-            pem: folder.join("ca.pem"),
-        };
+        let certificate = Self { keystore: folder.join("broker.p12"), pem: folder.join("ca.pem") };
         let mut generate = certificate.keytool("-genkeypair");
         generate
             .args(["-keyalg", "EC", "-dname", "CN=localhost"])
@@ -69,18 +66,13 @@ impl ScramUser {
     pub(super) fn format_arguments(&self) -> impl Iterator<Item = String> {
         let Self { name, password } = self;
         SCRAM_MECHANISMS.iter().flat_map(move |mechanism| {
-            [
-                "--add-scram".to_owned(),
-                format!(r#"{mechanism}=[name="{name}",password="{password}"]"#),
-            ]
+            ["--add-scram".to_owned(), format!(r#"{mechanism}=[name="{name}",password="{password}"]"#)]
         })
     }
 }
 
 impl fmt::Debug for ScramUser {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ScramUser")
-            .field("name", &self.name)
-            .finish_non_exhaustive()
+        f.debug_struct("ScramUser").field("name", &self.name).finish_non_exhaustive()
     }
 }

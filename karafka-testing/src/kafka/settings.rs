@@ -24,10 +24,7 @@ const FOR_TESTS: &[(&str, &str)] = &[
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),
     ("share.coordinator.state.topic.num.partitions", "3"),
-    (
-        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
-        "1000",
-    ),
+    ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "1000"),
     // A broker joins at its next heartbeat, and a killed one is replaced when its session ends.
     ("broker.heartbeat.interval.ms", "200"),
     ("broker.session.timeout.ms", "5000"),
@@ -54,14 +51,9 @@ pub(super) enum Listener {
 impl Listener {
     /// The listeners that each broker has for clients.
     pub(super) fn wanted(plan: &KafkaBuilder) -> impl Iterator<Item = Self> {
-        [
-            (Self::Plain, true),
-            (Self::Tls, plan.tls),
-            (Self::Scram, !plan.users.is_empty()),
-            (Self::OAuth, plan.oauth),
-        ]
-        .into_iter()
-        .filter_map(|(listener, wanted)| wanted.then_some(listener))
+        [(Self::Plain, true), (Self::Tls, plan.tls), (Self::Scram, !plan.users.is_empty()), (Self::OAuth, plan.oauth)]
+            .into_iter()
+            .filter_map(|(listener, wanted)| wanted.then_some(listener))
     }
 
     fn name(self) -> &'static str {
@@ -118,24 +110,16 @@ impl Settings {
 
     /// The properties file of one node.
     pub(super) fn for_node(&self, id: usize, ports: &Ports, data: &Path) -> String {
-        let roles = [
-            (Listener::Plain, "broker"),
-            (Listener::Controller, "controller"),
-        ];
+        let roles = [(Listener::Plain, "broker"), (Listener::Controller, "controller")];
         let roles = roles.iter().filter(|(sign, _)| ports.contains_key(sign));
-        let listeners = ports
-            .iter()
-            .map(|(listener, port)| format!("{}://{}", listener.name(), port.address()));
+        let listeners = ports.iter().map(|(listener, port)| format!("{}://{}", listener.name(), port.address()));
 
         let mut node = Self(self.0.clone());
         node.set("node.id", id);
         node.set("process.roles", list(roles.map(|(_, role)| *role)));
         node.set("listeners", list(listeners));
         node.set("log.dirs", data.display());
-        node.0
-            .iter()
-            .map(|(key, value)| escape(key) + "=" + &escape(value) + "\n")
-            .collect()
+        node.0.iter().map(|(key, value)| escape(key) + "=" + &escape(value) + "\n").collect()
     }
 
     fn replicate(&mut self, brokers: usize) {
@@ -161,10 +145,7 @@ impl Settings {
             self.set("ssl.keystore.password", KEYSTORE_PASSWORD);
         }
         if !plan.users.is_empty() {
-            self.set(
-                "listener.name.scram.sasl.enabled.mechanisms",
-                list(SCRAM_MECHANISMS),
-            );
+            self.set("listener.name.scram.sasl.enabled.mechanisms", list(SCRAM_MECHANISMS));
             for mechanism in SCRAM_MECHANISMS.map(str::to_lowercase) {
                 self.set(
                     &format!("listener.name.scram.{mechanism}.sasl.jaas.config"),

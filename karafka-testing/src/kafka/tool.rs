@@ -45,18 +45,12 @@ impl KafkaTool {
             Self::Acls => ("kafka-acls", "AclCommand"),
             Self::Configs => ("kafka-configs", "ConfigCommand"),
             Self::ConsoleConsumer => ("kafka-console-consumer", "consumer.ConsoleConsumer"),
-            Self::ConsumerGroups => (
-                "kafka-consumer-groups",
-                "consumer.group.ConsumerGroupCommand",
-            ),
+            Self::ConsumerGroups => ("kafka-consumer-groups", "consumer.group.ConsumerGroupCommand"),
             Self::ConsumerPerfTest => ("kafka-consumer-perf-test", "ConsumerPerformance"),
             Self::GetOffsets => ("kafka-get-offsets", "GetOffsetShell"),
             Self::LeaderElection => ("kafka-leader-election", "LeaderElectionCommand"),
             Self::ProducerPerfTest => ("kafka-producer-perf-test", "ProducerPerformance"),
-            Self::ReassignPartitions => (
-                "kafka-reassign-partitions",
-                "reassign.ReassignPartitionsCommand",
-            ),
+            Self::ReassignPartitions => ("kafka-reassign-partitions", "reassign.ReassignPartitionsCommand"),
             Self::Topics => ("kafka-topics", "TopicCommand"),
             Self::Transactions => ("kafka-transactions", "TransactionsCommand"),
         }
@@ -75,11 +69,7 @@ impl Kafka {
     /// let topics = kafka.tool(KafkaTool::Topics, ["--list"])?;
     /// # Ok::<(), karafka_testing::BrokerError>(())
     /// ```
-    pub fn tool(
-        &self,
-        tool: KafkaTool,
-        args: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    ) -> Result<String> {
+    pub fn tool(&self, tool: KafkaTool, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
         self.run_tool(tool, args).map(|(stdout, _)| stdout)
     }
 
@@ -92,9 +82,7 @@ impl Kafka {
         let (name, class) = tool.name_and_class();
         let class = format!("org.apache.kafka.tools.{class}");
         let mut command = java::class(&jars::resolve()?, &class, Tuning::QuickStart, "error");
-        command
-            .args(["--bootstrap-server", self.probe.brokers()])
-            .args(args);
+        command.args(["--bootstrap-server", self.probe.brokers()]).args(args);
         let label = java::label(name, "check its arguments, and that the brokers are up");
         Process::run(&mut command, label, TOOL_PATIENCE)
     }

@@ -19,12 +19,7 @@ impl Kafka {
     }
 
     /// Like [`create_topic`](Self::create_topic), with settings such as `max.message.bytes`.
-    pub fn create_topic_with(
-        &self,
-        name: &str,
-        partitions: i32,
-        config: &[(&str, &str)],
-    ) -> Result<()> {
+    pub fn create_topic_with(&self, name: &str, partitions: i32, config: &[(&str, &str)]) -> Result<()> {
         names::check_topic(name)?;
         names::check_partition_count(name, partitions)?;
         let mut topic = NewTopic::new(name, partitions, DEFAULT_REPLICAS);
@@ -39,11 +34,10 @@ impl Kafka {
         names::check_topic(name)?;
         let action = format!("delete topic {name}");
         self.finish(&action, self.admin.delete_topics(&[name], &options()))?;
-        self.probe
-            .retry(action, || match self.probe.partition_count(name)? {
-                Some(_) => Err(Setback::NotYet("it is still listed".into())),
-                None => Ok(()),
-            })
+        self.probe.retry(action, || match self.probe.partition_count(name)? {
+            Some(_) => Err(Setback::NotYet("it is still listed".into())),
+            None => Ok(()),
+        })
     }
 
     /// Grows a topic to `total` partitions, and returns when their leaders are ready.
@@ -89,27 +83,18 @@ impl Kafka {
     }
 
     /// Waits for a request that changes a topic. It is not repeated, as it may have taken effect.
-    fn finish(
-        &self,
-        action: &str,
-        request: impl Future<Output = KafkaResult<Vec<TopicResult>>>,
-    ) -> Result<()> {
+    fn finish(&self, action: &str, request: impl Future<Output = KafkaResult<Vec<TopicResult>>>) -> Result<()> {
         let action = format!("{action} at {}", self.probe.brokers());
         let results = block_on(request).map_err(|error| BrokerError::refused(&action, error))?;
         match results.into_iter().find_map(|result| result.err()) {
-            Some((_, code)) => Err(BrokerError::refused(
-                action,
-                format_args!("{code}{}", remedy(code)),
-            )),
+            Some((_, code)) => Err(BrokerError::refused(action, format_args!("{code}{}", remedy(code)))),
             None => Ok(()),
         }
     }
 }
 
 fn options() -> AdminOptions {
-    AdminOptions::new()
-        .request_timeout(Some(PATIENCE))
-        .operation_timeout(Some(PATIENCE))
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
 }
 
 fn remedy(code: RDKafkaErrorCode) -> &'static str {

@@ -25,12 +25,7 @@ pub struct Commit {
 }
 
 impl Probe {
-    pub(crate) fn committed(
-        &self,
-        group: &str,
-        topic: &str,
-        partition: i32,
-    ) -> Result<Option<Commit>> {
+    pub(crate) fn committed(&self, group: &str, topic: &str, partition: i32) -> Result<Option<Commit>> {
         names::check_topic(topic)?;
         if !(0..i32::MAX).contains(&partition) {
             return Err(BrokerError::invalid(
@@ -40,9 +35,7 @@ impl Probe {
         }
         let client = self.group_client(group)?;
         let action = format!("read the commit of group {group} for {topic}/{partition}");
-        self.retry(action, || {
-            Ok(fetch(&client, topic, partition..partition + 1)?.remove(&partition))
-        })
+        self.retry(action, || Ok(fetch(&client, topic, partition..partition + 1)?.remove(&partition)))
     }
 
     pub(crate) fn committed_all(&self, group: &str, topic: &str) -> Result<BTreeMap<i32, Commit>> {
@@ -55,14 +48,7 @@ impl Probe {
         })
     }
 
-    pub(crate) fn commit(
-        &self,
-        group: &str,
-        topic: &str,
-        partition: i32,
-        offset: i64,
-        metadata: &[u8],
-    ) -> Result<()> {
+    pub(crate) fn commit(&self, group: &str, topic: &str, partition: i32, offset: i64, metadata: &[u8]) -> Result<()> {
         names::check_topic(topic)?;
         names::check_offset(offset)?;
         if metadata.len() > i16::MAX as usize {
@@ -108,11 +94,7 @@ impl Probe {
     }
 }
 
-fn fetch(
-    client: &BaseConsumer,
-    topic: &str,
-    partitions: Range<i32>,
-) -> Result<BTreeMap<i32, Commit>, Setback> {
+fn fetch(client: &BaseConsumer, topic: &str, partitions: Range<i32>) -> Result<BTreeMap<i32, Commit>, Setback> {
     discard_events(client);
     let mut list = TopicPartitionList::new();
     for partition in partitions {

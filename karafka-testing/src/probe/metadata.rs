@@ -17,28 +17,17 @@ pub(super) fn read_all(list: &TopicPartitionList) -> Vec<Vec<u8>> {
 }
 
 /// Adds an element that commits `offset` with `metadata`.
-pub(super) fn add_commit(
-    list: &mut TopicPartitionList,
-    topic: &str,
-    partition: i32,
-    offset: i64,
-    metadata: &[u8],
-) {
+pub(super) fn add_commit(list: &mut TopicPartitionList, topic: &str, partition: i32, offset: i64, metadata: &[u8]) {
     let index = list.count();
     // The list frees its metadata with C's allocator, so let the crate make the buffer.
-    list.add_partition(topic, partition)
-        .set_metadata(" ".repeat(metadata.len()));
+    list.add_partition(topic, partition).set_metadata(" ".repeat(metadata.len()));
     // SAFETY: the element at `index` was just added, `list` is borrowed exclusively, and its
     // metadata buffer has room for exactly `metadata.len()` bytes.
     unsafe {
         let element = &mut *(*list.ptr()).elems.add(index);
         element.offset = offset;
         if !metadata.is_empty() {
-            std::ptr::copy_nonoverlapping(
-                metadata.as_ptr(),
-                element.metadata.cast(),
-                metadata.len(),
-            );
+            std::ptr::copy_nonoverlapping(metadata.as_ptr(), element.metadata.cast(), metadata.len());
         }
     }
 }

@@ -89,9 +89,7 @@ impl Probe {
         names::check_topic(topic)?;
         self.retry(format!("read the end of {topic}/{partition}"), || {
             self.require_partition(topic, partition)?;
-            let (_, end) = self
-                .client
-                .fetch_watermarks(topic, partition, REQUEST_TIMEOUT)?;
+            let (_, end) = self.client.fetch_watermarks(topic, partition, REQUEST_TIMEOUT)?;
             Ok(end)
         })
     }
@@ -102,9 +100,7 @@ impl Probe {
         self.retry(format!("reach the leaders of topic {topic}"), || {
             let known = self.partition_count(topic)?.unwrap_or(0);
             if known < count {
-                return Err(Setback::NotYet(format!(
-                    "{known} of {count} partitions exist"
-                )));
+                return Err(Setback::NotYet(format!("{known} of {count} partitions exist")));
             }
             let mut ends = TopicPartitionList::new();
             for partition in 0..count {
@@ -116,10 +112,7 @@ impl Probe {
     }
 
     fn not_found(&self, what: String) -> Setback {
-        Setback::Failed(BrokerError::NotFound {
-            what,
-            brokers: self.brokers.clone(),
-        })
+        Setback::Failed(BrokerError::NotFound { what, brokers: self.brokers.clone() })
     }
 }
 
@@ -138,9 +131,7 @@ pub(crate) fn connect<C: FromClientConfig>(brokers: &str, settings: &[(&str, &st
     for (key, value) in settings {
         config.set(*key, *value);
     }
-    config
-        .create()
-        .map_err(|error| BrokerError::refused(format_args!("make a client for {brokers}"), error))
+    config.create().map_err(|error| BrokerError::refused(format_args!("make a client for {brokers}"), error))
 }
 
 /// Connection errors queue up in a client that nobody polls.

@@ -19,10 +19,7 @@ pub(crate) fn check_topic(name: &str) -> Result<()> {
 pub(crate) fn check_group(name: &str) -> Result<()> {
     // The protocol gives a string's length as an i16.
     if name.is_empty() || name.len() > i16::MAX as usize || name.contains('\0') {
-        return Err(BrokerError::invalid(
-            format_args!("group name {name:?}"),
-            "use 1 to 32,767 bytes without a NUL",
-        ));
+        return Err(BrokerError::invalid(format_args!("group name {name:?}"), "use 1 to 32,767 bytes without a NUL"));
     }
     Ok(())
 }
@@ -39,10 +36,7 @@ pub(crate) fn check_partition_count(topic: &str, count: i32) -> Result<()> {
 
 pub(crate) fn check_offset(offset: i64) -> Result<()> {
     if offset < 0 {
-        return Err(BrokerError::invalid(
-            format_args!("offset {offset}"),
-            "use 0 or more",
-        ));
+        return Err(BrokerError::invalid(format_args!("offset {offset}"), "use 0 or more"));
     }
     Ok(())
 }

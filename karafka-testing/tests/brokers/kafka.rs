@@ -8,8 +8,7 @@ use rdkafka::producer::{BaseProducer, Producer};
 
 use crate::clients::{PATIENCE, config, first_offset, produce, send, unique};
 
-static KAFKA: LazyLock<Kafka> =
-    LazyLock::new(|| Kafka::from_env_or_start().unwrap_or_else(|error| panic!("{error}")));
+static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::from_env_or_start().unwrap_or_else(|error| panic!("{error}")));
 
 fn topic_with_messages(count: usize) -> String {
     let topic = unique("orders");
@@ -75,9 +74,7 @@ fn a_tools_failure_shows_what_it_printed() {
 #[ignore = "needs Java; run tests/run"]
 fn transactions_and_short_sessions_work() {
     let topic = topic_with_messages(0);
-    let producer: BaseProducer = config(&KAFKA.brokers(), &[("transactional.id", &topic)])
-        .create()
-        .unwrap();
+    let producer: BaseProducer = config(&KAFKA.brokers(), &[("transactional.id", &topic)]).create().unwrap();
     producer.init_transactions(PATIENCE).unwrap();
     producer.begin_transaction().unwrap();
     send(&producer, &topic, 10, 10);
@@ -86,10 +83,7 @@ fn transactions_and_short_sessions_work() {
     send(&producer, &topic, 1, 10);
     producer.commit_transaction(PATIENCE).unwrap();
 
-    let classic = [
-        ("session.timeout.ms", "1500"),
-        ("heartbeat.interval.ms", "100"),
-    ];
+    let classic = [("session.timeout.ms", "1500"), ("heartbeat.interval.ms", "100")];
     for settings in [&classic[..], &[("group.protocol", "consumer")]] {
         assert_eq!(first_offset(&KAFKA.brokers(), &topic, settings), 11);
     }

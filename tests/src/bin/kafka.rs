@@ -30,10 +30,7 @@ async fn serve() -> anyhow::Result<()> {
         other => bail!("unknown arguments {other:?}; usage: kafka [--until-stdin-closes]"),
     };
 
-    eprintln!(
-        "Starting Apache Kafka {}; the first run downloads it",
-        Kafka::VERSION
-    );
+    eprintln!("Starting Apache Kafka {}; the first run downloads it", Kafka::VERSION);
     let started = Instant::now();
     let kafka = Kafka::start()?;
     let mut interrupt = signal(SignalKind::interrupt()).context("listening for SIGINT")?;

@@ -1,0 +1,212 @@
+//! Checks an app's settings, and divides its routes into subscription groups.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::AppBuilder;
+use crate::client::ClientTraits;
+use crate::engine::EngineSettings;
+use crate::error::{BuildError, InvalidSetting};
+use crate::events::Monitor;
+use crate::handler::{Mailbox, Services, Threads};
+use crate::insights::InlineInsights;
+use crate::machine::{Machine, Parts};
+use crate::meters::Meters;
+use crate::oauth::TokenProvider;
+use crate::producer::Producer;
+use crate::properties::Properties;
+use crate::routing::{RouteSpec, SubscriptionGroup, check_group_name};
+use crate::time::Now;
+use crate::workers::Workers;
+
+const SMALLEST_BUDGET: usize = 1024;
+const LONGEST_STATISTICS_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) struct GroupPlan {
+    pub(super) group: Arc<SubscriptionGroup>,
+    pub(super) properties: Properties,
+    pub(super) settings: EngineSettings,
+    routes: Vec<Arc<RouteSpec>>,
+}
+
+/// An app whose settings are valid.
+pub(crate) struct Blueprint {
+    pub(super) groups: Vec<GroupPlan>,
+    pub(super) producer_properties: Properties,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) tokens: Option<TokenProvider>,
+    pub(crate) monitor: Monitor,
+    concurrency: Option<usize>,
+}
+
+/// What the machines of one process share, real or simulated.
+pub(crate) struct Surroundings {
+    pub(crate) runtime: tokio::runtime::Handle,
+    pub(crate) threads: Threads,
+    pub(crate) producer: Producer,
+    pub(crate) seed: u64,
+}
+
+impl AppBuilder {
+    /// `connects` says that real clients will be made from it.
+    pub(crate) fn blueprint(self, connects: bool) -> Result<Blueprint, BuildError> {
+        let mut invalid = self.check();
+        let groups = self.plan_groups();
+        let producer_properties = Properties::for_producer().and(&self.properties).and(&self.producer_properties);
+        if connects {
+            let consumers = groups.iter().map(|plan| &plan.properties);
+            if !consumers.clone().chain([&producer_properties]).all(Properties::has_brokers) {
+                invalid.push(InvalidSetting::new("brokers", "none is given"));
+            }
+            // A property that is wrong by itself has been reported, and would only be again.
+            if !invalid
+                .iter()
+                .any(|setting| setting.setting().contains("kafka(") || setting.setting().ends_with("group"))
+            {
+                invalid.extend(
+                    consumers.filter_map(Properties::check_consumer).chain(producer_properties.check_producer()),
+                );
+            }
+        }
+        BuildError::check(invalid)?;
+        let Self { shutdown_timeout, tokens, mut monitor, concurrency, .. } = self;
+        monitor.observers.push(Arc::new(Meters));
+        Ok(Blueprint { groups, producer_properties, shutdown_timeout, tokens, monitor, concurrency })
+    }
+
+    fn group_of<'a>(&'a self, route: &'a RouteSpec) -> &'a str {
+        route.consumer_group.as_deref().unwrap_or(&self.name)
+    }
+
+    fn check(&self) -> Vec<InvalidSetting> {
+        let mut invalid = self.refused.clone();
+        invalid.extend(check_group_name("consumer group", &self.name));
+        invalid.extend(
+            [&self.properties, &self.consumer_properties, &self.producer_properties].map(Properties::check).concat(),
+        );
+        for (wrong, setting, reason) in [
+            (self.routes.is_empty(), "route", "none is given"),
+            (
+                self.memory_budget < SMALLEST_BUDGET,
+                "memory_budget",
+                "is in bytes, and must be at least 1024; 256 << 20 is 256 MiB",
+            ),
+            (self.concurrency == Some(0), "concurrency", "must be at least 1"),
+            (self.commit_interval.is_zero(), "commit_interval", "must be more than zero"),
+            (self.revoke_timeout.is_zero(), "revoke_timeout", "must be more than zero"),
+            (self.shutdown_timeout.is_zero(), "shutdown_timeout", "must be more than zero"),
+            (self.hung_after.is_zero(), "hung_after", "must be more than zero"),
+            (self.statistics_interval > LONGEST_STATISTICS_INTERVAL, "statistics_interval", "must be at most a day"),
+        ] {
+            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
+        }
+        for (index, route) in self.routes.iter().enumerate() {
+            invalid.extend(route.check());
+            let (topic, group) = (&route.topic, self.group_of(route));
+            if self.routes[..index].iter().any(|other| other.topic == *topic && self.group_of(other) == group) {
+                let reason = format!(
+                    "topic {topic:?} has two routes in group {group:?}; give one a consumer_group() of its own"
+                );
+                invalid.push(InvalidSetting::new("route", reason));
+            }
+        }
+        invalid
+    }
+
+    fn plan_groups(&self) -> Vec<GroupPlan> {
+        let mut families: Vec<Vec<&RouteSpec>> = Vec::new();
+        for route in &self.routes {
+            let shares_a_client = |other: &RouteSpec| {
+                self.group_of(other) == self.group_of(route)
+                    && (&other.subscription_group, &other.properties) == (&route.subscription_group, &route.properties)
+            };
+            match families.iter_mut().find(|family| shares_a_client(family[0])) {
+                Some(family) => family.push(route),
+                None => families.push(vec![route]),
+            }
+        }
+        let half_budget = self.memory_budget / families.len().max(1) / 2;
+        let plan = |family: &Vec<&RouteSpec>| {
+            let siblings =
+                families.iter().map(|other| other[0]).filter(|other| self.group_of(other) == self.group_of(family[0]));
+            self.plan_group(family, &siblings.collect::<Vec<_>>(), half_budget)
+        };
+        families.iter().map(plan).collect()
+    }
+
+    /// `siblings` has the first route of each subscription group in the same consumer group.
+    fn plan_group(&self, routes: &[&RouteSpec], siblings: &[&RouteSpec], half_budget: usize) -> GroupPlan {
+        let (first, consumer_group) = (routes[0], self.group_of(routes[0]));
+        let mut name = first.subscription_group.as_deref().unwrap_or("default").to_owned();
+        let namesakes =
+            siblings.iter().filter(|other| other.subscription_group.as_deref().unwrap_or("default") == name);
+        if namesakes.count() > 1 {
+            name = format!("{name}-{}", first.topic);
+        }
+
+        let own = self.properties.clone().and(&self.consumer_properties).and(&first.properties);
+        let mut properties = Properties::for_consumer(consumer_group, half_budget, &own);
+        properties.set("statistics.interval.ms", self.statistics_interval.as_nanos().div_ceil(1_000_000));
+        properties = properties.and(&own);
+        // The machine finds positions itself, and reports an offset that is out of range.
+        properties.set("auto.offset.reset", "error");
+        // Two clients with one instance id would fence each other.
+        if let Some(id) = own.get("group.instance.id").filter(|id| siblings.len() > 1 && !id.is_empty()) {
+            let legal = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '.' | '-') { c } else { '_' };
+            properties.set("group.instance.id", format!("{id}-{}", name.chars().map(legal).collect::<String>()));
+        }
+
+        let settings = EngineSettings {
+            commit_interval: self.commit_interval,
+            revoke_timeout: self.revoke_timeout,
+            shutdown_timeout: self.shutdown_timeout,
+            hung_after: self.hung_after,
+            held_bytes: half_budget.max(1),
+            prefetch_bytes: half_budget,
+            traits: ClientTraits::of(&properties),
+        };
+        let topics = routes.iter().map(|route| route.topic.clone()).collect();
+        let group = Arc::new(SubscriptionGroup::new(name, consumer_group.to_owned(), topics));
+        GroupPlan {
+            group,
+            properties,
+            settings,
+            routes: routes.iter().map(|route| Arc::new((*route).clone())).collect(),
+        }
+    }
+}
+
+impl Blueprint {
+    /// A machine for each subscription group, with the mailbox that reaches it. `wake` gives the
+    /// means to wake the one at an index.
+    pub(crate) fn machines(
+        &self,
+        surroundings: &Surroundings,
+        wake: impl Fn(usize) -> Arc<dyn Fn() + Send + Sync>,
+        now: Now,
+    ) -> Vec<(Machine, Mailbox)> {
+        let Surroundings { runtime, threads, producer, seed } = surroundings;
+        let (insights, mut monitor) = (Arc::new(InlineInsights::new()), self.monitor.clone());
+        monitor.observers.insert(0, Arc::clone(&insights) as _);
+        let permits = self.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
+        let machine = |(index, plan): (usize, &GroupPlan)| {
+            let (mailbox, notes) = Mailbox::new(wake(index));
+            let services = Services {
+                group: Arc::clone(&plan.group),
+                mailbox: mailbox.clone(),
+                producer: producer.clone(),
+                insights: Arc::clone(&insights),
+                threads: threads.clone(),
+            };
+            let workers = Workers { runtime: runtime.clone(), threads: threads.clone(), permits: permits.clone() };
+            let (settings, routes, seed) = (plan.settings, &plan.routes, seed.wrapping_add(index as u64));
+            (
+                Machine::new(Parts { settings, routes, services, notes, monitor: monitor.clone(), workers, seed }, now),
+                mailbox,
+            )
+        };
+        self.groups.iter().enumerate().map(machine).collect()
+    }
+}

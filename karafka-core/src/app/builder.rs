@@ -1,0 +1,196 @@
+//! An app's settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::App;
+use crate::error::{BuildError, InvalidSetting};
+use crate::events::{ErrorEvent, Event, Monitor};
+use crate::extension::{DecorateStatistics, Observe, OnEvent};
+use crate::failure::Failure;
+use crate::oauth::{OAuthToken, TokenProvider};
+use crate::properties::Properties;
+use crate::routing::{Route, RouteSpec};
+
+/// Builds an [`App`]. Nothing is checked until [`build`](Self::build), which reports all that is wrong.
+#[derive(Clone)]
+#[must_use = "call build()"]
+pub struct AppBuilder {
+    pub(super) name: String,
+    pub(super) routes: Vec<RouteSpec>,
+    pub(super) properties: Properties,
+    pub(super) consumer_properties: Properties,
+    pub(super) producer_properties: Properties,
+    pub(super) memory_budget: usize,
+    pub(super) concurrency: Option<usize>,
+    pub(super) commit_interval: Duration,
+    pub(super) revoke_timeout: Duration,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) statistics_interval: Duration,
+    pub(super) hung_after: Duration,
+    pub(super) monitor: Monitor,
+    pub(super) tokens: Option<TokenProvider>,
+    pub(super) refused: Vec<InvalidSetting>,
+}
+
+impl AppBuilder {
+    pub(super) fn new(name: String) -> Self {
+        Self {
+            name,
+            routes: Vec::new(),
+            properties: Properties::default(),
+            consumer_properties: Properties::default(),
+            producer_properties: Properties::default(),
+            memory_budget: 256 << 20,
+            concurrency: None,
+            commit_interval: Duration::from_secs(1),
+            revoke_timeout: Duration::from_secs(20),
+            shutdown_timeout: Duration::from_secs(25),
+            statistics_interval: Duration::from_secs(5),
+            hung_after: Duration::from_secs(5 * 60),
+            monitor: Monitor::default(),
+            tokens: None,
+            refused: Vec::new(),
+        }
+    }
+
+    /// The brokers to connect to first, as `host:port`, separated by commas.
+    pub fn brokers(self, brokers: impl Into<String>) -> Self {
+        self.kafka("bootstrap.servers", brokers.into())
+    }
+
+    /// Sets a librdkafka property for the consumers and the producer. The few that would break a
+    /// guarantee, such as `enable.auto.commit`, are refused.
+    pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.properties.set(name, value);
+        self
+    }
+
+    /// Sets a librdkafka property for the consumers alone, over [`kafka`](Self::kafka).
+    pub fn consumer_kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.consumer_properties.set(name, value);
+        self
+    }
+
+    /// Sets a librdkafka property for the producer alone, over [`kafka`](Self::kafka).
+    pub fn producer_kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.producer_properties.set(name, value);
+        self
+    }
+
+    /// Adds a route. A topic has one route in each consumer group.
+    pub fn route(mut self, route: Route) -> Self {
+        self.routes.push(route.0);
+        self
+    }
+
+    /// The bytes that fetched messages may take, whatever the backlog and the number of
+    /// partitions. Half is for librdkafka's prefetching. Too small a budget costs throughput, but
+    /// never stalls: a message of any size gets in. Default: 256 MiB.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self
+    }
+
+    /// The most jobs that run at once in this process. Waiting ones go in the order that they
+    /// came, so a slow handler can now delay other partitions. Default: no cap beyond the lanes.
+    pub fn concurrency(mut self, jobs: usize) -> Self {
+        self.concurrency = Some(jobs);
+        self
+    }
+
+    /// How often finished work is committed, which bounds what a crash repeats. Default: 1 s.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.commit_interval = interval;
+        self
+    }
+
+    /// How long giving a partition up may take: its jobs, its `revoked` hooks and its last commit.
+    /// The group's rebalance waits for that. It is cut to fit under `max.poll.interval.ms` and
+    /// [`shutdown_timeout`](Self::shutdown_timeout). Default: 20 s.
+    pub fn revoke_timeout(mut self, limit: Duration) -> Self {
+        self.revoke_timeout = limit;
+        self
+    }
+
+    /// How long a stop may take, even with the broker gone or a handler hung. A tenth, up to 2 s,
+    /// is kept for each of the `shutdown` hooks, the last commit and leaving the group.
+    /// Default: 25 s, since Kubernetes kills at 30 s.
+    pub fn shutdown_timeout(mut self, limit: Duration) -> Self {
+        self.shutdown_timeout = limit;
+        self
+    }
+
+    /// How often librdkafka reports the statistics behind insights and lag. Zero turns them off.
+    /// Default: 5 s.
+    pub fn statistics_interval(mut self, interval: Duration) -> Self {
+        self.statistics_interval = interval;
+        self
+    }
+
+    /// How long one handler call may run before it is reported as hung, which fails
+    /// [liveness](crate::Health::live). It is not cancelled: a route's
+    /// [`timeout`](Route::timeout) does that. Default: 5 minutes.
+    pub fn hung_after(mut self, limit: Duration) -> Self {
+        self.hung_after = limit;
+        self
+    }
+
+    /// Supplies tokens for SASL/OAUTHBEARER to all the app's clients.
+    pub fn oauth<F, Fut>(mut self, provider: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        self.tokens = Some(TokenProvider::new(provider));
+        self
+    }
+
+    /// Calls `watch` for every event, on a listener's thread. It must be quick.
+    pub fn on_event(self, watch: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.observer(OnEvent(watch))
+    }
+
+    /// Calls `watch` for every error, on a listener's thread. It must be quick. Errors are logged
+    /// through `tracing` too, or to standard error if there is no subscriber.
+    pub fn on_error(self, watch: impl Fn(&ErrorEvent) + Send + Sync + 'static) -> Self {
+        self.on_event(move |event| {
+            if let Event::Error(error) = event {
+                watch(error);
+            }
+        })
+    }
+
+    /// Adds an observer.
+    pub fn observer(mut self, observer: impl Observe) -> Self {
+        self.monitor.observers.push(Arc::new(observer));
+        self
+    }
+
+    /// Adds a decorator of statistics.
+    pub fn statistics_decorator(mut self, decorator: impl DecorateStatistics) -> Self {
+        self.monitor.decorators.push(Arc::new(decorator));
+        self
+    }
+
+    /// For extensions: makes `build()` fail, naming this setting among any others.
+    pub fn refuse(mut self, setting: InvalidSetting) -> Self {
+        self.refused.push(setting);
+        self
+    }
+
+    /// Checks the settings. Nothing connects until the app is started.
+    ///
+    /// # Errors
+    /// Every invalid setting.
+    pub fn build(self) -> Result<App, BuildError> {
+        self.blueprint(true).map(App)
+    }
+}
+
+impl fmt::Debug for AppBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AppBuilder").field("name", &self.name).field("routes", &self.routes).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,205 @@
+//! Watching and steering a running app.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use crate::error::RunError;
+use crate::events::Phase;
+use crate::handler::{Mailbox, Note};
+use crate::message::{Partition, Topic, TopicPartition};
+use crate::operator::PartitionHandle;
+use crate::producer::{KafkaOutlet, Producer};
+use crate::reply::Reply;
+use crate::routing::SubscriptionGroup;
+use crate::status::{GroupStatus, Health, PartitionState, Status};
+use crate::time::after;
+
+/// A listener that takes longer than this to answer counts as stalled.
+const STATUS_PATIENCE: Duration = Duration::from_secs(5);
+/// How long after the shutdown timeout a listener is given up on.
+const GRACE: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+struct Life {
+    /// By subscription group.
+    phases: Vec<Phase>,
+    stop_by: Option<Instant>,
+    error: Option<RunError>,
+    /// The listeners have ended, and the producer is closed.
+    ended: bool,
+}
+
+struct Shared {
+    groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
+    outlet: Arc<KafkaOutlet>,
+    producer: Producer,
+    shutdown_timeout: Duration,
+    life: watch::Sender<Life>,
+}
+
+/// Watches and steers a running app. Cheap to clone, and harmless to keep after it has stopped.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+impl Handle {
+    pub(super) fn new(
+        groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
+        outlet: Arc<KafkaOutlet>,
+        shutdown_timeout: Duration,
+    ) -> Self {
+        let life = watch::Sender::new(Life {
+            phases: vec![Phase::Running; groups.len()],
+            stop_by: None,
+            error: None,
+            ended: false,
+        });
+        Self(Arc::new(Shared {
+            groups,
+            producer: Producer::new(Arc::clone(&outlet) as _),
+            outlet,
+            shutdown_timeout,
+            life,
+        }))
+    }
+
+    /// The app's producer. Sends fail once the app has stopped.
+    pub fn producer(&self) -> &Producer {
+        &self.0.producer
+    }
+
+    /// An operator's commands for a partition.
+    pub fn partition(&self, topic: impl Into<Topic>, partition: impl Into<Partition>) -> PartitionHandle {
+        PartitionHandle::new(TopicPartition::new(topic, partition), self.0.groups.clone())
+    }
+
+    /// How far the app is through its life.
+    pub fn phase(&self) -> Phase {
+        let life = self.0.life.borrow();
+        match life.stop_by {
+            _ if life.ended => Phase::Stopped,
+            Some(_) => Phase::Stopping,
+            None => life.phases.iter().copied().min().unwrap_or(Phase::Running),
+        }
+    }
+
+    /// Finishes and commits what is running, and then stays in the group without working, so
+    /// that a deploy can drain a process before it causes a rebalance. There is no way back.
+    pub fn quiet(&self) {
+        self.0.groups.iter().for_each(|(_, mailbox)| mailbox.post(Note::Quiet));
+    }
+
+    /// Begins to stop. [`stopped`](Self::stopped) says when it has, and how.
+    pub fn stop(&self) {
+        let deadline = after(Instant::now(), self.0.shutdown_timeout);
+        if self.0.life.send_if_modified(|life| life.stop_by.is_none() && life.stop_by.replace(deadline).is_none()) {
+            self.0.groups.iter().for_each(|(_, mailbox)| mailbox.post(Note::Stop));
+        }
+    }
+
+    /// Waits until the app has stopped, whether it was asked to or met a fatal error.
+    ///
+    /// # Errors
+    /// The fatal error; or that the last commit failed, so that work will be repeated.
+    pub async fn stopped(&self) -> Result<(), RunError> {
+        let mut life = self.0.life.subscribe();
+        let stop_by = life.wait_for(|life| life.stop_by.is_some()).await.ok().and_then(|life| life.stop_by);
+        let deadline = after(stop_by.unwrap_or_else(Instant::now), GRACE);
+        let ended = tokio::time::timeout_at(deadline.into(), life.wait_for(|life| life.ended)).await.is_ok();
+        let hung = || {
+            RunError::System(
+                "a listener did not stop in time: an observer, a filter or a key function may be blocking it".into(),
+            )
+        };
+        self.0.life.borrow().error.clone().or_else(|| (!ended).then(hung)).map_or(Ok(()), Err)
+    }
+
+    /// What each partition is doing, and what holds it back.
+    pub async fn status(&self) -> Status {
+        let mut status = Status { phase: self.phase(), partitions: Vec::new(), unresponsive: Vec::new() };
+        for (name, answer) in self.ask_listeners().await {
+            match answer {
+                Some(group) => status.partitions.extend(group.partitions),
+                None => status.unresponsive.push(name),
+            }
+        }
+        status
+    }
+
+    /// Whether the app should be restarted, and whether it is working.
+    pub async fn health(&self) -> Health {
+        let (mut dead, mut unready) = (Vec::new(), Vec::new());
+        for (name, answer) in self.ask_listeners().await {
+            let Some(group) = answer else {
+                dead.push(format!("the listener of {name} has not answered for {STATUS_PATIENCE:?}"));
+                continue;
+            };
+            unready.extend(group.problem.map(|problem| format!("{name}: {problem}")));
+            for hung in group.partitions.iter().filter(|partition| partition.state == PartitionState::Hung) {
+                let call =
+                    hung.blocker.as_ref().map(|call| format!(" at offset {}, for {:.0?}", call.offset, call.age));
+                dead.push(format!("a handler of {} is hung{}", hung.partition, call.unwrap_or_default()));
+            }
+        }
+        match self.phase() {
+            Phase::Running => {}
+            Phase::Stopped => dead.push("the app has stopped".into()),
+            Phase::Stopping => unready.push("the app is stopping".into()),
+            Phase::Quieting | Phase::Quiet => unready.push("the app is quiet".into()),
+        }
+        let ready = unready.is_empty() && self.phase() == Phase::Running;
+        Health { live: dead.is_empty(), ready, problems: [dead, unready].concat() }
+    }
+
+    /// Each listener's name, with its answer if it gives one in time. One that has ended is left out.
+    async fn ask_listeners(&self) -> Vec<(String, Option<GroupStatus>)> {
+        let ask = |(group, mailbox): &(Arc<SubscriptionGroup>, Mailbox)| {
+            let (replier, reply) = Reply::channel();
+            mailbox.post(Note::Status(replier));
+            (format!("{}/{}", group.consumer_group(), group.name()), reply)
+        };
+        let asked: Vec<_> = self.0.groups.iter().map(ask).collect();
+        let (deadline, mut answers) = (tokio::time::Instant::now() + STATUS_PATIENCE, Vec::new());
+        for (name, reply) in asked {
+            match tokio::time::timeout_at(deadline, reply).await {
+                Ok(answer) => answers.extend(answer.ok().map(|answer| (name, Some(answer)))),
+                Err(_) => answers.push((name, None)),
+            }
+        }
+        answers
+    }
+
+    /// One subscription group that stops takes the others with it.
+    pub(super) fn phase_changed(&self, index: usize, phase: Phase) {
+        self.0.life.send_modify(|life| life.phases[index] = phase);
+        if phase >= Phase::Stopping {
+            self.stop();
+        }
+    }
+
+    /// The last listener to end closes the producer.
+    pub(super) fn listener_ended(&self, index: usize, result: Result<(), RunError>) {
+        self.stop();
+        let mut close_by = None;
+        self.0.life.send_modify(|life| {
+            life.phases[index] = Phase::Stopped;
+            // A fatal error says more than the failed commit that it may have caused elsewhere.
+            if result.is_err() && matches!(life.error, None | Some(RunError::LastCommitFailed(_))) {
+                life.error = result.err();
+            }
+            close_by = life.stop_by.filter(|_| life.phases.iter().all(|phase| *phase == Phase::Stopped));
+        });
+        if let Some(deadline) = close_by {
+            self.0.outlet.close(deadline);
+            self.0.life.send_modify(|life| life.ended = true);
+        }
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("phase", &self.phase()).finish_non_exhaustive()
+    }
+}

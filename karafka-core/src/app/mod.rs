@@ -1,0 +1,167 @@
+//! An application: its settings, its start and its end.
+
+mod blueprint;
+mod builder;
+mod handle;
+mod listener;
+mod signals;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use blueprint::Surroundings;
+pub use builder::AppBuilder;
+pub use handle::Handle;
+
+use crate::client::{Client, ClientSettings, PollLimits};
+use crate::doorbell::Doorbell;
+use crate::error::RunError;
+use crate::events::{Monitor, Source};
+use crate::failure::Failure;
+use crate::handler::Threads;
+use crate::message::Offset;
+use crate::producer::{KafkaOutlet, Producer};
+use crate::routing::SubscriptionGroup;
+use crate::time::Now;
+use blueprint::Blueprint;
+use listener::Listener;
+use signals::Signals;
+
+/// Routes and valid settings, ready to consume.
+///
+/// ```no_run
+/// use karafka_core::prelude::*;
+///
+/// #[tokio::main]
+/// async fn main() -> Result<(), Box<dyn std::error::Error>> {
+///     let print = |message: Message, _: Context| async move {
+///         println!("{}", message.text()?);
+///         Ok(())
+///     };
+///     let app = App::builder("shop").brokers("localhost:9092").route(Route::each("orders", print)).build()?;
+///     Ok(app.run().await?)
+/// }
+/// ```
+#[must_use = "call run() or start()"]
+pub struct App(Blueprint);
+
+impl App {
+    /// Starts an app's settings. The name is the consumer group of the routes that name none.
+    pub fn builder(name: impl Into<String>) -> AppBuilder {
+        AppBuilder::new(name.into())
+    }
+
+    /// How its routes are divided among clients.
+    pub fn subscription_groups(&self) -> impl Iterator<Item = &SubscriptionGroup> {
+        self.0.groups.iter().map(|plan| &*plan.group)
+    }
+
+    /// Consumes until SIGTERM or SIGINT, or a fatal error. SIGTSTP makes it [quiet](Handle::quiet).
+    ///
+    /// # Errors
+    /// As [`start`](Self::start) and [`Handle::stopped`].
+    pub async fn run(self) -> Result<(), RunError> {
+        let signals = listen()?;
+        self.start().await?.obey(signals).await
+    }
+
+    /// Begins to consume, inside a program that deals with signals itself. It doesn't wait for
+    /// the brokers: an outage is reported to observers and in [`Handle::health`].
+    ///
+    /// # Errors
+    /// If there is no tokio runtime, or a client or a thread can't be made.
+    pub async fn start(self) -> Result<Running, RunError> {
+        let blueprint = self.0;
+        let runtime = tokio::runtime::Handle::try_current().map_err(|error| RunError::System(error.to_string()))?;
+        let tokens = blueprint.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
+        let source = Source::new(blueprint.monitor.clone(), None, drop);
+        let outlet = Arc::new(KafkaOutlet::new(blueprint.producer_properties.clone(), tokens.clone(), source));
+        let producer = Producer::new(Arc::clone(&outlet) as _);
+        let surroundings = Surroundings { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
+
+        let doorbells: Vec<_> = blueprint.groups.iter().map(|_| Arc::new(Doorbell::default())).collect();
+        let wake = |index: usize| {
+            let doorbell = Arc::clone(&doorbells[index]);
+            Arc::new(move || doorbell.ring()) as _
+        };
+        let machines = blueprint.machines(&surroundings, wake, Now::system());
+        let (mut groups, mut listeners) = (Vec::new(), Vec::new());
+        for ((plan, (mut machine, mailbox)), doorbell) in blueprint.groups.into_iter().zip(machines).zip(doorbells) {
+            groups.push((Arc::clone(&plan.group), mailbox));
+            let (traits, tokens, placeholder) = (plan.settings.traits, tokens.clone(), Some(Offset::new(0)));
+            let settings =
+                ClientSettings { group: plan.group, properties: plan.properties, traits, tokens, placeholder };
+            let client = Client::new(settings, PollLimits::default(), Monitor::default(), Arc::clone(&doorbell));
+            machine
+                .set_client_name(&client.with_connection(|connection| connection.name()).map_err(listener::unusable)?);
+            listeners.push(Listener { client, machine, doorbell });
+        }
+
+        let running = Running(Handle::new(groups, outlet, blueprint.shutdown_timeout));
+        for (index, listener) in listeners.into_iter().enumerate() {
+            spawn(index, listener, running.handle())?;
+        }
+        Ok(running)
+    }
+}
+
+fn listen() -> Result<Signals, RunError> {
+    Signals::listen().map_err(|error| RunError::System(format!("cannot listen for signals: {error}")))
+}
+
+fn spawn(index: usize, listener: Listener, app: Handle) -> Result<(), RunError> {
+    let listen = move || {
+        let result = Failure::catch(|| listener.run(|phase| app.phase_changed(index, phase)));
+        app.listener_ended(index, result.unwrap_or_else(|panic| Err(RunError::System(format!("a listener {panic}")))));
+    };
+    let spawned = std::thread::Builder::new().name("karafka-listener".into()).spawn(listen);
+    spawned.map(drop).map_err(|error| RunError::System(format!("cannot start a listener's thread: {error}")))
+}
+
+impl fmt::Debug for App {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("App").field(&self.subscription_groups().collect::<Vec<_>>()).finish()
+    }
+}
+
+/// An app that is consuming. Dropping this begins a stop, which nobody then waits for.
+#[derive(Debug)]
+#[must_use = "dropping it stops the app"]
+pub struct Running(Handle);
+
+impl Running {
+    /// The means to watch and steer it.
+    pub fn handle(&self) -> Handle {
+        self.0.clone()
+    }
+
+    /// Finishes what is running, commits and leaves the group, within the shutdown timeout.
+    ///
+    /// # Errors
+    /// As [`Handle::stopped`].
+    pub async fn stop(self) -> Result<(), RunError> {
+        self.0.stop();
+        self.0.stopped().await
+    }
+
+    /// Goes on as [`App::run`] would, for a program that wanted a [`Handle`] first.
+    ///
+    /// # Errors
+    /// As [`App::run`].
+    pub async fn until_signal(self) -> Result<(), RunError> {
+        self.obey(listen()?).await
+    }
+
+    async fn obey(self, signals: Signals) -> Result<(), RunError> {
+        tokio::select! {
+            result = self.0.stopped() => result,
+            () = signals.forward(&self.0) => self.0.stopped().await,
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}

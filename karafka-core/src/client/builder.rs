@@ -1,0 +1,155 @@
+//! Settings for a [`Client`] used without the rest of the framework.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::settings::{ClientSettings, ClientTraits};
+use super::{Client, PollLimits};
+use crate::error::{BuildError, InvalidSetting};
+use crate::events::Monitor;
+use crate::extension::{DecorateStatistics, Observe};
+use crate::failure::Failure;
+use crate::message::Topic;
+use crate::oauth::{OAuthToken, TokenProvider};
+use crate::properties::Properties;
+use crate::routing::{InitialOffset, SubscriptionGroup, check_group_name};
+
+/// What a client on its own may prefetch, which sets the size of each partition's queue.
+const PREFETCH: usize = 128 << 20;
+
+/// Builds a [`Client`].
+#[must_use]
+pub struct ClientBuilder {
+    consumer_group: String,
+    topics: Vec<Topic>,
+    properties: Properties,
+    initial_offset: InitialOffset,
+    limits: PollLimits,
+    monitor: Monitor,
+    tokens: Option<TokenProvider>,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(consumer_group: String) -> Self {
+        Self {
+            consumer_group,
+            topics: Vec::new(),
+            properties: Properties::default(),
+            initial_offset: InitialOffset::Earliest,
+            limits: PollLimits::default(),
+            monitor: Monitor::default(),
+            tokens: None,
+        }
+    }
+
+    /// The brokers to connect to first, as `host:port`, separated by commas.
+    pub fn brokers(self, brokers: impl Into<String>) -> Self {
+        self.kafka("bootstrap.servers", brokers.into())
+    }
+
+    /// Subscribes to a topic. Call it once for each.
+    pub fn topic(mut self, topic: impl Into<Topic>) -> Self {
+        self.topics.push(topic.into());
+        self
+    }
+
+    /// Sets a librdkafka property.
+    pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.properties.set(name, value);
+        self
+    }
+
+    /// Where a partition starts when it has no commit, or its commit is out of range. Default: earliest.
+    pub fn initial_offset(mut self, initial: InitialOffset) -> Self {
+        self.initial_offset = initial;
+        self
+    }
+
+    /// The most that one [`batch_poll`](Client::batch_poll) returns. Default: 500.
+    pub fn max_messages(mut self, count: usize) -> Self {
+        self.limits.max_messages = count;
+        self
+    }
+
+    /// The longest that one [`batch_poll`](Client::batch_poll) waits. Default: 1 s.
+    pub fn max_wait_time(mut self, wait: Duration) -> Self {
+        self.limits.max_wait_time = wait;
+        self
+    }
+
+    /// How often a waiting call serves events and consults its breaker at the least. Default: 100 ms.
+    pub fn tick_interval(mut self, interval: Duration) -> Self {
+        self.limits.tick = interval;
+        self
+    }
+
+    /// Adds an observer. It runs inside the client's calls, so it must not call the client.
+    pub fn observer(mut self, observer: impl Observe) -> Self {
+        self.monitor.observers.push(Arc::new(observer));
+        self
+    }
+
+    /// Adds a decorator of statistics.
+    pub fn statistics_decorator(mut self, decorator: impl DecorateStatistics) -> Self {
+        self.monitor.decorators.push(Arc::new(decorator));
+        self
+    }
+
+    /// Supplies tokens for SASL/OAUTHBEARER, on the tokio runtime that `build` is called in.
+    pub fn oauth<F, Fut>(mut self, provider: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        self.tokens = Some(TokenProvider::new(provider));
+        self
+    }
+
+    /// Checks the settings. The client connects when it is first used.
+    ///
+    /// # Errors
+    /// Every invalid setting.
+    pub fn build(self) -> Result<Client, BuildError> {
+        let mut properties =
+            Properties::for_consumer(&self.consumer_group, PREFETCH, &self.properties).and(&self.properties);
+        properties
+            .set("auto.offset.reset", if self.initial_offset == InitialOffset::Latest { "latest" } else { "earliest" });
+        let runtime = tokio::runtime::Handle::try_current().ok();
+
+        let mut invalid = self.properties.check();
+        invalid.extend(check_group_name("consumer group", &self.consumer_group));
+        if invalid.is_empty() {
+            invalid.extend(properties.check_consumer());
+        }
+        invalid.extend(self.topics.iter().filter_map(|topic| Some(InvalidSetting::new("topic", topic.flaw()?))));
+        for (wrong, setting, reason) in [
+            (!properties.has_brokers(), "brokers", "none is given"),
+            (self.topics.is_empty(), "topic", "none is given"),
+            (self.limits.max_messages == 0, "max_messages", "must be at least 1"),
+            (self.limits.tick.is_zero(), "tick_interval", "must be more than zero"),
+            (self.tokens.is_some() && runtime.is_none(), "oauth", "needs build() to be called inside a tokio runtime"),
+        ] {
+            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
+        }
+        BuildError::check(invalid)?;
+
+        let settings = ClientSettings {
+            group: Arc::new(SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)),
+            traits: ClientTraits::of(&properties),
+            properties,
+            tokens: self.tokens.zip(runtime).map(|(provider, runtime)| provider.on(runtime)),
+            placeholder: None,
+        };
+        Ok(Client::new(settings, self.limits, self.monitor, Arc::default()))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("consumer_group", &self.consumer_group)
+            .field("topics", &self.topics)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,34 @@
+//! Turns librdkafka's errors and log lines into something that a user can act on.
+
+use crate::error::{ErrorCode, KafkaError};
+use crate::properties::Properties;
+
+/// Adds the remedy to an error that has a usual one.
+pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
+    match error.code() {
+        ErrorCode::ALL_BROKERS_DOWN => error.advise(format_args!(
+            "no broker answers at {}; check the address and the security settings",
+            properties.brokers()
+        )),
+        ErrorCode::AUTHENTICATION => error.advise("check the credentials and sasl.mechanism"),
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => error.advise("check the topic's name, or create it"),
+        ErrorCode::FENCED_INSTANCE | ErrorCode::UNRELEASED_INSTANCE => {
+            let id = properties.get("group.instance.id").unwrap_or_default();
+            error.advise(format_args!("another process uses group.instance.id {id:?}; give each process its own"))
+        }
+        ErrorCode::NOT_IMPLEMENTED if !cfg!(feature = "zstd") => {
+            error.advise("if the topic is compressed with zstd, enable the Cargo feature `zstd` of karafka-core")
+        }
+        _ => error,
+    }
+}
+
+pub(crate) fn log_line(level: i32, facility: &str, line: &str) {
+    match (level, facility) {
+        // Failures come as error events too, and the other is about consumer properties that were
+        // given to the producer or the reverse, which `kafka()` does on purpose.
+        (_, "FAIL" | "CONFWARN") | (7.., _) => tracing::debug!(target: "librdkafka", facility, "{line}"),
+        (..=4, _) => tracing::warn!(target: "librdkafka", facility, "{line}"),
+        _ => tracing::info!(target: "librdkafka", facility, "{line}"),
+    }
+}

@@ -1,0 +1,462 @@
+//! The consumer client: the only code that talks to Kafka's consumer side.
+
+mod builder;
+mod connection;
+mod diagnosis;
+mod feeds;
+mod session;
+mod settings;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use parking_lot::Mutex;
+
+pub use builder::ClientBuilder;
+pub(crate) use connection::Connection;
+pub(crate) use diagnosis::{advise, log_line};
+pub use session::Rebalance;
+pub(crate) use settings::{ClientSettings, ClientTraits};
+
+use crate::doorbell::Doorbell;
+use crate::error::{CommandError, ErrorCode, KafkaError};
+use crate::events::{Event, Monitor, OffsetQuery, PauseReason, Source};
+use crate::message::{Commit, Message, Offset, SeekTarget, TopicPartition};
+use crate::protocol::Answers;
+use crate::routing::SubscriptionGroup;
+use crate::time::{Now, after, earliest};
+use session::Session;
+
+/// How long a call waits for a broker.
+const PATIENCE: Duration = Duration::from_secs(12);
+/// How long a reset or a drop waits for the group to be told.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PollLimits {
+    max_messages: usize,
+    max_wait_time: Duration,
+    tick: Duration,
+}
+
+impl Default for PollLimits {
+    fn default() -> Self {
+        Self { max_messages: 500, max_wait_time: Duration::from_secs(1), tick: Duration::from_millis(100) }
+    }
+}
+
+/// A member's id and generation, for sending offsets in a transaction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupMetadata(Vec<u8>);
+
+impl GroupMetadata {
+    /// The form that librdkafka's `rd_kafka_consumer_group_metadata_read` takes.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[derive(Default)]
+struct State {
+    session: Option<Box<Session>>,
+    /// Counts connections, so that a waiting call notices a reset.
+    resets: u64,
+    stopped: bool,
+}
+
+/// One Kafka consumer, safe to share between threads. An [`App`](crate::App) runs one for each
+/// subscription group; on its own it serves those who want to write the loop.
+///
+/// It connects on first use. After [`stop`](Self::stop), every call returns at once.
+///
+/// ```no_run
+/// use karafka_core::Client;
+///
+/// let client = Client::builder("audit").brokers("localhost:9092").topic("orders").build()?;
+/// for message in client.batch_poll(|| false)? {
+///     println!("{}", message.offset());
+///     client.mark_as_consumed(&message);
+/// }
+/// client.commit_offsets_and_wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Client {
+    id: String,
+    settings: Arc<ClientSettings>,
+    limits: PollLimits,
+    source: Source,
+    queries: Receiver<OffsetQuery>,
+    doorbell: Arc<Doorbell>,
+    state: Mutex<State>,
+}
+
+impl Client {
+    /// Starts a client of a consumer group.
+    pub fn builder(consumer_group: impl Into<String>) -> ClientBuilder {
+        ClientBuilder::new(consumer_group.into())
+    }
+
+    pub(crate) fn new(settings: ClientSettings, limits: PollLimits, monitor: Monitor, doorbell: Arc<Doorbell>) -> Self {
+        let (ask, queries) = crossbeam_channel::unbounded();
+        let bell = Arc::clone(&doorbell);
+        let source = Source::new(monitor, Some(Arc::clone(&settings.group)), move |query| {
+            let _ = ask.send(query);
+            bell.ring();
+        });
+        let id = format!("{:016x}", fastrand::u64(..));
+        Self { id, settings: Arc::new(settings), limits, source, queries, doorbell, state: Mutex::default() }
+    }
+
+    /// A random id, which stays the same through resets.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// librdkafka's name for the client, which changes on a reset. `None` once stopped.
+    pub fn name(&self) -> Option<String> {
+        self.with(|session| session.connection.name()).ok()
+    }
+
+    /// The consumer group and the topics.
+    pub fn subscription_group(&self) -> &SubscriptionGroup {
+        &self.settings.group
+    }
+
+    /// What the last rebalance assigned and revoked.
+    pub fn last_rebalance(&self) -> Rebalance {
+        self.with(|session| session.last_rebalance.clone()).unwrap_or_default()
+    }
+
+    /// The partitions that this client owns.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.with(|session| session.assignment()).unwrap_or_default()
+    }
+
+    /// Whether the group took the assignment without asking. It stays true until the next one.
+    pub fn assignment_lost(&self) -> bool {
+        self.with(|session| session.is_lost()).unwrap_or(false)
+    }
+
+    /// Serves events, and then gathers messages in fair shares from the partitions that have any.
+    ///
+    /// It returns when it has `max_messages`, or has some and finds no more. It returns none after
+    /// `max_wait_time`, after a rebalance, or when `breaker` returns true, which is asked at least
+    /// every tick.
+    ///
+    /// # Errors
+    /// If the client is stopped, or has met a fatal error.
+    pub fn batch_poll(&self, mut breaker: impl FnMut() -> bool) -> Result<Vec<Message>, CommandError> {
+        let deadline = after(Instant::now(), self.limits.max_wait_time);
+        let rebalances = self.with(|session| session.rebalances)?;
+        loop {
+            let broken = breaker();
+            let tick = deadline.min(after(Instant::now(), self.limits.tick));
+            let polled = self.wait_for(tick, |session| {
+                if let Some(error) = &session.fatal {
+                    Some(Err(error.clone()))
+                } else if session.is_releasing() {
+                    None
+                } else if broken || session.rebalances != rebalances {
+                    Some(Ok(Vec::new()))
+                } else {
+                    Some(session.gather(self.limits.max_messages)).filter(|messages| !messages.is_empty()).map(Ok)
+                }
+            })?;
+            self.source.emit(Event::EventsPolled { now: Now::system() });
+            match polled {
+                Some(messages) => return Ok(messages?),
+                None if broken || Instant::now() >= deadline => return Ok(Vec::new()),
+                None => {}
+            }
+        }
+    }
+
+    /// Serves errors, statistics, token refreshes and rebalances. Messages stay where they are.
+    ///
+    /// # Errors
+    /// If the client is stopped, or has met a fatal error.
+    pub fn events_poll(&self) -> Result<(), CommandError> {
+        let fatal = self.wait_for(Instant::now(), |session| session.fatal.clone())?;
+        self.source.emit(Event::EventsPolled { now: Now::system() });
+        fatal.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Keeps the membership alive during a shutdown: serves events for a tick at most, and
+    /// ignores errors.
+    pub fn ping(&self) {
+        let _ =
+            self.wait_for(after(Instant::now(), self.limits.tick), |session| (!session.is_releasing()).then_some(()));
+    }
+
+    /// Stores a message's offset for the next commit. One below the stored offset is ignored,
+    /// unless a seek came between.
+    ///
+    /// # Errors
+    /// If the partition is not ours, or the client is stopped.
+    pub fn store_offset(&self, message: &Message, metadata: Option<&str>) -> Result<(), CommandError> {
+        let partition = message.topic_partition();
+        let commit = Commit::new(message.offset().next()).with_metadata(metadata.unwrap_or_default());
+        self.with(|session| session.store(partition, commit))?
+            .then_some(())
+            .ok_or_else(|| CommandError::NotOwner(partition.clone()))
+    }
+
+    /// Stores a message's offset. False if the partition is no longer ours.
+    pub fn mark_as_consumed(&self, message: &Message) -> bool {
+        self.store_offset(message, None).is_ok()
+    }
+
+    /// Stores a message's offset, commits and waits. False if the partition is no longer ours.
+    ///
+    /// # Errors
+    /// If the commit failed for another reason.
+    pub fn mark_as_consumed_and_commit(&self, message: &Message) -> Result<bool, CommandError> {
+        Ok(self.mark_as_consumed(message) && self.commit_offsets_and_wait()?)
+    }
+
+    /// Sends a commit of all that is stored, without waiting. False if the assignment is lost.
+    /// If the broker refuses it, that is an error event, and the next commit includes it.
+    ///
+    /// # Errors
+    /// If the client is stopped.
+    pub fn commit_offsets(&self) -> Result<bool, CommandError> {
+        self.with(|session| {
+            let owner = !session.is_lost();
+            if owner {
+                session.commit();
+            }
+            owner
+        })
+    }
+
+    /// Commits all that is stored. True once the broker has it, or if there was nothing to
+    /// commit; false if the partitions are no longer ours.
+    ///
+    /// # Errors
+    /// If the broker refused for another reason or didn't answer, or the client is stopped.
+    pub fn commit_offsets_and_wait(&self) -> Result<bool, CommandError> {
+        self.commit_by(Instant::now() + PATIENCE)
+    }
+
+    fn commit_by(&self, deadline: Instant) -> Result<bool, CommandError> {
+        let failures = self.with(|session| session.commit_failures.0)?;
+        if !self.commit_offsets()? {
+            return Ok(false);
+        }
+        let failure = self.wait_for(deadline, |session| {
+            let (count, error) = &session.commit_failures;
+            (!session.is_committing()).then(|| error.clone().filter(|_| *count > failures))
+        })?;
+        match failure.ok_or_else(|| timed_out("commit"))? {
+            None => Ok(true),
+            Some(error) if error.code().questions_ownership() => Ok(false),
+            Some(error) => Err(error.during("cannot commit").into()),
+        }
+    }
+
+    /// The group's commits for these partitions, or for the assignment. `None` means none yet.
+    ///
+    /// # Errors
+    /// If the broker refused or didn't answer, or the client is stopped.
+    pub fn committed(
+        &self,
+        partitions: Option<&[TopicPartition]>,
+    ) -> Result<Vec<(TopicPartition, Option<Commit>)>, CommandError> {
+        let partitions =
+            partitions.map_or_else(|| self.with(|session| session.assignment()), |given| Ok(given.to_vec()))?;
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answer = self.ask(|connection, request| connection.find_committed(request, &partitions))?;
+        partitions.into_iter().map(|partition| Ok((partition.clone(), answer.of(&partition)?))).collect()
+    }
+
+    /// Sends a commit, and pauses a partition until it is resumed. Delivery then restarts at
+    /// `restart_at`, or else right after the last message delivered.
+    ///
+    /// # Errors
+    /// If the partition is not ours, the offset is negative, or the client is stopped.
+    pub fn pause(&self, partition: &TopicPartition, restart_at: Option<Offset>) -> Result<(), CommandError> {
+        if let Some(offset) = restart_at.filter(|offset| offset.get() < 0) {
+            return Err(CommandError::Refused(format!("cannot restart {partition} at the negative offset {offset}")));
+        }
+        self.steer(partition, |session| {
+            session.commit();
+            session.paused.insert(partition.clone());
+            session.connection.pause(partition);
+            if let Some(offset) = restart_at {
+                session.note_seek(partition);
+                session.connection.seek(partition, offset);
+            }
+        })?;
+        self.source.emit(Event::Paused { partition, reason: PauseReason::User, now: Now::system() });
+        Ok(())
+    }
+
+    /// Sends a commit, and ends a pause. A partition that has been revoked since flows if it
+    /// comes back. It does nothing to one that wasn't paused.
+    ///
+    /// # Errors
+    /// If the client is stopped.
+    pub fn resume(&self, partition: &TopicPartition) -> Result<(), CommandError> {
+        let resumed = self.with(|session| {
+            let was_paused = session.paused.remove(partition);
+            if was_paused {
+                session.commit();
+                session.connection.fetch(partition, None);
+                session.connection.sync(Instant::now());
+            }
+            was_paused
+        })?;
+        if resumed {
+            self.source.emit(Event::Resumed { partition });
+        }
+        Ok(())
+    }
+
+    /// Moves a partition, and returns the offset that comes next.
+    ///
+    /// # Errors
+    /// If the partition is not ours, the offset is outside the log, the broker didn't answer, or
+    /// the client is stopped. The partition then stays where it was.
+    pub fn seek(&self, partition: &TopicPartition, target: impl Into<SeekTarget>) -> Result<Offset, CommandError> {
+        self.steer(partition, |_| {})?;
+        let find = |target| -> Result<Option<Offset>, CommandError> {
+            let answer =
+                self.ask(|connection, request| connection.find_offsets(request, &[(partition.clone(), target)]))?;
+            Ok(answer.offset_of(partition)?)
+        };
+        let edge = |target| find(target)?.ok_or_else(|| CommandError::from(timed_out("query for offsets")));
+        let offset = match target.into() {
+            SeekTarget::Offset(wanted) => {
+                let (start, end) = (edge(SeekTarget::Start)?, edge(SeekTarget::End)?);
+                let in_log = (start..=end).contains(&wanted).then_some(wanted);
+                in_log.ok_or_else(|| CommandError::OutOfRange { partition: partition.clone(), wanted, start, end })?
+            }
+            time @ SeekTarget::Time(_) => find(time)?.map_or_else(|| edge(SeekTarget::End), Ok)?,
+            start_or_end => edge(start_or_end)?,
+        };
+        self.steer(partition, |session| {
+            session.note_seek(partition);
+            session.connection.seek(partition, offset);
+        })?;
+        self.source.emit(Event::Positioned { partition, offset });
+        Ok(offset)
+    }
+
+    /// The member's id and generation.
+    ///
+    /// # Errors
+    /// If the client is stopped.
+    pub fn group_metadata(&self) -> Result<GroupMetadata, CommandError> {
+        Ok(GroupMetadata(self.with(|session| session.connection.group_metadata())??))
+    }
+
+    /// Closes the connection and forgets pauses and stored offsets. The next call connects again.
+    pub fn reset(&self) {
+        if self.disconnect(Instant::now() + CLOSE_TIMEOUT, false).is_some() {
+            self.source.emit(Event::Reset);
+        }
+    }
+
+    /// Commits what is stored, leaves the group and closes, all within `timeout`. Returns whether
+    /// the broker acknowledged both.
+    pub fn stop(&self, timeout: Duration) -> bool {
+        let (start, connected) = (Instant::now(), self.state.lock().session.is_some());
+        let committed = !connected || self.commit_by(after(start, timeout / 2)).unwrap_or(false);
+        self.disconnect(after(start, timeout), true).unwrap_or(true) && committed
+    }
+
+    /// Closes the connection, if there is one, and says whether the group was told.
+    pub(crate) fn disconnect(&self, deadline: Instant, for_good: bool) -> Option<bool> {
+        let mut state = self.state.lock();
+        state.stopped |= for_good;
+        state.resets += 1;
+        let session = state.session.take();
+        drop(state);
+        self.doorbell.ring();
+        Some(session?.connection.close(deadline))
+    }
+
+    /// Lends the connection to the listener, which keeps its own account of offsets.
+    pub(crate) fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> T) -> Result<T, CommandError> {
+        self.with(|session| work(&mut session.connection))
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Session) -> T) -> Result<T, CommandError> {
+        let mut state = self.state.lock();
+        if state.stopped {
+            return Err(CommandError::Stopped);
+        }
+        let session = match &mut state.session {
+            Some(session) => session,
+            vacant => {
+                let connection = Connection::open(&self.settings, &self.doorbell)?;
+                self.source.set_client_name(&connection.name());
+                vacant.insert(Box::new(Session::new(connection)))
+            }
+        };
+        Ok(work(session))
+    }
+
+    /// Changes a partition that is ours.
+    fn steer(&self, partition: &TopicPartition, change: impl FnOnce(&mut Session)) -> Result<(), CommandError> {
+        self.with(|session| {
+            session.owns(partition).then_some(()).ok_or_else(|| CommandError::NotOwner(partition.clone()))?;
+            change(session);
+            session.connection.sync(Instant::now());
+            Ok(())
+        })?
+    }
+
+    fn ask(&self, send: impl FnOnce(&mut Connection, u64)) -> Result<Answers, CommandError> {
+        let request = self.with(|session| session.ask(send))?;
+        let answer = self.wait_for(Instant::now() + PATIENCE, |session| session.take_answer(request))?;
+        Ok(answer.ok_or_else(|| timed_out("query for offsets"))?)
+    }
+
+    /// Serves events until `look` finds something or the deadline passes. Other threads get the
+    /// client in between.
+    fn wait_for<T>(
+        &self,
+        deadline: Instant,
+        mut look: impl FnMut(&mut Session) -> Option<T>,
+    ) -> Result<Option<T>, CommandError> {
+        let resets = self.state.lock().resets;
+        loop {
+            let seen = self.doorbell.rings();
+            let (found, again) = self.with(|session| {
+                self.queries.try_iter().for_each(|query| session.ask_for_observer(query));
+                let again = session.serve(&self.source);
+                (look(session), again)
+            })?;
+            let now = Instant::now();
+            if self.state.lock().resets != resets && found.is_none() {
+                return Err(KafkaError::new(ErrorCode::CLOSED, "the client was reset during the call").into());
+            }
+            if found.is_some() || now >= deadline {
+                return Ok(found);
+            }
+            let wake = earliest([Some(deadline), again, Some(after(now, self.limits.tick))]);
+            self.doorbell.wait(seen, wake.unwrap_or(deadline));
+        }
+    }
+}
+
+fn timed_out(what: &str) -> KafkaError {
+    KafkaError::new(ErrorCode::TIMED_OUT, format!("the broker did not answer the {what}; check that it can be reached"))
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.disconnect(Instant::now() + CLOSE_TIMEOUT, true);
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("id", &self.id).field("group", &self.settings.group).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,257 @@
+//! What a [`Client`](super::Client) on its own remembers between calls, for one connection.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::connection::Connection;
+use crate::error::KafkaError;
+use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, Source};
+use crate::message::{Commit, Message, SeekTarget, TopicPartition};
+use crate::protocol::{Answers, Notice};
+use crate::time::Now;
+
+/// How long a revocation waits for its last commit.
+const LAST_COMMIT: Duration = Duration::from_secs(5);
+/// A drain's cap in bytes. `max_messages` is the limit that callers choose.
+const DRAIN_BYTES: usize = 4 << 20;
+
+/// What the last rebalance did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rebalance {
+    assigned: Vec<TopicPartition>,
+    revoked: Vec<TopicPartition>,
+}
+
+impl Rebalance {
+    /// The partitions that it added.
+    pub fn assigned(&self) -> &[TopicPartition] {
+        &self.assigned
+    }
+
+    /// The partitions that it took. An eager rebalance takes all, and may give some back.
+    pub fn revoked(&self) -> &[TopicPartition] {
+        &self.revoked
+    }
+}
+
+#[derive(Default)]
+struct Stored {
+    commit: Option<Commit>,
+    /// Not sent yet, or sent and refused.
+    unsent: bool,
+    /// A seek allows the next offset stored to be lower.
+    sought: bool,
+}
+
+pub(super) struct Session {
+    pub(super) connection: Connection,
+    owned: BTreeMap<TopicPartition, Stored>,
+    /// The caller's pauses, which outlive a revocation.
+    pub(super) paused: BTreeSet<TopicPartition>,
+    pub(super) last_rebalance: Rebalance,
+    pub(super) rebalances: u64,
+    pub(super) lost: bool,
+    pub(super) fatal: Option<KafkaError>,
+    /// When to answer the revocation even if its commit hasn't been.
+    releasing: Option<(Vec<TopicPartition>, Instant)>,
+    readable: VecDeque<TopicPartition>,
+    requests: u64,
+    /// The answers that callers wait for.
+    awaited: BTreeMap<u64, Option<Answers>>,
+    observers_waiting: BTreeMap<u64, OffsetQuery>,
+    commit_in_flight: Option<(u64, Vec<(TopicPartition, Commit)>)>,
+    commit_wanted: bool,
+    /// How many commits have failed, and the last one's reason.
+    pub(super) commit_failures: (u64, Option<KafkaError>),
+}
+
+impl Session {
+    pub(super) fn new(connection: Connection) -> Self {
+        Self {
+            connection,
+            owned: BTreeMap::new(),
+            paused: BTreeSet::new(),
+            last_rebalance: Rebalance::default(),
+            rebalances: 0,
+            lost: false,
+            fatal: None,
+            releasing: None,
+            readable: VecDeque::new(),
+            requests: 0,
+            awaited: BTreeMap::new(),
+            observers_waiting: BTreeMap::new(),
+            commit_in_flight: None,
+            commit_wanted: false,
+            commit_failures: (0, None),
+        }
+    }
+
+    pub(super) fn assignment(&self) -> Vec<TopicPartition> {
+        self.owned.keys().cloned().collect()
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.lost || self.connection.assignment_lost()
+    }
+
+    pub(super) fn owns(&self, partition: &TopicPartition) -> bool {
+        let leaving = self.releasing.as_ref().is_some_and(|(partitions, _)| partitions.contains(partition));
+        self.owned.contains_key(partition) && !leaving && !self.connection.assignment_lost()
+    }
+
+    pub(super) fn is_releasing(&self) -> bool {
+        self.releasing.is_some()
+    }
+
+    /// Serves every event. Returns when to call it again at the latest.
+    pub(super) fn serve(&mut self, source: &Source) -> Option<Instant> {
+        let now = Now::system();
+        while let Some(notice) = self.connection.poll() {
+            match notice {
+                Notice::Assigned(partitions) => self.assigned(partitions, source),
+                Notice::Revoked { partitions, lost } => {
+                    self.lost = lost;
+                    self.commit_wanted = !lost;
+                    self.releasing = Some((partitions, now.instant() + LAST_COMMIT));
+                }
+                Notice::Readable(partition) if !self.readable.contains(&partition) => {
+                    self.readable.push_back(partition)
+                }
+                Notice::Readable(_) => {}
+                Notice::Answer { request, result } => self.answered(request.0, Answers::new(result), source),
+                Notice::Statistics(statistics) => drop(source.publish(statistics, now)),
+                Notice::Error { error, partition } => {
+                    self.fatal = self.fatal.take().or_else(|| error.is_fatal().then(|| error.clone()));
+                    let event = ErrorEvent::new(ErrorKind::CLIENT, error);
+                    source.report(partition.iter().fold(event, ErrorEvent::with_partition));
+                }
+            }
+            self.send_commit();
+            self.release_if_ready(now.instant(), source);
+        }
+        self.release_if_ready(now.instant(), source);
+        self.connection.sync(now.instant())
+    }
+
+    fn assigned(&mut self, partitions: Vec<TopicPartition>, source: &Source) {
+        for partition in &partitions {
+            self.owned.insert(partition.clone(), Stored::default());
+            if !self.paused.contains(partition) {
+                self.connection.fetch(partition, None);
+            }
+        }
+        source.emit(Event::Assigned { partitions: &partitions });
+        // A revocation and the assignment after it are one rebalance.
+        if self.rebalances.is_multiple_of(2) {
+            self.last_rebalance.revoked.clear();
+        }
+        self.rebalances = (self.rebalances | 1) + 1;
+        self.last_rebalance.assigned = partitions;
+        self.lost = false;
+    }
+
+    fn release_if_ready(&mut self, now: Instant, source: &Source) {
+        let settled = self.lost || self.commit_in_flight.is_none();
+        let Some((partitions, _)) = self.releasing.take_if(|(_, deadline)| settled || now >= *deadline) else { return };
+        self.connection.release();
+        self.owned.retain(|partition, _| !partitions.contains(partition));
+        source.emit(Event::Revoked { partitions: &partitions, lost: self.lost });
+        self.rebalances = (self.rebalances + 1) | 1;
+        self.last_rebalance = Rebalance { assigned: Vec::new(), revoked: partitions };
+    }
+
+    /// Takes up to `limit` messages, in equal shares from the partitions that have any.
+    pub(super) fn gather(&mut self, limit: usize) -> Vec<Message> {
+        let mut messages = Vec::new();
+        while messages.len() < limit && !self.readable.is_empty() {
+            let share = ((limit - messages.len()) / self.readable.len()).max(1);
+            for _ in 0..self.readable.len().min(limit - messages.len()) {
+                let Some(partition) = self.readable.pop_front() else { break };
+                let drain = self.connection.drain(&partition, share, DRAIN_BYTES);
+                messages.extend(drain.messages);
+                if drain.left > 0 {
+                    self.readable.push_back(partition);
+                }
+            }
+        }
+        messages
+    }
+
+    pub(super) fn store(&mut self, partition: &TopicPartition, commit: Commit) -> bool {
+        let owned = self.owns(partition);
+        if let Some(stored) = self.owned.get_mut(partition).filter(|_| owned)
+            && (stored.sought || stored.commit.as_ref().is_none_or(|old| old.offset() <= commit.offset()))
+        {
+            *stored = Stored { commit: Some(commit), unsent: true, sought: false };
+        }
+        owned
+    }
+
+    pub(super) fn note_seek(&mut self, partition: &TopicPartition) {
+        self.owned.entry(partition.clone()).and_modify(|stored| stored.sought = true);
+    }
+
+    /// Commits what is stored, now or when the commit in flight has been answered.
+    pub(super) fn commit(&mut self) {
+        self.commit_wanted = true;
+        self.send_commit();
+    }
+
+    pub(super) fn is_committing(&self) -> bool {
+        self.commit_in_flight.is_some()
+    }
+
+    fn send_commit(&mut self) {
+        if self.commit_in_flight.is_some() || !std::mem::take(&mut self.commit_wanted) {
+            return;
+        }
+        let unsent = self.owned.iter_mut().filter_map(|(partition, stored)| {
+            std::mem::take(&mut stored.unsent).then(|| Some((partition.clone(), stored.commit.clone()?)))?
+        });
+        let commits: Vec<_> = unsent.collect();
+        if !commits.is_empty() {
+            self.requests += 1;
+            self.connection.commit(self.requests, &commits);
+            self.commit_in_flight = Some((self.requests, commits));
+        }
+    }
+
+    fn answered(&mut self, request: u64, result: Answers, source: &Source) {
+        if let Some((_, sent)) = self.commit_in_flight.take_if(|(in_flight, _)| *in_flight == request) {
+            for (partition, commit) in sent {
+                match result.of(&partition) {
+                    Ok(_) => source.emit(Event::Committed { partition: &partition, commit: &commit }),
+                    Err(error) => {
+                        self.owned.entry(partition.clone()).and_modify(|stored| stored.unsent = true);
+                        self.commit_failures = (self.commit_failures.0 + 1, Some(error.clone()));
+                        source.report(ErrorEvent::new(ErrorKind::COMMIT, error).with_partition(&partition));
+                    }
+                }
+            }
+        } else if let Some(query) = self.observers_waiting.remove(&request) {
+            query.answer(|partition| result.offset_of(partition), source);
+        } else if let Some(slot) = self.awaited.get_mut(&request) {
+            *slot = Some(result);
+        }
+    }
+
+    /// Sends a request whose answer the caller will [`take`](Self::take_answer).
+    pub(super) fn ask(&mut self, send: impl FnOnce(&mut Connection, u64)) -> u64 {
+        self.requests += 1;
+        send(&mut self.connection, self.requests);
+        self.awaited.insert(self.requests, None);
+        self.requests
+    }
+
+    pub(super) fn take_answer(&mut self, request: u64) -> Option<Answers> {
+        self.awaited.get(&request)?.as_ref()?;
+        self.awaited.remove(&request).flatten()
+    }
+
+    pub(super) fn ask_for_observer(&mut self, query: OffsetQuery) {
+        self.requests += 1;
+        let targets: Vec<_> = query.partitions.iter().map(|partition| (partition.clone(), SeekTarget::End)).collect();
+        self.connection.find_offsets(self.requests, &targets);
+        self.observers_waiting.insert(self.requests, query);
+    }
+}

@@ -1,0 +1,56 @@
+//! What a consumer client is made from.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::message::Offset;
+use crate::oauth::TokenSource;
+use crate::properties::Properties;
+use crate::routing::SubscriptionGroup;
+
+pub(crate) struct ClientSettings {
+    pub(crate) group: Arc<SubscriptionGroup>,
+    pub(crate) properties: Properties,
+    pub(crate) traits: ClientTraits,
+    pub(crate) tokens: Option<TokenSource>,
+    /// Where librdkafka puts a new partition. `None` makes it look up the commit; the listener
+    /// does that itself, and gives an offset that is never fetched.
+    pub(crate) placeholder: Option<Offset>,
+}
+
+/// What follows from a consumer's properties, with librdkafka's defaults and aliases applied.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ClientTraits {
+    /// Rebalances add and remove partitions, and don't replace them all.
+    pub(crate) incremental: bool,
+    /// The group follows KIP-848.
+    pub(crate) broker_assigns: bool,
+    pub(crate) static_member: bool,
+    pub(crate) read_committed: bool,
+    pub(crate) max_poll_interval: Duration,
+    /// A partition is fetched while its queue holds fewer messages and bytes than these.
+    pub(crate) queue_messages: usize,
+    pub(crate) queue_bytes: usize,
+    /// What one fetch may add to a partition's queue, before decompression.
+    pub(crate) fetch_bytes: usize,
+}
+
+impl ClientTraits {
+    /// Properties that librdkafka refuses give its defaults; checking them is another's job.
+    pub(crate) fn of(properties: &Properties) -> Self {
+        let config = properties.to_config().unwrap_or_else(|_| crate::native::Config::new());
+        let text = |name| config.get(name).unwrap_or_default();
+        let number = |name| text(name).parse::<usize>().unwrap_or(0);
+        let broker_assigns = text("group.protocol") == "consumer";
+        Self {
+            incremental: broker_assigns || text("partition.assignment.strategy").contains("cooperative"),
+            broker_assigns,
+            static_member: !text("group.instance.id").is_empty(),
+            read_committed: text("isolation.level") == "read_committed",
+            max_poll_interval: Duration::from_millis(number("max.poll.interval.ms") as u64),
+            queue_messages: number("queued.min.messages"),
+            queue_bytes: number("queued.max.messages.kbytes").saturating_mul(1024),
+            fetch_bytes: number("fetch.message.max.bytes"),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The form of a dead letter. These headers are a stored format: later releases must read them.
+
+use crate::message::{Message, Topic, epoch_millis};
+use crate::producer::Record;
+
+/// The most bytes of an error's text that a dead letter carries.
+const LONGEST_ERROR: usize = 1024;
+const CUT: &str = "…";
+
+/// A copy of `message` for `topic`, with headers that say where it came from and why it left.
+pub(crate) fn record(message: &Message, topic: &Topic, consumer_group: &str, attempts: u32, error: &str) -> Record {
+    let added = [
+        ("source_topic", message.topic().to_string()),
+        ("source_partition", message.partition().to_string()),
+        ("source_offset", message.offset().to_string()),
+        ("source_timestamp", message.timestamp().map_or(-1, epoch_millis).to_string()),
+        ("source_consumer_group", consumer_group.to_owned()),
+        ("source_attempts", attempts.to_string()),
+        ("source_error", capped(error)),
+    ];
+    let kept = message.headers().filter(|header| added.iter().all(|(name, _)| name.as_bytes() != header.name()));
+    let mut record = Record::to(topic).with_headers(kept);
+    record = message.key().into_iter().fold(record, Record::key);
+    record = message.payload().into_iter().fold(record, Record::payload);
+    added.into_iter().fold(record, |record, (name, value)| record.header(name, value))
+}
+
+fn capped(text: &str) -> String {
+    if text.len() <= LONGEST_ERROR {
+        return text.to_owned();
+    }
+    let end = (0..=LONGEST_ERROR - CUT.len()).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0);
+    format!("{}{CUT}", &text[..end])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TopicPartition;
+
+    #[test]
+    fn a_second_dead_lettering_replaces_the_source_headers() {
+        let message = Message::builder(TopicPartition::new("orders.dlq", 1), 7.into())
+            .header("source_topic", "orders")
+            .header("source_system", "the user's own")
+            .header("source_error", "old")
+            .build();
+        let record = record(&message, &"graveyard".into(), "shop", 3, "new");
+        let headers: Vec<_> =
+            record.headers().map(|at| format!("{}={}", at.name().escape_ascii(), at.text().unwrap())).collect();
+        let expected = "source_system=the user's own, source_topic=orders.dlq, source_partition=1, source_offset=7, \
+            source_timestamp=-1, source_consumer_group=shop, source_attempts=3, source_error=new";
+        assert_eq!(headers.join(", "), expected);
+    }
+
+    #[test]
+    fn a_long_error_is_cut_between_characters() {
+        let text = capped(&"é".repeat(1 << 20));
+        assert!((LONGEST_ERROR - 1..=LONGEST_ERROR).contains(&text.len()) && text.ends_with("é…"));
+    }
+}

@@ -1,0 +1,39 @@
+//! Wakes threads that wait for any of several things.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex};
+
+/// A waiter notes the [`rings`](Self::rings), looks for work, and then waits with that number: a
+/// ring in between is not lost. Ringing while nobody sleeps takes no lock.
+#[derive(Debug, Default)]
+pub(crate) struct Doorbell {
+    rings: AtomicU64,
+    sleeping: AtomicBool,
+    lock: Mutex<()>,
+    wake: Condvar,
+}
+
+impl Doorbell {
+    pub(crate) fn rings(&self) -> u64 {
+        self.rings.load(SeqCst)
+    }
+
+    pub(crate) fn ring(&self) {
+        self.rings.fetch_add(1, SeqCst);
+        if self.sleeping.load(SeqCst) && self.sleeping.swap(false, SeqCst) {
+            // A waiter holds the lock from its last look at `rings` until it sleeps.
+            drop(self.lock.lock());
+            self.wake.notify_all();
+        }
+    }
+
+    pub(crate) fn wait(&self, seen: u64, deadline: Instant) {
+        let mut guard = self.lock.lock();
+        self.sleeping.store(true, SeqCst);
+        if self.rings() == seen {
+            self.wake.wait_until(&mut guard, deadline);
+        }
+    }
+}

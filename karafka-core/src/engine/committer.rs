@@ -1,0 +1,99 @@
+//! Sends commits: one at a time, on the interval or when one is wanted, and again until they arrive.
+
+use std::time::Instant;
+
+use super::Engine;
+use super::env::broker_backoff;
+use crate::error::{ErrorCode, KafkaError};
+use crate::events::{ErrorEvent, ErrorKind};
+use crate::handler::AssignmentId;
+use crate::message::{Commit, TopicPartition};
+use crate::protocol::{Action, Answers, RequestId};
+use crate::time::after;
+
+pub(super) struct Committer {
+    in_flight: Option<(RequestId, Vec<(AssignmentId, Commit)>)>,
+    due: Instant,
+    /// Failed requests in a row. While there are any, not even a wanted commit goes before it is due.
+    failures: u32,
+}
+
+impl Committer {
+    pub(super) fn new(due: Instant) -> Self {
+        Self { in_flight: None, due, failures: 0 }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.in_flight.is_none().then_some(self.due)
+    }
+
+    pub(super) fn awaits(&self, request: RequestId) -> bool {
+        self.in_flight.as_ref().is_some_and(|(in_flight, _)| *in_flight == request)
+    }
+}
+
+impl Engine {
+    pub(super) fn commit_if_due(&mut self) {
+        let (committer, env) = (&mut self.committer, &mut self.env);
+        let due = committer.due <= env.instant() || (env.commit_wanted && committer.failures == 0);
+        if !due || committer.in_flight.is_some() {
+            return;
+        }
+        (committer.due, env.commit_wanted) = (after(env.instant(), env.settings.commit_interval), false);
+        let (mut sent, mut commits) = (Vec::new(), Vec::new());
+        for (id, entry) in &mut self.partitions {
+            let held = entry.owned.held_bytes();
+            if let Some(commit) = entry.owned.prepare_commit(env) {
+                sent.push((*id, commit.clone()));
+                commits.push((entry.owned.partition().clone(), commit));
+            }
+            if entry.owned.held_bytes() != held {
+                self.dirty.push(*id);
+            }
+        }
+        if commits.is_empty() {
+            committer.failures = 0;
+        } else {
+            let request = env.request();
+            committer.in_flight = Some((request, sent));
+            env.actions.push_back(Action::Commit { request, commits });
+        }
+    }
+
+    pub(super) fn commit_answered(&mut self, answers: &Answers) {
+        let Some((_, sent)) = self.committer.in_flight.take() else { return };
+        let mut failures: Vec<(KafkaError, Vec<TopicPartition>)> = Vec::new();
+        let mut lost = Vec::new();
+        for (id, commit) in sent {
+            let Some(owned) = self.partitions.get_mut(&id).map(|entry| &mut entry.owned) else { continue };
+            let result = answers.of(owned.partition()).map(drop);
+            if let Err(error) = &result {
+                lost.extend((error.code() == ErrorCode::ASSIGNMENT_LOST).then(|| owned.partition().clone()));
+                match failures.iter_mut().find(|(known, _)| known == error) {
+                    Some((_, partitions)) => partitions.push(owned.partition().clone()),
+                    None => failures.push((error.clone(), vec![owned.partition().clone()])),
+                }
+            }
+            owned.commit_answered(commit, result, &self.env);
+            if owned.follows_commits() {
+                self.dirty.push(id);
+            }
+        }
+        let committer = &mut self.committer;
+        committer.failures = if failures.is_empty() { 0 } else { committer.failures.saturating_add(1) };
+        if !failures.is_empty() {
+            committer.due =
+                self.env.instant() + broker_backoff(committer.failures - 1).min(self.env.settings.commit_interval);
+        }
+        for (error, partitions) in failures {
+            let others = if partitions.len() > 1 {
+                format!(" this and {} other partitions", partitions.len() - 1)
+            } else {
+                String::new()
+            };
+            let error = ErrorEvent::new(ErrorKind::COMMIT, error.during(format_args!("cannot commit{others}")));
+            self.env.source.report(error.with_partition(&partitions[0]).with_consequence("it is tried again"));
+        }
+        self.start_afresh(lost);
+    }
+}

@@ -1,0 +1,137 @@
+//! What the parts of the machine share: the time, the settings, and the lists that they write
+//! their decisions to.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::queries::Queries;
+use super::slots::Slots;
+use crate::client::ClientTraits;
+use crate::error::RunError;
+use crate::events::{ErrorEvent, ErrorKind, Source};
+use crate::handler::{Job, Scope, Seat, Task};
+use crate::message::Offset;
+use crate::producer::Record;
+use crate::protocol::{Action, RequestId};
+use crate::routing::RouteSpec;
+use crate::time::Now;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EngineSettings {
+    pub(crate) commit_interval: Duration,
+    pub(crate) revoke_timeout: Duration,
+    pub(crate) shutdown_timeout: Duration,
+    pub(crate) hung_after: Duration,
+    /// The budget for messages in ledgers.
+    pub(crate) held_bytes: usize,
+    /// The budget for librdkafka's queues.
+    pub(crate) prefetch_bytes: usize,
+    pub(crate) traits: ClientTraits,
+}
+
+/// Something for the workers to do. Its outcome comes back as a note.
+pub(crate) enum Work {
+    Start {
+        job: Arc<Job>,
+        task: Task,
+        seat: Option<Seat>,
+        limit: Option<Duration>,
+    },
+    Cancel(Arc<Job>),
+    /// Drop a consumer instance, which is the user's code and may block.
+    Retire(Seat),
+    SendLetter {
+        scope: Arc<Scope>,
+        offset: Offset,
+        ticket: u64,
+        record: Record,
+    },
+    FindStart {
+        scope: Arc<Scope>,
+        ticket: u64,
+        limit: Duration,
+    },
+}
+
+/// What a route's partitions share.
+pub(super) struct RouteState {
+    pub(super) spec: Arc<RouteSpec>,
+    pub(super) slots: Slots,
+    /// False once the hook is known to be the trait's default.
+    pub(super) has_tick: bool,
+    pub(super) has_eofed: bool,
+}
+
+impl RouteState {
+    fn new(spec: Arc<RouteSpec>) -> Self {
+        let (cap, hooks) = (spec.strategy().and_then(|strategy| strategy.concurrency()), spec.handler.has_instances());
+        Self { slots: Slots::new(cap), has_tick: hooks, has_eofed: hooks, spec }
+    }
+}
+
+pub(super) struct Env {
+    pub(super) now: Now,
+    pub(super) settings: EngineSettings,
+    pub(super) source: Source,
+    pub(super) random: fastrand::Rng,
+    pub(super) routes: Vec<RouteState>,
+    pub(super) actions: VecDeque<Action>,
+    pub(super) work: Vec<Work>,
+    pub(super) queries: Queries,
+    /// Somebody can't wait for the commit interval.
+    pub(super) commit_wanted: bool,
+    /// The first error that stops the app.
+    pub(super) fatal: Option<RunError>,
+    tickets: u64,
+}
+
+impl Env {
+    pub(super) fn new(
+        settings: EngineSettings,
+        routes: &[Arc<RouteSpec>],
+        source: Source,
+        seed: u64,
+        now: Now,
+    ) -> Self {
+        Self {
+            now,
+            settings,
+            source,
+            random: fastrand::Rng::with_seed(seed),
+            routes: routes.iter().cloned().map(RouteState::new).collect(),
+            actions: VecDeque::new(),
+            work: Vec::new(),
+            queries: Queries::default(),
+            commit_wanted: false,
+            fatal: None,
+            tickets: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn instant(&self) -> Instant {
+        self.now.instant()
+    }
+
+    /// A number that is never given out again, by which a late answer is told from a current one.
+    pub(super) fn ticket(&mut self) -> u64 {
+        self.tickets += 1;
+        self.tickets
+    }
+
+    pub(super) fn request(&mut self) -> RequestId {
+        RequestId(self.ticket())
+    }
+
+    /// Stops the app.
+    pub(super) fn fail(&mut self, error: RunError) {
+        self.source.report(ErrorEvent::new(ErrorKind::FATAL, error.clone()).with_consequence("the app is stopping"));
+        self.fatal.get_or_insert(error);
+    }
+}
+
+/// The wait before asking a broker again, after so many failures in a row.
+pub(super) fn broker_backoff(failures: u32) -> Duration {
+    Duration::from_millis(50 << failures.min(5))
+}

@@ -1,0 +1,231 @@
+//! Partitions coming and going, and the way from running to stopped.
+
+use std::time::{Duration, Instant};
+
+use super::partition::{Departure, Owned};
+use super::{Engine, Entry, reserve};
+use crate::error::{ErrorCode, KafkaError, RunError};
+use crate::events::{ErrorEvent, ErrorKind, Event, Phase};
+use crate::message::TopicPartition;
+use crate::protocol::Action;
+use crate::time::after;
+
+pub(super) struct Membership {
+    pub(super) phase: Phase,
+    /// What the group waits for.
+    revoking: Option<Vec<TopicPartition>>,
+    stop_deadline: Option<Instant>,
+    closing: bool,
+    joined: bool,
+    /// The error that has cut the client off, until a broker is heard from again.
+    pub(super) outage: Option<String>,
+    failed_commits: Vec<String>,
+}
+
+impl Membership {
+    pub(super) fn new() -> Self {
+        let (revoking, stop_deadline, outage) = (None, None, None);
+        Self {
+            phase: Phase::Running,
+            revoking,
+            stop_deadline,
+            closing: false,
+            joined: false,
+            outage,
+            failed_commits: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing
+    }
+
+    /// Why the client isn't ready for work.
+    pub(super) fn problem(&self) -> Option<String> {
+        self.outage.clone().or_else(|| (!self.joined).then(|| "it has not joined its group yet".to_owned()))
+    }
+}
+
+impl Engine {
+    pub(super) fn assigned(&mut self, partitions: Vec<TopicPartition>) {
+        (self.membership.joined, self.membership.outage) = (true, None);
+        self.lose(partitions.iter().filter(|partition| self.names.contains_key(partition)).cloned().collect());
+        self.env.source.emit(Event::Assigned { partitions: &partitions });
+        for partition in partitions {
+            let Some(route) = self.env.routes.iter().position(|route| route.spec.topic == *partition.topic()) else {
+                let error =
+                    ErrorEvent::new(ErrorKind::CLIENT, "the group assigned it, but this member has no route for it");
+                self.env.source.report(error.with_partition(&partition).with_consequence("nobody consumes it"));
+                continue;
+            };
+            let mut owned = Owned::new(partition.clone(), route, &self.services, &mut self.env);
+            if self.membership.phase > Phase::Running {
+                owned.leave(Departure::Shutdown, None, &self.env);
+            }
+            let id = owned.id();
+            self.intake.add(id, partition.clone(), owned.demand());
+            self.names.insert(partition, id);
+            self.partitions.insert(id, Entry { owned, timer: None });
+            self.dirty.push(id);
+        }
+        self.intake.reshare();
+    }
+
+    pub(super) fn revoked(&mut self, partitions: Vec<TopicPartition>, lost: bool) {
+        if lost {
+            self.lose(partitions);
+            (self.membership.revoking, self.membership.joined) = (None, false);
+            self.env.actions.push_back(Action::Release);
+            return self.start_afresh(self.names.keys().cloned().collect());
+        }
+        let within = self.revoke_limit();
+        for id in partitions.iter().filter_map(|partition| self.names.get(partition)) {
+            if let Some(entry) = self.partitions.get_mut(id) {
+                entry.owned.leave(Departure::Revoked, Some(within), &self.env);
+                self.dirty.push(*id);
+            }
+        }
+        self.membership.revoking.get_or_insert_default().extend(partitions);
+    }
+
+    /// The group gives up on a member that takes longer than `max.poll.interval.ms`.
+    fn revoke_limit(&self) -> Duration {
+        let settings = &self.env.settings;
+        let poll_interval = settings.traits.max_poll_interval;
+        settings.revoke_timeout.min(settings.shutdown_timeout).min(poll_interval - reserve(poll_interval))
+    }
+
+    fn take(&mut self, partition: &TopicPartition) -> Option<Owned> {
+        let id = self.names.remove(partition)?;
+        let Entry { owned, timer } = self.partitions.remove(&id)?;
+        if let Some(at) = timer {
+            self.timers.remove(&(at, id));
+        }
+        self.intake.remove(id);
+        if self.membership.phase == Phase::Stopping {
+            self.membership.failed_commits.extend(owned.last_commit_failure().map(str::to_owned));
+        }
+        Some(owned)
+    }
+
+    fn lose(&mut self, partitions: Vec<TopicPartition>) {
+        if partitions.is_empty() {
+            return;
+        }
+        let within = self.revoke_limit();
+        for partition in &partitions {
+            let Some(owned) = self.take(partition) else { continue };
+            if self.membership.phase == Phase::Stopping && !owned.has_left() && owned.has_uncommitted_work() {
+                self.membership
+                    .failed_commits
+                    .push(format!("{partition}: the last commit failed: the assignment is lost"));
+            }
+            owned.lose(within, &mut self.env);
+        }
+        self.intake.reshare();
+        self.env.source.emit(Event::Revoked { partitions: &partitions, lost: true });
+    }
+
+    /// For partitions that went with a lost membership, but that the client hasn't asked back:
+    /// it may keep them when it joins again, and others may have committed in between.
+    pub(super) fn start_afresh(&mut self, mut partitions: Vec<TopicPartition>) {
+        if partitions.is_empty() {
+            return;
+        }
+        self.lose(partitions.clone());
+        partitions
+            .retain(|partition| !self.membership.revoking.as_ref().is_some_and(|going| going.contains(partition)));
+        self.env.actions.extend(partitions.iter().map(|partition| Action::Pause { partition: partition.clone() }));
+        self.assigned(partitions);
+    }
+
+    pub(super) fn client_error(&mut self, error: KafkaError, partition: Option<&TopicPartition>) {
+        let cut_off = [ErrorCode::ALL_BROKERS_DOWN, ErrorCode::AUTHENTICATION].contains(&error.code());
+        if cut_off && (self.membership.outage.is_none() || error.code() == ErrorCode::AUTHENTICATION) {
+            self.membership.outage = Some(error.to_string());
+        }
+        if error.is_fatal() {
+            self.lose(self.names.keys().cloned().collect());
+            self.env.fail(error.into());
+        } else {
+            self.env.source.report(
+                partition.into_iter().fold(ErrorEvent::new(ErrorKind::CLIENT, error), ErrorEvent::with_partition),
+            );
+        }
+    }
+
+    pub(super) fn quiet(&mut self) {
+        self.wind_down(Phase::Quieting, None);
+    }
+
+    pub(super) fn stop(&mut self) {
+        let total = self.env.settings.shutdown_timeout;
+        self.membership.stop_deadline.get_or_insert(after(self.env.instant(), total));
+        self.wind_down(Phase::Stopping, Some(total - reserve(total)));
+    }
+
+    fn wind_down(&mut self, phase: Phase, within: Option<Duration>) {
+        if self.membership.phase >= phase {
+            return;
+        }
+        self.enter(phase);
+        for (id, entry) in &mut self.partitions {
+            entry.owned.leave(Departure::Shutdown, within, &self.env);
+            self.dirty.push(*id);
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.membership.phase = phase;
+        self.env.source.emit(Event::PhaseChanged { phase });
+    }
+
+    /// Takes the steps that wait for partitions to have left.
+    pub(super) fn advance_membership(&mut self) {
+        let (names, partitions) = (&self.names, &self.partitions);
+        let has_left = |partition| names.get(partition).is_none_or(|id| partitions[id].owned.has_left());
+        if self.membership.revoking.as_ref().is_some_and(|going| going.iter().all(has_left)) {
+            let going = self.membership.revoking.take().unwrap_or_default();
+            self.dismiss(going);
+            self.env.actions.push_back(Action::Release);
+        }
+        let winding_down =
+            matches!(self.membership.phase, Phase::Quieting | Phase::Stopping) && !self.membership.closing;
+        if !winding_down || !self.partitions.values().all(|entry| entry.owned.has_left()) {
+            return;
+        }
+        let Some(deadline) = self.membership.stop_deadline else { return self.enter(Phase::Quiet) };
+        self.dismiss(self.names.keys().cloned().collect());
+        self.membership.closing = true;
+        self.env.actions.push_back(Action::Close { deadline });
+    }
+
+    fn dismiss(&mut self, mut partitions: Vec<TopicPartition>) {
+        partitions.retain(|partition| self.take(partition).map(|owned| owned.dismiss(&mut self.env)).is_some());
+        self.intake.reshare();
+        if !partitions.is_empty() {
+            self.env.source.emit(Event::Revoked { partitions: &partitions, lost: false });
+        }
+    }
+
+    /// Cancels whatever still runs, without a hook, a commit or an event.
+    pub(crate) fn abort(&mut self) {
+        self.names.clear();
+        for (_, entry) in std::mem::take(&mut self.partitions) {
+            entry.owned.dismiss(&mut self.env);
+        }
+    }
+
+    /// The client has left the group. Says how the run went.
+    pub(crate) fn closed(&mut self) -> Result<(), RunError> {
+        self.enter(Phase::Stopped);
+        match (self.env.fatal.clone(), &self.membership.failed_commits[..]) {
+            (Some(fatal), _) => Err(fatal),
+            (None, []) => Ok(()),
+            (None, [only]) => Err(RunError::LastCommitFailed(only.clone())),
+            (None, [first, rest @ ..]) => {
+                Err(RunError::LastCommitFailed(format!("{first}; likewise for {} more", rest.len())))
+            }
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! The decisions of one subscription group, as a state machine without I/O.
+//!
+//! Notices from the client, notes from jobs and the time go in. Actions for the client and work
+//! for the workers come out. Given the same inputs and seed, it decides the same.
+
+mod bucket;
+mod committer;
+mod env;
+mod filters;
+mod intake;
+mod lane;
+mod ledger;
+mod membership;
+mod offset_set;
+mod partition;
+mod planner;
+mod queries;
+mod scheduler;
+mod slots;
+mod troubles;
+mod turns;
+mod unmarked;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use env::{EngineSettings, Work};
+pub use planner::{Offered, Planner};
+
+use crate::error::CommandError;
+use crate::events::{ErrorEvent, ErrorKind, Event, Phase, Source};
+use crate::handler::{AssignmentId, Note, Services};
+use crate::insights::Statistics;
+use crate::message::TopicPartition;
+use crate::protocol::{Action, Answers, Drained, Notice, RequestId};
+use crate::routing::RouteSpec;
+use crate::status::GroupStatus;
+use crate::time::{Now, after, earliest};
+use committer::Committer;
+use env::Env;
+use intake::Intake;
+use membership::Membership;
+use partition::Owned;
+use queries::Asker;
+
+/// How often observers get [`Event::EventsPolled`].
+const PULSE: Duration = Duration::from_millis(100);
+
+/// The part of a time limit that is kept for one of the steps after the handlers.
+fn reserve(limit: Duration) -> Duration {
+    (limit / 10).min(Duration::from_secs(2))
+}
+
+struct Entry {
+    owned: Owned,
+    /// Its key in [`Engine::timers`].
+    timer: Option<Instant>,
+}
+
+pub(crate) struct Engine {
+    env: Env,
+    services: Arc<Services>,
+    partitions: BTreeMap<AssignmentId, Entry>,
+    names: BTreeMap<TopicPartition, AssignmentId>,
+    /// The partitions that something has happened to.
+    dirty: Vec<AssignmentId>,
+    timers: BTreeSet<(Instant, AssignmentId)>,
+    intake: Intake,
+    committer: Committer,
+    membership: Membership,
+    next_pulse: Instant,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        settings: EngineSettings,
+        routes: &[Arc<RouteSpec>],
+        services: Arc<Services>,
+        source: Source,
+        seed: u64,
+        now: Now,
+    ) -> Self {
+        let env = Env::new(settings, routes, source, seed, now);
+        Self {
+            services,
+            partitions: BTreeMap::new(),
+            names: BTreeMap::new(),
+            dirty: Vec::new(),
+            timers: BTreeSet::new(),
+            intake: Intake::new(&env),
+            committer: Committer::new(after(now.instant(), settings.commit_interval)),
+            membership: Membership::new(),
+            next_pulse: now.instant(),
+            env,
+        }
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        self.membership.phase
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.intake.held()
+    }
+
+    /// Sets the time for the calls that follow. It never goes back.
+    pub(crate) fn set_time(&mut self, now: Now) {
+        if now.instant() >= self.env.instant() {
+            self.env.now = now;
+        }
+    }
+
+    pub(crate) fn take_work(&mut self) -> impl Iterator<Item = Work> {
+        self.env.work.drain(..)
+    }
+
+    /// When [`poll`](Self::poll) next has something to do without an input.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let timer = self.timers.first().map(|(at, _)| *at);
+        earliest([timer, self.committer.deadline(), self.intake.deadline(), Some(self.next_pulse)])
+            .filter(|_| !self.membership.is_closing())
+    }
+
+    /// Runs `change` on a partition, if the assignment still stands.
+    fn with<T>(&mut self, id: AssignmentId, change: impl FnOnce(&mut Owned, &mut Env) -> T) -> Option<T> {
+        let entry = self.partitions.get_mut(&id)?;
+        if self.dirty.last() != Some(&id) {
+            self.dirty.push(id);
+        }
+        Some(change(&mut entry.owned, &mut self.env))
+    }
+
+    pub(crate) fn notify(&mut self, notice: Notice) {
+        match notice {
+            Notice::Assigned(partitions) => self.assigned(partitions),
+            Notice::Revoked { partitions, lost } => self.revoked(partitions, lost),
+            Notice::Readable(partition) => {
+                self.names.get(&partition).into_iter().for_each(|id| self.intake.readable(*id))
+            }
+            Notice::Answer { request, result } => self.answered(request, &Answers::new(result)),
+            Notice::Statistics(statistics) => self.publish(statistics),
+            Notice::Error { error, partition } => self.client_error(error, partition.as_ref()),
+        }
+    }
+
+    pub(crate) fn drained(&mut self, drained: Drained) {
+        if let Some(id) = self.intake.drained(&drained, &self.env) {
+            self.with(id, |owned, env| owned.drained(drained, env));
+        }
+    }
+
+    fn answered(&mut self, request: RequestId, answers: &Answers) {
+        if self.committer.awaits(request) {
+            return self.commit_answered(answers);
+        }
+        match self.env.queries.answered(request) {
+            Some(Asker::Observer(query)) => query.answer(|partition| answers.offset_of(partition), &self.env.source),
+            Some(Asker::Partitions(queries)) => {
+                for query in queries {
+                    self.with(query.assignment, |owned, env| {
+                        owned.answered(query.ticket, answers.of(&query.partition), env)
+                    });
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn publish(&mut self, mut statistics: Statistics) {
+        if statistics.brokers_up() > 0 {
+            self.membership.outage = None;
+        }
+        statistics.retain(|figures| {
+            let owned = self.names.get(figures.partition()).map(|id| &self.partitions[id].owned);
+            owned.map(|owned| owned.complete(figures)).is_some()
+        });
+        for figures in self.env.source.publish(statistics, self.env.now).partitions() {
+            if let Some(entry) = self.names.get(figures.partition()).and_then(|id| self.partitions.get_mut(id)) {
+                entry.owned.learn(figures);
+            }
+        }
+    }
+
+    pub(crate) fn note(&mut self, note: Note) {
+        match note {
+            Note::JobEnded { job, result } => {
+                if self.partitions.contains_key(&job.scope.id) {
+                    self.with(job.scope.id, |owned, env| owned.job_ended(&job, result, env));
+                } else if let (Err(failure), false) = (result, job.has(crate::handler::Flag::Ended)) {
+                    let error = ErrorEvent::new(ErrorKind::HOOK, failure).with_partition(job.scope.partition());
+                    self.env
+                        .source
+                        .report(error.with_consequence("that was the revoked hook, after a lost assignment"));
+                }
+            }
+            Note::LateMark { job, offset } => drop(self.with(job.scope.id, |owned, _| owned.late_mark(&job, offset))),
+            Note::FromJob { job, command, reply } if self.partitions.contains_key(&job.scope.id) => {
+                self.with(job.scope.id, |owned, env| owned.command(command, Some(&job), reply, env));
+            }
+            Note::FromJob { job, reply, .. } => {
+                reply
+                    .into_iter()
+                    .for_each(|reply| reply.send(Err(CommandError::NotOwner(job.scope.partition().clone()))));
+            }
+            Note::FromOperator { partition, command, reply } => match self.names.get(&partition) {
+                Some(id) => drop(self.with(*id, |owned, env| owned.command(command, None, Some(reply), env))),
+                None => reply.send(Err(CommandError::NotOwner(partition))),
+            },
+            Note::LetterSent { assignment, offset, ticket, result } => {
+                self.with(assignment, |owned, env| owned.letter_sent(offset, ticket, result, env));
+            }
+            Note::StartFound { assignment, ticket, result } => {
+                self.with(assignment, |owned, env| owned.start_found(ticket, result, env));
+            }
+            Note::Query(query) => self.env.ask_for_observer(query),
+            Note::Status(reply) => reply.send(Ok(self.status())),
+            Note::Quiet => self.quiet(),
+            Note::Stop => self.stop(),
+        }
+    }
+
+    pub(crate) fn status(&mut self) -> GroupStatus {
+        let mut partitions = Vec::new();
+        for id in self.names.values().copied().collect::<Vec<_>>() {
+            let (paused, starved) = self.intake.status(id);
+            partitions.extend(self.with(id, |owned, env| owned.status(paused, starved, env)));
+        }
+        GroupStatus { partitions, problem: self.membership.problem() }
+    }
+
+    /// The next action, or `None` until an input comes or the [deadline](Self::deadline) passes.
+    pub(crate) fn poll(&mut self) -> Option<Action> {
+        while self.env.actions.is_empty() && !self.membership.is_closing() {
+            self.fire_timers();
+            self.settle();
+            self.advance_membership();
+            self.commit_if_due();
+            self.env.send_queries();
+            self.intake.rotate(&mut self.dirty, &mut self.env);
+            if self.dirty.is_empty()
+                && let Some(id) = self.intake.next_to_give_back()
+            {
+                self.with(id, |owned, _| owned.give_memory_back());
+            }
+            if self.dirty.is_empty() && self.env.actions.is_empty() && self.slot_winner().is_none() {
+                let drain = self.intake.next_drain(&mut self.dirty, &mut self.env);
+                if drain.is_some() || (self.dirty.is_empty() && self.env.actions.is_empty()) {
+                    return drain;
+                }
+            }
+        }
+        self.env.actions.pop_front()
+    }
+
+    fn fire_timers(&mut self) {
+        let now = self.env.instant();
+        self.dirty.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, id)| *id));
+        if self.next_pulse <= now {
+            self.next_pulse = now + PULSE;
+            self.env.source.emit(Event::EventsPolled { now: self.env.now });
+        }
+    }
+
+    fn slot_winner(&self) -> Option<AssignmentId> {
+        self.env.routes.iter().find_map(|route| route.slots.next())
+    }
+
+    /// Lets each partition that something has happened to do what it can.
+    fn settle(&mut self) {
+        let mut next = 0;
+        loop {
+            if self.env.fatal.is_some() {
+                self.stop();
+            }
+            let Some(id) = self.dirty.get(next).copied().or_else(|| self.slot_winner()) else { break };
+            next = (next + 1).min(self.dirty.len());
+            let Some(Entry { owned, timer }) = self.partitions.get_mut(&id) else { continue };
+            owned.advance(self.intake.is_cramped(id), &mut self.env);
+            self.intake.update(id, owned.demand(), &mut self.env);
+            let deadline = owned.deadline();
+            if *timer != deadline {
+                if let Some(old) = std::mem::replace(timer, deadline) {
+                    self.timers.remove(&(old, id));
+                }
+                self.timers.extend(deadline.map(|at| (at, id)));
+            }
+        }
+        self.dirty.clear();
+    }
+}

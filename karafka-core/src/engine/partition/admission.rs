@@ -1,0 +1,160 @@
+//! Messages on their way in: into the ledger, through the filters, and to the scheduler.
+
+use super::Owned;
+use crate::engine::env::Env;
+use crate::engine::intake::{Demand, Flow};
+use crate::engine::ledger::Ledger;
+use crate::engine::offset_set::OffsetSet;
+use crate::events::{Event, PauseReason};
+use crate::extension::{Cleared, FilterContext, Verdict};
+use crate::failure::Failure;
+use crate::message::Offset;
+use crate::protocol::Drained;
+use crate::time::after;
+
+impl Owned {
+    pub(in crate::engine) fn drained(&mut self, drained: Drained, env: &mut Env) {
+        let before = self.ledger.frontier();
+        let new = self.ledger.push(drained.messages, env.instant());
+        if !new.is_empty() {
+            self.hooks.at_end = false;
+            if self.filters.is_empty() {
+                self.scheduler.call(|scheduler| scheduler.admit(new, &env.source));
+            }
+        }
+        if let Some(end) = drained.end {
+            self.ledger.advance(end);
+            self.hooks.at_end = true;
+        }
+        self.end = self.end.max(Some(self.ledger.frontier()));
+        self.forget_vanished(before);
+        if drained.out_of_range {
+            self.find_range(env);
+        }
+    }
+
+    /// A message that failed may have been compacted or deleted before it was fetched again.
+    pub(super) fn forget_vanished(&mut self, from: Offset) {
+        for offset in self.troubles.within(from..self.ledger.frontier()) {
+            if self.ledger.find(offset).is_none() {
+                self.forget_trouble(offset);
+            }
+        }
+    }
+
+    /// Lets up to a job's worth of messages through the filters. Returns whether it got anywhere.
+    pub(super) fn filter(&mut self, env: &mut Env) -> bool {
+        if self.filters.is_empty() || self.filters.is_blocking() || self.leaving.is_some() || !self.wants_more() {
+            return false;
+        }
+        let (cx, filters) = (FilterContext { scope: &self.scope, now: env.now }, &mut self.filters);
+        let (mut passed, mut dropped) = (Vec::new(), Vec::new());
+        let checked = Failure::catch(|| {
+            for message in self.ledger.unfinished_from(filters.cursor).take(cx.scope.route.max_messages) {
+                match filters.check(message, &cx) {
+                    Verdict::Pass => passed.push(message.clone()),
+                    Verdict::Drop => dropped.push(message.offset()),
+                    // A hold of zero would spin.
+                    Verdict::Hold(wait) => filters.held_until = Some(after(cx.now.instant(), wait.max(SHORTEST_HOLD))),
+                    Verdict::Seek(target) => filters.seek = Some(target),
+                }
+                if filters.is_blocking() {
+                    return filters.cursor = message.offset();
+                }
+                filters.cursor = message.offset().next();
+            }
+        });
+        if let Err(panic) = checked {
+            self.scheduler.fail(panic);
+            return false;
+        }
+        self.count_as_dropped(&dropped, env);
+        if !passed.is_empty() {
+            self.scheduler.call(|scheduler| scheduler.admit(&passed, &env.source));
+        }
+        !passed.is_empty() || !dropped.is_empty()
+    }
+
+    pub(super) fn count_as_dropped(&mut self, offsets: &[Offset], env: &Env) {
+        for &offset in offsets {
+            self.finish(offset);
+            env.source.emit(Event::Skipped { partition: self.partition(), offset });
+        }
+    }
+
+    fn wants_more(&mut self) -> bool {
+        self.scheduler.call(|scheduler| scheduler.wants_more()).unwrap_or(false)
+    }
+
+    /// What it needs of the client and of the memory budget.
+    pub(in crate::engine) fn demand(&mut self) -> Demand {
+        let backing_off = self.troubles.deadline().is_some() || self.recovery.until.is_some();
+        let reason = match () {
+            () if self.paused_until.is_some() => PauseReason::User,
+            () if self.filters.is_blocking() => PauseReason::Filter,
+            () if backing_off && self.consuming == 0 => PauseReason::Backoff,
+            () => PauseReason::Backpressure,
+        };
+        let flow = match () {
+            () if !self.positioned || self.leaving.is_some() || self.is_anchoring() => Flow::Off,
+            () if self.paused_until.is_some() || self.dormant || self.recovery.until.is_some() => Flow::Paused,
+            () => Flow::On,
+        };
+        let can_work =
+            flow == Flow::On && self.waiting.is_none() && !self.filters.is_blocking() && self.may_start_jobs();
+        Demand {
+            flow,
+            reason,
+            from: self.ledger.frontier(),
+            moved: std::mem::take(&mut self.moved),
+            may_drain: self.moving.is_none() && !self.recovery.rewind,
+            held: self.ledger.bytes(),
+            appetite: if can_work && self.wants_more() {
+                usize::MAX
+            } else {
+                self.scope.route.max_bytes.saturating_mul(2)
+            },
+            resting: reason != PauseReason::Backpressure && self.consuming == 0 && self.filters.seek.is_none(),
+        }
+    }
+
+    /// Frees its messages, to fetch them again when its wait is over. No job may have any.
+    pub(in crate::engine) fn give_memory_back(&mut self) {
+        let from = self.ledger.done_until();
+        let mut done = OffsetSet::default();
+        done.extend(self.ledger.done_ranges(from));
+        self.refetch(from, done);
+        self.dormant = true;
+    }
+
+    /// With manual offsets, after a failure: starts again at the lowest unmarked offset, with
+    /// fresh instances, so that no buffer gets a message twice.
+    pub(super) fn rewind_if_due(&mut self) {
+        if !self.recovery.rewind || self.running > 0 || self.leaving.is_some() {
+            return;
+        }
+        let from = self.done_until();
+        let mut done = OffsetSet::default();
+        done.extend(self.ledger.done_ranges(from));
+        for lane in &mut self.lanes {
+            lane.unmarked.ranges().for_each(|range| done.remove(range));
+            lane.forget_offsets();
+            lane.seat.iter().for_each(|seat| seat.spoil());
+        }
+        done.extend(self.given_up.ranges());
+        self.scope.next_generation();
+        self.scope.coordinator.seek(from);
+        (self.recovery.rewind, self.highest_handled) = (false, None);
+        self.refetch(from, done);
+    }
+
+    fn refetch(&mut self, from: Offset, done: OffsetSet) {
+        self.ledger = Ledger::new(from, done);
+        self.filters.restart_at(from);
+        (self.moved, self.hooks.at_end) = (true, false);
+        self.scheduler.call(|scheduler| scheduler.clear(Cleared::Refetch));
+        self.forget_vanished(Offset::new(0));
+    }
+}
+
+const SHORTEST_HOLD: std::time::Duration = std::time::Duration::from_millis(1);

@@ -1,0 +1,175 @@
+//! What follows a failure: which message is blamed, and whether it waits, is narrowed down to, or
+//! is given up on.
+
+use std::time::Duration;
+
+use super::Owned;
+use crate::engine::env::Env;
+use crate::engine::lane::Running;
+use crate::events::ErrorKind;
+use crate::failure::{Failure, FailureKind};
+use crate::handler::{Flag, Job};
+use crate::message::Offset;
+use crate::time::after;
+
+const NO_WAY_OUT: &str = "the failure is permanent and the route can't give up on a message: mend the handler, \
+    add a dead_letter_queue() or a skip() rule, or skip this offset through the app's handle";
+const GUARDED: &str = "the flood guard has no token left, because so many messages in a row have failed: mend the \
+    cause, dead-letter this offset through the app's handle, or wait for the guard to refill";
+
+enum Sentence {
+    Wait(Duration),
+    Stuck(&'static str),
+    Narrow,
+    GiveUp,
+}
+
+impl Owned {
+    /// Returns the message that is held as a result.
+    pub(super) fn blame(&mut self, ended: &Running, failure: &Failure, env: &mut Env) -> Option<Offset> {
+        let (job, opening) = (&ended.job, ended.job.has(Flag::Opening));
+        let culprit = if opening { None } else { self.culprit(ended, failure) };
+        // A per-message handler that marked its message and then failed has done nothing to the next.
+        let front = ended.offsets.get(ended.done).copied().filter(|_| !self.scope.route.handler.is_per_message());
+        let report = self.error(if opening { ErrorKind::HOOK } else { ErrorKind::HANDLER }, failure.clone());
+        let rewinds = self.scope.route.manual_offsets && !opening;
+        if rewinds {
+            self.begin_recovery(job);
+        }
+        if failure.kind() == FailureKind::Fatal {
+            return None;
+        }
+        let Some(offset) = culprit.or(front) else {
+            if rewinds {
+                self.recover_after_backoff(env);
+            }
+            env.source.report(report.with_consequence("the job had marked what it was given, which stays done"));
+            return None;
+        };
+
+        self.troubles.entry(offset, job.lane, env.instant()).error = Some(failure.clone());
+        let report = report.with_offset(offset).with_messages(self.ledger.get(offset).cloned().into_iter().collect());
+        let consequence = match self.sentence(offset, culprit.is_some(), ended, failure, env) {
+            Sentence::Wait(wait) => self.back_off(offset, wait, job, env),
+            Sentence::Stuck(remedy) => {
+                self.declare_stuck(offset, remedy.into(), env);
+                self.back_off(offset, self.scope.route.backoff.after(u32::MAX, &mut env.random), job, env)
+            }
+            Sentence::Narrow => self.narrow(ended, env),
+            Sentence::GiveUp => {
+                let topic = self.scope.route.give_up().and_then(|rule| rule.topic.clone());
+                let fate = topic.as_ref().map_or("it is skipped".into(), |topic| format!("it goes to {topic}"));
+                env.source.report(report.with_consequence(fate));
+                if topic.is_some() {
+                    self.queue_letter(offset, None, env)
+                } else {
+                    self.skip(offset, env)
+                }
+                return topic.map(|_| offset);
+            }
+        };
+        if matches!(failure.kind(), FailureKind::Retryable | FailureKind::Permanent) {
+            let prefix = if opening { "the consumer could not be made, and " } else { "" };
+            env.source.report(report.with_consequence(format!("{prefix}{consequence}")));
+        }
+        self.troubles.get(offset)?.is_held().then_some(offset)
+    }
+
+    /// The message that the failure is known to belong to.
+    fn culprit(&self, ended: &Running, failure: &Failure) -> Option<Offset> {
+        let unfinished = |offset: &Offset| ended.offsets[ended.done..].binary_search(offset).is_ok();
+        // With manual offsets, a flush can fail on a message that an earlier job buffered.
+        let buffered = |offset: &Offset| {
+            self.lanes[ended.job.lane.index()].unmarked.ranges().any(|range| range.contains(offset))
+                && !self.given_up.contains(*offset)
+                && self.ledger.find(*offset).is_none()
+        };
+        let named = failure.culprit().and_then(|position| position.offset_in(self.scope.fingerprint));
+        let alone = self.scope.route.handler.is_per_message() || ended.offsets.len() == 1;
+        let in_hand = ended.offsets.get(ended.job.handled()).copied().filter(|offset| alone && unfinished(offset));
+        named.filter(buffered).or(in_hand).or(named.filter(|offset| !alone && unfinished(offset)))
+    }
+
+    fn sentence(&mut self, offset: Offset, known: bool, ended: &Running, failure: &Failure, env: &mut Env) -> Sentence {
+        let (route, plan, now) = (&self.scope.route, ended.plan, env.instant());
+        let trouble = self.troubles.entry(offset, plan.lane, now);
+        if let FailureKind::RetryAfter(wait) = failure.kind() {
+            return Sentence::Wait(wait);
+        }
+        if failure.kind() == FailureKind::Interrupted || ended.job.has(Flag::Opening) {
+            trouble.waits = trouble.waits.saturating_add(1);
+            return Sentence::Wait(route.backoff.after(trouble.waits, &mut env.random));
+        }
+        if !known && (plan.isolates || (plan.may_give_up && trouble.narrowed_to.is_some())) {
+            return Sentence::Narrow;
+        }
+        trouble.failures = trouble.failures.saturating_add(1);
+        let permanent = failure.kind() == FailureKind::Permanent;
+        match route.give_up() {
+            _ if !plan.may_give_up => {}
+            None if permanent => return Sentence::Stuck(NO_WAY_OUT),
+            Some(rule) if permanent || rule.max_retries.is_some_and(|retries| trouble.failures > retries) => {
+                let guarded = !permanent || rule.guard.covers_permanent;
+                if guarded && !self.bucket.has_token(now) {
+                    return Sentence::Stuck(GUARDED);
+                }
+                if known && guarded {
+                    self.bucket.take();
+                }
+                return if known { Sentence::GiveUp } else { Sentence::Narrow };
+            }
+            _ => {}
+        }
+        Sentence::Wait(route.backoff.after(trouble.failures, &mut env.random))
+    }
+
+    fn back_off(&mut self, offset: Offset, wait: Duration, job: &Job, env: &Env) -> String {
+        let now = env.instant();
+        self.scope.coordinator.back_off(now, after(now, wait));
+        // A job that paused and then failed has said itself how long to wait.
+        if job.has(Flag::OwnMarksOnly) && self.scope.coordinator.pause_tracker().is_manual(now) {
+            return "it is tried again after the pause".into();
+        }
+        self.troubles.hold(offset, Some(after(now, wait)));
+        if self.recovery.rewind {
+            self.recovery.until = self.recovery.until.max(Some(after(now, wait)));
+        }
+        let attempt = self.troubles.get(offset).map_or(0, |trouble| trouble.failures).saturating_add(1);
+        format!("attempt {attempt} follows in {wait:.1?}")
+    }
+
+    /// Halves a batch. Each half then runs on its own, and is halved at once if it fails.
+    fn narrow(&mut self, ended: &Running, env: &Env) -> String {
+        let unfinished = &ended.offsets[ended.done..];
+        let (low, high) = unfinished.split_at(unfinished.len().div_ceil(2));
+        for half in [low, high].into_iter().filter(|half| !half.is_empty()) {
+            self.troubles.entry(half[0], ended.job.lane, env.instant()).narrowed_to = Some(half.len());
+        }
+        format!(
+            "the batch of {} is split to find the message at fault, which Failure::at() would name",
+            unfinished.len()
+        )
+    }
+
+    pub(super) fn declare_stuck(&mut self, offset: Offset, remedy: String, env: &Env) {
+        let Some(trouble) = self.troubles.get_mut(offset) else { return };
+        if trouble.remedy.replace(remedy.clone()).is_none()
+            && let Some(cause) = trouble.error.clone()
+        {
+            env.source.report(self.error(ErrorKind::STUCK, cause).with_offset(offset).with_consequence(remedy));
+        }
+    }
+
+    /// With manual offsets, a failed instance may hold part of a batch, so it never runs again.
+    pub(super) fn begin_recovery(&mut self, job: &Job) {
+        self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.spoil());
+        self.recovery.rewind = true;
+        self.recall_jobs();
+    }
+
+    pub(super) fn recover_after_backoff(&mut self, env: &mut Env) {
+        self.recovery.failures = self.recovery.failures.saturating_add(1);
+        let wait = self.scope.route.backoff.after(self.recovery.failures, &mut env.random);
+        self.recovery.until = self.recovery.until.max(Some(after(env.instant(), wait)));
+    }
+}

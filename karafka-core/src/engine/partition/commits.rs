@@ -1,0 +1,110 @@
+//! What one partition has committed, what it should, and who waits for that.
+
+use std::time::{Duration, Instant};
+
+use super::Owned;
+use crate::engine::env::Env;
+use crate::error::{CommandError, ErrorCode, KafkaError};
+use crate::events::Event;
+use crate::message::Commit;
+use crate::reply::Replier;
+
+/// How long an awaited commit is tried before its caller is told of the failure.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+struct Waiter {
+    reply: Replier,
+    deadline: Instant,
+    /// The commit in flight covers its marks.
+    sent: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Commits {
+    pub(super) acknowledged: Option<Commit>,
+    /// A commit was sent and not acknowledged, so the broker may have either.
+    in_doubt: bool,
+    pub(super) error: Option<KafkaError>,
+    /// Since when the group has been answering that this member's place in it is in doubt.
+    pub(super) refused_since: Option<Instant>,
+    waiters: Vec<Waiter>,
+}
+
+impl Commits {
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.waiters.first().map(|waiter| waiter.deadline)
+    }
+
+    pub(super) fn answer_all(&mut self, result: &Result<(), CommandError>) {
+        self.waiters.drain(..).for_each(|waiter| waiter.reply.send(result.clone()));
+    }
+
+    /// Why the last commit isn't acknowledged.
+    pub(super) fn failure(&self) -> KafkaError {
+        let unanswered =
+            || KafkaError::new(ErrorCode::TIMED_OUT, "the broker did not answer; check that it can be reached");
+        self.error.clone().unwrap_or_else(unanswered)
+    }
+}
+
+impl Owned {
+    /// What the broker should have, unless it is known to.
+    pub(super) fn uncommitted(&self) -> Option<Commit> {
+        let wanted = self.positioned.then(|| Commit::new(self.done_until()))?;
+        (self.commits.in_doubt || self.commits.acknowledged.as_ref() != Some(&wanted)).then_some(wanted)
+    }
+
+    pub(in crate::engine) fn has_uncommitted_work(&self) -> bool {
+        self.uncommitted().is_some()
+    }
+
+    /// Its part of a commit that is about to be sent. No other may be in flight.
+    pub(in crate::engine) fn prepare_commit(&mut self, env: &Env) -> Option<Commit> {
+        self.harvest(env);
+        let Some(commit) = self.uncommitted().filter(|_| !self.has_left()) else {
+            self.commits.answer_all(&Ok(()));
+            return None;
+        };
+        if Some(commit.offset()) > self.commits.acknowledged.as_ref().map(Commit::offset) {
+            self.recovery.failures = 0;
+        }
+        self.scope.coordinator.mark(commit.offset());
+        self.given_up.remove_below(commit.offset());
+        self.commits.in_doubt = true;
+        self.commits.waiters.iter_mut().for_each(|waiter| waiter.sent = true);
+        Some(commit)
+    }
+
+    pub(in crate::engine) fn commit_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &Env) {
+        let commits = &mut self.commits;
+        commits.error = result.err();
+        let refused = commits.error.as_ref().is_some_and(|error| error.code().questions_ownership());
+        commits.refused_since = refused.then(|| commits.refused_since.unwrap_or(env.instant()));
+        if commits.error.is_none() {
+            env.source.emit(Event::Committed { partition: self.scope.partition(), commit: &commit });
+            (commits.acknowledged, commits.in_doubt) = (Some(commit), false);
+            commits.waiters.extract_if(.., |waiter| waiter.sent).for_each(|waiter| waiter.reply.send(Ok(())));
+        }
+    }
+
+    pub(super) fn await_commit(&mut self, reply: Option<Replier>, env: &mut Env) {
+        self.commits.waiters.extend(reply.map(|reply| Waiter {
+            reply,
+            deadline: env.instant() + PATIENCE,
+            sent: false,
+        }));
+        env.commit_wanted = true;
+    }
+
+    pub(super) fn expire_commit_waiters(&mut self, env: &Env) {
+        while self.commits.deadline().is_some_and(|deadline| deadline <= env.instant()) {
+            let error = self.commits.failure().during(format_args!("cannot commit {}", self.partition()));
+            self.commits.waiters.remove(0).reply.send(Err(error.into()));
+        }
+    }
+
+    /// Whether anything here waits on a commit's answer.
+    pub(in crate::engine) fn follows_commits(&self) -> bool {
+        self.leaving.is_some() || self.moving.is_some() || self.filters.seek.is_some()
+    }
+}

@@ -1,0 +1,209 @@
+//! Starting jobs, and taking in how they ended.
+
+use std::sync::Arc;
+
+use super::Owned;
+use crate::engine::env::{Env, Work};
+use crate::engine::lane::{LaneState, Running};
+use crate::engine::planner::{Draft, Planner};
+use crate::error::RunError;
+use crate::events::{ErrorKind, Event};
+use crate::extension::{FilterContext, JobEnd, Plan};
+use crate::failure::{Failure, FailureKind};
+use crate::handler::{Flag, Hook, Job, Seat, Task};
+use crate::message::{LaneId, Message, Offset};
+
+impl Owned {
+    pub(super) fn may_start_jobs(&self) -> bool {
+        let waits = self.paused_until.is_some() || self.recovery.rewind || self.recovery.until.is_some();
+        let allowed =
+            self.leaving.as_ref().is_none_or(|leaving| leaving.closes_holes() && self.highest_handled.is_some());
+        self.moving.is_none() && self.stale == 0 && !waits && !self.halted && allowed
+    }
+
+    pub(super) fn start_jobs(&mut self, cramped: bool, env: &mut Env) {
+        self.ripens = None;
+        if !self.may_start_jobs() {
+            return env.routes[self.route].slots.leave_line(self.waiting.take());
+        }
+        while env.routes[self.route].slots.ask(self.scope.id, self.consuming, &mut self.waiting) {
+            if !self.plan_job(cramped, env) && !self.filter(env) {
+                break;
+            }
+        }
+        self.seek_for_filter(env);
+    }
+
+    /// Returns whether asking again may bring more.
+    fn plan_job(&mut self, cramped: bool, env: &mut Env) -> bool {
+        let mut planner = Planner {
+            draft: Draft::default(),
+            ledger: &mut self.ledger,
+            troubles: &self.troubles,
+            lanes: &self.lanes,
+            cramped: cramped || self.filters.seek.is_some(),
+            filters: &mut self.filters,
+            cx: FilterContext { scope: &self.scope, now: env.now },
+            source: &env.source,
+            ceiling: self.leaving.as_ref().and(self.highest_handled),
+        };
+        let plan = self.scheduler.call(|scheduler| scheduler.next_job(&mut planner));
+        let busy = plan.flatten().is_some_and(|plan| !planner.is_free(plan.lane));
+        let mut draft = planner.draft;
+        self.ripens = draft.ripens;
+        self.count_as_dropped(&draft.dropped, env);
+        let misuse = match plan {
+            None => return false,
+            Some(_) if draft.misuse.is_some() => draft.misuse.take(),
+            Some(None) if draft.offsets.is_empty() => return !draft.dropped.is_empty(),
+            Some(None) => Some("it added messages to a job, and named no lane".into()),
+            Some(Some(_)) if draft.offsets.is_empty() => Some("it planned a job without messages".into()),
+            Some(Some(plan)) if busy => Some(format!("it planned a job on lane {}, which is not free", plan.lane)),
+            Some(Some(plan)) => {
+                self.start_consuming(plan, draft, env);
+                return true;
+            }
+        };
+        misuse.into_iter().for_each(|misuse| self.scheduler.fail(misuse.into()));
+        false
+    }
+
+    fn start_consuming(&mut self, plan: Plan, Draft { mut messages, mut offsets, failures, .. }: Draft, env: &mut Env) {
+        if !offsets.is_sorted() {
+            offsets.sort_unstable();
+            messages.sort_unstable_by_key(Message::offset);
+        }
+        let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
+        let lane = self.lane(plan.lane);
+        lane.markable = lane.markable.max(Some(last));
+        lane.returned = Vec::new();
+        let markable = lane.markable;
+        let mut job = Job::new(&self.scope, plan.lane, markable);
+        (job.attempt, job.span, job.closes_hole) =
+            (failures.saturating_add(1), Some(first..=last), self.leaving.is_some());
+        self.scope.coordinator.job_started(first);
+        env.routes[self.route].slots.started(self.consuming);
+        self.consuming += 1;
+        let (partition, attempt) = (self.partition(), job.attempt);
+        env.source.emit(Event::JobStarted { partition, lane: plan.lane, messages: &messages, attempt });
+        self.launch(job, Task::Consume(messages.into()), plan, offsets, env);
+    }
+
+    pub(super) fn start_hook(&mut self, lane: LaneId, hook: Hook, env: &mut Env) {
+        let markable = self.lane(lane).markable;
+        self.launch(Job::new(&self.scope, lane, markable), Task::Hook(hook), Plan::on(lane), Vec::new(), env);
+    }
+
+    fn launch(&mut self, job: Job, task: Task, plan: Plan, offsets: Vec<Offset>, env: &mut Env) {
+        let (job, began) = (Arc::new(job), env.instant());
+        let (has_instances, limit) = (self.scope.route.handler.has_instances(), self.scope.route.timeout);
+        let hook = if let Task::Hook(hook) = task { Some(hook) } else { None };
+        self.running += 1;
+        let lane = self.lane(plan.lane);
+        let seat = has_instances.then(|| lane.seat.get_or_insert_with(Seat::default).clone());
+        let progress = (0, began);
+        lane.running = Some(Running {
+            job: Arc::clone(&job),
+            hook,
+            plan,
+            offsets,
+            done: 0,
+            began,
+            progress,
+            reported_hung: false,
+        });
+        env.work.push(Work::Start { job, task, seat, limit });
+    }
+
+    pub(super) fn lane(&mut self, lane: LaneId) -> &mut LaneState {
+        if self.lanes.len() <= lane.index() {
+            self.lanes.resize_with(lane.index() + 1, LaneState::default);
+        }
+        &mut self.lanes[lane.index()]
+    }
+
+    pub(in crate::engine) fn job_ended(&mut self, job: &Arc<Job>, result: Result<(), Failure>, env: &mut Env) {
+        let running = self.lanes.get(job.lane.index()).and_then(|lane| lane.running.as_ref());
+        if !running.is_some_and(|running| Arc::ptr_eq(&running.job, job)) {
+            return;
+        }
+        let Some(ended) = self.close_job(job.lane, &result, env) else { return };
+        if let Some(fatal) = result.as_ref().err().filter(|failure| failure.kind() == FailureKind::Fatal) {
+            let offset = fatal.culprit().map(|culprit| culprit.offset()).or(ended.offsets.get(ended.done).copied());
+            let error =
+                offset.into_iter().fold(self.error(ErrorKind::FATAL, fatal.clone()), |error, at| error.with_offset(at));
+            env.fail(RunError::Fatal(format!("a handler stopped the app: {error}")));
+            self.halted = true;
+        }
+        match ended.hook {
+            Some(hook) => self.hook_ended(hook, job, result, env),
+            None if job.is_current() => self.consuming_ended(&ended, result.as_ref().err(), env),
+            None => {}
+        }
+    }
+
+    /// Reads a job's marks for the last time, and frees its lane.
+    fn close_job(&mut self, lane: LaneId, result: &Result<(), Failure>, env: &mut Env) -> Option<Running> {
+        self.lanes[lane.index()].running.as_ref()?.job.set(Flag::Ended);
+        self.harvest_lane(lane);
+        let mut ended = self.lanes[lane.index()].running.take()?;
+        self.running -= 1;
+        self.stale -= usize::from(!ended.job.is_current());
+        // An abandoned thread may yet put its instance back.
+        if ended.job.has(Flag::Abandoned) {
+            env.work.extend(self.lanes[lane.index()].seat.take().map(Work::Retire));
+        }
+        if ended.hook.is_some() {
+            return Some(ended);
+        }
+        self.consuming -= 1;
+        env.routes[self.route].slots.ended(self.consuming);
+        if let Err(invalid) = self.scope.coordinator.job_finished(lane, result.clone()) {
+            env.fail(RunError::Fatal(invalid.to_string()));
+        }
+        if ended.job.is_current() {
+            self.settle_offsets(&mut ended);
+        }
+        let (partition, elapsed) = (self.partition(), env.instant() - ended.began);
+        env.source.emit(Event::JobEnded {
+            partition,
+            lane,
+            handled: ended.done,
+            elapsed,
+            failure: result.as_ref().err(),
+        });
+        Some(ended)
+    }
+
+    fn consuming_ended(&mut self, ended: &Running, failure: Option<&Failure>, env: &mut Env) {
+        let unfinished = &ended.offsets[ended.done..];
+        let cut_short = |failure: &&Failure| failure.kind() == FailureKind::Interrupted && self.leaving.is_some();
+        let failure = failure.filter(|failure| !cut_short(failure));
+        let held = failure.and_then(|failure| self.blame(ended, failure, env));
+        if let Some(leaving) = &mut self.leaving {
+            let backs_off = held.and_then(|held| self.troubles.get(held)?.held_until()).is_some();
+            if backs_off || (ended.job.closes_hole && ended.done == 0 && failure.is_none()) {
+                leaving.stop_closing_holes();
+            }
+        }
+        let end = JobEnd { lane: ended.job.lane, unfinished, held, failure };
+        self.scheduler.call(|scheduler| scheduler.job_ended(&end));
+    }
+
+    /// Cancels what runs, keeping the marks made so far. Returns a description of each job.
+    pub(super) fn cancel_jobs(&mut self, env: &mut Env) -> Vec<String> {
+        let jobs: Vec<_> = self.lanes.iter().filter_map(|lane| Some(Arc::clone(&lane.running.as_ref()?.job))).collect();
+        let mut cancelled = Vec::new();
+        for job in jobs {
+            job.abandon();
+            let Some(ended) = self.close_job(job.lane, &Err(Failure::interrupted()), env) else { continue };
+            cancelled.push(match (ended.hook, ended.offsets.get(ended.done)) {
+                (Some(hook), _) => format!("the {} hook of lane {}", hook.name(), job.lane),
+                (None, Some(offset)) => format!("lane {} at offset {offset}", job.lane),
+                (None, None) => format!("lane {} after its last message", job.lane),
+            });
+            env.work.push(Work::Cancel(job));
+        }
+        cancelled
+    }
+}

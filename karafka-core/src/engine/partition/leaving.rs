@@ -1,0 +1,197 @@
+//! Giving a partition up in good order: jobs, then hooks, then the last commit, each by its deadline.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::Owned;
+use crate::engine::env::{Env, Work};
+use crate::engine::reserve;
+use crate::error::CommandError;
+use crate::events::ErrorKind;
+use crate::handler::{Command, Hook, Job, Revocation, Task};
+use crate::message::LaneId;
+use crate::time::{after, earliest};
+
+/// How long a revocation's last commit is tried while the group refuses it. The group may be
+/// waiting for this very member, and then refuses for as long as the partition is held.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::engine) enum Departure {
+    Revoked,
+    /// The app stops, or goes quiet.
+    Shutdown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Jobs,
+    Hooks,
+    Commit,
+    Done,
+}
+
+pub(super) struct Leaving {
+    why: Departure,
+    stage: Stage,
+    /// By stage. Going quiet has none.
+    deadlines: [Option<Instant>; 3],
+    closes_holes: bool,
+    group_waits: bool,
+    commit_failure: Option<String>,
+}
+
+impl Leaving {
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        *self.deadlines.get(self.stage as usize)?
+    }
+
+    pub(super) fn is_finishing_jobs(&self) -> bool {
+        self.stage == Stage::Jobs
+    }
+
+    pub(super) fn closes_holes(&self) -> bool {
+        self.closes_holes && self.is_finishing_jobs()
+    }
+
+    pub(super) fn stop_closing_holes(&mut self) {
+        self.closes_holes = false;
+    }
+
+    pub(super) fn takes(&self, command: Command) -> bool {
+        match command {
+            Command::Commit => self.stage < Stage::Done,
+            Command::Seek(_) => self.stage < Stage::Commit,
+            _ => self.stage == Stage::Jobs,
+        }
+    }
+}
+
+impl Owned {
+    /// Begins to leave, or brings the deadlines forward if it has begun.
+    pub(in crate::engine) fn leave(&mut self, why: Departure, within: Option<Duration>, env: &Env) {
+        if self.leaving.is_none() {
+            self.scope.coordinator.request_stop();
+            self.recall_jobs();
+            self.moving.take_if(|moving| !moving.is_users());
+        }
+        let leaving = self.leaving.get_or_insert(Leaving {
+            why,
+            stage: Stage::Jobs,
+            deadlines: [None; 3],
+            closes_holes: true,
+            group_waits: false,
+            commit_failure: None,
+        });
+        leaving.group_waits |= why == Departure::Revoked;
+        if let Some(total) = within {
+            let for_commit = reserve(total);
+            let for_hooks = if self.scope.route.handler.has_instances() { reserve(total) } else { Duration::ZERO };
+            for (deadline, kept) in
+                leaving.deadlines.iter_mut().zip([for_commit + for_hooks, for_commit, Duration::ZERO])
+            {
+                *deadline = earliest([*deadline, Some(after(env.instant(), total - kept))]);
+            }
+        }
+    }
+
+    pub(in crate::engine) fn has_left(&self) -> bool {
+        self.leaving.as_ref().is_some_and(|leaving| leaving.stage == Stage::Done)
+    }
+
+    /// Why its last commit isn't known to have arrived.
+    pub(in crate::engine) fn last_commit_failure(&self) -> Option<&str> {
+        self.leaving.as_ref()?.commit_failure.as_deref()
+    }
+
+    pub(super) fn advance_leaving(&mut self, env: &mut Env) {
+        while let Some(leaving) = &self.leaving {
+            let late = leaving.deadline().is_some_and(|deadline| deadline <= env.instant());
+            let busy = self.running > 0 || self.moving.is_some();
+            // It may be waiting for a slot in which to close a hole.
+            let in_line = self.waiting.is_some() && Some(self.ledger.done_until()) < self.highest_handled;
+            let stage = leaving.stage;
+            let next = match stage {
+                Stage::Jobs if late || !(busy || in_line || self.letters_in_flight > 0) => {
+                    self.abandon_jobs("the deadline for giving the partition up has passed", env);
+                    self.start_last_hooks(env);
+                    Stage::Hooks
+                }
+                Stage::Hooks if late || !busy => {
+                    self.abandon_jobs("the deadline for giving the partition up has passed", env);
+                    let too_late = CommandError::NotOwner(self.partition().clone());
+                    self.moving.take().into_iter().for_each(|moving| moving.abandon(too_late.clone()));
+                    self.scope.closed.store(true, SeqCst);
+                    self.commits.refused_since = None;
+                    env.commit_wanted = true;
+                    Stage::Commit
+                }
+                Stage::Commit if self.last_commit_is_over(late, env) => Stage::Done,
+                _ => return,
+            };
+            env.routes[self.route].slots.leave_line(self.waiting.take());
+            self.leaving.iter_mut().for_each(|leaving| leaving.stage = next);
+        }
+    }
+
+    fn last_commit_is_over(&mut self, late: bool, env: &mut Env) -> bool {
+        let refused = self.commits.refused_since.is_some_and(|since| env.instant() - since >= REFUSAL_PATIENCE);
+        let hopeless = late || (refused && self.leaving.as_ref().is_some_and(|leaving| leaving.group_waits));
+        match self.uncommitted() {
+            None => self.commits.answer_all(&Ok(())),
+            Some(_) if !hopeless => {
+                env.commit_wanted = true;
+                return false;
+            }
+            Some(commit) => {
+                let cause = self.commits.failure().during("the last commit failed");
+                let error = self.error(ErrorKind::COMMIT, cause).with_offset(commit.offset());
+                let error = error.with_consequence("the next owner repeats what was done since the commit before");
+                self.leaving.iter_mut().for_each(|leaving| leaving.commit_failure = Some(error.to_string()));
+                env.source.report(error);
+            }
+        }
+        self.refuse_all();
+        true
+    }
+
+    fn abandon_jobs(&mut self, why: &str, env: &mut Env) {
+        let mut jobs = self.cancel_jobs(env);
+        if jobs.len() > 5 {
+            let more = jobs.drain(5..).count();
+            jobs.push(format!("{more} more"));
+        }
+        if !jobs.is_empty() {
+            let consequence = format!("cancelled {}; what is not committed comes again", jobs.join(", "));
+            env.source.report(self.error(ErrorKind::ABANDONED, why).with_consequence(consequence));
+        }
+    }
+
+    fn lanes_with_instances(&self) -> Vec<LaneId> {
+        let lanes = (0..=u16::MAX).map(LaneId::new).zip(&self.lanes);
+        lanes.filter(|(_, lane)| lane.has_instance()).map(|(id, _)| id).collect()
+    }
+
+    fn start_last_hooks(&mut self, env: &mut Env) {
+        let Some(leaving) = &self.leaving else { return };
+        let hook = match (leaving.why, leaving.deadlines[Stage::Hooks as usize]) {
+            (Departure::Revoked, Some(deadline)) => Hook::Revoked(Revocation { lost: false, deadline }),
+            _ => Hook::Shutdown,
+        };
+        self.lanes_with_instances().into_iter().for_each(|lane| self.start_hook(lane, hook, env));
+    }
+
+    /// The partition may have another owner already. Jobs are cancelled at once, and nobody waits
+    /// for the hooks of the instances that were idle.
+    pub(in crate::engine) fn lose(mut self, within: Duration, env: &mut Env) {
+        self.scope.coordinator.revoke();
+        self.abandon_jobs("the assignment is lost", env);
+        let hook = Hook::Revoked(Revocation { lost: true, deadline: after(env.instant(), within) });
+        for lane in self.lanes_with_instances() {
+            let (job, seat) = (Arc::new(Job::new(&self.scope, lane, None)), self.lanes[lane.index()].seat.take());
+            env.work.push(Work::Start { job, task: Task::Hook(hook), seat, limit: Some(within) });
+        }
+        self.dismiss(env);
+    }
+}

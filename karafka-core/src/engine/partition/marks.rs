@@ -1,0 +1,123 @@
+//! Turns what jobs have handled and marked into entries of the ledger.
+
+use super::Owned;
+use crate::engine::env::Env;
+use crate::engine::lane::Running;
+use crate::error::CommandError;
+use crate::events::ErrorKind;
+use crate::handler::{Flag, Job};
+use crate::message::{LaneId, Offset};
+
+impl Owned {
+    /// Reads the marks of all running jobs, and reports those that seem hung.
+    pub(super) fn harvest(&mut self, env: &Env) {
+        if self.running == 0 {
+            return;
+        }
+        for index in 0..self.lanes.len() {
+            let Some(running) = &mut self.lanes[index].running else { continue };
+            let (lane, progress) = (running.job.lane, running.job.handled().max(running.done));
+            if progress > running.progress.0 || running.job.has(Flag::Queued) {
+                (running.progress, running.reported_hung) = ((progress, env.instant()), false);
+            }
+            if running.is_hung(env) && !std::mem::replace(&mut running.reported_hung, true) {
+                let offset = running.offsets.get(progress).copied();
+                let cause = format!("a handler call on lane {lane} has run for over {:?}", env.settings.hung_after);
+                let error =
+                    offset.into_iter().fold(self.error(ErrorKind::STUCK, cause), |error, at| error.with_offset(at));
+                env.source.report(error.with_consequence("give the route a timeout(), or raise hung_after()"));
+            }
+            self.harvest_lane(lane);
+        }
+    }
+
+    pub(super) fn harvest_lane(&mut self, lane: LaneId) {
+        let Some(mut running) = self.lanes[lane.index()].running.take() else { return };
+        if running.job.is_current() {
+            let manual = self.scope.route.manual_offsets;
+            let mut done = if manual { 0 } else { running.job.handled() };
+            for mark in running.job.marks() {
+                match running.offsets.binary_search(&mark) {
+                    Ok(index) => done = done.max(index + 1),
+                    Err(_) => self.mark_earlier(lane, mark),
+                }
+            }
+            if manual && done > 0 {
+                self.lanes[lane.index()].unmarked.mark_all();
+            }
+            self.finish_through(&mut running, done);
+        }
+        self.lanes[lane.index()].running = Some(running);
+    }
+
+    /// A mark of a message that an earlier job of the lane was given.
+    fn mark_earlier(&mut self, lane: LaneId, offset: Offset) {
+        let lane = &mut self.lanes[lane.index()];
+        let Ok(index) = lane.returned.binary_search(&offset) else { return lane.unmarked.mark(offset) };
+        lane.unmarked.mark_all();
+        let covered: Vec<_> = lane.returned.drain(..=index).collect();
+        self.highest_handled = self.highest_handled.max(Some(offset));
+        covered.into_iter().for_each(|offset| self.finish(offset));
+    }
+
+    /// A mark through the context of a job that has ended.
+    pub(in crate::engine) fn late_mark(&mut self, job: &Job, offset: Offset) {
+        let Some(lane) = self.lanes.get(job.lane.index()).filter(|_| job.is_current()) else { return };
+        match &lane.running {
+            Some(running) if running.offsets.binary_search(&offset).is_ok() => running.job.mark(offset),
+            _ => self.mark_earlier(job.lane, offset),
+        }
+    }
+
+    /// Puts each message of a job that has ended where it now belongs.
+    pub(super) fn settle_offsets(&mut self, ended: &mut Running) {
+        let lane = ended.job.lane.index();
+        if self.scope.route.manual_offsets {
+            let (marked, handled) = (ended.done, ended.job.handled().max(ended.done));
+            self.lanes[lane].unmarked.push(&ended.offsets[..handled], marked);
+            self.finish_through(ended, handled);
+        }
+        let unfinished = &ended.offsets[ended.done..];
+        unfinished.iter().for_each(|offset| self.ledger.take_back(*offset));
+        if self.scope.route.handler.has_instances() || self.scope.route.manual_offsets {
+            self.lanes[lane].returned = unfinished.to_vec();
+        }
+    }
+
+    fn finish_through(&mut self, running: &mut Running, count: usize) {
+        let Some(new @ [.., last]) = running.offsets.get(running.done..count) else { return };
+        new.iter().for_each(|offset| self.finish(*offset));
+        self.highest_handled = self.highest_handled.max(Some(*last));
+        self.bucket.add(new.len() as u64);
+        running.done = count;
+    }
+
+    /// The one way in which a message stops holding the ledger back.
+    #[inline]
+    pub(super) fn finish(&mut self, offset: Offset) {
+        self.ledger.finish(offset);
+        if !self.troubles.is_empty() {
+            self.forget_trouble(offset);
+        }
+    }
+
+    pub(super) fn forget_trouble(&mut self, offset: Offset) {
+        let Some(trouble) = self.troubles.remove(offset) else { return };
+        if trouble.is_held() {
+            self.dormant = false;
+            self.scheduler.call(|scheduler| scheduler.released(offset));
+        }
+        if let Some(letter) = trouble.letter {
+            self.letters_due.remove(&offset);
+            self.letters_in_flight -= usize::from(letter.ticket.is_some());
+            let refusal = || CommandError::Refused(format!("offset {offset} was dealt with in another way first"));
+            letter.reply.into_iter().for_each(|reply| reply.send(Err(refusal())));
+        }
+    }
+}
+
+impl Running {
+    pub(super) fn is_hung(&self, env: &Env) -> bool {
+        env.instant() - self.progress.1 > env.settings.hung_after
+    }
+}

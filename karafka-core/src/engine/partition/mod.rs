@@ -1,0 +1,242 @@
+//! One assignment of one partition: what is fetched, running and done, and what happens next.
+//!
+//! Inputs only record what they learn. [`Owned::advance`] then does all that has become possible.
+
+mod admission;
+mod blame;
+mod commands;
+mod commits;
+mod hooks;
+mod jobs;
+mod leaving;
+mod letters;
+mod marks;
+mod position;
+mod status;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(super) use leaving::Departure;
+
+use super::bucket::Bucket;
+use super::env::{Env, Work};
+use super::filters::Filters;
+use super::lane::LaneState;
+use super::ledger::Ledger;
+use super::offset_set::OffsetSet;
+use super::scheduler::Scheduler;
+use super::slots::Waiting;
+use super::troubles::Troubles;
+use crate::error::RunError;
+use crate::events::{ErrorEvent, ErrorKind};
+use crate::extension::{Coordinate, Partitioner, SplitLanes};
+use crate::failure::Failure;
+use crate::handler::{AssignmentId, Flag, Scope, Services};
+use crate::message::{Offset, TopicPartition};
+use crate::time::earliest;
+
+/// Why no job of the partition starts, after a failure under manual offsets.
+#[derive(Default)]
+struct Recovery {
+    /// Reading goes back to the lowest unmarked offset as soon as no job runs.
+    rewind: bool,
+    until: Option<Instant>,
+    /// Failures that no message was blamed for, since the last mark.
+    failures: u32,
+}
+
+pub(super) struct Owned {
+    scope: Arc<Scope>,
+    /// Its index in [`Env::routes`].
+    route: usize,
+    scheduler: Scheduler,
+    filters: Filters,
+    ledger: Ledger,
+    troubles: Troubles,
+    bucket: Bucket,
+    lanes: Vec<LaneState>,
+    /// Running jobs: all of them, those that have messages, and those of an older generation.
+    running: usize,
+    consuming: usize,
+    stale: usize,
+    /// Its place in the line for the route's slots.
+    waiting: Option<Waiting>,
+    ripens: Option<Instant>,
+    highest_handled: Option<Offset>,
+    /// With manual offsets: what was dead-lettered or skipped, so that a rewind leaves it out.
+    given_up: OffsetSet,
+    letters_due: BTreeSet<Offset>,
+    letters_in_flight: usize,
+    recovery: Recovery,
+    /// The ledger's frontier means something.
+    positioned: bool,
+    moving: Option<position::Move>,
+    /// The client must be told the frontier anew.
+    moved: bool,
+    /// It has given its memory back, and fetches nothing until its wait is over.
+    dormant: bool,
+    paused_until: Option<Instant>,
+    /// A handler has stopped the app. No hole is closed, which would run its message again.
+    halted: bool,
+    end: Option<Offset>,
+    hooks: hooks::Hooks,
+    commits: commits::Commits,
+    orders: Vec<commands::Order>,
+    leaving: Option<leaving::Leaving>,
+}
+
+impl Owned {
+    pub(super) fn new(partition: TopicPartition, route: usize, services: &Arc<Services>, env: &mut Env) -> Self {
+        let spec = Arc::clone(&env.routes[route].spec);
+        let (mut filters, mut shared) = (Vec::new(), None);
+        let scheduler = Scheduler::new(Failure::catch(|| {
+            filters.extend(spec.filters.iter().map(|make| make(&partition)));
+            let one_lane = || -> Box<dyn Coordinate> { Box::new(SplitLanes::new(Box::new(Partitioner))) };
+            let coordinate = spec.strategy().map_or_else(one_lane, |strategy| strategy.coordinate(&partition));
+            shared = coordinate.shared();
+            coordinate
+        }));
+        env.routes[route].slots.add_partition();
+        Self {
+            bucket: Bucket::new(spec.give_up().map(|rule| rule.guard).unwrap_or_default(), env.instant()),
+            scope: Arc::new(Scope::new(AssignmentId(env.ticket()), partition, spec, Arc::clone(services), shared)),
+            route,
+            scheduler,
+            filters: Filters::new(filters),
+            ledger: Ledger::default(),
+            troubles: Troubles::default(),
+            lanes: Vec::new(),
+            running: 0,
+            consuming: 0,
+            stale: 0,
+            waiting: None,
+            ripens: None,
+            highest_handled: None,
+            given_up: OffsetSet::default(),
+            letters_due: BTreeSet::new(),
+            letters_in_flight: 0,
+            recovery: Recovery::default(),
+            positioned: false,
+            moving: Some(position::Move::start(env.instant())),
+            moved: false,
+            dormant: false,
+            paused_until: None,
+            halted: false,
+            end: None,
+            hooks: hooks::Hooks::default(),
+            commits: commits::Commits::default(),
+            orders: Vec::new(),
+            leaving: None,
+        }
+    }
+
+    pub(super) fn id(&self) -> AssignmentId {
+        self.scope.id
+    }
+
+    pub(super) fn partition(&self) -> &TopicPartition {
+        self.scope.partition()
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.ledger.bytes()
+    }
+
+    /// Does whatever can be done now. `cramped` says that the budget allows it no more messages.
+    pub(super) fn advance(&mut self, cramped: bool, env: &mut Env) {
+        self.expire_waits(env);
+        self.carry_out_orders(env);
+        self.send_letters(env);
+        self.rewind_if_due();
+        self.advance_move(env);
+        self.start_hooks(env);
+        self.start_jobs(cramped, env);
+        self.start_eofed(env);
+        self.advance_leaving(env);
+        self.expire_commit_waiters(env);
+        if cramped {
+            self.ledger.compact();
+        }
+        if let Some(fault) = self.scheduler.take_fault() {
+            let error = self
+                .error(ErrorKind::EXTENSION, fault)
+                .with_consequence("that was the route's strategy, partitioner or filter");
+            env.source.report(error.clone());
+            env.fail(RunError::Fatal(error.to_string()));
+        }
+    }
+
+    /// When [`advance`](Self::advance) next has something to do without an input.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        earliest([
+            self.troubles.deadline(),
+            self.recovery.until,
+            self.paused_until,
+            self.filters.held_until,
+            self.ripens,
+            self.hooks.next_tick,
+            self.moving.as_ref().and_then(position::Move::deadline),
+            self.leaving.as_ref().and_then(leaving::Leaving::deadline),
+            self.commits.deadline(),
+            self.orders.first().map(commands::Order::deadline),
+        ])
+    }
+
+    fn expire_waits(&mut self, env: &mut Env) {
+        let now = env.instant();
+        if self.paused_until.take_if(|until| *until <= now).is_some() {
+            self.scope.coordinator.resume();
+        }
+        self.recovery.until.take_if(|until| *until <= now);
+        self.filters.held_until.take_if(|until| *until <= now);
+        self.release_holds(Some(now));
+        if self.troubles.deadline().is_none() && !self.filters.is_blocking() {
+            self.dormant = false;
+        }
+    }
+
+    /// Ends the backoffs that are over by `now`, or else all.
+    fn release_holds(&mut self, now: Option<Instant>) {
+        while let Some(offset) = self.troubles.expire(now) {
+            self.dormant = false;
+            self.scope.coordinator.end_backoff();
+            if self.troubles.get(offset).is_some_and(|trouble| trouble.letter.is_some()) {
+                self.letters_due.insert(offset);
+            } else {
+                self.scheduler.call(|scheduler| scheduler.released(offset));
+            }
+        }
+    }
+
+    /// The first offset that no commit may pass.
+    fn done_until(&self) -> Offset {
+        let handled_until = self.ledger.done_until();
+        if !self.scope.route.manual_offsets {
+            return handled_until;
+        }
+        self.lanes.iter().filter_map(|lane| lane.unmarked.lowest()).fold(handled_until, Offset::min)
+    }
+
+    /// Asks per-message jobs to end after their current message, and queued ones not to begin.
+    fn recall_jobs(&self) {
+        let jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref());
+        jobs.filter(|running| running.hook.is_none()).for_each(|running| running.job.set(Flag::Yield));
+    }
+
+    fn error(&self, kind: ErrorKind, cause: impl Into<Failure>) -> ErrorEvent {
+        ErrorEvent::new(kind, cause).with_partition(self.partition())
+    }
+
+    /// Ends the assignment. Whatever still runs is cancelled.
+    pub(super) fn dismiss(mut self, env: &mut Env) {
+        self.scope.coordinator.revoke();
+        self.cancel_jobs(env);
+        self.refuse_all();
+        env.routes[self.route].slots.remove_partition(self.waiting);
+        env.work.extend(
+            self.lanes.drain(..).filter_map(|lane| lane.seat).filter(|seat| !seat.is_empty()).map(Work::Retire),
+        );
+    }
+}

@@ -1,0 +1,327 @@
+//! Finding where a partition goes on from: at the start, for a seek, or when its offset is gone.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Owned, Recovery};
+use crate::engine::env::{Env, Work, broker_backoff};
+use crate::engine::ledger::Ledger;
+use crate::engine::offset_set::OffsetSet;
+use crate::engine::queries::{Query, Question};
+use crate::error::{CommandError, ErrorCode, KafkaError, RunError};
+use crate::events::{ErrorKind, Event};
+use crate::extension::Cleared;
+use crate::failure::{Failure, FailureKind};
+use crate::message::{Commit, Offset, SeekTarget};
+use crate::reply::Replier;
+use crate::routing::{InitialOffset, OutOfRange};
+use crate::time::after;
+
+/// How long a filter's partition is held after its seek has failed, before it is asked again.
+const AFTER_FAILED_SEEK: Duration = Duration::from_secs(1);
+
+enum Why {
+    Start,
+    Seek(Option<Replier>),
+    Filter,
+    OutOfRange,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Committed,
+    Hook,
+    InLog(SeekTarget),
+    /// The starting position is being committed.
+    Anchor,
+}
+
+pub(super) struct Move {
+    why: Why,
+    step: Step,
+    target: SeekTarget,
+    /// The log's start and end, as far as they have been asked for.
+    start: Option<Offset>,
+    end: Option<Offset>,
+    ticket: u64,
+    /// When to take the step, unless it has been.
+    due: Option<Instant>,
+    failures: u32,
+    pub(super) error: Option<String>,
+}
+
+impl Move {
+    fn new(why: Why, step: Step, target: SeekTarget, now: Instant) -> Self {
+        Self { why, step, target, start: None, end: None, ticket: 0, due: Some(now), failures: 0, error: None }
+    }
+
+    pub(super) fn start(now: Instant) -> Self {
+        Self::new(Why::Start, Step::Committed, SeekTarget::Start, now)
+    }
+
+    /// An offset is checked against both ends. For a time the end is asked first, so that what is
+    /// written between the two questions isn't skipped.
+    fn to(why: Why, target: SeekTarget, now: Instant) -> Self {
+        let first = if matches!(target, SeekTarget::Start | SeekTarget::Offset(_)) {
+            SeekTarget::Start
+        } else {
+            SeekTarget::End
+        };
+        Self::new(why, Step::InLog(first), target, now)
+    }
+
+    fn then(self, step: Step, now: Instant) -> Option<Self> {
+        Some(Self { step, due: Some(now), failures: 0, error: None, ..self })
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub(super) fn is_users(&self) -> bool {
+        matches!(self.why, Why::Seek(_))
+    }
+
+    pub(super) fn abandon(self, error: CommandError) {
+        if let Why::Seek(Some(reply)) = self.why {
+            reply.send(Err(error));
+        }
+    }
+}
+
+impl Owned {
+    pub(super) fn is_anchoring(&self) -> bool {
+        self.moving.as_ref().is_some_and(|moving| moving.step == Step::Anchor)
+    }
+
+    pub(super) fn advance_move(&mut self, env: &mut Env) {
+        if self.is_anchoring() && self.commits.acknowledged.is_some() {
+            self.moving = None;
+        }
+        let Some(moving) = &mut self.moving else { return };
+        if moving.due.take_if(|due| *due <= env.instant()).is_none() {
+            return;
+        }
+        moving.ticket = env.ticket();
+        let (scope, ticket) = (&self.scope, moving.ticket);
+        let question = match moving.step {
+            Step::Committed => Question::Committed,
+            Step::InLog(target) => Question::InLog(target),
+            Step::Anchor => return env.commit_wanted = true,
+            Step::Hook => {
+                let limit = scope.route.timeout.unwrap_or(env.settings.hung_after);
+                return env.work.push(Work::FindStart { scope: Arc::clone(scope), ticket, limit });
+            }
+        };
+        let (assignment, partition) = (scope.id, scope.partition().clone());
+        env.queries.push(Query { assignment, partition, ticket, question, alone: moving.failures > 0 });
+    }
+
+    pub(super) fn begin_seek(
+        &mut self,
+        target: SeekTarget,
+        reply: Option<Replier>,
+        env: &Env,
+    ) -> Result<(), (String, Option<Replier>)> {
+        match self.moving.as_ref().map(|moving| &moving.why) {
+            Some(Why::Start | Why::OutOfRange) => Err(("it is still finding its position".into(), reply)),
+            Some(Why::Seek(_)) => Err(("another seek is under way".into(), reply)),
+            Some(Why::Filter) | None => {
+                self.moving = Some(Move::to(Why::Seek(reply), target, env.instant()));
+                self.recall_jobs();
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn seek_for_filter(&mut self, env: &mut Env) {
+        if self.filters.seek.is_some()
+            && self.consuming == 0
+            && self.leaving.is_none()
+            && self.done_until() >= self.filters.cursor
+        {
+            self.moving = self.filters.seek.take().map(|target| Move::to(Why::Filter, target, env.instant()));
+            self.advance_move(env);
+        }
+    }
+
+    pub(super) fn find_range(&mut self, env: &Env) {
+        self.moving = Some(Move::to(Why::OutOfRange, self.ledger.frontier().into(), env.instant()));
+    }
+
+    pub(in crate::engine) fn answered(
+        &mut self,
+        ticket: u64,
+        result: Result<Option<Commit>, KafkaError>,
+        env: &mut Env,
+    ) {
+        let Some(mut moving) = self.moving.take_if(|moving| moving.ticket == ticket) else { return };
+        let now = env.instant();
+        let found = match result {
+            Ok(found) => found,
+            Err(error) => return self.move_failed(moving, error.into(), env),
+        };
+        let offset = found.as_ref().map(Commit::offset);
+        match (moving.step, offset) {
+            (Step::Committed, _) => {
+                self.commits.acknowledged = offset.map(Commit::new);
+                if self.scope.route.start_from.is_some() {
+                    self.moving = moving.then(Step::Hook, now);
+                } else {
+                    self.start_at(offset, env);
+                }
+                return;
+            }
+            (Step::InLog(SeekTarget::Start), Some(start)) => moving.start = Some(start),
+            (Step::InLog(SeekTarget::End), Some(end)) => (moving.end, self.end) = (Some(end), Some(end)),
+            (Step::InLog(SeekTarget::Time(_)), _) => moving.target = offset.map_or(SeekTarget::End, SeekTarget::Offset),
+            _ => {
+                return self.move_failed(
+                    moving,
+                    KafkaError::new(ErrorCode::FAILED, "the broker gave no offset").into(),
+                    env,
+                );
+            }
+        }
+        let timed = matches!(moving.step, Step::InLog(SeekTarget::Time(_)));
+        match (moving.target, moving.start, moving.end) {
+            (SeekTarget::Start, Some(offset), _) | (SeekTarget::End, _, Some(offset)) => {
+                self.arrive(moving, offset, env)
+            }
+            (SeekTarget::Offset(offset), ..) if timed => self.arrive(moving, offset, env),
+            (SeekTarget::Offset(wanted), Some(start), Some(end)) => {
+                if matches!(moving.why, Why::OutOfRange) {
+                    self.apply_range_policy(wanted, start, end, env);
+                } else if (start..=end).contains(&wanted) {
+                    self.arrive(moving, wanted, env);
+                } else {
+                    let partition = self.partition().clone();
+                    self.move_failed(moving, CommandError::OutOfRange { partition, wanted, start, end }, env);
+                }
+            }
+            (time @ SeekTarget::Time(_), ..) => self.moving = moving.then(Step::InLog(time), now),
+            _ => self.moving = moving.then(Step::InLog(SeekTarget::End), now),
+        }
+    }
+
+    pub(in crate::engine) fn start_found(
+        &mut self,
+        ticket: u64,
+        result: Result<Option<Offset>, Failure>,
+        env: &mut Env,
+    ) {
+        let Some(moving) = self.moving.take_if(|moving| moving.ticket == ticket) else { return };
+        let failure = match result {
+            Ok(Some(offset)) if offset.get() < 0 => format!("it returned the negative offset {offset}").into(),
+            Ok(offset) => return self.start_at(offset.or(self.commits.acknowledged.as_ref().map(Commit::offset)), env),
+            Err(failure) => failure,
+        };
+        let wait = match failure.kind() {
+            FailureKind::RetryAfter(wait) => wait,
+            _ => self.scope.route.backoff.after(moving.failures.saturating_add(1), &mut env.random),
+        };
+        if failure.kind() == FailureKind::Fatal {
+            env.fail(RunError::Fatal(format!("start_from stopped the app: {}: {failure}", self.partition())));
+        }
+        let consequence = format!("that was start_from, which is asked again in {wait:.1?}");
+        self.try_again(moving, self.error(ErrorKind::HOOK, failure).with_consequence(consequence), wait, env);
+    }
+
+    fn try_again(&mut self, moving: Move, error: crate::events::ErrorEvent, wait: Duration, env: &Env) {
+        let (due, failures) = (Some(after(env.instant(), wait)), moving.failures.saturating_add(1));
+        self.moving = Some(Move { due, failures, error: Some(error.to_string()), ..moving });
+        env.source.report(error);
+    }
+
+    fn move_failed(&mut self, moving: Move, cause: CommandError, env: &Env) {
+        let error = self.error(ErrorKind::POSITION, cause.clone());
+        if matches!(moving.why, Why::Start | Why::OutOfRange) {
+            let wait = broker_backoff(moving.failures);
+            return self.try_again(moving, error.with_consequence("its position is asked for again"), wait, env);
+        }
+        if matches!(moving.why, Why::Filter) {
+            self.filters.held_until = Some(env.instant() + AFTER_FAILED_SEEK);
+        }
+        env.source.report(error.with_consequence("the seek has failed, and the partition stays where it was"));
+        moving.abandon(cause);
+    }
+
+    fn start_at(&mut self, offset: Option<Offset>, env: &mut Env) {
+        let now = env.instant();
+        let Some(offset) = offset else {
+            let latest = self.scope.route.initial_offset == InitialOffset::Latest;
+            self.moving = Some(Move::to(Why::Start, if latest { SeekTarget::End } else { SeekTarget::Start }, now));
+            return;
+        };
+        self.reposition(offset, env);
+        // If this owner dies before its first commit, the next must not pick a later start.
+        if self.commits.acknowledged.is_none() {
+            self.moving = Move::start(now).then(Step::Anchor, now);
+        }
+    }
+
+    fn arrive(&mut self, moving: Move, offset: Offset, env: &mut Env) {
+        if matches!(moving.why, Why::Start) {
+            return self.start_at(Some(offset), env);
+        }
+        self.reposition(offset, env);
+        env.commit_wanted = true;
+        if let Why::Seek(reply) = moving.why {
+            self.scope.coordinator.seek_manually(offset);
+            reply.into_iter().for_each(|reply| reply.send(Ok(())));
+        }
+    }
+
+    /// Starts a new generation at `offset`.
+    fn reposition(&mut self, offset: Offset, env: &Env) {
+        self.recall_jobs();
+        self.scope.next_generation();
+        self.scope.coordinator.seek(offset);
+        self.stale = self.running;
+        self.troubles.within(Offset::new(0)..Offset::new(i64::MAX)).into_iter().for_each(|at| self.forget_trouble(at));
+        for lane in &mut self.lanes {
+            lane.forget_offsets();
+            lane.seat.iter().filter(|_| self.recovery.rewind).for_each(|seat| seat.spoil());
+        }
+        (self.ledger, self.given_up) = (Ledger::new(offset, OffsetSet::default()), OffsetSet::default());
+        self.filters.restart_at(offset);
+        (self.filters.held_until, self.highest_handled, self.recovery) = (None, None, Recovery::default());
+        (self.positioned, self.moved, self.dormant, self.hooks.at_end) = (true, true, false, false);
+        self.scheduler.call(|scheduler| scheduler.clear(Cleared::Seek));
+        env.source.emit(Event::Positioned { partition: self.partition(), offset });
+    }
+
+    fn apply_range_policy(&mut self, wanted: Offset, start: Offset, end: Offset, env: &mut Env) {
+        let cause = match () {
+            () if wanted < start => format!(
+                "the log starts at {start}, so the {} offsets from {wanted} are gone unread",
+                start.since(wanted)
+            ),
+            () if wanted > end => {
+                format!("the log runs only from {start} to {end}: it was truncated, or the topic was made anew")
+            }
+            () => format!("the broker refused this offset, though its log now runs from {start} to {end}"),
+        };
+        let error = self.error(ErrorKind::OUT_OF_RANGE, cause).with_offset(wanted);
+        let offset = match self.scope.route.out_of_range {
+            _ if (start..=end).contains(&wanted) => wanted,
+            OutOfRange::Earliest => start,
+            OutOfRange::Latest => end,
+            OutOfRange::Stop => {
+                let error = error.with_consequence("move the group's offset, or change the route's out_of_range()");
+                env.source.report(error.clone());
+                return env.fail(RunError::Fatal(error.to_string()));
+            }
+        };
+        env.source.report(error.with_consequence(format!("reading goes on from {offset}")));
+        env.commit_wanted = true;
+        if offset < wanted {
+            return self.reposition(offset, env);
+        }
+        // What was fetched before it was deleted is still handled.
+        self.ledger.advance(offset);
+        self.forget_vanished(wanted);
+        self.moved = true;
+        env.source.emit(Event::Positioned { partition: self.partition(), offset });
+    }
+}

@@ -1,0 +1,113 @@
+//! What a partition says of itself.
+
+use std::time::Duration;
+
+use super::Owned;
+use crate::engine::env::Env;
+use crate::events::PauseReason;
+use crate::insights::PartitionStatistics;
+use crate::message::{Commit, Offset};
+use crate::status::{Blocker, PartitionState, PartitionStatus};
+
+const LONGEST_KEY: usize = 100;
+const LONGEST_ERROR: usize = 1000;
+
+impl Owned {
+    pub(in crate::engine) fn status(
+        &mut self,
+        paused: Option<PauseReason>,
+        starved: bool,
+        env: &Env,
+    ) -> PartitionStatus {
+        self.harvest(env);
+        let (hung, failing) = (self.hung_job(env), self.failing_message(env));
+        let state = match () {
+            () if self.has_left() => PartitionState::Quiet,
+            () if hung.is_some() => PartitionState::Hung,
+            () if self.leaving.is_some() => PartitionState::Leaving,
+            () if self.moving.is_some() => PartitionState::Positioning,
+            () if self.paused_until.is_some() => PartitionState::Paused,
+            () if self.troubles.iter().any(|(_, trouble)| trouble.remedy.is_some()) => PartitionState::Stuck,
+            () if failing.is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
+                PartitionState::Retrying
+            }
+            () if self.consuming == 0 && self.filters.is_blocking() => PartitionState::Held,
+            () if self.consuming > 0 || self.ledger.len() > 0 => PartitionState::Working,
+            () if starved => PartitionState::WaitingForMemory,
+            () => PartitionState::Idle,
+        };
+        let committed = self.committed();
+        let moving_error = self.moving.as_ref().and_then(|moving| moving.error.clone());
+        PartitionStatus {
+            consumer_group: self.scope.services.group.consumer_group().to_owned(),
+            partition: self.partition().clone(),
+            state,
+            paused,
+            committed,
+            done_until: self.positioned.then(|| self.done_until()),
+            fetched_until: self.positioned.then(|| self.ledger.frontier()),
+            end: self.end,
+            lag: self.end.zip(committed).map(|(end, committed)| end.since(committed)),
+            unfinished: self.ledger.len(),
+            held_bytes: self.ledger.bytes(),
+            running_jobs: self.running,
+            blocker: hung.or(failing),
+            error: moving_error.or_else(|| self.commits.error.as_ref().map(|error| format!("cannot commit: {error}"))),
+        }
+    }
+
+    fn committed(&self) -> Option<Offset> {
+        self.commits.acknowledged.as_ref().map(Commit::offset)
+    }
+
+    fn key_of(&self, offset: Offset) -> Option<String> {
+        let key = self.ledger.get(offset)?.key()?;
+        Some(String::from_utf8_lossy(&key[..key.len().min(LONGEST_KEY)]).into_owned())
+    }
+
+    fn hung_job(&self, env: &Env) -> Option<Blocker> {
+        let hung = self.lanes.iter().filter_map(|lane| lane.running.as_ref()).filter(|running| running.is_hung(env));
+        let running = hung.min_by_key(|running| running.progress.1)?;
+        let offset = running.offsets.get(running.progress.0).copied().unwrap_or_else(|| self.done_until());
+        Some(Blocker {
+            offset,
+            lane: running.job.lane,
+            key: self.key_of(offset).filter(|_| running.hook.is_none()),
+            attempts: running.job.attempt - 1,
+            error: Some(running.hook.map_or("the handler has not returned".into(), |hook| {
+                format!("the {} hook has not returned", hook.name())
+            })),
+            remedy: Some("restart the process, and give the route a timeout()".into()),
+            age: env.instant() - running.progress.1,
+            next_retry: None,
+        })
+    }
+
+    fn failing_message(&self, env: &Env) -> Option<Blocker> {
+        let mut failing =
+            self.troubles.iter().filter(|(_, trouble)| trouble.error.is_some() || trouble.letter.is_some());
+        let (offset, trouble) = failing.next()?;
+        let until = |at| -> Duration { at - env.instant() };
+        Some(Blocker {
+            offset,
+            lane: trouble.lane,
+            key: self.key_of(offset),
+            attempts: trouble.failures,
+            error: trouble.error.as_ref().map(|error| error.to_string().chars().take(LONGEST_ERROR).collect()),
+            remedy: trouble.remedy.clone(),
+            age: env.instant() - trouble.since,
+            next_retry: trouble.held_until().map(until),
+        })
+    }
+
+    /// librdkafka knows only the commits that it made or looked up itself.
+    pub(in crate::engine) fn complete(&self, figures: &mut PartitionStatistics) {
+        self.committed().into_iter().for_each(|committed| figures.set_committed_offset(committed));
+    }
+
+    pub(in crate::engine) fn learn(&mut self, figures: &PartitionStatistics) {
+        if let Some(end) = figures.end_offset() {
+            self.end = Some(end.max(self.ledger.frontier()));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Gathers partitions' questions for the brokers into few requests, and remembers who asked.
+
+use std::collections::BTreeMap;
+use std::mem::discriminant;
+
+use super::env::Env;
+use crate::events::OffsetQuery;
+use crate::handler::AssignmentId;
+use crate::message::{SeekTarget, TopicPartition};
+use crate::protocol::{Action, RequestId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Question {
+    Committed,
+    InLog(SeekTarget),
+}
+
+pub(super) struct Query {
+    pub(super) assignment: AssignmentId,
+    pub(super) partition: TopicPartition,
+    pub(super) ticket: u64,
+    pub(super) question: Question,
+    /// It has failed before. A partition without a leader delays its whole request, so it gets its own.
+    pub(super) alone: bool,
+}
+
+impl Query {
+    fn goes_with(&self, other: &Self) -> bool {
+        match (self.question, other.question) {
+            (Question::Committed, Question::Committed) => true,
+            (Question::InLog(a), Question::InLog(b)) => {
+                !self.alone && !other.alone && discriminant(&a) == discriminant(&b)
+            }
+            _ => false,
+        }
+    }
+}
+
+pub(super) enum Asker {
+    Partitions(Vec<Query>),
+    Observer(OffsetQuery),
+}
+
+#[derive(Default)]
+pub(super) struct Queries {
+    /// A partition has one question at a time.
+    unsent: BTreeMap<TopicPartition, Query>,
+    sent: BTreeMap<RequestId, Asker>,
+}
+
+impl Queries {
+    pub(super) fn push(&mut self, query: Query) {
+        self.unsent.insert(query.partition.clone(), query);
+    }
+
+    pub(super) fn answered(&mut self, request: RequestId) -> Option<Asker> {
+        self.sent.remove(&request)
+    }
+}
+
+impl Env {
+    pub(super) fn send_queries(&mut self) {
+        if self.queries.unsent.is_empty() {
+            return;
+        }
+        let mut requests: Vec<Vec<Query>> = Vec::new();
+        for query in std::mem::take(&mut self.queries.unsent).into_values() {
+            match requests.iter_mut().find(|request| request[0].goes_with(&query)) {
+                Some(request) => request.push(query),
+                None => requests.push(vec![query]),
+            }
+        }
+        for queries in requests {
+            let request = self.request();
+            let target = |query: &Query| match query.question {
+                Question::InLog(target) => Some((query.partition.clone(), target)),
+                Question::Committed => None,
+            };
+            self.actions.push_back(match queries.iter().map(target).collect() {
+                Some(targets) => Action::FindOffsets { request, targets },
+                None => Action::FindCommitted {
+                    request,
+                    partitions: queries.iter().map(|query| query.partition.clone()).collect(),
+                },
+            });
+            self.queries.sent.insert(request, Asker::Partitions(queries));
+        }
+    }
+
+    pub(super) fn ask_for_observer(&mut self, query: OffsetQuery) {
+        if query.partitions.is_empty() {
+            return query.answer(|_| Ok(None), &self.source);
+        }
+        let request = self.request();
+        let targets = query.partitions.iter().map(|partition| (partition.clone(), SeekTarget::End)).collect();
+        self.actions.push_back(Action::FindOffsets { request, targets });
+        self.queries.sent.insert(request, Asker::Observer(query));
+    }
+}

@@ -1,0 +1,116 @@
+//! The messages that have failed, or are suspected of it, with their attempts and their timers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Instant;
+
+use crate::failure::Failure;
+use crate::message::{LaneId, Offset};
+use crate::reply::Replier;
+
+/// A message's way to the dead letter topic.
+#[derive(Debug)]
+pub(super) struct Letter {
+    /// Set while a send is unanswered.
+    pub(super) ticket: Option<u64>,
+    /// The operator who asked for it.
+    pub(super) reply: Option<Replier>,
+}
+
+#[derive(Debug)]
+pub(super) struct Trouble {
+    /// The attempts spent.
+    pub(super) failures: u32,
+    /// The waits that spent no attempt, so that these grow too.
+    pub(super) waits: u32,
+    /// Set while a batch is narrowed down: the most messages in a job that starts here.
+    pub(super) narrowed_to: Option<usize>,
+    pub(super) letter: Option<Letter>,
+    pub(super) error: Option<Failure>,
+    /// What to do, if retries alone won't get it through.
+    pub(super) remedy: Option<String>,
+    pub(super) lane: LaneId,
+    pub(super) since: Instant,
+    hold: Option<Instant>,
+}
+
+impl Trouble {
+    pub(super) fn is_held(&self) -> bool {
+        self.hold.is_some() || self.letter.is_some()
+    }
+
+    pub(super) fn held_until(&self) -> Option<Instant> {
+        self.hold
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Troubles {
+    troubles: BTreeMap<Offset, Trouble>,
+    timers: BTreeSet<(Instant, Offset)>,
+}
+
+impl Troubles {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.troubles.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn get(&self, offset: Offset) -> Option<&Trouble> {
+        if self.is_empty() { None } else { self.troubles.get(&offset) }
+    }
+
+    pub(super) fn get_mut(&mut self, offset: Offset) -> Option<&mut Trouble> {
+        self.troubles.get_mut(&offset)
+    }
+
+    pub(super) fn entry(&mut self, offset: Offset, lane: LaneId, now: Instant) -> &mut Trouble {
+        let trouble = self.troubles.entry(offset).or_insert(Trouble {
+            failures: 0,
+            waits: 0,
+            narrowed_to: None,
+            letter: None,
+            error: None,
+            remedy: None,
+            lane,
+            since: now,
+            hold: None,
+        });
+        trouble.lane = lane;
+        trouble
+    }
+
+    pub(super) fn remove(&mut self, offset: Offset) -> Option<Trouble> {
+        self.hold(offset, None);
+        self.troubles.remove(&offset)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Offset, &Trouble)> {
+        self.troubles.iter().map(|(offset, trouble)| (*offset, trouble))
+    }
+
+    pub(super) fn within(&self, range: Range<Offset>) -> Vec<Offset> {
+        if range.is_empty() { Vec::new() } else { self.troubles.range(range).map(|(offset, _)| *offset).collect() }
+    }
+
+    /// Sets or ends a message's wait.
+    pub(super) fn hold(&mut self, offset: Offset, until: Option<Instant>) {
+        let Some(trouble) = self.troubles.get_mut(&offset) else { return };
+        if let Some(old) = std::mem::replace(&mut trouble.hold, until) {
+            self.timers.remove(&(old, offset));
+        }
+        self.timers.extend(until.map(|until| (until, offset)));
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Ends the first wait, if it is over by `now`, or whenever it would be if `now` is `None`.
+    pub(super) fn expire(&mut self, now: Option<Instant>) -> Option<Offset> {
+        let (_, offset) = *self.timers.first().filter(|(at, _)| now.is_none_or(|now| *at <= now))?;
+        self.hold(offset, None);
+        Some(offset)
+    }
+}

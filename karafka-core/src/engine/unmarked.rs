@@ -1,0 +1,103 @@
+//! With manual offsets: what one lane has handled and not marked, without the messages.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::message::Offset;
+
+/// Beyond this many spans, neighbours are merged. That can hold a commit back, but not move it on.
+const MOST_SPANS: usize = 1024;
+
+#[derive(Clone, Debug)]
+struct Span {
+    offsets: Range<Offset>,
+    /// It came after higher offsets, as in a collapse. It is then a single message, so that the
+    /// repeat of an old mark can't fall inside it.
+    late: bool,
+}
+
+/// Spans in the order that the lane was given them.
+#[derive(Debug, Default)]
+pub(super) struct Unmarked {
+    spans: VecDeque<Span>,
+    highest: Option<Offset>,
+}
+
+impl Unmarked {
+    /// Notes a job's offsets, of which those from `marked` on are not marked.
+    pub(super) fn push(&mut self, offsets: &[Offset], marked: usize) {
+        let unmarked = offsets.get(marked..).unwrap_or_default();
+        let (late, new) = unmarked.split_at(unmarked.partition_point(|offset| Some(*offset) <= self.highest));
+        self.spans.extend(late.iter().map(|offset| Span { offsets: *offset..offset.next(), late: true }));
+        if let (Some(first), Some(last)) = (new.first(), new.last()) {
+            let crowded = self.spans.len() >= MOST_SPANS;
+            match self.spans.back_mut() {
+                Some(back) if !back.late && (crowded || back.offsets.end == *first) => back.offsets.end = last.next(),
+                _ => self.spans.push_back(Span { offsets: *first..last.next(), late: false }),
+            }
+        }
+        self.highest = self.highest.max(offsets.last().copied());
+    }
+
+    /// Marks an offset, and all that the lane was given before it.
+    pub(super) fn mark(&mut self, offset: Offset) {
+        let Some(index) = self.spans.iter().position(|span| span.offsets.contains(&offset)) else { return };
+        self.spans[index].offsets.start = offset.next();
+        self.spans.drain(..index + usize::from(self.spans[index].offsets.is_empty()));
+    }
+
+    pub(super) fn mark_all(&mut self) {
+        self.spans.clear();
+    }
+
+    /// Ranges that cover every unmarked offset, and maybe other lanes' too.
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<Offset>> {
+        self.spans.iter().map(|span| span.offsets.clone())
+    }
+
+    pub(super) fn lowest(&self) -> Option<Offset> {
+        self.ranges().map(|range| range.start).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn push(unmarked: &mut Unmarked, offsets: &[i64]) {
+        unmarked.push(&offsets.iter().copied().map(Offset::new).collect::<Vec<_>>(), 0);
+    }
+
+    #[test]
+    fn a_mark_covers_what_was_given_before_it() {
+        let mut unmarked = Unmarked::default();
+        push(&mut unmarked, &[0, 1, 2]);
+        push(&mut unmarked, &[10, 11]);
+        let lowest = [1, 2, 11].map(|mark| {
+            unmarked.mark(mark.into());
+            unmarked.lowest().map(Offset::get)
+        });
+        assert_eq!(lowest, [Some(2), Some(10), None]);
+    }
+
+    #[test]
+    fn the_repeat_of_an_old_mark_does_not_cover_lower_offsets_given_later() {
+        let mut unmarked = Unmarked::default();
+        push(&mut unmarked, &[0, 100]);
+        unmarked.mark(100.into());
+        push(&mut unmarked, &[50, 60, 120]);
+        unmarked.mark(100.into());
+        assert_eq!(unmarked.lowest(), Some(50.into()));
+        unmarked.mark(120.into());
+        assert_eq!(unmarked.lowest(), None);
+    }
+
+    #[test]
+    fn its_size_is_bounded_without_marks() {
+        let mut unmarked = Unmarked::default();
+        (0..10_000).for_each(|job| push(&mut unmarked, &[job * 2]));
+        assert_eq!((unmarked.spans.len(), unmarked.lowest()), (MOST_SPANS, Some(0.into())));
+        unmarked.mark(19_998.into());
+        assert_eq!(unmarked.lowest(), None);
+    }
+}

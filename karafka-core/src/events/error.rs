@@ -1,0 +1,136 @@
+//! The one error stream.
+
+use std::fmt;
+
+use crate::failure::Failure;
+use crate::message::{Message, Offset, TopicPartition};
+
+/// Which part an error came from, as a dotted name. Extensions add their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ErrorKind(&'static str);
+
+impl ErrorKind {
+    /// The consumer's connection, authentication or subscription.
+    pub const CLIENT: Self = Self("client.error");
+    /// A commit was not acknowledged.
+    pub const COMMIT: Self = Self("commit.error");
+    /// A dead letter was not acknowledged.
+    pub const DEAD_LETTER: Self = Self("dead_letter.error");
+    /// An extension panicked or broke its contract.
+    pub const EXTENSION: Self = Self("extension.error");
+    /// The app is stopping because of this error.
+    pub const FATAL: Self = Self("fatal.error");
+    /// A handler failed, panicked or timed out.
+    pub const HANDLER: Self = Self("handler.error");
+    /// A consumer's factory, one of its hooks, or `start_from` failed.
+    pub const HOOK: Self = Self("hook.error");
+    /// The offset to read is not in the log.
+    pub const OUT_OF_RANGE: Self = Self("offset.out_of_range");
+    /// A starting position or the target of a seek could not be found.
+    pub const POSITION: Self = Self("position.error");
+    /// The producer's connection or authentication.
+    pub const PRODUCER: Self = Self("producer.error");
+    /// A partition will not move until somebody acts, or a long time has passed.
+    pub const STUCK: Self = Self("partition.stuck");
+    /// Work was cancelled or abandoned, at a deadline or because the assignment was lost.
+    pub const ABANDONED: Self = Self("job.abandoned");
+
+    /// A kind of an extension's own.
+    pub const fn new(name: &'static str) -> Self {
+        Self(name)
+    }
+
+    /// The dotted name.
+    pub const fn as_str(self) -> &'static str {
+        self.0
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+/// An error, with where it happened. It prints what happened, where, and what follows.
+#[derive(Clone, Debug)]
+pub struct ErrorEvent {
+    kind: ErrorKind,
+    cause: Failure,
+    consequence: Option<String>,
+    partition: Option<TopicPartition>,
+    offset: Option<Offset>,
+    messages: Vec<Message>,
+}
+
+impl ErrorEvent {
+    /// An error that belongs to no partition.
+    pub fn new(kind: ErrorKind, cause: impl Into<Failure>) -> Self {
+        Self { kind, cause: cause.into(), consequence: None, partition: None, offset: None, messages: Vec::new() }
+    }
+
+    /// Names the partition.
+    #[must_use]
+    pub fn with_partition(mut self, partition: &TopicPartition) -> Self {
+        self.partition = Some(partition.clone());
+        self
+    }
+
+    /// Names the offset.
+    #[must_use]
+    pub fn with_offset(mut self, offset: Offset) -> Self {
+        self.offset = Some(offset);
+        self
+    }
+
+    /// Attaches the messages concerned.
+    #[must_use]
+    pub fn with_messages(mut self, messages: Vec<Message>) -> Self {
+        self.messages = messages;
+        self
+    }
+
+    /// Says what happens next, or what to do.
+    #[must_use]
+    pub fn with_consequence(mut self, consequence: impl Into<String>) -> Self {
+        self.consequence = Some(consequence.into());
+        self
+    }
+
+    /// Which part it came from.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The error itself.
+    pub fn cause(&self) -> &Failure {
+        &self.cause
+    }
+
+    /// The partition, if it concerns one.
+    pub fn partition(&self) -> Option<&TopicPartition> {
+        self.partition.as_ref()
+    }
+
+    /// The offset, if it concerns one.
+    pub fn offset(&self) -> Option<Offset> {
+        self.offset
+    }
+
+    /// The messages concerned, if any.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+}
+
+impl fmt::Display for ErrorEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.partition, self.offset) {
+            (Some(partition), Some(offset)) => write!(f, "{partition} at offset {offset}: ")?,
+            (Some(partition), None) => write!(f, "{partition}: ")?,
+            (None, _) => {}
+        }
+        write!(f, "{}", self.cause)?;
+        self.consequence.iter().try_for_each(|consequence| write!(f, "; {consequence}"))
+    }
+}

@@ -1,0 +1,108 @@
+//! What the framework tells observers. Every error, from whichever part, is an [`Event::Error`].
+
+mod error;
+mod logger;
+mod source;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use error::{ErrorEvent, ErrorKind};
+pub use source::Source;
+pub(crate) use source::{Monitor, OffsetQuery};
+
+use crate::failure::Failure;
+use crate::insights::Statistics;
+use crate::message::{Commit, LaneId, Message, Offset, Topic, TopicPartition};
+use crate::time::Now;
+
+/// Something that happened. Match with `..`, as variants and fields may be added.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Event<'a> {
+    /// The group gave this member partitions. The list may be empty.
+    #[non_exhaustive]
+    Assigned { partitions: &'a [TopicPartition] },
+    /// Partitions are gone. If `lost`, the group took them without waiting for a last commit.
+    #[non_exhaustive]
+    Revoked { partitions: &'a [TopicPartition], lost: bool },
+    /// A partition is no longer being fetched, so librdkafka's figure for its end stands still.
+    /// It comes again, without a resume in between, when the reason changes.
+    #[non_exhaustive]
+    Paused { partition: &'a TopicPartition, reason: PauseReason, now: Now },
+    /// A partition is being fetched again.
+    #[non_exhaustive]
+    Resumed { partition: &'a TopicPartition },
+    /// A partition goes on from `offset`: at the start of an assignment, or after a seek or a reset.
+    #[non_exhaustive]
+    Positioned { partition: &'a TopicPartition, offset: Offset },
+    /// A lane was given messages.
+    #[non_exhaustive]
+    JobStarted { partition: &'a TopicPartition, lane: LaneId, messages: &'a [Message], attempt: u32 },
+    /// A lane's job ended, having dealt with `handled` of its messages.
+    #[non_exhaustive]
+    JobEnded {
+        partition: &'a TopicPartition,
+        lane: LaneId,
+        handled: usize,
+        elapsed: Duration,
+        failure: Option<&'a Failure>,
+    },
+    /// The dead letter topic acknowledged a message.
+    #[non_exhaustive]
+    DeadLettered { partition: &'a TopicPartition, offset: Offset, topic: &'a Topic },
+    /// A skip rule, a filter or an operator dropped a message.
+    #[non_exhaustive]
+    Skipped { partition: &'a TopicPartition, offset: Offset },
+    /// The broker acknowledged a commit.
+    #[non_exhaustive]
+    Committed { partition: &'a TopicPartition, commit: &'a Commit },
+    /// New statistics, with the decorators' changes.
+    #[non_exhaustive]
+    Statistics { statistics: &'a Statistics, now: Now },
+    /// The client's events were served. A running app does so at least every 100 ms, which makes
+    /// this the clock for an observer's periodic work.
+    #[non_exhaustive]
+    EventsPolled { now: Now },
+    /// The client was closed and forgot its pauses. It has a new name when it reconnects.
+    Reset,
+    /// The subscription group entered a phase.
+    #[non_exhaustive]
+    PhaseChanged { phase: Phase },
+    /// Something went wrong. Most errors pass: the framework tries again.
+    Error(&'a ErrorEvent),
+}
+
+/// Why a partition isn't being fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PauseReason {
+    /// A handler, an operator or a [`Client`](crate::Client)'s caller asked for it.
+    User,
+    /// A message waits for a retry, and the ones behind it fill the partition's share of memory.
+    Backoff,
+    /// A filter holds the partition, and the waiting messages fill its share of memory.
+    Filter,
+    /// The handler is slower than the broker, and the partition's share of memory is full.
+    Backpressure,
+}
+
+/// How far an app is through its life. It only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// Consuming.
+    Running,
+    /// Finishing the jobs that are running, to stay in the group without working.
+    Quieting,
+    /// In the group, with nothing running and everything committed.
+    Quiet,
+    /// Finishing, committing and leaving the group.
+    Stopping,
+    /// Out of the group.
+    Stopped,
+}

@@ -1,0 +1,147 @@
+//! Choosing which jobs start, and what follows a failure.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::Planner;
+use crate::error::InvalidSetting;
+use crate::events::Source;
+use crate::failure::Failure;
+use crate::message::{LaneId, Message, Offset, TopicPartition};
+
+/// A route's way of working through its partitions.
+pub trait Strategy: Send + Sync + 'static {
+    /// Called for each assignment of each partition.
+    fn coordinate(&self, partition: &TopicPartition) -> Box<dyn Coordinate>;
+
+    /// What `build()` should refuse: the strategy's own settings, and combinations with the route's.
+    fn check(&self, route: &RouteOutline) -> Vec<InvalidSetting> {
+        let _ = route;
+        Vec::new()
+    }
+
+    /// The most jobs that the route may run at once in this process, shared fairly among its partitions.
+    fn concurrency(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// What a [`Strategy`] may need to know about its route.
+#[derive(Clone, Copy, Debug)]
+pub struct RouteOutline {
+    pub(crate) manual_offsets: bool,
+    pub(crate) per_message: bool,
+}
+
+impl RouteOutline {
+    /// Whether only marks count as done.
+    pub fn has_manual_offsets(&self) -> bool {
+        self.manual_offsets
+    }
+
+    /// Whether the handler takes one message at a time.
+    pub fn is_per_message(&self) -> bool {
+        self.per_message
+    }
+}
+
+/// Schedules one partition's messages.
+///
+/// It deals in offsets. The framework keeps the messages, the ledger, the attempts and every timer,
+/// so the worst that a faulty implementation can do is stall or reorder a partition.
+pub trait Coordinate: Send + 'static {
+    /// New messages, in offset order, that have passed the filters.
+    fn admit(&mut self, messages: &[Message], source: &Source);
+
+    /// Puts one job together with [`Planner::add`], and names its lane. It is called until it
+    /// returns `None`, which it must do only if it added nothing.
+    fn next_job(&mut self, planner: &mut Planner<'_>) -> Option<Plan>;
+
+    /// A job that it planned has ended.
+    fn job_ended(&mut self, end: &JobEnd<'_>);
+
+    /// A held message is held no more: its backoff is over, or it is done. The offset may be one
+    /// that the implementation doesn't know.
+    fn released(&mut self, offset: Offset);
+
+    /// Everything admitted is void, and nothing more is heard of jobs that are still running.
+    fn clear(&mut self, why: Cleared);
+
+    /// Whether a job could start if only more messages came. The partition may then use more
+    /// than its share of the memory budget.
+    fn wants_more(&self) -> bool;
+
+    /// State for handlers, which they reach with [`Context::extension`](crate::Context::extension).
+    fn shared(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        None
+    }
+}
+
+/// Why a [`Coordinate`] is cleared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cleared {
+    /// The partition goes on from another offset.
+    Seek,
+    /// The unfinished messages will be fetched and admitted again. No job is running.
+    Refetch,
+}
+
+/// The lane of a planned job, and what may follow if it fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Plan {
+    pub(crate) lane: LaneId,
+    pub(crate) may_give_up: bool,
+    pub(crate) isolates: bool,
+}
+
+impl Plan {
+    /// A job on a lane that is [free](Planner::is_free).
+    pub fn on(lane: LaneId) -> Self {
+        Self { lane, may_give_up: true, isolates: false }
+    }
+
+    /// A failure of this job only leads to a retry: no dead letter, and no skip.
+    pub fn retry_only(self) -> Self {
+        Self { may_give_up: false, ..self }
+    }
+
+    /// If this job fails without naming a culprit, it is narrowed down at once, so that the other
+    /// messages wait for no backoff.
+    pub fn isolate_failures(self) -> Self {
+        Self { isolates: true, ..self }
+    }
+}
+
+/// How a job ended.
+#[derive(Clone, Copy, Debug)]
+pub struct JobEnd<'a> {
+    pub(crate) lane: LaneId,
+    pub(crate) unfinished: &'a [Offset],
+    pub(crate) held: Option<Offset>,
+    pub(crate) failure: Option<&'a Failure>,
+}
+
+impl JobEnd<'_> {
+    /// Its lane.
+    pub fn lane(&self) -> LaneId {
+        self.lane
+    }
+
+    /// The messages that must be planned again, in offset order.
+    pub fn unfinished(&self) -> &[Offset] {
+        self.unfinished
+    }
+
+    /// The message that now waits for a backoff or for the dead letter topic, until it is
+    /// [released](Coordinate::released).
+    pub fn held(&self) -> Option<Offset> {
+        self.held
+    }
+
+    /// Its failure.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure
+    }
+}

@@ -1,0 +1,72 @@
+//! Splitting a partition's messages into lanes.
+
+use crate::events::Source;
+use crate::message::{LaneId, Message};
+
+/// Splits one partition's messages into numbered groups. Each group is a lane: its messages are
+/// handled in order, beside those of other lanes.
+pub trait Split: Send + 'static {
+    /// Called with messages in offset order. Messages that must keep their order must always get
+    /// the same lane.
+    fn split(&mut self, messages: &[Message], source: &Source) -> Groups;
+}
+
+/// The lane of each message in a slice. Collect one [`LaneId`] for each to make it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Groups(Option<Vec<LaneId>>);
+
+impl Groups {
+    /// All the messages in group 0.
+    pub fn single() -> Self {
+        Self(None)
+    }
+
+    /// The lane of the message at `index`; lane 0 past the end.
+    #[inline]
+    pub fn lane_of(&self, index: usize) -> LaneId {
+        self.0.as_ref().and_then(|lanes| lanes.get(index)).copied().unwrap_or(LaneId::FIRST)
+    }
+
+    /// The groups that have messages, by number, each with its messages in order.
+    pub fn group<'a>(&self, messages: &'a [Message]) -> Vec<(LaneId, Vec<&'a Message>)> {
+        let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (index, message) in messages.iter().enumerate() {
+            groups.entry(self.lane_of(index)).or_default().push(message);
+        }
+        groups.into_iter().collect()
+    }
+}
+
+impl FromIterator<LaneId> for Groups {
+    fn from_iter<I: IntoIterator<Item = LaneId>>(lanes: I) -> Self {
+        Self(Some(lanes.into_iter().collect()))
+    }
+}
+
+/// The partitioner of a route that sets none: it yields a single group, 0.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Partitioner;
+
+impl Split for Partitioner {
+    fn split(&mut self, _: &[Message], _: &Source) -> Groups {
+        Groups::single()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Offset, TopicPartition};
+
+    #[test]
+    fn the_base_partitioner_yields_group_zero() {
+        let message = |offset| {
+            Message::builder(TopicPartition::new("orders", 0), Offset::new(offset)).key(offset.to_string()).build()
+        };
+        let messages: Vec<_> = (0..5).map(message).collect();
+        let groups = Partitioner.split(&messages, &Source::detached(|_| {})).group(&messages);
+        let sizes: Vec<_> = groups.iter().map(|(lane, messages)| (lane.get(), messages.len())).collect();
+        assert_eq!(sizes, [(0, 5)]);
+    }
+}

@@ -1,0 +1,193 @@
+//! What a handler can ask and do.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::{Command, Flag, Job, Lane, Note};
+use crate::coordinator::Synchronized;
+use crate::error::CommandError;
+use crate::failure::Failure;
+use crate::insights::PartitionStatistics;
+use crate::message::{Position, SeekTarget};
+use crate::producer::Producer;
+use crate::reply::{Reply, block_on};
+
+/// A job's link to its partition. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Context(pub(crate) Arc<Job>);
+
+impl Context {
+    /// The topic, the partition and the lane.
+    pub fn lane(&self) -> Lane {
+        Lane { partition: self.0.scope.partition().clone(), id: self.0.lane }
+    }
+
+    /// The consumer group.
+    pub fn consumer_group(&self) -> &str {
+        self.0.scope.services.group.consumer_group()
+    }
+
+    /// Which attempt this is for the message at the front, from 1. Attempts are counted in memory,
+    /// so they start again with each assignment.
+    pub fn attempt(&self) -> u32 {
+        // A per-message handler's later messages are on their first.
+        if self.0.scope.route.handler.is_per_message() && self.0.handled() > 0 { 1 } else { self.0.attempt }
+    }
+
+    /// The app's producer.
+    pub fn producer(&self) -> &Producer {
+        &self.0.scope.services.producer
+    }
+
+    /// The latest statistics of this partition; `None` until the first report.
+    pub fn insights(&self) -> Option<PartitionStatistics> {
+        self.0.scope.insights(tokio::time::Instant::now().into_std())
+    }
+
+    /// Marks a message as done, and with it all that its lane was given before. The next commit
+    /// covers it, even while the job runs. It takes a `&Message` or a [`Position`].
+    ///
+    /// With manual offsets, a clone of the context may go on marking after its job has ended.
+    ///
+    /// # Errors
+    /// If the partition is gone, a seek has superseded the job, or the message is not this lane's.
+    #[inline]
+    pub fn mark_as_consumed(&self, message: impl Into<Position>) -> Result<(), CommandError> {
+        let (job, position) = (&self.0, message.into());
+        self.check_standing()?;
+        let foreign =
+            || CommandError::ForeignMessage { partition: job.scope.partition().clone(), offset: position.offset() };
+        let offset = position.offset_in(job.scope.fingerprint).ok_or_else(foreign)?;
+        let given = Some(offset) <= job.markable;
+        if given {
+            job.mark(offset);
+        }
+        if !job.has(Flag::Ended) {
+            return if given { Ok(()) } else { Err(foreign()) };
+        }
+        if !job.scope.route.manual_offsets {
+            return Err(CommandError::Refused(
+                "cannot mark after the job has ended, unless the route has manual offsets".into(),
+            ));
+        }
+        if job.scope.closed.load(SeqCst) {
+            return Err(CommandError::Stopped);
+        }
+        job.scope.services.mailbox.post(Note::LateMark { job: Arc::clone(job), offset });
+        Ok(())
+    }
+
+    /// Commits what is marked now, without waiting for the interval. The reply comes when the
+    /// broker has acknowledged it, or has kept failing for 10 s. With lanes, the committed offset
+    /// stops at the first unfinished message of any lane.
+    pub fn commit(&self) -> Reply {
+        self.ask(Command::Commit)
+    }
+
+    /// Pauses the partition for a time. The job's success then marks nothing, so what it hasn't
+    /// marked comes again after the pause. The pause ends if the partition is revoked.
+    ///
+    /// # Errors
+    /// If the partition is gone, or a seek has superseded the job.
+    pub fn pause(&self, duration: Duration) -> Result<(), CommandError> {
+        self.0.set(Flag::OwnMarksOnly);
+        self.tell(Command::Pause(duration))
+    }
+
+    /// Ends a pause early. It does nothing to a partition that isn't paused.
+    ///
+    /// # Errors
+    /// If the partition is gone, or a seek has superseded the job.
+    pub fn resume(&self) -> Result<(), CommandError> {
+        self.tell(Command::Resume)
+    }
+
+    /// Moves the partition. Once it has, no job that began before has any effect on offsets, this
+    /// one included. If the seek fails, what isn't marked comes again, and nothing is skipped.
+    pub fn seek(&self, target: impl Into<SeekTarget>) -> Reply {
+        self.0.set(Flag::OwnMarksOnly);
+        self.ask(Command::Seek(target.into()))
+    }
+
+    /// Whether the job should wind down, because the app is stopping or the partition is leaving.
+    ///
+    /// Once a job has seen true, its success marks nothing: it may return `Ok` early, and what it
+    /// hasn't marked comes again.
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        let coordinator = &self.0.scope.coordinator;
+        self.seen(if self.0.closes_hole { coordinator.is_revoked() } else { coordinator.is_stopping() })
+    }
+
+    /// Completes when [`is_stopping`](Self::is_stopping) would be true, with the same effect on marks.
+    pub async fn stopping(&self) {
+        self.0.scope.coordinator.stopping().await;
+        if !self.is_stopping() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// Whether the partition is no longer ours. Marks then fail.
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        self.seen(self.0.scope.coordinator.is_revoked())
+    }
+
+    /// Mutual exclusion among this partition's lanes, until the guard is dropped. Marking and
+    /// awaiting are safe while it is held; taking it a second time is not.
+    pub async fn synchronize(&self) -> Synchronized {
+        self.0.scope.coordinator.synchronize().await
+    }
+
+    /// [`synchronize`](Self::synchronize) for blocking handlers.
+    pub fn synchronize_blocking(&self) -> Synchronized {
+        block_on(self.synchronize())
+    }
+
+    /// The state that the route's strategy [shares](crate::extension::Coordinate::shared), if it is a `T`.
+    pub fn extension<T: Any>(&self) -> Option<&T> {
+        self.0.scope.extension.as_ref()?.downcast_ref()
+    }
+
+    pub(super) fn unused_hook(&self) -> Result<(), Failure> {
+        self.0.set(Flag::UnusedHook);
+        Ok(())
+    }
+
+    #[inline]
+    fn seen(&self, signal: bool) -> bool {
+        if signal {
+            self.0.set(Flag::OwnMarksOnly);
+        }
+        signal
+    }
+
+    #[inline]
+    fn check_standing(&self) -> Result<(), CommandError> {
+        let scope = &self.0.scope;
+        if self.is_revoked() {
+            Err(CommandError::NotOwner(scope.partition().clone()))
+        } else if self.0.is_current() {
+            Ok(())
+        } else {
+            Err(CommandError::Superseded(scope.partition().clone()))
+        }
+    }
+
+    fn tell(&self, command: Command) -> Result<(), CommandError> {
+        self.check_standing()?;
+        self.0.scope.services.mailbox.post(Note::FromJob { job: Arc::clone(&self.0), command, reply: None });
+        Ok(())
+    }
+
+    fn ask(&self, command: Command) -> Reply {
+        if self.is_revoked() {
+            return Reply::ready(self.check_standing());
+        }
+        let (replier, reply) = Reply::channel();
+        self.0.scope.services.mailbox.post(Note::FromJob { job: Arc::clone(&self.0), command, reply: Some(replier) });
+        reply
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs handlers that have an instance for each lane.
+//!
+//! A job takes the instance out of its seat and puts it back at the end. A panic, a timeout or a
+//! cancellation drops it on the way, so the next job finds the seat empty and makes a new one.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{BlockingConsumer, BoxFuture, Consumer, Context, Flag, Handler, Hook, Lane, Task};
+use crate::failure::Failure;
+
+/// Where a lane's instance waits between jobs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Seat(Arc<Mutex<Occupant>>);
+
+#[derive(Debug, Default)]
+struct Occupant {
+    instance: Option<Box<dyn Any + Send>>,
+    spoiled: bool,
+}
+
+impl Seat {
+    /// Whether it has an instance that may run again.
+    pub(crate) fn is_taken(&self) -> bool {
+        let occupant = self.0.lock();
+        occupant.instance.is_some() && !occupant.spoiled
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().instance.is_none()
+    }
+
+    /// Makes the next job drop the instance, before it makes a new one.
+    pub(crate) fn spoil(&self) {
+        self.0.lock().spoiled = true;
+    }
+
+    fn take<C: Any>(&self) -> Option<Box<C>> {
+        let Occupant { instance, spoiled } = std::mem::take(&mut *self.0.lock());
+        instance.filter(|_| !spoiled)?.downcast().ok()
+    }
+
+    fn put<C: Any + Send>(&self, instance: Box<C>) {
+        self.0.lock().instance = Some(instance);
+    }
+}
+
+pub(crate) struct Instances<C, F>(F, PhantomData<fn() -> C>);
+
+impl<C, F> Instances<C, F> {
+    pub(crate) fn new(open: F) -> Self {
+        Self(open, PhantomData)
+    }
+}
+
+impl<C, F, Fut> Handler for Instances<C, F>
+where
+    C: Consumer,
+    F: Fn(Lane) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<C, Failure>> + Send + 'static,
+{
+    fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
+        Box::pin(async move {
+            let seat = seat.unwrap_or_default();
+            let mut consumer = match seat.take::<C>() {
+                Some(consumer) => consumer,
+                None => {
+                    ctx.0.set(Flag::Opening);
+                    let consumer = self.0(ctx.lane()).await?;
+                    opened(consumer, &ctx)
+                }
+            };
+            let result = match &task {
+                Task::Consume(batch) => consumer.consume(batch, &ctx).await,
+                Task::Hook(Hook::Tick) => consumer.tick(&ctx).await,
+                Task::Hook(Hook::Eofed) => consumer.eofed(&ctx).await,
+                Task::Hook(Hook::Revoked(revocation)) => consumer.revoked(*revocation, &ctx).await,
+                Task::Hook(Hook::Shutdown) => consumer.shutdown(&ctx).await,
+            };
+            finish(consumer, &task, &ctx, &seat, result)
+        })
+    }
+
+    fn has_instances(&self) -> bool {
+        true
+    }
+}
+
+pub(crate) struct BlockingInstances<C, F>(F, PhantomData<fn() -> C>);
+
+impl<C, F> BlockingInstances<C, F> {
+    pub(crate) fn new(open: F) -> Self {
+        Self(open, PhantomData)
+    }
+}
+
+impl<C, F> Handler for BlockingInstances<C, F>
+where
+    C: BlockingConsumer,
+    F: Fn(Lane) -> Result<C, Failure> + Send + Sync + 'static,
+{
+    fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
+        let services = Arc::clone(&ctx.0.scope.services);
+        let work = move || {
+            let seat = seat.unwrap_or_default();
+            let mut consumer = match seat.take::<C>() {
+                Some(consumer) => consumer,
+                None => {
+                    ctx.0.set(Flag::Opening);
+                    opened(self.0(ctx.lane())?, &ctx)
+                }
+            };
+            let result = match &task {
+                Task::Consume(batch) => consumer.consume(batch, &ctx),
+                Task::Hook(Hook::Tick) => consumer.tick(&ctx),
+                Task::Hook(Hook::Eofed) => consumer.eofed(&ctx),
+                Task::Hook(Hook::Revoked(revocation)) => consumer.revoked(*revocation, &ctx),
+                Task::Hook(Hook::Shutdown) => consumer.shutdown(&ctx),
+            };
+            finish(consumer, &task, &ctx, &seat, result)
+        };
+        Box::pin(async move { services.threads.run(work).await? })
+    }
+
+    fn has_instances(&self) -> bool {
+        true
+    }
+}
+
+fn opened<C>(consumer: C, ctx: &Context) -> Box<C> {
+    ctx.0.unset(Flag::Opening);
+    ctx.0.begin_call();
+    Box::new(consumer)
+}
+
+fn finish<C: Any + Send>(
+    consumer: Box<C>,
+    task: &Task,
+    ctx: &Context,
+    seat: &Seat,
+    result: Result<(), Failure>,
+) -> Result<(), Failure> {
+    match task {
+        // Dropping it here means that its `Drop` has run before the partition is given up.
+        Task::Hook(Hook::Revoked(_) | Hook::Shutdown) => drop(consumer),
+        Task::Hook(_) => seat.put(consumer),
+        Task::Consume(batch) => {
+            seat.put(consumer);
+            if result.is_ok() {
+                ctx.0.succeeded_through(batch.len());
+            }
+        }
+    }
+    result
+}

@@ -1,0 +1,229 @@
+//! What a job shares with the listener while it runs. Marks are atomics that the listener reads
+//! when it commits, so a mark costs no lock and no message.
+
+use std::any::Any;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use tokio::task::AbortHandle;
+
+use super::{Mailbox, Threads};
+use crate::coordinator::Coordinator;
+use crate::insights::{InlineInsights, PartitionStatistics};
+use crate::message::{LaneId, Offset, TopicPartition};
+use crate::producer::Producer;
+use crate::routing::{RouteSpec, SubscriptionGroup};
+
+/// Names one assignment of one partition. It is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct AssignmentId(pub(crate) u64);
+
+/// Counts the seeks within an assignment. What a job of an older generation does changes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Generation(u64);
+
+/// What all the jobs of a subscription group use.
+pub(crate) struct Services {
+    pub(crate) group: Arc<SubscriptionGroup>,
+    pub(crate) mailbox: Mailbox,
+    pub(crate) producer: Producer,
+    pub(crate) insights: Arc<InlineInsights>,
+    pub(crate) threads: Threads,
+}
+
+/// What all the jobs of an assignment share.
+pub(crate) struct Scope {
+    pub(crate) id: AssignmentId,
+    pub(crate) coordinator: Coordinator,
+    pub(crate) route: Arc<RouteSpec>,
+    pub(crate) services: Arc<Services>,
+    pub(crate) extension: Option<Arc<dyn Any + Send + Sync>>,
+    pub(crate) fingerprint: u64,
+    generation: AtomicU64,
+    /// Set when the last commit has been decided on, after which a mark would be ignored.
+    pub(crate) closed: AtomicBool,
+}
+
+impl Scope {
+    pub(crate) fn new(
+        id: AssignmentId,
+        partition: TopicPartition,
+        route: Arc<RouteSpec>,
+        services: Arc<Services>,
+        extension: Option<Arc<dyn Any + Send + Sync>>,
+    ) -> Self {
+        let (fingerprint, generation, closed) = (partition.fingerprint(), AtomicU64::new(0), AtomicBool::new(false));
+        Self {
+            id,
+            coordinator: Coordinator::new(partition),
+            route,
+            services,
+            extension,
+            fingerprint,
+            generation,
+            closed,
+        }
+    }
+
+    pub(crate) fn partition(&self) -> &TopicPartition {
+        self.coordinator.partition()
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> Generation {
+        Generation(self.generation.load(Acquire))
+    }
+
+    pub(crate) fn next_generation(&self) {
+        self.generation.fetch_add(1, Release);
+    }
+
+    pub(crate) fn insights(&self, now: Instant) -> Option<PartitionStatistics> {
+        self.services.insights.find(self.services.group.consumer_group(), self.partition(), now)
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.partition().fmt(f)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Flag {
+    /// It paused, sought, or saw that it should stop. Its success marks nothing.
+    OwnMarksOnly = 1,
+    /// The listener wants the lane back after the current message.
+    Yield = 2,
+    /// The listener has read its marks for the last time.
+    Ended = 4,
+    /// Its consumer instance is being made, so a failure is no message's fault.
+    Opening = 8,
+    /// The hook that it ran is the trait's default, and needn't run again.
+    UnusedHook = 16,
+    /// It timed out or was cancelled. A blocking one may still be running.
+    Abandoned = 32,
+    /// It waits for the app's cap on concurrency.
+    Queued = 64,
+}
+
+const NONE: i64 = i64::MIN;
+
+pub(crate) struct Job {
+    pub(crate) scope: Arc<Scope>,
+    pub(crate) lane: LaneId,
+    pub(crate) generation: Generation,
+    pub(crate) attempt: u32,
+    /// From its first message to its last; a hook has none.
+    pub(crate) span: Option<RangeInclusive<Offset>>,
+    /// The highest offset that its lane has been given.
+    pub(crate) markable: Option<Offset>,
+    /// It fills a hole during a stop, so it isn't told to stop.
+    pub(crate) closes_hole: bool,
+    /// The highest marks inside and outside the span.
+    marks: [AtomicI64; 2],
+    handled: AtomicUsize,
+    flags: AtomicU8,
+    /// If the route has a timeout: when the job began, and how long after that the current call did.
+    watch: OnceLock<tokio::time::Instant>,
+    call_began: AtomicU64,
+    pub(crate) abort: OnceLock<AbortHandle>,
+}
+
+impl Job {
+    pub(crate) fn new(scope: &Arc<Scope>, lane: LaneId, markable: Option<Offset>) -> Self {
+        Self {
+            scope: Arc::clone(scope),
+            lane,
+            generation: scope.generation(),
+            attempt: 1,
+            span: None,
+            markable,
+            closes_hole: false,
+            marks: [AtomicI64::new(NONE), AtomicI64::new(NONE)],
+            handled: AtomicUsize::new(0),
+            flags: AtomicU8::new(0),
+            watch: OnceLock::new(),
+            call_began: AtomicU64::new(0),
+            abort: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_current(&self) -> bool {
+        self.generation == self.scope.generation()
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, flag: Flag) -> bool {
+        self.flags.load(SeqCst) & flag as u8 != 0
+    }
+
+    pub(crate) fn set(&self, flag: Flag) {
+        self.flags.fetch_or(flag as u8, SeqCst);
+    }
+
+    pub(crate) fn unset(&self, flag: Flag) {
+        self.flags.fetch_and(!(flag as u8), SeqCst);
+    }
+
+    /// Makes sure that a thread which is still in the handler neither goes on nor succeeds.
+    pub(crate) fn abandon(&self) {
+        self.flags.fetch_or(Flag::Abandoned as u8 | Flag::Yield as u8 | Flag::OwnMarksOnly as u8, SeqCst);
+    }
+
+    /// The marker stores and then looks for [`Flag::Ended`]; the listener sets that and then
+    /// loads. So one of the two always sees the other.
+    #[inline]
+    pub(crate) fn mark(&self, offset: Offset) {
+        let outside = !self.span.as_ref().is_some_and(|span| span.contains(&offset));
+        self.marks[usize::from(outside)].fetch_max(offset.get(), SeqCst);
+    }
+
+    pub(crate) fn marks(&self) -> impl Iterator<Item = Offset> + use<> {
+        self.marks.each_ref().map(|mark| mark.load(SeqCst)).into_iter().filter(|mark| *mark != NONE).map(Offset::new)
+    }
+
+    /// Counts the first `count` messages as handled, unless only the job's own marks count.
+    /// Returns whether it did.
+    #[inline]
+    pub(crate) fn succeeded_through(&self, count: usize) -> bool {
+        let counts = !self.has(Flag::OwnMarksOnly);
+        if counts {
+            self.handled.store(count, Release);
+        }
+        counts
+    }
+
+    pub(crate) fn handled(&self) -> usize {
+        self.handled.load(Acquire)
+    }
+
+    /// Restarts the timeout, and says whether the job should make another call.
+    #[inline]
+    pub(crate) fn begin_call(&self) -> bool {
+        if let Some(began) = self.watch.get() {
+            self.call_began.store(u64::try_from(began.elapsed().as_nanos()).unwrap_or(u64::MAX), Relaxed);
+        }
+        !self.has(Flag::Yield)
+    }
+
+    /// When the current call began. The first use starts the watch.
+    pub(crate) fn call_began(&self) -> tokio::time::Instant {
+        *self.watch.get_or_init(tokio::time::Instant::now) + Duration::from_nanos(self.call_began.load(Relaxed))
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("partition", &self.scope)
+            .field("lane", &self.lane)
+            .field("span", &self.span)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,82 @@
+//! How jobs and the app's handle reach a listener.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::{AssignmentId, Job};
+use crate::error::KafkaError;
+use crate::events::OffsetQuery;
+use crate::failure::Failure;
+use crate::message::{Offset, SeekTarget, TopicPartition};
+use crate::reply::Replier;
+use crate::status::GroupStatus;
+
+pub(crate) enum Note {
+    JobEnded {
+        job: Arc<Job>,
+        result: Result<(), Failure>,
+    },
+    /// A mark through the context of a job that has ended.
+    LateMark {
+        job: Arc<Job>,
+        offset: Offset,
+    },
+    FromJob {
+        job: Arc<Job>,
+        command: Command,
+        reply: Option<Replier>,
+    },
+    FromOperator {
+        partition: TopicPartition,
+        command: Command,
+        reply: Replier,
+    },
+    LetterSent {
+        assignment: AssignmentId,
+        offset: Offset,
+        ticket: u64,
+        result: Result<(), KafkaError>,
+    },
+    StartFound {
+        assignment: AssignmentId,
+        ticket: u64,
+        result: Result<Option<Offset>, Failure>,
+    },
+    Query(OffsetQuery),
+    Status(Replier<GroupStatus>),
+    Quiet,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Command {
+    Commit,
+    Pause(Duration),
+    Resume,
+    Seek(SeekTarget),
+    RetryNow,
+    Skip(Offset),
+    DeadLetter(Offset),
+}
+
+#[derive(Clone)]
+pub(crate) struct Mailbox {
+    notes: Sender<Note>,
+    wake: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Mailbox {
+    pub(crate) fn new(wake: Arc<dyn Fn() + Send + Sync>) -> (Self, Receiver<Note>) {
+        let (notes, receiver) = crossbeam_channel::unbounded();
+        (Self { notes, wake }, receiver)
+    }
+
+    /// If the listener has ended the note is dropped, which answers its reply with "stopped".
+    pub(crate) fn post(&self, note: Note) {
+        if self.notes.send(note).is_ok() {
+            (self.wake)();
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Users' handlers, and the one shape that workers run them all through.
+
+mod consumer;
+mod context;
+mod functions;
+mod instances;
+mod job;
+mod mailbox;
+mod threads;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+pub use consumer::{BlockingConsumer, Consumer, Lane, Revocation};
+pub use context::Context;
+pub(crate) use functions::{Batches, Each, EachBlocking};
+pub(crate) use instances::{BlockingInstances, Instances, Seat};
+pub(crate) use job::{AssignmentId, Flag, Job, Scope, Services};
+pub(crate) use mailbox::{Command, Mailbox, Note};
+pub(crate) use threads::Threads;
+
+use crate::failure::Failure;
+use crate::message::Batch;
+
+pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// What a job does.
+#[derive(Debug)]
+pub(crate) enum Task {
+    Consume(Batch),
+    Hook(Hook),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hook {
+    Tick,
+    Eofed,
+    Revoked(Revocation),
+    Shutdown,
+}
+
+impl Hook {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Tick => "tick",
+            Self::Eofed => "eofed",
+            Self::Revoked(_) => "revoked",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}
+
+pub(crate) trait Handler: Send + Sync + 'static {
+    /// Runs a task, and records in the job how many of its messages were handled. Only a handler
+    /// with instances gets a seat, or a hook.
+    fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>>;
+
+    /// Whether a failure always belongs to the message after the last one handled.
+    fn is_per_message(&self) -> bool {
+        false
+    }
+
+    fn has_instances(&self) -> bool {
+        false
+    }
+}

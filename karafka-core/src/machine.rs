@@ -1,0 +1,156 @@
+//! The state machine together with its workers: all of a subscription group but its client.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::Receiver;
+
+use crate::engine::{Engine, EngineSettings};
+use crate::error::RunError;
+use crate::events::{Monitor, Phase, Source};
+use crate::handler::{Note, Services};
+use crate::message::TopicPartition;
+use crate::operator::PartitionHandle;
+use crate::protocol::{Action, Drained, Notice};
+use crate::routing::{RouteSpec, SubscriptionGroup};
+use crate::status::PartitionStatus;
+use crate::time::Now;
+use crate::workers::Workers;
+
+/// What a [`Machine`] is made from.
+pub(crate) struct Parts<'a> {
+    pub(crate) settings: EngineSettings,
+    pub(crate) routes: &'a [Arc<RouteSpec>],
+    pub(crate) services: Services,
+    pub(crate) notes: Receiver<Note>,
+    pub(crate) monitor: Monitor,
+    pub(crate) workers: Workers,
+    pub(crate) seed: u64,
+}
+
+/// One subscription group's decisions and jobs, without a client.
+///
+/// Tell it what the client notices, and carry out what [`poll`](Self::poll) returns. Handlers run
+/// as tasks on the runtime that it was made in. Dropping it cancels them, as a crash would.
+pub struct Machine {
+    engine: Engine,
+    services: Arc<Services>,
+    source: Source,
+    notes: Receiver<Note>,
+    workers: Workers,
+}
+
+impl Machine {
+    pub(crate) fn new(
+        Parts { settings, routes, services, notes, monitor, workers, seed }: Parts<'_>,
+        now: Now,
+    ) -> Self {
+        let (mailbox, services) = (services.mailbox.clone(), Arc::new(services));
+        let source =
+            Source::new(monitor, Some(Arc::clone(&services.group)), move |query| mailbox.post(Note::Query(query)));
+        let engine = Engine::new(settings, routes, Arc::clone(&services), source.clone(), seed, now);
+        Self { engine, services, source, notes, workers }
+    }
+
+    /// The consumer group and the topics that its client should subscribe to.
+    pub fn subscription_group(&self) -> &SubscriptionGroup {
+        &self.services.group
+    }
+
+    /// Sets the name by which observers tell its client from others.
+    pub fn set_client_name(&mut self, name: &str) {
+        self.source.set_client_name(name);
+    }
+
+    /// Takes in something that the client has noticed.
+    pub fn notify(&mut self, notice: Notice, now: Now) {
+        self.engine.set_time(now);
+        self.engine.notify(notice);
+    }
+
+    /// Takes in the result of the last [`Action::Drain`].
+    pub fn drained(&mut self, drained: Drained) {
+        self.engine.drained(drained);
+    }
+
+    /// Takes in what jobs have reported, starts what can start, and returns the next action.
+    ///
+    /// After `None`, call it again when the client has a notice, when the machine's `wake` is
+    /// called, or at the [`deadline`](Self::deadline).
+    pub fn poll(&mut self, now: Now) -> Option<Action> {
+        self.engine.set_time(now);
+        for note in self.notes.try_iter().take(self.notes.len()) {
+            self.engine.note(note);
+        }
+        let action = self.engine.poll();
+        self.run_work();
+        action
+    }
+
+    fn run_work(&mut self) {
+        self.engine.take_work().for_each(|work| self.workers.run(work));
+    }
+
+    /// When to poll at the latest.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.engine.deadline()
+    }
+
+    /// Asks it to finish its work and stay in the group.
+    pub fn quiet(&self) {
+        self.services.mailbox.post(Note::Quiet);
+    }
+
+    /// Asks it to finish its work and leave. It ends with an [`Action::Close`].
+    pub fn stop(&self) {
+        self.services.mailbox.post(Note::Stop);
+    }
+
+    /// How far it is through its life.
+    pub fn phase(&self) -> Phase {
+        self.engine.phase()
+    }
+
+    /// The partitions that it owns, as of the last poll.
+    pub fn partitions(&mut self) -> Vec<PartitionStatus> {
+        self.engine.status().partitions
+    }
+
+    /// An operator's commands for one partition.
+    pub fn partition(&self, partition: TopicPartition) -> PartitionHandle {
+        PartitionHandle::new(partition, vec![(Arc::clone(&self.services.group), self.services.mailbox.clone())])
+    }
+
+    /// What the messages that it holds count for in the memory budget.
+    pub fn held_bytes(&self) -> usize {
+        self.engine.held_bytes()
+    }
+
+    /// Ends it, once the [`Action::Close`] has been carried out.
+    ///
+    /// # Errors
+    /// What made it stop, if that was an error, or else a last commit that failed.
+    pub fn closed(mut self) -> Result<(), RunError> {
+        self.engine.closed()
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // After a panic in the machine its state can't be trusted, and a second one would abort.
+        if !std::thread::panicking() {
+            self.engine.abort();
+            self.run_work();
+        }
+    }
+}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Machine")
+            .field("group", &self.services.group)
+            .field("phase", &self.phase())
+            .finish_non_exhaustive()
+    }
+}

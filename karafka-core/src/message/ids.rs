@@ -1,0 +1,329 @@
+//! Typed names for topics, partitions, offsets and lanes.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($integer:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        pub struct $name($integer);
+
+        impl $name {
+            /// Wraps a number.
+            #[inline]
+            pub const fn new(number: $integer) -> Self {
+                Self(number)
+            }
+
+            /// The number.
+            #[inline]
+            pub const fn get(self) -> $integer {
+                self.0
+            }
+        }
+
+        impl From<$integer> for $name {
+            #[inline]
+            fn from(number: $integer) -> Self {
+                Self(number)
+            }
+        }
+
+        impl From<$name> for $integer {
+            #[inline]
+            fn from(value: $name) -> Self {
+                value.0
+            }
+        }
+
+        impl PartialEq<$integer> for $name {
+            #[inline]
+            fn eq(&self, other: &$integer) -> bool {
+                self.0 == *other
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// A place in a partition's log.
+    Offset(i64)
+}
+
+number! {
+    /// A partition's number within its topic.
+    Partition(i32)
+}
+
+number! {
+    /// The number of a lane: a sequence of one partition's messages that is handled in order.
+    LaneId(u16)
+}
+
+impl Offset {
+    /// The offset after this one.
+    #[inline]
+    #[must_use]
+    pub const fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
+    /// How many offsets lie from `earlier` up to this one; 0 if `earlier` is not earlier.
+    pub fn since(self, earlier: Self) -> u64 {
+        u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)
+    }
+}
+
+impl LaneId {
+    /// The only lane of a partition that isn't split.
+    pub const FIRST: Self = Self(0);
+
+    /// The number, for indexing.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A topic's name. Cheap to clone.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Topic(Arc<str>);
+
+impl Topic {
+    /// The name.
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Why Kafka would refuse this name, if it would.
+    pub(crate) fn flaw(&self) -> Option<String> {
+        let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+        if matches!(self.as_str(), "" | "." | "..") {
+            Some(format!("{self:?} cannot name a topic"))
+        } else if self.len() > 249 {
+            Some(format!("a topic name has at most 249 characters, and this has {}", self.len()))
+        } else {
+            let found = self.chars().find(|c| !legal(*c))?;
+            Some(format!("topic name {self:?} has {found:?}; use ASCII letters, digits, '.', '_' and '-'"))
+        }
+    }
+}
+
+impl Deref for Topic {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<str> for Topic {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Topic {
+    fn from(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl From<String> for Topic {
+    fn from(name: String) -> Self {
+        Self(name.into())
+    }
+}
+
+impl From<&String> for Topic {
+    fn from(name: &String) -> Self {
+        name.as_str().into()
+    }
+}
+
+impl From<&Topic> for Topic {
+    fn from(topic: &Topic) -> Self {
+        topic.clone()
+    }
+}
+
+impl PartialEq<str> for Topic {
+    fn eq(&self, other: &str) -> bool {
+        self.as_str() == other
+    }
+}
+
+impl PartialEq<&str> for Topic {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Serialize for Topic {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
+    }
+}
+
+/// One partition of one topic. Prints as `orders/3`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct TopicPartition {
+    topic: Topic,
+    partition: Partition,
+}
+
+impl TopicPartition {
+    /// Names a partition.
+    pub fn new(topic: impl Into<Topic>, partition: impl Into<Partition>) -> Self {
+        Self { topic: topic.into(), partition: partition.into() }
+    }
+
+    /// The topic.
+    #[inline]
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// The partition's number.
+    #[inline]
+    pub fn partition(&self) -> Partition {
+        self.partition
+    }
+
+    /// Stands for this partition inside a [`Position`].
+    pub(crate) fn fingerprint(&self) -> u64 {
+        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.partition)
+    }
+}
+
+impl fmt::Debug for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Where a message stands, without the message. Marks accept it, so a consumer that buffers work
+/// needn't keep messages in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Position {
+    fingerprint: u64,
+    offset: Offset,
+}
+
+impl Position {
+    #[inline]
+    pub(crate) fn new(fingerprint: u64, offset: Offset) -> Self {
+        Self { fingerprint, offset }
+    }
+
+    /// The message's offset.
+    #[inline]
+    pub fn offset(self) -> Offset {
+        self.offset
+    }
+
+    #[inline]
+    pub(crate) fn offset_in(self, fingerprint: u64) -> Option<Offset> {
+        (self.fingerprint == fingerprint).then_some(self.offset)
+    }
+}
+
+impl From<&Position> for Position {
+    fn from(position: &Position) -> Self {
+        *position
+    }
+}
+
+/// Where a seek goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SeekTarget {
+    /// This offset. It must lie in the log, or be its end.
+    Offset(Offset),
+    /// The first message stamped at or after this time; the end if there is none.
+    Time(SystemTime),
+    /// The oldest message that the broker still has.
+    Start,
+    /// The next message to be written.
+    End,
+}
+
+impl From<Offset> for SeekTarget {
+    fn from(offset: Offset) -> Self {
+        Self::Offset(offset)
+    }
+}
+
+impl From<SystemTime> for SeekTarget {
+    fn from(time: SystemTime) -> Self {
+        Self::Time(time)
+    }
+}
+
+/// A consumer group's place in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit {
+    offset: Offset,
+    metadata: Vec<u8>,
+}
+
+impl Commit {
+    /// A commit after which reading goes on at `offset`.
+    pub fn new(offset: Offset) -> Self {
+        Self { offset, metadata: Vec::new() }
+    }
+
+    /// Adds metadata.
+    #[must_use]
+    pub fn with_metadata(mut self, metadata: impl Into<Vec<u8>>) -> Self {
+        self.metadata = metadata.into();
+        self
+    }
+
+    /// The next offset to read.
+    pub fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    /// What was stored beside the offset. Other tools may have written any bytes.
+    pub fn metadata(&self) -> &[u8] {
+        &self.metadata
+    }
+}

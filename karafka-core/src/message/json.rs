@@ -1,0 +1,58 @@
+//! Reading a message's value as JSON.
+
+use serde::Deserialize;
+
+use super::Message;
+use crate::failure::Failure;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+impl Message {
+    /// Decodes the value as JSON. A byte order mark and white space around it are ignored.
+    ///
+    /// # Errors
+    /// A permanent failure that names this message, if it is a tombstone or isn't a JSON `T`.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
+        self.json_opt()?.ok_or_else(|| self.undecodable("JSON", "it is a tombstone; json_opt() allows those"))
+    }
+
+    /// Like [`json`](Self::json), but a tombstone is `None`.
+    ///
+    /// # Errors
+    /// A permanent failure that names this message, if its value isn't a JSON `T`.
+    pub fn json_opt<'a, T: Deserialize<'a>>(&'a self) -> Result<Option<T>, Failure> {
+        let Some(payload) = self.payload() else { return Ok(None) };
+        let payload = payload.trim_ascii_start();
+        let payload = payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload);
+        serde_json::from_slice(payload).map(Some).map_err(|error| self.undecodable("JSON", error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{FailureKind, Message, Offset, TopicPartition};
+
+    fn message(payload: Option<&[u8]>) -> Message {
+        let builder = Message::builder(TopicPartition::new("orders", 0), Offset::new(22));
+        payload.into_iter().fold(builder, |builder, payload| builder.payload(payload)).build()
+    }
+
+    #[test]
+    fn byte_order_marks_and_white_space_change_nothing() {
+        for payload in [&b"[1,2]"[..], b"\xEF\xBB\xBF[1,2]", b" \r\n[1,\r\n2]\r\n ", b"\xEF\xBB\xBF\r\n [1,2]\t"] {
+            assert_eq!(message(Some(payload)).json::<Vec<u8>>().unwrap(), [1, 2]);
+        }
+    }
+
+    #[test]
+    fn a_tombstone_is_told_apart_from_bad_json() {
+        assert_eq!(message(None).json_opt::<u8>().unwrap(), None);
+        assert!(message(None).json::<u8>().unwrap_err().to_string().contains("tombstone"));
+        for payload in [&b""[..], b"{", b"\xff"] {
+            let failure = message(Some(payload)).json_opt::<u8>().unwrap_err();
+            assert_eq!(failure.kind(), FailureKind::Permanent);
+            assert!(failure.to_string().starts_with("cannot read offset 22 of orders/0 as JSON"));
+            assert!(!failure.to_string().contains("tombstone"));
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The consumer's calls. None of them waits for a broker.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::list::List;
+use super::queue::{OnReady, Queue};
+use super::{Config, Event, Explanation, Handle, PartitionQueue, bytes, c_string, check, millis, sys, take_error};
+use crate::error::KafkaError;
+use crate::message::{Commit, Offset, Topic, TopicPartition};
+
+/// How long a seek waits for librdkafka's main thread, which normally answers in microseconds.
+const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The partitions for which a call failed.
+type Failures = Vec<(TopicPartition, KafkaError)>;
+
+pub(crate) struct NativeConsumer {
+    events: Queue,
+    handle: Arc<Handle>,
+}
+
+impl NativeConsumer {
+    pub(crate) fn new(config: Config, on_event: OnReady) -> Result<Self, KafkaError> {
+        let events = sys::RD_KAFKA_EVENT_REBALANCE | sys::RD_KAFKA_EVENT_OFFSET_COMMIT;
+        let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, events)?;
+        // SAFETY: the client is live, and the queue reference that it returns is ours.
+        let events = unsafe {
+            check(sys::rd_kafka_poll_set_consumer(handle.as_ptr()) as i32)?;
+            Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), on_event)?
+        };
+        Ok(Self { events, handle })
+    }
+
+    pub(crate) fn handle(&self) -> &Arc<Handle> {
+        &self.handle
+    }
+
+    fn client(&self) -> *mut sys::rd_kafka_t {
+        self.handle.as_ptr()
+    }
+
+    /// The next event. Asking also resets `max.poll.interval.ms`.
+    pub(crate) fn poll(&self) -> Option<Event> {
+        self.events.poll()
+    }
+
+    pub(crate) fn has_events(&self) -> bool {
+        self.events.len() > 0
+    }
+
+    pub(crate) fn subscribe(&self, topics: &[Topic]) -> Result<(), KafkaError> {
+        let any_partition: Vec<_> = topics.iter().map(|topic| TopicPartition::new(topic, -1)).collect();
+        let list = List::of(&any_partition)?;
+        // SAFETY: the client and the list are live, here and in the calls below.
+        check(unsafe { sys::rd_kafka_subscribe(self.client(), list.as_ptr()) } as i32)
+    }
+
+    pub(crate) fn unsubscribe(&self) -> Result<(), KafkaError> {
+        // SAFETY: the client is live.
+        check(unsafe { sys::rd_kafka_unsubscribe(self.client()) } as i32)
+    }
+
+    /// Splits a partition's queue from the event queue. It must come before the assignment, or
+    /// early messages stray. The caller keeps at most one for each partition.
+    pub(crate) fn partition_queue(
+        &self,
+        partition: &TopicPartition,
+        on_ready: OnReady,
+    ) -> Result<PartitionQueue, KafkaError> {
+        let topic = c_string(partition.topic())?;
+        // SAFETY: the queue reference is ours. Forwarding to null ends all forwarding, for good.
+        let queue = unsafe {
+            let pointer = sys::rd_kafka_queue_get_partition(self.client(), topic.as_ptr(), partition.partition().get());
+            if !pointer.is_null() {
+                sys::rd_kafka_queue_forward(pointer, ptr::null_mut());
+            }
+            Queue::new(&self.handle, pointer, on_ready)?
+        };
+        Ok(PartitionQueue { queue, partition: partition.clone(), mean_size: None })
+    }
+
+    /// Adds partitions, or with `incremental` false replaces them all. Without an offset, one
+    /// starts at the group's commit.
+    pub(crate) fn assign<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = (&'a TopicPartition, Option<Offset>)>,
+        incremental: bool,
+    ) -> Result<(), KafkaError> {
+        let stored = i64::from(sys::RD_KAFKA_OFFSET_STORED);
+        let list = List::at(
+            partitions.into_iter().map(|(partition, offset)| (partition, offset.map_or(stored, Offset::get))),
+        )?;
+        // SAFETY: the client and the list are live, and a returned error is ours.
+        unsafe {
+            if incremental {
+                take_error(sys::rd_kafka_incremental_assign(self.client(), list.as_ptr()))
+            } else {
+                check(sys::rd_kafka_assign(self.client(), list.as_ptr()) as i32)
+            }
+        }
+    }
+
+    /// Removes partitions, or with `incremental` false all of them.
+    pub(crate) fn unassign(&self, partitions: &[TopicPartition], incremental: bool) -> Result<(), KafkaError> {
+        let list = List::of(partitions)?;
+        // SAFETY: the client and the list are live, and a returned error is ours.
+        unsafe {
+            if incremental {
+                take_error(sys::rd_kafka_incremental_unassign(self.client(), list.as_ptr()))
+            } else {
+                check(sys::rd_kafka_assign(self.client(), ptr::null()) as i32)
+            }
+        }
+    }
+
+    pub(crate) fn assignment_lost(&self) -> bool {
+        // SAFETY: the client is live.
+        unsafe { sys::rd_kafka_assignment_lost(self.client()) != 0 }
+    }
+
+    pub(crate) fn pause(&self, partitions: &[TopicPartition]) -> Result<Failures, KafkaError> {
+        let list = List::of(partitions)?;
+        // SAFETY: the client and the list are live.
+        check(unsafe { sys::rd_kafka_pause_partitions(self.client(), list.as_ptr()) } as i32)?;
+        Ok(list.failures())
+    }
+
+    pub(crate) fn resume(&self, partitions: &[TopicPartition]) -> Result<Failures, KafkaError> {
+        let list = List::of(partitions)?;
+        // SAFETY: the client and the list are live.
+        check(unsafe { sys::rd_kafka_resume_partitions(self.client(), list.as_ptr()) } as i32)?;
+        Ok(list.failures())
+    }
+
+    pub(crate) fn seek(&self, targets: &[(TopicPartition, Offset)]) -> Result<Failures, KafkaError> {
+        let list = List::at(targets.iter().map(|(partition, offset)| (partition, offset.get())))?;
+        // SAFETY: the client and the list are live, and a returned error is ours.
+        unsafe { take_error(sys::rd_kafka_seek_partitions(self.client(), list.as_ptr(), millis(SEEK_TIMEOUT))) }?;
+        Ok(list.failures())
+    }
+
+    /// The result comes as [`Event::Answer`].
+    pub(crate) fn commit(&self, request: u64, commits: &[(TopicPartition, Commit)]) -> Result<(), KafkaError> {
+        let list =
+            List::new(commits.iter().map(|(partition, commit)| (partition, commit.offset().get(), commit.metadata())))?;
+        // SAFETY: the list is copied. With a queue, the call doesn't wait.
+        check(unsafe {
+            sys::rd_kafka_commit_queue(self.client(), list.as_ptr(), self.events.as_ptr(), None, opaque(request))
+        } as i32)
+    }
+
+    /// Asks for a group's commits, once no transaction is about to change them. The result comes
+    /// as [`Event::Answer`].
+    pub(crate) fn find_committed(
+        &self,
+        request: u64,
+        group: &str,
+        partitions: &[TopicPartition],
+        timeout: Duration,
+    ) -> Result<(), KafkaError> {
+        let (group, list) = (c_string(group)?, List::of(partitions)?);
+        let options =
+            self.options(sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, request, timeout);
+        // SAFETY: the call copies the query and the options, and both are then destroyed.
+        unsafe {
+            take_error(sys::rd_kafka_AdminOptions_set_require_stable_offsets(options.0, 1))?;
+            let mut query = sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), list.as_ptr());
+            sys::rd_kafka_ListConsumerGroupOffsets(self.client(), &raw mut query, 1, options.0, self.events.as_ptr());
+            sys::rd_kafka_ListConsumerGroupOffsets_destroy(query);
+        }
+        Ok(())
+    }
+
+    /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end, in one request
+    /// to each leader. The result comes as [`Event::Answer`].
+    pub(crate) fn find_offsets<'a>(
+        &self,
+        request: u64,
+        timestamps: impl IntoIterator<Item = (&'a TopicPartition, i64)>,
+        read_committed: bool,
+        timeout: Duration,
+    ) -> Result<(), KafkaError> {
+        use sys::rd_kafka_IsolationLevel_t::{
+            RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
+        };
+        let list = List::at(timestamps)?;
+        let options = self.options(sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, request, timeout);
+        let level = if read_committed {
+            RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED
+        } else {
+            RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED
+        };
+        // SAFETY: the call copies the list and the options.
+        unsafe {
+            take_error(sys::rd_kafka_AdminOptions_set_isolation_level(options.0, level))?;
+            sys::rd_kafka_ListOffsets(self.client(), list.as_ptr(), options.0, self.events.as_ptr());
+        }
+        Ok(())
+    }
+
+    fn options(&self, operation: sys::rd_kafka_admin_op_t, request: u64, timeout: Duration) -> Options {
+        let mut why = Explanation::new();
+        // SAFETY: a known operation always gets options. A refused timeout leaves the default.
+        unsafe {
+            let options = Options(sys::rd_kafka_AdminOptions_new(self.client(), operation));
+            sys::rd_kafka_AdminOptions_set_opaque(options.0, opaque(request));
+            sys::rd_kafka_AdminOptions_set_request_timeout(
+                options.0,
+                millis(timeout),
+                why.as_mut_ptr(),
+                Explanation::SIZE,
+            );
+            options
+        }
+    }
+
+    /// The member's id and generation, in librdkafka's own serialised form.
+    pub(crate) fn group_metadata(&self) -> Result<Vec<u8>, KafkaError> {
+        let (mut buffer, mut size) = (ptr::null_mut(), 0);
+        // SAFETY: the metadata and the buffer are ours, and are freed after the copy.
+        unsafe {
+            let metadata = sys::rd_kafka_consumer_group_metadata(self.client());
+            if metadata.is_null() {
+                return Err(super::error_of(crate::error::ErrorCode::CLOSED.get()));
+            }
+            let written =
+                take_error(sys::rd_kafka_consumer_group_metadata_write(metadata, &raw mut buffer, &raw mut size));
+            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
+            written?;
+            let copy = bytes(buffer.cast(), size).unwrap_or_default().to_vec();
+            sys::rd_kafka_mem_free(ptr::null_mut(), buffer);
+            Ok(copy)
+        }
+    }
+
+    /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).
+    pub(crate) fn begin_close(&self) -> Result<(), KafkaError> {
+        // SAFETY: the client and the queue are live, and a returned error is ours.
+        unsafe { take_error(sys::rd_kafka_consumer_close_queue(self.client(), self.events.as_ptr())) }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        // SAFETY: the client is live.
+        unsafe { sys::rd_kafka_consumer_closed(self.client()) != 0 }
+    }
+}
+
+struct Options(*mut sys::rd_kafka_AdminOptions_t);
+
+impl Drop for Options {
+    fn drop(&mut self) {
+        // SAFETY: the options are ours.
+        unsafe { sys::rd_kafka_AdminOptions_destroy(self.0) }
+    }
+}
+
+fn opaque(request: u64) -> *mut c_void {
+    ptr::without_provenance_mut(request as usize)
+}

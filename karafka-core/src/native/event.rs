@@ -1,0 +1,167 @@
+//! librdkafka's events, copied into values of our own.
+
+use std::ptr;
+
+use super::producer::Receipt;
+use super::{check, code_at, list, rd_kafka_event_error, read_error, sys, text};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{Commit, Offset, Partition, TopicPartition};
+
+/// An answer that can fail for each partition on its own.
+pub(crate) type PerPartition<T> = Vec<(TopicPartition, Result<T, KafkaError>)>;
+
+const ASSIGN_PARTITIONS: i32 = -175;
+
+pub(crate) enum Event {
+    Assign(Vec<TopicPartition>),
+    Revoke(Vec<TopicPartition>),
+    /// The answer to a commit, or to a query for committed offsets or for offsets in the log.
+    Answer {
+        request: u64,
+        result: Result<PerPartition<Option<Commit>>, KafkaError>,
+    },
+    Error {
+        error: KafkaError,
+        partition: Option<TopicPartition>,
+    },
+    Statistics(String),
+    Log {
+        level: i32,
+        facility: String,
+        line: String,
+    },
+    TokenWanted,
+    /// A message that came outside its partition's queue, and was dropped.
+    Stray(TopicPartition),
+    /// Dealt with already, as delivery reports are, or of no interest.
+    Other,
+}
+
+/// Copies an event and destroys it.
+///
+/// # Safety
+/// The caller must own `event`, and not use it again.
+pub(super) unsafe fn take(event: *mut sys::rd_kafka_event_t) -> Event {
+    // SAFETY: each accessor is called only for the type of event that it is meant for, and
+    // everything is copied before the event is destroyed.
+    unsafe {
+        let copy = match sys::rd_kafka_event_type(event) {
+            sys::RD_KAFKA_EVENT_REBALANCE => {
+                let entries = list::read(sys::rd_kafka_event_topic_partition_list(event));
+                let partitions = entries.into_iter().map(|(partition, _)| partition).collect();
+                if rd_kafka_event_error(event) == ASSIGN_PARTITIONS {
+                    Event::Assign(partitions)
+                } else {
+                    Event::Revoke(partitions)
+                }
+            }
+            sys::RD_KAFKA_EVENT_OFFSET_COMMIT => answer(event, commit_result(event)),
+            sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT => answer(event, error(event).map(|()| log_offsets(event))),
+            sys::RD_KAFKA_EVENT_LISTCONSUMERGROUPOFFSETS_RESULT => {
+                answer(event, error(event).and_then(|()| group_offsets(event)))
+            }
+            sys::RD_KAFKA_EVENT_ERROR => match error(event) {
+                Err(error) => Event::Error { error, partition: partition_of(event) },
+                Ok(()) => Event::Other,
+            },
+            sys::RD_KAFKA_EVENT_STATS => Event::Statistics(text(sys::rd_kafka_event_stats(event))),
+            sys::RD_KAFKA_EVENT_LOG => {
+                let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+                sys::rd_kafka_event_log(event, &raw mut facility, &raw mut line, &raw mut level);
+                Event::Log { level, facility: text(facility), line: text(line) }
+            }
+            sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => Event::TokenWanted,
+            sys::RD_KAFKA_EVENT_FETCH => partition_of(event).map_or(Event::Other, Event::Stray),
+            sys::RD_KAFKA_EVENT_DR => {
+                deliver(event);
+                Event::Other
+            }
+            _ => Event::Other,
+        };
+        sys::rd_kafka_event_destroy(event);
+        copy
+    }
+}
+
+// The functions below share one precondition: `event` is live, and of the type that they read.
+
+unsafe fn error(event: *mut sys::rd_kafka_event_t) -> Result<(), KafkaError> {
+    // SAFETY: the shared precondition.
+    unsafe {
+        match rd_kafka_event_error(event) {
+            0 => Ok(()),
+            code => Err(KafkaError::new(ErrorCode::new(code), text(sys::rd_kafka_event_error_string(event)))),
+        }
+    }
+}
+
+unsafe fn answer(event: *mut sys::rd_kafka_event_t, result: Result<PerPartition<Option<Commit>>, KafkaError>) -> Event {
+    // SAFETY: the shared precondition. The opaque pointer is only ever a number.
+    Event::Answer { request: unsafe { sys::rd_kafka_event_opaque(event) }.addr() as u64, result }
+}
+
+unsafe fn commit_result(event: *mut sys::rd_kafka_event_t) -> Result<PerPartition<Option<Commit>>, KafkaError> {
+    // SAFETY: the shared precondition.
+    let (whole, entries) = unsafe { (error(event), list::read(sys::rd_kafka_event_topic_partition_list(event))) };
+    // When every partition fails the request fails too, and each partition's own reason is better.
+    if entries.is_empty() || entries.iter().any(|(_, result)| result.is_ok()) {
+        whole?;
+    }
+    Ok(entries)
+}
+
+unsafe fn log_offsets(event: *mut sys::rd_kafka_event_t) -> PerPartition<Option<Commit>> {
+    let mut count = 0;
+    // SAFETY: the shared precondition; the array has `count` elements.
+    unsafe {
+        let infos =
+            sys::rd_kafka_ListOffsets_result_infos(sys::rd_kafka_event_ListOffsets_result(event), &raw mut count);
+        (0..count)
+            .map(|index| list::read_element(sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*infos.add(index))))
+            .collect()
+    }
+}
+
+unsafe fn group_offsets(event: *mut sys::rd_kafka_event_t) -> Result<PerPartition<Option<Commit>>, KafkaError> {
+    let mut count = 0;
+    // SAFETY: the shared precondition; the array has `count` elements, and one group was asked for.
+    unsafe {
+        let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event);
+        let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &raw mut count);
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        read_error(sys::rd_kafka_group_result_error(*groups))?;
+        Ok(list::read(sys::rd_kafka_group_result_partitions(*groups)))
+    }
+}
+
+unsafe fn partition_of(event: *mut sys::rd_kafka_event_t) -> Option<TopicPartition> {
+    // SAFETY: the shared precondition. The element is a copy for us to destroy.
+    unsafe {
+        let element = sys::rd_kafka_event_topic_partition(event);
+        if element.is_null() {
+            return None;
+        }
+        let (partition, _) = list::read_element(element);
+        sys::rd_kafka_topic_partition_destroy(element);
+        (partition.partition().get() >= 0).then_some(partition)
+    }
+}
+
+unsafe fn deliver(event: *mut sys::rd_kafka_event_t) {
+    // SAFETY: the shared precondition. Every message was produced with a boxed receipt as its
+    // opaque pointer, and gets exactly one report.
+    unsafe {
+        loop {
+            let message = sys::rd_kafka_event_message_next(event);
+            if message.is_null() {
+                return;
+            }
+            let place = (Partition::new((*message).partition), Offset::new((*message).offset));
+            let receipt = Box::from_raw((*message)._private.cast::<Receipt>());
+            // The sender may have stopped waiting.
+            let _ = receipt.send(check(code_at(&raw const (*message).err)).map(|()| place));
+        }
+    }
+}

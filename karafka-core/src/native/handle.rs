@@ -1,0 +1,102 @@
+//! One librdkafka client, consumer or producer.
+
+use std::ffi::c_char;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Config, Explanation, c_string, check, rd_kafka_fatal_error, sys, text};
+use crate::error::{ErrorCode, KafkaError};
+
+/// Queues keep it alive, since librdkafka wants them destroyed first. Dropping it joins
+/// librdkafka's threads, which has no deadline: drop it on a thread that can be abandoned.
+pub(crate) struct Handle(*mut sys::rd_kafka_t);
+
+// SAFETY: librdkafka's client may be used from any thread.
+unsafe impl Send for Handle {}
+// SAFETY: and from several at once.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    pub(super) fn new(kind: sys::rd_kafka_type_t, mut config: Config, events: i32) -> Result<Arc<Self>, KafkaError> {
+        const ALWAYS: i32 = sys::RD_KAFKA_EVENT_LOG
+            | sys::RD_KAFKA_EVENT_ERROR
+            | sys::RD_KAFKA_EVENT_STATS
+            | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
+        config.set("log.queue", "true")?;
+        let mut why = Explanation::new();
+        // SAFETY: the configuration is ours, and passes to the client only if one is returned.
+        let client = unsafe {
+            sys::rd_kafka_conf_set_events(config.as_ptr(), events | ALWAYS);
+            sys::rd_kafka_new(kind, config.as_ptr(), why.as_mut_ptr(), Explanation::SIZE)
+        };
+        if client.is_null() {
+            return Err(why.into_error(ErrorCode::INVALID_ARGUMENT).into_fatal());
+        }
+        std::mem::forget(config);
+        let handle = Arc::new(Self(client));
+        // SAFETY: the client is live, and null means its main queue.
+        check(unsafe { sys::rd_kafka_set_log_queue(client, ptr::null_mut()) } as i32)?;
+        Ok(handle)
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_t {
+        self.0
+    }
+
+    pub(crate) fn name(&self) -> String {
+        // SAFETY: the name lives as long as the client.
+        unsafe { text(sys::rd_kafka_name(self.0)) }
+    }
+
+    /// The error that has made this client useless, if any.
+    pub(crate) fn fatal_error(&self) -> Option<KafkaError> {
+        let mut why = Explanation::new();
+        // SAFETY: the buffer has the size given.
+        let code = unsafe { rd_kafka_fatal_error(self.0, why.as_mut_ptr(), Explanation::SIZE) };
+        (code != 0).then(|| why.into_error(ErrorCode::new(code)).into_fatal())
+    }
+
+    pub(crate) fn set_token(
+        &self,
+        token: &str,
+        expires_millis: i64,
+        principal: &str,
+        extensions: &[(String, String)],
+    ) -> Result<(), KafkaError> {
+        let (token, principal) = (c_string(token)?, c_string(principal)?);
+        let texts = extensions.iter().flat_map(|(name, value)| [name, value]).map(|text| c_string(text));
+        let texts = texts.collect::<Result<Vec<_>, _>>()?;
+        let mut pointers: Vec<*const c_char> = texts.iter().map(|text| text.as_ptr()).collect();
+        let mut why = Explanation::new();
+        // SAFETY: every string outlives the call, which copies them.
+        let code = unsafe {
+            sys::rd_kafka_oauthbearer_set_token(
+                self.0,
+                token.as_ptr(),
+                expires_millis,
+                principal.as_ptr(),
+                pointers.as_mut_ptr(),
+                pointers.len(),
+                why.as_mut_ptr(),
+                Explanation::SIZE,
+            )
+        };
+        if code as i32 == 0 { Ok(()) } else { Err(why.into_error(ErrorCode::new(code as i32))) }
+    }
+
+    /// Makes librdkafka report the reason as an error event, and ask for a token again later.
+    pub(crate) fn set_token_failure(&self, reason: &str) {
+        if let Ok(reason) = c_string(&format!("the token provider failed: {}", reason.replace('\0', " "))) {
+            // SAFETY: the string is copied.
+            unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.0, reason.as_ptr()) };
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: every queue holds this handle, so none is left. A consumer has been closed
+        // already, or has run out of time for it.
+        unsafe { sys::rd_kafka_destroy_flags(self.0, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) }
+    }
+}

@@ -1,0 +1,191 @@
+//! librdkafka's queues: one of events for each client, and one of messages for each partition.
+
+use std::ffi::{CStr, c_void};
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Event, Handle, bytes, code_at, event, sys, text};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{ChunkBuilder, Message, Offset, TopicPartition};
+
+/// The most messages that one drain takes.
+const DRAIN_LIMIT: usize = 2048;
+
+/// Called when a queue stops being empty, on one of librdkafka's threads and under the queue's
+/// lock. It may only signal.
+pub(crate) type OnReady = Box<dyn Fn() + Send + Sync>;
+
+pub(super) struct Queue {
+    pointer: *mut sys::rd_kafka_queue_t,
+    /// Boxed again so that librdkafka can hold a thin pointer to it.
+    _on_ready: Arc<OnReady>,
+    _client: Arc<Handle>,
+}
+
+// SAFETY: a queue has its own lock, and may be used from any thread.
+unsafe impl Send for Queue {}
+// SAFETY: and from several at once.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    /// # Safety
+    /// `pointer` must be null, or a reference to one of `client`'s queues that the caller owns.
+    /// No other `Queue` may wrap the same one.
+    pub(super) unsafe fn new(
+        client: &Arc<Handle>,
+        pointer: *mut sys::rd_kafka_queue_t,
+        on_ready: OnReady,
+    ) -> Result<Self, KafkaError> {
+        unsafe extern "C" fn ready(_: *mut sys::rd_kafka_t, opaque: *mut c_void) {
+            // SAFETY: the callback is removed before the closure is dropped.
+            unsafe { (*opaque.cast::<OnReady>())() }
+        }
+
+        if pointer.is_null() {
+            return Err(KafkaError::new(ErrorCode::FAILED, "librdkafka has no such queue"));
+        }
+        let on_ready = Arc::new(on_ready);
+        // SAFETY: the closure stays at this address until `drop`.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(pointer, Some(ready), Arc::as_ptr(&on_ready).cast_mut().cast()) };
+        Ok(Self { pointer, _on_ready: on_ready, _client: Arc::clone(client) })
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_queue_t {
+        self.pointer
+    }
+
+    /// The next event, without waiting.
+    pub(super) fn poll(&self) -> Option<Event> {
+        // SAFETY: the queue is live, and an event that it returns is ours.
+        unsafe {
+            let event = sys::rd_kafka_queue_poll(self.pointer, 0);
+            (!event.is_null()).then(|| event::take(event))
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        // SAFETY: the queue is live.
+        unsafe { sys::rd_kafka_queue_length(self.pointer) }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: removing the callback takes the lock that it runs under, so it has finished.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.pointer, None, ptr::null_mut());
+            sys::rd_kafka_queue_destroy(self.pointer);
+        }
+    }
+}
+
+/// What one drain took.
+#[derive(Default)]
+pub(crate) struct Taken {
+    pub(crate) messages: Vec<Message>,
+    /// The partition's end, if nothing was taken after reaching it.
+    pub(crate) end: Option<Offset>,
+    pub(crate) errors: Vec<KafkaError>,
+}
+
+/// One partition's prefetched messages. It needs `&mut`, because a batch call must not run beside
+/// another, or beside a seek or a pause.
+pub(crate) struct PartitionQueue {
+    pub(super) queue: Queue,
+    pub(super) partition: TopicPartition,
+    /// The mean size in the last drain, to guess how many messages fit a number of bytes.
+    pub(super) mean_size: Option<usize>,
+}
+
+impl PartitionQueue {
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Copies messages into one buffer until about `max_bytes`, and at least one if there is any.
+    /// Offsets below `next` are dropped: a rebalance can make librdkafka deliver a batch again.
+    pub(crate) fn drain(&mut self, mut next: Option<Offset>, max_messages: usize, max_bytes: usize) -> Taken {
+        let mut slots = [MaybeUninit::<*mut sys::rd_kafka_message_t>::uninit(); DRAIN_LIMIT];
+        let limit = max_messages.min(DRAIN_LIMIT);
+        let (mut count, mut size) = (0, 0);
+        while count < limit && size < max_bytes {
+            let guess = self.mean_size.map_or(1, |mean| (max_bytes - size) / mean.max(1));
+            // Small steps limit the overshoot when messages suddenly grow.
+            let wanted = guess.clamp(1, 256).min(limit - count);
+            // SAFETY: `slots` has room for `wanted` more.
+            let got = unsafe {
+                sys::rd_kafka_consume_batch_queue(self.queue.pointer, 0, slots[count..].as_mut_ptr().cast(), wanted)
+            };
+            let got = usize::try_from(got).unwrap_or(0);
+            // SAFETY: librdkafka has written `got` live messages.
+            size +=
+                slots[count..][..got].iter().map(|slot| unsafe { size_of_message(slot.assume_init()) }).sum::<usize>();
+            count += got;
+            self.mean_size = size.checked_div(count).or(self.mean_size);
+            if got < wanted {
+                break;
+            }
+        }
+
+        let mut taken = Taken::default();
+        let mut chunk = ChunkBuilder::with_capacity(count, size);
+        for slot in &slots[..count] {
+            // SAFETY: each message is live and ours, and is destroyed once, after it is copied.
+            unsafe {
+                let message = slot.assume_init();
+                let offset = Offset::new((*message).offset);
+                match ErrorCode::new(code_at(&raw const (*message).err)) {
+                    code if code.get() == 0 => {
+                        if next.is_none_or(|next| offset >= next) {
+                            next = Some(offset.next());
+                            taken.end = None;
+                            copy(message, &mut chunk);
+                        }
+                    }
+                    ErrorCode::PARTITION_EOF if next.is_none_or(|next| offset >= next) => taken.end = Some(offset),
+                    ErrorCode::PARTITION_EOF => {}
+                    code => taken.errors.push(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message)))),
+                }
+                sys::rd_kafka_message_destroy(message);
+            }
+        }
+        taken.messages = chunk.finish(&self.partition);
+        taken
+    }
+}
+
+/// # Safety
+/// `message` must be live.
+#[inline]
+unsafe fn size_of_message(message: *const sys::rd_kafka_message_t) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { (*message).len + (*message).key_len }
+}
+
+/// # Safety
+/// `message` must be live, not an error, and used by no other thread.
+#[inline]
+unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder) {
+    // SAFETY: the caller's promise. The key, the value and the headers live as long as the message.
+    unsafe {
+        chunk.push(
+            Offset::new((*message).offset),
+            sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
+            bytes((*message).key.cast(), (*message).key_len),
+            bytes((*message).payload.cast(), (*message).len),
+        );
+        let mut headers = ptr::null_mut();
+        if sys::rd_kafka_message_headers(message, &raw mut headers) as i32 != 0 {
+            return;
+        }
+        let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+        for index in 0.. {
+            if sys::rd_kafka_header_get_all(headers, index, &raw mut name, &raw mut value, &raw mut length) as i32 != 0
+            {
+                return;
+            }
+            chunk.push_header(CStr::from_ptr(name).to_bytes(), bytes(value.cast(), length));
+        }
+    }
+}

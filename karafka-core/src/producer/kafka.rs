@@ -1,0 +1,170 @@
+//! The outlet to real Kafka: a librdkafka producer, and a thread that serves its reports.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use super::{Outlet, Receipt, Record, closed};
+use crate::client::{advise, log_line};
+use crate::doorbell::Doorbell;
+use crate::error::{ErrorCode, KafkaError};
+use crate::events::{ErrorEvent, ErrorKind, Source};
+use crate::native::{Event, NativeProducer};
+use crate::oauth::{self, TokenSource};
+use crate::properties::Properties;
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub(crate) struct KafkaOutlet(Arc<Shared>);
+
+struct Shared {
+    properties: Properties,
+    tokens: Option<TokenSource>,
+    source: Source,
+    doorbell: Arc<Doorbell>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Made on first use, and made again after a fatal error.
+    client: Option<Arc<NativeProducer>>,
+    /// Records that found librdkafka's queue full. Later ones wait behind them, to keep order.
+    overflow: VecDeque<(Record, Receipt)>,
+    /// When to give up on records that are still unacknowledged.
+    closing: Option<Instant>,
+    /// Disconnects when the serving thread ends.
+    ended: Option<Receiver<()>>,
+}
+
+impl KafkaOutlet {
+    pub(crate) fn new(properties: Properties, tokens: Option<TokenSource>, source: Source) -> Self {
+        Self(Arc::new(Shared { properties, tokens, source, doorbell: Arc::default(), state: Mutex::default() }))
+    }
+
+    /// Waits until `deadline` for what was sent, and fails the rest.
+    pub(crate) fn close(&self, deadline: Instant) {
+        if let Some(ended) = self.begin_close(deadline) {
+            let _ = ended.recv_deadline(deadline + Duration::from_millis(100));
+        }
+    }
+
+    fn begin_close(&self, deadline: Instant) -> Option<Receiver<()>> {
+        let mut state = self.0.state.lock();
+        state.closing.get_or_insert(deadline);
+        self.0.doorbell.ring();
+        state.ended.take()
+    }
+}
+
+impl Drop for KafkaOutlet {
+    fn drop(&mut self) {
+        self.begin_close(Instant::now());
+    }
+}
+
+impl Outlet for KafkaOutlet {
+    fn send(&self, record: Record, receipt: Receipt) {
+        let mut state = self.0.state.lock();
+        if state.closing.is_some() {
+            return receipt.fail(closed());
+        }
+        if state.client.is_none()
+            && let Err(error) = self.0.connect(&mut state)
+        {
+            return receipt.fail(error);
+        }
+        let unsent = match &state.client {
+            Some(client) if state.overflow.is_empty() => produce(client, record, receipt),
+            _ => Some((record, receipt)),
+        };
+        state.overflow.extend(unsent);
+    }
+}
+
+/// Gives the record back if there is no room for it yet.
+fn produce(client: &NativeProducer, record: Record, receipt: Receipt) -> Option<(Record, Receipt)> {
+    let (error, receipt) = client.produce(&record, receipt.0).err()?;
+    if error.code() == ErrorCode::QUEUE_FULL {
+        // The queue may have emptied since. If the record doesn't fit even then, it never will.
+        if client.outstanding() > 0 {
+            return Some((record, Receipt(receipt)));
+        }
+        let (error, receipt) = client.produce(&record, receipt).err()?;
+        Receipt(receipt).fail(error.advise("the record is larger than queue.buffering.max.kbytes"));
+    } else {
+        Receipt(receipt).fail(error);
+    }
+    None
+}
+
+impl Shared {
+    fn connect(self: &Arc<Self>, state: &mut State) -> Result<(), KafkaError> {
+        let doorbell = Arc::clone(&self.doorbell);
+        let client = Arc::new(NativeProducer::new(self.properties.to_config()?, Box::new(move || doorbell.ring()))?);
+        self.source.set_client_name(&client.handle().name());
+        let (alive, ended) = crossbeam_channel::bounded(0);
+        let (shared, served) = (Arc::clone(self), Arc::clone(&client));
+        std::thread::Builder::new()
+            .name("karafka-producer".into())
+            .spawn(move || shared.serve(&served, alive))
+            .map_err(|error| {
+                KafkaError::new(ErrorCode::FAILED, format!("cannot start the producer's thread: {error}"))
+            })?;
+        (state.client, state.ended) = (Some(client), Some(ended));
+        Ok(())
+    }
+
+    fn serve(&self, client: &NativeProducer, alive: Sender<()>) {
+        loop {
+            let seen = self.doorbell.rings();
+            let broken = self.serve_events(client);
+            let mut state = self.state.lock();
+            while let Some((record, receipt)) = state.overflow.pop_front() {
+                if let Some(unsent) = produce(client, record, receipt) {
+                    state.overflow.push_front(unsent);
+                    break;
+                }
+            }
+            let now = Instant::now();
+            let flushed = state.overflow.is_empty() && client.outstanding() == 0;
+            if broken || state.closing.is_some_and(|deadline| flushed || now >= deadline) {
+                state.client = None;
+                state.overflow.clear();
+                break;
+            }
+            let wake = state.closing.map_or(now + TICK, |deadline| deadline.min(now + Duration::from_millis(10)));
+            drop(state);
+            self.doorbell.wait(seen, wake);
+        }
+        client.purge();
+        self.serve_events(client);
+        drop(alive);
+    }
+
+    /// Whether the client has met a fatal error.
+    fn serve_events(&self, client: &NativeProducer) -> bool {
+        let mut broken = false;
+        while let Some(event) = client.poll() {
+            match event {
+                Event::Error { error, .. } => {
+                    let fatal = client.handle().fatal_error();
+                    broken |= fatal.is_some();
+                    let event = ErrorEvent::new(ErrorKind::PRODUCER, advise(fatal.unwrap_or(error), &self.properties));
+                    self.source.report(if broken {
+                        event.with_consequence("unacknowledged sends fail, and the next makes a new producer")
+                    } else {
+                        event
+                    });
+                }
+                Event::Log { level, facility, line } => log_line(level, &facility, &line),
+                Event::TokenWanted => oauth::refresh(self.tokens.as_ref(), client.handle()),
+                _ => {}
+            }
+        }
+        broken
+    }
+}

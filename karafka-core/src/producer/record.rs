@@ -1,0 +1,119 @@
+//! A message to be sent.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::message::{Header, Partition, Topic};
+
+/// A message to be sent. The key and the value are null until they are set.
+#[derive(Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Record {
+    topic: Topic,
+    partition: Option<Partition>,
+    timestamp: Option<SystemTime>,
+    key: Option<Vec<u8>>,
+    payload: Option<Vec<u8>>,
+    headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+impl Record {
+    /// Starts a record for a topic.
+    pub fn to(topic: impl Into<Topic>) -> Self {
+        Self { topic: topic.into(), partition: None, timestamp: None, key: None, payload: None, headers: Vec::new() }
+    }
+
+    /// Sets the key, which picks the partition as Java's producer would.
+    pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Sets the value.
+    pub fn payload(mut self, payload: impl Into<Vec<u8>>) -> Self {
+        self.payload = Some(payload.into());
+        self
+    }
+
+    /// Sets the value to `value` as JSON.
+    ///
+    /// # Errors
+    /// A permanent failure, if `value` has no JSON form.
+    #[cfg(feature = "json")]
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, crate::Failure> {
+        match serde_json::to_vec(value) {
+            Ok(payload) => Ok(self.payload(payload)),
+            Err(error) => {
+                Err(crate::Failure::permanent(format!("cannot write a record for {} as JSON: {error}", self.topic)))
+            }
+        }
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) -> Self {
+        self.headers.push((name.into(), Some(value.into())));
+        self
+    }
+
+    /// Adds a header whose value is null.
+    pub fn null_header(mut self, name: impl Into<Vec<u8>>) -> Self {
+        self.headers.push((name.into(), None));
+        self
+    }
+
+    /// Adds copies of headers, such as a message's.
+    pub fn with_headers<'a>(mut self, headers: impl IntoIterator<Item = Header<'a>>) -> Self {
+        self.headers
+            .extend(headers.into_iter().map(|header| (header.name().to_vec(), header.value().map(<[u8]>::to_vec))));
+        self
+    }
+
+    /// Picks the partition, in place of the key.
+    pub fn partition(mut self, partition: impl Into<Partition>) -> Self {
+        self.partition = Some(partition.into());
+        self
+    }
+
+    /// Sets the timestamp, in place of the time of sending.
+    pub fn timestamp(mut self, timestamp: SystemTime) -> Self {
+        self.timestamp = Some(timestamp);
+        self
+    }
+
+    /// The topic that it goes to.
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// The key that was set.
+    pub fn key_bytes(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// The value that was set.
+    pub fn payload_bytes(&self) -> Option<&[u8]> {
+        self.payload.as_deref()
+    }
+
+    /// The headers, in order.
+    pub fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+        self.headers.iter().map(|(name, value)| Header::new(name, value.as_deref()))
+    }
+
+    /// The partition that was picked, if one was.
+    pub fn chosen_partition(&self) -> Option<Partition> {
+        self.partition
+    }
+
+    /// The timestamp that was set, if one was.
+    pub fn chosen_timestamp(&self) -> Option<SystemTime> {
+        self.timestamp
+    }
+}
+
+/// Leaves out the key and the value, which may be personal or secret.
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record").field("topic", &self.topic).field("partition", &self.partition).finish_non_exhaustive()
+    }
+}

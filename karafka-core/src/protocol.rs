@@ -1,0 +1,106 @@
+//! What a consumer client and the state machine say to each other.
+
+use std::time::Instant;
+
+use crate::error::{ErrorCode, KafkaError};
+use crate::insights::Statistics;
+use crate::message::{Commit, Message, Offset, SeekTarget, TopicPartition};
+
+/// Ties an [`Answer`] to the [`Action`] that asked for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub(crate) u64);
+
+/// A broker's answer: an error for the whole request, or a result for each partition.
+///
+/// A result is the commit that was stored or found, or an offset in the log as a commit without
+/// metadata. It is `None` if the group has no commit, or no message is as late as the time asked for.
+pub type Answer = Result<Vec<(TopicPartition, Result<Option<Commit>, KafkaError>)>, KafkaError>;
+
+/// Something that a client tells its user.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Notice {
+    /// The partitions are ours, and paused until an [`Action::Fetch`].
+    Assigned(Vec<TopicPartition>),
+    /// The group wants partitions back, and waits for an [`Action::Release`]. It comes again if
+    /// they are then lost.
+    Revoked { partitions: Vec<TopicPartition>, lost: bool },
+    /// A partition has something to drain. It is due after each fetch action, and after each
+    /// drain that left nothing, as soon as there is something.
+    Readable(TopicPartition),
+    /// A commit or a query has been answered.
+    Answer { request: RequestId, result: Answer },
+    /// The client's periodic report.
+    Statistics(Statistics),
+    /// An error that belongs to no request.
+    Error { error: KafkaError, partition: Option<TopicPartition> },
+}
+
+/// Something that the state machine wants of its client.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Action {
+    /// Discard what was prefetched, and fetch from this offset.
+    #[non_exhaustive]
+    Fetch { partition: TopicPartition, from: Offset },
+    /// Stop fetching, and discard what was prefetched.
+    #[non_exhaustive]
+    Pause { partition: TopicPartition },
+    /// Hand over about `max_bytes` of prefetched messages, and one at least if there is any. The
+    /// machine must get the result before anything else.
+    #[non_exhaustive]
+    Drain { partition: TopicPartition, max_messages: usize, max_bytes: usize },
+    /// Look up the group's commits.
+    #[non_exhaustive]
+    FindCommitted { request: RequestId, partitions: Vec<TopicPartition> },
+    /// Look up starts, ends and times in the log.
+    #[non_exhaustive]
+    FindOffsets { request: RequestId, targets: Vec<(TopicPartition, SeekTarget)> },
+    /// Commit. No other is asked for until this one is answered.
+    #[non_exhaustive]
+    Commit { request: RequestId, commits: Vec<(TopicPartition, Commit)> },
+    /// Give back the partitions that the group asked for.
+    Release,
+    /// Leave the group. This is the last action.
+    #[non_exhaustive]
+    Close { deadline: Instant },
+}
+
+/// The result of an [`Action::Drain`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Drained {
+    /// The messages, in offset order.
+    pub messages: Vec<Message>,
+    /// The partition's end, if these messages reach it.
+    pub end: Option<Offset>,
+    /// How many prefetched messages are left.
+    pub left: usize,
+    /// The broker doesn't have the offset that was being fetched, so fetching has stopped.
+    pub out_of_range: bool,
+}
+
+/// An [`Answer`], for looking partitions up.
+pub(crate) struct Answers(Answer);
+
+impl Answers {
+    pub(crate) fn new(mut answer: Answer) -> Self {
+        if let Ok(entries) = &mut answer {
+            entries.sort_by(|(a, _), (b, _)| a.cmp(b));
+        }
+        Self(answer)
+    }
+
+    pub(crate) fn of(&self, partition: &TopicPartition) -> Result<Option<Commit>, KafkaError> {
+        let entries = self.0.as_ref().map_err(Clone::clone)?;
+        let index = entries.binary_search_by(|(other, _)| other.cmp(partition));
+        let left_out = || KafkaError::new(ErrorCode::FAILED, "the broker's answer leaves the partition out");
+        index.map_or_else(|_| Err(left_out()), |index| entries[index].1.clone())
+    }
+
+    pub(crate) fn offset_of(&self, partition: &TopicPartition) -> Result<Option<Offset>, KafkaError> {
+        Ok(self.of(partition)?.map(|found| found.offset()))
+    }
+}

@@ -1,0 +1,243 @@
+//! The builder of one route.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Backoff, DeadLetterQueue, InitialOffset, OutOfRange, RouteSpec, SkipRule};
+use crate::error::InvalidSetting;
+use crate::extension::{Coordinate, Filter, Split, SplitLanes, Strategy};
+use crate::failure::Failure;
+use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, Lane};
+use crate::message::{Batch, Message, Offset, Topic, TopicPartition};
+
+/// A topic, its handler and its policies.
+///
+/// | Handler | Async | Blocks or burns CPU |
+/// |---|---|---|
+/// | a function of one message | [`each`](Self::each), [`each_with`](Self::each_with) | [`each_blocking`](Self::each_blocking) |
+/// | a function of a batch | [`batch`](Self::batch), [`batch_with`](Self::batch_with) | |
+/// | an instance for each lane, with hooks | [`consumer`](Self::consumer) | [`blocking_consumer`](Self::blocking_consumer) |
+#[derive(Clone, Debug)]
+#[must_use = "add the route to an app with AppBuilder::route"]
+pub struct Route(pub(crate) RouteSpec);
+
+impl Route {
+    fn new(topic: impl Into<Topic>, handler: impl Handler) -> Self {
+        Self(RouteSpec::new(topic.into(), Arc::new(handler)))
+    }
+
+    /// Calls `handler` for each message. Each call that succeeds marks its message.
+    pub fn each<F, Fut>(topic: impl Into<Topic>, handler: F) -> Self
+    where
+        F: Fn(Message, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        Self::new(topic, handler::Each(handler))
+    }
+
+    /// Like [`each`](Self::each), with a clone of `state` for each call.
+    pub fn each_with<S, F, Fut>(topic: impl Into<Topic>, state: S, handler: F) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        F: Fn(S, Message, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        Self::each(topic, move |message, ctx| handler(state.clone(), message, ctx))
+    }
+
+    /// Like [`each`](Self::each), on threads that may block and can't hold up the process's exit.
+    pub fn each_blocking<F>(topic: impl Into<Topic>, handler: F) -> Self
+    where
+        F: Fn(Message, Context) -> Result<(), Failure> + Send + Sync + 'static,
+    {
+        Self::new(topic, handler::EachBlocking(handler))
+    }
+
+    /// Calls `handler` for each batch. Success marks the whole batch.
+    pub fn batch<F, Fut>(topic: impl Into<Topic>, handler: F) -> Self
+    where
+        F: Fn(Batch, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        Self::new(topic, handler::Batches(handler))
+    }
+
+    /// Like [`batch`](Self::batch), with a clone of `state` for each call.
+    pub fn batch_with<S, F, Fut>(topic: impl Into<Topic>, state: S, handler: F) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        F: Fn(S, Batch, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        Self::batch(topic, move |batch, ctx| handler(state.clone(), batch, ctx))
+    }
+
+    /// Gives each lane a [`Consumer`] of its own, which `open` makes when it is first needed, and
+    /// again after a panic or a timeout. If `open` fails it is tried again after a backoff, and no
+    /// message is blamed.
+    pub fn consumer<C, F, Fut>(topic: impl Into<Topic>, open: F) -> Self
+    where
+        C: Consumer,
+        F: Fn(Lane) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<C, Failure>> + Send + 'static,
+    {
+        Self::new(topic, handler::Instances::new(open))
+    }
+
+    /// Like [`consumer`](Self::consumer), on threads that may block and can't hold up the
+    /// process's exit.
+    pub fn blocking_consumer<C, F>(topic: impl Into<Topic>, open: F) -> Self
+    where
+        C: BlockingConsumer,
+        F: Fn(Lane) -> Result<C, Failure> + Send + Sync + 'static,
+    {
+        Self::new(topic, handler::BlockingInstances::new(open))
+    }
+
+    /// The topic.
+    pub fn topic(&self) -> &Topic {
+        &self.0.topic
+    }
+
+    /// Consumes in this group, in place of the app's.
+    pub fn consumer_group(mut self, name: impl Into<String>) -> Self {
+        self.0.consumer_group = Some(name.into());
+        self
+    }
+
+    /// Shares a client and a listener thread only with routes that give the same name. The memory
+    /// budget is divided evenly among the subscription groups.
+    pub fn subscription_group(mut self, name: impl Into<String>) -> Self {
+        self.0.subscription_group = Some(name.into());
+        self
+    }
+
+    /// Sets a librdkafka property for this route's consumer. Routes with different properties get
+    /// different clients.
+    pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.0.properties.set(name, value);
+        self
+    }
+
+    /// The most messages in one job. Default: 500.
+    pub fn max_messages(mut self, count: usize) -> Self {
+        self.0.max_messages = count;
+        self
+    }
+
+    /// The most bytes in one job, though it always gets one message. A partition reads twice this
+    /// far ahead when the budget allows. Default: 2 MiB.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_bytes = bytes;
+        self
+    }
+
+    /// Makes a free lane wait for this many messages, up to [`max_wait_time`](Self::max_wait_time).
+    /// Default: 1, so that it gets what is waiting at once.
+    pub fn min_messages(mut self, count: usize) -> Self {
+        self.0.min_messages = count;
+        self
+    }
+
+    /// The longest that a message waits for [`min_messages`](Self::min_messages). Default: 1 s.
+    pub fn max_wait_time(mut self, wait: Duration) -> Self {
+        self.0.max_wait_time = wait;
+        self
+    }
+
+    /// The waits between attempts.
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.0.backoff = backoff;
+        self
+    }
+
+    /// Makes a handler call that takes longer a retryable failure. An async one is cancelled; a
+    /// blocking one is abandoned, and may still run beside its retry. Default: none.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.0.timeout = Some(limit);
+        self
+    }
+
+    /// Sends messages that can't be handled to another topic. Without this or a
+    /// [skip rule](Self::skip), such a message is tried for ever and holds its partition.
+    pub fn dead_letter_queue(mut self, queue: DeadLetterQueue) -> Self {
+        self.0.give_up.push(queue.0);
+        self
+    }
+
+    /// Discards messages that can't be handled.
+    pub fn skip(mut self, rule: SkipRule) -> Self {
+        self.0.give_up.push(rule.0);
+        self
+    }
+
+    /// Counts only marks as done, for consumers that buffer. Handled messages leave memory even if
+    /// unmarked. After a failure, reading goes back to the lowest unmarked offset, with fresh
+    /// consumer instances.
+    pub fn manual_offsets(mut self) -> Self {
+        self.0.manual_offsets = true;
+        self
+    }
+
+    /// How often a consumer's [`tick`](Consumer::tick) runs. Default: 5 s.
+    pub fn tick_interval(mut self, interval: Duration) -> Self {
+        self.0.tick_interval = interval;
+        self
+    }
+
+    /// Where a partition starts when the group has no commit for it. Default: earliest.
+    pub fn initial_offset(mut self, initial: InitialOffset) -> Self {
+        self.0.initial_offset = initial;
+        self
+    }
+
+    /// What to do when the offset to read is not in the log. Default: go on from the earliest.
+    pub fn out_of_range(mut self, policy: OutOfRange) -> Self {
+        self.0.out_of_range = policy;
+        self
+    }
+
+    /// For those who keep offsets in their own database: `find` runs on each assignment, before
+    /// fetching, and returns the next offset to read, or `None` for the group's commit. A failure
+    /// is tried again after a backoff, and holds up only its partition.
+    pub fn start_from<F, Fut>(mut self, find: F) -> Self
+    where
+        F: Fn(TopicPartition) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<Offset>, Failure>> + Send + 'static,
+    {
+        self.0.start_from = Some(Arc::new(move |partition| Box::pin(find(partition))));
+        self
+    }
+
+    /// Splits each partition into lanes, with a partitioner that `make` returns for each
+    /// assignment. A lane that fails waits alone.
+    pub fn partitioner<S: Split>(self, make: impl Fn(&TopicPartition) -> S + Send + Sync + 'static) -> Self {
+        struct Splitting<F>(F);
+
+        impl<S: Split, F: Fn(&TopicPartition) -> S + Send + Sync + 'static> Strategy for Splitting<F> {
+            fn coordinate(&self, partition: &TopicPartition) -> Box<dyn Coordinate> {
+                Box::new(SplitLanes::new(Box::new(self.0(partition))))
+            }
+        }
+
+        self.strategy(Splitting(make))
+    }
+
+    /// Replaces the way that jobs are scheduled.
+    pub fn strategy(mut self, strategy: impl Strategy) -> Self {
+        self.0.strategies.push(Arc::new(strategy));
+        self
+    }
+
+    /// Adds a filter, which `make` returns for each assignment.
+    pub fn filter<F: Filter>(mut self, make: impl Fn(&TopicPartition) -> F + Send + Sync + 'static) -> Self {
+        self.0.filters.push(Arc::new(move |partition| Box::new(make(partition))));
+        self
+    }
+
+    /// For extensions: makes `build()` fail, naming this setting among any others.
+    pub fn refuse(mut self, setting: InvalidSetting) -> Self {
+        self.0.refused.push(setting);
+        self
+    }
+}

@@ -1,0 +1,130 @@
+//! A route's settings, and the checks on them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Backoff, GiveUp, InitialOffset, OutOfRange, check_group_name};
+use crate::error::InvalidSetting;
+use crate::extension::{Filter, RouteOutline, Strategy};
+use crate::failure::Failure;
+use crate::handler::{BoxFuture, Handler};
+use crate::message::{Offset, Topic, TopicPartition};
+use crate::properties::Properties;
+
+pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<Offset>, Failure>> + Send + Sync>;
+pub(crate) type MakeFilter = Arc<dyn Fn(&TopicPartition) -> Box<dyn Filter> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct RouteSpec {
+    pub(crate) topic: Topic,
+    pub(crate) handler: Arc<dyn Handler>,
+    pub(crate) consumer_group: Option<String>,
+    pub(crate) subscription_group: Option<String>,
+    pub(crate) properties: Properties,
+    pub(crate) max_messages: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) min_messages: usize,
+    pub(crate) max_wait_time: Duration,
+    pub(crate) backoff: Backoff,
+    pub(crate) timeout: Option<Duration>,
+    /// More than one, here or in `strategies`, is refused.
+    pub(crate) give_up: Vec<GiveUp>,
+    pub(crate) strategies: Vec<Arc<dyn Strategy>>,
+    pub(crate) filters: Vec<MakeFilter>,
+    pub(crate) manual_offsets: bool,
+    pub(crate) tick_interval: Duration,
+    pub(crate) initial_offset: InitialOffset,
+    pub(crate) out_of_range: OutOfRange,
+    pub(crate) start_from: Option<StartFrom>,
+    /// What extensions found wrong while they were being added.
+    pub(crate) refused: Vec<InvalidSetting>,
+}
+
+impl RouteSpec {
+    pub(super) fn new(topic: Topic, handler: Arc<dyn Handler>) -> Self {
+        Self {
+            topic,
+            handler,
+            consumer_group: None,
+            subscription_group: None,
+            properties: Properties::default(),
+            max_messages: 500,
+            max_bytes: 2 << 20,
+            min_messages: 1,
+            max_wait_time: Duration::from_secs(1),
+            backoff: Backoff::default(),
+            timeout: None,
+            give_up: Vec::new(),
+            strategies: Vec::new(),
+            filters: Vec::new(),
+            manual_offsets: false,
+            tick_interval: Duration::from_secs(5),
+            initial_offset: InitialOffset::default(),
+            out_of_range: OutOfRange::default(),
+            start_from: None,
+            refused: Vec::new(),
+        }
+    }
+
+    pub(crate) fn give_up(&self) -> Option<&GiveUp> {
+        self.give_up.first()
+    }
+
+    pub(crate) fn strategy(&self) -> Option<&dyn Strategy> {
+        self.strategies.first().map(|strategy| &**strategy)
+    }
+
+    pub(crate) fn check(&self) -> Vec<InvalidSetting> {
+        let mut invalid = self.refused.clone();
+        invalid.extend(self.topic.flaw().map(|flaw| InvalidSetting::new("topic", flaw)));
+        invalid.extend(self.consumer_group.iter().filter_map(|name| check_group_name("consumer_group", name)));
+        invalid.extend(self.subscription_group.iter().filter_map(|name| check_group_name("subscription_group", name)));
+        invalid.extend(self.properties.check());
+        invalid.extend(self.backoff.check());
+        invalid.extend(self.give_up.iter().flat_map(|rule| rule.check(&self.topic)));
+        let outline = RouteOutline { manual_offsets: self.manual_offsets, per_message: self.handler.is_per_message() };
+        invalid.extend(self.strategies.iter().flat_map(|strategy| strategy.check(&outline)));
+        for (wrong, setting, reason) in [
+            (self.max_messages == 0, "max_messages", "must be at least 1"),
+            (self.max_bytes == 0, "max_bytes", "must be at least 1"),
+            (
+                self.min_messages > self.max_messages.max(1),
+                "min_messages",
+                "is more than max_messages, so no batch could reach it",
+            ),
+            (self.timeout == Some(Duration::ZERO), "timeout", "must be more than zero"),
+            (self.tick_interval.is_zero(), "tick_interval", "must be more than zero"),
+            (
+                self.give_up.len() > 1,
+                "dead_letter_queue",
+                "a route has one dead letter queue or one skip rule, not several",
+            ),
+            (
+                self.strategies.len() > 1,
+                "strategy",
+                "a route splits its partitions in one way, and this one is given several",
+            ),
+            (
+                self.start_from.is_some() && !self.strategies.is_empty(),
+                "start_from",
+                "cannot be used with lanes: they finish out of order, so no single stored offset says what is done",
+            ),
+        ] {
+            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
+        }
+        invalid
+            .into_iter()
+            .map(|setting| setting.within(format_args!("route {:.80}", self.topic.escape_debug().to_string())))
+            .collect()
+    }
+}
+
+impl fmt::Debug for RouteSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Route")
+            .field("topic", &self.topic)
+            .field("consumer_group", &self.consumer_group)
+            .finish_non_exhaustive()
+    }
+}

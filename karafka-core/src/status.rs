@@ -1,0 +1,127 @@
+//! What an operator can see of a running app.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::events::{PauseReason, Phase};
+use crate::message::{LaneId, Offset, TopicPartition};
+
+/// An app at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// How far it is through its life.
+    pub phase: Phase,
+    /// The partitions that it owns.
+    pub partitions: Vec<PartitionStatus>,
+    /// The subscription groups whose listener didn't answer, and whose partitions are missing.
+    pub unresponsive: Vec<String>,
+}
+
+/// What one listener answers.
+#[derive(Debug)]
+pub(crate) struct GroupStatus {
+    pub(crate) partitions: Vec<PartitionStatus>,
+    /// Why its client isn't ready for work.
+    pub(crate) problem: Option<String>,
+}
+
+/// One partition at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionStatus {
+    /// The group that it is consumed in.
+    pub consumer_group: String,
+    /// The topic and the partition.
+    #[serde(flatten)]
+    pub partition: TopicPartition,
+    /// What it is doing.
+    pub state: PartitionState,
+    /// Why it isn't being fetched, if it isn't.
+    pub paused: Option<PauseReason>,
+    /// The last commit that the broker acknowledged.
+    pub committed: Option<Offset>,
+    /// The first offset that isn't done, which the next commit will carry.
+    pub done_until: Option<Offset>,
+    /// The next offset to fetch.
+    pub fetched_until: Option<Offset>,
+    /// The partition's end, as last seen.
+    pub end: Option<Offset>,
+    /// The offsets from the commit to the end. Some of them may be done already.
+    pub lag: Option<u64>,
+    /// Messages in memory that are not done.
+    pub unfinished: usize,
+    /// What those count for in the memory budget.
+    pub held_bytes: usize,
+    /// Jobs that are running.
+    pub running_jobs: usize,
+    /// The oldest message that is failing or hung.
+    pub blocker: Option<Blocker>,
+    /// The last error in finding its position or in committing, if it hasn't succeeded since.
+    pub error: Option<String>,
+}
+
+/// What a partition is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PartitionState {
+    /// Finding where to start, or where a seek leads.
+    Positioning,
+    /// Nothing is waiting.
+    Idle,
+    /// Handling messages.
+    Working,
+    /// A message waits for a retry or for the dead letter topic.
+    Retrying,
+    /// A message will not get through until somebody acts, or a long time has passed.
+    Stuck,
+    /// A handler call has run for longer than `hung_after`.
+    Hung,
+    /// A handler or an operator has paused it.
+    Paused,
+    /// A filter holds it.
+    Held,
+    /// It has messages to read, and other partitions hold the whole memory budget.
+    WaitingForMemory,
+    /// Finishing, for a revocation or a stop.
+    Leaving,
+    /// Finished, in an app that is quiet or stopping.
+    Quiet,
+}
+
+/// A message that holds its partition's commit back.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Blocker {
+    /// Its offset.
+    pub offset: Offset,
+    /// The lane that last ran it.
+    pub lane: LaneId,
+    /// The start of its key, as text.
+    pub key: Option<String>,
+    /// How many attempts have failed.
+    pub attempts: u32,
+    /// The last error.
+    pub error: Option<String>,
+    /// What to do, if retries alone won't get it through.
+    pub remedy: Option<String>,
+    /// The time since its first failure, or since its handler was called.
+    pub age: Duration,
+    /// The time until its next attempt.
+    pub next_retry: Option<Duration>,
+}
+
+/// Whether an app should be restarted, and whether it is working.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// False if a listener has stalled, a handler is hung, or the app has stopped. Retries, pauses
+    /// and a broker outage don't count, since a restart wouldn't mend them.
+    pub live: bool,
+    /// True while it is running and each of its clients has joined its group.
+    pub ready: bool,
+    /// Why either is false.
+    pub problems: Vec<String>,
+}

@@ -1,0 +1,119 @@
+//! Runs the state machine's work as tasks on the user's runtime. Each outcome goes back as a note.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::engine::Work;
+use crate::failure::Failure;
+use crate::handler::{Context, Flag, Job, Note, Scope, Seat, Task, Threads};
+use crate::time::after;
+
+pub(crate) struct Workers {
+    pub(crate) runtime: Handle,
+    pub(crate) threads: Threads,
+    /// The app's cap on jobs. It serves them in the order that they ask.
+    pub(crate) permits: Option<Arc<Semaphore>>,
+}
+
+/// Tells the listener of a job's end, also if its task is dropped unfinished.
+struct Ending {
+    job: Arc<Job>,
+    result: Option<Result<(), Failure>>,
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        let result = self.result.take().unwrap_or_else(|| Err(Failure::interrupted()));
+        self.job.scope.services.mailbox.post(Note::JobEnded { job: Arc::clone(&self.job), result });
+    }
+}
+
+impl Workers {
+    pub(crate) fn run(&self, work: Work) {
+        match work {
+            Work::Start { job, task, seat, limit } => {
+                let permits = self.permits.clone().filter(|_| matches!(task, Task::Consume(_)));
+                let ending = Ending { job: Arc::clone(&job), result: None };
+                let spawned = self.runtime.spawn(async move {
+                    let mut ending = ending;
+                    ending.result = Some(run_job(&ending.job, task, seat, limit, permits).await);
+                });
+                job.abort.get_or_init(|| spawned.abort_handle());
+            }
+            Work::Cancel(job) => job.abort.get().into_iter().for_each(|task| task.abort()),
+            Work::Retire(seat) => {
+                let threads = self.threads.clone();
+                self.runtime.spawn(async move { threads.run(move || drop(seat)).await });
+            }
+            Work::SendLetter { scope, offset, ticket, record } => {
+                let delivery = scope.services.producer.send(record);
+                self.runtime.spawn(async move {
+                    let result = delivery.await.map(drop);
+                    scope.services.mailbox.post(Note::LetterSent { assignment: scope.id, offset, ticket, result });
+                });
+            }
+            Work::FindStart { scope, ticket, limit } => drop(self.runtime.spawn(find_start(scope, ticket, limit))),
+        }
+    }
+}
+
+async fn run_job(
+    job: &Arc<Job>,
+    task: Task,
+    seat: Option<Seat>,
+    limit: Option<Duration>,
+    permits: Option<Arc<Semaphore>>,
+) -> Result<(), Failure> {
+    let mut _permit = None;
+    if let Some(permits) = &permits {
+        job.set(Flag::Queued);
+        _permit = tokio::select! {
+            biased;
+            permit = permits.acquire() => permit.ok(),
+            () = job.scope.coordinator.stopping(), if !job.closes_hole => return Ok(()),
+        };
+        job.unset(Flag::Queued);
+    }
+    if job.has(Flag::Yield) {
+        return Ok(());
+    }
+    let call = caught(Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), seat));
+    let Some(limit) = limit else { return call.await };
+    let deadline = || Instant::from_std(after(job.call_began().into_std(), limit));
+    let (mut call, mut until) = (pin!(call), deadline());
+    loop {
+        if let Ok(result) = tokio::time::timeout_at(until, &mut call).await {
+            return result;
+        }
+        // A per-message handler may have gone on to another message since.
+        if std::mem::replace(&mut until, deadline()) == until {
+            job.abandon();
+            return Err(format!("timed out after {limit:?}").into());
+        }
+    }
+}
+
+async fn find_start(scope: Arc<Scope>, ticket: u64, limit: Duration) {
+    let Some(find) = &scope.route.start_from else { return };
+    let asking = caught(async { find(scope.partition().clone()).await });
+    let result = tokio::select! {
+        biased;
+        () = scope.coordinator.stopping() => return,
+        found = tokio::time::timeout(limit, asking) => found,
+    };
+    let result = result.unwrap_or_else(|_| Err(format!("timed out after {limit:?}").into()));
+    scope.services.mailbox.post(Note::StartFound { assignment: scope.id, ticket, result });
+}
+
+/// Turns a panic into a failure.
+async fn caught<T>(future: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let mut future = pin!(future);
+    poll_fn(|cx| Failure::catch(|| future.as_mut().poll(cx)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))).await
+}

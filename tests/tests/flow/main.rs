@@ -1,0 +1,3 @@
+//! Scenarios of offsets, ownership, stalls and stopping, through the public API.
+
+mod basics;
