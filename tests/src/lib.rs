@@ -1,5 +1,7 @@
 //! What the scenario tests and the benchmarks share.
 
+#[cfg(doctest)]
+mod docs;
 mod fixture;
 mod journal;
 mod wait;

@@ -1,0 +1,31 @@
+//! Makes doctests of the Rust snippets in the README and the manual, so that none can go stale.
+
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../docs/architecture.md")]
+mod architecture {}
+
+#[doc = include_str!("../../docs/client.md")]
+mod client {}
+
+#[doc = include_str!("../../docs/failures.md")]
+mod failures {}
+
+#[doc = include_str!("../../docs/formats.md")]
+mod formats {}
+
+#[doc = include_str!("../../docs/handlers.md")]
+mod handlers {}
+
+#[doc = include_str!("../../docs/lifecycle.md")]
+mod lifecycle {}
+
+#[doc = include_str!("../../docs/offsets.md")]
+mod offsets {}
+
+#[doc = include_str!("../../docs/settings.md")]
+mod settings {}
+
+#[doc = include_str!("../../docs/test-brokers.md")]
+mod test_brokers {}
