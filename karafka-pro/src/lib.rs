@@ -1,1 +1,29 @@
-//! karafka-pro
+//! Parallel work inside one Kafka partition, and true lag, for [`karafka_core`].
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use karafka_core::prelude::*;
+//! use karafka_pro::prelude::*;
+//!
+//! let events = Route::each("events", |_: Message, _: Context| async { Ok(()) })
+//!     .virtual_partitions(VirtualPartitions::by_key().max_partitions(8));
+//! let app = App::builder("shop").route(events).lag_compensation(LagCompensation::every(Duration::from_secs(10)));
+//! ```
+//!
+//! It reaches core only through [`karafka_core::extension`], so a crate of your own can do the same.
+
+mod key;
+mod lag;
+mod methods;
+mod virtual_partitions;
+
+pub use key::Key;
+pub use lag::{LagCompensation, Refresher};
+pub use methods::{AppBuilderExt, ContextExt, RouteExt};
+pub use virtual_partitions::{Collapse, Coordinator, Partitioned, Partitioner, VirtualPartitions};
+
+/// What most applications need, in one import.
+pub mod prelude {
+    pub use crate::{AppBuilderExt as _, ContextExt as _, Key, LagCompensation, RouteExt as _, VirtualPartitions};
+}

@@ -136,6 +136,16 @@ impl Planner<'_> {
         self.draft.offsets.len() >= self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages)
     }
 
+    /// The messages taken so far, in the order that they were offered.
+    pub fn taken(&self) -> &[Offset] {
+        &self.draft.offsets
+    }
+
+    /// The route's `max_messages`.
+    pub fn max_messages(&self) -> usize {
+        self.cx.scope.route.max_messages
+    }
+
     /// A message that isn't done.
     pub fn message(&self, offset: Offset) -> Option<&Message> {
         self.ledger.get(offset)

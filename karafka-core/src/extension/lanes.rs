@@ -11,6 +11,8 @@ struct Queue {
     waiting: VecDeque<Offset>,
     /// How many messages its running job has.
     running: usize,
+    /// The first of them.
+    first_running: Option<Offset>,
     /// The message whose release it waits for.
     held: Option<Offset>,
 }
@@ -24,7 +26,9 @@ impl Queue {
         planner.reserve(self.waiting.len());
         while let Some(&offset) = self.waiting.front() {
             match planner.add(offset) {
-                Offered::Taken => self.running += 1,
+                Offered::Taken => {
+                    (self.running, self.first_running) = (self.running + 1, self.first_running.or(Some(offset)))
+                }
                 Offered::Done => {}
                 Offered::Held if self.running == 0 => return self.held = Some(offset),
                 _ => return,
@@ -79,7 +83,7 @@ impl LaneQueues {
     pub fn job_ended(&mut self, end: &JobEnd<'_>) {
         if let Some(queue) = self.queues.get_mut(end.lane().index()) {
             end.unfinished().iter().rev().for_each(|offset| queue.waiting.push_front(*offset));
-            (queue.running, queue.held) = (0, end.held());
+            (queue.running, queue.first_running, queue.held) = (0, None, end.held());
         }
     }
 
@@ -98,6 +102,17 @@ impl LaneQueues {
     /// The messages that a lane has waiting or running.
     pub fn load(&self, lane: LaneId) -> usize {
         self.queues.get(lane.index()).map_or(0, |queue| queue.waiting.len() + queue.running)
+    }
+
+    /// The first message that a lane has waiting or running. All that it had before are done.
+    pub fn oldest(&self, lane: LaneId) -> Option<Offset> {
+        let queue = self.queues.get(lane.index())?;
+        queue.first_running.or(queue.waiting.front().copied())
+    }
+
+    /// Whether no lane has a message waiting or running.
+    pub fn is_empty(&self) -> bool {
+        self.queues.iter().all(|queue| queue.running == 0 && queue.waiting.is_empty())
     }
 
     /// Whether any lane has a job.

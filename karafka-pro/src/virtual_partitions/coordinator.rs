@@ -1,0 +1,204 @@
+//! Runs one partition's lanes, and collapses them into one after a failure or on request.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use karafka_core::extension::{Cleared, Coordinate, JobEnd, LaneQueues, Plan, Planner};
+use karafka_core::{LaneId, Message, Offset, Source};
+
+use super::{Partitioner, VirtualPartitions};
+
+const SMALLEST_DEFAULT_WINDOW: usize = 1000;
+
+/// A key changes lanes only between modes, when no job is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Spread,
+    /// The keys up to `last` are unknown. The lanes finish what they have, and then those messages
+    /// run alone on lane 0.
+    Fallback {
+        last: Offset,
+        begun: bool,
+    },
+    /// Running jobs and backoffs end, and no job starts.
+    Gathering,
+    Collapsed,
+}
+
+/// Schedules one partition under [`VirtualPartitions`].
+#[derive(Debug)]
+pub struct Coordinator {
+    partitioner: Partitioner,
+    lanes: usize,
+    max_ahead: Option<usize>,
+    mode: Mode,
+    queues: LaneQueues,
+    /// Messages that have no lane yet. All come after those in the queues.
+    backlog: VecDeque<Offset>,
+    /// The messages given to lanes since the last collapse, from the oldest unfinished one on.
+    window: VecDeque<Offset>,
+    highest_started: Option<Offset>,
+    /// The last offset that must run collapsed, because of a failure and because of a request.
+    failed_until: Option<Offset>,
+    requested_until: Option<Offset>,
+}
+
+impl Coordinator {
+    /// A coordinator for one assignment.
+    pub fn new(settings: &VirtualPartitions) -> Self {
+        let lanes = settings.lanes().into();
+        Self {
+            partitioner: Partitioner::new(settings),
+            lanes,
+            max_ahead: settings.max_ahead,
+            mode: Mode::Spread,
+            queues: LaneQueues::new(lanes),
+            backlog: VecDeque::new(),
+            window: VecDeque::new(),
+            highest_started: None,
+            failed_until: None,
+            requested_until: None,
+        }
+    }
+
+    fn collapsed_until(&self) -> Option<Offset> {
+        self.failed_until.max(self.requested_until)
+    }
+
+    fn enter(&mut self, mode: Mode) {
+        self.mode = mode;
+        self.partitioner.collapse().set_collapsed(mode == Mode::Collapsed);
+    }
+
+    fn gather(&mut self) {
+        if self.lanes > 1 && self.mode != Mode::Collapsed {
+            self.enter(Mode::Gathering);
+        }
+    }
+
+    /// Takes the next step between modes, or fills the lanes. Returns whether the mode has changed.
+    fn step(&mut self, planner: &Planner<'_>) -> bool {
+        let before = self.mode;
+        match before {
+            Mode::Spread => self.spread(planner),
+            Mode::Fallback { last, begun: false } if self.queues.is_empty() => {
+                self.put_on_first_lane(Some(last));
+                self.enter(Mode::Fallback { last, begun: true });
+            }
+            Mode::Fallback { begun: true, .. } if self.queues.is_empty() => self.enter(Mode::Spread),
+            Mode::Gathering if !self.queues.is_running() && !self.queues.is_held() => {
+                self.queues.clear().into_iter().rev().for_each(|offset| self.backlog.push_front(offset));
+                self.window.clear();
+                self.enter(Mode::Collapsed);
+            }
+            Mode::Collapsed => {
+                self.put_on_first_lane(self.collapsed_until());
+                if !self.queues.is_running() && Some(planner.done_until()) > self.collapsed_until() {
+                    self.queues.clear();
+                    (self.failed_until, self.requested_until) = (None, None);
+                    self.enter(Mode::Spread);
+                }
+            }
+            Mode::Fallback { .. } | Mode::Gathering => {}
+        }
+        self.mode != before
+    }
+
+    fn put_on_first_lane(&mut self, last: Option<Offset>) {
+        let count = self.backlog.partition_point(|offset| Some(*offset) <= last);
+        self.backlog.drain(..count).for_each(|offset| self.queues.push(LaneId::FIRST, offset));
+    }
+
+    fn spread(&mut self, planner: &Planner<'_>) {
+        self.window.drain(..self.window.partition_point(|offset| *offset < planner.done_until()));
+        let by_default = planner.max_messages().saturating_mul(2 * self.lanes).max(SMALLEST_DEFAULT_WINDOW);
+        let limit = *self.max_ahead.get_or_insert(by_default);
+        loop {
+            // A batch is no larger than a job, since one bad key sends all of it to one lane.
+            let count = self.backlog.len().min(limit.saturating_sub(self.window.len())).min(planner.max_messages());
+            if count == 0 {
+                return;
+            }
+            let batch: Vec<_> =
+                self.backlog.range(..count).filter_map(|offset| planner.message(*offset)).cloned().collect();
+            let split = self.partitioner.split(&batch, &self.queues, planner.source());
+            if split.is_fallback() {
+                return self.enter(Mode::Fallback { last: self.backlog[count - 1], begun: false });
+            }
+            self.backlog.drain(..count);
+            for (index, message) in batch.iter().enumerate() {
+                self.queues.push(split.groups().lane_of(index), message.offset());
+                self.window.push_back(message.offset());
+            }
+        }
+    }
+}
+
+impl Coordinate for Coordinator {
+    fn admit(&mut self, messages: &[Message], _: &Source) {
+        self.backlog.extend(messages.iter().map(Message::offset));
+    }
+
+    fn next_job(&mut self, planner: &mut Planner<'_>) -> Option<Plan> {
+        self.requested_until = self.requested_until.max(self.partitioner.collapse().take_request());
+        if self.requested_until >= Some(planner.done_until()) {
+            self.gather();
+        } else {
+            self.requested_until = None;
+        }
+        loop {
+            while self.step(planner) {}
+            if self.mode == Mode::Gathering {
+                return None;
+            }
+            let had_work = !self.queues.is_empty();
+            if let Some(lane) = self.queues.next_job(planner) {
+                self.highest_started = self.highest_started.max(planner.taken().last().copied());
+                let may_give_up = self.lanes == 1 || self.mode == Mode::Collapsed;
+                return Some(if may_give_up { Plan::on(lane) } else { Plan::on(lane).retry_only() });
+            }
+            // What was waiting may all have been done already, which can end a mode.
+            if !had_work || !self.queues.is_empty() {
+                return None;
+            }
+        }
+    }
+
+    fn job_ended(&mut self, end: &JobEnd<'_>) {
+        self.queues.job_ended(end);
+        if end.failure().is_some() {
+            self.failed_until = self.failed_until.max(self.highest_started);
+            self.gather();
+        }
+    }
+
+    fn released(&mut self, offset: Offset) {
+        self.queues.released(offset);
+    }
+
+    fn clear(&mut self, why: Cleared) {
+        self.queues.clear();
+        self.backlog.clear();
+        self.window.clear();
+        if why == Cleared::Seek {
+            (self.failed_until, self.highest_started) = (None, None);
+        }
+        if why == Cleared::Seek || matches!(self.mode, Mode::Fallback { .. }) {
+            self.enter(Mode::Spread);
+        }
+    }
+
+    fn wants_more(&self) -> bool {
+        self.backlog.is_empty()
+            && match self.mode {
+                Mode::Spread => self.queues.has_available_lane(),
+                Mode::Collapsed => !self.queues.is_running() && !self.queues.is_held(),
+                Mode::Fallback { .. } | Mode::Gathering => false,
+            }
+    }
+
+    fn shared(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        Some(Arc::clone(self.partitioner.collapse()) as _)
+    }
+}
