@@ -44,11 +44,14 @@ impl ErrorCode {
     pub(crate) const FATAL: Self = Self(-150);
     pub(crate) const FENCED_INSTANCE: Self = Self(82);
     pub(crate) const FENCED_MEMBER_EPOCH: Self = Self(110);
+    pub(crate) const MESSAGE_TIMED_OUT: Self = Self(-192);
+    pub(crate) const NO_LEADER: Self = Self(-156);
     pub(crate) const NOT_IMPLEMENTED: Self = Self(-170);
     pub(crate) const OFFSET_RESET: Self = Self(-140);
     pub(crate) const PARTITION_EOF: Self = Self(-191);
     pub(crate) const QUEUE_FULL: Self = Self(-184);
     pub(crate) const STALE_MEMBER_EPOCH: Self = Self(113);
+    pub(crate) const UNKNOWN_PARTITION: Self = Self(-190);
     pub(crate) const UNKNOWN_TOPIC: Self = Self(-188);
     pub(crate) const UNRELEASED_INSTANCE: Self = Self(111);
 

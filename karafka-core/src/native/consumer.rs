@@ -1,12 +1,15 @@
 //! The consumer's calls. None of them waits for a broker.
 
-use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::list::List;
+use super::lookups::{Lookup, Lookups};
 use super::queue::{OnReady, Queue};
+use super::requests::Requests;
 use super::{Config, Event, Explanation, Handle, PartitionQueue, bytes, c_string, check, millis, sys, take_error};
 use crate::error::KafkaError;
 use crate::message::{Commit, Offset, Topic, TopicPartition};
@@ -20,18 +23,22 @@ type Failures = Vec<(TopicPartition, KafkaError)>;
 pub(crate) struct NativeConsumer {
     events: Queue,
     handle: Arc<Handle>,
+    requests: Mutex<Requests>,
+    lookups: Lookups,
 }
 
 impl NativeConsumer {
     pub(crate) fn new(config: Config, on_event: OnReady) -> Result<Self, KafkaError> {
         let events = sys::RD_KAFKA_EVENT_REBALANCE | sys::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, events)?;
+        let on_answer: Arc<dyn Fn() + Send + Sync> = on_event.into();
+        let lookups = Lookups::new(Arc::clone(&on_answer));
         // SAFETY: the client is live, and the queue reference that it returns is ours.
         let events = unsafe {
             check(sys::rd_kafka_poll_set_consumer(handle.as_ptr()) as i32)?;
-            Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), on_event)?
+            Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), Box::new(move || on_answer()))?
         };
-        Ok(Self { events, handle })
+        Ok(Self { events, handle, requests: Mutex::default(), lookups })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
@@ -44,7 +51,7 @@ impl NativeConsumer {
 
     /// The next event. Asking also resets `max.poll.interval.ms`.
     pub(crate) fn poll(&self) -> Option<Event> {
-        self.events.poll()
+        self.events.poll().map(|event| self.requests.lock().close(event)).or_else(|| self.lookups.poll())
     }
 
     pub(crate) fn has_events(&self) -> bool {
@@ -146,14 +153,15 @@ impl NativeConsumer {
     pub(crate) fn commit(&self, request: u64, commits: &[(TopicPartition, Commit)]) -> Result<(), KafkaError> {
         let list =
             List::new(commits.iter().map(|(partition, commit)| (partition, commit.offset().get(), commit.metadata())))?;
+        let opaque = self.requests.lock().open(request, Vec::new());
         // SAFETY: the list is copied. With a queue, the call doesn't wait.
-        check(unsafe {
-            sys::rd_kafka_commit_queue(self.client(), list.as_ptr(), self.events.as_ptr(), None, opaque(request))
-        } as i32)
+        let code =
+            unsafe { sys::rd_kafka_commit_queue(self.client(), list.as_ptr(), self.events.as_ptr(), None, opaque) };
+        check(code as i32).inspect_err(|_| self.requests.lock().cancel(opaque))
     }
 
-    /// Asks for a group's commits, once no transaction is about to change them. The result comes
-    /// as [`Event::Answer`].
+    /// Asks for the commits of the client's own `group`: under `read_committed`, once no
+    /// transaction is about to change them. The result comes as [`Event::Answer`].
     pub(crate) fn find_committed(
         &self,
         request: u64,
@@ -161,17 +169,8 @@ impl NativeConsumer {
         partitions: &[TopicPartition],
         timeout: Duration,
     ) -> Result<(), KafkaError> {
-        let (group, list) = (c_string(group)?, List::of(partitions)?);
-        let options =
-            self.options(sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, request, timeout);
-        // SAFETY: the call copies the query and the options, and both are then destroyed.
-        unsafe {
-            take_error(sys::rd_kafka_AdminOptions_set_require_stable_offsets(options.0, 1))?;
-            let mut query = sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), list.as_ptr());
-            sys::rd_kafka_ListConsumerGroupOffsets(self.client(), &raw mut query, 1, options.0, self.events.as_ptr());
-            sys::rd_kafka_ListConsumerGroupOffsets_destroy(query);
-        }
-        Ok(())
+        let (group, partitions) = (group.to_owned(), partitions.to_vec());
+        self.lookups.ask(&self.handle, Lookup { request, group, partitions, deadline: Instant::now() + timeout })
     }
 
     /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end, in one request
@@ -186,8 +185,10 @@ impl NativeConsumer {
         use sys::rd_kafka_IsolationLevel_t::{
             RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
         };
+        let timestamps: Vec<_> = timestamps.into_iter().collect();
+        let partitions = timestamps.iter().map(|(partition, _)| TopicPartition::clone(partition)).collect();
         let list = List::at(timestamps)?;
-        let options = self.options(sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, request, timeout);
+        let options = self.options(sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout);
         let level = if read_committed {
             RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED
         } else {
@@ -196,17 +197,17 @@ impl NativeConsumer {
         // SAFETY: the call copies the list and the options.
         unsafe {
             take_error(sys::rd_kafka_AdminOptions_set_isolation_level(options.0, level))?;
+            sys::rd_kafka_AdminOptions_set_opaque(options.0, self.requests.lock().open(request, partitions));
             sys::rd_kafka_ListOffsets(self.client(), list.as_ptr(), options.0, self.events.as_ptr());
         }
         Ok(())
     }
 
-    fn options(&self, operation: sys::rd_kafka_admin_op_t, request: u64, timeout: Duration) -> Options {
+    fn options(&self, operation: sys::rd_kafka_admin_op_t, timeout: Duration) -> Options {
         let mut why = Explanation::new();
         // SAFETY: a known operation always gets options. A refused timeout leaves the default.
         unsafe {
             let options = Options(sys::rd_kafka_AdminOptions_new(self.client(), operation));
-            sys::rd_kafka_AdminOptions_set_opaque(options.0, opaque(request));
             sys::rd_kafka_AdminOptions_set_request_timeout(
                 options.0,
                 millis(timeout),
@@ -255,8 +256,4 @@ impl Drop for Options {
         // SAFETY: the options are ours.
         unsafe { sys::rd_kafka_AdminOptions_destroy(self.0) }
     }
-}
-
-fn opaque(request: u64) -> *mut c_void {
-    ptr::without_provenance_mut(request as usize)
 }

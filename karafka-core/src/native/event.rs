@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::producer::Receipt;
-use super::{check, code_at, list, rd_kafka_event_error, read_error, sys, text};
+use super::{check, code_at, list, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, Partition, TopicPartition};
 
@@ -57,9 +57,6 @@ pub(super) unsafe fn take(event: *mut sys::rd_kafka_event_t) -> Event {
             }
             sys::RD_KAFKA_EVENT_OFFSET_COMMIT => answer(event, commit_result(event)),
             sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT => answer(event, error(event).map(|()| log_offsets(event))),
-            sys::RD_KAFKA_EVENT_LISTCONSUMERGROUPOFFSETS_RESULT => {
-                answer(event, error(event).and_then(|()| group_offsets(event)))
-            }
             sys::RD_KAFKA_EVENT_ERROR => match error(event) {
                 Err(error) => Event::Error { error, partition: partition_of(event) },
                 Ok(()) => Event::Other,
@@ -119,20 +116,6 @@ unsafe fn log_offsets(event: *mut sys::rd_kafka_event_t) -> PerPartition<Option<
         (0..count)
             .map(|index| list::read_element(sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*infos.add(index))))
             .collect()
-    }
-}
-
-unsafe fn group_offsets(event: *mut sys::rd_kafka_event_t) -> Result<PerPartition<Option<Commit>>, KafkaError> {
-    let mut count = 0;
-    // SAFETY: the shared precondition; the array has `count` elements, and one group was asked for.
-    unsafe {
-        let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event);
-        let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &raw mut count);
-        if count == 0 {
-            return Ok(Vec::new());
-        }
-        read_error(sys::rd_kafka_group_result_error(*groups))?;
-        Ok(list::read(sys::rd_kafka_group_result_partitions(*groups)))
     }
 }
 

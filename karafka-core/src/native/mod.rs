@@ -10,8 +10,10 @@ mod consumer;
 mod event;
 mod handle;
 mod list;
+mod lookups;
 mod producer;
 mod queue;
+mod requests;
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::time::Duration;
@@ -30,6 +32,11 @@ use crate::error::{ErrorCode, KafkaError};
 // The bindings return error codes as a Rust enum, and a broker may send a code that it lacks,
 // which would be undefined behaviour. These declarations take and return plain integers.
 unsafe extern "C" {
+    fn rd_kafka_committed(
+        client: *mut sys::rd_kafka_t,
+        list: *mut sys::rd_kafka_topic_partition_list_t,
+        timeout: c_int,
+    ) -> c_int;
     fn rd_kafka_err2str(code: c_int) -> *const c_char;
     fn rd_kafka_error_code(error: *const sys::rd_kafka_error_t) -> c_int;
     fn rd_kafka_event_error(event: *mut sys::rd_kafka_event_t) -> c_int;

@@ -3,14 +3,19 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::queue::{OnReady, Queue};
 use super::{Config, Event, Handle, c_string, sys, take_error};
 use crate::error::KafkaError;
-use crate::message::{Offset, Partition, epoch_millis};
+use crate::message::{Offset, Partition, Topic, epoch_millis};
 use crate::producer::Record;
+
+/// The least time between two requests for metadata, however many sends fail.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Where a record's delivery report goes.
 pub(crate) type Receipt = oneshot::Sender<Result<(Partition, Offset), KafkaError>>;
@@ -18,6 +23,7 @@ pub(crate) type Receipt = oneshot::Sender<Result<(Partition, Offset), KafkaError
 pub(crate) struct NativeProducer {
     events: Queue,
     handle: Arc<Handle>,
+    refreshed: Mutex<Option<Instant>>,
 }
 
 impl NativeProducer {
@@ -25,7 +31,7 @@ impl NativeProducer {
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, config, sys::RD_KAFKA_EVENT_DR)?;
         // SAFETY: the client is live, and the queue reference that it returns is ours.
         let events = unsafe { Queue::new(&handle, sys::rd_kafka_queue_get_main(handle.as_ptr()), on_event) }?;
-        Ok(Self { events, handle })
+        Ok(Self { events, handle, refreshed: Mutex::default() })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
@@ -49,6 +55,21 @@ impl NativeProducer {
         unsafe {
             sys::rd_kafka_purge(self.handle.as_ptr(), sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_INFLIGHT)
         };
+    }
+
+    /// Makes librdkafka look at a topic again. By itself it takes minutes to notice new partitions.
+    pub(crate) fn refresh_metadata(&self, topic: &Topic) {
+        let (mut refreshed, now) = (self.refreshed.lock(), Instant::now());
+        let due = refreshed.is_none_or(|last| now - last >= REFRESH_INTERVAL);
+        let Some(topic) = c_string(topic).ok().filter(|_| due) else { return };
+        *refreshed = Some(now);
+        // SAFETY: each call copies its input, and null options are the defaults. librdkafka learns
+        // from the answer on its way to the queue, where it is discarded.
+        unsafe {
+            let topics = sys::rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1);
+            sys::rd_kafka_DescribeTopics(self.handle.as_ptr(), topics, ptr::null(), self.events.as_ptr());
+            sys::rd_kafka_TopicCollection_destroy(topics);
+        }
     }
 
     /// Copies a record into the send queue, or gives the receipt back.

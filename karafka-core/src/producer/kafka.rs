@@ -96,6 +96,9 @@ fn produce(client: &NativeProducer, record: Record, receipt: Receipt) -> Option<
         let (error, receipt) = client.produce(&record, receipt).err()?;
         Receipt(receipt).fail(error.advise("the record is larger than queue.buffering.max.kbytes"));
     } else {
+        if error.code() == ErrorCode::UNKNOWN_PARTITION {
+            client.refresh_metadata(record.topic());
+        }
         Receipt(receipt).fail(error);
     }
     None

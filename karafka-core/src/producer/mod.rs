@@ -114,6 +114,10 @@ fn explain(error: KafkaError) -> KafkaError {
             error.advise("create the topic, or check its name")
         }
         ErrorCode::MESSAGE_TOO_LARGE => error.advise("raise the topic's max.message.bytes"),
+        ErrorCode::UNKNOWN_PARTITION => error.advise("the topic has no such partition"),
+        // librdkafka has a second code for this, and users are given one to match on.
+        ErrorCode::TIMED_OUT | ErrorCode::MESSAGE_TIMED_OUT => KafkaError::new(ErrorCode::TIMED_OUT, error.to_string())
+            .advise("no broker acknowledged it within message.timeout.ms, though one may have stored it"),
         _ => error,
     }
 }

@@ -1,0 +1,86 @@
+//! Looks up a group's commits with librdkafka's blocking call, on a thread of its own.
+//!
+//! Its asynchronous call, `rd_kafka_ListConsumerGroupOffsets`, must not be used: when a request
+//! times out and the coordinator comes back later, librdkafka 2.16.0 uses the freed request and
+//! aborts the process.
+
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use super::list::{self, List};
+use super::{Event, Handle, PerPartition, check, error_of, millis, rd_kafka_committed};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{Commit, TopicPartition};
+
+pub(super) struct Lookup {
+    pub(super) request: u64,
+    pub(super) group: String,
+    pub(super) partitions: Vec<TopicPartition>,
+    pub(super) deadline: Instant,
+}
+
+pub(super) struct Lookups {
+    /// The thread starts with the first lookup, and ends when this is dropped.
+    thread: Mutex<Option<Sender<Lookup>>>,
+    answers: (Sender<Event>, Receiver<Event>),
+    on_answer: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Lookups {
+    pub(super) fn new(on_answer: Arc<dyn Fn() + Send + Sync>) -> Self {
+        Self { thread: Mutex::default(), answers: crossbeam_channel::unbounded(), on_answer }
+    }
+
+    pub(super) fn ask(&self, client: &Arc<Handle>, lookup: Lookup) -> Result<(), KafkaError> {
+        let mut thread = self.thread.lock();
+        let queue = match &mut *thread {
+            Some(queue) => queue,
+            vacant => vacant.insert(self.spawn(Arc::downgrade(client))?),
+        };
+        queue.send(lookup).map_err(|_| error_of(ErrorCode::CLOSED.get()))
+    }
+
+    /// The next answer, without waiting.
+    pub(super) fn poll(&self) -> Option<Event> {
+        self.answers.1.try_recv().ok()
+    }
+
+    fn spawn(&self, client: Weak<Handle>) -> Result<Sender<Lookup>, KafkaError> {
+        let (queue, lookups) = crossbeam_channel::unbounded::<Lookup>();
+        let (answers, on_answer) = (self.answers.0.clone(), Arc::clone(&self.on_answer));
+        let work = move || {
+            for lookup in lookups {
+                let Some(client) = client.upgrade() else { return };
+                let result = committed(&client, &lookup)
+                    .map_err(|error| error.during(format_args!("cannot read the commits of group {}", lookup.group)));
+                if answers.send(Event::Answer { request: lookup.request, result }).is_err() {
+                    return;
+                }
+                on_answer();
+            }
+        };
+        let spawned = std::thread::Builder::new().name("karafka-lookup".into()).spawn(work);
+        spawned
+            .map(|_| queue)
+            .map_err(|error| KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}")))
+    }
+}
+
+fn committed(client: &Handle, lookup: &Lookup) -> Result<PerPartition<Option<Commit>>, KafkaError> {
+    if let Some(negative) = lookup.partitions.iter().find(|partition| partition.partition().get() < 0) {
+        return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, format!("there is no partition {negative}")));
+    }
+    let list = List::of(&lookup.partitions)?;
+    let patience = millis(lookup.deadline.saturating_duration_since(Instant::now()));
+    if patience == 0 {
+        return Err(error_of(ErrorCode::TIMED_OUT.get()));
+    }
+    // SAFETY: the client and the list are live, and the call fills the list in.
+    unsafe {
+        check(rd_kafka_committed(client.as_ptr(), list.as_ptr(), patience))?;
+        Ok(list::read(list.as_ptr()))
+    }
+}
