@@ -1,11 +1,13 @@
 //! The consumer client: the only code that talks to Kafka's consumer side.
 
 mod builder;
+mod commits;
 mod connection;
 mod diagnosis;
 mod feeds;
 mod session;
 mod settings;
+mod stored;
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,7 +25,7 @@ pub(crate) use settings::{ClientSettings, ClientTraits};
 use crate::doorbell::Doorbell;
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{Event, Monitor, OffsetQuery, PauseReason, Source};
-use crate::message::{Commit, Message, Offset, SeekTarget, TopicPartition};
+use crate::message::{Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::Answers;
 use crate::routing::SubscriptionGroup;
 use crate::time::{Now, after, earliest};
@@ -61,7 +63,6 @@ impl GroupMetadata {
 #[derive(Default)]
 struct State {
     session: Option<Box<Session>>,
-    /// Counts connections, so that a waiting call notices a reset.
     resets: u64,
     stopped: bool,
 }
@@ -142,14 +143,15 @@ impl Client {
     /// Serves events, and then gathers messages in fair shares from the partitions that have any.
     ///
     /// It returns when it has `max_messages`, or has some and finds no more. It returns none after
-    /// `max_wait_time`, after a rebalance, or when `breaker` returns true, which is asked at least
-    /// every tick.
+    /// `max_wait_time`, after a rebalance or a reset, or when `breaker` returns true, which is
+    /// asked at least every tick.
     ///
     /// # Errors
     /// If the client is stopped, or has met a fatal error.
     pub fn batch_poll(&self, mut breaker: impl FnMut() -> bool) -> Result<Vec<Message>, CommandError> {
         let deadline = after(Instant::now(), self.limits.max_wait_time);
-        let rebalances = self.with(|session| session.rebalances)?;
+        let generation = |session: &Session| (session.serial, session.rebalances);
+        let begun = self.with(|session| generation(session))?;
         loop {
             let broken = breaker();
             let tick = deadline.min(after(Instant::now(), self.limits.tick));
@@ -158,7 +160,7 @@ impl Client {
                     Some(Err(error.clone()))
                 } else if session.is_releasing() {
                     None
-                } else if broken || session.rebalances != rebalances {
+                } else if broken || generation(session) != begun {
                     Some(Ok(Vec::new()))
                 } else {
                     Some(session.gather(self.limits.max_messages)).filter(|messages| !messages.is_empty()).map(Ok)
@@ -190,89 +192,6 @@ impl Client {
             self.wait_for(after(Instant::now(), self.limits.tick), |session| (!session.is_releasing()).then_some(()));
     }
 
-    /// Stores a message's offset for the next commit. One below the stored offset is ignored,
-    /// unless a seek came between.
-    ///
-    /// # Errors
-    /// If the partition is not ours, or the client is stopped.
-    pub fn store_offset(&self, message: &Message, metadata: Option<&str>) -> Result<(), CommandError> {
-        let partition = message.topic_partition();
-        let commit = Commit::new(message.offset().next()).with_metadata(metadata.unwrap_or_default());
-        self.with(|session| session.store(partition, commit))?
-            .then_some(())
-            .ok_or_else(|| CommandError::NotOwner(partition.clone()))
-    }
-
-    /// Stores a message's offset. False if the partition is no longer ours.
-    pub fn mark_as_consumed(&self, message: &Message) -> bool {
-        self.store_offset(message, None).is_ok()
-    }
-
-    /// Stores a message's offset, commits and waits. False if the partition is no longer ours.
-    ///
-    /// # Errors
-    /// If the commit failed for another reason.
-    pub fn mark_as_consumed_and_commit(&self, message: &Message) -> Result<bool, CommandError> {
-        Ok(self.mark_as_consumed(message) && self.commit_offsets_and_wait()?)
-    }
-
-    /// Sends a commit of all that is stored, without waiting. False if the assignment is lost.
-    /// If the broker refuses it, that is an error event, and the next commit includes it.
-    ///
-    /// # Errors
-    /// If the client is stopped.
-    pub fn commit_offsets(&self) -> Result<bool, CommandError> {
-        self.with(|session| {
-            let owner = !session.is_lost();
-            if owner {
-                session.commit();
-            }
-            owner
-        })
-    }
-
-    /// Commits all that is stored. True once the broker has it, or if there was nothing to
-    /// commit; false if the partitions are no longer ours.
-    ///
-    /// # Errors
-    /// If the broker refused for another reason or didn't answer, or the client is stopped.
-    pub fn commit_offsets_and_wait(&self) -> Result<bool, CommandError> {
-        self.commit_by(Instant::now() + PATIENCE)
-    }
-
-    fn commit_by(&self, deadline: Instant) -> Result<bool, CommandError> {
-        let failures = self.with(|session| session.commit_failures.0)?;
-        if !self.commit_offsets()? {
-            return Ok(false);
-        }
-        let failure = self.wait_for(deadline, |session| {
-            let (count, error) = &session.commit_failures;
-            (!session.is_committing()).then(|| error.clone().filter(|_| *count > failures))
-        })?;
-        match failure.ok_or_else(|| timed_out("commit"))? {
-            None => Ok(true),
-            Some(error) if error.code().questions_ownership() => Ok(false),
-            Some(error) => Err(error.during("cannot commit").into()),
-        }
-    }
-
-    /// The group's commits for these partitions, or for the assignment. `None` means none yet.
-    ///
-    /// # Errors
-    /// If the broker refused or didn't answer, or the client is stopped.
-    pub fn committed(
-        &self,
-        partitions: Option<&[TopicPartition]>,
-    ) -> Result<Vec<(TopicPartition, Option<Commit>)>, CommandError> {
-        let partitions =
-            partitions.map_or_else(|| self.with(|session| session.assignment()), |given| Ok(given.to_vec()))?;
-        if partitions.is_empty() {
-            return Ok(Vec::new());
-        }
-        let answer = self.ask(|connection, request| connection.find_committed(request, &partitions))?;
-        partitions.into_iter().map(|partition| Ok((partition.clone(), answer.of(&partition)?))).collect()
-    }
-
     /// Sends a commit, and pauses a partition until it is resumed. Delivery then restarts at
     /// `restart_at`, or else right after the last message delivered.
     ///
@@ -287,7 +206,7 @@ impl Client {
             session.paused.insert(partition.clone());
             session.connection.pause(partition);
             if let Some(offset) = restart_at {
-                session.note_seek(partition);
+                session.offsets.note_seek(partition);
                 session.connection.seek(partition, offset);
             }
         })?;
@@ -339,7 +258,7 @@ impl Client {
             start_or_end => edge(start_or_end)?,
         };
         self.steer(partition, |session| {
-            session.note_seek(partition);
+            session.offsets.note_seek(partition);
             session.connection.seek(partition, offset);
         })?;
         self.source.emit(Event::Positioned { partition, offset });
@@ -356,7 +275,8 @@ impl Client {
 
     /// Closes the connection and forgets pauses and stored offsets. The next call connects again.
     pub fn reset(&self) {
-        if self.disconnect(Instant::now() + CLOSE_TIMEOUT, false).is_some() {
+        let closed = self.disconnect(Instant::now() + CLOSE_TIMEOUT, false).is_some();
+        if closed || !self.state.lock().stopped {
             self.source.emit(Event::Reset);
         }
     }
@@ -365,7 +285,7 @@ impl Client {
     /// the broker acknowledged both.
     pub fn stop(&self, timeout: Duration) -> bool {
         let (start, connected) = (Instant::now(), self.state.lock().session.is_some());
-        let committed = !connected || self.commit_by(after(start, timeout / 2)).unwrap_or(false);
+        let committed = !connected || self.commit_by(after(start, timeout / 2), |_| true).unwrap_or(false);
         self.disconnect(after(start, timeout), true).unwrap_or(true) && committed
     }
 
@@ -390,12 +310,13 @@ impl Client {
         if state.stopped {
             return Err(CommandError::Stopped);
         }
+        let serial = state.resets;
         let session = match &mut state.session {
             Some(session) => session,
             vacant => {
                 let connection = Connection::open(&self.settings, &self.doorbell)?;
                 self.source.set_client_name(&connection.name());
-                vacant.insert(Box::new(Session::new(connection)))
+                vacant.insert(Box::new(Session::new(connection, serial)))
             }
         };
         Ok(work(session))
@@ -412,19 +333,24 @@ impl Client {
     }
 
     fn ask(&self, send: impl FnOnce(&mut Connection, u64)) -> Result<Answers, CommandError> {
-        let request = self.with(|session| session.ask(send))?;
-        let answer = self.wait_for(Instant::now() + PATIENCE, |session| session.take_answer(request))?;
-        Ok(answer.ok_or_else(|| timed_out("query for offsets"))?)
+        let (serial, request) = self.with(|session| (session.serial, session.ask(send)))?;
+        let answer = self.wait_for(Instant::now() + PATIENCE, |session| {
+            if session.serial == serial {
+                session.take_answer(request).map(Ok)
+            } else {
+                Some(Err(KafkaError::new(ErrorCode::CLOSED, "the client was reset during the call")))
+            }
+        })?;
+        Ok(answer.unwrap_or_else(|| Err(timed_out("query for offsets")))?)
     }
 
     /// Serves events until `look` finds something or the deadline passes. Other threads get the
-    /// client in between.
+    /// client in between, and may reset it: `look` is then shown the new session.
     fn wait_for<T>(
         &self,
         deadline: Instant,
         mut look: impl FnMut(&mut Session) -> Option<T>,
     ) -> Result<Option<T>, CommandError> {
-        let resets = self.state.lock().resets;
         loop {
             let seen = self.doorbell.rings();
             let (found, again) = self.with(|session| {
@@ -433,9 +359,6 @@ impl Client {
                 (look(session), again)
             })?;
             let now = Instant::now();
-            if self.state.lock().resets != resets && found.is_none() {
-                return Err(KafkaError::new(ErrorCode::CLOSED, "the client was reset during the call").into());
-            }
             if found.is_some() || now >= deadline {
                 return Ok(found);
             }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
-use crate::error::KafkaError;
+use super::stored::{Stamp, StoredOffsets};
+use crate::error::{CommandError, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, Source};
 use crate::message::{Commit, Message, SeekTarget, TopicPartition};
 use crate::protocol::{Answers, Notice};
@@ -34,18 +35,17 @@ impl Rebalance {
     }
 }
 
-#[derive(Default)]
-struct Stored {
-    commit: Option<Commit>,
-    /// Not sent yet, or sent and refused.
-    unsent: bool,
-    /// A seek allows the next offset stored to be lower.
-    sought: bool,
+struct CommitInFlight {
+    request: u64,
+    commits: Vec<(TopicPartition, Commit)>,
+    sent: Stamp,
 }
 
 pub(super) struct Session {
     pub(super) connection: Connection,
-    owned: BTreeMap<TopicPartition, Stored>,
+    /// Tells it from the client's earlier sessions, so that a waiting call notices a reset.
+    pub(super) serial: u64,
+    pub(super) offsets: StoredOffsets,
     /// The caller's pauses, which outlive a revocation.
     pub(super) paused: BTreeSet<TopicPartition>,
     pub(super) last_rebalance: Rebalance,
@@ -59,17 +59,16 @@ pub(super) struct Session {
     /// The answers that callers wait for.
     awaited: BTreeMap<u64, Option<Answers>>,
     observers_waiting: BTreeMap<u64, OffsetQuery>,
-    commit_in_flight: Option<(u64, Vec<(TopicPartition, Commit)>)>,
+    commit_in_flight: Option<CommitInFlight>,
     commit_wanted: bool,
-    /// How many commits have failed, and the last one's reason.
-    pub(super) commit_failures: (u64, Option<KafkaError>),
 }
 
 impl Session {
-    pub(super) fn new(connection: Connection) -> Self {
+    pub(super) fn new(connection: Connection, serial: u64) -> Self {
         Self {
             connection,
-            owned: BTreeMap::new(),
+            serial,
+            offsets: StoredOffsets::default(),
             paused: BTreeSet::new(),
             last_rebalance: Rebalance::default(),
             rebalances: 0,
@@ -82,12 +81,11 @@ impl Session {
             observers_waiting: BTreeMap::new(),
             commit_in_flight: None,
             commit_wanted: false,
-            commit_failures: (0, None),
         }
     }
 
     pub(super) fn assignment(&self) -> Vec<TopicPartition> {
-        self.owned.keys().cloned().collect()
+        if self.is_lost() { Vec::new() } else { self.offsets.partitions().cloned().collect() }
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -96,7 +94,7 @@ impl Session {
 
     pub(super) fn owns(&self, partition: &TopicPartition) -> bool {
         let leaving = self.releasing.as_ref().is_some_and(|(partitions, _)| partitions.contains(partition));
-        self.owned.contains_key(partition) && !leaving && !self.connection.assignment_lost()
+        self.offsets.contains(partition) && !leaving && !self.connection.assignment_lost()
     }
 
     pub(super) fn is_releasing(&self) -> bool {
@@ -135,7 +133,7 @@ impl Session {
 
     fn assigned(&mut self, partitions: Vec<TopicPartition>, source: &Source) {
         for partition in &partitions {
-            self.owned.insert(partition.clone(), Stored::default());
+            self.offsets.assign(partition);
             if !self.paused.contains(partition) {
                 self.connection.fetch(partition, None);
             }
@@ -154,7 +152,7 @@ impl Session {
         let settled = self.lost || self.commit_in_flight.is_none();
         let Some((partitions, _)) = self.releasing.take_if(|(_, deadline)| settled || now >= *deadline) else { return };
         self.connection.release();
-        self.owned.retain(|partition, _| !partitions.contains(partition));
+        partitions.iter().for_each(|partition| self.offsets.revoke(partition));
         source.emit(Event::Revoked { partitions: &partitions, lost: self.lost });
         self.rebalances = (self.rebalances + 1) | 1;
         self.last_rebalance = Rebalance { assigned: Vec::new(), revoked: partitions };
@@ -168,6 +166,7 @@ impl Session {
             for _ in 0..self.readable.len().min(limit - messages.len()) {
                 let Some(partition) = self.readable.pop_front() else { break };
                 let drain = self.connection.drain(&partition, share, DRAIN_BYTES);
+                self.offsets.hand_out(&drain.messages);
                 messages.extend(drain.messages);
                 if drain.left > 0 {
                     self.readable.push_back(partition);
@@ -177,18 +176,14 @@ impl Session {
         messages
     }
 
-    pub(super) fn store(&mut self, partition: &TopicPartition, commit: Commit) -> bool {
-        let owned = self.owns(partition);
-        if let Some(stored) = self.owned.get_mut(partition).filter(|_| owned)
-            && (stored.sought || stored.commit.as_ref().is_none_or(|old| old.offset() <= commit.offset()))
-        {
-            *stored = Stored { commit: Some(commit), unsent: true, sought: false };
+    pub(super) fn store(&mut self, message: &Message, metadata: &str) -> Result<(), CommandError> {
+        let (partition, offset) = (message.topic_partition(), message.offset());
+        if !self.owns(partition) {
+            return Err(CommandError::NotOwner(partition.clone()));
         }
-        owned
-    }
-
-    pub(super) fn note_seek(&mut self, partition: &TopicPartition) {
-        self.owned.entry(partition.clone()).and_modify(|stored| stored.sought = true);
+        self.offsets.store(message, metadata).then_some(()).ok_or_else(|| {
+            CommandError::Refused(format!("offset {offset} of {partition} was not delivered in this assignment"))
+        })
     }
 
     /// Commits what is stored, now or when the commit in flight has been answered.
@@ -197,35 +192,26 @@ impl Session {
         self.send_commit();
     }
 
-    pub(super) fn is_committing(&self) -> bool {
-        self.commit_in_flight.is_some()
-    }
-
     fn send_commit(&mut self) {
         if self.commit_in_flight.is_some() || !std::mem::take(&mut self.commit_wanted) {
             return;
         }
-        let unsent = self.owned.iter_mut().filter_map(|(partition, stored)| {
-            std::mem::take(&mut stored.unsent).then(|| Some((partition.clone(), stored.commit.clone()?)))?
-        });
-        let commits: Vec<_> = unsent.collect();
+        let (commits, sent) = self.offsets.take_unsent();
         if !commits.is_empty() {
             self.requests += 1;
             self.connection.commit(self.requests, &commits);
-            self.commit_in_flight = Some((self.requests, commits));
+            self.commit_in_flight = Some(CommitInFlight { request: self.requests, commits, sent });
         }
     }
 
     fn answered(&mut self, request: u64, result: Answers, source: &Source) {
-        if let Some((_, sent)) = self.commit_in_flight.take_if(|(in_flight, _)| *in_flight == request) {
-            for (partition, commit) in sent {
-                match result.of(&partition) {
-                    Ok(_) => source.emit(Event::Committed { partition: &partition, commit: &commit }),
-                    Err(error) => {
-                        self.owned.entry(partition.clone()).and_modify(|stored| stored.unsent = true);
-                        self.commit_failures = (self.commit_failures.0 + 1, Some(error.clone()));
-                        source.report(ErrorEvent::new(ErrorKind::COMMIT, error).with_partition(&partition));
-                    }
+        if let Some(in_flight) = self.commit_in_flight.take_if(|in_flight| in_flight.request == request) {
+            for (partition, commit) in in_flight.commits {
+                let refusal = result.of(&partition).err();
+                self.offsets.settle(&partition, in_flight.sent, refusal.as_ref());
+                match refusal {
+                    None => source.emit(Event::Committed { partition: &partition, commit: &commit }),
+                    Some(error) => source.report(ErrorEvent::new(ErrorKind::COMMIT, error).with_partition(&partition)),
                 }
             }
         } else if let Some(query) = self.observers_waiting.remove(&request) {
