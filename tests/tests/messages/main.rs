@@ -1,1 +1,13 @@
 //! Scenarios of bad messages, bad settings and connections, and the client on its own.
+
+mod client;
+mod connecting;
+mod dead_letters;
+mod failures;
+mod flood_guard;
+mod insights;
+mod offsets;
+mod producer;
+mod security;
+mod settings;
+mod support;

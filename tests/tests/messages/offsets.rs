@@ -1,0 +1,95 @@
+//! Logs with holes, and commits that others have left.
+
+use karafka_core::prelude::*;
+use karafka_core::{ErrorKind, RunError};
+use karafka_tests::{Fixture, PATIENCE, until_eq};
+use rdkafka::producer::{BaseRecord, Producer as _};
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn the_commit_gets_past_an_aborted_transaction_at_the_end() {
+    let fixture = Fixture::new(1);
+    let producer = transactional_producer(&fixture);
+    let write = |count| {
+        producer.begin_transaction().unwrap();
+        (0..count).for_each(|_| producer.send(BaseRecord::to(&fixture.topic).key("k").payload("v")).unwrap());
+        producer.flush(PATIENCE).unwrap();
+    };
+    write(100);
+    producer.commit_transaction(PATIENCE).unwrap();
+    write(10);
+    producer.abort_transaction(PATIENCE).unwrap();
+    until_eq("the last marker", 112, || fixture.kafka.end_offset(&fixture.topic, 0).unwrap()).await;
+
+    let (route, handled) = accepting(&fixture.topic);
+    let (running, _) = start(fixture.app(), route).await;
+    let status = partition_where(&running.handle(), |status| status.committed == Some(Offset::new(112))).await;
+    assert_eq!((status.lag, fixture.committed(0), handled.all()), (Some(0), Some(112), all(0..100)));
+    running.stop().await.unwrap();
+}
+
+/// A log from 500 to 600, and a commit at 100.
+fn overtaken_by_retention() -> Fixture {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 600);
+    fixture.kafka.commit(&fixture.group, &fixture.topic, 0, 100, b"").unwrap();
+    fixture.kafka.delete_records(&fixture.topic, 0, 500).unwrap();
+    fixture
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn by_default_reading_goes_on_from_what_retention_left_and_the_loss_is_reported() {
+    let fixture = overtaken_by_retention();
+    let (route, handled) = accepting(&fixture.topic);
+    let journal = consume_all(&fixture, route).await;
+    assert_eq!(handled.all(), all(500..600));
+    let [error] = &journal.errors(ErrorKind::OUT_OF_RANGE)[..] else { panic!("{:?}", complaints(&journal)) };
+    assert_says(error, &["offset 100", "starts at 500", "the 400 offsets", "goes on from 500"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn the_latest_policy_goes_on_from_the_end_and_reports_the_loss() {
+    let fixture = overtaken_by_retention();
+    let (route, handled) = accepting(&fixture.topic);
+    let (running, journal) = start(fixture.app(), route.out_of_range(OutOfRange::Latest)).await;
+    fixture.caught_up().await;
+    fixture.fill(0, 5);
+    fixture.caught_up().await;
+    running.stop().await.unwrap();
+    assert_eq!(handled.all(), all(600..605));
+    let [error] = &journal.errors(ErrorKind::OUT_OF_RANGE)[..] else { panic!("{:?}", complaints(&journal)) };
+    assert_says(error, &["offset 100", "starts at 500", "goes on from 600"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn the_stop_policy_names_both_offsets_and_leaves_the_commit() {
+    let fixture = overtaken_by_retention();
+    let (route, handled) = accepting(&fixture.topic);
+    let (running, _) = start(fixture.app(), route.out_of_range(OutOfRange::Stop)).await;
+    let Err(RunError::Fatal(why)) = outcome(&running).await else { panic!("expected a fatal error") };
+    assert_says(why, &[&fixture.topic, "offset 100", "starts at 500"]);
+    assert_eq!((handled.len(), fixture.committed(0)), (0, Some(100)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn another_tools_commit_metadata_does_not_move_the_start() {
+    let foreign: [&[u8]; 4] = [b"moved by hand", b"\x01\xff\x00\xfe\x80", br#"{"offset":9,"done":["#, &[b'A'; 4000]];
+    let fixture = Fixture::new(4);
+    fixture.fill_all(10);
+    for (partition, metadata) in (0..).zip(foreign) {
+        fixture.kafka.commit(&fixture.group, &fixture.topic, partition, 7, metadata).unwrap();
+    }
+    let (route, handled) = accepting(&fixture.topic);
+    let journal = consume_all(&fixture, route).await;
+
+    let mut handled = handled.all();
+    handled.sort();
+    assert_eq!(handled, [[7; 4], [8; 4], [9; 4]].concat());
+    assert!(complaints(&journal).len() <= foreign.len(), "{:?}", complaints(&journal));
+}

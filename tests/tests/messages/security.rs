@@ -1,0 +1,208 @@
+//! TLS, SCRAM and OAuth.
+
+use std::io;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use karafka_core::prelude::*;
+use karafka_core::{AppBuilder, Client, ErrorKind, OAuthToken};
+use karafka_testing::Kafka;
+use karafka_tests::{Fixture, Log, PATIENCE, until};
+use tracing::Level;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
+
+use crate::support::*;
+
+const PASSWORD: &str = "correct-horse-battery";
+
+fn secured() -> Fixture {
+    static KAFKA: LazyLock<Arc<Kafka>> =
+        LazyLock::new(|| Arc::new(Kafka::builder().tls().sasl_user("ann", PASSWORD).oauth().start().unwrap()));
+    let fixture = Fixture::on(Arc::clone(&KAFKA), 1);
+    fixture.fill(0, 3);
+    fixture
+}
+
+/// All that this process has logged since the first call, at every level.
+fn logged() -> String {
+    static LINES: LazyLock<Log<String>> = LazyLock::new(|| {
+        let writer = (|| Capture).and(io::stderr.with_max_level(Level::WARN));
+        tracing_subscriber::fmt().with_max_level(Level::TRACE).with_writer(writer).init();
+        Log::default()
+    });
+
+    struct Capture;
+
+    impl io::Write for Capture {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            LINES.push(String::from_utf8_lossy(bytes).into_owned());
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    LINES.all().concat()
+}
+
+fn trusting(fixture: &Fixture, brokers: String, protocol: &str) -> AppBuilder {
+    let authority = fixture.kafka.ca_certificate().unwrap();
+    fixture.app().brokers(brokers).kafka("security.protocol", protocol).kafka("ssl.ca.location", authority.display())
+}
+
+fn scram(fixture: &Fixture, mechanism: &str, password: &str) -> AppBuilder {
+    let app = trusting(fixture, fixture.kafka.sasl_brokers().unwrap(), "SASL_SSL");
+    app.kafka("sasl.mechanism", mechanism).kafka("sasl.username", "ann").kafka("sasl.password", password)
+}
+
+fn bearer(fixture: &Fixture) -> AppBuilder {
+    trusting(fixture, fixture.kafka.oauth_brokers().unwrap(), "SASL_SSL").kafka("sasl.mechanism", "OAUTHBEARER")
+}
+
+/// An unsecured JWT, which is what the test broker takes.
+fn jwt(expires: SystemTime) -> String {
+    fn base64url(text: &str) -> String {
+        const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+        let digits = text.as_bytes().chunks(3).flat_map(|chunk| {
+            let bits = (0..3).fold(0, |bits, at| bits << 8 | usize::from(chunk.get(at).copied().unwrap_or(0)));
+            (0..=chunk.len()).map(move |at| char::from(DIGITS[bits >> (18 - 6 * at) & 63]))
+        });
+        digits.collect()
+    }
+    let seconds = expires.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();
+    format!("{}.{}.", base64url(r#"{"alg":"none"}"#), base64url(&format!(r#"{{"sub":"ann","exp":{seconds}}}"#)))
+}
+
+fn token(lifetime: Duration) -> OAuthToken {
+    // The broker's expiry is far off, so that a slow handshake can't outlast it.
+    OAuthToken::new(jwt(SystemTime::now() + Duration::from_secs(3600)), SystemTime::now() + lifetime)
+}
+
+async fn consumes_and_produces(fixture: &Fixture, app: AppBuilder) {
+    let copies = fixture.another_topic("copies", 1);
+    let route = Route::each_with(&fixture.topic, copies.clone(), |copies, _, ctx: Context| async move {
+        ctx.producer().send(Record::to(copies)).await?;
+        Ok(())
+    });
+    let (running, _) = start(app, route).await;
+    fixture.caught_up().await;
+    assert!(running.handle().health().await.ready);
+    running.stop().await.unwrap();
+    assert_eq!(fixture.kafka.end_offset(&copies, 0).unwrap(), 3);
+}
+
+/// Returns all that the app shows of itself.
+async fn is_refused(fixture: &Fixture, app: AppBuilder, words: &[&str]) -> String {
+    let (route, handled) = accepting(&fixture.topic);
+    let built = format!("{app:?} {:?}", app.clone().route(route.clone()).build().unwrap());
+    let started = Instant::now();
+    let (running, journal) = start(app, route).await;
+    error_with(&journal, ErrorKind::CLIENT, words).await;
+    assert!(started.elapsed() < Duration::from_secs(10));
+    let (handle, health) = (running.handle(), running.handle().health().await);
+    assert_eq!((health.live, health.ready, handled.len()), (true, false, 0));
+    let shown = format!("{built} {running:?} {:?} {health:?} {:?}", handle.producer(), handle.status().await);
+    running.stop().await.unwrap();
+    format!("{shown} {:?}", journal.all())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn tls_works() {
+    let fixture = secured();
+    consumes_and_produces(&fixture, trusting(&fixture, fixture.kafka.tls_brokers().unwrap(), "SSL")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_certificate_that_is_not_trusted_is_named() {
+    let fixture = secured();
+    let app = fixture.app().brokers(fixture.kafka.tls_brokers().unwrap()).kafka("security.protocol", "SSL");
+    is_refused(&fixture, app, &["certificate", "ssl.ca.location"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn scram_works_with_the_right_password_and_does_not_log_it() {
+    logged();
+    for mechanism in ["SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        let fixture = secured();
+        consumes_and_produces(&fixture, scram(&fixture, mechanism, PASSWORD).kafka("debug", "security,conf")).await;
+    }
+    assert!(logged().contains("SCRAM-SHA-512") && !logged().contains(PASSWORD));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_wrong_password_is_an_authentication_error_that_shows_no_secret() {
+    logged();
+    let (fixture, wrong) = (secured(), "tr0ub4dor-and-3");
+    let app = scram(&fixture, "SCRAM-SHA-256", wrong).kafka("debug", "security,conf");
+    let shown = is_refused(&fixture, app, &["uthentication", "check the credentials"]).await;
+    assert!(logged().contains("check the credentials"));
+    assert!(!shown.contains(wrong) && !logged().contains(wrong));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn one_token_provider_serves_the_consumer_and_the_producer() {
+    logged();
+    let (fixture, asked, secret) = (secured(), Log::default(), jwt(SystemTime::now() + Duration::from_secs(7200)));
+    let token = OAuthToken::new(&secret, SystemTime::now() + Duration::from_secs(7200)).extension("cluster", "a");
+    assert!(!format!("{token:?}").contains(&secret));
+    let log = asked.clone();
+    let app = bearer(&fixture).kafka("debug", "security,conf").oauth(move || {
+        log.push(());
+        std::future::ready(Ok(token.clone()))
+    });
+    consumes_and_produces(&fixture, app).await;
+    assert_eq!(asked.len(), 2);
+    assert!(logged().contains("OAUTHBEARER") && !logged().contains(&secret));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_client_on_its_own_renews_its_token_while_it_only_serves_events() {
+    let (fixture, asked) = (secured(), Log::default());
+    let log = asked.clone();
+    let client = Client::builder(&fixture.group).brokers(fixture.kafka.oauth_brokers().unwrap()).topic(&fixture.topic);
+    let client = client.kafka("security.protocol", "SASL_SSL").kafka("sasl.mechanism", "OAUTHBEARER");
+    let client = client.kafka("ssl.ca.location", fixture.kafka.ca_certificate().unwrap().display()).oauth(move || {
+        log.push(());
+        std::future::ready(Ok(token(Duration::from_secs(2))))
+    });
+    let client = client.build().unwrap();
+    until("a renewal", || client.events_poll().is_ok() && asked.len() >= 2 && !client.assignment().is_empty()).await;
+    assert_eq!(crate::client::offsets(&crate::client::take(&client, 3)), all(0..3));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_provider_that_fails_is_reported_and_asked_again() {
+    let (fixture, asked) = (secured(), Log::default());
+    let app = bearer(&fixture).oauth(move || {
+        asked.push(());
+        std::future::ready(if asked.len() == 1 { Err("the vault is sealed".into()) } else { Ok(token(PATIENCE)) })
+    });
+    let (running, journal) = start(app, accepting(&fixture.topic).0).await;
+    error_with(&journal, ErrorKind::CLIENT, &["the token provider failed", "the vault is sealed"]).await;
+    assert_says(running.handle().health().await.problems.concat(), &["the vault is sealed"]);
+    fixture.caught_up().await;
+    assert!(running.handle().health().await.ready);
+    running.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_missing_provider_a_panicking_one_and_a_bad_token_are_each_named() {
+    let fixture = secured();
+    is_refused(&fixture, bearer(&fixture), &["set one with oauth()"]).await;
+    is_refused(&fixture, bearer(&fixture).oauth(|| async { panic!("no vault") }), &["provider", "no vault"]).await;
+    let expired = || async { Ok(OAuthToken::new(jwt(SystemTime::UNIX_EPOCH), SystemTime::UNIX_EPOCH)) };
+    is_refused(&fixture, bearer(&fixture).oauth(expired), &["provider", "expire"]).await;
+    let stale = || async { Ok(OAuthToken::new(jwt(SystemTime::UNIX_EPOCH), SystemTime::now() + PATIENCE)) };
+    let shown = is_refused(&fixture, bearer(&fixture).oauth(stale), &["uthentication", "invalid_token"]).await;
+    assert!(!shown.contains(&jwt(SystemTime::UNIX_EPOCH)));
+}
