@@ -107,7 +107,7 @@ async fn odd_headers_reach_the_handler_and_the_dead_letter_in_order() {
         (b"", Some(b"nameless")),
     ];
     let expected = expected.map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
-    assert_eq!(seen.all(), [expected.clone()]);
+    assert_eq!(seen.all(), std::slice::from_ref(&expected));
     let reader = Client::builder(&fixture.group).brokers(fixture.kafka.brokers()).topic(&letters).build().unwrap();
     let letter = eventually("the dead letter", async || reader.batch_poll(|| false).unwrap().pop()).await;
     assert_eq!(copy(letter.headers())[..6], expected);
@@ -165,7 +165,7 @@ async fn the_commit_waits_for_a_missing_topic_and_goes_on_when_a_narrower_one_is
     let route = route.backoff(Backoff::fixed(Duration::from_millis(200)));
     let (running, journal) = start(fixture.app(), route.dead_letter_queue(DeadLetterQueue::new(&letters))).await;
     error_with(&journal, ErrorKind::DEAD_LETTER, &[&letters, "create the topic"]).await;
-    // Long enough for the producer to have stopped asking about the topic by itself.
+    // By now the producer has the topic down as missing, and refuses each letter at once.
     until("many failed letters", || journal.errors(ErrorKind::DEAD_LETTER).len() >= 30).await;
     let blocker = stuck_partition(&running.handle()).await.blocker.unwrap();
     assert_says(blocker.remedy.unwrap(), &[&letters]);
