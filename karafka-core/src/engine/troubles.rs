@@ -81,9 +81,13 @@ impl Troubles {
         trouble
     }
 
+    /// What it returns still says whether it was held, since its lane must then be released.
     pub(super) fn remove(&mut self, offset: Offset) -> Option<Trouble> {
-        self.hold(offset, None);
-        self.troubles.remove(&offset)
+        let trouble = self.troubles.remove(&offset)?;
+        if let Some(until) = trouble.hold {
+            self.timers.remove(&(until, offset));
+        }
+        Some(trouble)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Offset, &Trouble)> {
