@@ -88,6 +88,7 @@ impl Handle {
     /// Finishes and commits what is running, and then stays in the group without working, so
     /// that a deploy can drain a process before it causes a rebalance. There is no way back.
     pub fn quiet(&self) {
+        self.0.life.send_modify(|life| life.phases.iter_mut().for_each(|phase| *phase = Phase::Quieting.max(*phase)));
         self.0.groups.iter().for_each(|(_, mailbox)| mailbox.post(Note::Quiet));
     }
 

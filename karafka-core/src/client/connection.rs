@@ -20,6 +20,14 @@ use crate::protocol::{Drained, Notice, RequestId};
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 /// When to ask whether the topics of an empty assignment exist. A KIP-848 group doesn't say.
 const TOPIC_CHECK_AFTER: Duration = Duration::from_secs(2);
+/// How often to look for what librdkafka sends no event for: the end of an outage, and a KIP-848
+/// group that has taken the member in and has no partition for it.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long closing waits for a classic group to give a new member its id.
+const FIRST_JOIN_PATIENCE: Duration = Duration::from_secs(1);
+
+/// librdkafka has left the group, because events weren't served for `max.poll.interval.ms`.
+const POLL_INTERVAL_EXCEEDED: ErrorCode = ErrorCode::new(-147);
 
 /// The group's demand for partitions, not answered yet.
 struct Revocation {
@@ -36,11 +44,27 @@ pub(crate) struct Connection {
     notices: VecDeque<Notice>,
     revocation: Option<Revocation>,
     commit_in_flight: Option<u64>,
+    /// When it last had no event left to serve.
+    served_at: Instant,
     check_topics_at: Option<Instant>,
+    check_joined_at: Option<Instant>,
+    outage: Option<Probe>,
+    /// The group has dropped this member, and not taken it in again. librdkafka doesn't count the
+    /// assignment as lost if that happens during a rebalance.
+    evicted: bool,
+    /// Queries for commits that wait for the eviction to end. Until then, others may be committing.
+    postponed: Vec<(u64, Vec<TopicPartition>)>,
 }
 
-/// The request number of the topic check; users of the connection count up from 1.
+/// The query whose answer shows that a broker can be reached again.
+enum Probe {
+    Due(Instant),
+    Sent,
+}
+
+/// The numbers of the connection's own requests; its users count up from 1.
 const TOPIC_CHECK: u64 = usize::MAX as u64;
+const PROBE: u64 = TOPIC_CHECK - 1;
 
 impl Connection {
     pub(crate) fn open(settings: &Arc<ClientSettings>, doorbell: &Arc<Doorbell>) -> Result<Self, KafkaError> {
@@ -55,7 +79,12 @@ impl Connection {
             notices: VecDeque::new(),
             revocation: None,
             commit_in_flight: None,
+            served_at: Instant::now(),
             check_topics_at: settings.traits.broker_assigns.then(|| Instant::now() + TOPIC_CHECK_AFTER),
+            check_joined_at: settings.traits.broker_assigns.then(|| Instant::now() + PROBE_INTERVAL),
+            outage: None,
+            evicted: false,
+            postponed: Vec::new(),
         })
     }
 
@@ -64,11 +93,24 @@ impl Connection {
     }
 
     pub(crate) fn assignment_lost(&self) -> bool {
-        self.client.assignment_lost()
+        self.evicted || self.client.assignment_lost()
     }
 
     pub(crate) fn group_metadata(&self) -> Result<Vec<u8>, KafkaError> {
         self.client.group_metadata()
+    }
+
+    /// The member's generation, and whether it has an id in the group.
+    fn standing(&self) -> Option<(i32, bool)> {
+        // librdkafka writes a tag, the generation, and then the group's and the member's ids as C strings.
+        let metadata = self.group_metadata().ok()?;
+        let (generation, ids) = metadata.strip_prefix(b"CGMDv2:")?.split_first_chunk()?;
+        Some((i32::from_ne_bytes(*generation), !ids.split(|byte| *byte == 0).nth(1)?.is_empty()))
+    }
+
+    /// A classic member's id is cleared when it leaves its group, or learns that it was dropped.
+    fn has_no_id(&self) -> bool {
+        self.standing().is_some_and(|(_, has_id)| !has_id)
     }
 
     /// The next notice. Asking keeps the membership alive.
@@ -76,6 +118,7 @@ impl Connection {
         while self.notices.is_empty() {
             let Some(event) = self.client.poll() else {
                 self.notice_loss();
+                self.served_at = Instant::now();
                 self.notices.extend(self.feeds.take_readable().into_iter().map(Notice::Readable));
                 break;
             };
@@ -86,36 +129,63 @@ impl Connection {
 
     /// librdkafka sends no second event when partitions that it has asked back are lost.
     fn notice_loss(&mut self) {
-        if let Some(revocation) =
-            self.revocation.as_mut().filter(|revocation| !revocation.lost && self.client.assignment_lost())
-        {
+        if self.revocation.as_ref().is_none_or(|revocation| revocation.lost) {
+            return;
+        }
+        self.evicted |= self.has_no_id();
+        // The group waits only so long for an answer, and librdkafka learns later that it has moved on.
+        let lost = self.assignment_lost() || self.served_at.elapsed() >= self.settings.traits.max_poll_interval;
+        if let Some(revocation) = self.revocation.as_mut().filter(|_| lost) {
             revocation.lost = true;
             self.notices.push_back(Notice::Revoked { partitions: revocation.partitions.clone(), lost: true });
+        }
+    }
+
+    /// The rebalance that an eviction interrupted still ends with an assignment, which proves nothing.
+    fn notice_readmission(&mut self) {
+        let broker_assigns = self.settings.traits.broker_assigns;
+        self.evicted =
+            self.evicted && if broker_assigns { self.feeds.partitions().next().is_some() } else { self.has_no_id() };
+        for (request, partitions) in std::mem::take(&mut self.postponed) {
+            self.find_committed(request, &partitions);
         }
     }
 
     fn serve(&mut self, event: Event) {
         match event {
             Event::Assign(partitions) => {
+                self.check_joined_at = None;
+                self.notice_readmission();
                 match self.feeds.assign(&self.client, &partitions, self.settings.placeholder) {
                     Ok(()) => self.notices.push_back(Notice::Assigned(partitions)),
                     Err(error) => self.report(error.during("cannot take the assignment").into_fatal(), None),
                 }
             }
             Event::Revoke(partitions) => {
-                let lost = self.client.assignment_lost();
+                let lost = self.assignment_lost();
                 self.revocation = Some(Revocation { partitions: partitions.clone(), lost });
                 self.notices.push_back(Notice::Revoked { partitions, lost });
             }
             Event::Answer { request: 0, .. } | Event::Other => {}
             Event::Answer { request: TOPIC_CHECK, result } => self.report_missing_topics(result.unwrap_or_default()),
+            Event::Answer { request: PROBE, result } => {
+                let reached = result.iter().flatten().any(|(_, found)| found.is_ok());
+                self.outage = (!reached).then(|| Probe::Due(Instant::now() + PROBE_INTERVAL));
+                self.notices.push_back(Notice::Answer { request: RequestId(PROBE), result });
+            }
             Event::Answer { request, result } => {
                 self.commit_in_flight.take_if(|in_flight| *in_flight == request);
                 self.notices.push_back(Notice::Answer { request: RequestId(request), result });
             }
             Event::Error { error, .. } if error.code() == ErrorCode::PARTITION_EOF => {}
             Event::Error { error, partition } => {
-                let fatal = (error.code() == ErrorCode::FATAL).then(|| self.client.handle().fatal_error()).flatten();
+                if [ErrorCode::ALL_BROKERS_DOWN, ErrorCode::AUTHENTICATION].contains(&error.code()) {
+                    self.outage.get_or_insert(Probe::Due(Instant::now() + PROBE_INTERVAL));
+                }
+                self.evicted |= error.code() == POLL_INTERVAL_EXCEEDED;
+                // The event of a fatal error carries the code of its cause, like any other.
+                let fatal = self.client.handle().fatal_error();
+                let fatal = fatal.filter(|fatal| [fatal.code(), ErrorCode::FATAL].contains(&error.code()));
                 self.report(fatal.unwrap_or(error), partition);
             }
             Event::Statistics(json) => match Statistics::parse(&json, self.settings.traits.read_committed) {
@@ -159,11 +229,29 @@ impl Connection {
         }
     }
 
+    fn check_joined(&mut self, now: Instant) {
+        if self.standing().is_some_and(|(generation, _)| generation > 0) {
+            self.notices.push_back(Notice::Assigned(Vec::new()));
+            self.doorbell.ring();
+        } else {
+            self.check_joined_at = Some(now + PROBE_INTERVAL);
+        }
+    }
+
+    fn probe(&mut self, now: Instant) {
+        let first_topic = || self.settings.group.topics().first().map(|topic| TopicPartition::new(topic, 0));
+        let any = self.feeds.partitions().next().cloned().or_else(first_topic);
+        let sent = self.client.find_offsets(PROBE, any.iter().map(|partition| (partition, -1)), false, QUERY_TIMEOUT);
+        self.outage = Some(if sent.is_ok() { Probe::Sent } else { Probe::Due(now + PROBE_INTERVAL) });
+    }
+
     /// Answers the revocation.
     pub(crate) fn release(&mut self) {
-        if let Some(Revocation { partitions, .. }) = self.revocation.take()
-            && let Err(error) = self.feeds.unassign(&self.client, &partitions)
-        {
+        let Some(Revocation { partitions, lost }) = self.revocation.take() else { return };
+        if lost && self.settings.traits.broker_assigns {
+            self.check_joined_at = Some(Instant::now() + PROBE_INTERVAL);
+        }
+        if let Err(error) = self.feeds.unassign(&self.client, &partitions) {
             self.report(error.during("cannot give partitions back").into_fatal(), None);
         }
     }
@@ -196,6 +284,12 @@ impl Connection {
         if self.check_topics_at.take_if(|at| *at <= now).is_some() {
             self.check_topics();
         }
+        if self.check_joined_at.take_if(|at| *at <= now).is_some() {
+            self.check_joined(now);
+        }
+        if matches!(self.outage, Some(Probe::Due(at)) if at <= now) {
+            self.probe(now);
+        }
         if self.feeds.is_stale() {
             let undisturbed = self.revocation.is_none() && self.commit_in_flight.is_none() && !self.client.has_events();
             if let Err(error) = self.feeds.sync(&self.client, undisturbed, now) {
@@ -209,7 +303,7 @@ impl Connection {
     /// most, since two can land in the wrong order.
     pub(crate) fn commit(&mut self, request: u64, commits: &[(TopicPartition, Commit)]) {
         // librdkafka would send it, with the generation of a membership that it has since renewed.
-        let sent = if self.client.assignment_lost() {
+        let sent = if self.assignment_lost() {
             Err(KafkaError::new(ErrorCode::ASSIGNMENT_LOST, "the assignment is lost"))
         } else {
             self.client.commit(request, commits)
@@ -221,6 +315,9 @@ impl Connection {
     }
 
     pub(crate) fn find_committed(&mut self, request: u64, partitions: &[TopicPartition]) {
+        if self.evicted {
+            return self.postponed.push((request, partitions.to_vec()));
+        }
         let sent = self.client.find_committed(request, self.settings.group.consumer_group(), partitions, QUERY_TIMEOUT);
         self.answer_if_unsent(request, sent);
     }
@@ -248,12 +345,11 @@ impl Connection {
     /// group was told.
     pub(crate) fn close(mut self, deadline: Instant) -> bool {
         self.release();
-        let traits = self.settings.traits;
         // An unsubscribe leaves the group, and a static member means to keep its place.
-        if traits.incremental && !traits.static_member && self.client.unsubscribe().is_ok() {
-            self.serve_until(deadline, |connection| {
-                connection.feeds.partitions().next().is_none() || connection.client.handle().fatal_error().is_some()
-            });
+        if !self.settings.traits.static_member {
+            self.await_id(deadline);
+            // During a rebalance it is put off until a coordinator answers, so it is asked for again.
+            self.serve_until(deadline, |connection| connection.client.unsubscribe().is_err() || connection.may_close());
         }
         let left =
             self.client.begin_close().is_ok() && self.serve_until(deadline, |connection| connection.client.is_closed());
@@ -262,6 +358,23 @@ impl Connection {
         let _ = std::thread::Builder::new().name("karafka-close".into()).spawn(move || drop((self, alive)));
         let _ = ended.recv_deadline(deadline);
         left
+    }
+
+    /// A classic group that has given out an id holds its rebalances until that member joins or
+    /// leaves, or a session has passed. Only a member that has received its id can leave.
+    fn await_id(&mut self, deadline: Instant) {
+        let now = Instant::now();
+        let patience = FIRST_JOIN_PATIENCE.min(deadline.saturating_duration_since(now) / 2);
+        self.serve_until(now + patience, |connection| {
+            connection.outage.is_some() || connection.client.handle().fatal_error().is_some() || !connection.has_no_id()
+        });
+    }
+
+    /// A classic member that is closed while librdkafka is still giving its partitions up never
+    /// tells the group, which then waits out its session.
+    fn may_close(&self) -> bool {
+        self.feeds.partitions().next().is_none()
+            && (self.settings.traits.broker_assigns || self.standing().is_none_or(|(_, has_id)| !has_id))
     }
 
     fn serve_until(&mut self, deadline: Instant, done: impl Fn(&Self) -> bool) -> bool {

@@ -138,7 +138,12 @@ impl Engine {
             Notice::Readable(partition) => {
                 self.names.get(&partition).into_iter().for_each(|id| self.intake.readable(*id))
             }
-            Notice::Answer { request, result } => self.answered(request, &Answers::new(result)),
+            Notice::Answer { request, result } => {
+                if result.iter().flatten().any(|(_, found)| found.is_ok()) {
+                    self.membership.outage = None;
+                }
+                self.answered(request, &Answers::new(result));
+            }
             Notice::Statistics(statistics) => self.publish(statistics),
             Notice::Error { error, partition } => self.client_error(error, partition.as_ref()),
         }
@@ -221,6 +226,8 @@ impl Engine {
     }
 
     pub(crate) fn status(&mut self) -> GroupStatus {
+        // The notes before this one may have changed a partition, and not yet its fetching.
+        self.settle();
         let mut partitions = Vec::new();
         for id in self.names.values().copied().collect::<Vec<_>>() {
             let (paused, starved) = self.intake.status(id);
