@@ -1,0 +1,56 @@
+//! One member of a consumer group, for the tests that need a process to signal.
+//!
+//! `member BROKERS GROUP TOPIC [NAME=VALUE]...` prints a line for each thing that it does. A name
+//! with a dot is a consumer property; `main` lists the others.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use karafka_core::Event;
+use karafka_core::prelude::*;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [brokers, group, topic, settings @ ..] = &arguments[..] else {
+        bail!("usage: member BROKERS GROUP TOPIC [NAME=VALUE]...");
+    };
+    let mut app = App::builder(group).brokers(brokers).on_event(print);
+    let (mut delay, mut hang_at, mut initial) = (Duration::ZERO, None, InitialOffset::Earliest);
+    for setting in settings {
+        let (name, value) = setting.split_once('=').with_context(|| format!("{setting} is not NAME=VALUE"))?;
+        let millis = || value.parse().map(Duration::from_millis);
+        match name {
+            "commit-ms" => app = app.commit_interval(millis()?),
+            "shutdown-ms" => app = app.shutdown_timeout(millis()?),
+            "delay-ms" => delay = millis()?,
+            "hang-at" => hang_at = Some(Offset::new(value.parse()?)),
+            "initial" if value == "latest" => initial = InitialOffset::Latest,
+            property if property.contains('.') => app = app.consumer_kafka(property, value),
+            _ => bail!("unknown setting {setting}"),
+        }
+    }
+    let handler = move |message: Message, _: Context| {
+        println!("began {} {}", message.partition(), message.offset());
+        std::thread::sleep(if hang_at == Some(message.offset()) { Duration::MAX } else { delay });
+        println!("handled {} {}", message.partition(), message.offset());
+        Ok(())
+    };
+    // A test that is killed closes the pipe, and so leaves no process behind.
+    std::thread::spawn(|| {
+        std::io::stdin().lines().map_while(Result::ok).for_each(drop);
+        std::process::exit(2);
+    });
+    Ok(app.route(Route::each_blocking(topic, handler).initial_offset(initial)).build()?.run().await?)
+}
+
+fn print(event: &Event<'_>) {
+    static STARTED: std::sync::Once = std::sync::Once::new();
+    // Signals are being listened for by the time of the first event.
+    STARTED.call_once(|| println!("started"));
+    match *event {
+        Event::Assigned { partitions, .. } => println!("assigned {}", partitions.len()),
+        Event::PhaseChanged { phase, .. } => println!("{phase:?}"),
+        _ => {}
+    }
+}
