@@ -19,9 +19,7 @@ pub(crate) fn record(message: &Message, topic: &Topic, consumer_group: &str, att
         ("source_error", capped(error)),
     ];
     let kept = message.headers().filter(|header| added.iter().all(|(name, _)| name.as_bytes() != header.name()));
-    let mut record = Record::to(topic).with_headers(kept);
-    record = message.key().into_iter().fold(record, Record::key);
-    record = message.payload().into_iter().fold(record, Record::payload);
+    let record = Record::to(topic).content_of(message).with_headers(kept);
     added.into_iter().fold(record, |record, (name, value)| record.header(name, value))
 }
 

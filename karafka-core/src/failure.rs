@@ -141,6 +141,13 @@ impl<E: Into<BoxError>> From<E> for Failure {
     }
 }
 
+/// So that `?` works on a failure in a `main` that returns a boxed error.
+impl From<Failure> for Box<dyn Error> {
+    fn from(failure: Failure) -> Self {
+        failure.into_boxed()
+    }
+}
+
 /// Prints the error and its causes.
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

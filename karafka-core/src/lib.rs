@@ -66,7 +66,7 @@ pub use app::{App, AppBuilder, Handle, Running};
 pub use client::{Client, ClientBuilder, GroupMetadata, Rebalance};
 pub use coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
 pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError, RunError};
-pub use events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, Source};
+pub use events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
 pub use extension::Partitioner;
 pub use failure::{BoxError, Failure, FailureKind, ResultExt};
 pub use handler::{BlockingConsumer, Consumer, Context, Lane, Revocation};

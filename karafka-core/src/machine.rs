@@ -97,6 +97,11 @@ impl Machine {
         self.engine.deadline()
     }
 
+    /// Makes the next poll commit, without waiting for the interval.
+    pub fn commit_now(&mut self) {
+        self.engine.commit_now();
+    }
+
     /// Asks it to finish its work and stay in the group.
     pub fn quiet(&self) {
         self.services.mailbox.post(Note::Quiet);

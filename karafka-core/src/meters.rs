@@ -13,10 +13,11 @@ impl Observe for Meters {
         let group = || source.subscription_group().map_or("", |group| group.consumer_group()).to_owned();
         let labels = |partition: &TopicPartition| [("group", group()), ("topic", partition.topic().to_string())];
         match *event {
-            Event::JobEnded { partition, handled, elapsed, .. } => {
-                let labels = labels(partition);
-                counter!("karafka_messages_handled_total", &labels).increment(handled as u64);
-                histogram!("karafka_job_duration_seconds", &labels).record(elapsed);
+            Event::Handled { partition, offsets, .. } => {
+                counter!("karafka_messages_handled_total", &labels(partition)).increment(offsets.len() as u64)
+            }
+            Event::JobEnded { partition, elapsed, .. } => {
+                histogram!("karafka_job_duration_seconds", &labels(partition)).record(elapsed)
             }
             Event::DeadLettered { partition, .. } => {
                 counter!("karafka_dead_letters_total", &labels(partition)).increment(1)

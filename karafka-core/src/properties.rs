@@ -22,7 +22,7 @@ const RESERVED: [(&str, Option<&str>, &str); 8] = [
     ("enable.partition.eof", Some("true"), "commits need it to get past transaction markers"),
     ("auto.offset.reset", None, "use initial_offset(), and a route's out_of_range()"),
     ("group.id", None, "the group is the builder's name, or a route's consumer_group()"),
-    ("log.queue", Some("true"), "librdkafka's log goes to tracing"),
+    ("log.queue", Some("false"), "librdkafka's log goes to tracing"),
     ("delivery.report.only.error", Some("false"), "a send would never be acknowledged"),
 ];
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
 
 use crate::engine::Work;
 use crate::failure::Failure;
@@ -86,15 +85,15 @@ async fn run_job(
     }
     let call = caught(Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), seat));
     let Some(limit) = limit else { return call.await };
-    let deadline = || Instant::from_std(after(job.call_began().into_std(), limit));
-    let (mut call, mut until) = (pin!(call), deadline());
+    let mut call = pin!(call);
     loop {
-        if let Ok(result) = tokio::time::timeout_at(until, &mut call).await {
+        let (index, began) = job.current_call();
+        if let Ok(result) = tokio::time::timeout_at(after(began.into_std(), limit).into(), &mut call).await {
             return result;
         }
         // A per-message handler may have gone on to another message since.
-        if std::mem::replace(&mut until, deadline()) == until {
-            job.abandon();
+        if job.current_call() == (index, began) {
+            job.time_out(index);
             return Err(format!("timed out after {limit:?}").into());
         }
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::diagnosis::{advise, log_line};
+use super::diagnosis::advise;
 use super::feeds::{Feeds, RETRY_INTERVAL};
 use super::settings::ClientSettings;
 use crate::doorbell::Doorbell;
@@ -100,17 +100,9 @@ impl Connection {
         self.client.group_metadata()
     }
 
-    /// The member's generation, and whether it has an id in the group.
-    fn standing(&self) -> Option<(i32, bool)> {
-        // librdkafka writes a tag, the generation, and then the group's and the member's ids as C strings.
-        let metadata = self.group_metadata().ok()?;
-        let (generation, ids) = metadata.strip_prefix(b"CGMDv2:")?.split_first_chunk()?;
-        Some((i32::from_ne_bytes(*generation), !ids.split(|byte| *byte == 0).nth(1)?.is_empty()))
-    }
-
     /// A classic member's id is cleared when it leaves its group, or learns that it was dropped.
     fn has_no_id(&self) -> bool {
-        self.standing().is_some_and(|(_, has_id)| !has_id)
+        self.client.standing().is_some_and(|(_, has_id)| !has_id)
     }
 
     /// The next notice. Asking keeps the membership alive.
@@ -167,7 +159,10 @@ impl Connection {
                 self.notices.push_back(Notice::Revoked { partitions, lost });
             }
             Event::Answer { request: 0, .. } | Event::Other => {}
-            Event::Answer { request: TOPIC_CHECK, result } => self.report_missing_topics(result.unwrap_or_default()),
+            Event::Answer { request: TOPIC_CHECK, result: Ok(answers) } => self.report_missing_topics(answers),
+            Event::Answer { request: TOPIC_CHECK, .. } => {
+                self.check_topics_at = Some(Instant::now() + TOPIC_CHECK_AFTER)
+            }
             Event::Answer { request: PROBE, result } => {
                 let reached = result.iter().flatten().any(|(_, found)| found.is_ok());
                 self.outage = (!reached).then(|| Probe::Due(Instant::now() + PROBE_INTERVAL));
@@ -195,7 +190,7 @@ impl Connection {
                     None,
                 ),
             },
-            Event::Log { level, facility, line } => log_line(level, &facility, &line),
+
             Event::TokenWanted => oauth::refresh(self.settings.tokens.as_ref(), self.client.handle()),
             Event::Stray(partition) => self.feeds.steer(&partition, None, None),
         }
@@ -230,7 +225,7 @@ impl Connection {
     }
 
     fn check_joined(&mut self, now: Instant) {
-        if self.standing().is_some_and(|(generation, _)| generation > 0) {
+        if self.client.standing().is_some_and(|(generation, _)| generation > 0) {
             self.notices.push_back(Notice::Assigned(Vec::new()));
             self.doorbell.ring();
         } else {
@@ -374,7 +369,7 @@ impl Connection {
     /// tells the group, which then waits out its session.
     fn may_close(&self) -> bool {
         self.feeds.partitions().next().is_none()
-            && (self.settings.traits.broker_assigns || self.standing().is_none_or(|(_, has_id)| !has_id))
+            && (self.settings.traits.broker_assigns || self.client.standing().is_none_or(|(_, has_id)| !has_id))
     }
 
     fn serve_until(&mut self, deadline: Instant, done: impl Fn(&Self) -> bool) -> bool {

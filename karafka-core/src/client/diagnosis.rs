@@ -1,4 +1,4 @@
-//! Turns librdkafka's errors and log lines into something that a user can act on.
+//! Turns librdkafka's errors into something that a user can act on.
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::properties::Properties;
@@ -20,15 +20,5 @@ pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
             error.advise("if the topic is compressed with zstd, enable the Cargo feature `zstd` of karafka-core")
         }
         _ => error,
-    }
-}
-
-pub(crate) fn log_line(level: i32, facility: &str, line: &str) {
-    match (level, facility) {
-        // Failures come as error events too, and the other is about consumer properties that were
-        // given to the producer or the reverse, which `kafka()` does on purpose.
-        (_, "FAIL" | "CONFWARN") | (7.., _) => tracing::debug!(target: "librdkafka", facility, "{line}"),
-        (..=4, _) => tracing::warn!(target: "librdkafka", facility, "{line}"),
-        _ => tracing::info!(target: "librdkafka", facility, "{line}"),
     }
 }

@@ -158,7 +158,7 @@ impl Feeds {
             self.revive(client, &flowing)?;
         }
         // Resuming first could fetch at the old position while the seek is being refused.
-        let mut placed = self.seek(client, flowing, undisturbed.then_some(now))?;
+        let mut placed = self.seek(client, flowing, now)?;
         let asleep: Vec<_> = placed.iter().filter(|partition| self.paused.contains(partition)).cloned().collect();
         if !asleep.is_empty() {
             let failed = client.resume(&asleep)?;
@@ -169,7 +169,7 @@ impl Feeds {
             }
             placed.retain(|partition| !self.paused.contains(partition));
             // A resume alone doesn't wake the thread that fetches; a seek does.
-            self.seek(client, awake, None)?;
+            self.seek(client, awake, now)?;
         }
         // Except a seek to offset 0, for which any request to the leader will do. Nobody awaits request 0.
         let at_zero: Vec<_> =
@@ -208,7 +208,7 @@ impl Feeds {
         &mut self,
         client: &NativeConsumer,
         mut partitions: Vec<TopicPartition>,
-        now: Option<Instant>,
+        now: Instant,
     ) -> Result<Vec<TopicPartition>, KafkaError> {
         partitions.retain(|partition| !self.feeds[partition].halted);
         let targets: Vec<_> =
@@ -218,8 +218,8 @@ impl Feeds {
         partitions.retain(|partition| {
             let Some(feed) = self.feeds.get_mut(partition) else { return false };
             let was_refused = refused.contains_key(partition);
-            feed.refused_since = now.filter(|_| was_refused).map(|now| feed.refused_since.unwrap_or(now));
-            feed.halted = feed.refused_since.zip(now).is_some_and(|(since, now)| now - since > PRESUMED_HALTED);
+            feed.refused_since = was_refused.then(|| feed.refused_since.unwrap_or(now));
+            feed.halted = feed.refused_since.is_some_and(|since| now - since > PRESUMED_HALTED);
             !was_refused
         });
         Ok(partitions)

@@ -18,13 +18,13 @@ use parking_lot::Mutex;
 
 pub use builder::ClientBuilder;
 pub(crate) use connection::Connection;
-pub(crate) use diagnosis::{advise, log_line};
+pub(crate) use diagnosis::advise;
 pub use session::Rebalance;
 pub(crate) use settings::{ClientSettings, ClientTraits};
 
 use crate::doorbell::Doorbell;
 use crate::error::{CommandError, ErrorCode, KafkaError};
-use crate::events::{Event, Monitor, OffsetQuery, PauseReason, Source};
+use crate::events::{Event, Monitor, OffsetQuery, PauseReason, PositionCause, Source};
 use crate::message::{Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::Answers;
 use crate::routing::SubscriptionGroup;
@@ -261,7 +261,7 @@ impl Client {
             session.offsets.note_seek(partition);
             session.connection.seek(partition, offset);
         })?;
-        self.source.emit(Event::Positioned { partition, offset });
+        self.source.emit(Event::Positioned { partition, offset, cause: PositionCause::Seek });
         Ok(offset)
     }
 

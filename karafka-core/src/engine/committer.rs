@@ -11,20 +11,24 @@ use crate::message::{Commit, TopicPartition};
 use crate::protocol::{Action, Answers, RequestId};
 use crate::time::after;
 
+const ROUTINE_REFUSALS: u32 = 5;
+
 pub(super) struct Committer {
     in_flight: Option<(RequestId, Vec<(AssignmentId, Commit)>)>,
     due: Instant,
     /// Failed requests in a row. While there are any, not even a wanted commit goes before it is due.
     failures: u32,
+    /// There was nothing to commit, no job was running, and nothing has happened since.
+    pub(super) idle: bool,
 }
 
 impl Committer {
     pub(super) fn new(due: Instant) -> Self {
-        Self { in_flight: None, due, failures: 0 }
+        Self { in_flight: None, due, failures: 0, idle: true }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.in_flight.is_none().then_some(self.due)
+        (self.in_flight.is_none() && !self.idle).then_some(self.due)
     }
 
     pub(super) fn awaits(&self, request: RequestId) -> bool {
@@ -35,7 +39,7 @@ impl Committer {
 impl Engine {
     pub(super) fn commit_if_due(&mut self) {
         let (committer, env) = (&mut self.committer, &mut self.env);
-        let due = committer.due <= env.instant() || (env.commit_wanted && committer.failures == 0);
+        let due = (!committer.idle && committer.due <= env.instant()) || (env.commit_wanted && committer.failures == 0);
         if !due || committer.in_flight.is_some() {
             return;
         }
@@ -51,6 +55,7 @@ impl Engine {
                 self.dirty.push(*id);
             }
         }
+        committer.idle = commits.is_empty() && self.partitions.values().all(|entry| !entry.owned.has_jobs());
         if commits.is_empty() {
             committer.failures = 0;
         } else {
@@ -85,6 +90,8 @@ impl Engine {
             committer.due =
                 self.env.instant() + broker_backoff(committer.failures - 1).min(self.env.settings.commit_interval);
         }
+        // Any rebalance refuses a commit or two. That is only worth an alarm if it goes on.
+        failures.retain(|(error, _)| !error.code().questions_ownership() || committer.failures > ROUTINE_REFUSALS);
         for (error, partitions) in failures {
             let others = if partitions.len() > 1 {
                 format!(" this and {} other partitions", partitions.len() - 1)

@@ -1,8 +1,11 @@
 //! Backpressure: which partition is drained next and by how much, and which are fetched at all.
 //!
-//! Ledgers share one budget. Half of it is divided evenly, so that no partition can take another's
-//! part, and half is a pool. A partition without room is left unread, which makes librdkafka stop
-//! fetching it once its queue is full. That queue then needs a [turn](super::turns).
+//! Ledgers share one budget. A quarter of it is divided evenly, so that no partition can take
+//! another's part, and half is a pool. The rest is for partitions that arrive when the others have
+//! filled their larger parts, and for messages larger than a part.
+//!
+//! A partition without room is left unread, which makes librdkafka stop fetching it once its queue
+//! is full. That queue then needs a [turn](super::turns).
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
@@ -157,7 +160,7 @@ impl Intake {
 
     pub(super) fn reshare(&mut self) {
         let held = self.accounts.values().map(|account| account.demand.held);
-        self.share = self.budget / 2 / self.accounts.len().max(1);
+        self.share = self.budget / 4 / self.accounts.len().max(1);
         (self.held, self.pooled) = (held.clone().sum(), held.map(|held| held.saturating_sub(self.share)).sum());
     }
 
@@ -227,7 +230,8 @@ impl Intake {
             }
             let Demand { held, appetite, .. } = account.demand;
             let allowed = self.share.saturating_sub(held) + (self.budget / 2).saturating_sub(self.pooled);
-            let room = allowed.min(appetite.saturating_sub(held)).min(DRAIN_BYTES);
+            let room =
+                allowed.min(appetite.saturating_sub(held)).min(self.budget.saturating_sub(self.held)).min(DRAIN_BYTES);
             // Tiny drains cost more than they bring. One that holds nothing always gets a message.
             if self.held < self.budget && (held == 0 || room > (held / 4).min(DRAIN_BYTES / 4)) {
                 let max_messages = (room / (account.mean_size + OVERHEAD)).max(1);

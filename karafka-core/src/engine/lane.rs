@@ -31,13 +31,16 @@ pub(super) struct LaneState {
     pub(super) unmarked: Unmarked,
     /// What its last job left unfinished. A hook may still mark these.
     pub(super) returned: Vec<Offset>,
+    /// With manual offsets, its instance broke off for a stop. It may have buffered part of what it
+    /// returned, so it gets nothing more.
+    pub(super) closed: bool,
     pub(super) tick_due: bool,
     pub(super) eofed_due: bool,
 }
 
 impl LaneState {
     pub(super) fn is_free(&self) -> bool {
-        self.running.is_none()
+        self.running.is_none() && !self.closed
     }
 
     pub(super) fn has_instance(&self) -> bool {
@@ -46,6 +49,6 @@ impl LaneState {
 
     /// For a new generation, in which it has been given nothing.
     pub(super) fn forget_offsets(&mut self) {
-        (self.markable, self.unmarked, self.returned) = (None, Unmarked::default(), Vec::new());
+        (self.markable, self.unmarked, self.returned, self.closed) = (None, Unmarked::default(), Vec::new(), false);
     }
 }

@@ -44,7 +44,7 @@ use membership::Membership;
 use partition::Owned;
 use queries::Asker;
 
-/// How often observers get [`Event::EventsPolled`].
+/// How often observers get [`Event::EventsPolled`], if the machine is polled that often.
 const PULSE: Duration = Duration::from_millis(100);
 
 /// The part of a time limit that is kept for one of the steps after the handlers.
@@ -111,6 +111,10 @@ impl Engine {
         }
     }
 
+    pub(crate) fn commit_now(&mut self) {
+        self.env.commit_wanted = true;
+    }
+
     pub(crate) fn take_work(&mut self) -> impl Iterator<Item = Work> {
         self.env.work.drain(..)
     }
@@ -118,17 +122,16 @@ impl Engine {
     /// When [`poll`](Self::poll) next has something to do without an input.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
-        earliest([timer, self.committer.deadline(), self.intake.deadline(), Some(self.next_pulse)])
-            .filter(|_| !self.membership.is_closing())
+        earliest([timer, self.committer.deadline(), self.intake.deadline()]).filter(|_| !self.membership.is_closing())
     }
 
     /// Runs `change` on a partition, if the assignment still stands.
-    fn with<T>(&mut self, id: AssignmentId, change: impl FnOnce(&mut Owned, &mut Env) -> T) -> Option<T> {
-        let entry = self.partitions.get_mut(&id)?;
+    fn with(&mut self, id: AssignmentId, change: impl FnOnce(&mut Owned, &mut Env)) {
+        let Some(entry) = self.partitions.get_mut(&id) else { return };
         if self.dirty.last() != Some(&id) {
             self.dirty.push(id);
         }
-        Some(change(&mut entry.owned, &mut self.env))
+        change(&mut entry.owned, &mut self.env);
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
@@ -199,7 +202,7 @@ impl Engine {
                         .report(error.with_consequence("that was the revoked hook, after a lost assignment"));
                 }
             }
-            Note::LateMark { job, offset } => drop(self.with(job.scope.id, |owned, _| owned.late_mark(&job, offset))),
+            Note::LateMark { job, offset } => self.with(job.scope.id, |owned, env| owned.late_mark(&job, offset, env)),
             Note::FromJob { job, command, reply } if self.partitions.contains_key(&job.scope.id) => {
                 self.with(job.scope.id, |owned, env| owned.command(command, Some(&job), reply, env));
             }
@@ -209,7 +212,7 @@ impl Engine {
                     .for_each(|reply| reply.send(Err(CommandError::NotOwner(job.scope.partition().clone()))));
             }
             Note::FromOperator { partition, command, reply } => match self.names.get(&partition) {
-                Some(id) => drop(self.with(*id, |owned, env| owned.command(command, None, Some(reply), env))),
+                Some(id) => self.with(*id, |owned, env| owned.command(command, None, Some(reply), env)),
                 None => reply.send(Err(CommandError::NotOwner(partition))),
             },
             Note::LetterSent { assignment, offset, ticket, result } => {
@@ -231,7 +234,7 @@ impl Engine {
         let mut partitions = Vec::new();
         for id in self.names.values().copied().collect::<Vec<_>>() {
             let (paused, starved) = self.intake.status(id);
-            partitions.extend(self.with(id, |owned, env| owned.status(paused, starved, env)));
+            self.with(id, |owned, env| partitions.push(owned.status(paused, starved, env)));
         }
         GroupStatus { partitions, problem: self.membership.problem() }
     }
@@ -284,6 +287,7 @@ impl Engine {
             next = (next + 1).min(self.dirty.len());
             let Some(Entry { owned, timer }) = self.partitions.get_mut(&id) else { continue };
             owned.advance(self.intake.is_cramped(id), &mut self.env);
+            self.committer.idle = false;
             self.intake.update(id, owned.demand(), &mut self.env);
             let deadline = owned.deadline();
             if *timer != deadline {

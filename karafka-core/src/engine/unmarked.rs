@@ -39,15 +39,21 @@ impl Unmarked {
         self.highest = self.highest.max(offsets.last().copied());
     }
 
-    /// Marks an offset, and all that the lane was given before it.
-    pub(super) fn mark(&mut self, offset: Offset) {
-        let Some(index) = self.spans.iter().position(|span| span.offsets.contains(&offset)) else { return };
-        self.spans[index].offsets.start = offset.next();
-        self.spans.drain(..index + usize::from(self.spans[index].offsets.is_empty()));
+    /// Marks an offset, and all that the lane was given before it. Returns how many offsets that covers.
+    pub(super) fn mark(&mut self, offset: Offset) -> u64 {
+        // A late span is certain to be that message. A wide one may only surround it.
+        let find = |late| self.spans.iter().position(|span| span.late == late && span.offsets.contains(&offset));
+        let Some(index) = find(true).or_else(|| find(false)) else { return 0 };
+        let start = std::mem::replace(&mut self.spans[index].offsets.start, offset.next());
+        offset.next().since(start) + self.cover(index + usize::from(self.spans[index].offsets.is_empty()))
     }
 
-    pub(super) fn mark_all(&mut self) {
-        self.spans.clear();
+    pub(super) fn mark_all(&mut self) -> u64 {
+        self.cover(self.spans.len())
+    }
+
+    fn cover(&mut self, spans: usize) -> u64 {
+        self.spans.drain(..spans).map(|span| span.offsets.end.since(span.offsets.start)).sum()
     }
 
     /// Ranges that cover every unmarked offset, and maybe other lanes' too.
@@ -89,6 +95,15 @@ mod tests {
         unmarked.mark(100.into());
         assert_eq!(unmarked.lowest(), Some(50.into()));
         unmarked.mark(120.into());
+        assert_eq!(unmarked.lowest(), None);
+    }
+
+    #[test]
+    fn a_mark_of_a_lower_offset_given_later_covers_the_higher_ones_before_it() {
+        let mut unmarked = Unmarked::default();
+        push(&mut unmarked, &[0, 100]);
+        push(&mut unmarked, &[50, 60]);
+        unmarked.mark(60.into());
         assert_eq!(unmarked.lowest(), None);
     }
 

@@ -80,8 +80,8 @@ impl Observe for Logger {
                 tracing::info!(target: "karafka", group, ?partitions, lost, "revoked")
             }
             Event::PhaseChanged { phase } => tracing::info!(target: "karafka", group, ?phase, "phase changed"),
-            Event::Positioned { partition, offset } => {
-                tracing::debug!(target: "karafka", group, %partition, %offset, "positioned")
+            Event::Positioned { partition, offset, cause } => {
+                tracing::debug!(target: "karafka", group, %partition, %offset, ?cause, "positioned")
             }
             Event::Paused { partition, reason, .. } => {
                 tracing::debug!(target: "karafka", group, %partition, ?reason, "paused")

@@ -35,12 +35,16 @@ pub enum Event<'a> {
     /// A partition is being fetched again.
     #[non_exhaustive]
     Resumed { partition: &'a TopicPartition },
-    /// A partition goes on from `offset`: at the start of an assignment, or after a seek or a reset.
+    /// A partition goes on from `offset`.
     #[non_exhaustive]
-    Positioned { partition: &'a TopicPartition, offset: Offset },
+    Positioned { partition: &'a TopicPartition, offset: Offset, cause: PositionCause },
     /// A lane was given messages.
     #[non_exhaustive]
     JobStarted { partition: &'a TopicPartition, lane: LaneId, messages: &'a [Message], attempt: u32 },
+    /// A lane has got through these messages. With manual offsets they may be `unmarked`, and
+    /// then aren't done yet. A running job's progress is read at each commit.
+    #[non_exhaustive]
+    Handled { partition: &'a TopicPartition, lane: LaneId, offsets: &'a [Offset], unmarked: bool },
     /// A lane's job ended, having dealt with `handled` of its messages.
     #[non_exhaustive]
     JobEnded {
@@ -62,7 +66,7 @@ pub enum Event<'a> {
     /// New statistics, with the decorators' changes.
     #[non_exhaustive]
     Statistics { statistics: &'a Statistics, now: Now },
-    /// The client's events were served. A running app does so at least every 100 ms, which makes
+    /// The client's events were served. A running app does so about every 100 ms, which makes
     /// this the clock for an observer's periodic work.
     #[non_exhaustive]
     EventsPolled { now: Now },
@@ -73,6 +77,24 @@ pub enum Event<'a> {
     PhaseChanged { phase: Phase },
     /// Something went wrong. Most errors pass: the framework tries again.
     Error(&'a ErrorEvent),
+}
+
+/// Why a partition goes on from where it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PositionCause {
+    /// An assignment begins at the group's commit.
+    Commit,
+    /// An assignment begins where the route's `start_from` says.
+    StartFrom,
+    /// An assignment begins at the route's initial offset, as the group has no commit.
+    InitialOffset,
+    /// A handler, a filter or an operator asked for it.
+    Seek,
+    /// The offset to read was not in the log.
+    OutOfRange,
+    /// With manual offsets, a failure sends it back to the lowest unmarked offset.
+    Rewind,
 }
 
 /// Why a partition isn't being fetched.

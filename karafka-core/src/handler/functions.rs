@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BoxFuture, Context, Handler, Seat, Task};
+use super::{BoxFuture, Context, Handler, Seat, Task, Threads};
 use crate::failure::Failure;
 use crate::message::{Batch, Message};
 
@@ -41,7 +41,7 @@ where
     F: Fn(Message, Context) -> Result<(), Failure> + Send + Sync + 'static,
 {
     fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
-        let services = Arc::clone(&ctx.0.scope.services);
+        let job = Arc::clone(&ctx.0);
         let work = move || {
             let Task::Consume(batch) = task else { return Ok(()) };
             for (index, message) in batch.into_iter().enumerate() {
@@ -55,7 +55,7 @@ where
             }
             Ok(())
         };
-        Box::pin(async move { services.threads.run(work).await? })
+        Box::pin(Threads::call(job, work))
     }
 
     fn is_per_message(&self) -> bool {

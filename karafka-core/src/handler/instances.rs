@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{BlockingConsumer, BoxFuture, Consumer, Context, Flag, Handler, Hook, Lane, Task};
+use super::{BlockingConsumer, BoxFuture, Consumer, Context, Flag, Handler, Hook, Lane, Task, Threads};
 use crate::failure::Failure;
 
 /// Where a lane's instance waits between jobs.
@@ -70,7 +70,8 @@ where
                 None => {
                     ctx.0.set(Flag::Opening);
                     let consumer = self.0(ctx.lane()).await?;
-                    opened(consumer, &ctx)
+                    let Some(consumer) = opened(consumer, &ctx, &seat) else { return Ok(()) };
+                    consumer
                 }
             };
             let result = match &task {
@@ -103,14 +104,15 @@ where
     F: Fn(Lane) -> Result<C, Failure> + Send + Sync + 'static,
 {
     fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
-        let services = Arc::clone(&ctx.0.scope.services);
+        let job = Arc::clone(&ctx.0);
         let work = move || {
             let seat = seat.unwrap_or_default();
             let mut consumer = match seat.take::<C>() {
                 Some(consumer) => consumer,
                 None => {
                     ctx.0.set(Flag::Opening);
-                    opened(self.0(ctx.lane())?, &ctx)
+                    let Some(consumer) = opened(self.0(ctx.lane())?, &ctx, &seat) else { return Ok(()) };
+                    consumer
                 }
             };
             let result = match &task {
@@ -122,7 +124,7 @@ where
             };
             finish(consumer, &task, &ctx, &seat, result)
         };
-        Box::pin(async move { services.threads.run(work).await? })
+        Box::pin(Threads::call(job, work))
     }
 
     fn has_instances(&self) -> bool {
@@ -130,10 +132,16 @@ where
     }
 }
 
-fn opened<C>(consumer: C, ctx: &Context) -> Box<C> {
-    ctx.0.unset(Flag::Opening);
-    ctx.0.begin_call();
-    Box::new(consumer)
+/// Opening may have taken so long that the job is no longer wanted, or has a successor.
+fn opened<C: Any + Send>(consumer: C, ctx: &Context, seat: &Seat) -> Option<Box<C>> {
+    if !ctx.0.has(Flag::Abandoned) {
+        ctx.0.unset(Flag::Opening);
+    }
+    if ctx.0.begin_call() {
+        return Some(Box::new(consumer));
+    }
+    seat.put(Box::new(consumer));
+    None
 }
 
 fn finish<C: Any + Send>(

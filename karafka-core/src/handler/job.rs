@@ -46,6 +46,8 @@ pub(crate) struct Scope {
     generation: AtomicU64,
     /// Set when the last commit has been decided on, after which a mark would be ignored.
     pub(crate) closed: AtomicBool,
+    /// Blocking calls that were abandoned, and haven't returned.
+    pub(crate) strays: AtomicUsize,
 }
 
 impl Scope {
@@ -66,6 +68,7 @@ impl Scope {
             fingerprint,
             generation,
             closed,
+            strays: AtomicUsize::new(0),
         }
     }
 
@@ -101,7 +104,7 @@ pub(crate) enum Flag {
     Yield = 2,
     /// The listener has read its marks for the last time.
     Ended = 4,
-    /// Its consumer instance is being made, so a failure is no message's fault.
+    /// Its consumer instance is being made, or it waits for a thread, so a failure is no message's fault.
     Opening = 8,
     /// The hook that it ran is the trait's default, and needn't run again.
     UnusedHook = 16,
@@ -131,6 +134,9 @@ pub(crate) struct Job {
     /// If the route has a timeout: when the job began, and how long after that the current call did.
     watch: OnceLock<tokio::time::Instant>,
     call_began: AtomicU64,
+    /// The index of the current call's message, and of the one that timed out.
+    calling: AtomicUsize,
+    timed_out_at: OnceLock<usize>,
     pub(crate) abort: OnceLock<AbortHandle>,
 }
 
@@ -149,6 +155,8 @@ impl Job {
             flags: AtomicU8::new(0),
             watch: OnceLock::new(),
             call_began: AtomicU64::new(0),
+            calling: AtomicUsize::new(0),
+            timed_out_at: OnceLock::new(),
             abort: OnceLock::new(),
         }
     }
@@ -208,13 +216,30 @@ impl Job {
     pub(crate) fn begin_call(&self) -> bool {
         if let Some(began) = self.watch.get() {
             self.call_began.store(u64::try_from(began.elapsed().as_nanos()).unwrap_or(u64::MAX), Relaxed);
+            self.calling.store(self.handled(), Release);
         }
         !self.has(Flag::Yield)
     }
 
-    /// When the current call began. The first use starts the watch.
-    pub(crate) fn call_began(&self) -> tokio::time::Instant {
-        *self.watch.get_or_init(tokio::time::Instant::now) + Duration::from_nanos(self.call_began.load(Relaxed))
+    /// The index of the current call's message, and when the call began. The first use starts the watch.
+    pub(crate) fn current_call(&self) -> (usize, tokio::time::Instant) {
+        // In this order, a race can only pair an index with a later start.
+        let index = self.calling.load(Acquire);
+        (
+            index,
+            *self.watch.get_or_init(tokio::time::Instant::now) + Duration::from_nanos(self.call_began.load(Relaxed)),
+        )
+    }
+
+    pub(crate) fn time_out(&self, index: usize) {
+        self.timed_out_at.get_or_init(|| index);
+        self.abandon();
+    }
+
+    /// The index of the message that a failure belongs to, for a handler that takes one at a time.
+    /// A thread that has timed out may still have finished its message a moment later.
+    pub(crate) fn failed_at(&self) -> usize {
+        self.timed_out_at.get().copied().unwrap_or_else(|| self.handled())
     }
 }
 

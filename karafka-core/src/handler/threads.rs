@@ -1,13 +1,20 @@
 //! Threads for blocking handlers.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use tokio::sync::oneshot;
 
+use super::{Flag, Job};
 use crate::failure::Failure;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
+
+/// With this many abandoned calls still running, a partition starts no more. Each keeps a thread
+/// and its batch, outside the memory budget.
+const MOST_STRAYS: usize = 16;
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -20,10 +27,51 @@ pub(crate) enum Threads {
     OfRuntime,
 }
 
+/// One of a call's two ends: its thread, and the task that waits for it. If the task goes first,
+/// the call counts as a stray until the thread goes too.
+struct End {
+    job: Arc<Job>,
+    one_has_gone: Arc<AtomicBool>,
+    is_thread: bool,
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let strays = &self.job.scope.strays;
+        if !self.is_thread {
+            strays.fetch_add(1, SeqCst);
+        }
+        if self.one_has_gone.swap(true, SeqCst) {
+            strays.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
 impl Threads {
     pub(crate) fn detached() -> Self {
         let (offer, idle) = crossbeam_channel::bounded(0);
         Self::Detached { offer, idle }
+    }
+
+    /// Runs a job's blocking handler.
+    pub(crate) async fn call(
+        job: Arc<Job>,
+        work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
+    ) -> Result<(), Failure> {
+        if job.scope.strays.load(SeqCst) >= MOST_STRAYS {
+            job.set(Flag::Opening);
+            return Err(format!(
+                "{MOST_STRAYS} calls that timed out have still not returned; mend the handler, and restart"
+            )
+            .into());
+        }
+        let waiting = End { job: Arc::clone(&job), one_has_gone: Arc::default(), is_thread: false };
+        let thread = End { job, one_has_gone: Arc::clone(&waiting.one_has_gone), is_thread: true };
+        let work = move || {
+            let _thread = thread;
+            work()
+        };
+        waiting.job.scope.services.threads.run(work).await?
     }
 
     /// Runs `work` on a thread, inside the current runtime's context. A panic is a failure.

@@ -291,6 +291,12 @@ impl From<Offset> for SeekTarget {
     }
 }
 
+impl From<i64> for SeekTarget {
+    fn from(offset: i64) -> Self {
+        Self::Offset(offset.into())
+    }
+}
+
 impl From<SystemTime> for SeekTarget {
     fn from(time: SystemTime) -> Self {
         Self::Time(time)

@@ -51,7 +51,8 @@ mod tests {
         for payload in [&b""[..], b"{", b"\xff"] {
             let failure = message(Some(payload)).json_opt::<u8>().unwrap_err();
             assert_eq!(failure.kind(), FailureKind::Permanent);
-            assert!(failure.to_string().starts_with("cannot read offset 22 of orders/0 as JSON"));
+            assert!(failure.to_string().starts_with("cannot read the value as JSON"));
+            assert_eq!(failure.culprit().map(|at| at.offset().get()), Some(22));
             assert!(!failure.to_string().contains("tombstone"));
         }
     }

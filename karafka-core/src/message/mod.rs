@@ -127,8 +127,7 @@ impl Message {
     }
 
     fn undecodable(&self, format: &str, cause: impl fmt::Display) -> Failure {
-        let place = format_args!("offset {} of {}", self.offset(), self.topic_partition());
-        Failure::permanent(format!("cannot read {place} as {format}: {cause}")).at(self)
+        Failure::permanent(format!("cannot read the value as {format}: {cause}")).at(self)
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) struct Config(*mut sys::rd_kafka_conf_t);
 
 impl Config {
     pub(crate) fn new() -> Self {
+        super::process::prepare();
         // SAFETY: no preconditions. It aborts rather than return null.
         Self(unsafe { sys::rd_kafka_conf_new() })
     }

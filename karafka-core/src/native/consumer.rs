@@ -237,6 +237,21 @@ impl NativeConsumer {
         }
     }
 
+    /// The member's generation, and whether it has an id in the group.
+    pub(crate) fn standing(&self) -> Option<(i32, bool)> {
+        // SAFETY: the metadata is ours, and is freed after its fields have been read.
+        unsafe {
+            let metadata = sys::rd_kafka_consumer_group_metadata(self.client());
+            if metadata.is_null() {
+                return None;
+            }
+            let generation = sys::rd_kafka_consumer_group_metadata_generation_id(metadata);
+            let id = super::text(sys::rd_kafka_consumer_group_metadata_member_id(metadata));
+            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
+            Some((generation, !id.is_empty()))
+        }
+    }
+
     /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).
     pub(crate) fn begin_close(&self) -> Result<(), KafkaError> {
         // SAFETY: the client and the queue are live, and a returned error is ours.

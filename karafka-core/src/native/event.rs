@@ -1,7 +1,5 @@
 //! librdkafka's events, copied into values of our own.
 
-use std::ptr;
-
 use super::producer::Receipt;
 use super::{check, code_at, list, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
@@ -25,11 +23,7 @@ pub(crate) enum Event {
         partition: Option<TopicPartition>,
     },
     Statistics(String),
-    Log {
-        level: i32,
-        facility: String,
-        line: String,
-    },
+
     TokenWanted,
     /// A message that came outside its partition's queue, and was dropped.
     Stray(TopicPartition),
@@ -62,11 +56,6 @@ pub(super) unsafe fn take(event: *mut sys::rd_kafka_event_t) -> Event {
                 Ok(()) => Event::Other,
             },
             sys::RD_KAFKA_EVENT_STATS => Event::Statistics(text(sys::rd_kafka_event_stats(event))),
-            sys::RD_KAFKA_EVENT_LOG => {
-                let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
-                sys::rd_kafka_event_log(event, &raw mut facility, &raw mut line, &raw mut level);
-                Event::Log { level, facility: text(facility), line: text(line) }
-            }
             sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => Event::TokenWanted,
             sys::RD_KAFKA_EVENT_FETCH => partition_of(event).map_or(Event::Other, Event::Stray),
             sys::RD_KAFKA_EVENT_DR => {

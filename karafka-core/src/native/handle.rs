@@ -1,10 +1,10 @@
 //! One librdkafka client, consumer or producer.
 
 use std::ffi::c_char;
-use std::ptr;
+
 use std::sync::Arc;
 
-use super::{Config, Explanation, c_string, check, rd_kafka_fatal_error, sys, text};
+use super::{Config, Explanation, c_string, process, rd_kafka_fatal_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 
 /// Queues keep it alive, since librdkafka wants them destroyed first. Dropping it joins
@@ -17,26 +17,22 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    pub(super) fn new(kind: sys::rd_kafka_type_t, mut config: Config, events: i32) -> Result<Arc<Self>, KafkaError> {
-        const ALWAYS: i32 = sys::RD_KAFKA_EVENT_LOG
-            | sys::RD_KAFKA_EVENT_ERROR
-            | sys::RD_KAFKA_EVENT_STATS
-            | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
-        config.set("log.queue", "true")?;
+    pub(super) fn new(kind: sys::rd_kafka_type_t, config: Config, events: i32) -> Result<Arc<Self>, KafkaError> {
+        const ALWAYS: i32 =
+            sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_STATS | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
+
         let mut why = Explanation::new();
         // SAFETY: the configuration is ours, and passes to the client only if one is returned.
         let client = unsafe {
             sys::rd_kafka_conf_set_events(config.as_ptr(), events | ALWAYS);
+            sys::rd_kafka_conf_set_log_cb(config.as_ptr(), Some(process::log));
             sys::rd_kafka_new(kind, config.as_ptr(), why.as_mut_ptr(), Explanation::SIZE)
         };
         if client.is_null() {
             return Err(why.into_error(ErrorCode::INVALID_ARGUMENT).into_fatal());
         }
         std::mem::forget(config);
-        let handle = Arc::new(Self(client));
-        // SAFETY: the client is live, and null means its main queue.
-        check(unsafe { sys::rd_kafka_set_log_queue(client, ptr::null_mut()) } as i32)?;
-        Ok(handle)
+        Ok(Arc::new(Self(client)))
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_t {

@@ -11,6 +11,7 @@ mod event;
 mod handle;
 mod list;
 mod lookups;
+mod process;
 mod producer;
 mod queue;
 mod requests;

@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::{Outlet, Receipt, Record, closed};
-use crate::client::{advise, log_line};
+use crate::client::advise;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Source};
@@ -163,7 +163,7 @@ impl Shared {
                         event
                     });
                 }
-                Event::Log { level, facility, line } => log_line(level, &facility, &line),
+
                 Event::TokenWanted => oauth::refresh(self.tokens.as_ref(), client.handle()),
                 _ => {}
             }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::message::{Header, Partition, Topic};
+use crate::message::{Header, Message, Partition, Topic};
 
 /// A message to be sent. The key and the value are null until they are set.
 #[derive(Clone, PartialEq, Eq)]
@@ -66,6 +66,11 @@ impl Record {
         self.headers
             .extend(headers.into_iter().map(|header| (header.name().to_vec(), header.value().map(<[u8]>::to_vec))));
         self
+    }
+
+    /// Takes a message's key and value as they are, null included.
+    pub fn content_of(self, message: &Message) -> Self {
+        Self { key: message.key().map(<[u8]>::to_vec), payload: message.payload().map(<[u8]>::to_vec), ..self }
     }
 
     /// Picks the partition, in place of the key.

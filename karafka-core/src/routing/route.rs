@@ -27,6 +27,8 @@ impl Route {
     }
 
     /// Calls `handler` for each message. Each call that succeeds marks its message.
+    ///
+    /// A handler can't borrow what its closure captures: pass state with [`each_with`](Self::each_with).
     pub fn each<F, Fut>(topic: impl Into<Topic>, handler: F) -> Self
     where
         F: Fn(Message, Context) -> Fut + Send + Sync + 'static,

@@ -5,7 +5,7 @@ use crate::engine::env::Env;
 use crate::engine::intake::{Demand, Flow};
 use crate::engine::ledger::Ledger;
 use crate::engine::offset_set::OffsetSet;
-use crate::events::{Event, PauseReason};
+use crate::events::{Event, PauseReason, PositionCause};
 use crate::extension::{Cleared, FilterContext, Verdict};
 use crate::failure::Failure;
 use crate::message::Offset;
@@ -129,7 +129,7 @@ impl Owned {
 
     /// With manual offsets, after a failure: starts again at the lowest unmarked offset, with
     /// fresh instances, so that no buffer gets a message twice.
-    pub(super) fn rewind_if_due(&mut self) {
+    pub(super) fn rewind_if_due(&mut self, env: &Env) {
         if !self.recovery.rewind || self.running > 0 || self.leaving.is_some() {
             return;
         }
@@ -146,6 +146,7 @@ impl Owned {
         self.scope.coordinator.seek(from);
         (self.recovery.rewind, self.highest_handled) = (false, None);
         self.refetch(from, done);
+        env.source.emit(Event::Positioned { partition: self.partition(), offset: from, cause: PositionCause::Rewind });
     }
 
     fn refetch(&mut self, from: Offset, done: OffsetSet) {
@@ -153,7 +154,7 @@ impl Owned {
         self.filters.restart_at(from);
         (self.moved, self.hooks.at_end) = (true, false);
         self.scheduler.call(|scheduler| scheduler.clear(Cleared::Refetch));
-        self.forget_vanished(Offset::new(0));
+        self.forget_troubles_below(self.done_until());
     }
 }
 

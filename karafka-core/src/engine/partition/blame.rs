@@ -17,6 +17,9 @@ const NO_WAY_OUT: &str = "the failure is permanent and the route can't give up o
 const GUARDED: &str = "the flood guard has no token left, because so many messages in a row have failed: mend the \
     cause, dead-letter this offset through the app's handle, or wait for the guard to refill";
 
+const UNTRACEABLE: &str = "the consumer holds unmarked messages, and any of them may be the cause, so none is given \
+    up on: name the one at fault with Failure::at(), or skip it through the app's handle";
+
 enum Sentence {
     Wait(Duration),
     Stuck(&'static str),
@@ -30,7 +33,8 @@ impl Owned {
         let (job, opening) = (&ended.job, ended.job.has(Flag::Opening));
         let culprit = if opening { None } else { self.culprit(ended, failure) };
         // A per-message handler that marked its message and then failed has done nothing to the next.
-        let front = ended.offsets.get(ended.done).copied().filter(|_| !self.scope.route.handler.is_per_message());
+        let innocent = !opening && self.scope.route.handler.is_per_message() && ended.done > ended.job.failed_at();
+        let front = ended.offsets.get(ended.done).copied().filter(|_| !innocent);
         let report = self.error(if opening { ErrorKind::HOOK } else { ErrorKind::HANDLER }, failure.clone());
         let rewinds = self.scope.route.manual_offsets && !opening;
         if rewinds {
@@ -69,14 +73,14 @@ impl Owned {
             }
         };
         if matches!(failure.kind(), FailureKind::Retryable | FailureKind::Permanent) {
-            let prefix = if opening { "the consumer could not be made, and " } else { "" };
+            let prefix = if opening { "the handler was not called, and " } else { "" };
             env.source.report(report.with_consequence(format!("{prefix}{consequence}")));
         }
         self.troubles.get(offset)?.is_held().then_some(offset)
     }
 
     /// The message that the failure is known to belong to.
-    fn culprit(&self, ended: &Running, failure: &Failure) -> Option<Offset> {
+    pub(super) fn culprit(&self, ended: &Running, failure: &Failure) -> Option<Offset> {
         let unfinished = |offset: &Offset| ended.offsets[ended.done..].binary_search(offset).is_ok();
         // With manual offsets, a flush can fail on a message that an earlier job buffered.
         let buffered = |offset: &Offset| {
@@ -86,12 +90,21 @@ impl Owned {
         };
         let named = failure.culprit().and_then(|position| position.offset_in(self.scope.fingerprint));
         let alone = self.scope.route.handler.is_per_message() || ended.offsets.len() == 1;
-        let in_hand = ended.offsets.get(ended.job.handled()).copied().filter(|offset| alone && unfinished(offset));
-        named.filter(buffered).or(in_hand).or(named.filter(|offset| !alone && unfinished(offset)))
+        let in_hand = ended.offsets.get(ended.job.failed_at()).copied().filter(|offset| alone && unfinished(offset));
+        let named =
+            named.filter(|offset| buffered(offset) || (unfinished(offset) && (!alone || in_hand == Some(*offset))));
+        named.or(in_hand.filter(|_| !self.has_buffer(ended)))
+    }
+
+    /// Whether the job's failure may be due to a message that an earlier call left unmarked.
+    fn has_buffer(&self, ended: &Running) -> bool {
+        self.lanes[ended.job.lane.index()].unmarked.lowest().is_some()
     }
 
     fn sentence(&mut self, offset: Offset, known: bool, ended: &Running, failure: &Failure, env: &mut Env) -> Sentence {
         let (route, plan, now) = (&self.scope.route, ended.plan, env.instant());
+        // Halving a batch can't find a message that an earlier one left in a buffer.
+        let untraceable = !known && self.has_buffer(ended);
         let trouble = self.troubles.entry(offset, plan.lane, now);
         if let FailureKind::RetryAfter(wait) = failure.kind() {
             return Sentence::Wait(wait);
@@ -100,7 +113,7 @@ impl Owned {
             trouble.waits = trouble.waits.saturating_add(1);
             return Sentence::Wait(route.backoff.after(trouble.waits, &mut env.random));
         }
-        if !known && (plan.isolates || (plan.may_give_up && trouble.narrowed_to.is_some())) {
+        if !known && !untraceable && (plan.isolates || (plan.may_give_up && trouble.narrowed_to.is_some())) {
             return Sentence::Narrow;
         }
         trouble.failures = trouble.failures.saturating_add(1);
@@ -109,6 +122,9 @@ impl Owned {
             _ if !plan.may_give_up => {}
             None if permanent => return Sentence::Stuck(NO_WAY_OUT),
             Some(rule) if permanent || rule.max_retries.is_some_and(|retries| trouble.failures > retries) => {
+                if untraceable {
+                    return Sentence::Stuck(UNTRACEABLE);
+                }
                 let guarded = !permanent || rule.guard.covers_permanent;
                 if guarded && !self.bucket.has_token(now) {
                     return Sentence::Stuck(GUARDED);

@@ -94,6 +94,8 @@ impl Owned {
                     "has not been fetched"
                 };
                 format!("offset {offset} {state}")
+            } else if order.dead_letter && trouble.and_then(|at| at.letter.as_ref()?.reply.as_ref()).is_some() {
+                format!("offset {offset} is on its way to the dead letter topic already")
             } else if running && order.deadline <= env.instant() {
                 format!(
                     "a handler is still running offset {offset}; give the route a timeout(), or restart the process"

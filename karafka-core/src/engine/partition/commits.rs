@@ -70,6 +70,7 @@ impl Owned {
         }
         self.scope.coordinator.mark(commit.offset());
         self.given_up.remove_below(commit.offset());
+        self.forget_troubles_below(commit.offset());
         self.commits.in_doubt = true;
         self.commits.waiters.iter_mut().for_each(|waiter| waiter.sent = true);
         Some(commit)

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use super::Owned;
 use crate::engine::env::Env;
-use crate::engine::lane::LaneState;
+use crate::engine::lane::{LaneState, Running};
 use crate::events::ErrorKind;
 use crate::failure::{Failure, FailureKind};
-use crate::handler::{Flag, Hook, Job};
+use crate::handler::{Flag, Hook};
 use crate::message::LaneId;
 use crate::time::after;
 
@@ -76,8 +76,8 @@ impl Owned {
         self.hooks.due = due;
     }
 
-    pub(super) fn hook_ended(&mut self, hook: Hook, job: &Job, result: Result<(), Failure>, env: &mut Env) {
-        let route = &mut env.routes[self.route];
+    pub(super) fn hook_ended(&mut self, hook: Hook, ended: &Running, result: Result<(), Failure>, env: &mut Env) {
+        let (job, route) = (&ended.job, &mut env.routes[self.route]);
         route.has_tick &= !(hook == Hook::Tick && job.has(Flag::UnusedHook));
         route.has_eofed &= !(hook == Hook::Eofed && job.has(Flag::UnusedHook));
         let Err(failure) = result else { return };
@@ -87,6 +87,10 @@ impl Owned {
         } else if failure.kind() == FailureKind::Interrupted && self.leaving.is_some() {
             return;
         } else if self.scope.route.manual_offsets && job.is_current() {
+            if self.culprit(ended, &failure).is_some() {
+                self.blame(ended, &failure, env);
+                return;
+            }
             self.begin_recovery(job);
             self.recover_after_backoff(env);
             consequence += "; what is not marked comes again";

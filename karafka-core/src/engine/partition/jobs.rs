@@ -16,8 +16,7 @@ use crate::message::{LaneId, Message, Offset};
 impl Owned {
     pub(super) fn may_start_jobs(&self) -> bool {
         let waits = self.paused_until.is_some() || self.recovery.rewind || self.recovery.until.is_some();
-        let allowed =
-            self.leaving.as_ref().is_none_or(|leaving| leaving.closes_holes() && self.highest_handled.is_some());
+        let allowed = self.leaving.is_none() || self.ceiling().is_some();
         self.moving.is_none() && self.stale == 0 && !waits && !self.halted && allowed
     }
 
@@ -36,6 +35,7 @@ impl Owned {
 
     /// Returns whether asking again may bring more.
     fn plan_job(&mut self, cramped: bool, env: &mut Env) -> bool {
+        let ceiling = self.ceiling();
         let mut planner = Planner {
             draft: Draft::default(),
             ledger: &mut self.ledger,
@@ -45,7 +45,7 @@ impl Owned {
             filters: &mut self.filters,
             cx: FilterContext { scope: &self.scope, now: env.now },
             source: &env.source,
-            ceiling: self.leaving.as_ref().and(self.highest_handled),
+            ceiling,
         };
         let plan = self.scheduler.call(|scheduler| scheduler.next_job(&mut planner));
         let busy = plan.flatten().is_some_and(|plan| !planner.is_free(plan.lane));
@@ -136,7 +136,7 @@ impl Owned {
             self.halted = true;
         }
         match ended.hook {
-            Some(hook) => self.hook_ended(hook, job, result, env),
+            Some(hook) => self.hook_ended(hook, &ended, result, env),
             None if job.is_current() => self.consuming_ended(&ended, result.as_ref().err(), env),
             None => {}
         }
@@ -145,7 +145,7 @@ impl Owned {
     /// Reads a job's marks for the last time, and frees its lane.
     fn close_job(&mut self, lane: LaneId, result: &Result<(), Failure>, env: &mut Env) -> Option<Running> {
         self.lanes[lane.index()].running.as_ref()?.job.set(Flag::Ended);
-        self.harvest_lane(lane);
+        self.harvest_lane(lane, env);
         let mut ended = self.lanes[lane.index()].running.take()?;
         self.running -= 1;
         self.stale -= usize::from(!ended.job.is_current());
@@ -162,7 +162,7 @@ impl Owned {
             env.fail(RunError::Fatal(invalid.to_string()));
         }
         if ended.job.is_current() {
-            self.settle_offsets(&mut ended);
+            self.settle_offsets(&mut ended, env);
         }
         let (partition, elapsed) = (self.partition(), env.instant() - ended.began);
         env.source.emit(Event::JobEnded {
@@ -180,11 +180,10 @@ impl Owned {
         let cut_short = |failure: &&Failure| failure.kind() == FailureKind::Interrupted && self.leaving.is_some();
         let failure = failure.filter(|failure| !cut_short(failure));
         let held = failure.and_then(|failure| self.blame(ended, failure, env));
-        if let Some(leaving) = &mut self.leaving {
-            let backs_off = held.and_then(|held| self.troubles.get(held)?.held_until()).is_some();
-            if backs_off || (ended.job.closes_hole && ended.done == 0 && failure.is_none()) {
-                leaving.stop_closing_holes();
-            }
+        if let (Some(leaving), Some(first)) = (&mut self.leaving, unfinished.first()) {
+            let backs_off = held.filter(|held| self.troubles.get(*held).is_some_and(|at| at.held_until().is_some()));
+            let in_vain = ended.job.closes_hole && ended.done == 0 && failure.is_none();
+            backs_off.or(in_vain.then_some(*first)).into_iter().for_each(|offset| leaving.stop_short_of(offset));
         }
         let end = JobEnd { lane: ended.job.lane, unfinished, held, failure };
         self.scheduler.call(|scheduler| scheduler.job_ended(&end));

@@ -10,7 +10,7 @@ use crate::engine::reserve;
 use crate::error::CommandError;
 use crate::events::ErrorKind;
 use crate::handler::{Command, Hook, Job, Revocation, Task};
-use crate::message::LaneId;
+use crate::message::{LaneId, Offset};
 use crate::time::{after, earliest};
 
 /// How long a revocation's last commit is tried while the group refuses it. The group may be
@@ -37,7 +37,8 @@ pub(super) struct Leaving {
     stage: Stage,
     /// By stage. Going quiet has none.
     deadlines: [Option<Instant>; 3],
-    closes_holes: bool,
+    /// The lowest message that has failed since. No stop waits for a retry, so the commit ends there.
+    obstacle: Option<Offset>,
     group_waits: bool,
     commit_failure: Option<String>,
 }
@@ -51,12 +52,8 @@ impl Leaving {
         self.stage == Stage::Jobs
     }
 
-    pub(super) fn closes_holes(&self) -> bool {
-        self.closes_holes && self.is_finishing_jobs()
-    }
-
-    pub(super) fn stop_closing_holes(&mut self) {
-        self.closes_holes = false;
+    pub(super) fn stop_short_of(&mut self, offset: Offset) {
+        self.obstacle = Some(self.obstacle.map_or(offset, |known| known.min(offset)));
     }
 
     pub(super) fn takes(&self, command: Command) -> bool {
@@ -80,7 +77,7 @@ impl Owned {
             why,
             stage: Stage::Jobs,
             deadlines: [None; 3],
-            closes_holes: true,
+            obstacle: None,
             group_waits: false,
             commit_failure: None,
         });
@@ -94,6 +91,13 @@ impl Owned {
                 *deadline = earliest([*deadline, Some(after(env.instant(), total - kept))]);
             }
         }
+    }
+
+    /// While it is leaving, jobs only close holes: this is the highest offset that one may have.
+    pub(super) fn ceiling(&self) -> Option<Offset> {
+        let (leaving, highest) =
+            self.leaving.as_ref().filter(|leaving| leaving.is_finishing_jobs()).zip(self.highest_handled)?;
+        Some(leaving.obstacle.map_or(highest, |obstacle| highest.min(Offset::new(obstacle.get() - 1))))
     }
 
     pub(in crate::engine) fn has_left(&self) -> bool {
@@ -110,7 +114,7 @@ impl Owned {
             let late = leaving.deadline().is_some_and(|deadline| deadline <= env.instant());
             let busy = self.running > 0 || self.moving.is_some();
             // It may be waiting for a slot in which to close a hole.
-            let in_line = self.waiting.is_some() && Some(self.ledger.done_until()) < self.highest_handled;
+            let in_line = self.waiting.is_some() && Some(self.ledger.done_until()) <= self.ceiling();
             let stage = leaving.stage;
             let next = match stage {
                 Stage::Jobs if late || !(busy || in_line || self.letters_in_flight > 0) => {

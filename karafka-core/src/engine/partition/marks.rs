@@ -4,7 +4,7 @@ use super::Owned;
 use crate::engine::env::Env;
 use crate::engine::lane::Running;
 use crate::error::CommandError;
-use crate::events::ErrorKind;
+use crate::events::{ErrorKind, Event};
 use crate::handler::{Flag, Job};
 use crate::message::{LaneId, Offset};
 
@@ -27,11 +27,11 @@ impl Owned {
                     offset.into_iter().fold(self.error(ErrorKind::STUCK, cause), |error, at| error.with_offset(at));
                 env.source.report(error.with_consequence("give the route a timeout(), or raise hung_after()"));
             }
-            self.harvest_lane(lane);
+            self.harvest_lane(lane, env);
         }
     }
 
-    pub(super) fn harvest_lane(&mut self, lane: LaneId) {
+    pub(super) fn harvest_lane(&mut self, lane: LaneId, env: &Env) {
         let Some(mut running) = self.lanes[lane.index()].running.take() else { return };
         if running.job.is_current() {
             let manual = self.scope.route.manual_offsets;
@@ -39,57 +39,66 @@ impl Owned {
             for mark in running.job.marks() {
                 match running.offsets.binary_search(&mark) {
                     Ok(index) => done = done.max(index + 1),
-                    Err(_) => self.mark_earlier(lane, mark),
+                    Err(_) => self.mark_earlier(lane, mark, env),
                 }
             }
-            if manual && done > 0 {
-                self.lanes[lane.index()].unmarked.mark_all();
+            if done > running.done {
+                let earlier = self.lanes[lane.index()].unmarked.mark_all();
+                self.count_as_handled(lane, &running.offsets[running.done..done], earlier, env);
+                running.done = done;
             }
-            self.finish_through(&mut running, done);
         }
         self.lanes[lane.index()].running = Some(running);
     }
 
     /// A mark of a message that an earlier job of the lane was given.
-    fn mark_earlier(&mut self, lane: LaneId, offset: Offset) {
-        let lane = &mut self.lanes[lane.index()];
-        let Ok(index) = lane.returned.binary_search(&offset) else { return lane.unmarked.mark(offset) };
-        lane.unmarked.mark_all();
-        let covered: Vec<_> = lane.returned.drain(..=index).collect();
-        self.highest_handled = self.highest_handled.max(Some(offset));
-        covered.into_iter().for_each(|offset| self.finish(offset));
+    fn mark_earlier(&mut self, id: LaneId, offset: Offset, env: &Env) {
+        let lane = &mut self.lanes[id.index()];
+        let Ok(index) = lane.returned.binary_search(&offset) else {
+            return self.bucket.add(lane.unmarked.mark(offset));
+        };
+        let (earlier, covered) = (lane.unmarked.mark_all(), lane.returned.drain(..=index).collect::<Vec<_>>());
+        self.count_as_handled(id, &covered, earlier, env);
+    }
+
+    /// `earlier` is about how many buffered messages the same mark has covered.
+    fn count_as_handled(&mut self, lane: LaneId, offsets: &[Offset], earlier: u64, env: &Env) {
+        offsets.iter().for_each(|offset| self.finish(*offset));
+        self.highest_handled = self.highest_handled.max(offsets.last().copied());
+        self.bucket.add(earlier + offsets.len() as u64);
+        env.source.emit(Event::Handled { partition: self.partition(), lane, offsets, unmarked: false });
     }
 
     /// A mark through the context of a job that has ended.
-    pub(in crate::engine) fn late_mark(&mut self, job: &Job, offset: Offset) {
+    pub(in crate::engine) fn late_mark(&mut self, job: &Job, offset: Offset, env: &Env) {
         let Some(lane) = self.lanes.get(job.lane.index()).filter(|_| job.is_current()) else { return };
         match &lane.running {
             Some(running) if running.offsets.binary_search(&offset).is_ok() => running.job.mark(offset),
-            _ => self.mark_earlier(job.lane, offset),
+            _ => self.mark_earlier(job.lane, offset, env),
         }
     }
 
     /// Puts each message of a job that has ended where it now belongs.
-    pub(super) fn settle_offsets(&mut self, ended: &mut Running) {
-        let lane = ended.job.lane.index();
-        if self.scope.route.manual_offsets {
+    pub(super) fn settle_offsets(&mut self, ended: &mut Running, env: &Env) {
+        let (lane, manual) = (ended.job.lane, self.scope.route.manual_offsets);
+        if manual {
             let (marked, handled) = (ended.done, ended.job.handled().max(ended.done));
-            self.lanes[lane].unmarked.push(&ended.offsets[..handled], marked);
-            self.finish_through(ended, handled);
+            self.lanes[lane.index()].unmarked.push(&ended.offsets[..handled], marked);
+            if let offsets @ [.., last] = &ended.offsets[marked..handled] {
+                // Being buffered proves nothing: a message keeps its attempts, and earns no token.
+                offsets.iter().for_each(|offset| self.ledger.finish(*offset));
+                self.highest_handled = self.highest_handled.max(Some(*last));
+                env.source.emit(Event::Handled { partition: self.partition(), lane, offsets, unmarked: true });
+            }
+            ended.done = handled;
         }
         let unfinished = &ended.offsets[ended.done..];
         unfinished.iter().for_each(|offset| self.ledger.take_back(*offset));
-        if self.scope.route.handler.has_instances() || self.scope.route.manual_offsets {
-            self.lanes[lane].returned = unfinished.to_vec();
+        if manual || self.scope.route.handler.has_instances() {
+            let lane = &mut self.lanes[lane.index()];
+            lane.returned = unfinished.to_vec();
+            lane.closed = manual && self.leaving.is_some() && !unfinished.is_empty();
         }
-    }
-
-    fn finish_through(&mut self, running: &mut Running, count: usize) {
-        let Some(new @ [.., last]) = running.offsets.get(running.done..count) else { return };
-        new.iter().for_each(|offset| self.finish(*offset));
-        self.highest_handled = self.highest_handled.max(Some(*last));
-        self.bucket.add(new.len() as u64);
-        running.done = count;
     }
 
     /// The one way in which a message stops holding the ledger back.
@@ -99,6 +108,10 @@ impl Owned {
         if !self.troubles.is_empty() {
             self.forget_trouble(offset);
         }
+    }
+
+    pub(super) fn forget_troubles_below(&mut self, offset: Offset) {
+        self.troubles.within(Offset::new(0)..offset).into_iter().for_each(|offset| self.forget_trouble(offset));
     }
 
     pub(super) fn forget_trouble(&mut self, offset: Offset) {

@@ -140,6 +140,10 @@ impl Owned {
         self.scope.partition()
     }
 
+    pub(super) fn has_jobs(&self) -> bool {
+        self.running > 0
+    }
+
     pub(super) fn held_bytes(&self) -> usize {
         self.ledger.bytes()
     }
@@ -149,7 +153,7 @@ impl Owned {
         self.expire_waits(env);
         self.carry_out_orders(env);
         self.send_letters(env);
-        self.rewind_if_due();
+        self.rewind_if_due(env);
         self.advance_move(env);
         self.start_hooks(env);
         self.start_jobs(cramped, env);

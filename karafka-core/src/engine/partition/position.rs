@@ -9,7 +9,7 @@ use crate::engine::ledger::Ledger;
 use crate::engine::offset_set::OffsetSet;
 use crate::engine::queries::{Query, Question};
 use crate::error::{CommandError, ErrorCode, KafkaError, RunError};
-use crate::events::{ErrorKind, Event};
+use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause};
 use crate::extension::Cleared;
 use crate::failure::{Failure, FailureKind};
 use crate::message::{Commit, Offset, SeekTarget};
@@ -168,7 +168,7 @@ impl Owned {
                 if self.scope.route.start_from.is_some() {
                     self.moving = moving.then(Step::Hook, now);
                 } else {
-                    self.start_at(offset, env);
+                    self.start_at(offset, PositionCause::Commit, env);
                 }
                 return;
             }
@@ -213,7 +213,8 @@ impl Owned {
         let Some(moving) = self.moving.take_if(|moving| moving.ticket == ticket) else { return };
         let failure = match result {
             Ok(Some(offset)) if offset.get() < 0 => format!("it returned the negative offset {offset}").into(),
-            Ok(offset) => return self.start_at(offset.or(self.commits.acknowledged.as_ref().map(Commit::offset)), env),
+            Ok(Some(offset)) => return self.start_at(Some(offset), PositionCause::StartFrom, env),
+            Ok(None) => return self.start_at(self.committed(), PositionCause::Commit, env),
             Err(failure) => failure,
         };
         let wait = match failure.kind() {
@@ -227,7 +228,7 @@ impl Owned {
         self.try_again(moving, self.error(ErrorKind::HOOK, failure).with_consequence(consequence), wait, env);
     }
 
-    fn try_again(&mut self, moving: Move, error: crate::events::ErrorEvent, wait: Duration, env: &Env) {
+    fn try_again(&mut self, moving: Move, error: ErrorEvent, wait: Duration, env: &Env) {
         let (due, failures) = (Some(after(env.instant(), wait)), moving.failures.saturating_add(1));
         self.moving = Some(Move { due, failures, error: Some(error.to_string()), ..moving });
         env.source.report(error);
@@ -246,14 +247,14 @@ impl Owned {
         moving.abandon(cause);
     }
 
-    fn start_at(&mut self, offset: Option<Offset>, env: &mut Env) {
+    fn start_at(&mut self, offset: Option<Offset>, cause: PositionCause, env: &mut Env) {
         let now = env.instant();
         let Some(offset) = offset else {
             let latest = self.scope.route.initial_offset == InitialOffset::Latest;
             self.moving = Some(Move::to(Why::Start, if latest { SeekTarget::End } else { SeekTarget::Start }, now));
             return;
         };
-        self.reposition(offset, env);
+        self.reposition(offset, cause, env);
         // If this owner dies before its first commit, the next must not pick a later start.
         if self.commits.acknowledged.is_none() {
             self.moving = Move::start(now).then(Step::Anchor, now);
@@ -262,9 +263,9 @@ impl Owned {
 
     fn arrive(&mut self, moving: Move, offset: Offset, env: &mut Env) {
         if matches!(moving.why, Why::Start) {
-            return self.start_at(Some(offset), env);
+            return self.start_at(Some(offset), PositionCause::InitialOffset, env);
         }
-        self.reposition(offset, env);
+        self.reposition(offset, PositionCause::Seek, env);
         env.commit_wanted = true;
         if let Why::Seek(reply) = moving.why {
             self.scope.coordinator.seek_manually(offset);
@@ -273,22 +274,23 @@ impl Owned {
     }
 
     /// Starts a new generation at `offset`.
-    fn reposition(&mut self, offset: Offset, env: &Env) {
+    fn reposition(&mut self, offset: Offset, cause: PositionCause, env: &Env) {
         self.recall_jobs();
         self.scope.next_generation();
         self.scope.coordinator.seek(offset);
         self.stale = self.running;
-        self.troubles.within(Offset::new(0)..Offset::new(i64::MAX)).into_iter().for_each(|at| self.forget_trouble(at));
+        self.forget_troubles_below(Offset::new(i64::MAX));
         for lane in &mut self.lanes {
             lane.forget_offsets();
-            lane.seat.iter().filter(|_| self.recovery.rewind).for_each(|seat| seat.spoil());
+            // A buffer from before the move could otherwise mark messages that come again after it.
+            lane.seat.iter().filter(|_| self.scope.route.manual_offsets).for_each(|seat| seat.spoil());
         }
         (self.ledger, self.given_up) = (Ledger::new(offset, OffsetSet::default()), OffsetSet::default());
         self.filters.restart_at(offset);
         (self.filters.held_until, self.highest_handled, self.recovery) = (None, None, Recovery::default());
         (self.positioned, self.moved, self.dormant, self.hooks.at_end) = (true, true, false, false);
         self.scheduler.call(|scheduler| scheduler.clear(Cleared::Seek));
-        env.source.emit(Event::Positioned { partition: self.partition(), offset });
+        env.source.emit(Event::Positioned { partition: self.partition(), offset, cause });
     }
 
     fn apply_range_policy(&mut self, wanted: Offset, start: Offset, end: Offset, env: &mut Env) {
@@ -316,12 +318,12 @@ impl Owned {
         env.source.report(error.with_consequence(format!("reading goes on from {offset}")));
         env.commit_wanted = true;
         if offset < wanted {
-            return self.reposition(offset, env);
+            return self.reposition(offset, PositionCause::OutOfRange, env);
         }
         // What was fetched before it was deleted is still handled.
         self.ledger.advance(offset);
         self.forget_vanished(wanted);
         self.moved = true;
-        env.source.emit(Event::Positioned { partition: self.partition(), offset });
+        env.source.emit(Event::Positioned { partition: self.partition(), offset, cause: PositionCause::OutOfRange });
     }
 }

@@ -56,7 +56,7 @@ impl Owned {
         }
     }
 
-    fn committed(&self) -> Option<Offset> {
+    pub(super) fn committed(&self) -> Option<Offset> {
         self.commits.acknowledged.as_ref().map(Commit::offset)
     }
 
