@@ -12,12 +12,16 @@ pub(crate) enum Contender {
     Batches,
     /// The framework with its defaults and a per-message handler.
     Each,
+    /// A per-message handler on this many virtual partitions.
+    Lanes(usize),
 }
 
 /// What is done with each message.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Handler {
     Nothing,
+    /// Waiting for this many milliseconds, as for a database.
+    Wait(u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
