@@ -1,5 +1,10 @@
 //! Test support for Kafka consumers.
 //!
+//! | Without a broker, on virtual time | Good for |
+//! |---|---|
+//! | [`Harness`] | a route's behaviour, step by step: retries, dead letters, rebalances, crashes |
+//! | [`Simulation`] | a whole group under seeded faults, with its [`History`] checked against the guarantees |
+//!
 //! | Broker | Needs | Good for |
 //! |---|---|---|
 //! | [`EmbeddedBroker`] | nothing | examples and quick tests: groups, outages, delays, rejected commits |
@@ -10,11 +15,18 @@
 
 mod embedded;
 mod error;
+mod harness;
+mod history;
 mod kafka;
 mod probe;
+mod simulation;
 mod wait;
+mod world;
 
 pub use embedded::EmbeddedBroker;
 pub use error::BrokerError;
+pub use harness::{Harness, HarnessBuilder, Which};
+pub use history::{Entry, Fact, Guarantee, History, Violation};
 pub use kafka::{GroupDescription, Kafka, KafkaBuilder, KafkaTool, PartitionLag};
 pub use probe::Commit;
+pub use simulation::{Report, Simulation, Variant};

@@ -4,8 +4,10 @@
 mod docs;
 mod fixture;
 mod journal;
+mod variants;
 mod wait;
 
 pub use fixture::{Fixture, Writer, shared_kafka};
 pub use journal::{Entry, Journal, Log};
+pub use variants::simulation;
 pub use wait::{PATIENCE, eventually, until, until_eq};

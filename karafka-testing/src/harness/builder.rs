@@ -1,0 +1,63 @@
+//! A harness's settings.
+
+use std::time::Instant;
+
+use karafka_core::{AppBuilder, BuildError};
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use super::Harness;
+use crate::world::{Protocol, World};
+
+/// Builds a [`Harness`].
+#[derive(Debug)]
+#[must_use = "call start()"]
+pub struct HarnessBuilder {
+    pub(super) app: AppBuilder,
+    pub(super) partitions: i32,
+    pub(super) commits_eagerly: bool,
+}
+
+impl HarnessBuilder {
+    /// How many partitions each route's topic has. Default: 1.
+    pub fn partitions(self, count: u16) -> Self {
+        Self { partitions: count.max(1).into(), ..self }
+    }
+
+    /// Commits only when the app would, so that a [`crash`](Harness::crash) repeats what it would
+    /// live. By default each of the harness's calls ends with a commit.
+    pub fn commit_on_interval(self) -> Self {
+        Self { commits_eagerly: false, ..self }
+    }
+
+    /// Pauses the runtime's clock, starts the app, and lets it get its partitions.
+    ///
+    /// # Errors
+    /// Every invalid setting of the app's, though it needs no brokers.
+    ///
+    /// # Panics
+    /// On a multi-threaded runtime, whose clock can't be paused.
+    pub async fn start(self) -> Result<Harness, BuildError> {
+        pause_clock();
+        let world = World::new(Protocol::Cooperative, 0).spawn();
+        let mut harness = Harness { world, settings: self, topics: Vec::new(), errors: Default::default() };
+        harness.start_process()?;
+        harness.topics = harness.world.lock().topics();
+        harness.topics.iter().for_each(|topic| harness.world.lock().grow(topic, harness.settings.partitions));
+        harness.settle().await;
+        Ok(harness)
+    }
+}
+
+fn pause_clock() {
+    let single = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
+    assert!(
+        single,
+        "a Harness runs on virtual time, so it needs a plain #[tokio::test], without flavor = \"multi_thread\""
+    );
+    // tokio panics if its clock is paused twice, and has no way to ask.
+    let (before, real) = (tokio::time::Instant::now(), Instant::now());
+    while Instant::now() == real {}
+    if tokio::time::Instant::now() != before {
+        tokio::time::pause();
+    }
+}

@@ -1,0 +1,279 @@
+//! Runs a user's routes without a broker, on virtual time.
+
+mod builder;
+mod readings;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use karafka_core::{
+    App, AppBuilder, BuildError, ErrorEvent, Message, Offset, PartitionHandle, PartitionStatistics, Record, Route,
+    RunError, Topic, TopicPartition,
+};
+use parking_lot::Mutex;
+
+pub use builder::HarnessBuilder;
+
+use crate::world::{Recorder, Running, Witness};
+
+/// The step of tokio's clock. It moves on only when every task is waiting.
+const TICK: Duration = Duration::from_millis(1);
+
+/// Runs real routes on the production state machine, with no broker and on virtual time.
+///
+/// Each `async` method lets everything happen that can without time passing, which takes 2 ms on
+/// the virtual clock. Only [`advance`](Self::advance) moves it further. A handler's
+/// `tokio::time::sleep` is on that clock too; real I/O is not, so give handlers fakes.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use karafka_core::prelude::*;
+/// use karafka_testing::Harness;
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// let route = Route::each("orders", |_: Message, ctx: Context| async move {
+///     if ctx.attempt() == 1 { Err("the database is away".into()) } else { Ok(()) }
+/// });
+/// let harness = Harness::new(route.backoff(Backoff::fixed(Duration::from_secs(600)))).await;
+///
+/// harness.send(Record::to("orders").payload("one book")).await;
+/// harness.assert_committed(0, 0);
+/// harness.advance(Duration::from_secs(600)).await;
+/// harness.assert_committed(0, 1);
+/// # }
+/// ```
+pub struct Harness {
+    world: Running,
+    settings: HarnessBuilder,
+    topics: Vec<Topic>,
+    errors: Arc<Mutex<Vec<ErrorEvent>>>,
+}
+
+/// Names a partition to a [`Harness`]: `3` for that of the first route's topic, or `("orders", 3)`.
+#[derive(Clone, Debug)]
+pub struct Which(Option<Topic>, i32);
+
+impl From<i32> for Which {
+    fn from(partition: i32) -> Self {
+        Self(None, partition)
+    }
+}
+
+impl From<(&str, i32)> for Which {
+    fn from((topic, partition): (&str, i32)) -> Self {
+        Self(Some(topic.into()), partition)
+    }
+}
+
+impl From<&TopicPartition> for Which {
+    fn from(partition: &TopicPartition) -> Self {
+        Self(Some(partition.topic().clone()), partition.partition().get())
+    }
+}
+
+impl Harness {
+    /// Runs one route, on a topic with one partition.
+    ///
+    /// # Panics
+    /// If the route is invalid, and as [`HarnessBuilder::start`].
+    pub async fn new(route: Route) -> Self {
+        Self::builder(App::builder("harness").route(route)).start().await.unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Runs a whole app.
+    pub fn builder(app: AppBuilder) -> HarnessBuilder {
+        HarnessBuilder { app, partitions: 1, commits_eagerly: true }
+    }
+
+    fn start_process(&self) -> Result<(), BuildError> {
+        let (mut world, errors) = (self.world.lock(), Arc::clone(&self.errors));
+        let recorder = Recorder::new(world.pen.clone(), world.next_member(), Witness::Events);
+        world
+            .start(
+                self.settings.app.clone().observer(recorder).on_error(move |error| errors.lock().push(error.clone())),
+            )
+            .map(drop)
+    }
+
+    #[track_caller]
+    fn resolve(&self, which: impl Into<Which>) -> TopicPartition {
+        let Which(topic, number) = which.into();
+        let partition = TopicPartition::new(topic.as_ref().unwrap_or(&self.topics[0]), number);
+        let exists = self.topics.contains(partition.topic()) && (0..self.settings.partitions).contains(&number);
+        assert!(
+            exists,
+            "there is no {partition}: the routes are for {:?}, each with {} partitions",
+            self.topics, self.settings.partitions
+        );
+        partition
+    }
+
+    /// Lets everything happen that can without time passing.
+    ///
+    /// # Panics
+    /// If the state machine has.
+    pub async fn settle(&self) {
+        tokio::time::sleep(TICK).await;
+        if self.settings.commits_eagerly {
+            self.world.lock().machines().for_each(|(_, machine)| machine.commit_now());
+        }
+        tokio::time::sleep(TICK).await;
+        assert!(!self.world.has_died(), "the state machine has panicked; see above");
+    }
+
+    /// Moves the clock on. Backoffs, pauses, ticks and handlers' sleeps end in their order.
+    pub async fn advance(&self, time: Duration) {
+        tokio::time::sleep(time).await;
+        self.settle().await;
+    }
+
+    /// Writes a message, and returns it. Its key picks the partition as a real producer's would.
+    ///
+    /// # Panics
+    /// If no route is for its topic, or it names a partition that doesn't exist.
+    pub async fn send(&self, record: Record) -> Message {
+        self.send_all([record]).await.swap_remove(0)
+    }
+
+    /// Writes messages that all arrive at once, so that they can share a batch.
+    ///
+    /// # Panics
+    /// As [`send`](Self::send).
+    pub async fn send_all(&self, records: impl IntoIterator<Item = Record>) -> Vec<Message> {
+        let append = |record: Record| {
+            self.resolve((record.topic().as_str(), 0));
+            self.world.lock().append(&record).unwrap_or_else(|error| panic!("cannot send: {error}"))
+        };
+        let messages = records.into_iter().map(append).collect();
+        self.settle().await;
+        messages
+    }
+
+    /// Leaves a hole before a partition's next message, as compaction and transactions do.
+    pub fn skip_offsets(&self, partition: impl Into<Which>, count: u32) {
+        self.world.lock().leave_hole(&self.resolve(partition), count.into());
+    }
+
+    /// Removes the messages below an offset, as retention does.
+    pub fn expire(&self, partition: impl Into<Which>, below: impl Into<Offset>) {
+        self.world.lock().expire(&self.resolve(partition), below.into());
+    }
+
+    /// Asks for a partition back, as for another member. It stays away until [`reassign`](Self::reassign).
+    pub async fn revoke(&self, partition: impl Into<Which>) {
+        {
+            let mut world = self.world.lock();
+            world.withheld.insert(self.resolve(partition));
+            world.rebalance_all();
+        }
+        self.settle().await;
+    }
+
+    /// Takes every partition without asking, as when a session has timed out. They stay away
+    /// until [`reassign`](Self::reassign).
+    pub async fn lose(&self) {
+        {
+            let mut world = self.world.lock();
+            world.withheld = world.logs.keys().cloned().collect();
+            world.members().into_iter().for_each(|member| world.evict(member, Duration::ZERO));
+        }
+        self.settle().await;
+    }
+
+    /// Gives back the partitions that were revoked or lost.
+    pub async fn reassign(&self) {
+        {
+            let mut world = self.world.lock();
+            world.withheld.clear();
+            world.rebalance_all();
+        }
+        self.settle().await;
+    }
+
+    /// Ends the process at once: no hook runs, and nothing more is committed.
+    pub async fn crash(&self) {
+        {
+            let mut world = self.world.lock();
+            world.members().into_iter().for_each(|member| world.crash(member, Duration::ZERO));
+        }
+        self.settle().await;
+    }
+
+    /// Makes the app go quiet.
+    pub async fn quiet(&self) {
+        self.world.lock().machines().for_each(|(_, machine)| machine.quiet());
+        self.settle().await;
+    }
+
+    /// Stops the app as SIGTERM would, moving the clock on for as long as that takes.
+    ///
+    /// # Errors
+    /// What `App::run` would return, also if a fatal failure has stopped it already.
+    pub async fn stop(&self) -> Result<(), RunError> {
+        self.world.lock().machines().for_each(|(_, machine)| machine.stop());
+        let mut step = TICK;
+        while !self.world.lock().members().is_empty() {
+            self.advance(step).await;
+            step += step / 8 + TICK;
+        }
+        std::mem::take(&mut self.world.lock().outcomes).into_iter().try_for_each(|(.., outcome)| outcome)
+    }
+
+    /// Starts a new process, after a stop if the old one still runs. It goes on from the commits.
+    ///
+    /// # Panics
+    /// If that stop fails.
+    pub async fn restart(&self) {
+        self.stop().await.unwrap_or_else(|error| panic!("the app did not stop cleanly: {error}"));
+        self.start_process().unwrap_or_else(|error| panic!("{error}"));
+        self.settle().await;
+    }
+
+    /// Delivers statistics, in which `change` sets what handlers and filters see as a partition's
+    /// insights. There are none until this is called. The committed offset is always the true one.
+    pub async fn set_insights(&self, partition: impl Into<Which>, mut change: impl FnMut(&mut PartitionStatistics)) {
+        let partition = self.resolve(partition);
+        self.world.lock().report_statistics(|figures| {
+            if *figures.partition() == partition {
+                change(figures);
+            }
+        });
+        self.settle().await;
+    }
+
+    /// Makes every send fail, dead letters included, until [`heal_sends`](Self::heal_sends).
+    pub fn fail_sends(&self) {
+        self.world.lock().weather.sends_fail = true;
+    }
+
+    /// Makes the sends to one topic fail.
+    pub fn fail_sends_to(&self, topic: impl Into<Topic>) {
+        self.world.lock().weather.failing_topics.insert(topic.into());
+    }
+
+    /// Lets sends succeed again.
+    pub fn heal_sends(&self) {
+        let weather = &mut self.world.lock().weather;
+        weather.sends_fail = false;
+        weather.failing_topics.clear();
+    }
+
+    /// An operator's commands. [`settle`](Self::settle) lets their effects happen.
+    ///
+    /// # Panics
+    /// If the app isn't running.
+    pub fn partition(&self, partition: impl Into<Which>) -> PartitionHandle {
+        let (partition, mut world) = (self.resolve(partition), self.world.lock());
+        let found =
+            world.machines().find(|(_, machine)| machine.subscription_group().topics().contains(partition.topic()));
+        found.expect("the app has stopped; restart() starts it again").1.partition(partition)
+    }
+}
+
+impl fmt::Debug for Harness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Harness").field("topics", &self.topics).finish_non_exhaustive()
+    }
+}

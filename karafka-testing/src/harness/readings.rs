@@ -1,0 +1,138 @@
+//! What a harness can say of its run, and assertions that say what happened instead.
+
+use std::fmt::{Debug, Write};
+use std::time::SystemTime;
+
+use karafka_core::{ErrorEvent, Message, Offset, PartitionState, PartitionStatus};
+
+use super::{Harness, Which};
+use crate::history::History;
+use crate::world::source_of;
+
+/// How many of the last entries a failed assertion shows.
+const STORY: usize = 25;
+
+impl Harness {
+    /// The next offset to read, as the broker has it. If the app consumes the topic in several
+    /// groups, the lowest.
+    #[track_caller]
+    pub fn committed(&self, partition: impl Into<Which>) -> Option<Offset> {
+        let partition = self.resolve(partition);
+        self.world.lock().committed(&partition).map(|commit| commit.offset())
+    }
+
+    /// What the app has sent to a topic, in order.
+    pub fn produced(&self, topic: &str) -> Vec<Message> {
+        self.world.lock().produced.iter().filter(|message| message.topic() == topic).cloned().collect()
+    }
+
+    /// The dead letters of all routes, in order, with their `source_*` headers.
+    pub fn dead_letters(&self) -> Vec<Message> {
+        self.world.lock().produced.iter().filter(|message| source_of(message).is_some()).cloned().collect()
+    }
+
+    /// What a partition is doing; `None` if the app doesn't own it.
+    #[track_caller]
+    pub fn status(&self, partition: impl Into<Which>) -> Option<PartitionStatus> {
+        let partition = self.resolve(partition);
+        self.statuses().into_iter().find(|status| status.partition == partition)
+    }
+
+    /// Whether a handler or an operator has paused a partition.
+    #[track_caller]
+    pub fn is_paused(&self, partition: impl Into<Which>) -> bool {
+        self.status(partition).is_some_and(|status| status.state == PartitionState::Paused)
+    }
+
+    /// The errors that have been reported, in order.
+    pub fn errors(&self) -> Vec<ErrorEvent> {
+        self.errors.lock().clone()
+    }
+
+    /// Everything that has happened.
+    pub fn history(&self) -> History {
+        self.world.lock().pen.read(|history| history.clone())
+    }
+
+    /// The virtual wall clock, which stamps messages and which filters see.
+    pub fn now(&self) -> SystemTime {
+        self.world.lock().now().wall()
+    }
+
+    /// Asserts the next offset to read, as the broker has it.
+    ///
+    /// # Panics
+    /// If it is another.
+    #[track_caller]
+    pub fn assert_committed(&self, partition: impl Into<Which>, offset: impl Into<Offset>) {
+        let partition = self.resolve(partition);
+        self.expect(&format!("the commit of {partition}"), Some(offset.into()), self.committed(&partition));
+    }
+
+    /// Asserts which of a partition's offsets have been dead-lettered, in order.
+    ///
+    /// # Panics
+    /// If others have.
+    #[track_caller]
+    pub fn assert_dead_lettered(&self, partition: impl Into<Which>, offsets: impl IntoIterator<Item = i64>) {
+        let (partition, letters) = (self.resolve(partition), self.dead_letters());
+        let found =
+            letters.iter().filter_map(source_of).filter(|(source, _)| *source == partition).map(|(_, offset)| offset);
+        self.expect(&format!("the dead letters of {partition}"), Vec::from_iter(offsets), found.collect());
+    }
+
+    /// Asserts the values that have been sent to a topic, in order, as text.
+    ///
+    /// # Panics
+    /// If others have.
+    #[track_caller]
+    pub fn assert_produced<'a>(&self, topic: &str, payloads: impl IntoIterator<Item = &'a str>) {
+        let text = |message: &Message| {
+            message.payload().map_or("(a tombstone)".into(), |bytes| String::from_utf8_lossy(bytes).into_owned())
+        };
+        let expected: Vec<_> = payloads.into_iter().map(str::to_owned).collect();
+        self.expect(&format!("what was sent to {topic}"), expected, self.produced(topic).iter().map(text).collect());
+    }
+
+    /// Asserts what a partition is doing.
+    ///
+    /// # Panics
+    /// If it does something else, or the app doesn't own it.
+    #[track_caller]
+    pub fn assert_state(&self, partition: impl Into<Which>, state: PartitionState) {
+        let partition = self.resolve(partition);
+        self.expect(
+            &format!("the state of {partition}"),
+            Some(state),
+            self.status(&partition).map(|status| status.state),
+        );
+    }
+
+    fn statuses(&self) -> Vec<PartitionStatus> {
+        self.world.lock().machines().flat_map(|(_, machine)| machine.partitions()).collect()
+    }
+
+    #[track_caller]
+    fn expect<T: PartialEq + Debug>(&self, what: &str, expected: T, found: T) {
+        assert!(expected == found, "{what} is {found:?}, not {expected:?}\n{}", self.story());
+    }
+
+    fn story(&self) -> String {
+        let (mut story, history) = (String::new(), self.history());
+        for status in self.statuses() {
+            let _ = write!(story, "\n{} is {:?}", status.partition, status.state);
+            if let Some(blocker) = status.blocker {
+                let _ = write!(story, ": offset {} has failed {} times", blocker.offset, blocker.attempts);
+                let next = blocker.next_retry.map(|wait| format!("the next attempt is in {wait:?}"));
+                [blocker.error, next, blocker.remedy]
+                    .into_iter()
+                    .flatten()
+                    .for_each(|more| _ = write!(story, "; {more}"));
+            }
+        }
+        story += "\n\nthe last that happened, by virtual second:";
+        let entries = history.entries();
+        entries[entries.len().saturating_sub(STORY)..].iter().for_each(|entry| _ = write!(story, "\n{entry}"));
+        story
+    }
+}

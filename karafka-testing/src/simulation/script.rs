@@ -1,0 +1,215 @@
+//! How scripted handlers misbehave, and their own account of what they did.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use karafka_core::extension::Observe;
+use karafka_core::{Context, Event, Failure, Message, Offset, Source, TopicPartition};
+use parking_lot::Mutex;
+
+use super::Variant;
+use super::plan::pick;
+use crate::history::{Fact, Guarantee, Pen, Violation};
+
+/// A value that begins with one of these always fails: permanently, or retryably.
+pub(super) const PERMANENT: u8 = b'P';
+pub(super) const STUBBORN: u8 = b'S';
+/// A pause that outlasts the run, unless it is ended or its assignment is.
+pub(super) const FOR_EVER: Duration = Duration::from_secs(24 * 3600);
+
+/// What all the handlers of a run share.
+pub(super) struct Script {
+    pub(super) random: Rng,
+    /// The chance of mischief at each turn.
+    pub(super) mischief: f64,
+    /// The most that a message takes, in milliseconds.
+    slowness: u64,
+    seeks_left: u32,
+    calls: u64,
+    /// The messages that have themselves failed, or that the operator has named.
+    pub(super) guilty: BTreeSet<(TopicPartition, i64)>,
+    /// The pauses without end that are in force, by member.
+    pub(super) paused: BTreeSet<(u32, TopicPartition)>,
+    pub(super) last_canary: Option<Offset>,
+    pub(super) violation: Option<Violation>,
+}
+
+impl Script {
+    pub(super) fn new(mut random: Rng) -> Self {
+        let (mischief, slowness) = (pick(&mut random, [0.0, 0.01, 0.05]), pick(&mut random, [0, 3, 40]));
+        let (guilty, paused) = Default::default();
+        Self { random, mischief, slowness, seeks_left: 4, calls: 0, guilty, paused, last_canary: None, violation: None }
+    }
+}
+
+/// One member's handlers.
+#[derive(Clone)]
+pub(super) struct Actor {
+    pub(super) script: Arc<Mutex<Script>>,
+    pub(super) pen: Pen,
+    pub(super) member: u32,
+    pub(super) variant: Variant,
+}
+
+impl Actor {
+    pub(super) fn roll(&self, sides: u64) -> u64 {
+        self.script.lock().random.u64(..sides)
+    }
+
+    pub(super) fn feels_mischievous(&self) -> bool {
+        let mut script = self.script.lock();
+        script.random.f64() < script.mischief
+    }
+
+    pub(super) fn complain(&self, guarantee: Guarantee, what: String) {
+        self.pen.note(self.member, None, &what);
+        self.script.lock().violation.get_or_insert(Violation::new(guarantee, what));
+    }
+
+    /// Notes the start of a handler call, or with no messages of a hook.
+    pub(super) fn call(&self, messages: &[Message], ctx: &Context) -> Call {
+        let (offsets, mut script) =
+            (messages.iter().map(|message| message.offset().get()).collect::<Vec<_>>(), self.script.lock());
+        script.calls += 1;
+        let partition = ctx.lane().topic_partition().clone();
+        self.pen.write(self.member, &partition, Fact::Started { job: script.calls, offsets: offsets.clone() });
+        Call { actor: self.clone(), partition, job: script.calls, unfinished: offsets, current: None, orderly: false }
+    }
+}
+
+impl Observe for Actor {
+    fn observe(&self, event: &Event<'_>, _: &Source) {
+        match *event {
+            Event::Skipped { partition, offset, .. } | Event::DeadLettered { partition, offset, .. }
+                if !self.script.lock().guilty.contains(&(partition.clone(), offset.get())) =>
+            {
+                self.complain(
+                    Guarantee::NothingLost,
+                    format!("{partition}: offset {offset} was given up on, though it never failed"),
+                );
+            }
+            Event::Revoked { partitions, .. } => {
+                self.script
+                    .lock()
+                    .paused
+                    .retain(|(member, partition)| *member != self.member || !partitions.contains(partition));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// What a handler does after a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Then {
+    GoOn,
+    /// It has paused or sought, so it returns `Ok` and the message comes again.
+    Return,
+}
+
+/// One handler call. Dropping it notes its end, also after a panic or a cancellation.
+pub(super) struct Call {
+    actor: Actor,
+    partition: TopicPartition,
+    job: u64,
+    unfinished: Vec<i64>,
+    current: Option<i64>,
+    /// Nothing that it leaves unfinished should keep a stop from getting past it.
+    pub(super) orderly: bool,
+}
+
+impl Call {
+    fn write(&self, fact: Fact) {
+        self.actor.pen.write(self.actor.member, &self.partition, fact);
+    }
+
+    /// Its messages up to `offset` are done, or only buffered.
+    pub(super) fn passed(&mut self, offset: Offset, done: bool) {
+        let (job, offsets) =
+            (self.job, self.unfinished.drain(..self.unfinished.partition_point(|at| *at <= offset.get())).collect());
+        self.write(if done { Fact::Done { job, offsets } } else { Fact::Buffered { job, offsets } });
+    }
+
+    /// It has marked messages that earlier calls were given.
+    pub(super) fn marked(&mut self, offsets: Vec<i64>) {
+        self.unfinished.retain(|offset| !offsets.contains(offset));
+        self.write(Fact::Done { job: self.job, offsets });
+    }
+
+    pub(super) fn accuse(&self, offset: i64) {
+        self.actor.script.lock().guilty.insert((self.partition.clone(), offset));
+    }
+
+    /// Spends time on a message, and now and then does something unwelcome.
+    pub(super) async fn work(&mut self, message: &Message, ctx: &Context) -> Result<Then, Failure> {
+        self.current = Some(message.offset().get());
+        let slowness = self.actor.script.lock().slowness;
+        if slowness > 0 && self.actor.roll(2) == 0 {
+            tokio::time::sleep(Duration::from_millis(self.actor.roll(slowness))).await;
+        }
+        let then = if self.actor.feels_mischievous() { self.misbehave(message, ctx).await } else { Ok(Then::GoOn) };
+        if then.is_ok() {
+            self.current = None;
+        }
+        then.map_err(|failure| if self.actor.roll(2) == 0 { failure.at(message) } else { failure })
+    }
+
+    async fn misbehave(&mut self, message: &Message, ctx: &Context) -> Result<Then, Failure> {
+        let millis = |most| Duration::from_millis(self.actor.roll(most));
+        match self.actor.roll(16) {
+            0..4 => return Err("the database is away".into()),
+            4 => return Err(Failure::retry_after(millis(1500))),
+            5 => return Err(Failure::interrupted()),
+            // Unlike `panic!`, this prints nothing.
+            6 => std::panic::resume_unwind(Box::new("a scripted panic")),
+            7 => tokio::time::sleep(millis(40_000)).await,
+            8 | 9 => _ = ctx.commit().await,
+            10 | 11 => {
+                let duration = if self.actor.roll(4) == 0 { FOR_EVER } else { millis(1500) };
+                if ctx.pause(duration).is_ok() && duration == FOR_EVER {
+                    self.actor.script.lock().paused.insert((self.actor.member, self.partition.clone()));
+                }
+                self.write(Fact::Hindered);
+                return Ok(Then::Return);
+            }
+            12 if self.take_seek() => {
+                _ = ctx.seek(Offset::new(message.offset().get() + 10 - self.actor.roll(40).cast_signed())).await;
+                return Ok(Then::Return);
+            }
+            _ => self.actor.variant.meddle.iter().for_each(|meddle| meddle(ctx, message, self.actor.roll(u64::MAX))),
+        }
+        Ok(Then::GoOn)
+    }
+
+    /// Seeks back are rationed, or a run might never end.
+    fn take_seek(&self) -> bool {
+        let seeks_left = &mut self.actor.script.lock().seeks_left;
+        seeks_left.checked_sub(1).map(|left| *seeks_left = left).is_some()
+    }
+
+    /// Fails if the message is poison.
+    pub(super) fn digest(&self, message: &Message) -> Result<(), Failure> {
+        let failure = match message.payload().and_then(<[u8]>::first) {
+            Some(&PERMANENT) => Failure::permanent("poison"),
+            Some(&STUBBORN) => Failure::retryable("it fails every time"),
+            _ => return Ok(()),
+        };
+        self.accuse(message.offset().get());
+        Err(failure)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.current.into_iter().for_each(|offset| self.accuse(offset));
+        if !self.orderly {
+            self.unfinished.iter().for_each(|&offset| self.write(Fact::Failed { offset }));
+            if self.unfinished.is_empty() {
+                self.write(Fact::Hindered);
+            }
+        }
+        self.write(Fact::Ended { job: self.job });
+    }
+}

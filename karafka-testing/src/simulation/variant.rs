@@ -1,0 +1,71 @@
+//! The ways of working through a partition that a scripted simulation picks from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use karafka_core::extension::{Groups, Split};
+use karafka_core::{Context, LaneId, Message, Route, Source};
+
+use super::order_of_key;
+
+type Meddle = Arc<dyn Fn(&Context, &Message, u64) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    Partition,
+    Key,
+    None,
+}
+
+/// An extension under [`Simulation::scripted`](super::Simulation::scripted). It must keep the
+/// order of messages with one key, unless it is [`unordered`](Self::unordered).
+#[derive(Clone)]
+#[must_use]
+pub struct Variant {
+    pub(super) name: String,
+    pub(super) apply: Arc<dyn Fn(Route, u64) -> Route + Send + Sync>,
+    pub(super) meddle: Option<Meddle>,
+    pub(super) order: Order,
+}
+
+impl Variant {
+    /// `apply` installs the extension on a route. It also gets a number, the same throughout a
+    /// run, from which to pick settings. If the result can't have manual offsets, the run doesn't.
+    pub fn new(name: impl Into<String>, apply: impl Fn(Route, u64) -> Route + Send + Sync + 'static) -> Self {
+        Self { name: name.into(), apply: Arc::new(apply), meddle: None, order: Order::Key }
+    }
+
+    /// It promises no order.
+    pub fn unordered(self) -> Self {
+        Self { order: Order::None, ..self }
+    }
+
+    /// Handlers call `meddle` now and then, with a random number, to use what the extension adds
+    /// to their context.
+    pub fn meddle(self, meddle: impl Fn(&Context, &Message, u64) + Send + Sync + 'static) -> Self {
+        Self { meddle: Some(Arc::new(meddle)), ..self }
+    }
+
+    pub(super) fn built_in() -> [Self; 2] {
+        [
+            Self { order: Order::Partition, ..Self::new("one lane", |route, _| route) },
+            Self::new("a plain partitioner", |route, dice| route.partitioner(move |_| ByKey(2 + dice % 4))),
+        ]
+    }
+}
+
+impl fmt::Debug for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Variant").field(&self.name).finish()
+    }
+}
+
+/// So many lanes.
+struct ByKey(u64);
+
+impl Split for ByKey {
+    fn split(&mut self, messages: &[Message], _: &Source) -> Groups {
+        let number = |message: &Message| order_of_key(message).unwrap_or(message.offset().get().unsigned_abs());
+        messages.iter().map(|message| LaneId::new((number(message) % self.0) as u16)).collect()
+    }
+}

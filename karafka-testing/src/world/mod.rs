@@ -1,0 +1,299 @@
+//! A simulated cluster with the production state machine as its clients, on tokio's paused clock.
+//!
+//! One task drives it, and everything in it happens in an order that only the seed decides.
+
+mod client;
+mod group;
+mod log;
+mod produce;
+mod recorder;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use karafka_core::driver::{Answer, Driver, Machine, Receipt, RequestId};
+use karafka_core::{AppBuilder, BuildError, Commit, Message, Now, Offset, Partition, RunError, Topic, TopicPartition};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+pub(crate) use group::Protocol;
+pub(crate) use log::Log;
+pub(crate) use produce::source_of;
+pub(crate) use recorder::{Recorder, Witness};
+
+use crate::history::{Fact, Pen};
+use client::Client;
+use group::Group;
+use produce::Outbox;
+
+/// The wall clock at the start of every run: 2030-01-01, so that no run depends on the real date.
+const EPOCH: Duration = Duration::from_secs(1_893_456_000);
+
+/// A member's number, and the index of one of its subscription groups.
+pub(crate) type ClientId = (u32, usize);
+
+/// How the network and the brokers behave. The default is instant and faultless.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Weather {
+    /// The most that a request or an answer takes, in milliseconds.
+    pub(crate) latency: u64,
+    /// The chances that a request fails, that it takes seconds, and that a drain repeats messages.
+    pub(crate) failures: f64,
+    pub(crate) delays: f64,
+    pub(crate) repeats: f64,
+    /// No request is answered until this is false again.
+    pub(crate) outage: bool,
+    /// Sends fail: all, or those to these topics.
+    pub(crate) sends_fail: bool,
+    pub(crate) failing_topics: BTreeSet<Topic>,
+}
+
+enum Due {
+    Rebalance(String),
+    /// The coordinator gives up on a client.
+    Evict(ClientId),
+    NoticeLoss(ClientId),
+    Fetched(ClientId, TopicPartition),
+    Commit {
+        client: ClientId,
+        generation: u64,
+        request: RequestId,
+        commits: Vec<(TopicPartition, Commit)>,
+    },
+    Answer(ClientId, RequestId, Answer),
+    Acknowledge(Receipt, Partition, Offset),
+}
+
+type OrderOf = Box<dyn Fn(&Message) -> Option<u64> + Send>;
+
+pub(crate) struct World {
+    pub(crate) pen: Pen,
+    pub(crate) weather: Weather,
+    pub(crate) random: fastrand::Rng,
+    pub(crate) logs: BTreeMap<TopicPartition, Log>,
+    /// What the apps have produced, in the order that it was stored.
+    pub(crate) produced: Vec<Message>,
+    /// Each client that has stopped: its member, when, and how it fared.
+    pub(crate) outcomes: Vec<(u32, Duration, Result<(), RunError>)>,
+    /// The most that one machine has held, and the longest that one has kept a rebalance waiting.
+    pub(crate) most_held: usize,
+    pub(crate) slowest_release: Duration,
+    /// When a group last changed.
+    pub(crate) last_rebalance: Duration,
+    /// Partitions that go to no client, as if a member elsewhere had them.
+    pub(crate) withheld: BTreeSet<TopicPartition>,
+    pub(crate) order_of: OrderOf,
+    protocol: Protocol,
+    clients: BTreeMap<ClientId, Client>,
+    groups: BTreeMap<String, Group>,
+    agenda: BTreeMap<(Instant, u64), Due>,
+    scheduled: u64,
+    members: u32,
+    outbox: Arc<Outbox>,
+    bell: Arc<Notify>,
+}
+
+impl World {
+    pub(crate) fn new(protocol: Protocol, seed: u64) -> Self {
+        let bell = Arc::new(Notify::new());
+        Self {
+            pen: Pen::new(),
+            weather: Weather::default(),
+            random: fastrand::Rng::with_seed(seed),
+            logs: BTreeMap::new(),
+            produced: Vec::new(),
+            outcomes: Vec::new(),
+            most_held: 0,
+            slowest_release: Duration::ZERO,
+            last_rebalance: Duration::ZERO,
+            withheld: BTreeSet::new(),
+            order_of: Box::new(|_| None),
+            protocol,
+            clients: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            members: 0,
+            outbox: Arc::new(Outbox::new(Arc::clone(&bell))),
+            bell,
+        }
+    }
+
+    pub(crate) fn now(&self) -> Now {
+        Now::new(tokio::time::Instant::now().into_std(), SystemTime::UNIX_EPOCH + EPOCH + self.pen.elapsed())
+    }
+
+    fn schedule(&mut self, wait: Duration, due: Due) {
+        self.scheduled += 1;
+        self.agenda.insert((self.now().instant() + wait, self.scheduled), due);
+    }
+
+    fn latency(&mut self) -> Duration {
+        let millis = if self.chance(self.weather.delays) {
+            self.random.u64(..3000)
+        } else {
+            self.random.u64(..=self.weather.latency)
+        };
+        Duration::from_millis(millis)
+    }
+
+    fn chance(&mut self, chance: f64) -> bool {
+        chance > 0.0 && self.random.f64() < chance
+    }
+
+    /// Gives a topic at least this many partitions.
+    pub(crate) fn grow(&mut self, topic: &Topic, partitions: i32) {
+        (0..partitions).for_each(|number| _ = self.logs.entry(TopicPartition::new(topic, number)).or_default());
+        self.rebalance_all();
+    }
+
+    pub(crate) fn partitions_of(&self, topic: &Topic) -> i32 {
+        let last = self
+            .logs
+            .range(..=TopicPartition::new(topic, i32::MAX))
+            .next_back()
+            .filter(|(last, _)| last.topic() == topic);
+        last.map_or(0, |(last, _)| last.partition().get() + 1)
+    }
+
+    /// The number that the next process will get.
+    pub(crate) fn next_member(&self) -> u32 {
+        self.members + 1
+    }
+
+    /// Starts a process, and returns its number.
+    pub(crate) fn start(&mut self, app: AppBuilder) -> Result<u32, BuildError> {
+        let bell = Arc::clone(&self.bell);
+        let driver = Driver::new(Arc::clone(&self.outbox) as _, move || bell.notify_one()).seed(self.random.u64(..));
+        let machines = driver.machines(app, self.now())?;
+        self.members += 1;
+        for (index, mut machine) in machines.into_iter().enumerate() {
+            machine.set_client_name(&format!("simulated#{}-{index}", self.members));
+            self.clients.insert((self.members, index), Client::new(machine));
+            self.join((self.members, index));
+        }
+        Ok(self.members)
+    }
+
+    pub(crate) fn machines(&mut self) -> impl Iterator<Item = (ClientId, &mut Machine)> {
+        self.clients.iter_mut().map(|(id, client)| (*id, &mut client.machine))
+    }
+
+    /// What the running clients subscribe to, with a repeat for each further client.
+    pub(crate) fn topics(&self) -> Vec<Topic> {
+        self.clients.values().flat_map(|client| client.machine.subscription_group().topics().to_vec()).collect()
+    }
+
+    /// The processes that are running.
+    pub(crate) fn members(&self) -> Vec<u32> {
+        self.clients.keys().map(|(member, _)| *member).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn clients_of(&self, member: u32) -> Vec<ClientId> {
+        self.clients.keys().copied().filter(|(owner, _)| *owner == member).collect()
+    }
+
+    /// Ends a process without a word to its groups, which notice after `session`.
+    pub(crate) fn crash(&mut self, member: u32, session: Duration) {
+        self.last_rebalance = self.pen.elapsed();
+        for id in self.clients_of(member) {
+            let owned = self.clients.remove(&id).map(Client::into_partitions).unwrap_or_default();
+            owned.iter().for_each(|partition| self.pen.write(member, partition, Fact::Lost));
+            self.schedule(session, Due::Evict(id));
+        }
+    }
+
+    /// Throws a process out of its groups. It goes on as their owner until it notices.
+    pub(crate) fn evict(&mut self, member: u32, unaware_for: Duration) {
+        for id in self.clients_of(member) {
+            if self.leave(id) {
+                self.schedule(unaware_for, Due::NoticeLoss(id));
+            }
+        }
+    }
+
+    fn happen(&mut self, due: Due) {
+        let needs_a_broker = matches!(due, Due::Rebalance(_) | Due::Fetched(..) | Due::Commit { .. } | Due::Answer(..));
+        if self.weather.outage && needs_a_broker {
+            return self.schedule(Duration::from_millis(250), due);
+        }
+        match due {
+            Due::Rebalance(group) => self.rebalance(&group),
+            Due::Evict(id) => _ = self.leave(id),
+            Due::NoticeLoss(id) => self.notice_loss(id),
+            Due::Fetched(id, partition) => self.fetched(id, partition),
+            Due::Commit { client, generation, request, commits } => {
+                self.commit_arrives(client, generation, request, commits)
+            }
+            Due::Answer(id, request, answer) => self.answer_arrives(id, request, answer),
+            Due::Acknowledge(receipt, partition, offset) => receipt.acknowledge(partition, offset),
+        }
+    }
+
+    /// Does all that is due, and says when there is more.
+    fn pump(&mut self) -> Option<Instant> {
+        let now = self.now();
+        loop {
+            while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now.instant()) {
+                let due = entry.remove();
+                self.happen(due);
+            }
+            for id in self.clients.keys().copied().collect::<Vec<_>>() {
+                self.serve(id, now);
+            }
+            self.store_sends();
+            let next = self.agenda.first_key_value().map(|((at, _), _)| *at);
+            if next.is_none_or(|at| at > now.instant()) {
+                return self.clients.values().filter_map(|client| client.machine.deadline()).chain(next).min();
+            }
+        }
+    }
+
+    /// Sets it going, on the current runtime.
+    pub(crate) fn spawn(self) -> Running {
+        let (bell, world) = (Arc::clone(&self.bell), Arc::new(Mutex::new(self)));
+        let driven = Arc::clone(&world);
+        let task = tokio::spawn(async move {
+            let mut alarm = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+            loop {
+                let next = driven.lock().pump().map(tokio::time::Instant::from_std);
+                if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
+                    alarm.as_mut().reset(next);
+                }
+                tokio::select! {
+                    biased;
+                    () = bell.notified() => {}
+                    () = &mut alarm, if next.is_some() => {}
+                }
+            }
+        });
+        Running { world, task }
+    }
+}
+
+pub(crate) struct Running {
+    world: Arc<Mutex<World>>,
+    task: JoinHandle<()>,
+}
+
+impl Running {
+    /// The world. It goes on from any change once the caller awaits something.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, World> {
+        let world = self.world.lock();
+        world.bell.notify_one();
+        world
+    }
+
+    /// Whether the state machine has panicked.
+    pub(crate) fn has_died(&self) -> bool {
+        self.task.is_finished()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

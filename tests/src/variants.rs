@@ -1,0 +1,32 @@
+//! The simulation of the whole workspace: core's own ways of scheduling, and pro's.
+
+use karafka_core::{Failure, Message};
+use karafka_pro::prelude::*;
+use karafka_testing::{Simulation, Variant};
+
+/// Changing the variants changes what each seed does.
+pub fn simulation() -> Simulation {
+    let lanes = |settings: VirtualPartitions, dice: u64| {
+        let settings = settings.max_partitions([1, 2, 3, 8][(dice % 4) as usize]);
+        if (dice / 4).is_multiple_of(3) { settings.max_ahead(1 + (dice / 12 % 20) as usize) } else { settings }
+    };
+    let collapsing = |variant: Variant| {
+        variant.meddle(|ctx, message, number| ctx.collapse_until(message.offset().get() + (number % 40).cast_signed()))
+    };
+    let variants = [
+        Variant::new("virtual partitions", move |route, dice| {
+            route.virtual_partitions(lanes(VirtualPartitions::by_key(), dice))
+        }),
+        Variant::new("balanced", move |route, dice| {
+            route.virtual_partitions(lanes(VirtualPartitions::by_key().balanced(), dice))
+        }),
+        Variant::new("a key function that fails", move |route, dice| {
+            route.virtual_partitions(lanes(VirtualPartitions::by(flawed_key), dice))
+        }),
+    ];
+    Simulation::scripted(variants.map(collapsing))
+}
+
+fn flawed_key(message: &Message) -> Result<Key<'_>, Failure> {
+    if message.offset().get() % 37 == 36 { Err("it has no tenant".into()) } else { Ok(message.key().into()) }
+}
