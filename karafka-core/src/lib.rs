@@ -36,6 +36,7 @@
 
 mod app;
 mod client;
+mod commit_metadata;
 mod coordinator;
 mod dead_letter;
 mod doorbell;

@@ -50,13 +50,18 @@ pub struct PartitionStatus {
     pub end: Option<Offset>,
     /// The offsets from the commit to the end. Some of them may be done already.
     pub lag: Option<u64>,
+    /// The work that is left: the lag, less what is done already and the holes that have been seen.
+    pub remaining: Option<u64>,
     /// Messages in memory that are not done.
     pub unfinished: usize,
     /// What those count for in the memory budget.
     pub held_bytes: usize,
+    /// It could run more jobs, but messages that must wait take all the memory that it can get.
+    pub memory_full: bool,
     /// Jobs that are running.
     pub running_jobs: usize,
-    /// The oldest message that is failing or hung.
+    /// A message that is hung; or else the oldest that is failing; or else one that is still running
+    /// while later ones are done.
     pub blocker: Option<Blocker>,
     /// The last error in finding its position or in committing, if it hasn't succeeded since.
     pub error: Option<String>,

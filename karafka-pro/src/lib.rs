@@ -16,14 +16,18 @@
 mod key;
 mod lag;
 mod methods;
+mod parallel_keys;
 mod virtual_partitions;
 
 pub use key::Key;
 pub use lag::{LagCompensation, Refresher};
 pub use methods::{AppBuilderExt, ContextExt, RouteExt};
+pub use parallel_keys::ParallelKeys;
 pub use virtual_partitions::{Collapse, Coordinator, Partitioned, Partitioner, VirtualPartitions};
 
 /// What most applications need, in one import.
 pub mod prelude {
-    pub use crate::{AppBuilderExt as _, ContextExt as _, Key, LagCompensation, RouteExt as _, VirtualPartitions};
+    pub use crate::{
+        AppBuilderExt as _, ContextExt as _, Key, LagCompensation, ParallelKeys, RouteExt as _, VirtualPartitions,
+    };
 }

@@ -2,16 +2,23 @@
 
 use karafka_core::{AppBuilder, Context, Offset, Route};
 
-use crate::{Collapse, LagCompensation, Refresher, VirtualPartitions};
+use crate::{Collapse, LagCompensation, ParallelKeys, Refresher, VirtualPartitions};
 
 /// Pro's settings on a [`Route`].
 pub trait RouteExt: sealed::Sealed {
     /// Spreads each partition over lanes.
     fn virtual_partitions(self, settings: VirtualPartitions) -> Route;
+
+    /// Handles many keys of each partition at once.
+    fn parallel_keys(self, settings: ParallelKeys) -> Route;
 }
 
 impl RouteExt for Route {
     fn virtual_partitions(self, settings: VirtualPartitions) -> Route {
+        self.strategy(settings)
+    }
+
+    fn parallel_keys(self, settings: ParallelKeys) -> Route {
         self.strategy(settings)
     }
 }

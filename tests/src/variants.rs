@@ -24,7 +24,17 @@ pub fn simulation() -> Simulation {
             route.virtual_partitions(lanes(VirtualPartitions::by(flawed_key), dice))
         }),
     ];
-    Simulation::scripted(variants.map(collapsing))
+    let keys = |settings: ParallelKeys, dice: u64| {
+        settings
+            .concurrency([1, 3, 16, 100][(dice % 4) as usize])
+            .metadata_limit([0, 24, 4096, 4096][(dice / 4 % 4) as usize])
+    };
+    let parallel = [
+        Variant::new("parallel keys", move |route, dice| route.parallel_keys(keys(ParallelKeys::by_key(), dice))),
+        Variant::new("unordered", move |route, dice| route.parallel_keys(keys(ParallelKeys::unordered(), dice)))
+            .unordered(),
+    ];
+    Simulation::scripted(variants.map(collapsing).into_iter().chain(parallel))
 }
 
 fn flawed_key(message: &Message) -> Result<Key<'_>, Failure> {

@@ -79,7 +79,7 @@ impl Engine {
                     None => failures.push((error.clone(), vec![owned.partition().clone()])),
                 }
             }
-            owned.commit_answered(commit, result, &self.env);
+            owned.commit_answered(commit, result, &mut self.env);
             if owned.follows_commits() {
                 self.dirty.push(id);
             }
@@ -98,8 +98,13 @@ impl Engine {
             } else {
                 String::new()
             };
+            let consequence = if error.code() == ErrorCode::METADATA_TOO_LARGE {
+                "the plain offset is committed, and later commits describe less; lower the route's metadata limit to the broker's offset.metadata.max.bytes"
+            } else {
+                "it is tried again"
+            };
             let error = ErrorEvent::new(ErrorKind::COMMIT, error.during(format_args!("cannot commit{others}")));
-            self.env.source.report(error.with_partition(&partitions[0]).with_consequence("it is tried again"));
+            self.env.source.report(error.with_partition(&partitions[0]).with_consequence(consequence));
         }
         self.start_afresh(lost);
     }

@@ -58,6 +58,8 @@ pub(crate) enum Work {
 pub(super) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) slots: Slots,
+    /// The bytes of metadata that a commit may have. It shrinks when the broker refuses one for size.
+    pub(super) metadata_limit: usize,
     /// False once the hook is known to be the trait's default.
     pub(super) has_tick: bool,
     pub(super) has_eofed: bool,
@@ -66,7 +68,9 @@ pub(super) struct RouteState {
 impl RouteState {
     fn new(spec: Arc<RouteSpec>) -> Self {
         let (cap, hooks) = (spec.strategy().and_then(|strategy| strategy.concurrency()), spec.handler.has_instances());
-        Self { slots: Slots::new(cap), has_tick: hooks, has_eofed: hooks, spec }
+        let metadata_limit =
+            spec.strategy().filter(|_| !spec.manual_offsets).map_or(0, |strategy| strategy.done_offsets_limit());
+        Self { slots: Slots::new(cap), metadata_limit, has_tick: hooks, has_eofed: hooks, spec }
     }
 }
 

@@ -29,6 +29,15 @@ pub(super) enum Flow {
     On,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Room {
+    Enough,
+    /// It can get no more messages for now.
+    Cramped,
+    /// It has a use for more, and all the budget that it can get is taken by those that it has.
+    Full,
+}
+
 /// What a partition needs, as of its last change.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Demand {
@@ -164,9 +173,18 @@ impl Intake {
         (self.held, self.pooled) = (held.clone().sum(), held.map(|held| held.saturating_sub(self.share)).sum());
     }
 
-    /// Whether the partition can get no more messages for now.
-    pub(super) fn is_cramped(&self, id: AssignmentId) -> bool {
-        self.accounts.get(&id).is_some_and(|account| account.blocked || account.parked)
+    pub(super) fn room(&self, id: AssignmentId) -> Room {
+        match self.accounts.get(&id).filter(|account| account.blocked || account.parked).map(|account| account.demand) {
+            None => Room::Enough,
+            Some(demand)
+                if demand.appetite == usize::MAX
+                    && demand.held > self.share
+                    && self.pooled + DRAIN_BYTES >= self.budget / 2 =>
+            {
+                Room::Full
+            }
+            Some(_) => Room::Cramped,
+        }
     }
 
     /// Why it isn't being fetched, and whether it has nothing to work on for that reason.

@@ -16,6 +16,8 @@ pub(super) struct Running {
     pub(super) offsets: Vec<Offset>,
     /// How many of them the ledger knows to be done.
     pub(super) done: usize,
+    /// How many were done when it shed the rest. To observers, a new job began there.
+    pub(super) shed_at: usize,
     pub(super) began: Instant,
     /// How many messages it had handled, and since when that has been so.
     pub(super) progress: (usize, Instant),

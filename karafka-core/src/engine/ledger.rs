@@ -106,6 +106,12 @@ impl Ledger {
         self.open
     }
 
+    /// The unfinished messages, and the offsets up to `end` that are neither fetched nor done.
+    pub(super) fn remaining(&self, end: Offset) -> u64 {
+        let done: u64 = self.done_ahead.ranges().map(|range| range.end.min(end).since(range.start)).sum();
+        self.open as u64 + end.since(self.frontier) - done
+    }
+
     /// What the messages in memory count for in the budget.
     pub(super) fn bytes(&self) -> usize {
         self.bytes

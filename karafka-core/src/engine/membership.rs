@@ -115,7 +115,7 @@ impl Engine {
         let within = self.revoke_limit();
         for partition in &partitions {
             let Some(owned) = self.take(partition) else { continue };
-            if self.membership.phase == Phase::Stopping && !owned.has_left() && owned.has_uncommitted_work() {
+            if self.membership.phase == Phase::Stopping && !owned.has_left() && owned.has_uncommitted_work(&self.env) {
                 self.membership
                     .failed_commits
                     .push(format!("{partition}: the last commit failed: the assignment is lost"));

@@ -202,6 +202,7 @@ impl Engine {
                         .report(error.with_consequence("that was the revoked hook, after a lost assignment"));
                 }
             }
+            Note::Shed { job, index } => self.with(job.scope.id, |owned, env| owned.shed(&job, index, env)),
             Note::LateMark { job, offset } => self.with(job.scope.id, |owned, env| owned.late_mark(&job, offset, env)),
             Note::FromJob { job, command, reply } if self.partitions.contains_key(&job.scope.id) => {
                 self.with(job.scope.id, |owned, env| owned.command(command, Some(&job), reply, env));
@@ -233,8 +234,8 @@ impl Engine {
         self.settle();
         let mut partitions = Vec::new();
         for id in self.names.values().copied().collect::<Vec<_>>() {
-            let (paused, starved) = self.intake.status(id);
-            self.with(id, |owned, env| partitions.push(owned.status(paused, starved, env)));
+            let ((paused, starved), room) = (self.intake.status(id), self.intake.room(id));
+            self.with(id, |owned, env| partitions.push(owned.status(paused, starved, room, env)));
         }
         GroupStatus { partitions, problem: self.membership.problem() }
     }
@@ -286,7 +287,7 @@ impl Engine {
             let Some(id) = self.dirty.get(next).copied().or_else(|| self.slot_winner()) else { break };
             next = (next + 1).min(self.dirty.len());
             let Some(Entry { owned, timer }) = self.partitions.get_mut(&id) else { continue };
-            owned.advance(self.intake.is_cramped(id), &mut self.env);
+            owned.advance(self.intake.room(id), &mut self.env);
             self.committer.idle = false;
             self.intake.update(id, owned.demand(), &mut self.env);
             let deadline = owned.deadline();

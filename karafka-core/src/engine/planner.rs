@@ -141,6 +141,16 @@ impl Planner<'_> {
         &self.draft.offsets
     }
 
+    /// Whether the route's handler takes one message at a time.
+    pub fn is_per_message(&self) -> bool {
+        self.cx.scope.route.handler.is_per_message()
+    }
+
+    /// The route's `min_messages`.
+    pub fn min_messages(&self) -> usize {
+        self.cx.scope.route.min_messages
+    }
+
     /// The route's `max_messages`.
     pub fn max_messages(&self) -> usize {
         self.cx.scope.route.max_messages

@@ -14,6 +14,8 @@ impl ErrorKind {
     pub const CLIENT: Self = Self("client.error");
     /// A commit was not acknowledged.
     pub const COMMIT: Self = Self("commit.error");
+    /// A commit's metadata claims to be this framework's, and can't be read.
+    pub const METADATA: Self = Self("commit.metadata");
     /// A dead letter was not acknowledged.
     pub const DEAD_LETTER: Self = Self("dead_letter.error");
     /// An extension panicked or broke its contract.

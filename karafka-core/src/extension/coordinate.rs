@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Planner;
 use crate::error::InvalidSetting;
@@ -23,6 +24,13 @@ pub trait Strategy: Send + Sync + 'static {
     /// The most jobs that the route may run at once in this process, shared fairly among its partitions.
     fn concurrency(&self) -> Option<usize> {
         None
+    }
+
+    /// How many bytes of a commit's metadata may describe the offsets that are done beyond it, for
+    /// the next owner to leave out. While they fit, a stop closes no holes. It has no effect with
+    /// manual offsets. Default: none.
+    fn done_offsets_limit(&self) -> usize {
+        0
     }
 }
 
@@ -57,7 +65,7 @@ pub trait Coordinate: Send + 'static {
     /// returns `None`, which it must do only if it added nothing.
     fn next_job(&mut self, planner: &mut Planner<'_>) -> Option<Plan>;
 
-    /// A job that it planned has ended.
+    /// A job that it planned has ended, or has [shed](Plan::shed_on_wait) all but one message.
     fn job_ended(&mut self, end: &JobEnd<'_>);
 
     /// A held message is held no more: its backoff is over, or it is done. The offset may be one
@@ -70,6 +78,11 @@ pub trait Coordinate: Send + 'static {
     /// Whether a job could start if only more messages came. The partition may then use more
     /// than its share of the memory budget.
     fn wants_more(&self) -> bool;
+
+    /// The key that status shows for a message that holds the commit back. Default: its own.
+    fn key_of(&self, message: &Message) -> Option<Vec<u8>> {
+        message.key().map(<[u8]>::to_vec)
+    }
 
     /// State for handlers, which they reach with [`Context::extension`](crate::Context::extension).
     fn shared(&self) -> Option<Arc<dyn Any + Send + Sync>> {
@@ -94,12 +107,13 @@ pub struct Plan {
     pub(crate) lane: LaneId,
     pub(crate) may_give_up: bool,
     pub(crate) isolates: bool,
+    pub(crate) sheds: bool,
 }
 
 impl Plan {
     /// A job on a lane that is [free](Planner::is_free).
     pub fn on(lane: LaneId) -> Self {
-        Self { lane, may_give_up: true, isolates: false }
+        Self { lane, may_give_up: true, isolates: false, sheds: false }
     }
 
     /// A failure of this job only leads to a retry: no dead letter, and no skip.
@@ -112,6 +126,12 @@ impl Plan {
     pub fn isolate_failures(self) -> Self {
         Self { isolates: true, ..self }
     }
+
+    /// If an async per-message handler has to wait, the job gives back its later messages and
+    /// goes on with that one alone. So unrelated messages can share a job, and none delays another.
+    pub fn shed_on_wait(self) -> Self {
+        Self { sheds: true, ..self }
+    }
 }
 
 /// How a job ended.
@@ -121,6 +141,8 @@ pub struct JobEnd<'a> {
     pub(crate) unfinished: &'a [Offset],
     pub(crate) held: Option<Offset>,
     pub(crate) failure: Option<&'a Failure>,
+    pub(crate) still_running: Option<Offset>,
+    pub(crate) busy_for: Option<Duration>,
 }
 
 impl JobEnd<'_> {
@@ -138,6 +160,17 @@ impl JobEnd<'_> {
     /// [released](Coordinate::released).
     pub fn held(&self) -> Option<Offset> {
         self.held
+    }
+
+    /// If the job has only [shed](Plan::shed_on_wait) its later messages: the one that it goes on
+    /// with. Those before it are done, and the job's real end follows.
+    pub fn still_running(&self) -> Option<Offset> {
+        self.still_running
+    }
+
+    /// How long an async per-message handler took over the job, if it succeeded and never waited.
+    pub fn busy_for(&self) -> Option<Duration> {
+        self.busy_for
     }
 
     /// Its failure.

@@ -1,8 +1,12 @@
 //! Runs handlers that are plain functions.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
-use super::{BoxFuture, Context, Handler, Seat, Task, Threads};
+use tokio::time::Instant;
+
+use super::{BoxFuture, Context, Handler, Note, Seat, Task, Threads};
 use crate::failure::Failure;
 use crate::message::{Batch, Message};
 
@@ -16,14 +20,26 @@ where
     fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
         Box::pin(async move {
             let Task::Consume(batch) = task else { return Ok(()) };
+            let (job, count, began, mut waited) = (&ctx.0, batch.len(), Instant::now(), false);
             for (index, message) in batch.into_iter().enumerate() {
-                if !ctx.0.begin_call() {
+                if !job.begin_call() {
                     break;
                 }
-                self.0(message, ctx.clone()).await?;
-                if !ctx.0.succeeded_through(index + 1) {
+                let mut call = pin!(self.0(message, ctx.clone()));
+                poll_fn(|cx| {
+                    let poll = call.as_mut().poll(cx);
+                    if poll.is_pending() && !std::mem::replace(&mut waited, true) && job.sheds && index + 1 < count {
+                        job.scope.services.mailbox.post(Note::Shed { job: Arc::clone(job), index });
+                    }
+                    poll
+                })
+                .await?;
+                if !job.succeeded_through(index + 1) || (waited && job.sheds) {
                     break;
                 }
+            }
+            if !waited {
+                job.busy_for.get_or_init(|| began.elapsed());
             }
             Ok(())
         })

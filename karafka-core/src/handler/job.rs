@@ -127,6 +127,10 @@ pub(crate) struct Job {
     pub(crate) markable: Option<Offset>,
     /// It fills a hole during a stop, so it isn't told to stop.
     pub(crate) closes_hole: bool,
+    /// It gives its later messages back when its handler first has to wait.
+    pub(crate) sheds: bool,
+    /// How long it took, if its handler never waited.
+    pub(crate) busy_for: OnceLock<Duration>,
     /// The highest marks inside and outside the span.
     marks: [AtomicI64; 2],
     handled: AtomicUsize,
@@ -150,6 +154,8 @@ impl Job {
             span: None,
             markable,
             closes_hole: false,
+            sheds: false,
+            busy_for: OnceLock::new(),
             marks: [AtomicI64::new(NONE), AtomicI64::new(NONE)],
             handled: AtomicUsize::new(0),
             flags: AtomicU8::new(0),

@@ -18,6 +18,11 @@ pub(crate) enum Note {
         job: Arc<Job>,
         result: Result<(), Failure>,
     },
+    /// The job keeps only its messages up to the one at this index.
+    Shed {
+        job: Arc<Job>,
+        index: usize,
+    },
     /// A mark through the context of a job that has ended.
     LateMark {
         job: Arc<Job>,

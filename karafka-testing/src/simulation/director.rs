@@ -43,6 +43,7 @@ impl<'a> Director<'a> {
         let [failures, delays, repeats] = [0.1, 0.03, 0.2].map(|chance| pick(&mut random, [0.0, chance]));
         world.weather =
             Weather { latency: pick(&mut random, [0, 5, 50]), failures, delays, repeats, ..Weather::default() };
+        world.weather.metadata_limit = pick(&mut random, [Some(22), None, None, None]);
         world.pen.note(0, None, format!("{protocol:?}, {:?}", world.weather));
         let scripted = match subject {
             Subject::Scripted(variants) => {
@@ -228,7 +229,11 @@ impl<'a> Director<'a> {
 
     fn calm_down(&mut self) {
         let mut world = self.world.lock();
-        world.weather = Weather { latency: world.weather.latency, ..Weather::default() };
+        world.weather = Weather {
+            latency: world.weather.latency,
+            metadata_limit: world.weather.metadata_limit,
+            ..Weather::default()
+        };
         if let Some((_, script)) = &self.scripted {
             script.lock().mischief = 0.0;
             for (member, partition) in std::mem::take(&mut script.lock().paused) {

@@ -4,6 +4,7 @@ use karafka_core::prelude::*;
 
 use super::plan::{CANARY, TOPIC};
 use super::script::{Actor, Call, Then};
+use super::variant::Order;
 use crate::history::{Fact, Guarantee};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,10 +139,12 @@ impl Instance {
         if self.actor.feels_mischievous() {
             tokio::time::sleep(std::time::Duration::from_millis(self.actor.roll(4000))).await;
         }
+        // Holes are closed before the last hooks, so what one of those marks first may lie above another lane's.
+        let marks_late = !self.manual && !self.buffer.is_empty() && self.actor.variant.order != Order::Partition;
         if flushes {
             self.flush(&mut call, ctx)?;
         }
-        call.orderly = true;
+        call.orderly = !marks_late;
         Ok(())
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Group {
     owners: BTreeMap<TopicPartition, ClientId>,
     target: BTreeMap<TopicPartition, ClientId>,
     pub(super) commits: BTreeMap<TopicPartition, Commit>,
-    /// Rises with each round of assignments. A commit from an older one is refused.
+    /// Rises with each round of assignments, and each arrival. A commit from an older one is refused.
     pub(super) generation: u64,
     unsettled: bool,
 }
@@ -36,6 +36,8 @@ impl World {
         };
         let group = self.groups.entry(subscription.consumer_group().to_owned()).or_default();
         group.members.insert(id, subscription.topics().to_vec());
+        // A client that joins again is another member, to a commit of its own that is still on its way.
+        group.generation += 1;
         self.unsettle(subscription.consumer_group());
     }
 
@@ -143,6 +145,13 @@ impl World {
         commits: Vec<(TopicPartition, Commit)>,
     ) {
         let (fails, lands_anyway) = (self.chance(self.weather.failures), self.random.bool());
+        let too_large = |(_, commit): &(_, Commit)| {
+            self.weather.metadata_limit.is_some_and(|limit| commit.metadata().len() > limit)
+        };
+        let too_large = commits.iter().any(too_large);
+        if too_large {
+            commits.iter().for_each(|(partition, _)| self.pen.write(id.0, partition, Fact::Hindered));
+        }
         let refusal = match self.groups.values_mut().find(|group| group.members.contains_key(&id)) {
             None => Some((ErrorCode::UNKNOWN_MEMBER, "unknown member")),
             Some(group) if group.generation != generation => {
@@ -151,6 +160,7 @@ impl World {
             Some(group) if fails && group.unsettled => {
                 Some((ErrorCode::REBALANCE_IN_PROGRESS, "rebalance in progress"))
             }
+            Some(_) if too_large => Some((ErrorCode::METADATA_TOO_LARGE, "metadata too large")),
             Some(group) => {
                 for (partition, commit) in commits.iter().filter(|_| !fails || lands_anyway) {
                     self.pen.write(id.0, partition, Fact::CommitStored { offset: commit.offset().get() });

@@ -43,6 +43,8 @@ pub(crate) struct Weather {
     pub(crate) failures: f64,
     pub(crate) delays: f64,
     pub(crate) repeats: f64,
+    /// A commit with more bytes of metadata than this is refused.
+    pub(crate) metadata_limit: Option<usize>,
     /// No request is answered until this is false again.
     pub(crate) outage: bool,
     /// Sends fail: all, or those to these topics.

@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::Owned;
+use crate::commit_metadata::{self, Encoded};
 use crate::engine::env::Env;
+use crate::engine::offset_set::OffsetSet;
 use crate::error::{CommandError, ErrorCode, KafkaError};
-use crate::events::Event;
+use crate::events::{ErrorKind, Event};
 use crate::message::Commit;
 use crate::reply::Replier;
 
@@ -24,6 +26,8 @@ pub(super) struct Commits {
     pub(super) acknowledged: Option<Commit>,
     /// A commit was sent and not acknowledged, so the broker may have either.
     in_doubt: bool,
+    /// The last commit was refused for the size of its metadata, so the next has none.
+    too_large: bool,
     pub(super) error: Option<KafkaError>,
     /// Since when the group has been answering that this member's place in it is in doubt.
     pub(super) refused_since: Option<Instant>,
@@ -48,20 +52,44 @@ impl Commits {
 }
 
 impl Owned {
+    /// The commit that says all that is done, as far as `limit` bytes of metadata allow.
+    pub(super) fn describe(&self, limit: usize) -> Encoded {
+        let offset = self.done_until();
+        let done = self.ledger.done_ranges(offset).take(if limit == 0 { 0 } else { usize::MAX });
+        commit_metadata::encode(self.partition(), offset, done, limit)
+    }
+
     /// What the broker should have, unless it is known to.
-    pub(super) fn uncommitted(&self) -> Option<Commit> {
-        let wanted = self.positioned.then(|| Commit::new(self.done_until()))?;
+    pub(super) fn uncommitted(&self, env: &Env) -> Option<Commit> {
+        let limit = if self.commits.too_large { 0 } else { env.routes[self.route].metadata_limit };
+        let wanted = self.positioned.then(|| self.describe(limit).commit)?;
         (self.commits.in_doubt || self.commits.acknowledged.as_ref() != Some(&wanted)).then_some(wanted)
     }
 
-    pub(in crate::engine) fn has_uncommitted_work(&self) -> bool {
-        self.uncommitted().is_some()
+    pub(in crate::engine) fn has_uncommitted_work(&self, env: &Env) -> bool {
+        self.uncommitted(env).is_some()
+    }
+
+    /// Takes in the commit that an assignment found, and returns what it says is done beyond it.
+    pub(super) fn inherit(&mut self, found: Option<Commit>, env: &Env) -> OffsetSet {
+        let (mut done, Some(commit)) = (OffsetSet::default(), found) else { return OffsetSet::default() };
+        match commit_metadata::decode(self.partition(), &commit) {
+            Ok(ranges) => done.extend(ranges),
+            Err(cause) => {
+                let error = self.error(ErrorKind::METADATA, cause).with_offset(commit.offset());
+                env.source.report(error.with_consequence("whatever was done beyond this offset comes again"));
+            }
+        }
+        // Metadata that this route wouldn't write is no reason for a commit.
+        let ours = env.routes[self.route].metadata_limit > 0 && done != OffsetSet::default();
+        self.commits.acknowledged = Some(if ours { commit } else { Commit::new(commit.offset()) });
+        done
     }
 
     /// Its part of a commit that is about to be sent. No other may be in flight.
     pub(in crate::engine) fn prepare_commit(&mut self, env: &Env) -> Option<Commit> {
         self.harvest(env);
-        let Some(commit) = self.uncommitted().filter(|_| !self.has_left()) else {
+        let Some(commit) = self.uncommitted(env).filter(|_| !self.has_left()) else {
             self.commits.answer_all(&Ok(()));
             return None;
         };
@@ -76,14 +104,18 @@ impl Owned {
         Some(commit)
     }
 
-    pub(in crate::engine) fn commit_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &Env) {
+    pub(in crate::engine) fn commit_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &mut Env) {
         let commits = &mut self.commits;
         commits.error = result.err();
+        if commits.error.as_ref().is_some_and(|error| error.code() == ErrorCode::METADATA_TOO_LARGE) {
+            let limit = &mut env.routes[self.route].metadata_limit;
+            (*limit, commits.too_large) = ((commit.metadata().len() / 2).min(*limit), true);
+        }
         let refused = commits.error.as_ref().is_some_and(|error| error.code().questions_ownership());
         commits.refused_since = refused.then(|| commits.refused_since.unwrap_or(env.instant()));
         if commits.error.is_none() {
             env.source.emit(Event::Committed { partition: self.scope.partition(), commit: &commit });
-            (commits.acknowledged, commits.in_doubt) = (Some(commit), false);
+            (commits.acknowledged, commits.in_doubt, commits.too_large) = (Some(commit), false, false);
             commits.waiters.extract_if(.., |waiter| waiter.sent).for_each(|waiter| waiter.reply.send(Ok(())));
         }
     }

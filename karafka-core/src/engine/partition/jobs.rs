@@ -81,6 +81,7 @@ impl Owned {
         let mut job = Job::new(&self.scope, plan.lane, markable);
         (job.attempt, job.span, job.closes_hole) =
             (failures.saturating_add(1), Some(first..=last), self.leaving.is_some());
+        job.sheds = plan.sheds && !self.scope.route.manual_offsets;
         self.scope.coordinator.job_started(first);
         env.routes[self.route].slots.started(self.consuming);
         self.consuming += 1;
@@ -108,6 +109,7 @@ impl Owned {
             plan,
             offsets,
             done: 0,
+            shed_at: 0,
             began,
             progress,
             reported_hung: false,
@@ -142,6 +144,33 @@ impl Owned {
         }
     }
 
+    /// The job's handler waits on the message at `index`, and the later ones are free again.
+    pub(in crate::engine) fn shed(&mut self, job: &Arc<Job>, index: usize, env: &Env) {
+        let lane = job.lane;
+        self.harvest_lane(lane, env);
+        // If that message is done by now, the job's end is about to say the rest.
+        let wanted =
+            |running: &&mut Running| Arc::ptr_eq(&running.job, job) && job.is_current() && running.done == index;
+        let Some(running) = self.lanes[lane.index()].running.as_mut().filter(wanted) else { return };
+        let (current, unfinished) = (running.offsets[index], running.offsets.split_off(index + 1));
+        running.shed_at = index;
+        unfinished.iter().for_each(|offset| self.ledger.take_back(*offset));
+        let (partition, elapsed) = (self.scope.partition(), env.instant() - running.began);
+        env.source.emit(Event::JobEnded { partition, lane, handled: index, elapsed, failure: None });
+        let (messages, attempt) =
+            (self.ledger.get(current).map_or(&[][..], std::slice::from_ref), if index == 0 { job.attempt } else { 1 });
+        env.source.emit(Event::JobStarted { partition, lane, messages, attempt });
+        let end = JobEnd {
+            lane,
+            unfinished: &unfinished,
+            held: None,
+            failure: None,
+            still_running: Some(current),
+            busy_for: None,
+        };
+        self.scheduler.call(|scheduler| scheduler.job_ended(&end));
+    }
+
     /// Reads a job's marks for the last time, and frees its lane.
     fn close_job(&mut self, lane: LaneId, result: &Result<(), Failure>, env: &mut Env) -> Option<Running> {
         self.lanes[lane.index()].running.as_ref()?.job.set(Flag::Ended);
@@ -168,7 +197,7 @@ impl Owned {
         env.source.emit(Event::JobEnded {
             partition,
             lane,
-            handled: ended.done,
+            handled: ended.done - ended.shed_at,
             elapsed,
             failure: result.as_ref().err(),
         });
@@ -185,7 +214,8 @@ impl Owned {
             let in_vain = ended.job.closes_hole && ended.done == 0 && failure.is_none();
             backs_off.or(in_vain.then_some(*first)).into_iter().for_each(|offset| leaving.stop_short_of(offset));
         }
-        let end = JobEnd { lane: ended.job.lane, unfinished, held, failure };
+        let (lane, busy_for) = (ended.job.lane, ended.job.busy_for.get().copied());
+        let end = JobEnd { lane, unfinished, held, failure, still_running: None, busy_for };
         self.scheduler.call(|scheduler| scheduler.job_ended(&end));
     }
 

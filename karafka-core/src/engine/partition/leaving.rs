@@ -39,6 +39,8 @@ pub(super) struct Leaving {
     deadlines: [Option<Instant>; 3],
     /// The lowest message that has failed since. No stop waits for a retry, so the commit ends there.
     obstacle: Option<Offset>,
+    /// The last commit's metadata will describe the holes, so none need be closed.
+    described: bool,
     group_waits: bool,
     commit_failure: Option<String>,
 }
@@ -78,6 +80,7 @@ impl Owned {
             stage: Stage::Jobs,
             deadlines: [None; 3],
             obstacle: None,
+            described: env.routes[self.route].metadata_limit > 0,
             group_waits: false,
             commit_failure: None,
         });
@@ -95,9 +98,21 @@ impl Owned {
 
     /// While it is leaving, jobs only close holes: this is the highest offset that one may have.
     pub(super) fn ceiling(&self) -> Option<Offset> {
-        let (leaving, highest) =
-            self.leaving.as_ref().filter(|leaving| leaving.is_finishing_jobs()).zip(self.highest_handled)?;
+        let (leaving, highest) = self
+            .leaving
+            .as_ref()
+            .filter(|leaving| leaving.is_finishing_jobs() && !leaving.described)
+            .zip(self.highest_handled)?;
         Some(leaving.obstacle.map_or(highest, |obstacle| highest.min(Offset::new(obstacle.get() - 1))))
+    }
+
+    /// Decides, whenever no job runs, whether holes are still worth closing.
+    pub(super) fn review_holes(&mut self, env: &Env) {
+        let limit = env.routes[self.route].metadata_limit;
+        if self.consuming == 0 && self.leaving.as_ref().is_some_and(Leaving::is_finishing_jobs) {
+            let described = limit > 0 && self.describe(limit).complete;
+            self.leaving.iter_mut().for_each(|leaving| leaving.described = described);
+        }
     }
 
     pub(in crate::engine) fn has_left(&self) -> bool {
@@ -142,7 +157,7 @@ impl Owned {
     fn last_commit_is_over(&mut self, late: bool, env: &mut Env) -> bool {
         let refused = self.commits.refused_since.is_some_and(|since| env.instant() - since >= REFUSAL_PATIENCE);
         let hopeless = late || (refused && self.leaving.as_ref().is_some_and(|leaving| leaving.group_waits));
-        match self.uncommitted() {
+        match self.uncommitted(env) {
             None => self.commits.answer_all(&Ok(())),
             Some(_) if !hopeless => {
                 env.commit_wanted = true;

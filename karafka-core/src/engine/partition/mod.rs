@@ -23,6 +23,7 @@ pub(super) use leaving::Departure;
 use super::bucket::Bucket;
 use super::env::{Env, Work};
 use super::filters::Filters;
+use super::intake::Room;
 use super::lane::LaneState;
 use super::ledger::Ledger;
 use super::offset_set::OffsetSet;
@@ -67,6 +68,10 @@ pub(super) struct Owned {
     highest_handled: Option<Offset>,
     /// With manual offsets: what was dead-lettered or skipped, so that a rewind leaves it out.
     given_up: OffsetSet,
+    /// What the last owner did beyond its commit, until the position is known.
+    inherited: OffsetSet,
+    /// It has been reported that messages behind a failing one fill its part of the budget.
+    reported_full: bool,
     letters_due: BTreeSet<Offset>,
     letters_in_flight: usize,
     recovery: Recovery,
@@ -115,6 +120,8 @@ impl Owned {
             ripens: None,
             highest_handled: None,
             given_up: OffsetSet::default(),
+            inherited: OffsetSet::default(),
+            reported_full: false,
             letters_due: BTreeSet::new(),
             letters_in_flight: 0,
             recovery: Recovery::default(),
@@ -148,21 +155,25 @@ impl Owned {
         self.ledger.bytes()
     }
 
-    /// Does whatever can be done now. `cramped` says that the budget allows it no more messages.
-    pub(super) fn advance(&mut self, cramped: bool, env: &mut Env) {
+    /// Does whatever can be done now.
+    pub(super) fn advance(&mut self, room: Room, env: &mut Env) {
+        let cramped = room != Room::Enough;
         self.expire_waits(env);
         self.carry_out_orders(env);
         self.send_letters(env);
         self.rewind_if_due(env);
         self.advance_move(env);
         self.start_hooks(env);
+        self.review_holes(env);
         self.start_jobs(cramped, env);
         self.start_eofed(env);
         self.advance_leaving(env);
         self.expire_commit_waiters(env);
+        let held = self.ledger.bytes();
         if cramped {
             self.ledger.compact();
         }
+        self.report_if_full(room == Room::Full && self.ledger.bytes() == held, env);
         if let Some(fault) = self.scheduler.take_fault() {
             let error = self
                 .error(ErrorKind::EXTENSION, fault)

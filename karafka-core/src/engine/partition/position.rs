@@ -164,7 +164,7 @@ impl Owned {
         let offset = found.as_ref().map(Commit::offset);
         match (moving.step, offset) {
             (Step::Committed, _) => {
-                self.commits.acknowledged = offset.map(Commit::new);
+                self.inherited = self.inherit(found, env);
                 if self.scope.route.start_from.is_some() {
                     self.moving = moving.then(Step::Hook, now);
                 } else {
@@ -285,7 +285,9 @@ impl Owned {
             // A buffer from before the move could otherwise mark messages that come again after it.
             lane.seat.iter().filter(|_| self.scope.route.manual_offsets).for_each(|seat| seat.spoil());
         }
-        (self.ledger, self.given_up) = (Ledger::new(offset, OffsetSet::default()), OffsetSet::default());
+        let done =
+            Some(std::mem::take(&mut self.inherited)).filter(|_| cause == PositionCause::Commit).unwrap_or_default();
+        (self.ledger, self.given_up) = (Ledger::new(offset, done), OffsetSet::default());
         self.filters.restart_at(offset);
         (self.filters.held_until, self.highest_handled, self.recovery) = (None, None, Recovery::default());
         (self.positioned, self.moved, self.dormant, self.hooks.at_end) = (true, true, false, false);

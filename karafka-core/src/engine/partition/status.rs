@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Owned;
 use crate::engine::env::Env;
-use crate::events::PauseReason;
+use crate::engine::intake::Room;
+use crate::events::{ErrorKind, PauseReason};
 use crate::insights::PartitionStatistics;
 use crate::message::{Commit, Offset};
 use crate::status::{Blocker, PartitionState, PartitionStatus};
@@ -17,6 +18,7 @@ impl Owned {
         &mut self,
         paused: Option<PauseReason>,
         starved: bool,
+        room: Room,
         env: &Env,
     ) -> PartitionStatus {
         self.harvest(env);
@@ -36,6 +38,7 @@ impl Owned {
             () if starved => PartitionState::WaitingForMemory,
             () => PartitionState::Idle,
         };
+        let blocker = hung.or(failing).or_else(|| self.overtaken_job(env)).map(|blocker| self.name_key(blocker));
         let committed = self.committed();
         let moving_error = self.moving.as_ref().and_then(|moving| moving.error.clone());
         PartitionStatus {
@@ -48,10 +51,12 @@ impl Owned {
             fetched_until: self.positioned.then(|| self.ledger.frontier()),
             end: self.end,
             lag: self.end.zip(committed).map(|(end, committed)| end.since(committed)),
+            remaining: self.end.filter(|_| self.positioned).map(|end| self.ledger.remaining(end)),
             unfinished: self.ledger.len(),
+            memory_full: room == Room::Full,
             held_bytes: self.ledger.bytes(),
             running_jobs: self.running,
-            blocker: hung.or(failing),
+            blocker,
             error: moving_error.or_else(|| self.commits.error.as_ref().map(|error| format!("cannot commit: {error}"))),
         }
     }
@@ -60,9 +65,53 @@ impl Owned {
         self.commits.acknowledged.as_ref().map(Commit::offset)
     }
 
-    fn key_of(&self, offset: Offset) -> Option<String> {
-        let key = self.ledger.get(offset)?.key()?;
-        Some(String::from_utf8_lossy(&key[..key.len().min(LONGEST_KEY)]).into_owned())
+    fn name_key(&mut self, blocker: Blocker) -> Blocker {
+        let key = self
+            .ledger
+            .get(blocker.offset)
+            .and_then(|message| self.scheduler.call(|scheduler| scheduler.key_of(message))?);
+        Blocker {
+            key: key.map(|key| String::from_utf8_lossy(&key[..key.len().min(LONGEST_KEY)]).into_owned()),
+            ..blocker
+        }
+    }
+
+    /// A job that is only slow holds the commit back too, once later messages are done.
+    fn overtaken_job(&self, env: &Env) -> Option<Blocker> {
+        let offset = Some(self.ledger.done_until()).filter(|first| Some(*first) < self.highest_handled)?;
+        let running = self
+            .lanes
+            .iter()
+            .filter_map(|lane| lane.running.as_ref())
+            .find(|job| job.offsets.get(job.done) == Some(&offset))?;
+        let age = env.instant() - running.progress.1;
+        Some(Blocker {
+            offset,
+            lane: running.job.lane,
+            key: None,
+            attempts: 0,
+            error: None,
+            remedy: None,
+            age,
+            next_retry: None,
+        })
+    }
+
+    /// Says so, once, when the messages behind a failing one have filled the partition's memory.
+    pub(super) fn report_if_full(&mut self, full: bool, env: &Env) {
+        self.reported_full &= !self.troubles.is_empty();
+        if full
+            && !self.reported_full
+            && let Some(blocker) = self.failing_message(env)
+        {
+            self.reported_full = true;
+            let cause = format!(
+                "{} messages that wait behind failing ones fill the memory budget, so no more are read",
+                self.ledger.len()
+            );
+            let error = self.error(ErrorKind::STUCK, cause).with_offset(blocker.offset);
+            env.source.report(error.with_consequence("mend, dead-letter or skip this one, or raise memory_budget()"));
+        }
     }
 
     fn hung_job(&self, env: &Env) -> Option<Blocker> {
@@ -72,7 +121,7 @@ impl Owned {
         Some(Blocker {
             offset,
             lane: running.job.lane,
-            key: self.key_of(offset).filter(|_| running.hook.is_none()),
+            key: None,
             attempts: running.job.attempt - 1,
             error: Some(running.hook.map_or("the handler has not returned".into(), |hook| {
                 format!("the {} hook has not returned", hook.name())
@@ -91,7 +140,7 @@ impl Owned {
         Some(Blocker {
             offset,
             lane: trouble.lane,
-            key: self.key_of(offset),
+            key: None,
             attempts: trouble.failures,
             error: trouble.error.as_ref().map(|error| error.to_string().chars().take(LONGEST_ERROR).collect()),
             remedy: trouble.remedy.clone(),
