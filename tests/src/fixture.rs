@@ -132,6 +132,11 @@ impl Writer {
         }
     }
 
+    /// Takes in the acknowledgements that have come.
+    pub fn poll(&self) {
+        self.0.poll(Duration::ZERO);
+    }
+
     /// Waits until the broker has acknowledged everything.
     pub fn flush(&self) {
         let deadline = std::time::Instant::now() + PATIENCE;

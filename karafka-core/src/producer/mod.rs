@@ -44,6 +44,24 @@ impl Producer {
         }
         Delivery { topic, outcome }
     }
+
+    /// Queues records now, in order, and returns a future for all their acknowledgements. If one
+    /// fails, so does the future, though others may have been stored.
+    pub fn send_all<I: IntoIterator<Item = Record>>(
+        &self,
+        records: I,
+    ) -> impl Future<Output = Result<Vec<Delivered>, KafkaError>> + Send + use<I> {
+        let deliveries: Vec<_> = records.into_iter().map(|record| self.send(record)).collect();
+        async move {
+            // The last is acknowledged last, as a rule, so waiting for it first spares many wake-ups.
+            let mut delivered = Vec::with_capacity(deliveries.len());
+            for delivery in deliveries.into_iter().rev() {
+                delivered.push(delivery.await?);
+            }
+            delivered.reverse();
+            Ok(delivered)
+        }
+    }
 }
 
 impl fmt::Debug for Producer {

@@ -1,7 +1,7 @@
 //! Starts one Kafka broker, prints its address, and stops it on SIGINT or SIGTERM.
 //!
 //! With `--until-stdin-closes` it also stops at the end of its input, so that it goes with the
-//! script that started it even if that is killed.
+//! script that started it even if that is killed. `--full-speed` makes it fit for benchmarks.
 
 use std::io;
 use std::process::ExitCode;
@@ -24,15 +24,18 @@ async fn main() -> ExitCode {
 }
 
 async fn serve() -> anyhow::Result<()> {
-    let watch_stdin = match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [] => false,
-        [flag] if flag == "--until-stdin-closes" => true,
-        other => bail!("unknown arguments {other:?}; usage: kafka [--until-stdin-closes]"),
-    };
+    let (mut watch_stdin, mut builder) = (false, Kafka::builder());
+    for argument in std::env::args().skip(1) {
+        match argument.as_str() {
+            "--until-stdin-closes" => watch_stdin = true,
+            "--full-speed" => builder = builder.full_speed(),
+            other => bail!("unknown argument {other:?}; usage: kafka [--until-stdin-closes] [--full-speed]"),
+        }
+    }
 
     eprintln!("Starting Apache Kafka {}; the first run downloads it", Kafka::VERSION);
     let started = Instant::now();
-    let kafka = Kafka::start()?;
+    let kafka = builder.start()?;
     let mut interrupt = signal(SignalKind::interrupt()).context("listening for SIGINT")?;
     let mut terminate = signal(SignalKind::terminate()).context("listening for SIGTERM")?;
     eprintln!(

@@ -1,60 +1,145 @@
 //! The topics that contenders read.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use karafka_testing::Kafka;
 use karafka_tests::Writer;
 use rdkafka::producer::BaseRecord;
 use serde::{Deserialize, Serialize};
 
+use crate::meter::monotonic;
+
+/// The time between messages in the latency workload.
+const PACE: Duration = Duration::from_micros(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Values {
+    /// This many random letters.
+    Noise(usize),
+    /// This many times one letter, compressed with lz4.
+    Blank(usize),
+    /// An [`Order`] of about 1 KB.
+    JsonLz4,
+    JsonZstd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Keys {
+    None,
+    /// This many, in turn.
+    Even(u64),
+    /// 10,000 at random, by Zipf's law with this exponent.
+    Zipf(f64),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Data {
     pub(crate) partitions: i32,
     pub(crate) messages: u64,
-    /// Each value's size.
-    pub(crate) bytes: usize,
-    /// How many keys the messages take in turn; 0 gives them none.
-    pub(crate) keys: u64,
+    pub(crate) values: Values,
+    pub(crate) keys: Keys,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Order {
+    id: u64,
+    customer: String,
+    note: String,
+    items: Vec<Item>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Item {
+    sku: String,
+    quantity: u32,
+    cents: u64,
 }
 
 impl Data {
     fn name(&self) -> String {
-        format!("bench-{}p-{}m-{}b-{}k", self.partitions, self.messages, self.bytes, self.keys)
-    }
-}
-
-/// Writes each data set when it is first needed. A cluster that has it from an earlier run keeps it.
-pub(crate) struct Topics<'a> {
-    kafka: &'a Kafka,
-    written: Vec<Data>,
-}
-
-impl<'a> Topics<'a> {
-    pub(crate) fn new(kafka: &'a Kafka) -> Self {
-        Self { kafka, written: Vec::new() }
+        let name = format!("bench-{}-{}-{:?}-{:?}", self.partitions, self.messages, self.values, self.keys);
+        name.replace(['(', ')'], "").to_lowercase()
     }
 
-    pub(crate) fn get(&mut self, data: Data) -> Result<String> {
-        let topic = data.name();
-        if !self.written.contains(&data) {
-            if self.kafka.create_topic(&topic, data.partitions).is_ok() {
-                eprintln!("writing {topic}");
-                self.write(&topic, data);
+    /// Each message's key, the same on every call.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Option<u64>> + use<> {
+        let (keys, mut random) = (self.keys, fastrand::Rng::with_seed(2));
+        let exponent = if let Keys::Zipf(exponent) = keys { exponent } else { 0.0 };
+        let add = |sum: &mut f64, rank: i32| {
+            *sum += f64::from(rank).powf(-exponent);
+            Some(*sum)
+        };
+        let cumulative: Vec<_> = (1..=10_000).scan(0.0, add).collect();
+        (0..self.messages).map(move |number| match keys {
+            Keys::None => None,
+            Keys::Even(count) => Some(number % count),
+            Keys::Zipf(_) => {
+                let drawn = random.f64() * cumulative[cumulative.len() - 1];
+                Some(cumulative.partition_point(|sum| *sum < drawn) as u64)
             }
-            self.written.push(data);
+        })
+    }
+
+    fn value(&self, id: u64, noise: &str, random: &mut fastrand::Rng) -> Vec<u8> {
+        let item = |random: &mut fastrand::Rng| Item {
+            sku: format!("sku-{:06}", random.u32(..50_000)),
+            quantity: random.u32(1..9),
+            cents: random.u64(..100_000),
+        };
+        match self.values {
+            Values::Noise(bytes) => noise[random.usize(..noise.len() - bytes)..][..bytes].into(),
+            Values::Blank(bytes) => vec![b'x'; bytes],
+            Values::JsonLz4 | Values::JsonZstd => {
+                let (customer, note) = (
+                    format!("customer-{}", random.u32(..100_000)),
+                    noise[random.usize(..noise.len() - 200)..][..200].into(),
+                );
+                let order = Order { id, customer, note, items: (0..16).map(|_| item(random)).collect() };
+                serde_json::to_vec(&order).expect("an order has a JSON form")
+            }
         }
+    }
+
+    /// Writes it, unless the cluster has it from an earlier run. Returns the topic.
+    pub(crate) fn write(&self, kafka: &Kafka) -> Result<String> {
+        let topic = self.name();
+        if let Err(error) = kafka.create_topic(&topic, self.partitions) {
+            kafka.end_offset(&topic, 0).map_err(|_| error)?;
+            return Ok(topic);
+        }
+        eprintln!("writing {topic}");
+        let codec = match self.values {
+            Values::Noise(_) => "none",
+            Values::Blank(_) | Values::JsonLz4 => "lz4",
+            Values::JsonZstd => "zstd",
+        };
+        let writer = Writer::new(
+            &kafka.brokers(),
+            &[("linger.ms", "50"), ("batch.size", "65536"), ("compression.codec", codec)],
+        );
+        let mut random = fastrand::Rng::with_seed(1);
+        let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(1 << 20).collect();
+        for ((number, key), partition) in (0..).zip(self.keys()).zip((0..self.partitions).cycle()) {
+            let (key, value) = (key.map(|key| format!("key-{key}")), self.value(number, &noise, &mut random));
+            let mut record = BaseRecord::to(&topic).partition(partition).payload(&value[..]);
+            record.key = key.as_ref().map(String::as_bytes);
+            writer.send(record);
+        }
+        writer.flush();
         Ok(topic)
     }
 
-    fn write(&self, topic: &str, data: Data) {
-        let writer = Writer::new(&self.kafka.brokers(), &[("linger.ms", "50"), ("batch.size", "65536")]);
-        let mut random = fastrand::Rng::with_seed(1);
-        let noise: Vec<_> = std::iter::repeat_with(|| random.alphanumeric() as u8).take(data.bytes + 4096).collect();
-        for (number, partition) in (0..data.messages).zip((0..data.partitions).cycle()) {
-            let key = number.checked_rem(data.keys).map(|key| format!("key-{key}"));
-            let mut record =
-                BaseRecord::to(topic).partition(partition).payload(&noise[random.usize(..4096)..][..data.bytes]);
-            record.key = key.as_ref().map(String::as_bytes);
-            writer.send(record);
+    /// Writes at a fixed rate. Each value begins with the time that it was due, not the time that
+    /// it was sent, so that a stall of the writer's counts too.
+    pub(crate) fn write_paced(&self, brokers: &str, topic: &str) {
+        let (writer, began) =
+            (Writer::new(brokers, &[("linger.ms", "0"), ("socket.nagle.disable", "true")]), monotonic());
+        for (number, partition) in (0..self.messages).zip((0..self.partitions).cycle()) {
+            let (due, mut value) = (began + PACE.mul_f64(number as f64), [0; 100]);
+            std::thread::sleep(due.saturating_sub(monotonic()));
+            value[..16].copy_from_slice(&due.as_nanos().to_le_bytes());
+            writer.send(BaseRecord::to(topic).partition(partition).payload(&value[..]));
         }
         writer.flush();
     }

@@ -1,45 +1,118 @@
-//! The framework, with its defaults.
+//! The framework, with its defaults unless the workload names a budget.
 
 use std::hint::black_box;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use karafka_core::prelude::*;
+use karafka_core::{Event, Topic};
 use karafka_pro::prelude::*;
+use tokio::sync::watch;
 
-use crate::meter::{Meter, Outcome};
-use crate::trial::{Contender, Handler, Trial};
+use crate::data::{Order, Values};
+use crate::meter::{IDLE_TIME, Meter, Outcome, peak_resident_bytes};
+use crate::trial::{Contender, Handler, Trial, Trouble};
 
 #[tokio::main]
 pub(crate) async fn run(trial: &Trial) -> Result<Outcome> {
-    let (meter, handler) = (Meter::new(trial.data.messages), trial.handler);
-    let route = match trial.contender {
-        Contender::Batches => Route::batch(&trial.topic, move |batch: Batch, _| async move {
-            meter.begin();
-            batch.iter().for_each(|message| _ = black_box(message.payload()));
-            meter.count(batch.len());
-            Ok(())
-        }),
-        _ => Route::each(&trial.topic, move |message: Message, _| async move {
-            meter.begin();
-            black_box(message.payload());
-            if let Handler::Wait(millis) = handler {
-                tokio::time::sleep(Duration::from_millis(millis)).await;
-            }
-            meter.count(1);
-            Ok(())
-        }),
-    };
-    let route = if let Contender::Lanes(lanes) = trial.contender {
-        route.virtual_partitions(VirtualPartitions::by_key().max_partitions(lanes))
-    } else {
-        route
-    };
-    let running = App::builder(&trial.group).brokers(&trial.brokers).route(route).build()?.start().await?;
-    let handle = running.handle();
-    tokio::select! {
-        () = meter.done() => running.stop().await?,
-        result = handle.stopped() => result?,
+    let (setup, meter) = (&trial.setup, Meter::new(trial.setup.wanted()));
+    let mut app = App::builder(&trial.group).brokers(&trial.brokers).route(route(trial, meter));
+    app = setup.budget.into_iter().fold(app, |app, budget| app.memory_budget(budget));
+    if setup.trouble != Trouble::None {
+        // The failures are expected, and so is a stop that has to cancel a handler.
+        tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new())?;
+        app = app.shutdown_timeout(Duration::from_secs(2));
     }
-    meter.outcome()
+    let (fetched, mut reports) = watch::channel(0);
+    if setup.watches_memory {
+        let fetched = Arc::new(fetched);
+        app = app.on_event(move |event| {
+            if let Event::Statistics { statistics, .. } = event {
+                fetched
+                    .send_replace(statistics.partitions().iter().map(|figures| figures.fetched_bytes()).sum::<u64>());
+            }
+        });
+    }
+    let running = app.build()?.start().await?;
+    let (handle, mut halfway) = (running.handle(), 0);
+    let finished = async {
+        if setup.handler == Handler::Idle {
+            tokio::time::sleep(IDLE_TIME).await;
+            meter.begin();
+            tokio::time::sleep(IDLE_TIME).await;
+            meter.count(0);
+        }
+        while setup.watches_memory && meter.progress() < 0.5 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            halfway = peak_resident_bytes()?;
+        }
+        meter.done().await;
+        let mut outcome = meter.outcome()?;
+        if let (true, Values::Noise(bytes) | Values::Blank(bytes)) = (setup.watches_memory, setup.data.values) {
+            reports.mark_unchanged();
+            reports.changed().await?;
+            outcome
+                .others
+                .insert("fetched ÷ handled".into(), *reports.borrow() as f64 / (outcome.handled as f64 * bytes as f64));
+            outcome.others.insert("peak ÷ peak at half".into(), outcome.peak_resident_bytes as f64 / halfway as f64);
+        }
+        Ok(outcome)
+    };
+    tokio::select! {
+        outcome = finished => running.stop().await.map_err(Into::into).and(outcome),
+        result = handle.stopped() => result.map_err(Into::into).and_then(|()| meter.outcome()),
+    }
+}
+
+fn route(trial: &Trial, meter: &'static Meter) -> Route {
+    let (topic, handler, trouble) = (&trial.topic, trial.setup.handler, trial.setup.trouble);
+    let each = || Route::each(topic, move |message, _| each(message, handler, trouble, meter));
+    match trial.setup.contender {
+        Contender::Lanes(lanes) => each().virtual_partitions(VirtualPartitions::by_key().max_partitions(lanes)),
+        Contender::Keys(concurrency) => each().parallel_keys(ParallelKeys::by_key().concurrency(concurrency)),
+        Contender::Each => each(),
+        _ => Route::batch_with(topic, Topic::from(trial.output()), move |output, batch, ctx| {
+            all(batch, handler, trouble, output, ctx, meter)
+        }),
+    }
+}
+
+async fn each(message: Message, handler: Handler, trouble: Trouble, meter: &Meter) -> Result<(), Failure> {
+    meter.begin();
+    let value = black_box(message.payload().unwrap_or_default());
+    match handler {
+        Handler::Json => _ = black_box(message.json::<Order>()?),
+        Handler::Wait(millis) => tokio::time::sleep(Duration::from_millis(millis)).await,
+        Handler::Latency => meter.note_latency(value),
+        Handler::Nothing | Handler::Forward | Handler::Idle => {}
+    }
+    if trouble == Trouble::FailingKeys && message.offset().get() % 100 == 0 {
+        return Err("this key's endpoint is down".into());
+    }
+    meter.count(1);
+    Ok(())
+}
+
+async fn all(
+    batch: Batch,
+    handler: Handler,
+    trouble: Trouble,
+    output: Topic,
+    ctx: Context,
+    meter: &Meter,
+) -> Result<(), Failure> {
+    meter.begin();
+    if trouble == Trouble::StuckPartition && batch[0].partition() == 0 {
+        std::future::pending::<()>().await;
+    }
+    match handler {
+        Handler::Wait(millis) => tokio::time::sleep(Duration::from_millis(millis)).await,
+        Handler::Forward => {
+            _ = ctx.producer().send_all(batch.iter().map(|message| Record::to(&output).content_of(message))).await?
+        }
+        _ => batch.iter().for_each(|message| _ = black_box(message.payload())),
+    }
+    meter.count(batch.len());
+    Ok(())
 }

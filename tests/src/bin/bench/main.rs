@@ -1,4 +1,4 @@
-//! The benchmark: `tests/run bench [--runs N] [WORKLOAD...]`.
+//! The benchmark: `tests/run bench [--runs N] [--peers] [WORKLOAD...]`.
 //!
 //! Kafka and each contender run in processes of their own, and the contenders take turns, so that
 //! a ratio compares runs that met the same machine.
@@ -6,24 +6,29 @@
 mod bare;
 mod data;
 mod framework;
+mod ideal;
 mod meter;
 mod report;
 mod trial;
 mod workloads;
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use karafka_testing::Kafka;
 
-use data::Topics;
 use meter::Outcome;
-use trial::{Contender, Trial};
+use report::Row;
+use trial::{Contender, Handler, Setup, Trial, Trouble};
 use workloads::Workload;
+
+const PEERS: &str = "target/peers";
+const RESULTS: &str = "target/bench";
 
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
-    let (mut runs, mut filters) = (5, Vec::new());
+    let (mut runs, mut peers, mut filters) = (5, false, Vec::new());
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--trial" => return contend(&serde_json::from_str(&arguments.next().context("--trial needs a value")?)?),
@@ -34,72 +39,120 @@ fn main() -> Result<()> {
                     .filter(|runs| *runs > 0)
                     .context("--runs needs a number above 0")?
             }
+            "--peers" => peers = true,
             _ => filters.push(argument),
         }
     }
-    let all = workloads::all();
-    if let Some(unknown) = filters.iter().find(|filter| all.iter().all(|workload| !workload.name.starts_with(*filter)))
+    let mut workloads = workloads::all();
+    if let Some(unknown) =
+        filters.iter().find(|filter| workloads.iter().all(|workload| !workload.name.starts_with(*filter)))
     {
-        let names: Vec<_> = all.iter().map(|workload| workload.name).collect();
+        let names: Vec<_> = workloads.iter().map(|workload| workload.name).collect();
         bail!(
-            "no workload starts with {unknown:?}\nusage: tests/run bench [--runs N] [WORKLOAD...]\nworkloads: {}",
+            "no workload starts with {unknown:?}\nusage: tests/run bench [--runs N] [--peers] [WORKLOAD...]\nworkloads: {}",
             names.join(", ")
         );
     }
-    let kafka = Kafka::builder().full_speed().start_or_use_env()?;
-    let (mut topics, mut table) = (Topics::new(&kafka), String::from(report::HEADER));
-    for workload in
-        all.iter().filter(|at| filters.is_empty() || filters.iter().any(|filter| at.name.starts_with(filter)))
-    {
-        table += &report::rows(workload, &measure(&kafka, &mut topics, workload, runs)?);
+    workloads.retain(|workload| filters.is_empty() || filters.iter().any(|filter| workload.name.starts_with(filter)));
+    ensure!(!peers || Command::new("tests/peers/build").status()?.success(), "tests/peers/build failed");
+    let takes_part = |setup: &Setup| !matches!(&setup.contender, Contender::Peer(name, _) if !(peers && Path::new(PEERS).join(name).exists()));
+    workloads.iter_mut().for_each(|workload| workload.entrants.retain(|(_, setup)| takes_part(setup)));
+
+    let (kafka, mut rows) = (Kafka::builder().full_speed().start_or_use_env()?, Vec::new());
+    std::fs::create_dir_all(RESULTS)?;
+    for workload in &workloads {
+        rows.extend(measure(&kafka, workload, runs)?);
+        std::fs::write(Path::new(RESULTS).join("table.md"), report::table(&rows))?;
+        std::fs::write(Path::new(RESULTS).join("chart.svg"), report::chart(&rows))?;
     }
-    println!("{table}");
+    println!("{}\nThe table and a chart are in {RESULTS}.", report::table(&rows));
     Ok(())
 }
 
-/// The outcomes of each contender, in the workload's order.
-fn measure(kafka: &Kafka, topics: &mut Topics<'_>, workload: &Workload, runs: usize) -> Result<Vec<Vec<Outcome>>> {
-    let mut outcomes = vec![Vec::new(); workload.entrants.len()];
+fn measure(kafka: &Kafka, workload: &Workload, runs: usize) -> Result<Vec<Row>> {
+    let row = |(name, setup): &(&'static str, Setup)| {
+        let ours = !matches!(setup.contender, Contender::Bare | Contender::Ideal(_) | Contender::Peer(..));
+        Row { workload: workload.name, name, ours, outcomes: Vec::new() }
+    };
+    let mut rows: Vec<_> = workload.entrants.iter().map(row).collect();
     // Run 0 warms the broker up, and isn't counted.
     for run in 0..=runs {
-        for (entrant, outcomes) in
-            workload.entrants.iter().zip(&mut outcomes).take(if run == 0 { 1 } else { usize::MAX })
+        for ((name, setup), row) in workload.entrants.iter().zip(&mut rows).take(if run == 0 { 1 } else { usize::MAX })
         {
-            let trial = Trial {
-                contender: entrant.contender,
-                handler: workload.handler,
-                brokers: kafka.brokers(),
-                topic: topics.get(entrant.data)?,
-                group: format!("bench-{:x}", fastrand::u64(..)),
-                data: entrant.data,
-            };
-            let outcome = run_trial(kafka, &trial).with_context(|| format!("{}, {}", workload.name, entrant.name))?;
-            eprintln!("{} {run}/{runs} {}: {outcome}", workload.name, entrant.name);
-            outcomes.extend((run > 0).then_some(outcome));
+            let outcome = run_trial(kafka, setup).with_context(|| format!("{}, {name}", workload.name))?;
+            eprintln!("{} {run}/{runs} {name}: {outcome}", workload.name);
+            row.outcomes.extend((run > 0).then_some(outcome));
         }
     }
-    Ok(outcomes)
+    Ok(rows)
 }
 
-fn run_trial(kafka: &Kafka, trial: &Trial) -> Result<Outcome> {
-    let mut command = Command::new(std::env::current_exe()?);
-    let output = command.arg("--trial").arg(serde_json::to_string(trial)?).stderr(Stdio::inherit()).output()?;
+fn run_trial(kafka: &Kafka, setup: &Setup) -> Result<Outcome> {
+    let group = format!("bench-{:x}", fastrand::u64(..));
+    let paced = setup.handler == Handler::Latency;
+    let topic = if paced { format!("{group}-input") } else { setup.data.write(kafka)? };
+    let trial = Trial { setup: setup.clone(), brokers: kafka.brokers(), topic, group };
+    let scratch =
+        if paced { Some(trial.topic.clone()) } else { (setup.handler == Handler::Forward).then(|| trial.output()) };
+    scratch.iter().try_for_each(|topic| kafka.create_topic(topic, setup.data.partitions))?;
+
+    let child = command(&trial)?.stdout(Stdio::piped()).spawn()?;
+    if paced {
+        setup.data.write_paced(&trial.brokers, &trial.topic);
+    }
+    let output = child.wait_with_output()?;
     ensure!(output.status.success(), "the contender ended with {}", output.status);
-    let outcome: Outcome = serde_json::from_slice(&output.stdout)?;
-    ensure!(
-        outcome.handled == trial.data.messages,
-        "it handled {} of {} messages",
-        outcome.handled,
-        trial.data.messages
-    );
-    let committed: i64 = kafka.committed_offsets(&trial.group, &trial.topic)?.into_values().sum();
-    ensure!(committed.unsigned_abs() == outcome.handled, "it committed {committed} of {} messages", outcome.handled);
+    let outcome = serde_json::from_slice(&output.stdout)?;
+    check(kafka, &trial, &outcome)?;
+    scratch.iter().try_for_each(|topic| kafka.delete_topic(topic))?;
     Ok(outcome)
 }
 
+fn command(trial: &Trial) -> Result<Command> {
+    let Contender::Peer(name, concurrency) = &trial.setup.contender else {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("--trial").arg(serde_json::to_string(trial)?);
+        return Ok(command);
+    };
+    let work = match trial.setup.handler {
+        Handler::Nothing => "nothing".into(),
+        Handler::Json => "json".into(),
+        Handler::Wait(millis) => format!("wait:{millis}"),
+        other => bail!("a peer has no handler {other:?}"),
+    };
+    let mut command = Command::new(Path::new(PEERS).join(name));
+    command.args([
+        &trial.brokers,
+        &trial.topic,
+        &trial.group,
+        &trial.setup.wanted().to_string(),
+        &work,
+        &concurrency.to_string(),
+    ]);
+    Ok(command)
+}
+
+/// That everything was handled, committed and sent on.
+fn check(kafka: &Kafka, trial: &Trial, outcome: &Outcome) -> Result<()> {
+    let (setup, wanted) = (&trial.setup, trial.setup.wanted());
+    ensure!(outcome.handled == wanted, "it handled {} of {wanted} messages", outcome.handled);
+    let committed = kafka.committed_offsets(&trial.group, &trial.topic)?.into_values().sum::<i64>().unsigned_abs();
+    // The first message's key is among those that fail.
+    let nothing = setup.trouble == Trouble::FailingKeys || matches!(setup.contender, Contender::Ideal(_));
+    ensure!(committed == if nothing { 0 } else { wanted }, "it committed {committed} of {wanted} messages");
+    if setup.handler == Handler::Forward {
+        let sent: i64 = (0..setup.data.partitions)
+            .map(|partition| kafka.end_offset(&trial.output(), partition))
+            .sum::<Result<_, _>>()?;
+        ensure!(sent.unsigned_abs() == wanted, "it sent {sent} of {wanted} messages");
+    }
+    Ok(())
+}
+
 fn contend(trial: &Trial) -> Result<()> {
-    let outcome = match trial.contender {
+    let outcome = match trial.setup.contender {
         Contender::Bare => bare::run(trial)?,
+        Contender::Ideal(concurrency) => ideal::run(&trial.setup, concurrency)?,
         _ => framework::run(trial)?,
     };
     println!("{}", serde_json::to_string(&outcome)?);

@@ -4,32 +4,83 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::Data;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Contender {
     /// A tuned `BaseConsumer::poll` loop.
     Bare,
-    /// The framework with its defaults and a batch handler.
+    /// This many tasks that only wait, without Kafka: the most that any consumer could reach.
+    Ideal(usize),
+    /// The framework with a batch handler.
     Batches,
-    /// The framework with its defaults and a per-message handler.
+    /// The framework with a per-message handler: alone, on virtual partitions, or on parallel keys.
     Each,
-    /// A per-message handler on this many virtual partitions.
     Lanes(usize),
+    Keys(usize),
+    /// A program under `target/peers`, and the concurrency that it gets.
+    Peer(String, usize),
 }
 
-/// What is done with each message.
+/// What is done with each message, or by a batch handler that waits, with each batch.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Handler {
     Nothing,
+    Json,
     /// Waiting for this many milliseconds, as for a database.
     Wait(u64),
+    /// Sending it on to another topic, acknowledged.
+    Forward,
+    /// Noting how long ago it was due to be sent.
+    Latency,
+    /// None comes.
+    Idle,
+}
+
+/// Messages that never get through, and aren't counted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Trouble {
+    None,
+    /// The handler of partition 0 hangs.
+    StuckPartition,
+    /// One key in a hundred fails.
+    FailingKeys,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub(crate) contender: Contender,
+    pub(crate) handler: Handler,
+    pub(crate) data: Data,
+    pub(crate) trouble: Trouble,
+    /// The framework's memory budget, if not the default.
+    pub(crate) budget: Option<usize>,
+    /// Whether to report how much was fetched, and how memory grew.
+    pub(crate) watches_memory: bool,
+}
+
+impl Setup {
+    /// How many messages must be handled.
+    pub(crate) fn wanted(&self) -> u64 {
+        match self.trouble {
+            Trouble::None => self.data.messages,
+            Trouble::StuckPartition => {
+                self.data.messages - self.data.messages.div_ceil(self.data.partitions.unsigned_abs().into())
+            }
+            Trouble::FailingKeys => self.data.messages - self.data.messages.div_ceil(100),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Trial {
-    pub(crate) contender: Contender,
-    pub(crate) handler: Handler,
+    pub(crate) setup: Setup,
     pub(crate) brokers: String,
     pub(crate) topic: String,
     pub(crate) group: String,
-    pub(crate) data: Data,
+}
+
+impl Trial {
+    /// Where a forwarding handler sends.
+    pub(crate) fn output(&self) -> String {
+        format!("{}-output", self.group)
+    }
 }

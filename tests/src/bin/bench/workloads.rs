@@ -1,49 +1,144 @@
 //! What is measured, and who takes part.
 
-use crate::data::Data;
-use crate::trial::{Contender, Handler};
+use crate::data::{Data, Keys, Values};
+use crate::trial::Contender::{self, Bare, Batches, Each, Ideal, Lanes};
+use crate::trial::{Handler, Setup, Trouble};
 
-pub(crate) struct Entrant {
-    pub(crate) name: &'static str,
-    pub(crate) contender: Contender,
-    pub(crate) data: Data,
-}
+const BARE: &str = "bare loop";
+const BATCH: &str = "batch handler";
+const EACH: &str = "per-message handler";
+const KEYS: &str = "parallel keys";
+const IDEAL: &str = "ideal, without Kafka";
 
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
-    pub(crate) handler: Handler,
-    /// The others are compared with the first.
-    pub(crate) entrants: Vec<Entrant>,
+    /// Each with its name. The others are compared with the first.
+    pub(crate) entrants: Vec<(&'static str, Setup)>,
 }
 
-pub(crate) fn all() -> Vec<Workload> {
-    vec![firehose("firehose-1", 1), firehose("firehose-32", 32), lanes()]
-}
+impl Workload {
+    fn new(
+        name: &'static str,
+        handler: Handler,
+        data: Data,
+        contenders: impl IntoIterator<Item = (&'static str, Contender)>,
+    ) -> Self {
+        let setup =
+            |contender| Setup { contender, handler, data, trouble: Trouble::None, budget: None, watches_memory: false };
+        Self { name, entrants: contenders.into_iter().map(|(name, contender)| (name, setup(contender))).collect() }
+    }
 
-fn firehose(name: &'static str, partitions: i32) -> Workload {
-    let data = Data { partitions, messages: 6_000_000, bytes: 100, keys: 0 };
-    let entrants = [
-        ("bare loop", Contender::Bare),
-        ("batch handler", Contender::Batches),
-        ("per-message handler", Contender::Each),
-    ];
-    Workload {
-        name,
-        handler: Handler::Nothing,
-        entrants: entrants.map(|(name, contender)| Entrant { name, contender, data }).into(),
+    /// Adds a copy of the last entrant, changed.
+    fn and(mut self, name: &'static str, change: impl FnOnce(&mut Setup)) -> Self {
+        let mut setup = self.entrants[self.entrants.len() - 1].1.clone();
+        change(&mut setup);
+        self.entrants.push((name, setup));
+        self
+    }
+
+    fn watching_memory(mut self, budget: Option<usize>) -> Self {
+        self.entrants.iter_mut().for_each(|(_, setup)| (setup.budget, setup.watches_memory) = (budget, true));
+        self
     }
 }
 
-/// Each lane gets about as many messages as the single one does, so all run for about as long.
-fn lanes() -> Workload {
-    let entrant = |(name, lanes): (&'static str, usize)| {
-        let messages = 600 * lanes as u64;
-        Entrant {
+fn peers<const N: usize>(names: [&'static str; N], concurrency: usize) -> [(&'static str, Contender); N] {
+    names.map(|name| (name, Contender::Peer(name.into(), concurrency)))
+}
+
+fn data(partitions: i32, messages: u64, values: Values) -> Data {
+    Data { partitions, messages, values, keys: Keys::None }
+}
+
+fn keyed(messages: u64, keys: Keys) -> Data {
+    Data { keys, ..data(1, messages, Values::Noise(100)) }
+}
+
+pub(crate) fn all() -> Vec<Workload> {
+    let loops = || peers(["ruststream", "java", "franz-go"], 1);
+    let (firehose, even) = (|partitions| data(partitions, 6_400_000, Values::Noise(100)), Keys::Even(10_000));
+    let no_op = |name, partitions| {
+        Workload::new(
             name,
-            contender: Contender::Lanes(lanes),
-            data: Data { partitions: 1, messages, bytes: 100, keys: messages },
-        }
+            Handler::Nothing,
+            firehose(partitions),
+            [(BARE, Bare), (BATCH, Batches), (EACH, Each)].into_iter().chain(loops()),
+        )
     };
-    let entrants = [("1 lane", 1), ("8 lanes", 8), ("64 lanes", 64)].map(entrant).into();
-    Workload { name: "lanes", handler: Handler::Wait(10), entrants }
+    let json = |name, values| {
+        Workload::new(
+            name,
+            Handler::Json,
+            data(8, 800_000, values),
+            [(BARE, Bare), (EACH, Each)].into_iter().chain(loops()),
+        )
+    };
+    let slow = |name, millis, data, concurrency| {
+        Workload::new(
+            name,
+            Handler::Wait(millis),
+            data,
+            [(IDEAL, Ideal(concurrency)), (KEYS, Contender::Keys(concurrency))],
+        )
+    };
+    let slow_peers = peers(["ruststream", "parallel-consumer", "decaton"], 1000);
+    // Each lane gets about as many messages as the single one does, so all run for about as long.
+    let lanes = |setup: &mut Setup, lanes: u16| {
+        (setup.contender, setup.data) = (Lanes(lanes.into()), keyed(600 * u64::from(lanes), Keys::Even(1 << 20)));
+    };
+    let backlog = |partitions| data(partitions, 1_000_000, Values::Noise(1000));
+    vec![
+        no_op("firehose-1", 1),
+        no_op("firehose-32", 32),
+        json("json-lz4", Values::JsonLz4),
+        json("json-zstd", Values::JsonZstd),
+        Workload::new("lanes", Handler::Wait(10), keyed(600, Keys::Even(1 << 20)), [("1 lane", Lanes(1))])
+            .and("8 lanes", |setup| lanes(setup, 8))
+            .and("64 lanes", |setup| lanes(setup, 64)),
+        Workload::new(
+            "keys-10ms",
+            Handler::Wait(10),
+            keyed(300_000, even),
+            [(IDEAL, Ideal(1000)), (KEYS, Contender::Keys(1000))].into_iter().chain(slow_peers),
+        ),
+        slow("keys-100ms", 100, keyed(500_000, even), 10_000),
+        slow("keys-zipf-1", 10, keyed(5000, Keys::Zipf(1.0)), 1000),
+        slow("keys-zipf-0.5", 10, keyed(100_000, Keys::Zipf(0.5)), 1000),
+        Workload::new(
+            "keys-failing",
+            Handler::Wait(10),
+            keyed(300_000, even),
+            [("none failing", Contender::Keys(1000))],
+        )
+        .and("1% failing for a minute", |setup| {
+            (setup.trouble, setup.data) = (Trouble::FailingKeys, keyed(5_400_000, even))
+        }),
+        Workload::new(
+            "keys-no-op",
+            Handler::Nothing,
+            keyed(5_400_000, even),
+            [(BARE, Bare), (KEYS, Contender::Keys(1000))],
+        ),
+        Workload::new("latency", Handler::Latency, data(4, 60_000, Values::Noise(100)), [(BARE, Bare), (EACH, Each)]),
+        Workload::new("stuck", Handler::Nothing, firehose(32), [("32 running", Batches)])
+            .and("1 stuck, 31 running", |setup| setup.trouble = Trouble::StuckPartition),
+        Workload::new(
+            "forward",
+            Handler::Forward,
+            data(32, 2_400_000, Values::Noise(100)),
+            [(BARE, Bare), (BATCH, Batches)],
+        ),
+        Workload::new("backlog", Handler::Wait(100), backlog(32), [("32 partitions", Batches)]).watching_memory(None),
+        Workload::new("memory", Handler::Wait(50), backlog(100), [("100 partitions", Batches)])
+            .and("1,000 partitions", |setup| setup.data = backlog(1000))
+            .watching_memory(Some(64 << 20)),
+        Workload::new(
+            "memory-large",
+            Handler::Wait(50),
+            data(100, 4000, Values::Blank(1_000_000)),
+            [("100 partitions", Batches)],
+        )
+        .watching_memory(Some(64 << 20)),
+        Workload::new("idle", Handler::Idle, data(100, 0, Values::Noise(0)), [(BARE, Bare), (EACH, Each)]),
+    ]
 }
