@@ -256,6 +256,8 @@ impl<'a> Director<'a> {
 
     /// Guarantee 6: a message for an idle partition is handled at once, whatever the others do.
     async fn probe(&mut self) -> Result<(), Violation> {
+        // The last disturbance must have reached the members before they are judged to be idle.
+        sleep(SLACK).await;
         let Some((_, script)) = self.scripted.as_ref().filter(|(plan, _)| plan.is_roomy()) else { return Ok(()) };
         let (message, wait, before) = {
             let mut world = self.world.lock();

@@ -213,7 +213,10 @@ impl World {
             return;
         }
         feed.out_of_range |= !(log.start..=log.end).contains(&feed.fetched_until.unwrap_or(feed.next));
-        if !feed.out_of_range {
+        if feed.out_of_range {
+            // A seek may have gone back to messages that retention took just before.
+            self.pen.write(0, &partition, Fact::Expired { below: log.start.get() });
+        } else {
             feed.fetched_until = Some(log.end);
         }
         feed.unread = true;

@@ -191,7 +191,7 @@ impl Owned {
             env.fail(RunError::Fatal(invalid.to_string()));
         }
         if ended.job.is_current() {
-            self.settle_offsets(&mut ended, env);
+            self.settle_offsets(&mut ended, result.is_err(), env);
         }
         let (partition, elapsed) = (self.partition(), env.instant() - ended.began);
         env.source.emit(Event::JobEnded {

@@ -79,7 +79,7 @@ impl Owned {
     }
 
     /// Puts each message of a job that has ended where it now belongs.
-    pub(super) fn settle_offsets(&mut self, ended: &mut Running, env: &Env) {
+    pub(super) fn settle_offsets(&mut self, ended: &mut Running, failed: bool, env: &Env) {
         let (lane, manual) = (ended.job.lane, self.scope.route.manual_offsets);
         if manual {
             let (marked, handled) = (ended.done, ended.job.handled().max(ended.done));
@@ -97,7 +97,9 @@ impl Owned {
         if manual || self.scope.route.handler.has_instances() {
             let lane = &mut self.lanes[lane.index()];
             lane.returned = unfinished.to_vec();
-            lane.closed = manual && self.leaving.is_some() && !unfinished.is_empty();
+            // A job that was recalled before its call has shown the instance nothing.
+            let broke_off = (failed || ended.job.has(Flag::OwnMarksOnly)) && !unfinished.is_empty();
+            lane.closed = manual && broke_off && self.leaving.is_some();
         }
     }
 
