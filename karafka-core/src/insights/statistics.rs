@@ -12,13 +12,20 @@ pub struct Statistics {
     client_name: String,
     received_bytes: u64,
     brokers_up: usize,
+    requests: BTreeMap<String, u64>,
     partitions: Vec<PartitionStatistics>,
 }
 
 impl Statistics {
     /// A report that no client made, for tests.
     pub fn new(client_name: impl Into<String>, partitions: Vec<PartitionStatistics>) -> Self {
-        Self { client_name: client_name.into(), received_bytes: 0, brokers_up: 0, partitions }
+        Self {
+            client_name: client_name.into(),
+            received_bytes: 0,
+            brokers_up: 0,
+            requests: BTreeMap::new(),
+            partitions,
+        }
     }
 
     /// librdkafka's name for the client.
@@ -34,6 +41,12 @@ impl Statistics {
     /// How many connections to brokers are up.
     pub fn brokers_up(&self) -> usize {
         self.brokers_up
+    }
+
+    /// How many requests of a kind the client has sent to the brokers that it knows, by librdkafka's
+    /// name for the kind, such as `Fetch`, `ListOffsets` or `OffsetCommit`.
+    pub fn requests_sent(&self, kind: &str) -> u64 {
+        self.requests.get(kind).copied().unwrap_or(0)
     }
 
     /// The assigned partitions, fetched or paused.
@@ -74,7 +87,11 @@ impl Statistics {
         }
         partitions.sort_by(|a, b| a.partition.cmp(&b.partition));
         let brokers_up = report.brokers.values().filter(|broker| broker.state == "UP").count();
-        Ok(Self { client_name: report.name, received_bytes: report.rx_bytes, brokers_up, partitions })
+        let mut requests = BTreeMap::new();
+        for (kind, count) in report.brokers.values().flat_map(|broker| &broker.req).filter(|(_, count)| **count > 0) {
+            *requests.entry((*kind).to_owned()).or_default() += count;
+        }
+        Ok(Self { client_name: report.name, received_bytes: report.rx_bytes, brokers_up, requests, partitions })
     }
 }
 
@@ -193,6 +210,8 @@ struct Report<'a> {
 #[derive(Deserialize)]
 struct RawBroker<'a> {
     state: &'a str,
+    #[serde(default, borrow)]
+    req: BTreeMap<&'a str, u64>,
 }
 
 #[derive(Deserialize)]
@@ -241,6 +260,14 @@ mod tests {
         let seen: Vec<_> =
             statistics.partitions().iter().map(|figures| (figures.partition().to_string(), figures.lag())).collect();
         assert_eq!(seen, [("unrouted/0".into(), Some(30)), ("unrouted/2".into(), None)]);
+    }
+
+    #[test]
+    fn requests_are_summed_over_the_brokers() {
+        let json = r#"{"name": "c", "brokers": {"a": {"state": "UP", "req": {"Fetch": 2, "Metadata": 1}},
+            "b": {"state": "DOWN", "req": {"Fetch": 3}}}}"#;
+        let statistics = Statistics::parse(json, true).unwrap();
+        assert_eq!(["Fetch", "Metadata", "Produce"].map(|kind| statistics.requests_sent(kind)), [5, 1, 0]);
     }
 
     #[test]

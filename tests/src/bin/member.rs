@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use karafka_core::Event;
 use karafka_core::prelude::*;
+use karafka_pro::prelude::*;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -17,6 +18,7 @@ async fn main() -> anyhow::Result<()> {
     };
     let mut app = App::builder(group).brokers(brokers).on_event(print);
     let (mut delay, mut hang_at, mut initial) = (Duration::ZERO, None, InitialOffset::Earliest);
+    let mut keys = None;
     for setting in settings {
         let (name, value) = setting.split_once('=').with_context(|| format!("{setting} is not NAME=VALUE"))?;
         let millis = || value.parse().map(Duration::from_millis);
@@ -25,6 +27,7 @@ async fn main() -> anyhow::Result<()> {
             "shutdown-ms" => app = app.shutdown_timeout(millis()?),
             "delay-ms" => delay = millis()?,
             "hang-at" => hang_at = Some(Offset::new(value.parse()?)),
+            "parallel-keys" => keys = Some(ParallelKeys::by_key().concurrency(value.parse()?)),
             "initial" if value == "latest" => initial = InitialOffset::Latest,
             property if property.contains('.') => app = app.consumer_kafka(property, value),
             _ => bail!("unknown setting {setting}"),
@@ -41,7 +44,8 @@ async fn main() -> anyhow::Result<()> {
         std::io::stdin().lines().map_while(Result::ok).for_each(drop);
         std::process::exit(2);
     });
-    Ok(app.route(Route::each_blocking(topic, handler).initial_offset(initial)).build()?.run().await?)
+    let route = keys.into_iter().fold(Route::each_blocking(topic, handler), Route::parallel_keys);
+    Ok(app.route(route.initial_offset(initial)).build()?.run().await?)
 }
 
 fn print(event: &Event<'_>) {

@@ -1,0 +1,4 @@
+//! True lag for partitions that aren't being fetched.
+
+mod events;
+mod kafka;

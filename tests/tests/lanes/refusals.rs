@@ -1,0 +1,62 @@
+//! The settings and combinations that `build()` refuses.
+
+use std::time::Duration;
+
+use karafka_core::prelude::*;
+use karafka_core::{AppBuilder, Partitioner};
+use karafka_pro::prelude::*;
+
+use crate::support::{TOPIC, app};
+
+fn route() -> Route {
+    Route::each(TOPIC, |_: Message, _: Context| async { Ok(()) })
+}
+
+/// Each invalid setting, as it is printed. Building connects to nothing.
+fn refusals(app: AppBuilder) -> Vec<String> {
+    let error = app.brokers("127.0.0.1:9092").build().err();
+    error.iter().flat_map(|error| error.settings()).map(ToString::to_string).collect()
+}
+
+#[test]
+fn what_cannot_work_is_refused_with_the_setting_and_the_reason() {
+    let (lanes, keys) = (VirtualPartitions::by_key, ParallelKeys::by_key);
+    let stored = || route().start_from(|_| async { Ok(None) });
+    for (route, setting, reason) in [
+        (route().virtual_partitions(lanes().max_partitions(0)), "max_partitions", "from 1 to 65535"),
+        (route().virtual_partitions(lanes().max_partitions(65_536)), "max_partitions", "from 1 to 65535"),
+        (route().virtual_partitions(lanes().max_ahead(0)), "max_ahead", "at least 1"),
+        (route().virtual_partitions(lanes().balanced().reducer(|_, _| Ok(0))), "balanced", "a reducer"),
+        (route().virtual_partitions(lanes().balanced()).manual_offsets(), "balanced", "manual offsets"),
+        (route().manual_offsets().parallel_keys(keys()), "parallel_keys", "manual offsets"),
+        (route().parallel_keys(keys().concurrency(0)), "concurrency", "from 1 to 65535"),
+        (route().parallel_keys(keys().concurrency(65_536)), "concurrency", "from 1 to 65535"),
+        (route().parallel_keys(keys().metadata_limit(32_768)), "metadata_limit", "at most 32767"),
+        (stored().virtual_partitions(lanes()), "start_from", "lanes"),
+        (stored().parallel_keys(keys()), "start_from", "lanes"),
+        (route().virtual_partitions(lanes()).parallel_keys(keys()), "strategy", "several"),
+        (route().virtual_partitions(lanes()).partitioner(|_| Partitioner::default()), "strategy", "several"),
+    ] {
+        let refusals = refusals(app(route));
+        let says_all = |text: &str| [TOPIC, setting, reason].iter().all(|part| text.contains(part));
+        assert!(matches!(&refusals[..], [only] if says_all(only)), "{setting}, {reason}: {refusals:?}");
+    }
+}
+
+#[test]
+fn pros_refusals_come_together_with_cores() {
+    let route = route().max_messages(0).virtual_partitions(VirtualPartitions::by_key().max_ahead(0));
+    let refusals = refusals(app(route).lag_compensation(LagCompensation::every(Duration::ZERO)));
+    let named = ["lag_compensation", "max_ahead", "max_messages"];
+    assert_eq!(named.map(|name| refusals.iter().filter(|text| text.contains(name)).count()), [1; 3], "{refusals:?}");
+}
+
+#[test]
+fn the_largest_settings_and_fixed_lanes_with_manual_offsets_are_accepted() {
+    for route in [
+        route().manual_offsets().virtual_partitions(VirtualPartitions::by_key().max_partitions(65_535)),
+        route().parallel_keys(ParallelKeys::by_key().concurrency(65_535).metadata_limit(32_767)),
+    ] {
+        assert_eq!(refusals(app(route)), [""; 0]);
+    }
+}

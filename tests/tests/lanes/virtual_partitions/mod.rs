@@ -1,0 +1,9 @@
+//! Fixed lanes, and their collapse.
+
+mod collapse;
+mod commands;
+mod instances;
+mod kafka;
+mod leaving;
+mod model;
+mod spreading;
