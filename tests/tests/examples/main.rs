@@ -1,6 +1,6 @@
 //! Runs the examples as a user would: as programs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -29,22 +29,50 @@ fn output_of(command: &mut Command) -> String {
 }
 
 fn assert_tells_the_story(printed: &str) {
-    for line in [
+    let lines = [
         "the payment service is too busy for order 4; attempt 2 follows",
         "for order 4, on attempt 3",
         "ada: orders [1, 4, 7]",
         "dead letter: <order id='0'/>",
         "source_attempts: 1",
-    ] {
+        "on 1 lane: 160 parcels, up to 1 at once",
+        "on 8 lanes: 160 parcels",
+        "times as fast",
+        "the printer jammed on parcel 40",
+        "collapsed at parcel",
+        "spread again at parcel",
+    ];
+    assert_prints(printed, &lines);
+}
+
+fn assert_prints(printed: &str, lines: &[&str]) {
+    for line in lines {
         assert!(printed.contains(line), "{line:?} is missing from:\n{printed}");
     }
 }
 
+fn run_with_no_set_up(program: &Path) -> String {
+    let printed = output_of(Command::new(program).env_remove("KARAFKA_BROKERS"));
+    assert!(printed.starts_with("using the embedded broker"), "{printed}");
+    printed
+}
+
 #[test]
 fn the_shop_runs_with_no_set_up() {
-    let printed = output_of(Command::new(&*SHOP).env_remove("KARAFKA_BROKERS"));
-    assert!(printed.starts_with("using the embedded broker"), "{printed}");
-    assert_tells_the_story(&printed);
+    assert_tells_the_story(&run_with_no_set_up(&SHOP));
+}
+
+#[test]
+fn the_tally_runs_on_core_alone() {
+    assert!(!include_str!("../../examples/tally.rs").contains("karafka_pro"));
+    assert_prints(&run_with_no_set_up(&build("tally")), &["/home: 100 views", "/cart: 100 views", "lag: 0"]);
+}
+
+#[test]
+fn a_partitioner_a_filter_and_an_observer_of_ones_own_need_only_core() {
+    assert!(!include_str!("../../examples/extensions.rs").contains("karafka_pro"));
+    let lines = ["lane 0: [1, 2, 3]", "lane 1: [4, 5]", "3 duplicates were dropped", "lag: 0"];
+    assert_prints(&run_with_no_set_up(&build("extensions")), &lines);
 }
 
 #[test]

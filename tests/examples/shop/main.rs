@@ -1,17 +1,23 @@
 //! A shop that turns orders into invoices. One payment fails twice and then passes, and one order
-//! is not JSON, so it goes to a dead letter topic.
+//! is not JSON, so it goes to a dead letter topic. Then it [ships](shipping) parcels from a single
+//! partition, on one lane and on eight.
 //!
 //! `cargo run --release --example shop` needs no set-up: it starts a broker inside the process.
-//! With `KARAFKA_BROKERS` set it uses that cluster, and leaves three topics and a group there.
+//! With `KARAFKA_BROKERS` set it uses that cluster, and leaves its topics and groups there.
+
+mod shipping;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::error::Error;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use karafka_core::Producer;
 use karafka_core::prelude::*;
-use karafka_testing::{BrokerError, EmbeddedBroker, Kafka};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use support::{Broker, PATIENCE, new_group, send_all};
 
 const ORDERS: u32 = 9;
 const CUSTOMERS: [&str; 3] = ["ada", "bob", "eve"];
@@ -19,7 +25,6 @@ const PARTITIONS: i32 = 3;
 /// The payment service is busy for the first two attempts at this order.
 const UNLUCKY_ORDER: u32 = 4;
 const POISON: &str = "<order id='0'/>";
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Order {
@@ -59,18 +64,21 @@ async fn collect(results: UnboundedSender<Message>, message: Message, _: Context
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
-    // Names of its own let it run on one cluster any number of times.
-    let group = format!("shop-{:x}", SystemTime::UNIX_EPOCH.elapsed()?.as_micros());
-    let [orders, invoices, dead_letters] = ["orders", "invoices", "dlq"].map(|name| format!("{group}.{name}"));
+async fn main() -> Result<(), Box<dyn Error>> {
     let broker = Broker::start()?;
+    let group = new_group("shop");
+    bill(&broker, &group).await?;
+    Ok(shipping::compare(&broker, &group).await?)
+}
+
+async fn bill(broker: &Broker, group: &str) -> Result<(), Failure> {
+    let [orders, invoices, dead_letters] = ["orders", "invoices", "dlq"].map(|name| format!("{group}.{name}"));
     for topic in [&orders, &invoices, &dead_letters] {
-        broker.create_topic(topic)?;
+        broker.create_topic(topic, PARTITIONS)?;
     }
-    println!("consumer group: {group}\n");
 
     let (results, mut collected) = unbounded_channel();
-    let running = App::builder(&group)
+    let running = App::builder(group)
         .brokers(broker.address())
         .route(
             Route::each_with(&orders, invoices.clone(), charge)
@@ -83,15 +91,13 @@ async fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
         .start() // a service would call run(), which goes on until SIGTERM or SIGINT
         .await?;
 
-    place_orders(running.handle().producer(), &orders).await.map_err(Failure::into_boxed)?;
+    place_orders(running.handle().producer(), &orders).await?;
     let outcome = tokio::time::timeout(PATIENCE, check_results(&mut collected, &dead_letters)).await;
     running.stop().await?;
-    outcome
-        .map_err(|_| format!("the orders were not all handled within {PATIENCE:?}"))?
-        .map_err(Failure::into_boxed)?;
+    outcome.map_err(|_| format!("the orders were not all handled within {PATIENCE:?}"))??;
 
     for topic in [&orders, &invoices, &dead_letters] {
-        let lag = broker.lag(&group, topic)?;
+        let lag = broker.lag(group, topic, PARTITIONS)?;
         println!("lag of {topic}: {lag}");
         assert_eq!(lag, 0, "a graceful stop commits all that is done");
     }
@@ -101,15 +107,12 @@ async fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
 /// The key keeps each customer's orders in one partition, and so in order.
 async fn place_orders(producer: &Producer, topic: &str) -> Result<(), Failure> {
     // The poison goes first, so that it would hold up a customer if nothing removed it.
-    let mut deliveries = vec![producer.send(Record::to(topic).key(CUSTOMERS[1]).payload(POISON))];
+    let mut records = vec![Record::to(topic).key(CUSTOMERS[1]).payload(POISON)];
     for (id, customer) in (1..=ORDERS).zip(CUSTOMERS.into_iter().cycle()) {
         let order = Order { id, customer: customer.into(), cents: 250 * id };
-        deliveries.push(producer.send(Record::to(topic).key(customer).json(&order)?));
+        records.push(Record::to(topic).key(customer).json(&order)?);
     }
-    for delivery in deliveries {
-        delivery.await?;
-    }
-    Ok(())
+    send_all(producer, records).await
 }
 
 async fn check_results(collected: &mut UnboundedReceiver<Message>, dead_letters: &str) -> Result<(), Failure> {
@@ -137,50 +140,4 @@ async fn check_results(collected: &mut UnboundedReceiver<Message>, dead_letters:
     println!();
     assert_eq!(letter.text()?, POISON);
     Ok(())
-}
-
-enum Broker {
-    Embedded(EmbeddedBroker),
-    Cluster(Kafka),
-}
-
-impl Broker {
-    fn start() -> Result<Self, BrokerError> {
-        let named = std::env::var("KARAFKA_BROKERS").unwrap_or_default();
-        if named.trim().is_empty() {
-            println!("using the embedded broker; set KARAFKA_BROKERS to use a cluster");
-            EmbeddedBroker::start().map(Self::Embedded)
-        } else {
-            println!("using the cluster at {named}");
-            Kafka::from_env_or_start().map(Self::Cluster)
-        }
-    }
-
-    fn address(&self) -> String {
-        match self {
-            Self::Embedded(broker) => broker.brokers(),
-            Self::Cluster(kafka) => kafka.brokers(),
-        }
-    }
-
-    fn create_topic(&self, topic: &str) -> Result<(), BrokerError> {
-        match self {
-            Self::Embedded(broker) => broker.create_topic(topic, PARTITIONS),
-            Self::Cluster(kafka) => kafka.create_topic(topic, PARTITIONS),
-        }
-    }
-
-    /// The messages that the group has not committed, as the broker sees it.
-    fn lag(&self, group: &str, topic: &str) -> Result<i64, BrokerError> {
-        let lag_of = |partition| {
-            let (end, committed) = match self {
-                Self::Embedded(broker) => {
-                    (broker.end_offset(topic, partition), broker.committed(group, topic, partition))
-                }
-                Self::Cluster(kafka) => (kafka.end_offset(topic, partition), kafka.committed(group, topic, partition)),
-            };
-            Ok(end? - committed?.unwrap_or(0))
-        };
-        (0..PARTITIONS).map(lag_of).sum()
-    }
 }
