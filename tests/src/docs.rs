@@ -9,6 +9,9 @@ mod architecture {}
 #[doc = include_str!("../../docs/client.md")]
 mod client {}
 
+#[doc = include_str!("../../docs/extending.md")]
+mod extending {}
+
 #[doc = include_str!("../../docs/failures.md")]
 mod failures {}
 
@@ -18,14 +21,23 @@ mod formats {}
 #[doc = include_str!("../../docs/handlers.md")]
 mod handlers {}
 
+#[doc = include_str!("../../docs/lag.md")]
+mod lag {}
+
 #[doc = include_str!("../../docs/lifecycle.md")]
 mod lifecycle {}
 
 #[doc = include_str!("../../docs/offsets.md")]
 mod offsets {}
 
+#[doc = include_str!("../../docs/parallelism.md")]
+mod parallelism {}
+
 #[doc = include_str!("../../docs/settings.md")]
 mod settings {}
 
 #[doc = include_str!("../../docs/test-brokers.md")]
 mod test_brokers {}
+
+#[doc = include_str!("../../docs/testing.md")]
+mod testing {}
