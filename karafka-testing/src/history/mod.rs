@@ -30,6 +30,9 @@ pub enum Fact {
     Released,
     /// The member found that it had lost the partition, or crashed.
     Lost,
+    /// The member's assignment may be void, even from its start, without its ever finding out: as
+    /// when it was frozen for longer than its session.
+    Doubted,
     /// A seek or a reported reset moved the partition.
     Moved { offset: i64 },
     /// With manual offsets, a failure sent the partition back to its lowest unmarked offset.
@@ -50,7 +53,7 @@ pub enum Fact {
     GivenUp { offset: i64 },
     /// The member asked for a commit.
     CommitSent { offset: i64 },
-    /// The broker stored a commit.
+    /// The broker stored a commit. If its sender is unknown, it is a fact of the cluster's own.
     CommitStored { offset: i64 },
     /// Faults have stopped, and the time for catching up is over. The broker has this commit, and
     /// the log this end.

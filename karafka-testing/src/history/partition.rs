@@ -67,10 +67,10 @@ impl Replay {
         let mut replay = Self::default();
         for (at, entry) in entries.iter().enumerate() {
             if entry.fact == Fact::Assigned {
-                let ending = entries[at..]
-                    .iter()
-                    .find(|later| later.member == entry.member && matches!(later.fact, Fact::Released | Fact::Lost));
-                replay.assigned(at, entry.member, ending.is_some_and(|ending| ending.fact == Fact::Lost))?;
+                let own = entries[at..].iter().filter(|later| later.member == entry.member);
+                let mut facts = own.map(|later| &later.fact);
+                let outlook = facts.find(|fact| matches!(fact, Fact::Released | Fact::Lost | Fact::Doubted));
+                replay.assigned(at, entry.member, outlook)?;
             }
             replay.apply(at, entry.member, &entry.fact)?;
         }
@@ -111,16 +111,20 @@ impl Replay {
         Ok(())
     }
 
-    fn assigned(&mut self, at: usize, member: u32, doomed: bool) -> Checked {
-        if let Some(last) = self.tenures.len().checked_sub(1) {
+    /// `outlook` is how the assignment will end, or that it will be doubted.
+    fn assigned(&mut self, at: usize, member: u32, outlook: Option<&Fact>) -> Checked {
+        let (doomed, mut superseded) = (matches!(outlook, Some(Fact::Lost | Fact::Doubted)), false);
+        if let Some(last) = self.tenures.iter().rposition(|tenure| !tenure.superseded) {
             let previous = &mut self.tenures[last];
-            previous.superseded = true;
-            if !previous.doomed && self.owning.values().any(|tenure| *tenure == last) {
+            // While a sound owner holds on, this can only be old news that has reached the member late.
+            superseded = !previous.doomed && self.owning.values().any(|tenure| *tenure == last);
+            if superseded && outlook != Some(&Fact::Doubted) {
                 return broken(Guarantee::Order, "it has two owners".into(), [previous.assigned, at]);
             }
+            previous.superseded = !superseded;
         }
         self.owning.insert(member, self.tenures.len());
-        self.tenures.push(Tenure { assigned: at, doomed, floor: self.stored, ..Tenure::default() });
+        self.tenures.push(Tenure { assigned: at, doomed, superseded, floor: self.stored, ..Tenure::default() });
         Ok(())
     }
 
@@ -281,14 +285,7 @@ impl Replay {
         }
     }
 
-    fn commit_sent(&self, at: usize, member: u32, offset: i64) -> Checked {
-        let Some(tenure) = self.owning.get(&member).map(|index| &self.tenures[*index]) else {
-            return broken(
-                Guarantee::CommitsGoForward,
-                format!("member {member} committed a partition that it doesn't own"),
-                [at],
-            );
-        };
+    fn check_covered(&self, at: usize, offset: i64) -> Checked {
         if let Some(open) = self.open.first().filter(|open| **open < offset) {
             let running =
                 self.jobs.values().filter(|job| self.key_of(*open).is_some_and(|key| job.keys.contains(&key)));
@@ -299,6 +296,18 @@ impl Replay {
                 shown,
             );
         }
+        Ok(())
+    }
+
+    fn commit_sent(&self, at: usize, member: u32, offset: i64) -> Checked {
+        let Some(tenure) = self.owning.get(&member).map(|index| &self.tenures[*index]) else {
+            return broken(
+                Guarantee::CommitsGoForward,
+                format!("member {member} committed a partition that it doesn't own"),
+                [at],
+            );
+        };
+        self.check_covered(at, offset)?;
         match tenure.owed.first_key_value() {
             Some((owed, moved)) if *owed < offset => {
                 let what =
@@ -310,6 +319,7 @@ impl Replay {
     }
 
     fn commit_stored(&mut self, at: usize, member: u32, offset: i64) -> Checked {
+        self.check_covered(at, offset)?;
         let tenure = self.owning.get(&member).map(|index| &self.tenures[*index]);
         if let Some((stored, shown)) = self.stored.filter(|(stored, _)| offset < *stored) {
             // A member that was frozen hears of its commit long after the broker stored it.

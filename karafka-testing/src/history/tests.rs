@@ -141,3 +141,26 @@ fn a_pause_left_after_a_revoke_or_a_budget_never_returned_is_a_stall() {
     assert_eq!(verdict([handle(A, &[0, 1]), settled(6)]), Some(NothingLost));
     assert_eq!(verdict([by(0, Expired { below: 4 }), handle(A, &[4, 5]), commit(A, 6), settled(6)]), None);
 }
+
+#[test]
+fn a_commit_that_only_the_broker_witnessed_is_checked_too() {
+    let stored = |offset| by(0, CommitStored { offset });
+    assert_eq!(verdict([handle(A, &[0, 1]), stored(2)]), None);
+    assert_eq!(verdict([handle(A, &[0, 1]), stored(3)]), Some(NothingLost));
+    assert_eq!(verdict([handle(A, &[0, 1]), stored(2), stored(1)]), Some(CommitsGoForward));
+}
+
+#[test]
+fn a_frozen_member_may_let_go_in_good_order_after_its_successor_has_begun() {
+    assert_eq!(verdict([by(B, Assigned), handle(B, &[0]), handle(A, &[0]), by(A, Doubted), by(A, Released)]), None);
+}
+
+#[test]
+fn a_frozen_member_may_wake_up_to_a_void_assignment_and_the_true_owner_is_still_checked() {
+    let void = |end: Vec<(u32, Fact)>| [handle(A, &[0]), by(B, Assigned), handle(B, &[0]), end].concat();
+    let doubted = || void([by(B, Doubted), by(B, Lost)].concat());
+    assert_eq!(verdict([doubted(), handle(A, &[1, 2])]), None);
+    assert_eq!(verdict([void(by(B, Lost))]), Some(Order));
+    assert_eq!(verdict([doubted(), handle(A, &[0])]), Some(NoRepeats));
+    assert_eq!(verdict([doubted(), by(B, Assigned)]), Some(Order));
+}

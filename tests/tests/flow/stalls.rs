@@ -182,6 +182,30 @@ async fn a_hang_and_a_panic_are_retried_and_then_dead_lettered() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
+async fn a_blocking_handler_that_keeps_timing_out_leaves_at_most_16_threads() {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 3);
+    let gate = Gate::default();
+    let held = gate.clone();
+    let route = Route::each_blocking(&fixture.topic, move |_, _| {
+        held.pass_blocking();
+        Ok(())
+    });
+    let member = Member::start(fixture.app(), route.timeout(millis(50)).backoff(Backoff::fixed(millis(10)))).await;
+    until("16 calls that hang", || gate.waiting() >= 16).await;
+    let errors = || [ErrorKind::HANDLER, ErrorKind::HOOK].map(|kind| member.journal.errors(kind)).concat();
+    let before = errors().len();
+    until("five more attempts", || errors().len() >= before + 5).await;
+    assert_eq!(gate.waiting(), 16);
+    assert!(errors().iter().any(|error| error.to_string().contains("16 calls that timed out have still not returned")));
+
+    gate.open();
+    fixture.caught_up().await;
+    member.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
 async fn a_stuck_topic_with_a_backlog_beyond_the_budget_does_not_hold_up_another() {
     let fixture = Fixture::new(4);
     let fast_topic = fixture.another_topic("fast", 1);
