@@ -24,7 +24,8 @@ const TICK: Duration = Duration::from_millis(1);
 ///
 /// Each `async` method lets everything happen that can without time passing, which takes 2 ms on
 /// the virtual clock. Only [`advance`](Self::advance) moves it further. A handler's
-/// `tokio::time::sleep` is on that clock too; real I/O is not, so give handlers fakes.
+/// `tokio::time::sleep` is on that clock too; real I/O is not, so give handlers fakes. The clock
+/// stands still while a blocking handler runs, so one never times out, and one that hangs hangs the test.
 ///
 /// ```
 /// use std::time::Duration;
@@ -104,8 +105,9 @@ impl Harness {
         let exists = self.topics.contains(partition.topic()) && (0..self.settings.partitions).contains(&number);
         assert!(
             exists,
-            "there is no {partition}: the routes are for {:?}, each with {} partitions",
-            self.topics, self.settings.partitions
+            "there is no {partition}: the routes are for {}, with partitions up to {} (see HarnessBuilder::partitions)",
+            self.topics.iter().map(Topic::as_str).collect::<Vec<_>>().join(", "),
+            self.settings.partitions - 1
         );
         partition
     }

@@ -1,9 +1,10 @@
 //! What a harness can say of its run, and assertions that say what happened instead.
 
-use std::fmt::{Debug, Write};
+use std::collections::BTreeSet;
+use std::fmt::Write;
 use std::time::SystemTime;
 
-use karafka_core::{ErrorEvent, Message, Offset, PartitionState, PartitionStatus};
+use karafka_core::{ErrorEvent, ErrorKind, Message, Offset, PartitionState, PartitionStatus};
 
 use super::{Harness, Which};
 use crate::history::History;
@@ -49,6 +50,11 @@ impl Harness {
         self.errors.lock().clone()
     }
 
+    /// The errors of one kind that have been reported, in order.
+    pub fn errors_of(&self, kind: ErrorKind) -> Vec<ErrorEvent> {
+        self.errors.lock().iter().filter(|error| error.kind() == kind).cloned().collect()
+    }
+
     /// Everything that has happened.
     pub fn history(&self) -> History {
         self.world.lock().pen.read(|history| history.clone())
@@ -66,7 +72,8 @@ impl Harness {
     #[track_caller]
     pub fn assert_committed(&self, partition: impl Into<Which>, offset: impl Into<Offset>) {
         let partition = self.resolve(partition);
-        self.expect(&format!("the commit of {partition}"), Some(offset.into()), self.committed(&partition));
+        let found = self.committed(&partition).map_or("missing".into(), |offset| offset.to_string());
+        self.expect(&format!("the commit of {partition}"), &offset.into().to_string(), &found);
     }
 
     /// Asserts which of a partition's offsets have been dead-lettered, in order.
@@ -78,7 +85,8 @@ impl Harness {
         let (partition, letters) = (self.resolve(partition), self.dead_letters());
         let found =
             letters.iter().filter_map(source_of).filter(|(source, _)| *source == partition).map(|(_, offset)| offset);
-        self.expect(&format!("the dead letters of {partition}"), Vec::from_iter(offsets), found.collect());
+        let (expected, found) = (format!("{:?}", Vec::from_iter(offsets)), format!("{:?}", Vec::from_iter(found)));
+        self.expect(&format!("the list of offsets dead-lettered from {partition}"), &expected, &found);
     }
 
     /// Asserts the values that have been sent to a topic, in order, as text.
@@ -90,8 +98,8 @@ impl Harness {
         let text = |message: &Message| {
             message.payload().map_or("(a tombstone)".into(), |bytes| String::from_utf8_lossy(bytes).into_owned())
         };
-        let expected: Vec<_> = payloads.into_iter().map(str::to_owned).collect();
-        self.expect(&format!("what was sent to {topic}"), expected, self.produced(topic).iter().map(text).collect());
+        let (expected, found) = (Vec::from_iter(payloads), Vec::from_iter(self.produced(topic).iter().map(text)));
+        self.expect(&format!("what was sent to {topic}"), &format!("{expected:?}"), &format!("{found:?}"));
     }
 
     /// Asserts what a partition is doing.
@@ -101,11 +109,8 @@ impl Harness {
     #[track_caller]
     pub fn assert_state(&self, partition: impl Into<Which>, state: PartitionState) {
         let partition = self.resolve(partition);
-        self.expect(
-            &format!("the state of {partition}"),
-            Some(state),
-            self.status(&partition).map(|status| status.state),
-        );
+        let found = self.status(&partition).map_or("unassigned".into(), |status| format!("{:?}", status.state));
+        self.expect(&format!("the state of {partition}"), &format!("{state:?}"), &found);
     }
 
     fn statuses(&self) -> Vec<PartitionStatus> {
@@ -113,8 +118,8 @@ impl Harness {
     }
 
     #[track_caller]
-    fn expect<T: PartialEq + Debug>(&self, what: &str, expected: T, found: T) {
-        assert!(expected == found, "{what} is {found:?}, not {expected:?}\n{}", self.story());
+    fn expect(&self, what: &str, expected: &str, found: &str) {
+        assert!(expected == found, "{what} is {found}, not {expected}\n{}", self.story());
     }
 
     fn story(&self) -> String {
@@ -123,12 +128,16 @@ impl Harness {
             let _ = write!(story, "\n{} is {:?}", status.partition, status.state);
             if let Some(blocker) = status.blocker {
                 let _ = write!(story, ": offset {} has failed {} times", blocker.offset, blocker.attempts);
-                let next = blocker.next_retry.map(|wait| format!("the next attempt is in {wait:?}"));
+                let next = blocker.next_retry.map(|wait| format!("the next attempt is in {wait:.1?}"));
                 [blocker.error, next, blocker.remedy]
                     .into_iter()
                     .flatten()
                     .for_each(|more| _ = write!(story, "; {more}"));
             }
+        }
+        let topics: BTreeSet<_> = self.world.lock().produced.iter().map(|sent| sent.topic().to_string()).collect();
+        if !topics.is_empty() {
+            let _ = write!(story, "\nthe app has sent to: {}", Vec::from_iter(topics).join(", "));
         }
         story += "\n\nthe last that happened, by virtual second:";
         let entries = history.entries();
