@@ -1,0 +1,92 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>peers</groupId>
+  <artifactId>jvm</artifactId>
+  <version>0</version>
+
+  <properties>
+    <maven.compiler.release>17</maven.compiler.release>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-api</artifactId>
+      <version>2.0.20</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>2.0.20</version>
+    </dependency>
+  </dependencies>
+
+  <!-- One profile for each peer: they need different clients, and either may be unavailable. -->
+  <profiles>
+    <profile>
+      <id>java</id>
+      <properties>
+        <peer>java</peer>
+        <driver>PollLoop</driver>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+        <dependency>
+          <groupId>com.fasterxml.jackson.core</groupId>
+          <artifactId>jackson-databind</artifactId>
+          <version>2.23.1</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>parallel-consumer</id>
+      <properties>
+        <peer>parallel-consumer</peer>
+        <driver>ParallelKeys</driver>
+      </properties>
+      <dependencies>
+        <!-- The client that it was released with. On 4.4.0 its control thread dies without a word. -->
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>3.9.1</version>
+        </dependency>
+        <dependency>
+          <groupId>io.confluent.parallelconsumer</groupId>
+          <artifactId>parallel-consumer-reactor</artifactId>
+          <version>0.5.3.3</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+
+  <build>
+    <directory>${project.basedir}/../../../target/peers/jvm/${peer}</directory>
+    <sourceDirectory>src</sourceDirectory>
+    <plugins>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <version>3.14.1</version>
+        <configuration>
+          <includes>
+            <include>peers/Run.java</include>
+            <include>peers/${driver}.java</include>
+          </includes>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.6.1</version>
+        <configuration>
+          <outputFile>${project.build.directory}/classpath</outputFile>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>
