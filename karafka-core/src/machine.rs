@@ -18,6 +18,9 @@ use crate::status::PartitionStatus;
 use crate::time::Now;
 use crate::workers::Workers;
 
+/// When many jobs end together, the first slots are filled again before the last ends are read.
+const NOTES_AT_ONCE: usize = 16;
+
 /// What a [`Machine`] is made from.
 pub(crate) struct Parts<'a> {
     pub(crate) settings: EngineSettings,
@@ -80,12 +83,18 @@ impl Machine {
     /// called, or at the [`deadline`](Self::deadline).
     pub fn poll(&mut self, now: Now) -> Option<Action> {
         self.engine.set_time(now);
-        for note in self.notes.try_iter().take(self.notes.len()) {
-            self.engine.note(note);
+        let mut waiting = self.notes.len();
+        loop {
+            for note in self.notes.try_iter().take(waiting.min(NOTES_AT_ONCE)) {
+                self.engine.note(note);
+            }
+            waiting = waiting.saturating_sub(NOTES_AT_ONCE);
+            let action = self.engine.poll();
+            self.run_work();
+            if action.is_some() || waiting == 0 {
+                return action;
+            }
         }
-        let action = self.engine.poll();
-        self.run_work();
-        action
     }
 
     fn run_work(&mut self) {

@@ -104,11 +104,11 @@ impl Properties {
 
     /// The defaults of a consumer that may prefetch about `prefetch` bytes in all.
     pub(crate) fn for_consumer(group: &str, prefetch: usize, user: &Self) -> Self {
-        let per_fetch = (prefetch / 128).clamp(64 << 10, 1 << 20);
+        let per_fetch = (prefetch / 256).clamp(64 << 10, 1 << 20);
         let mut properties = Self::for_any_client();
         for (name, value) in [
             ("fetch.message.max.bytes", per_fetch),
-            ("fetch.max.bytes", (prefetch / 16).clamp(1 << 20, 32 << 20)),
+            ("fetch.max.bytes", (prefetch / 64).clamp(1 << 20, 16 << 20)),
             // A queue must hold more than one fetch, or every fetch is followed by a backoff.
             ("queued.max.messages.kbytes", 2 * per_fetch / 1024),
             ("queued.min.messages", per_fetch / 48),

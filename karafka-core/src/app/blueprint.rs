@@ -71,8 +71,8 @@ impl AppBuilder {
             }
         }
         BuildError::check(invalid)?;
-        let Self { shutdown_timeout, tokens, mut monitor, concurrency, .. } = self;
-        monitor.observers.push(Arc::new(Meters));
+        let Self { shutdown_timeout, tokens, monitor, concurrency, .. } = self;
+
         Ok(Blueprint { groups, producer_properties, shutdown_timeout, tokens, monitor, concurrency })
     }
 
@@ -192,7 +192,8 @@ impl Blueprint {
         monitor.observers.insert(0, Arc::clone(&insights) as _);
         let permits = self.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
         let machine = |(index, plan): (usize, &GroupPlan)| {
-            let (mailbox, notes) = Mailbox::new(wake(index));
+            let ((mailbox, notes), mut monitor) = (Mailbox::new(wake(index)), monitor.clone());
+            monitor.observers.push(Arc::new(Meters::new(&plan.group)));
             let services = Services {
                 group: Arc::clone(&plan.group),
                 mailbox: mailbox.clone(),
@@ -202,10 +203,7 @@ impl Blueprint {
             };
             let workers = Workers { runtime: runtime.clone(), threads: threads.clone(), permits: permits.clone() };
             let (settings, routes, seed) = (plan.settings, &plan.routes, seed.wrapping_add(index as u64));
-            (
-                Machine::new(Parts { settings, routes, services, notes, monitor: monitor.clone(), workers, seed }, now),
-                mailbox,
-            )
+            (Machine::new(Parts { settings, routes, services, notes, monitor, workers, seed }, now), mailbox)
         };
         self.groups.iter().enumerate().map(machine).collect()
     }

@@ -25,6 +25,7 @@ enum State {
 struct Segment {
     messages: Vec<Message>,
     states: Vec<State>,
+    first: Offset,
     last: Offset,
     /// The index of the first message that isn't done.
     front: usize,
@@ -40,6 +41,7 @@ impl Segment {
     fn new(messages: Vec<Message>, arrived: Instant) -> Option<Self> {
         Some(Self {
             states: vec![State::Waiting; messages.len()],
+            first: messages.first()?.offset(),
             last: messages.last()?.offset(),
             front: 0,
             open: messages.len(),
@@ -53,10 +55,13 @@ impl Segment {
 
     #[inline]
     fn index_of(&self, offset: Offset) -> Option<usize> {
-        let without_holes = self.messages.len().checked_sub(1 + usize::try_from(self.last.since(offset)).ok()?);
-        without_holes
-            .filter(|index| self.messages[*index].offset() == offset)
-            .or_else(|| self.messages.binary_search_by_key(&offset, Message::offset).ok())
+        if self.last.since(self.first) + 1 == self.messages.len() as u64 {
+            usize::try_from(offset.get().checked_sub(self.first.get())?)
+                .ok()
+                .filter(|index| *index < self.messages.len())
+        } else {
+            self.messages.binary_search_by_key(&offset, Message::offset).ok()
+        }
     }
 
     fn unfinished_from(&self, start: usize) -> impl Iterator<Item = &Message> + Clone {
@@ -151,9 +156,9 @@ impl Ledger {
     }
 
     /// Finds an unfinished message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, offset: Offset) -> Option<Place> {
-        let covers = |segment: &Segment| segment.messages[0].offset() <= offset && offset <= segment.last;
+        let covers = |segment: &Segment| segment.first <= offset && offset <= segment.last;
         if !self.segments.get(self.hint.get()).is_some_and(covers) {
             self.hint.set(self.segments.partition_point(|segment| segment.last < offset));
         }

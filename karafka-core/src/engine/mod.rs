@@ -18,7 +18,7 @@ mod queries;
 mod scheduler;
 mod slots;
 mod troubles;
-mod turns;
+
 mod unmarked;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -153,7 +153,7 @@ impl Engine {
     }
 
     pub(crate) fn drained(&mut self, drained: Drained) {
-        if let Some(id) = self.intake.drained(&drained, &self.env) {
+        if let Some(id) = self.intake.drained(&drained, &mut self.dirty, &mut self.env) {
             self.with(id, |owned, env| owned.drained(drained, env));
         }
     }

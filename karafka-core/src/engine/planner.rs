@@ -146,6 +146,11 @@ impl Planner<'_> {
         self.cx.scope.route.handler.is_per_message()
     }
 
+    /// Whether [`Plan::shed_after`](crate::extension::Plan::shed_after) has an effect on this route.
+    pub fn can_shed(&self) -> bool {
+        self.cx.scope.route.handler.can_shed() && !self.cx.scope.route.manual_offsets
+    }
+
     /// The route's `min_messages`.
     pub fn min_messages(&self) -> usize {
         self.cx.scope.route.min_messages

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::message::Offset;
 
-/// Beyond this many spans, neighbours are merged. That can hold a commit back, but not move it on.
+/// Beyond this many spans, neighbours are merged. That can hold a commit back, or make a rewind
+/// repeat what other lanes have marked, but it loses nothing.
 const MOST_SPANS: usize = 1024;
 
 #[derive(Clone, Debug)]
@@ -29,11 +30,11 @@ impl Unmarked {
         let unmarked = offsets.get(marked..).unwrap_or_default();
         let (late, new) = unmarked.split_at(unmarked.partition_point(|offset| Some(*offset) <= self.highest));
         self.spans.extend(late.iter().map(|offset| Span { offsets: *offset..offset.next(), late: true }));
-        if let (Some(first), Some(last)) = (new.first(), new.last()) {
-            let crowded = self.spans.len() >= MOST_SPANS;
+        for run in new.chunk_by(|a, b| a.next() == *b) {
+            let (first, end, crowded) = (run[0], run[run.len() - 1].next(), self.spans.len() >= MOST_SPANS);
             match self.spans.back_mut() {
-                Some(back) if !back.late && (crowded || back.offsets.end == *first) => back.offsets.end = last.next(),
-                _ => self.spans.push_back(Span { offsets: *first..last.next(), late: false }),
+                Some(back) if !back.late && (crowded || back.offsets.end == first) => back.offsets.end = end,
+                _ => self.spans.push_back(Span { offsets: first..end, late: false }),
             }
         }
         self.highest = self.highest.max(offsets.last().copied());
@@ -56,7 +57,7 @@ impl Unmarked {
         self.spans.drain(..spans).map(|span| span.offsets.end.since(span.offsets.start)).sum()
     }
 
-    /// Ranges that cover every unmarked offset, and maybe other lanes' too.
+    /// Ranges that cover every unmarked offset, and once spans have been merged, other lanes' too.
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<Offset>> {
         self.spans.iter().map(|span| span.offsets.clone())
     }

@@ -65,7 +65,7 @@ pub trait Coordinate: Send + 'static {
     /// returns `None`, which it must do only if it added nothing.
     fn next_job(&mut self, planner: &mut Planner<'_>) -> Option<Plan>;
 
-    /// A job that it planned has ended, or has [shed](Plan::shed_on_wait) all but one message.
+    /// A job that it planned has ended, or has [shed](Plan::shed_after) all but one message.
     fn job_ended(&mut self, end: &JobEnd<'_>);
 
     /// A held message is held no more: its backoff is over, or it is done. The offset may be one
@@ -107,13 +107,13 @@ pub struct Plan {
     pub(crate) lane: LaneId,
     pub(crate) may_give_up: bool,
     pub(crate) isolates: bool,
-    pub(crate) sheds: bool,
+    pub(crate) sheds_after: Option<Duration>,
 }
 
 impl Plan {
     /// A job on a lane that is [free](Planner::is_free).
     pub fn on(lane: LaneId) -> Self {
-        Self { lane, may_give_up: true, isolates: false, sheds: false }
+        Self { lane, may_give_up: true, isolates: false, sheds_after: None }
     }
 
     /// A failure of this job only leads to a retry: no dead letter, and no skip.
@@ -127,10 +127,11 @@ impl Plan {
         Self { isolates: true, ..self }
     }
 
-    /// If an async per-message handler has to wait, the job gives back its later messages and
-    /// goes on with that one alone. So unrelated messages can share a job, and none delays another.
-    pub fn shed_on_wait(self) -> Self {
-        Self { sheds: true, ..self }
+    /// If an async per-message handler waits for `patience` on one message, the job gives back its
+    /// later ones and goes on with that one alone. So unrelated messages can share a job, and a
+    /// slow one delays the others only that long. With zero, any wait at all counts.
+    pub fn shed_after(self, patience: Duration) -> Self {
+        Self { sheds_after: Some(patience), ..self }
     }
 }
 
@@ -142,6 +143,7 @@ pub struct JobEnd<'a> {
     pub(crate) held: Option<Offset>,
     pub(crate) failure: Option<&'a Failure>,
     pub(crate) still_running: Option<Offset>,
+    pub(crate) elapsed: Duration,
     pub(crate) busy_for: Option<Duration>,
 }
 
@@ -162,10 +164,15 @@ impl JobEnd<'_> {
         self.held
     }
 
-    /// If the job has only [shed](Plan::shed_on_wait) its later messages: the one that it goes on
+    /// If the job has only [shed](Plan::shed_after) its later messages: the one that it goes on
     /// with. Those before it are done, and the job's real end follows.
     pub fn still_running(&self) -> Option<Offset> {
         self.still_running
+    }
+
+    /// The time since it was planned.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
     }
 
     /// How long an async per-message handler took over the job, if it succeeded and never waited.

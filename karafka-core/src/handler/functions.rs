@@ -1,14 +1,15 @@
 //! Runs handlers that are plain functions.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep};
 
 use super::{BoxFuture, Context, Handler, Note, Seat, Task, Threads};
 use crate::failure::Failure;
 use crate::message::{Batch, Message};
+use crate::time::after;
 
 pub(crate) struct Each<F>(pub(crate) F);
 
@@ -20,21 +21,33 @@ where
     fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
         Box::pin(async move {
             let Task::Consume(batch) = task else { return Ok(()) };
-            let (job, count, began, mut waited) = (&ctx.0, batch.len(), Instant::now(), false);
+            let (job, count, began) = (&ctx.0, batch.len(), Instant::now());
+            let (mut waited, mut shed, mut alarm) = (false, false, None::<Pin<Box<Sleep>>>);
             for (index, message) in batch.into_iter().enumerate() {
                 if !job.begin_call() {
                     break;
                 }
-                let mut call = pin!(self.0(message, ctx.clone()));
+                let (mut call, mut alarm_is_set) = (pin!(self.0(message, ctx.clone())), false);
                 poll_fn(|cx| {
                     let poll = call.as_mut().poll(cx);
-                    if poll.is_pending() && !std::mem::replace(&mut waited, true) && job.sheds && index + 1 < count {
-                        job.scope.services.mailbox.post(Note::Shed { job: Arc::clone(job), index });
+                    waited |= poll.is_pending();
+                    if let Some(patience) = job.sheds_after.filter(|_| poll.is_pending() && !shed && index + 1 < count)
+                    {
+                        shed = patience.is_zero() || {
+                            let alarm = alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)));
+                            if !std::mem::replace(&mut alarm_is_set, true) {
+                                alarm.as_mut().reset(after(Instant::now().into_std(), patience).into());
+                            }
+                            alarm.as_mut().poll(cx).is_ready()
+                        };
+                        if shed {
+                            job.scope.services.mailbox.post(Note::Shed { job: Arc::clone(job), index });
+                        }
                     }
                     poll
                 })
                 .await?;
-                if !job.succeeded_through(index + 1) || (waited && job.sheds) {
+                if !job.succeeded_through(index + 1) || shed {
                     break;
                 }
             }
@@ -46,6 +59,10 @@ where
     }
 
     fn is_per_message(&self) -> bool {
+        true
+    }
+
+    fn can_shed(&self) -> bool {
         true
     }
 }

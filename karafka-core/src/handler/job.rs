@@ -127,8 +127,8 @@ pub(crate) struct Job {
     pub(crate) markable: Option<Offset>,
     /// It fills a hole during a stop, so it isn't told to stop.
     pub(crate) closes_hole: bool,
-    /// It gives its later messages back when its handler first has to wait.
-    pub(crate) sheds: bool,
+    /// It gives its later messages back when its handler has waited this long on one.
+    pub(crate) sheds_after: Option<Duration>,
     /// How long it took, if its handler never waited.
     pub(crate) busy_for: OnceLock<Duration>,
     /// The highest marks inside and outside the span.
@@ -154,7 +154,7 @@ impl Job {
             span: None,
             markable,
             closes_hole: false,
-            sheds: false,
+            sheds_after: None,
             busy_for: OnceLock::new(),
             marks: [AtomicI64::new(NONE), AtomicI64::new(NONE)],
             handled: AtomicUsize::new(0),

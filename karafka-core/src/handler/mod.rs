@@ -60,6 +60,11 @@ pub(crate) trait Handler: Send + Sync + 'static {
         false
     }
 
+    /// Whether a job can give its later messages back while a call waits.
+    fn can_shed(&self) -> bool {
+        false
+    }
+
     fn has_instances(&self) -> bool {
         false
     }

@@ -86,6 +86,7 @@ impl Offset {
     }
 
     /// How many offsets lie from `earlier` up to this one; 0 if `earlier` is not earlier.
+    #[inline]
     pub fn since(self, earlier: Self) -> u64 {
         u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)
     }

@@ -176,7 +176,7 @@ unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder
             bytes((*message).payload.cast(), (*message).len),
         );
         let mut headers = ptr::null_mut();
-        if sys::rd_kafka_message_headers(message, &raw mut headers) as i32 != 0 {
+        if is_bare(message) || sys::rd_kafka_message_headers(message, &raw mut headers) as i32 != 0 {
             return;
         }
         let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
@@ -187,5 +187,23 @@ unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder
             }
             chunk.push_header(CStr::from_ptr(name).to_bytes(), bytes(value.cast(), length));
         }
+    }
+}
+
+/// Whether a message is known to have no headers. Asking librdkafka costs an allocation even then.
+///
+/// # Safety
+/// `message` must be live, and not an error.
+#[inline]
+unsafe fn is_bare(message: *const sys::rd_kafka_message_t) -> bool {
+    // SAFETY: only the record format of Kafka 0.11 and later has a leader epoch. In that format
+    // the count of headers follows the value in every record, which brokers check on arrival, and
+    // a value that isn't empty points into the record as it was fetched.
+    unsafe {
+        let (value, length) = ((*message).payload.cast::<u8>(), (*message).len);
+        !value.is_null()
+            && length > 0
+            && sys::rd_kafka_message_leader_epoch(message) >= 0
+            && value.add(length).read() == 0
     }
 }

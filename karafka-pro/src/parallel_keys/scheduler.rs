@@ -17,8 +17,36 @@ const WORTH_A_JOB: Duration = Duration::from_micros(250);
 /// The most messages of one key in a job of a handler that does wait. A run spares a busy key the
 /// trip to the listener between its messages, and a short one frees the slot for others in time.
 const LONGEST_RUN: usize = 16;
+/// With this many slots or more, and a queue of ready keys this many times as long, a job of a
+/// handler that waits gets that many keys. They would have waited as long for a slot, and a slot
+/// then goes from one to the next without a trip to the listener.
+const MANY_SLOTS: usize = 64;
+const KEYS_WHEN_BUSY: usize = 4;
+/// The longest that a slow call holds up the other keys of such a job.
+const MOST_PATIENCE: Duration = Duration::from_millis(250);
 /// Stands for the key of every message for which the key function failed.
 const UNKNOWN: u64 = 0;
+
+/// What the last job has shown of a per-message handler.
+#[derive(Clone, Copy)]
+enum Pace {
+    Unknown,
+    /// It never waited, and this many calls are worth a job.
+    Quick(usize),
+    /// A call took this long.
+    Waiting(Duration),
+}
+
+impl Pace {
+    fn after(end: &JobEnd<'_>, done: usize) -> Self {
+        let calls = u32::try_from(done).unwrap_or(u32::MAX);
+        match end.busy_for() {
+            _ if done == 0 || end.still_running().is_some() || end.failure().is_some() => Self::Unknown,
+            Some(busy) => Self::Quick((WORTH_A_JOB.div_duration_f64(busy / calls) as usize).max(1)),
+            None => Self::Waiting(end.elapsed() / calls),
+        }
+    }
+}
 
 pub(super) struct Scheduler {
     key: KeyFunction,
@@ -30,8 +58,7 @@ pub(super) struct Scheduler {
     free: Vec<LaneId>,
     /// By the held message, the keys that wait for its release.
     parked: BTreeMap<Offset, Vec<Link>>,
-    /// How many keys a per-message job gets.
-    stride: usize,
+    pace: Pace,
     per_message: bool,
     /// The next message of each key of the job being planned.
     candidates: BinaryHeap<Reverse<Link>>,
@@ -40,7 +67,7 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub(super) fn new(key: KeyFunction, concurrency: usize) -> Self {
         let (chains, jobs, free, parked, candidates) = Default::default();
-        Self { key, concurrency, chains, jobs, free, parked, stride: 1, per_message: false, candidates }
+        Self { key, concurrency, chains, jobs, free, parked, pace: Pace::Unknown, per_message: false, candidates }
     }
 
     fn free_lane(&mut self, planner: &Planner<'_>) -> Option<LaneId> {
@@ -113,10 +140,16 @@ impl Coordinate for Scheduler {
         }
         self.per_message = planner.is_per_message();
         let idle_slots = self.concurrency.saturating_sub(self.jobs.len() - self.free.len()).max(1);
-        let keys = if self.per_message {
-            self.stride
-        } else {
-            self.chains.ready().div_ceil(idle_slots).max(planner.min_messages())
+        let busy = self.concurrency >= MANY_SLOTS && self.chains.ready() >= KEYS_WHEN_BUSY * self.concurrency;
+        let (keys, patience) = match self.pace {
+            _ if !self.per_message => {
+                (self.chains.ready().div_ceil(idle_slots).max(planner.min_messages()), Duration::ZERO)
+            }
+            Pace::Quick(calls) => (calls, Duration::ZERO),
+            Pace::Waiting(call) if busy && planner.can_shed() => {
+                (KEYS_WHEN_BUSY, call.saturating_mul(2).min(MOST_PATIENCE))
+            }
+            _ => (1, Duration::ZERO),
         };
         let lane = self.free_lane(planner)?;
         let mut job = std::mem::take(&mut self.jobs[lane.index()]);
@@ -126,7 +159,7 @@ impl Coordinate for Scheduler {
         let plan = Plan::on(lane).isolate_failures();
         match taken_keys {
             Some(1) => Some(plan),
-            Some(_) => Some(plan.shed_on_wait()),
+            Some(_) => Some(plan.shed_after(patience)),
             None => {
                 self.free.push(lane);
                 None
@@ -138,13 +171,7 @@ impl Coordinate for Scheduler {
         let Some(job) = self.jobs.get_mut(end.lane().index()) else { return };
         let open = end.still_running().or(end.unfinished().first().copied());
         let done = job.partition_point(|link| open.is_none_or(|open| link.offset < open));
-        if let Some(busy) = end.busy_for().filter(|_| done > 0) {
-            self.stride = usize::try_from(WORTH_A_JOB.as_nanos() * done as u128 / busy.as_nanos().max(1))
-                .unwrap_or(usize::MAX)
-                .max(1);
-        } else if end.busy_for().is_none() {
-            self.stride = 1;
-        }
+        self.pace = Pace::after(end, done);
         job.drain(..done).for_each(|link| self.chains.finish(link));
         // A batch that must wait without a culprit, as for `retry_after`, waits as a whole.
         let all_wait = end

@@ -81,7 +81,7 @@ impl Owned {
         let mut job = Job::new(&self.scope, plan.lane, markable);
         (job.attempt, job.span, job.closes_hole) =
             (failures.saturating_add(1), Some(first..=last), self.leaving.is_some());
-        job.sheds = plan.sheds && !self.scope.route.manual_offsets;
+        job.sheds_after = plan.sheds_after.filter(|_| !self.scope.route.manual_offsets);
         self.scope.coordinator.job_started(first);
         env.routes[self.route].slots.started(self.consuming);
         self.consuming += 1;
@@ -166,6 +166,7 @@ impl Owned {
             held: None,
             failure: None,
             still_running: Some(current),
+            elapsed,
             busy_for: None,
         };
         self.scheduler.call(|scheduler| scheduler.job_ended(&end));
@@ -215,7 +216,15 @@ impl Owned {
             backs_off.or(in_vain.then_some(*first)).into_iter().for_each(|offset| leaving.stop_short_of(offset));
         }
         let (lane, busy_for) = (ended.job.lane, ended.job.busy_for.get().copied());
-        let end = JobEnd { lane, unfinished, held, failure, still_running: None, busy_for };
+        let end = JobEnd {
+            lane,
+            unfinished,
+            held,
+            failure,
+            still_running: None,
+            elapsed: env.instant() - ended.began,
+            busy_for,
+        };
         self.scheduler.call(|scheduler| scheduler.job_ended(&end));
     }
 

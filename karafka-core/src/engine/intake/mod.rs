@@ -5,17 +5,21 @@
 //! filled their larger parts, and for messages larger than a part.
 //!
 //! A partition without room is left unread, which makes librdkafka stop fetching it once its queue
-//! is full. That queue then needs a [turn](super::turns).
+//! is full. That queue then needs a [turn](turns).
+
+mod account;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
 use super::env::Env;
-use super::turns::Turns;
-use crate::events::{Event, PauseReason};
+use crate::events::PauseReason;
 use crate::handler::AssignmentId;
-use crate::message::{Message, OVERHEAD, Offset, TopicPartition};
+use crate::message::{OVERHEAD, Offset, TopicPartition};
 use crate::protocol::{Action, Drained};
+use account::{Account, GUESSED_SIZE, Pace, full_queue};
+use turns::Turns;
 
 /// The most that one drain takes, so that partitions alternate and the copy stays in the cache.
 const DRAIN_BYTES: usize = 256 << 10;
@@ -55,52 +59,6 @@ pub(super) struct Demand {
     pub(super) resting: bool,
 }
 
-struct Account {
-    partition: TopicPartition,
-    demand: Demand,
-    flowing: bool,
-    readable: bool,
-    /// It is in `ready` or in `starved`.
-    in_line: bool,
-    starved: bool,
-    /// It had something to read and no room, and hasn't been drained since.
-    blocked: bool,
-    /// librdkafka's queue is presumed full, so nothing is being fetched.
-    backed_up: bool,
-    /// It is paused for want of a turn.
-    parked: bool,
-    mean_size: usize,
-    reported: Option<PauseReason>,
-}
-
-impl Account {
-    fn can_drain(&self) -> bool {
-        self.flowing && self.readable && self.demand.may_drain
-    }
-
-    fn set_flowing(&mut self, flowing: bool, env: &mut Env) {
-        let (partition, from) = (self.partition.clone(), self.demand.from);
-        if flowing {
-            env.actions.push_back(Action::Fetch { partition, from });
-        } else if self.flowing {
-            env.actions.push_back(Action::Pause { partition });
-        }
-        (self.flowing, self.readable, self.blocked, self.backed_up) = (flowing, false, false, false);
-    }
-
-    fn report(&mut self, env: &Env) {
-        let stopped = self.demand.flow == Flow::Paused || self.parked || self.backed_up;
-        let (partition, reason) = (&self.partition, stopped.then_some(self.demand.reason));
-        if self.demand.flow != Flow::Off && std::mem::replace(&mut self.reported, reason) != reason {
-            env.source.emit(reason.map_or(Event::Resumed { partition }, |reason| Event::Paused {
-                partition,
-                reason,
-                now: env.now,
-            }));
-        }
-    }
-}
-
 pub(super) struct Intake {
     accounts: BTreeMap<AssignmentId, Account>,
     budget: usize,
@@ -113,6 +71,10 @@ pub(super) struct Intake {
     starved: VecDeque<AssignmentId>,
     resting: BTreeSet<AssignmentId>,
     turns: Turns,
+    /// The last cost of a queue that was learnt, for partitions that have had no messages yet.
+    queue_cost: usize,
+    /// Some partition may be flowing that hasn't been heard from.
+    has_strangers: bool,
     /// The partition whose drain is unanswered.
     draining: Option<AssignmentId>,
 }
@@ -128,7 +90,9 @@ impl Intake {
             ready: VecDeque::new(),
             starved: VecDeque::new(),
             resting: BTreeSet::new(),
-            turns: Turns::new(env.settings.prefetch_bytes, env.settings.traits),
+            turns: Turns::new(env.settings.prefetch_bytes),
+            queue_cost: full_queue(GUESSED_SIZE, env.settings.traits),
+            has_strangers: false,
             draining: None,
         }
     }
@@ -143,20 +107,7 @@ impl Intake {
 
     /// [`reshare`](Self::reshare) must follow.
     pub(super) fn add(&mut self, id: AssignmentId, partition: TopicPartition, demand: Demand) {
-        let account = Account {
-            partition,
-            demand,
-            flowing: false,
-            readable: false,
-            in_line: false,
-            starved: false,
-            blocked: false,
-            backed_up: false,
-            parked: false,
-            mean_size: 1024,
-            reported: None,
-        };
-        self.accounts.insert(id, account);
+        self.accounts.insert(id, Account::new(partition, demand));
     }
 
     /// [`reshare`](Self::reshare) must follow.
@@ -204,16 +155,16 @@ impl Intake {
         }
         if demand.flow != Flow::On {
             account.set_flowing(false, env);
-            account.parked = false;
             self.turns.forget(id);
         } else if account.parked {
             let has_use = demand.appetite == usize::MAX && self.pooled < self.budget / 2;
             if demand.held == 0 || (!demand.resting && (has_use || demand.held <= self.share.min(demand.appetite) / 2))
             {
-                self.turns.ask(id, account.mean_size);
+                self.turns.ask(id, account.queue_cost.unwrap_or(self.queue_cost));
             }
         } else if demand.moved || !account.flowing {
             account.set_flowing(true, env);
+            self.has_strangers |= !account.heard_from;
         }
         account.report(env);
         self.line_up(id);
@@ -264,34 +215,52 @@ impl Intake {
                 cramped.push(id);
             }
             account.backed_up = true;
-            if !self.turns.claim(id, account.mean_size, env.instant()) {
-                account.set_flowing(false, env);
-                account.parked = true;
-                cramped.push(id);
-            } else if held == 0 {
-                (account.in_line, account.starved) = (true, true);
+            account.report(env);
+            if self.keep_flowing(id, cramped, env) && held == 0 {
+                self.accounts.entry(id).and_modify(|account| (account.in_line, account.starved) = (true, true));
                 self.starved.push_back(id);
             }
-            account.report(env);
         }
     }
 
-    /// Takes in the answer to the last drain, and says whose it is.
-    pub(super) fn drained(&mut self, drained: &Drained, env: &Env) -> Option<AssignmentId> {
+    /// Gets a partition a turn, or else parks it. Those that are parked are added to `changed`.
+    fn keep_flowing(&mut self, id: AssignmentId, changed: &mut Vec<AssignmentId>, env: &mut Env) -> bool {
+        let Some(account) = self.accounts.get_mut(&id) else { return false };
+        if self.turns.claim(id, account.queue_cost.unwrap_or(self.queue_cost), env.instant()) {
+            return true;
+        }
+        account.park(env);
+        changed.push(id);
+        // Those that haven't had their first fetch are likely to be behind too, and it would be thrown away.
+        if std::mem::take(&mut self.has_strangers) {
+            for (id, other) in &mut self.accounts {
+                if other.flowing && !other.heard_from && !other.readable && !self.turns.has(*id) {
+                    other.park(env);
+                    changed.push(*id);
+                }
+            }
+        }
+        false
+    }
+
+    /// Takes in the answer to the last drain. Says whose it is.
+    pub(super) fn drained(
+        &mut self,
+        drained: &Drained,
+        changed: &mut Vec<AssignmentId>,
+        env: &mut Env,
+    ) -> Option<AssignmentId> {
         let id = self.draining.take()?;
         let account = self.accounts.get_mut(&id)?;
-        if let Some(mean) =
-            drained.messages.iter().map(Message::size).sum::<usize>().checked_div(drained.messages.len())
-        {
-            account.mean_size = mean;
-            self.turns.served(id, env.instant());
+        let pace = account.drained(drained, env.settings.traits);
+        if let Some(cost) = account.queue_cost.filter(|_| !drained.messages.is_empty()) {
+            self.queue_cost = cost;
+            self.turns.served(id, cost, env.instant());
         }
-        let traits = env.settings.traits;
-        account.backed_up &=
-            drained.left >= traits.queue_messages || drained.left * account.mean_size >= traits.queue_bytes;
-        (account.readable, account.blocked) = (drained.left > 0, false);
-        if drained.end.is_some() {
-            self.turns.forget(id);
+        match pace {
+            Some(Pace::CaughtUp) => self.turns.forget(id),
+            Some(Pace::Behind) => _ = self.keep_flowing(id, changed, env),
+            None => {}
         }
         Some(id)
     }
@@ -303,8 +272,11 @@ impl Intake {
             self.turns.rotate(env.instant(), |id| self.accounts.get(&id).is_some_and(|at| at.starved))
         {
             if let Some(account) = self.accounts.get_mut(&id) {
-                account.set_flowing(granted, env);
-                account.parked = !granted;
+                if granted {
+                    account.set_flowing(true, env)
+                } else {
+                    account.park(env)
+                }
                 changed.push(id);
             }
         }

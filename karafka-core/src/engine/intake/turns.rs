@@ -1,21 +1,18 @@
 //! The budget for librdkafka's queues.
 //!
-//! A queue that is drained as fast as it fills costs next to nothing. One that is left unread fills
-//! to librdkafka's limit, which applies to each partition, so only so many may be. The others are
-//! paused, and wait for a turn when they run out of work.
+//! The queue of a partition that has caught up costs next to nothing. That of one which is behind
+//! fills to librdkafka's limit, which applies to each partition, so only so many of those may be
+//! fetched at once. The others are paused, and wait for a turn when they run out of work.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::client::ClientTraits;
 use crate::handler::AssignmentId;
 
 /// How long a partition keeps its turn after its first messages, while others wait.
-const TURN: Duration = Duration::from_millis(250);
+const TURN: Duration = Duration::from_millis(500);
 /// How long it keeps a turn in which nothing arrives.
 const EMPTY_TURN: Duration = Duration::from_secs(5);
-/// What librdkafka spends on a queued message besides its bytes.
-const QUEUED_OVERHEAD: usize = 300;
 
 struct Turn {
     bytes: usize,
@@ -25,7 +22,6 @@ struct Turn {
 
 pub(super) struct Turns {
     budget: usize,
-    traits: ClientTraits,
     used: usize,
     turns: BTreeMap<AssignmentId, Turn>,
     by_end: BTreeSet<(Instant, AssignmentId)>,
@@ -35,17 +31,13 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    pub(super) fn new(budget: usize, traits: ClientTraits) -> Self {
+    pub(super) fn new(budget: usize) -> Self {
         let (turns, by_end, line, in_line) = Default::default();
-        Self { budget, traits, used: 0, turns, by_end, line, in_line }
+        Self { budget, used: 0, turns, by_end, line, in_line }
     }
 
-    /// What a full queue of messages of this size takes, with the fetch that overshoots it.
-    fn cost(&self, size: usize) -> usize {
-        let queued = self.traits.queue_messages.min(self.traits.queue_bytes / size.max(1));
-        // On the wire, even an empty message takes several bytes.
-        let fetched = self.traits.fetch_bytes / (size + 10);
-        (queued + fetched + 2).saturating_mul(size + QUEUED_OVERHEAD)
+    pub(super) fn has(&self, id: AssignmentId) -> bool {
+        self.turns.contains_key(&id)
     }
 
     fn fits(&self, bytes: usize) -> bool {
@@ -66,9 +58,8 @@ impl Turns {
         Some(turn)
     }
 
-    /// Whether a flowing partition may be left unread.
-    pub(super) fn claim(&mut self, id: AssignmentId, size: usize, now: Instant) -> bool {
-        let bytes = self.cost(size);
+    /// Whether a partition that is behind, and whose queue takes `bytes`, may go on being fetched.
+    pub(super) fn claim(&mut self, id: AssignmentId, bytes: usize, now: Instant) -> bool {
         if !self.turns.contains_key(&id) && self.line.is_empty() && self.fits(bytes) {
             self.grant(id, bytes, true, now);
         }
@@ -76,18 +67,21 @@ impl Turns {
     }
 
     /// A paused partition wants to be fetched.
-    pub(super) fn ask(&mut self, id: AssignmentId, size: usize) {
+    pub(super) fn ask(&mut self, id: AssignmentId, bytes: usize) {
         if self.in_line.insert(id) {
-            self.line.push_back((id, self.cost(size)));
+            self.line.push_back((id, bytes));
         }
     }
 
-    /// Messages have arrived, so the turn's time begins to run.
-    pub(super) fn served(&mut self, id: AssignmentId, now: Instant) {
-        if self.turns.get(&id).is_some_and(|turn| !turn.served)
-            && let Some(turn) = self.end(id)
-        {
-            self.grant(id, turn.bytes, true, now);
+    /// Messages have arrived, which shows what the queue takes. With the first, the turn's time begins to run.
+    pub(super) fn served(&mut self, id: AssignmentId, bytes: usize, now: Instant) {
+        match self.turns.get_mut(&id) {
+            Some(turn) if turn.served => self.used = self.used - std::mem::replace(&mut turn.bytes, bytes) + bytes,
+            Some(_) => {
+                self.end(id);
+                self.grant(id, bytes, true, now);
+            }
+            None => {}
         }
     }
 
