@@ -26,7 +26,7 @@ pub fn simulation() -> Simulation {
     ];
     let keys = |settings: ParallelKeys, dice: u64| {
         settings
-            .concurrency([1, 3, 16, 100][(dice % 4) as usize])
+            .concurrency([1, 3, 16, 64][(dice % 4) as usize])
             .metadata_limit([0, 24, 4096, 4096][(dice / 4 % 4) as usize])
     };
     let parallel = [

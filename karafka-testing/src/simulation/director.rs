@@ -104,7 +104,7 @@ impl<'a> Director<'a> {
             self.topics = vec![TOPIC.into()];
         }
         (0..self.random.usize(..3)).for_each(|_| self.start_member());
-        let backlog = pick(&mut self.random, [0, 30, 200]);
+        let backlog = pick(&mut self.random, [0, 0, 30, 30, 200, 200, 200, 900]);
         self.write(backlog);
     }
 

@@ -11,6 +11,7 @@ mod ownership;
 mod process;
 mod retention;
 mod revocation;
+mod simulation;
 mod soak;
 mod stalls;
 mod stopping;

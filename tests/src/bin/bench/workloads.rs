@@ -81,7 +81,7 @@ pub(crate) fn all() -> Vec<Workload> {
             [(IDEAL, Ideal(concurrency)), (KEYS, Contender::Keys(concurrency))],
         )
     };
-    let slow_peers = peers(["ruststream", "parallel-consumer", "decaton"], 1000);
+    let slow_peers = peers(["ruststream", "parallel-consumer"], 1000);
     // Each lane gets about as many messages as the single one does, so all run for about as long.
     let lanes = |setup: &mut Setup, lanes: u16| {
         (setup.contender, setup.data) = (Lanes(lanes.into()), keyed(600 * u64::from(lanes), Keys::Even(1 << 20)));
@@ -134,7 +134,7 @@ pub(crate) fn all() -> Vec<Workload> {
             .watching_memory(Some(64 << 20)),
         Workload::new(
             "memory-large",
-            Handler::Wait(50),
+            Handler::Wait(5),
             data(100, 4000, Values::Blank(1_000_000)),
             [("100 partitions", Batches)],
         )

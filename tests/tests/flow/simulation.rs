@@ -1,0 +1,24 @@
+//! The simulator, as `tests/run simulate` runs it.
+
+use std::process::Command;
+
+fn simulate(arguments: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_simulate")).args(arguments).output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    printed
+}
+
+#[test]
+fn two_thousand_seeds_keep_the_guarantees() {
+    assert!(simulate(&["0", "2000"]).starts_with("2000 seeds, 0 bad"));
+}
+
+#[test]
+fn a_trace_is_the_same_in_every_process() {
+    for seed in (0..12).map(|seed| seed.to_string()) {
+        let trace = simulate(&[&seed, "--trace"]);
+        assert!(trace.contains("Assigned") && trace.contains("faults stop"));
+        assert!(trace == simulate(&[&seed, "--trace"]), "seed {seed} gave two traces");
+    }
+}
