@@ -104,7 +104,7 @@ pub(crate) enum Flag {
     Yield = 2,
     /// The listener has read its marks for the last time.
     Ended = 4,
-    /// Its consumer instance is being made, or it waits for a thread, so a failure is no message's fault.
+    /// Its consumer instance is being made, so a failure is no message's fault.
     Opening = 8,
     /// The hook that it ran is the trait's default, and needn't run again.
     UnusedHook = 16,
@@ -112,6 +112,8 @@ pub(crate) enum Flag {
     Abandoned = 32,
     /// It waits for the app's cap on concurrency.
     Queued = 64,
+    /// It got no thread, which is no message's fault either.
+    Threadless = 128,
 }
 
 const NONE: i64 = i64::MIN;
@@ -175,6 +177,11 @@ impl Job {
     #[inline]
     pub(crate) fn has(&self, flag: Flag) -> bool {
         self.flags.load(SeqCst) & flag as u8 != 0
+    }
+
+    /// Whether it failed before its handler was called.
+    pub(crate) fn never_ran(&self) -> bool {
+        self.has(Flag::Opening) || self.has(Flag::Threadless)
     }
 
     pub(crate) fn set(&self, flag: Flag) {

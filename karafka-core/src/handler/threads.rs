@@ -59,7 +59,7 @@ impl Threads {
         work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
     ) -> Result<(), Failure> {
         if job.scope.strays.load(SeqCst) >= MOST_STRAYS {
-            job.set(Flag::Opening);
+            job.set(Flag::Threadless);
             return Err(format!(
                 "{MOST_STRAYS} calls that timed out have still not returned; mend the handler, and restart"
             )

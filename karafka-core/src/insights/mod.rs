@@ -1,5 +1,6 @@
 //! librdkafka's statistics, typed, and the tracker that lets a consumer read its own partition's.
 
+mod prune;
 mod statistics;
 
 use std::collections::HashMap;

@@ -64,7 +64,8 @@ impl Statistics {
     }
 
     pub(crate) fn parse(json: &str, read_committed: bool) -> Result<Self, serde_json::Error> {
-        let report: Report<'_> = serde_json::from_str(json)?;
+        let pruned = super::prune::prune(json.as_bytes()).unwrap_or_default();
+        let report: Report<'_> = serde_json::from_slice(&pruned).or_else(|_| serde_json::from_str(json))?;
         let known = |offset: i64| (offset >= 0).then_some(Offset::new(offset));
         let mut partitions = Vec::new();
         for (name, topic) in report.topics {

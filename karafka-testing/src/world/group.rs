@@ -69,9 +69,11 @@ impl World {
     }
 
     pub(crate) fn is_rebalancing(&self) -> bool {
-        self.groups
-            .values()
-            .any(|group| group.unsettled || group.members.keys().any(|id| !self.clients.contains_key(id)))
+        self.clients.keys().any(|id| !self.is_member(*id))
+            || self
+                .groups
+                .values()
+                .any(|group| group.unsettled || group.members.keys().any(|id| !self.clients.contains_key(id)))
     }
 
     pub(crate) fn committed(&self, partition: &TopicPartition) -> Option<&Commit> {

@@ -30,13 +30,13 @@ enum Sentence {
 impl Owned {
     /// Returns the message that is held as a result.
     pub(super) fn blame(&mut self, ended: &Running, failure: &Failure, env: &mut Env) -> Option<Offset> {
-        let (job, opening) = (&ended.job, ended.job.has(Flag::Opening));
-        let culprit = if opening { None } else { self.culprit(ended, failure) };
+        let (job, blameless) = (&ended.job, ended.job.never_ran());
+        let culprit = if blameless { None } else { self.culprit(ended, failure) };
         // A per-message handler that marked its message and then failed has done nothing to the next.
-        let innocent = !opening && self.scope.route.handler.is_per_message() && ended.done > ended.job.failed_at();
+        let innocent = !blameless && self.scope.route.handler.is_per_message() && ended.done > ended.job.failed_at();
         let front = ended.offsets.get(ended.done).copied().filter(|_| !innocent);
-        let report = self.error(if opening { ErrorKind::HOOK } else { ErrorKind::HANDLER }, failure.clone());
-        let rewinds = self.scope.route.manual_offsets && !opening;
+        let report = self.error(if blameless { ErrorKind::HOOK } else { ErrorKind::HANDLER }, failure.clone());
+        let rewinds = self.scope.route.manual_offsets && !blameless;
         if rewinds {
             self.begin_recovery(job);
         }
@@ -73,7 +73,7 @@ impl Owned {
             }
         };
         if matches!(failure.kind(), FailureKind::Retryable | FailureKind::Permanent) {
-            let prefix = if opening { "the handler was not called, and " } else { "" };
+            let prefix = if job.has(Flag::Opening) { "the consumer could not be made, and " } else { "" };
             env.source.report(report.with_consequence(format!("{prefix}{consequence}")));
         }
         self.troubles.get(offset)?.is_held().then_some(offset)
@@ -109,7 +109,7 @@ impl Owned {
         if let FailureKind::RetryAfter(wait) = failure.kind() {
             return Sentence::Wait(wait);
         }
-        if failure.kind() == FailureKind::Interrupted || ended.job.has(Flag::Opening) {
+        if failure.kind() == FailureKind::Interrupted || ended.job.never_ran() {
             trouble.waits = trouble.waits.saturating_add(1);
             return Sentence::Wait(route.backoff.after(trouble.waits, &mut env.random));
         }

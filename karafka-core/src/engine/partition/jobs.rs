@@ -212,7 +212,8 @@ impl Owned {
         let held = failure.and_then(|failure| self.blame(ended, failure, env));
         if let (Some(leaving), Some(first)) = (&mut self.leaving, unfinished.first()) {
             let backs_off = held.filter(|held| self.troubles.get(*held).is_some_and(|at| at.held_until().is_some()));
-            let in_vain = ended.job.closes_hole && ended.done == 0 && failure.is_none();
+            let recalled = ended.job.has(Flag::Yield) && !ended.job.has(Flag::OwnMarksOnly);
+            let in_vain = ended.job.closes_hole && ended.done == 0 && failure.is_none() && !recalled;
             backs_off.or(in_vain.then_some(*first)).into_iter().for_each(|offset| leaving.stop_short_of(offset));
         }
         let (lane, busy_for) = (ended.job.lane, ended.job.busy_for.get().copied());

@@ -17,6 +17,8 @@ use crate::time::{after, earliest};
 /// waiting for this very member, and then refuses for as long as the partition is held.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
 
+const TOO_LATE: &str = "the deadline for giving the partition up has passed";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::engine) enum Departure {
     Revoked,
@@ -129,16 +131,21 @@ impl Owned {
             let late = leaving.deadline().is_some_and(|deadline| deadline <= env.instant());
             let busy = self.running > 0 || self.moving.is_some();
             // It may be waiting for a slot in which to close a hole.
-            let in_line = self.waiting.is_some() && Some(self.ledger.done_until()) <= self.ceiling();
+            let has_holes = self.ledger.len() > 0 && Some(self.ledger.done_until()) <= self.ceiling();
+            let in_line = self.waiting.is_some() && has_holes;
             let stage = leaving.stage;
             let next = match stage {
                 Stage::Jobs if late || !(busy || in_line || self.letters_in_flight > 0) => {
-                    self.abandon_jobs("the deadline for giving the partition up has passed", env);
+                    if late && has_holes && self.running == 0 {
+                        let error = self.error(ErrorKind::ABANDONED, TOO_LATE).with_offset(self.ledger.done_until());
+                        env.source.report(error.with_consequence("what was done beyond this offset comes again"));
+                    }
+                    self.abandon_jobs(TOO_LATE, env);
                     self.start_last_hooks(env);
                     Stage::Hooks
                 }
                 Stage::Hooks if late || !busy => {
-                    self.abandon_jobs("the deadline for giving the partition up has passed", env);
+                    self.abandon_jobs(TOO_LATE, env);
                     let too_late = CommandError::NotOwner(self.partition().clone());
                     self.moving.take().into_iter().for_each(|moving| moving.abandon(too_late.clone()));
                     self.scope.closed.store(true, SeqCst);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Owned;
 use crate::engine::env::Env;
 use crate::engine::intake::Room;
+use crate::engine::troubles::Trouble;
 use crate::events::{ErrorKind, PauseReason};
 use crate::insights::PartitionStatistics;
 use crate::message::{Commit, Offset};
@@ -29,7 +30,7 @@ impl Owned {
             () if self.leaving.is_some() => PartitionState::Leaving,
             () if self.moving.is_some() => PartitionState::Positioning,
             () if self.paused_until.is_some() => PartitionState::Paused,
-            () if self.troubles.iter().any(|(_, trouble)| trouble.remedy.is_some()) => PartitionState::Stuck,
+            () if self.failing().any(|(_, trouble)| trouble.remedy.is_some()) => PartitionState::Stuck,
             () if failing.is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
                 PartitionState::Retrying
             }
@@ -132,10 +133,16 @@ impl Owned {
         })
     }
 
+    /// With manual offsets, a message that is in a buffer again keeps its attempts, but isn't failing.
+    fn failing(&self) -> impl Iterator<Item = (Offset, &Trouble)> {
+        self.troubles.iter().filter(|(offset, trouble)| {
+            let unfinished = *offset >= self.ledger.frontier() || self.ledger.find(*offset).is_some();
+            trouble.is_held() || (trouble.error.is_some() && unfinished)
+        })
+    }
+
     fn failing_message(&self, env: &Env) -> Option<Blocker> {
-        let mut failing =
-            self.troubles.iter().filter(|(_, trouble)| trouble.error.is_some() || trouble.letter.is_some());
-        let (offset, trouble) = failing.next()?;
+        let (offset, trouble) = self.failing().next()?;
         let until = |at| -> Duration { at - env.instant() };
         Some(Blocker {
             offset,
