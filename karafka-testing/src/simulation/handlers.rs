@@ -97,8 +97,10 @@ async fn open(actor: Actor, lane: Lane, manual: bool) -> Result<Instance, Failur
 impl Instance {
     async fn fill(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure> {
         let (mut call, heeds_stop) = (self.actor.call(batch, ctx), self.actor.roll(2) == 0);
+        call.buffers = true;
         for message in batch {
             if heeds_stop && ctx.is_stopping() {
+                call.buffers = false;
                 return Ok(());
             }
             if call.work(message, ctx).await? == Then::Return {

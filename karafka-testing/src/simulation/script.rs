@@ -75,7 +75,15 @@ impl Actor {
         script.calls += 1;
         let partition = ctx.lane().topic_partition().clone();
         self.pen.write(self.member, &partition, Fact::Started { job: script.calls, offsets: offsets.clone() });
-        Call { actor: self.clone(), partition, job: script.calls, unfinished: offsets, current: None, orderly: false }
+        Call {
+            actor: self.clone(),
+            partition,
+            job: script.calls,
+            unfinished: offsets,
+            current: None,
+            orderly: false,
+            buffers: false,
+        }
     }
 }
 
@@ -118,6 +126,8 @@ pub(super) struct Call {
     current: Option<i64>,
     /// Nothing that it leaves unfinished should keep a stop from getting past it.
     pub(super) orderly: bool,
+    /// Under manual offsets, after whose failure no holes are closed until the rewind.
+    pub(super) buffers: bool,
 }
 
 impl Call {
@@ -206,7 +216,7 @@ impl Drop for Call {
         self.current.into_iter().for_each(|offset| self.accuse(offset));
         if !self.orderly {
             self.unfinished.iter().for_each(|&offset| self.write(Fact::Failed { offset }));
-            if self.unfinished.is_empty() {
+            if self.unfinished.is_empty() || self.buffers {
                 self.write(Fact::Hindered);
             }
         }

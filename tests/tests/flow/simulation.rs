@@ -14,6 +14,15 @@ fn two_thousand_seeds_keep_the_guarantees() {
     assert!(simulate(&["0", "2000"]).starts_with("2000 seeds, 0 bad"));
 }
 
+/// Each once found a stop that left holes open: after a recall, at the deadline, after an
+/// operator's skip, and after memory was given back.
+#[test]
+fn seeds_that_have_found_a_bug_stay_clean() {
+    for seed in ["105631", "82230", "89448", "99773"] {
+        assert_eq!(simulate(&[seed]), format!("seed {seed}: clean\n"));
+    }
+}
+
 #[test]
 fn a_trace_is_the_same_in_every_process() {
     for seed in (0..12).map(|seed| seed.to_string()) {

@@ -60,6 +60,11 @@ impl Leaving {
         self.obstacle = Some(self.obstacle.map_or(offset, |known| known.min(offset)));
     }
 
+    /// A message that had failed is out of the way.
+    pub(super) fn cleared(&mut self, offset: Offset) {
+        self.obstacle.take_if(|obstacle| *obstacle == offset);
+    }
+
     pub(super) fn takes(&self, command: Command) -> bool {
         match command {
             Command::Commit => self.stage < Stage::Done,
@@ -136,10 +141,7 @@ impl Owned {
             let stage = leaving.stage;
             let next = match stage {
                 Stage::Jobs if late || !(busy || in_line || self.letters_in_flight > 0) => {
-                    if late && has_holes && self.running == 0 {
-                        let error = self.error(ErrorKind::ABANDONED, TOO_LATE).with_offset(self.ledger.done_until());
-                        env.source.report(error.with_consequence("what was done beyond this offset comes again"));
-                    }
+                    self.report_open_holes(late && has_holes && self.running == 0, env);
                     self.abandon_jobs(TOO_LATE, env);
                     self.start_last_hooks(env);
                     Stage::Hooks
@@ -158,6 +160,16 @@ impl Owned {
             };
             env.routes[self.route].slots.leave_line(self.waiting.take());
             self.leaving.iter_mut().for_each(|leaving| leaving.stage = next);
+        }
+    }
+
+    fn report_open_holes(&self, too_late: bool, env: &Env) {
+        let given_back = Some(self.ledger.frontier()) <= self.ceiling();
+        if too_late || given_back {
+            let cause =
+                if too_late { TOO_LATE } else { "it had given its unfinished messages back to the memory budget" };
+            let error = self.error(ErrorKind::ABANDONED, cause).with_offset(self.ledger.done_until());
+            env.source.report(error.with_consequence("what was done beyond this offset comes again"));
         }
     }
 

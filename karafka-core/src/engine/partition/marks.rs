@@ -118,6 +118,7 @@ impl Owned {
 
     pub(super) fn forget_trouble(&mut self, offset: Offset) {
         let Some(trouble) = self.troubles.remove(offset) else { return };
+        self.leaving.iter_mut().for_each(|leaving| leaving.cleared(offset));
         if trouble.is_held() {
             self.dormant = false;
             self.scheduler.call(|scheduler| scheduler.released(offset));
