@@ -34,7 +34,7 @@ impl ErrorKind {
     pub const PRODUCER: Self = Self("producer.error");
     /// A partition will not move until somebody acts, or a long time has passed.
     pub const STUCK: Self = Self("partition.stuck");
-    /// Work was cancelled or abandoned, at a deadline or because the assignment was lost.
+    /// Work was cancelled at a deadline or on a lost assignment, or a stop left holes open.
     pub const ABANDONED: Self = Self("job.abandoned");
 
     /// A kind of an extension's own.
