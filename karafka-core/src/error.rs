@@ -65,6 +65,13 @@ impl ErrorCode {
         self.0
     }
 
+    /// Whether the request may have reached the broker, and may yet be carried out.
+    pub(crate) fn means_no_answer(self) -> bool {
+        const TRANSPORT: ErrorCode = ErrorCode(-195);
+        const REQUEST_TIMED_OUT: ErrorCode = ErrorCode(7);
+        matches!(self, Self::TIMED_OUT | TRANSPORT | REQUEST_TIMED_OUT)
+    }
+
     /// Whether the group refused a request because this member's place in it is in doubt.
     pub(crate) fn questions_ownership(self) -> bool {
         matches!(

@@ -123,6 +123,14 @@ fn a_repeat_needs_a_reason_and_stays_above_the_commit() {
 }
 
 #[test]
+fn work_beyond_the_commit_may_repeat_once_a_later_owner_has_not_drained() {
+    let via = |how| {
+        verdict([handle(A, &[1]), commit(A, 0), hand_over(Released), by(B, how), by(A, Assigned), handle(A, &[1])])
+    };
+    assert_eq!([via(Released), via(Lost)], [Some(NoRepeats), None]);
+}
+
+#[test]
 fn a_commit_goes_back_only_by_a_seek_and_comes_only_from_the_owner() {
     let committed = || [handle(A, &[0, 1, 2]), commit(A, 3)].concat();
     assert_eq!(verdict([committed(), commit(A, 1)]), Some(CommitsGoForward));

@@ -268,6 +268,7 @@ impl<'a> Director<'a> {
             if !idle
                 || world.is_rebalancing()
                 || world.weather.outage
+                || world.is_recovering()
                 || !self.stops.keys().all(|member| !world.members().contains(member))
             {
                 return Ok(());

@@ -152,7 +152,8 @@ impl World {
         };
         let too_large = commits.iter().any(too_large);
         if too_large {
-            commits.iter().for_each(|(partition, _)| self.pen.write(id.0, partition, Fact::Hindered));
+            // The limit that follows is the route's, so its other partitions describe less too.
+            self.logs.keys().for_each(|partition| self.pen.write(id.0, partition, Fact::Hindered));
         }
         let refusal = match self.groups.values_mut().find(|group| group.members.contains_key(&id)) {
             None => Some((ErrorCode::UNKNOWN_MEMBER, "unknown member")),

@@ -31,6 +31,9 @@ use produce::Outbox;
 /// The wall clock at the start of every run: 2030-01-01, so that no run depends on the real date.
 const EPOCH: Duration = Duration::from_secs(1_893_456_000);
 
+/// How often a client tries again during an outage.
+const RECONNECT: Duration = Duration::from_millis(250);
+
 /// A member's number, and the index of one of its subscription groups.
 pub(crate) type ClientId = (u32, usize);
 
@@ -92,6 +95,7 @@ pub(crate) struct World {
     groups: BTreeMap<String, Group>,
     agenda: BTreeMap<(Instant, u64), Due>,
     scheduled: u64,
+    last_refusal: Option<Duration>,
     members: u32,
     outbox: Arc<Outbox>,
     bell: Arc<Notify>,
@@ -117,6 +121,7 @@ impl World {
             groups: BTreeMap::new(),
             agenda: BTreeMap::new(),
             scheduled: 0,
+            last_refusal: None,
             members: 0,
             outbox: Arc::new(Outbox::new(Arc::clone(&bell))),
             bell,
@@ -216,10 +221,16 @@ impl World {
         }
     }
 
+    /// Whether some request may still be waiting out an outage that has ended.
+    pub(crate) fn is_recovering(&self) -> bool {
+        self.last_refusal.is_some_and(|at| self.pen.elapsed() <= at + RECONNECT)
+    }
+
     fn happen(&mut self, due: Due) {
         let needs_a_broker = matches!(due, Due::Rebalance(_) | Due::Fetched(..) | Due::Commit { .. } | Due::Answer(..));
         if self.weather.outage && needs_a_broker {
-            return self.schedule(Duration::from_millis(250), due);
+            self.last_refusal = Some(self.pen.elapsed());
+            return self.schedule(RECONNECT, due);
         }
         match due {
             Due::Rebalance(group) => self.rebalance(&group),

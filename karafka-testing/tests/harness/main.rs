@@ -2,6 +2,7 @@
 
 mod assertions;
 mod buffers;
+mod commits;
 mod failures;
 mod membership;
 mod messages;

@@ -10,9 +10,20 @@ use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{ErrorKind, Event};
 use crate::message::Commit;
 use crate::reply::Replier;
+use crate::time::earliest;
 
 /// How long an awaited commit is tried before its caller is told of the failure.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the copies of an unanswered commit have to land, once the broker answers again.
+const STRAGGLERS_LAND: Duration = Duration::from_millis(500);
+
+/// A commit that got no answer. Copies of it may wait on a broken connection, and the broker
+/// would store them over any later one. So nothing else is sent until they have had their time.
+pub(super) struct Straggler {
+    commit: Commit,
+    /// Set once the same commit has been acknowledged.
+    until: Option<Instant>,
+}
 
 struct Waiter {
     reply: Replier,
@@ -31,12 +42,13 @@ pub(super) struct Commits {
     pub(super) error: Option<KafkaError>,
     /// Since when the group has been answering that this member's place in it is in doubt.
     pub(super) refused_since: Option<Instant>,
+    pub(super) straggler: Option<Straggler>,
     waiters: Vec<Waiter>,
 }
 
 impl Commits {
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.waiters.first().map(|waiter| waiter.deadline)
+        earliest([self.waiters.first().map(|waiter| waiter.deadline), self.straggler.as_ref().and_then(|at| at.until)])
     }
 
     pub(super) fn answer_all(&mut self, result: &Result<(), CommandError>) {
@@ -89,6 +101,10 @@ impl Owned {
     /// Its part of a commit that is about to be sent. No other may be in flight.
     pub(in crate::engine) fn prepare_commit(&mut self, env: &Env) -> Option<Commit> {
         self.harvest(env);
+        // A last commit can't wait.
+        if let Some(straggler) = self.commits.straggler.as_ref().filter(|_| self.leaving.is_none()) {
+            return straggler.until.is_none().then(|| straggler.commit.clone());
+        }
         let Some(commit) = self.uncommitted(env).filter(|_| !self.has_left()) else {
             self.commits.answer_all(&Ok(()));
             return None;
@@ -110,10 +126,14 @@ impl Owned {
         if commits.error.as_ref().is_some_and(|error| error.code() == ErrorCode::METADATA_TOO_LARGE) {
             let limit = &mut env.routes[self.route].metadata_limit;
             (*limit, commits.too_large) = ((commit.metadata().len() / 2).min(*limit), true);
+            commits.straggler = None;
+        } else if commits.error.as_ref().is_some_and(|error| error.code().means_no_answer()) {
+            commits.straggler = Some(Straggler { commit: commit.clone(), until: None });
         }
         let refused = commits.error.as_ref().is_some_and(|error| error.code().questions_ownership());
         commits.refused_since = refused.then(|| commits.refused_since.unwrap_or(env.instant()));
         if commits.error.is_none() {
+            commits.straggler.iter_mut().for_each(|straggler| straggler.until = Some(env.instant() + STRAGGLERS_LAND));
             env.source.emit(Event::Committed { partition: self.scope.partition(), commit: &commit });
             (commits.acknowledged, commits.in_doubt, commits.too_large) = (Some(commit), false, false);
             commits.waiters.extract_if(.., |waiter| waiter.sent).for_each(|waiter| waiter.reply.send(Ok(())));
@@ -129,8 +149,10 @@ impl Owned {
         env.commit_wanted = true;
     }
 
-    pub(super) fn expire_commit_waiters(&mut self, env: &Env) {
-        while self.commits.deadline().is_some_and(|deadline| deadline <= env.instant()) {
+    pub(super) fn expire_commit_waits(&mut self, env: &mut Env) {
+        let now = env.instant();
+        env.commit_wanted |= self.commits.straggler.take_if(|at| at.until.is_some_and(|until| until <= now)).is_some();
+        while self.commits.waiters.first().is_some_and(|waiter| waiter.deadline <= now) {
             let error = self.commits.failure().during(format_args!("cannot commit {}", self.partition()));
             self.commits.waiters.remove(0).reply.send(Err(error.into()));
         }
@@ -138,6 +160,9 @@ impl Owned {
 
     /// Whether anything here waits on a commit's answer.
     pub(in crate::engine) fn follows_commits(&self) -> bool {
-        self.leaving.is_some() || self.moving.is_some() || self.filters.seek.is_some()
+        self.leaving.is_some()
+            || self.moving.is_some()
+            || self.filters.seek.is_some()
+            || self.commits.straggler.is_some()
     }
 }

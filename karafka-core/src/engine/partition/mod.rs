@@ -168,7 +168,7 @@ impl Owned {
         self.start_jobs(cramped, env);
         self.start_eofed(env);
         self.advance_leaving(env);
-        self.expire_commit_waiters(env);
+        self.expire_commit_waits(env);
         let held = self.ledger.bytes();
         if cramped {
             self.ledger.compact();

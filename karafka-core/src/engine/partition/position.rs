@@ -278,7 +278,7 @@ impl Owned {
         self.recall_jobs();
         self.scope.next_generation();
         self.scope.coordinator.seek(offset);
-        self.stale = self.running;
+        (self.stale, self.commits.straggler) = (self.running, None);
         self.forget_troubles_below(Offset::new(i64::MAX));
         for lane in &mut self.lanes {
             lane.forget_offsets();
