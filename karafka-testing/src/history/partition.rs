@@ -122,10 +122,10 @@ impl Replay {
                 return broken(Guarantee::Order, "it has two owners".into(), [previous.assigned, at]);
             }
             previous.superseded = !superseded;
-        }
-        // An owner that didn't drain may also have lost what it was told of its predecessors' work.
-        if self.tenures.last().is_some_and(|previous| previous.drained.is_none()) {
-            self.done.split_off(&self.stored.map_or(0, |(offset, _)| offset));
+            // An owner that didn't drain may also have lost what it was told of its predecessors' work.
+            if !superseded && previous.drained.is_none() {
+                self.done.split_off(&self.stored.map_or(0, |(offset, _)| offset));
+            }
         }
         self.owning.insert(member, self.tenures.len());
         self.tenures.push(Tenure { assigned: at, doomed, superseded, floor: self.stored, ..Tenure::default() });

@@ -14,11 +14,12 @@ fn two_thousand_seeds_keep_the_guarantees() {
     assert!(simulate(&["0", "2000"]).starts_with("2000 seeds, 0 bad"));
 }
 
-/// Each once found a stop that left holes open: after a recall, at the deadline, after an
-/// operator's skip, and after memory was given back.
+/// Four once found a stop that left holes open: after a recall, at the deadline, after an
+/// operator's skip, and after memory was given back. The last found a commit from before a seek
+/// being sent again.
 #[test]
 fn seeds_that_have_found_a_bug_stay_clean() {
-    for seed in ["105631", "82230", "89448", "99773"] {
+    for seed in ["105631", "82230", "89448", "99773", "5826"] {
         assert_eq!(simulate(&[seed]), format!("seed {seed}: clean\n"));
     }
 }

@@ -19,7 +19,7 @@ const STRAGGLERS_LAND: Duration = Duration::from_millis(500);
 
 /// A commit that got no answer. Copies of it may wait on a broken connection, and the broker
 /// would store them over any later one. So nothing else is sent until they have had their time.
-pub(super) struct Straggler {
+struct Straggler {
     commit: Commit,
     /// Set once the same commit has been acknowledged.
     until: Option<Instant>,
@@ -42,13 +42,19 @@ pub(super) struct Commits {
     pub(super) error: Option<KafkaError>,
     /// Since when the group has been answering that this member's place in it is in doubt.
     pub(super) refused_since: Option<Instant>,
-    pub(super) straggler: Option<Straggler>,
+    straggler: Option<Straggler>,
+    /// The partition has been moved since the last commit was sent, so that one must not be repeated.
+    outdated: bool,
     waiters: Vec<Waiter>,
 }
 
 impl Commits {
     pub(super) fn deadline(&self) -> Option<Instant> {
         earliest([self.waiters.first().map(|waiter| waiter.deadline), self.straggler.as_ref().and_then(|at| at.until)])
+    }
+
+    pub(super) fn outdate(&mut self) {
+        (self.straggler, self.outdated) = (None, true);
     }
 
     pub(super) fn answer_all(&mut self, result: &Result<(), CommandError>) {
@@ -115,7 +121,7 @@ impl Owned {
         self.scope.coordinator.mark(commit.offset());
         self.given_up.remove_below(commit.offset());
         self.forget_troubles_below(commit.offset());
-        self.commits.in_doubt = true;
+        (self.commits.in_doubt, self.commits.outdated) = (true, false);
         self.commits.waiters.iter_mut().for_each(|waiter| waiter.sent = true);
         Some(commit)
     }
@@ -127,7 +133,7 @@ impl Owned {
             let limit = &mut env.routes[self.route].metadata_limit;
             (*limit, commits.too_large) = ((commit.metadata().len() / 2).min(*limit), true);
             commits.straggler = None;
-        } else if commits.error.as_ref().is_some_and(|error| error.code().means_no_answer()) {
+        } else if !commits.outdated && commits.error.as_ref().is_some_and(|error| error.code().means_no_answer()) {
             commits.straggler = Some(Straggler { commit: commit.clone(), until: None });
         }
         let refused = commits.error.as_ref().is_some_and(|error| error.code().questions_ownership());

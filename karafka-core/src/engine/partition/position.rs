@@ -278,7 +278,8 @@ impl Owned {
         self.recall_jobs();
         self.scope.next_generation();
         self.scope.coordinator.seek(offset);
-        (self.stale, self.commits.straggler) = (self.running, None);
+        self.stale = self.running;
+        self.commits.outdate();
         self.forget_troubles_below(Offset::new(i64::MAX));
         for lane in &mut self.lanes {
             lane.forget_offsets();
