@@ -33,8 +33,17 @@
 //! | `json` | on | `Message::json` and `Record::json` |
 //! | `tls` | on | TLS, SCRAM and OAUTHBEARER, through OpenSSL |
 //! | `zstd` | on | zstd batches |
+//! | `admin` | off | `admin`: topics and consumer groups |
+//! | `http` | off | `http`: probes, Prometheus metrics, the status page and commands |
+//! | `settings` | off | `settings`: TOML, the environment and `.properties` files |
+//! | `cli` | off | `cli`: a command line for your own binary, with the three above |
+//! | `opentelemetry` | off | Joins the spans of jobs to the traces in messages' headers |
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod app;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod client;
 mod commit_metadata;
 mod coordinator;
@@ -47,6 +56,8 @@ mod events;
 pub mod extension;
 mod failure;
 mod handler;
+#[cfg(feature = "http")]
+pub mod http;
 mod insights;
 mod machine;
 mod message;
@@ -59,6 +70,8 @@ mod properties;
 mod protocol;
 mod reply;
 mod routing;
+#[cfg(feature = "settings")]
+pub mod settings;
 mod status;
 mod time;
 mod workers;

@@ -1,9 +1,7 @@
 //! The answer to a request that another thread carries out.
 
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
@@ -57,21 +55,6 @@ impl<T> Replier<T> {
 
 /// Waits for a future that needs no runtime. Unlike tokio's ways, it doesn't panic inside one.
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
-    struct Unpark(Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
     // A task whose cooperative budget is spent would otherwise never be told "ready".
-    let mut future = pin!(tokio::task::unconstrained(future));
-    loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return output;
-        }
-        thread::park();
-    }
+    pollster::block_on(tokio::task::unconstrained(future))
 }

@@ -1,10 +1,7 @@
 //! Blocking waits that need no async runtime, so they are safe on a runtime's own threads.
 
 use std::fmt::Display;
-use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::error::{BrokerError, Result};
@@ -43,27 +40,6 @@ pub(crate) fn retry<T>(
                 return Err(BrokerError::TimedOut { action: action.to_string(), waited: patience, last });
             }
             Err(Setback::NotYet(_)) => thread::sleep(RETRY_INTERVAL),
-        }
-    }
-}
-
-/// Runs a future that another thread completes, as librdkafka's admin calls are.
-pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
-    struct Unpark(Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let mut context = Context::from_waker(&waker);
-    let mut future = pin!(future);
-    loop {
-        match future.as_mut().poll(&mut context) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
         }
     }
 }

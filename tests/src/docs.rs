@@ -41,3 +41,24 @@ mod test_brokers {}
 
 #[doc = include_str!("../../docs/testing.md")]
 mod testing {}
+
+#[doc = include_str!("../../docs/admin.md")]
+mod admin {}
+
+#[doc = include_str!("../../docs/cli.md")]
+mod cli {}
+
+#[doc = include_str!("../../docs/metrics.md")]
+mod metrics {}
+
+#[doc = include_str!("../../docs/operations.md")]
+mod operations {}
+
+#[doc = include_str!("../../docs/reading.md")]
+mod reading {}
+
+#[doc = include_str!("../../docs/replay.md")]
+mod replay {}
+
+#[doc = include_str!("../../docs/tracing.md")]
+mod tracing {}

@@ -3,11 +3,13 @@
 #[cfg(doctest)]
 mod docs;
 mod fixture;
+mod gate;
 mod journal;
 mod variants;
 mod wait;
 
 pub use fixture::{Fixture, Writer, shared_kafka};
+pub use gate::Gate;
 pub use journal::{Entry, Journal, Log};
 pub use variants::simulation;
 pub use wait::{PATIENCE, eventually, until, until_eq};

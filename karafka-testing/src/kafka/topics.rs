@@ -7,7 +7,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Kafka, PATIENCE};
 use crate::error::{BrokerError, Result};
 use crate::probe::names;
-use crate::wait::{Setback, block_on};
+use crate::wait::Setback;
 
 /// Asks for the cluster's `default.replication.factor`.
 const DEFAULT_REPLICAS: TopicReplication<'_> = TopicReplication::Fixed(-1);
@@ -60,7 +60,7 @@ impl Kafka {
             self.probe.require_partition(topic, partition)?;
             let mut list = TopicPartitionList::new();
             list.add_partition_offset(topic, partition, Offset::Offset(before))?;
-            let outcome = block_on(self.admin.delete_records(&list, &options()))?;
+            let outcome = pollster::block_on(self.admin.delete_records(&list, &options()))?;
             Ok(outcome.elements().iter().try_for_each(|e| e.error())?)
         })
     }
@@ -85,7 +85,7 @@ impl Kafka {
     /// Waits for a request that changes a topic. It is not repeated, as it may have taken effect.
     fn finish(&self, action: &str, request: impl Future<Output = KafkaResult<Vec<TopicResult>>>) -> Result<()> {
         let action = format!("{action} at {}", self.probe.brokers());
-        let results = block_on(request).map_err(|error| BrokerError::refused(&action, error))?;
+        let results = pollster::block_on(request).map_err(|error| BrokerError::refused(&action, error))?;
         match results.into_iter().find_map(|result| result.err()) {
             Some((_, code)) => Err(BrokerError::refused(action, format_args!("{code}{}", remedy(code)))),
             None => Ok(()),

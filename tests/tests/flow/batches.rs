@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use karafka_core::prelude::*;
-use karafka_tests::{Fixture, Log, eventually, until, until_eq};
+use karafka_tests::{Fixture, Gate, Log, eventually, until, until_eq};
 
-use crate::support::{Gate, HOUR, Member, Seen, millis};
+use crate::support::{HOUR, Member, Seen, millis};
 
 fn sizes_of_batches(topic: &str, sizes: &Log<usize>) -> Route {
     Route::batch_with(topic, sizes.clone(), |sizes, batch: Batch, _| async move {

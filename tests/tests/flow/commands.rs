@@ -4,10 +4,10 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use karafka_core::prelude::*;
 use karafka_core::{CommandError, PartitionState, PauseReason};
-use karafka_tests::{Fixture, Log, Writer, until, until_eq};
+use karafka_tests::{Fixture, Gate, Log, Writer, until, until_eq};
 use rdkafka::producer::BaseRecord;
 
-use crate::support::{Gate, HOUR, Member, Seen, commit_reaches, millis, offsets};
+use crate::support::{HOUR, Member, Seen, commit_reaches, millis, offsets};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]

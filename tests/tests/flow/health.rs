@@ -2,9 +2,9 @@
 
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, PartitionState, Phase};
-use karafka_tests::{Fixture, eventually};
+use karafka_tests::{Fixture, Gate, eventually};
 
-use crate::support::{Gate, HOUR, Member, Protocol, Seen, commit_reaches, millis, under_each_protocol};
+use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, under_each_protocol};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, PartitionState};
-use karafka_tests::{Fixture, Log, until, until_eq};
+use karafka_tests::{Fixture, Gate, Log, until, until_eq};
 
-use crate::support::{Gate, HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, under_each_protocol};
+use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, under_each_protocol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Call {

@@ -2,10 +2,10 @@
 
 use karafka_core::prelude::*;
 use karafka_core::{CommandError, ErrorKind};
-use karafka_tests::{Fixture, Log, until, until_eq};
+use karafka_tests::{Fixture, Gate, Log, until, until_eq};
 
 use crate::process::Process;
-use crate::support::{Gate, HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, under_each_protocol};
+use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, under_each_protocol};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use karafka_core::prelude::*;
 use karafka_core::{CommandError, ErrorKind, PartitionState};
 use karafka_testing::EmbeddedBroker;
-use karafka_tests::{Fixture, Log, Writer, until, until_eq};
+use karafka_tests::{Fixture, Gate, Log, Writer, until, until_eq};
 use parking_lot::Mutex;
 use rdkafka::producer::BaseRecord;
 
-use crate::support::{Gate, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol};
+use crate::support::{Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol};
 
 async fn a_handler_from_an_earlier_assignment_cannot_move_the_commit_back(protocol: Protocol) {
     let fixture = Fixture::new(2);

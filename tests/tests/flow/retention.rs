@@ -2,11 +2,11 @@
 //! between two commits, so another partition keeps those coming.
 
 use karafka_core::{ErrorKind, PauseReason, Route};
-use karafka_tests::{Fixture, Writer, eventually, until};
+use karafka_tests::{Fixture, Gate, Writer, eventually, until};
 use rdkafka::producer::BaseRecord;
 use tokio::task::JoinSet;
 
-use crate::support::{Gate, Member, Protocol, Seen, commit_reaches, millis, offsets, under_each_protocol};
+use crate::support::{Member, Protocol, Seen, commit_reaches, millis, offsets, under_each_protocol};
 
 /// Starts a member, and traffic on partition 1 that lasts until the set is dropped.
 async fn busy_member(fixture: &Fixture, protocol: Protocol, route: Route) -> (Member, JoinSet<()>) {

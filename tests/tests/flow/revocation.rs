@@ -2,12 +2,10 @@
 
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, Event};
-use karafka_tests::{Fixture, until, until_eq};
+use karafka_tests::{Fixture, Gate, until, until_eq};
 
 use crate::hooks::{Call, Calls};
-use crate::support::{
-    Gate, HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol,
-};
+use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol};
 
 /// Takes one of two partitions from a member whose handlers hang at offset 5. Returns both members,
 /// and that partition.

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, PartitionState, Phase};
 use karafka_testing::Kafka;
-use karafka_tests::{Fixture, Log, Writer, eventually, until, until_eq};
+use karafka_tests::{Fixture, Gate, Log, Writer, eventually, until, until_eq};
 use rdkafka::producer::BaseRecord;
 
-use crate::support::{
-    Gate, HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol,
-};
+use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol};
 
 async fn a_pause_does_not_outlast_the_assignment(protocol: Protocol) {
     let fixture = Fixture::new(2);

@@ -6,12 +6,10 @@ use std::time::Instant;
 use karafka_core::prelude::*;
 use karafka_core::{CommandError, ErrorKind, PartitionState, Phase, RunError};
 use karafka_testing::Kafka;
-use karafka_tests::{Entry, Fixture, until, until_eq};
+use karafka_tests::{Entry, Fixture, Gate, until, until_eq};
 
 use crate::process::Process;
-use crate::support::{
-    Gate, HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol,
-};
+use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Handle, PartitionState, PartitionStatus, Running};
-use karafka_tests::{Entry, Fixture, Journal, Log, eventually, until_eq};
-use tokio::sync::watch;
+use karafka_tests::{Entry, Fixture, Gate, Journal, Log, eventually, until_eq};
 
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
@@ -153,36 +152,6 @@ impl Seen {
             let stray = seen.iter().zip(0..).find(|(seen, wanted)| *seen != wanted);
             assert_eq!(stray, None, "partition {partition}: the offset seen, and the one that was due");
             assert_eq!(seen.len() as i64, count, "messages seen of partition {partition}");
-        }
-    }
-}
-
-/// Holds handlers up until the test opens it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Gate(watch::Sender<bool>);
-
-impl Gate {
-    pub(crate) fn open(&self) {
-        self.0.send_replace(true);
-    }
-
-    pub(crate) fn is_open(&self) -> bool {
-        *self.0.borrow()
-    }
-
-    /// How many are waiting at it. A cancelled handler no longer is.
-    pub(crate) fn waiting(&self) -> usize {
-        self.0.receiver_count()
-    }
-
-    pub(crate) async fn pass(&self) {
-        self.0.subscribe().wait_for(|open| *open).await.unwrap();
-    }
-
-    pub(crate) fn pass_blocking(&self) {
-        let open = self.0.subscribe();
-        while !*open.borrow() {
-            std::thread::sleep(millis(5));
         }
     }
 }

@@ -9,7 +9,6 @@ use karafka_core::{AppBuilder, ErrorEvent, ErrorKind, Running};
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 pub(crate) const TOPIC: &str = "orders";
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
@@ -210,23 +209,5 @@ impl Calls {
 pub(crate) async fn work(seconds: u32) {
     if seconds > 0 {
         tokio::time::sleep(SECOND * seconds).await;
-    }
-}
-
-/// Holds handlers up until the test opens it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Gate(watch::Sender<bool>);
-
-impl Gate {
-    pub(crate) fn open(&self) {
-        self.0.send_replace(true);
-    }
-
-    pub(crate) fn is_open(&self) -> bool {
-        *self.0.borrow()
-    }
-
-    pub(crate) async fn pass(&self) {
-        self.0.subscribe().wait_for(|open| *open).await.unwrap();
     }
 }

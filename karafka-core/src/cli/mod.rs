@@ -1,0 +1,1 @@
+//! A command line for the application's own binary.

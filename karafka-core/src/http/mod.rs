@@ -1,0 +1,1 @@
+//! Probes, metrics, status and commands over HTTP.

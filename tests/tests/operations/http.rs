@@ -1,0 +1,1 @@
+//! Probes, status, the page and commands over HTTP.

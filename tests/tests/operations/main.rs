@@ -1,0 +1,11 @@
+//! Scenarios of running in production: metrics, HTTP, settings, administration and the command line.
+
+mod admin;
+mod cli;
+mod http;
+mod metrics;
+mod reading;
+mod replay;
+mod security;
+mod settings;
+mod traces;

@@ -1,0 +1,1 @@
+//! Secured clusters and static members.
