@@ -9,7 +9,7 @@ use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Client, PartitionStatistics, PauseReason, Running, Source, Statistics};
 use karafka_pro::Refresher;
 use karafka_pro::prelude::*;
-use karafka_tests::{Fixture, Journal, Log, PATIENCE, eventually, until, until_eq};
+use karafka_tests::{Fixture, Gate, Journal, Log, PATIENCE, eventually, until, until_eq};
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 

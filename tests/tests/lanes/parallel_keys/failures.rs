@@ -4,6 +4,7 @@ use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, PartitionState};
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
+use karafka_tests::Gate;
 
 use super::keys;
 use crate::support::*;

@@ -10,7 +10,7 @@ use karafka_core::ErrorKind;
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use karafka_testing::{Commit, Kafka, KafkaTool};
-use karafka_tests::{Fixture, Journal, Log, eventually, until, until_eq};
+use karafka_tests::{Fixture, Gate, Journal, Log, eventually, until, until_eq};
 
 use super::keys;
 use crate::support::*;

@@ -3,6 +3,7 @@
 use karafka_core::ErrorKind;
 use karafka_pro::prelude::*;
 use karafka_testing::{Harness, HarnessBuilder};
+use karafka_tests::Gate;
 
 use super::keys;
 use crate::support::*;

@@ -7,7 +7,7 @@ use karafka_core::CommandError;
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
-use karafka_tests::Log;
+use karafka_tests::{Gate, Log};
 
 use crate::support::*;
 

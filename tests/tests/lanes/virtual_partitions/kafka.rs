@@ -6,7 +6,7 @@ use std::sync::Arc;
 use karafka_core::prelude::*;
 use karafka_core::{Client, CommandError, Event};
 use karafka_pro::prelude::*;
-use karafka_tests::{Fixture, Journal, Log, Writer, until};
+use karafka_tests::{Fixture, Gate, Journal, Log, Writer, until};
 use parking_lot::Mutex;
 use rdkafka::producer::BaseRecord;
 

@@ -3,6 +3,7 @@
 use karafka_core::ErrorKind;
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
+use karafka_tests::Gate;
 
 use crate::support::*;
 
