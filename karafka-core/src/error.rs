@@ -232,6 +232,11 @@ impl BuildError {
         &self.invalid
     }
 
+    #[cfg(feature = "settings")]
+    pub(crate) fn map(self, change: impl FnMut(InvalidSetting) -> InvalidSetting) -> Self {
+        Self { invalid: self.invalid.into_iter().map(change).collect() }
+    }
+
     pub(crate) fn check(found: Vec<InvalidSetting>) -> Result<(), Self> {
         let mut invalid = Vec::new();
         for setting in found {

@@ -73,6 +73,7 @@ mod routing;
 #[cfg(feature = "settings")]
 pub mod settings;
 mod status;
+mod suggest;
 mod time;
 mod workers;
 

@@ -52,7 +52,20 @@ pub(crate) struct Surroundings {
 impl AppBuilder {
     /// `connects` says that real clients will be made from it.
     pub(crate) fn blueprint(self, connects: bool) -> Result<Blueprint, BuildError> {
-        let mut invalid = self.check();
+        #[cfg(feature = "settings")]
+        {
+            let mut app = self;
+            let applied = app.apply_settings().clone();
+            app.plan(connects, applied.invalid.clone()).map_err(|error| error.map(|flaw| applied.attribute(flaw)))
+        }
+        #[cfg(not(feature = "settings"))]
+        self.plan(connects, Vec::new())
+    }
+
+    /// `invalid` has the settings that could not be applied.
+    fn plan(self, connects: bool, mut invalid: Vec<InvalidSetting>) -> Result<Blueprint, BuildError> {
+        let complete = invalid.is_empty();
+        invalid.extend(self.check());
         let groups = self.plan_groups();
         let producer_properties = Properties::for_producer().and(&self.properties).and(&self.producer_properties);
         if connects {
@@ -61,9 +74,10 @@ impl AppBuilder {
                 invalid.push(InvalidSetting::new("brokers", "none is given"));
             }
             // A property that is wrong by itself has been reported, and would only be again.
-            if !invalid
-                .iter()
-                .any(|setting| setting.setting().contains("kafka(") || setting.setting().ends_with("group"))
+            if complete
+                && !invalid
+                    .iter()
+                    .any(|setting| setting.setting().contains("kafka(") || setting.setting().ends_with("group"))
             {
                 invalid.extend(
                     consumers.filter_map(Properties::check_consumer).chain(producer_properties.check_producer()),
@@ -76,11 +90,11 @@ impl AppBuilder {
         Ok(Blueprint { groups, producer_properties, shutdown_timeout, tokens, monitor, concurrency })
     }
 
-    fn group_of<'a>(&'a self, route: &'a RouteSpec) -> &'a str {
+    pub(crate) fn group_of<'a>(&'a self, route: &'a RouteSpec) -> &'a str {
         route.consumer_group.as_deref().unwrap_or(&self.name)
     }
 
-    fn check(&self) -> Vec<InvalidSetting> {
+    pub(crate) fn check(&self) -> Vec<InvalidSetting> {
         let mut invalid = self.refused.clone();
         invalid.extend(check_group_name("consumer group", &self.name));
         invalid.extend(

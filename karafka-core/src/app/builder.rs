@@ -12,23 +12,30 @@ use crate::failure::Failure;
 use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;
 use crate::routing::{Route, RouteSpec};
+#[cfg(feature = "settings")]
+use crate::settings::{Applied, Settings};
 
 /// Builds an [`App`]. Nothing is checked until [`build`](Self::build), which reports all that is wrong.
 #[derive(Clone)]
 #[must_use = "call build()"]
 pub struct AppBuilder {
-    pub(super) name: String,
-    pub(super) routes: Vec<RouteSpec>,
-    pub(super) properties: Properties,
-    pub(super) consumer_properties: Properties,
-    pub(super) producer_properties: Properties,
-    pub(super) memory_budget: usize,
-    pub(super) concurrency: Option<usize>,
-    pub(super) commit_interval: Duration,
-    pub(super) revoke_timeout: Duration,
-    pub(super) shutdown_timeout: Duration,
-    pub(super) statistics_interval: Duration,
-    pub(super) hung_after: Duration,
+    pub(crate) name: String,
+    pub(crate) routes: Vec<RouteSpec>,
+    pub(crate) properties: Properties,
+    pub(crate) consumer_properties: Properties,
+    pub(crate) producer_properties: Properties,
+    pub(crate) memory_budget: usize,
+    pub(crate) concurrency: Option<usize>,
+    pub(crate) commit_interval: Duration,
+    pub(crate) revoke_timeout: Duration,
+    pub(crate) shutdown_timeout: Duration,
+    pub(crate) statistics_interval: Duration,
+    pub(crate) hung_after: Duration,
+    #[cfg(feature = "settings")]
+    pub(crate) settings: Settings,
+    /// `None` until `settings` have been applied to the other fields.
+    #[cfg(feature = "settings")]
+    pub(crate) applied: Option<Applied>,
     pub(super) monitor: Monitor,
     pub(super) tokens: Option<TokenProvider>,
     pub(super) refused: Vec<InvalidSetting>,
@@ -49,6 +56,10 @@ impl AppBuilder {
             shutdown_timeout: Duration::from_secs(25),
             statistics_interval: Duration::from_secs(5),
             hung_after: Duration::from_secs(5 * 60),
+            #[cfg(feature = "settings")]
+            settings: Settings::new(),
+            #[cfg(feature = "settings")]
+            applied: None,
             monitor: Monitor::default(),
             tokens: None,
             refused: Vec::new(),
@@ -76,6 +87,14 @@ impl AppBuilder {
     /// Sets a librdkafka property for the producer alone, over [`kafka`](Self::kafka).
     pub fn producer_kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.producer_properties.set(name, value);
+        self
+    }
+
+    /// Adds settings from files and the environment. They override the code, even code that comes
+    /// later. A second call adds to the first, and [the kind of source](Settings) decides which wins.
+    #[cfg(feature = "settings")]
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = self.settings.and(settings);
         self
     }
 

@@ -8,9 +8,9 @@ use crate::error::InvalidSetting;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Backoff {
-    first: Duration,
-    longest: Duration,
-    jitter: bool,
+    pub(crate) first: Duration,
+    pub(crate) longest: Duration,
+    pub(crate) jitter: bool,
 }
 
 impl Default for Backoff {

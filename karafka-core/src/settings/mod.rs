@@ -1,1 +1,181 @@
-//! Settings from files and the environment.
+//! Settings from outside the code: a vendor's `.properties` file, TOML and the environment.
+//!
+//! ```no_run
+//! use karafka_core::prelude::*;
+//! use karafka_core::settings::Settings;
+//!
+//! # fn main() -> Result<(), karafka_core::BuildError> {
+//! let settings = Settings::new().properties_file("client.properties").toml_file("karafka.toml").env();
+//! let orders = Route::each("orders", |_: Message, _: Context| async { Ok(()) });
+//! let app = App::builder("shop").route(orders).settings(settings).build()?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod apply;
+#[cfg(feature = "cli")]
+mod describe;
+mod environment;
+mod jaas;
+mod java;
+mod keys;
+mod properties_file;
+mod resolve;
+#[cfg(all(test, feature = "cli"))]
+mod tests;
+mod text;
+mod toml_file;
+mod values;
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::Path;
+
+pub(crate) use apply::Applied;
+
+use crate::error::InvalidSetting;
+use crate::properties::shown_name;
+
+/// Settings for [`AppBuilder::settings`](crate::AppBuilder::settings).
+///
+/// The kind of source decides which value wins, whatever the order of the calls: defaults, then
+/// code, [`.properties` files](Self::properties_file), [TOML files](Self::toml_file),
+/// [the environment](Self::env), and last [`set`](Self::set). Of two sources of one kind, the later wins.
+///
+/// Each source is read when it is added. What is wrong with it comes out of
+/// [`build`](crate::AppBuilder::build), with its file and line or its variable. `Debug` shows no values.
+#[derive(Clone, Default)]
+#[must_use = "pass it to AppBuilder::settings"]
+pub struct Settings {
+    entries: Vec<Entry>,
+    invalid: Vec<InvalidSetting>,
+}
+
+/// The kinds of source, the weakest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Properties,
+    Toml,
+    Environment,
+    Set,
+}
+
+/// One key and its value, as a source gave them.
+#[derive(Clone)]
+struct Entry {
+    kind: Kind,
+    /// As [`Kind::spell`] writes it.
+    key: String,
+    value: String,
+    /// Names it in an error. It holds no secret.
+    place: String,
+}
+
+impl Settings {
+    /// No settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads Kafka client properties, in the Java client's spelling or librdkafka's, such as the
+    /// file that a Kafka vendor hands out. The file must exist.
+    pub fn properties_file(self, path: impl AsRef<Path>) -> Self {
+        self.file(path.as_ref(), properties_file::read)
+    }
+
+    /// Reads a TOML file, which must exist.
+    ///
+    /// ```toml
+    /// brokers = "localhost:9092"
+    /// memory_budget = "512 MiB"
+    ///
+    /// [kafka]
+    /// client.rack = "eu-west-1a"
+    ///
+    /// [routes.orders]
+    /// timeout = "2m 30s"
+    /// ```
+    pub fn toml_file(self, path: impl AsRef<Path>) -> Self {
+        self.file(path.as_ref(), toml_file::read)
+    }
+
+    /// Reads the process's `KARAFKA_*` variables, such as `KARAFKA_BROKERS` and
+    /// `KARAFKA_ROUTES_ORDERS_TIMEOUT`. Empty ones, and those that Kubernetes adds for a Service,
+    /// are passed over.
+    pub fn env(self) -> Self {
+        self.env_from(std::env::vars_os())
+    }
+
+    /// Like [`env`](Self::env), with these names and values in place of the process's.
+    pub fn env_from(self, variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Self {
+        self.and(environment::read(variables))
+    }
+
+    /// Sets one key, in TOML's dotted spelling: `brokers`, `kafka.client.rack` or
+    /// `routes.orders.max_messages`.
+    pub fn set(mut self, key: impl AsRef<str>, value: impl ToString) -> Self {
+        let key = key.as_ref().trim().replace(['"', '\''], "");
+        let place = format!("set {}", shown_name(&key));
+        self.entries.push(Entry { kind: Kind::Set, key, value: value.to_string(), place });
+        self
+    }
+
+    /// Where to serve HTTP, from `http.address`. `None` if that is absent or invalid.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        values::address(self.value_of("http.address")?).ok()
+    }
+
+    /// The token for commands over HTTP, from `http.token`. `None` if that is absent or invalid.
+    pub fn http_token(&self) -> Option<&str> {
+        values::token(self.value_of("http.token")?).ok()
+    }
+
+    /// These and `later`, each kind with its kind.
+    pub(crate) fn and(mut self, later: Self) -> Self {
+        self.entries.extend(later.entries);
+        self.invalid.extend(later.invalid);
+        self
+    }
+
+    fn file(mut self, path: &Path, read: fn(&str, &str) -> Self) -> Self {
+        let name = text::printable(&path.to_string_lossy());
+        match text::read(path) {
+            Ok(text) => self = self.and(read(&name, &text)),
+            Err(reason) => self.refuse(name, reason),
+        }
+        self
+    }
+
+    fn refuse(&mut self, place: impl Into<String>, reason: impl Into<String>) {
+        self.invalid.push(InvalidSetting::new(place, reason));
+    }
+
+    fn value_of(&self, key: &str) -> Option<&str> {
+        let given = self.entries.iter().filter(|entry| entry.key == entry.kind.spell(key));
+        given.max_by_key(|entry| entry.kind).map(|entry| entry.value.trim())
+    }
+}
+
+impl Kind {
+    /// A dotted key, or a part of one, as this kind of source has it.
+    fn spell(self, key: &str) -> String {
+        if self == Self::Environment { environment::spell(key) } else { key.to_owned() }
+    }
+
+    /// A whole key, as a user would write it in this kind of source.
+    fn written(self, key: &str) -> String {
+        match self {
+            Self::Environment => environment::variable(key),
+            Self::Properties => key.strip_prefix("kafka.").unwrap_or(key).to_owned(),
+            Self::Toml | Self::Set => text::printable(key),
+        }
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let places: Vec<_> = self.entries.iter().map(|entry| &entry.place).collect();
+        f.debug_struct("Settings").field("given", &places).field("invalid", &self.invalid).finish()
+    }
+}

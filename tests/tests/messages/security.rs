@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use karafka_core::prelude::*;
+use karafka_core::settings::Settings;
 use karafka_core::{AppBuilder, Client, ErrorKind, OAuthToken};
 use karafka_testing::Kafka;
 use karafka_tests::{Fixture, Log, PATIENCE, until};
@@ -55,6 +56,32 @@ fn trusting(fixture: &Fixture, brokers: String, protocol: &str) -> AppBuilder {
 fn scram(fixture: &Fixture, mechanism: &str, password: &str) -> AppBuilder {
     let app = trusting(fixture, fixture.kafka.sasl_brokers().unwrap(), "SASL_SSL");
     app.kafka("sasl.mechanism", mechanism).kafka("sasl.username", "ann").kafka("sasl.password", password)
+}
+
+/// From a file for the Java client, saved on Windows, with the authority's certificate in it.
+fn of_a_vendor(fixture: &Fixture, password: &str) -> AppBuilder {
+    let authority = std::fs::read_to_string(fixture.kafka.ca_certificate().unwrap()).unwrap();
+    let (brokers, authority) =
+        (fixture.kafka.sasl_brokers().unwrap(), authority.lines().collect::<Vec<_>>().join(" \\\n"));
+    let text = format!(
+        r#"bootstrap.servers={brokers}
+        security.protocol=SASL_SSL
+        sasl.mechanism=SCRAM-SHA-512
+        sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
+            username="ann" password="{password}";
+        ssl.truststore.type=PEM
+        ssl.truststore.certificates={authority}
+        client.dns.lookup=use_all_dns_ips
+        session.timeout.ms=45000
+        acks=all
+        key.serializer=org.apache.kafka.common.serialization.StringSerializer
+        basic.auth.user.info=ann:{password}"#
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("\u{feff}{}", text.replace('\n', " \r\n"))).unwrap();
+    let settings = Settings::new().properties_file(&file).set("kafka.debug", "all");
+    tracing::trace!(?settings);
+    fixture.app().settings(settings)
 }
 
 fn bearer(fixture: &Fixture) -> AppBuilder {
@@ -142,6 +169,25 @@ async fn a_wrong_password_is_an_authentication_error_that_shows_no_secret() {
     let app = scram(&fixture, "SCRAM-SHA-256", wrong).kafka("debug", "security,conf");
     let shown = is_refused(&fixture, app, &["uthentication", "check the credentials"]).await;
     assert!(logged().contains("check the credentials"));
+    assert!(!shown.contains(wrong) && !logged().contains(wrong));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_vendors_file_connects_with_the_right_password_and_does_not_log_it() {
+    logged();
+    let fixture = secured();
+    consumes_and_produces(&fixture, of_a_vendor(&fixture, PASSWORD)).await;
+    assert!(logged().contains("basic.auth.user.info is of no use") && !logged().contains(PASSWORD));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_vendors_file_with_a_wrong_password_is_an_authentication_error_that_shows_no_secret() {
+    logged();
+    let (fixture, wrong) = (secured(), "open-sesame-42");
+    let shown = is_refused(&fixture, of_a_vendor(&fixture, wrong), &["uthentication", "check the credentials"]).await;
+    assert!(logged().contains("sasl.jaas.config") && logged().contains("check the credentials"));
     assert!(!shown.contains(wrong) && !logged().contains(wrong));
 }
 

@@ -73,6 +73,20 @@ fn properties_that_would_break_a_guarantee_are_refused() {
 }
 
 #[test]
+fn a_misspelt_property_gets_a_suggestion() {
+    assert_says(valid().kafka("sasl.pasword", "").build().unwrap_err(), &["did you mean sasl.password?"]);
+    assert_says(valid().kafka("send.buffer.bytes", 1).build().unwrap_err(), &["Java", "socket.send.buffer.bytes"]);
+}
+
+#[test]
+fn a_number_that_librdkafka_would_misread_is_refused() {
+    valid().kafka("linger.ms", 0.5).kafka("client.rack", "01").kafka("check.crcs", 1).build().map(drop).unwrap();
+    for (value, read) in [("45s", "as 45"), ("45,000", "as 45"), ("010", "as 8"), ("4294967396", "as 100")] {
+        assert_says(valid().kafka("fetch.wait.max.ms", value).build().unwrap_err(), &["plain number", read]);
+    }
+}
+
+#[test]
 fn properties_that_fail_only_together_are_found_without_a_broker() {
     let folder = tempfile::tempdir().unwrap();
     let app = valid().concurrency(0).consumer_kafka("group.protocol", "consumer");

@@ -1,0 +1,174 @@
+//! Finds what is wrong with a user's properties, and explains it without showing a secret.
+
+use super::Properties;
+use super::names::{JAVA_NAMES, canonical, is_secret, known_names, names_brokers};
+use crate::error::{ErrorCode, InvalidSetting, KafkaError};
+use crate::native::{Config, NativeConsumer, NativeProducer};
+use crate::suggest::closest;
+
+/// Properties that the framework's guarantees rest on: each with the one value that it may be
+/// given, if any, and what to do instead.
+const RESERVED: [(&str, Option<&str>, &str); 8] = [
+    ("enable.auto.commit", Some("false"), "librdkafka would commit messages that are not done; use commit_interval()"),
+    ("auto.commit.enable", Some("false"), "librdkafka would commit messages that are not done; use commit_interval()"),
+    (
+        "enable.auto.offset.store",
+        Some("false"),
+        "messages would count as done when fetched; success and marks decide that",
+    ),
+    ("enable.partition.eof", Some("true"), "commits need it to get past transaction markers"),
+    ("auto.offset.reset", None, "use initial_offset(), and a route's out_of_range()"),
+    ("group.id", None, "the group is the builder's name, or a route's consumer_group()"),
+    ("log.queue", Some("false"), "librdkafka's log goes to tracing"),
+    ("delivery.report.only.error", Some("false"), "a send would never be acknowledged"),
+];
+
+/// Words in librdkafka's refusals, and what to do about each.
+const REMEDIES: [(&str, &str); 5] = [
+    ("OpenSSL not available", "enable the Cargo feature `tls` of karafka-core"),
+    ("libzstd not available", "enable the Cargo feature `zstd` of karafka-core"),
+    ("OIDC", "leave it out, and supply tokens with oauth()"),
+    ("Java JAAS", "set sasl.username and sasl.password"),
+    ("mechanism GSSAPI", "set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"),
+];
+
+/// Tries properties one at a time. It keeps them, since a plugin brings properties of its own.
+pub(crate) struct Checker(Config);
+
+impl Checker {
+    pub(crate) fn new() -> Self {
+        Self(Config::new())
+    }
+
+    /// `spell` writes a suggested name as the user would have to.
+    pub(crate) fn flaw(&mut self, name: &str, value: &str, spell: impl Fn(&str) -> String) -> Option<String> {
+        if let Some((_, allowed, why)) = RESERVED.iter().find(|(reserved, ..)| *reserved == canonical(name))
+            && !allowed.is_some_and(|allowed| allowed.eq_ignore_ascii_case(value))
+        {
+            return Some(format!("cannot be set: {why}"));
+        }
+        if name == "client.id" && value.contains(|c: char| c == '"' || c == '\\' || c.is_control()) {
+            let why = "must have no quotes, backslashes or control characters, which break librdkafka's statistics";
+            return Some(why.into());
+        }
+        // Addresses are logged, so credentials must not get in among them.
+        if names_brokers(name) && value.contains(['@', '=', '"', '\'', ';']) {
+            return Some("must be host:port, separated by commas, with no quotes or credentials".into());
+        }
+        match self.0.set(name, value) {
+            Err(error) if error.to_string().starts_with("No such configuration property") => Some(unknown(name, spell)),
+            Err(error) => Some(explain(name, value, &error)),
+            Ok(()) => self.misread(name, value.trim()),
+        }
+    }
+
+    /// librdkafka reads a number up to the first character that is no digit, so `45s` would be 45 ms.
+    fn misread(&self, name: &str, value: &str) -> Option<String> {
+        let stored = self.0.get(canonical(name)).filter(|stored| stored.trim() != value)?;
+        let number = stored.parse::<f64>().ok().filter(|_| value.starts_with(|c: char| c.is_ascii_digit()))?;
+        (value.parse() != Ok(number)).then(|| format!("must be a plain number; librdkafka would read this as {stored}"))
+    }
+}
+
+impl Properties {
+    /// What is wrong with each of a user's properties, taken alone.
+    pub(crate) fn check(&self) -> Vec<InvalidSetting> {
+        let mut checker = Checker::new();
+        let invalid = |(name, value): &(String, String)| {
+            let flaw = checker.flaw(name, value, str::to_owned)?;
+            Some(InvalidSetting::new(format!("kafka({:?})", shown_name(name)), flaw))
+        };
+        self.0.iter().filter_map(invalid).collect()
+    }
+
+    /// Makes a consumer that has no broker to connect to, to find what only shows then: properties
+    /// that contradict each other, and files that can't be read.
+    pub(crate) fn check_consumer(&self) -> Option<InvalidSetting> {
+        let made = self.offline().and_then(|config| NativeConsumer::new(config, Box::new(|| {})));
+        made.err().map(|error| InvalidSetting::new("consumer properties", with_remedy(error.to_string())))
+    }
+
+    /// Likewise for a producer.
+    pub(crate) fn check_producer(&self) -> Option<InvalidSetting> {
+        let made = self.offline().and_then(|config| {
+            if config.get("acks").as_deref() == Some("0") {
+                let why = "acks=0 would count a send as done with no acknowledgement";
+                return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, why));
+            }
+            NativeProducer::new(config, Box::new(|| {}))
+        });
+        made.err().map(|error| InvalidSetting::new("producer properties", with_remedy(error.to_string())))
+    }
+
+    fn offline(&self) -> Result<Config, KafkaError> {
+        Self(self.0.iter().filter(|(name, _)| !names_brokers(name)).cloned().collect()).to_config()
+    }
+}
+
+/// A name, up to where a value may have run into it.
+pub(crate) fn shown_name(name: &str) -> String {
+    let fits = |c: &char| c.is_alphanumeric() || matches!(c, '.' | '_' | '-' | '@' | '*');
+    let shown: String = name.chars().take_while(fits).take(300).collect();
+    if shown.len() < name.len() { shown + "…" } else { shown }
+}
+
+/// Whether a value may be quoted in an error: it is too simple to have swallowed another line.
+pub(crate) fn is_plain(value: &str) -> bool {
+    value.len() <= 60 && !value.contains(|c: char| c.is_control() || matches!(c, '=' | '"' | '\'' | '@'))
+}
+
+fn unknown(name: &str, spell: impl Fn(&str) -> String) -> String {
+    if let Some((_, ours)) = JAVA_NAMES.iter().find(|(java, _)| *java == name) {
+        return format!("is the Java client's name for {}", spell(ours));
+    }
+    let advice = closest(name, known_names()).map(|meant| format!("; did you mean {}?", spell(meant)));
+    format!("librdkafka has no such property{}", advice.unwrap_or_default())
+}
+
+fn explain(name: &str, value: &str, error: &KafkaError) -> String {
+    let text = error.to_string();
+    // It may quote only a part of the value, so there is no telling what to cut out.
+    let quotes_value = text.starts_with("Invalid value") || text.starts_with("Unsupported value");
+    if quotes_value && (is_secret(name) || !is_plain(value)) {
+        return "has a value that librdkafka does not accept".into();
+    }
+    with_remedy(text)
+}
+
+fn with_remedy(text: String) -> String {
+    match REMEDIES.iter().find(|(words, _)| text.contains(words)) {
+        Some((_, remedy)) => format!("{}; {remedy}", text.trim_end_matches('.')),
+        None => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_library_names_its_cargo_feature() {
+        let explained = |name, text| explain(name, "value", &KafkaError::new(ErrorCode::INVALID_ARGUMENT, text));
+        assert!(
+            explained("security.protocol", "Unsupported value \"ssl\": OpenSSL not available at build time")
+                .ends_with("feature `tls` of karafka-core")
+        );
+        assert!(
+            explained("compression.type", "Unsupported value \"zstd\": libzstd not available at build time")
+                .ends_with("feature `zstd` of karafka-core")
+        );
+    }
+
+    #[test]
+    fn secrets_reach_neither_errors_nor_debug() {
+        let mut properties = Properties::default();
+        properties.set("sasl.password", "hunter2\0");
+        properties.set("sasl.jaas.config", "hunter2");
+        properties.set("sasl.password=hunter2", "");
+        properties.set("debug", "security,sasl.password=hunter2");
+        properties.set("bootstrap.servers", "ann:hunter2@localhost:9092");
+        let shown = format!("{properties:?} {:?}", properties.check());
+        assert_eq!(properties.check().len(), 5);
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}

@@ -1,0 +1,132 @@
+//! librdkafka properties: the defaults that the framework picks, and the checks on a user's own.
+
+mod check;
+mod names;
+
+use std::fmt;
+
+#[cfg(feature = "settings")]
+pub(crate) use check::{Checker, is_plain, shown_name};
+#[cfg(feature = "cli")]
+pub(crate) use names::is_secret;
+pub(crate) use names::names_brokers;
+#[cfg(feature = "settings")]
+pub(crate) use names::{JAVA_NAMES, known_names, same_property};
+
+use crate::error::KafkaError;
+use crate::native::Config;
+
+/// Properties in the order that they apply: of two with one meaning, the later wins.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Properties(Vec<(String, String)>);
+
+impl Properties {
+    pub(crate) fn set(&mut self, name: impl Into<String>, value: impl ToString) {
+        self.0.push((name.into(), value.to_string()));
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().rev().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Forgets a property, under any of its names.
+    #[cfg(feature = "settings")]
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.0.retain(|(known, _)| !same_property(known, name));
+    }
+
+    /// Those that no later one overrides.
+    #[cfg(feature = "cli")]
+    pub(crate) fn in_effect(&self) -> impl Iterator<Item = (&str, &str)> {
+        let stands = |at: usize, name: &str| !self.0[at + 1..].iter().any(|(later, _)| same_property(later, name));
+        self.0
+            .iter()
+            .enumerate()
+            .filter(move |(at, (name, _))| stands(*at, name))
+            .map(|(_, (name, value))| (&**name, &**value))
+    }
+
+    /// These, overridden by `later`.
+    pub(crate) fn and(mut self, later: &Self) -> Self {
+        self.0.extend(later.0.iter().cloned());
+        self
+    }
+
+    pub(crate) fn has_brokers(&self) -> bool {
+        self.0.iter().any(|(name, value)| names_brokers(name) && !value.trim().is_empty())
+    }
+
+    pub(crate) fn brokers(&self) -> &str {
+        self.0.iter().rev().find(|(name, _)| names_brokers(name)).map_or("", |(_, value)| value)
+    }
+
+    pub(crate) fn follows_kip_848(&self) -> bool {
+        self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
+    }
+
+    pub(crate) fn to_config(&self) -> Result<Config, KafkaError> {
+        let mut config = Config::new();
+        for (name, value) in &self.0 {
+            config.set(name, value)?;
+        }
+        Ok(config)
+    }
+
+    /// The defaults of a consumer that may prefetch about `prefetch` bytes in all.
+    pub(crate) fn for_consumer(group: &str, prefetch: usize, user: &Self) -> Self {
+        let per_fetch = (prefetch / 256).clamp(64 << 10, 1 << 20);
+        let mut properties = Self::for_any_client();
+        for (name, value) in [
+            ("fetch.message.max.bytes", per_fetch),
+            ("fetch.max.bytes", (prefetch / 64).clamp(1 << 20, 16 << 20)),
+            // A queue must hold more than one fetch, or every fetch is followed by a backoff.
+            ("queued.max.messages.kbytes", 2 * per_fetch / 1024),
+            ("queued.min.messages", per_fetch / 48),
+            // The default of 1000 cuts throughput by more than half, and 0 spins a core.
+            ("fetch.queue.backoff.ms", 10),
+            // A resume, a seek or an offset query waits for the fetch that is in flight.
+            ("fetch.wait.max.ms", 100),
+            ("topic.metadata.refresh.interval.ms", 30_000),
+        ] {
+            properties.set(name, value);
+        }
+        if !user.follows_kip_848() {
+            properties.set("partition.assignment.strategy", "cooperative-sticky");
+        }
+        properties.set("group.id", group);
+        properties.set("enable.auto.commit", false);
+        properties.set("enable.auto.offset.store", false);
+        properties.set("enable.partition.eof", true);
+        properties
+    }
+
+    pub(crate) fn for_producer() -> Self {
+        let mut properties = Self::for_any_client();
+        properties.set("enable.idempotence", true);
+        // Keys land on the partitions where Java's producer puts them.
+        properties.set("partitioner", "murmur2_random");
+        // The topic's own limit decides whether a large dead letter fits, not ours.
+        properties.set("message.max.bytes", 64 << 20);
+        properties.set("queue.buffering.max.kbytes", 64 << 10);
+        properties.set("message.timeout.ms", 60_000);
+        // How long a send to a topic that doesn't exist takes to fail.
+        properties.set("topic.metadata.propagation.max.ms", 3000);
+        properties
+    }
+
+    fn for_any_client() -> Self {
+        let mut properties = Self::default();
+        properties.set("client.id", "karafka");
+        properties.set("socket.keepalive.enable", true);
+        properties.set("socket.nagle.disable", true);
+        properties.set("reconnect.backoff.max.ms", 2000);
+        properties
+    }
+}
+
+/// Shows names alone, since any value may be a secret.
+impl fmt::Debug for Properties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.iter().map(|(name, _)| check::shown_name(name))).finish()
+    }
+}

@@ -1,0 +1,57 @@
+//! Files as people save them.
+
+use super::*;
+use crate::settings::text::decode;
+
+const PROPERTIES: &str = "# Saved in C:\\users\\zoë\nbootstrap.servers=localhost:1,localhost:2\n\
+    sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n\
+    \x20 username=\"zoë\" \\\n  password=\"pä€ß\";\nclient.rack=west\n";
+const TOML: &str = "# Zoë's\nbrokers = [\"localhost:1\", \"localhost:2\"]\n[kafka]\nsasl.username = \"zoë\"\n\
+    \"sasl.password\" = 'pä€ß'\nclient.rack = \"west\"\n";
+const MEANT: [&str; 4] =
+    ["bootstrap.servers=localhost:1,localhost:2", "sasl.username=zoë", "sasl.password=pä€ß", "client.rack=west"];
+
+fn as_saved(text: &str) -> Vec<(&'static str, Vec<u8>)> {
+    let (windows, marked) = (text.replace('\n', "\r\n"), format!("\u{feff}{text}"));
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+    vec![
+        ("plain", text.into()),
+        ("a byte order mark", marked.clone().into()),
+        ("two files joined", format!("\u{feff}# first\n{marked}").into()),
+        ("CRLF", windows.clone().into()),
+        ("CR", text.replace('\n', "\r").into()),
+        ("no last line end", text.trim_end().into()),
+        ("an end-of-file character", format!("{windows}\u{1a}").into()),
+        ("trailing spaces", text.replace('\n', " \t\n").into()),
+        ("indented", text.replace('\n', "\n\t ").into()),
+        ("UTF-16", utf16(&format!("\u{feff}{windows}"), u16::to_le_bytes)),
+        ("UTF-16, big-endian", utf16(&marked, u16::to_be_bytes)),
+        ("UTF-16 without a mark", utf16(text, u16::to_le_bytes)),
+        ("Windows-1252", windows.chars().map(|c| u8::try_from(c).unwrap_or(0x80)).collect()),
+    ]
+}
+
+#[test]
+fn files_read_the_same_however_they_were_saved() {
+    for (text, read) in [(PROPERTIES, properties as fn(&str) -> Settings), (TOML, toml)] {
+        for (how, bytes) in as_saved(text) {
+            let mut found = shared_properties(read(&decode(&bytes).unwrap()));
+            found.sort_by_key(|line| MEANT.iter().position(|meant| meant == line));
+            assert_eq!(found, MEANT, "{how}");
+        }
+    }
+}
+
+#[test]
+fn properties_may_be_spaced_and_separated_in_each_of_javas_ways() {
+    for line in ["client.rack = west", "client.rack: west", "client.rack west", "\u{a0}client.rack=\u{a0}west\\"] {
+        assert_eq!(shared_properties(properties(&format!("client.rack=east\n{line}")))[1..], ["client.rack=west"]);
+    }
+}
+
+#[test]
+fn what_is_not_text_is_refused() {
+    for bytes in [&b"\xFE\xED\xFE\xED\0\0\0\x02"[..], b"\xFF\xFEa\0b", b"\xEF\xBB\xBFa=\xFF"] {
+        assert!(decode(bytes).unwrap_err().contains("not a text file"));
+    }
+}
