@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::events::{PauseReason, Phase};
 use crate::message::{LaneId, Offset, TopicPartition};
 
 /// An app at one moment.
+///
+/// Serialised, each duration is a number of seconds, under a key that ends in `_seconds`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
@@ -50,6 +52,10 @@ pub struct PartitionStatus {
     pub end: Option<Offset>,
     /// The offsets from the commit to the end. Some of them may be done already.
     pub lag: Option<u64>,
+    /// The age of the first message that isn't done, by its timestamp, or zero if there is none. It
+    /// is estimated for a message that hasn't been fetched, and `None` if there is nothing to go by.
+    #[serde(rename = "lag_seconds", serialize_with = "optional_seconds")]
+    pub lag_time: Option<Duration>,
     /// The work that is left: the lag, less what is done already and the holes that have been seen.
     pub remaining: Option<u64>,
     /// Messages in memory that are not done.
@@ -113,8 +119,10 @@ pub struct Blocker {
     /// What to do, if retries alone won't get it through.
     pub remedy: Option<String>,
     /// The time since its first failure, or since its handler was called.
+    #[serde(rename = "age_seconds", serialize_with = "seconds")]
     pub age: Duration,
     /// The time until its next attempt.
+    #[serde(rename = "next_retry_seconds", serialize_with = "optional_seconds")]
     pub next_retry: Option<Duration>,
 }
 
@@ -129,4 +137,12 @@ pub struct Health {
     pub ready: bool,
     /// Why either is false.
     pub problems: Vec<String>,
+}
+
+fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.as_secs_f64().serialize(serializer)
+}
+
+fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_secs_f64()).serialize(serializer)
 }

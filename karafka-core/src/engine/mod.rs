@@ -3,6 +3,7 @@
 //! Notices from the client, notes from jobs and the time go in. Actions for the client and work
 //! for the workers come out. Given the same inputs and seed, it decides the same.
 
+mod ages;
 mod bucket;
 mod committer;
 mod env;
@@ -185,7 +186,7 @@ impl Engine {
         });
         for figures in self.env.source.publish(statistics, self.env.now).partitions() {
             if let Some(entry) = self.names.get(figures.partition()).and_then(|id| self.partitions.get_mut(id)) {
-                entry.owned.learn(figures);
+                entry.owned.learn(figures, &self.env);
             }
         }
     }

@@ -16,7 +16,8 @@ impl Owned {
     pub(in crate::engine) fn drained(&mut self, drained: Drained, env: &mut Env) {
         let before = self.ledger.frontier();
         let new = self.ledger.push(drained.messages, env.instant());
-        if !new.is_empty() {
+        if let Some(last) = new.last() {
+            self.ages.fetched(last);
             self.hooks.at_end = false;
             if self.filters.is_empty() {
                 self.scheduler.call(|scheduler| scheduler.admit(new, &env.source));
@@ -24,9 +25,11 @@ impl Owned {
         }
         if let Some(end) = drained.end {
             self.ledger.advance(end);
+            self.ages.saw_end(end, self.ledger.frontier(), env.now.wall());
             self.hooks.at_end = true;
         }
         self.end = self.end.max(Some(self.ledger.frontier()));
+        self.thin_ages();
         self.forget_vanished(before);
         if drained.out_of_range {
             self.find_range(env);
@@ -150,6 +153,7 @@ impl Owned {
     }
 
     fn refetch(&mut self, from: Offset, done: OffsetSet) {
+        self.remember_age(self.ledger.done_until());
         self.ledger = Ledger::new(from, done);
         self.filters.restart_at(from);
         (self.moved, self.hooks.at_end) = (true, false);

@@ -85,6 +85,7 @@ impl Owned {
             let (marked, handled) = (ended.done, ended.job.handled().max(ended.done));
             self.lanes[lane.index()].unmarked.push(&ended.offsets[..handled], marked);
             if let offsets @ [.., last] = &ended.offsets[marked..handled] {
+                self.remember_age(offsets[0]);
                 // Being buffered proves nothing: a message keeps its attempts, and earns no token.
                 offsets.iter().for_each(|offset| self.ledger.finish(*offset));
                 self.highest_handled = self.highest_handled.max(Some(*last));

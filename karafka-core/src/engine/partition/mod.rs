@@ -20,6 +20,7 @@ use std::time::Instant;
 
 pub(super) use leaving::Departure;
 
+use super::ages::Ages;
 use super::bucket::Bucket;
 use super::env::{Env, Work};
 use super::filters::Filters;
@@ -55,6 +56,7 @@ pub(super) struct Owned {
     scheduler: Scheduler,
     filters: Filters,
     ledger: Ledger,
+    ages: Ages,
     troubles: Troubles,
     bucket: Bucket,
     lanes: Vec<LaneState>,
@@ -111,6 +113,7 @@ impl Owned {
             scheduler,
             filters: Filters::new(filters),
             ledger: Ledger::default(),
+            ages: Ages::default(),
             troubles: Troubles::default(),
             lanes: Vec::new(),
             running: 0,

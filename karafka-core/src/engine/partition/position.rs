@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Owned, Recovery};
+use crate::engine::ages::Ages;
 use crate::engine::env::{Env, Work, broker_backoff};
 use crate::engine::ledger::Ledger;
 use crate::engine::offset_set::OffsetSet;
@@ -288,7 +289,7 @@ impl Owned {
         }
         let done =
             Some(std::mem::take(&mut self.inherited)).filter(|_| cause == PositionCause::Commit).unwrap_or_default();
-        (self.ledger, self.given_up) = (Ledger::new(offset, done), OffsetSet::default());
+        (self.ledger, self.ages, self.given_up) = (Ledger::new(offset, done), Ages::default(), OffsetSet::default());
         self.filters.restart_at(offset);
         (self.filters.held_until, self.highest_handled, self.recovery) = (None, None, Recovery::default());
         (self.positioned, self.moved, self.dormant, self.hooks.at_end) = (true, true, false, false);

@@ -52,6 +52,7 @@ impl Owned {
             fetched_until: self.positioned.then(|| self.ledger.frontier()),
             end: self.end,
             lag: self.end.zip(committed).map(|(end, committed)| end.since(committed)),
+            lag_time: self.lag_time(env),
             remaining: self.end.filter(|_| self.positioned).map(|end| self.ledger.remaining(end)),
             unfinished: self.ledger.len(),
             memory_full: room == Room::Full,
@@ -64,6 +65,31 @@ impl Owned {
 
     pub(super) fn committed(&self) -> Option<Offset> {
         self.commits.acknowledged.as_ref().map(Commit::offset)
+    }
+
+    fn lag_time(&self, env: &Env) -> Option<Duration> {
+        let first = self.positioned.then(|| self.done_until())?;
+        let written = match self.ledger.get(first) {
+            Some(message) => message.timestamp()?,
+            None if self.end? <= first => return Some(Duration::ZERO),
+            None => self.ages.written(first)?,
+        };
+        // The writer's clock may be ahead of ours.
+        Some(env.now.wall().duration_since(written).unwrap_or_default())
+    }
+
+    /// For a message that is about to leave the ledger without being done.
+    pub(super) fn remember_age(&mut self, offset: Offset) {
+        if let Some(message) = self.ledger.get(offset) {
+            self.ages.remember(message);
+            self.thin_ages();
+        }
+    }
+
+    pub(super) fn thin_ages(&mut self) {
+        if self.ages.is_crowded() {
+            self.ages.thin(self.done_until());
+        }
     }
 
     fn name_key(&mut self, blocker: Blocker) -> Blocker {
@@ -161,8 +187,9 @@ impl Owned {
         self.committed().into_iter().for_each(|committed| figures.set_committed_offset(committed));
     }
 
-    pub(in crate::engine) fn learn(&mut self, figures: &PartitionStatistics) {
+    pub(in crate::engine) fn learn(&mut self, figures: &PartitionStatistics, env: &Env) {
         if let Some(end) = figures.end_offset() {
+            self.ages.saw_end(end, self.ledger.frontier(), env.now.wall());
             self.end = Some(end.max(self.ledger.frontier()));
         }
     }
