@@ -24,7 +24,17 @@ impl Message {
         let Some(payload) = self.payload() else { return Ok(None) };
         let payload = payload.trim_ascii_start();
         let payload = payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload);
-        serde_json::from_slice(payload).map(Some).map_err(|error| self.undecodable("JSON", error))
+        serde_json::from_slice(payload).map(Some).map_err(|error| self.undecodable("JSON", without_value(&error)))
+    }
+}
+
+/// serde quotes the value that didn't fit, and errors reach the log and the status page.
+fn without_value(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let quotes = ["invalid type", "invalid value", "unknown variant"].iter().any(|start| text.starts_with(start));
+    match (text.find(['"', '`']), text.rfind(", expected ")) {
+        (Some(value), Some(rest)) if quotes && value < rest => format!("{}{}", text[..value].trim_end(), &text[rest..]),
+        _ => text,
     }
 }
 
@@ -41,6 +51,19 @@ mod tests {
     fn byte_order_marks_and_white_space_change_nothing() {
         for payload in [&b"[1,2]"[..], b"\xEF\xBB\xBF[1,2]", b" \r\n[1,\r\n2]\r\n ", b"\xEF\xBB\xBF\r\n [1,2]\t"] {
             assert_eq!(message(Some(payload)).json::<Vec<u8>>().unwrap(), [1, 2]);
+        }
+    }
+
+    #[test]
+    fn an_error_says_what_did_not_fit_and_where_without_quoting_it() {
+        let error = |payload: &str| message(Some(payload.as_bytes())).json::<Result<u8, ()>>().unwrap_err().to_string();
+        for (payload, says) in [
+            (r#"{"Ok":"a, expected b"}"#, "invalid type: string, expected u8 at line 1 column 21"),
+            (r#"{"Ok":4111}"#, "invalid value: integer, expected u8 at line 1 column 10"),
+            (r#"{"Ok":null}"#, "invalid type: null, expected u8 at line 1 column 10"),
+            (r#""private""#, "unknown variant, expected `Ok` or `Err` at line 1 column 9"),
+        ] {
+            assert_eq!(error(payload), format!("cannot read the value as JSON: {says}"));
         }
     }
 

@@ -1,1 +1,0 @@
-//! Probes, status, the page and commands over HTTP.
