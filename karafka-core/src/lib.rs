@@ -77,7 +77,7 @@ mod suggest;
 mod time;
 mod workers;
 
-pub use app::{App, AppBuilder, Handle, Running};
+pub use app::{App, AppBuilder, Handle, RecentError, Running};
 pub use client::{Client, ClientBuilder, GroupMetadata, Rebalance};
 pub use coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
 pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError, RunError};

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::recent::{RecentError, RecentErrors};
 use crate::error::RunError;
 use crate::events::Phase;
 use crate::handler::{Mailbox, Note};
@@ -38,6 +39,9 @@ struct Shared {
     producer: Producer,
     shutdown_timeout: Duration,
     life: watch::Sender<Life>,
+    errors: Arc<RecentErrors>,
+    #[cfg(feature = "http")]
+    started: Instant,
 }
 
 /// Watches and steers a running app. Cheap to clone, and harmless to keep after it has stopped.
@@ -49,6 +53,7 @@ impl Handle {
         groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
         outlet: Arc<KafkaOutlet>,
         shutdown_timeout: Duration,
+        errors: Arc<RecentErrors>,
     ) -> Self {
         let life = watch::Sender::new(Life {
             phases: vec![Phase::Running; groups.len()],
@@ -62,6 +67,9 @@ impl Handle {
             outlet,
             shutdown_timeout,
             life,
+            errors,
+            #[cfg(feature = "http")]
+            started: Instant::now(),
         }))
     }
 
@@ -119,22 +127,32 @@ impl Handle {
 
     /// What each partition is doing, and what holds it back.
     pub async fn status(&self) -> Status {
-        let mut status = Status { phase: self.phase(), partitions: Vec::new(), unresponsive: Vec::new() };
-        for (name, answer) in self.ask_listeners().await {
-            match answer {
-                Some(group) => status.partitions.extend(group.partitions),
-                None => status.unresponsive.push(name),
-            }
-        }
-        status
+        self.examine().await.0
     }
 
     /// Whether the app should be restarted, and whether it is working.
     pub async fn health(&self) -> Health {
+        self.examine().await.1
+    }
+
+    /// The latest 25 errors of each kind, newest first, with repeats folded into one.
+    pub fn recent_errors(&self) -> Vec<RecentError> {
+        self.0.errors.list()
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn started(&self) -> Instant {
+        self.0.started
+    }
+
+    /// The status and the health from one answer of each listener, so that they agree.
+    pub(crate) async fn examine(&self) -> (Status, Health) {
         let (mut dead, mut unready) = (Vec::new(), Vec::new());
+        let (mut partitions, mut unresponsive) = (Vec::new(), Vec::new());
         for (name, answer) in self.ask_listeners().await {
             let Some(group) = answer else {
                 dead.push(format!("the listener of {name} has not answered for {STATUS_PATIENCE:?}"));
+                unresponsive.push(name);
                 continue;
             };
             unready.extend(group.problem.map(|problem| format!("{name}: {problem}")));
@@ -143,15 +161,18 @@ impl Handle {
                     hung.blocker.as_ref().map(|call| format!(" at offset {}, for {:.0?}", call.offset, call.age));
                 dead.push(format!("a handler of {} is hung{}", hung.partition, call.unwrap_or_default()));
             }
+            partitions.extend(group.partitions);
         }
-        match self.phase() {
+        let phase = self.phase();
+        match phase {
             Phase::Running => {}
             Phase::Stopped => dead.push("the app has stopped".into()),
             Phase::Stopping => unready.push("the app is stopping".into()),
             Phase::Quieting | Phase::Quiet => unready.push("the app is quiet".into()),
         }
-        let ready = unready.is_empty() && self.phase() == Phase::Running;
-        Health { live: dead.is_empty(), ready, problems: [dead, unready].concat() }
+        let ready = unready.is_empty() && phase == Phase::Running;
+        let health = Health { live: dead.is_empty(), ready, problems: [dead, unready].concat() };
+        (Status { phase, partitions, unresponsive }, health)
     }
 
     /// Each listener's name, with its answer if it gives one in time. One that has ended is left out.

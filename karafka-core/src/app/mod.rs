@@ -4,6 +4,7 @@ mod blueprint;
 mod builder;
 mod handle;
 mod listener;
+mod recent;
 mod signals;
 
 use std::fmt;
@@ -12,6 +13,9 @@ use std::sync::Arc;
 pub(crate) use blueprint::Surroundings;
 pub use builder::AppBuilder;
 pub use handle::Handle;
+pub use recent::RecentError;
+#[cfg(feature = "http")]
+pub(crate) use recent::unix_seconds;
 
 use crate::client::{Client, ClientSettings, PollLimits};
 use crate::doorbell::Doorbell;
@@ -25,6 +29,7 @@ use crate::routing::SubscriptionGroup;
 use crate::time::Now;
 use blueprint::Blueprint;
 use listener::Listener;
+use recent::RecentErrors;
 use signals::Signals;
 
 /// Routes and valid settings, ready to consume.
@@ -71,7 +76,8 @@ impl App {
     /// # Errors
     /// If there is no tokio runtime, or a client or a thread can't be made.
     pub async fn start(self) -> Result<Running, RunError> {
-        let blueprint = self.0;
+        let (mut blueprint, errors) = (self.0, Arc::new(RecentErrors::default()));
+        blueprint.monitor.observers.push(Arc::clone(&errors) as _);
         let runtime = tokio::runtime::Handle::try_current().map_err(|error| RunError::System(error.to_string()))?;
         let tokens = blueprint.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
         let source = Source::new(blueprint.monitor.clone(), None, drop);
@@ -97,7 +103,7 @@ impl App {
             listeners.push(Listener { client, machine, doorbell });
         }
 
-        let running = Running(Handle::new(groups, outlet, blueprint.shutdown_timeout));
+        let running = Running(Handle::new(groups, outlet, blueprint.shutdown_timeout, errors));
         for (index, listener) in listeners.into_iter().enumerate() {
             spawn(index, listener, running.handle())?;
         }

@@ -119,6 +119,10 @@ impl ErrorEvent {
         self.offset
     }
 
+    pub(crate) fn consequence(&self) -> Option<&str> {
+        self.consequence.as_deref()
+    }
+
     /// The messages concerned, if any.
     pub fn messages(&self) -> &[Message] {
         &self.messages

@@ -1,0 +1,156 @@
+//! The errors that an app remembers for its operator.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use serde::{Serialize, Serializer};
+
+use crate::events::{ErrorEvent, ErrorKind, Event, Source};
+use crate::extension::Observe;
+use crate::message::{Offset, TopicPartition};
+
+/// Each kind has room of its own, so that a flood of one doesn't push out the error that explains it.
+const KEPT_OF_EACH_KIND: usize = 25;
+const LONGEST_TEXT: usize = 1000;
+
+/// An error and its repeats: those of the same kind and text, in the same group and partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RecentError {
+    /// Which part it came from.
+    #[serde(serialize_with = "dotted")]
+    pub kind: ErrorKind,
+    /// The consumer group. The producer's errors have none.
+    pub consumer_group: Option<String>,
+    /// The topic and the partition, if it concerns one.
+    #[serde(flatten)]
+    pub partition: Option<TopicPartition>,
+    /// The offset of the latest repeat, if it concerns one.
+    pub offset: Option<Offset>,
+    /// The first 1,000 characters of the error.
+    pub error: String,
+    /// What followed the latest repeat, or what to do.
+    pub consequence: Option<String>,
+    /// How often it has happened.
+    pub count: u64,
+    /// When it first happened. It is serialised as seconds since 1970.
+    #[serde(serialize_with = "unix_seconds")]
+    pub first_seen: SystemTime,
+    /// When it last happened, likewise.
+    #[serde(serialize_with = "unix_seconds")]
+    pub last_seen: SystemTime,
+}
+
+impl RecentError {
+    /// Keeps only text, since the event and its cause may hold messages.
+    fn new(event: &ErrorEvent, consumer_group: Option<&str>, now: SystemTime) -> Self {
+        let capped = |text: &str| text.chars().take(LONGEST_TEXT).collect();
+        Self {
+            kind: event.kind(),
+            consumer_group: consumer_group.map(str::to_owned),
+            partition: event.partition().cloned(),
+            offset: event.offset(),
+            error: capped(&event.cause().to_string()),
+            consequence: event.consequence().map(capped),
+            count: 1,
+            first_seen: now,
+            last_seen: now,
+        }
+    }
+
+    fn repeats(&self, other: &Self) -> bool {
+        (&self.partition, &self.consumer_group, &self.error) == (&other.partition, &other.consumer_group, &other.error)
+    }
+}
+
+fn dotted<S: Serializer>(kind: &ErrorKind, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(kind.as_str())
+}
+
+pub(crate) fn unix_seconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+    serializer.serialize_f64(millis as f64 / 1000.0)
+}
+
+/// The latest errors of each kind, newest first.
+#[derive(Default)]
+pub(super) struct RecentErrors(Mutex<BTreeMap<ErrorKind, VecDeque<RecentError>>>);
+
+impl RecentErrors {
+    fn add(&self, mut error: RecentError) {
+        let mut kinds = self.0.lock();
+        let ring = kinds.entry(error.kind).or_default();
+        if let Some(earlier) = ring.iter().position(|earlier| error.repeats(earlier)).and_then(|at| ring.remove(at)) {
+            (error.count, error.first_seen) = (earlier.count + 1, earlier.first_seen);
+        }
+        ring.truncate(KEPT_OF_EACH_KIND - 1);
+        ring.push_front(error);
+    }
+
+    pub(super) fn list(&self) -> Vec<RecentError> {
+        let mut errors: Vec<_> = self.0.lock().values().flatten().cloned().collect();
+        errors.sort_by_key(|error| std::cmp::Reverse(error.last_seen));
+        errors
+    }
+}
+
+impl Observe for RecentErrors {
+    fn observe(&self, event: &Event<'_>, source: &Source) {
+        if let Event::Error(error) = event {
+            let group = source.subscription_group().map(|group| group.consumer_group());
+            self.add(RecentError::new(error, group, SystemTime::now()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use super::*;
+
+    fn second(number: u64) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(number)
+    }
+
+    fn failed(partition: i32, offset: i64, text: &str) -> ErrorEvent {
+        let event = ErrorEvent::new(ErrorKind::HANDLER, text.to_owned());
+        event.with_partition(&TopicPartition::new("orders", partition)).with_offset(offset.into())
+    }
+
+    #[test]
+    fn repeats_are_folded_and_move_to_the_front() {
+        let recent = RecentErrors::default();
+        let events = [failed(0, 5, "away"), failed(1, 5, "away"), failed(0, 6, "away").with_consequence("attempt 2")];
+        (1..).zip(events).for_each(|(at, event)| recent.add(RecentError::new(&event, Some("shop"), second(at))));
+        let [folded, other] = &recent.list()[..] else { panic!("{:?}", recent.list()) };
+        assert_eq!((folded.count, folded.first_seen, folded.last_seen), (2, second(1), second(3)));
+        assert_eq!((folded.offset, folded.consequence.as_deref()), (Some(6.into()), Some("attempt 2")));
+        assert_eq!((other.count, other.last_seen), (1, second(2)));
+    }
+
+    #[test]
+    fn a_flood_is_bounded_and_leaves_other_kinds_alone() {
+        let recent = RecentErrors::default();
+        recent.add(RecentError::new(&ErrorEvent::new(ErrorKind::CLIENT, "é".repeat(5000)), None, second(0)));
+        (1..=1000).for_each(|at| recent.add(RecentError::new(&failed(0, 0, &at.to_string()), None, second(at))));
+        let errors = recent.list();
+        assert_eq!((errors.len(), errors[0].error.as_str()), (KEPT_OF_EACH_KIND + 1, "1000"));
+        assert_eq!(errors[KEPT_OF_EACH_KIND].error, "é".repeat(LONGEST_TEXT));
+    }
+
+    #[test]
+    fn what_an_error_holds_is_let_go() {
+        #[derive(Debug, thiserror::Error)]
+        #[error("it holds {0:?}")]
+        struct Holder(Arc<()>);
+
+        let (recent, held) = (RecentErrors::default(), Arc::new(()));
+        let event = ErrorEvent::new(ErrorKind::HANDLER, Holder(Arc::clone(&held)));
+        recent.observe(&Event::Error(&event), &Source::detached(|_| {}));
+        drop(event);
+        assert_eq!((recent.list().len(), Arc::strong_count(&held)), (1, 1));
+    }
+}

@@ -1,0 +1,140 @@
+//! Reads a command from its name and its query.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use axum::http::StatusCode;
+use jiff::Timestamp;
+
+use super::refusal::Refusal;
+use crate::message::{Offset, SeekTarget};
+use crate::operator::PartitionHandle;
+use crate::reply::Reply;
+
+/// A command, and the consumer group that it is for.
+pub(super) struct Order {
+    action: Action,
+    group: Option<String>,
+}
+
+enum Action {
+    Pause(Option<Duration>),
+    Resume,
+    Retry,
+    Seek(SeekTarget),
+    Skip(Offset),
+    DeadLetter(Offset),
+}
+
+impl Order {
+    pub(super) fn read(command: &str, query: Vec<(String, String)>) -> Result<Self, Refusal> {
+        let given = |allowed: &[&str]| Parameters::new(command, &query, allowed);
+        let action = match command {
+            "pause" => Action::Pause(given(&["for"])?.get("for").map(duration).transpose()?),
+            "resume" => given(&[]).map(|_| Action::Resume)?,
+            "retry" => given(&[]).map(|_| Action::Retry)?,
+            "seek" => Action::Seek(given(&["offset", "to", "time"])?.target()?),
+            "skip" => Action::Skip(given(&["offset"])?.message()?),
+            "dead-letter" => Action::DeadLetter(given(&["offset"])?.message()?),
+            _ => {
+                let error = format!("{command:?} is no command; use pause, resume, retry, seek, skip or dead-letter");
+                return Err(Refusal::new(StatusCode::NOT_FOUND, "unknown_command", error));
+            }
+        };
+        Ok(Self { action, group: query.into_iter().find(|(name, _)| name == "group").map(|(_, group)| group) })
+    }
+
+    pub(super) fn give(&self, mut partition: PartitionHandle) -> Reply {
+        if let Some(group) = &self.group {
+            partition = partition.in_group(group);
+        }
+        match self.action {
+            Action::Pause(None) => partition.pause(),
+            Action::Pause(Some(duration)) => partition.pause_for(duration),
+            Action::Resume => partition.resume(),
+            Action::Retry => partition.retry_now(),
+            Action::Seek(target) => partition.seek(target),
+            Action::Skip(offset) => partition.skip(offset),
+            Action::DeadLetter(offset) => partition.dead_letter(offset),
+        }
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.action {
+            Action::Pause(None) => f.write_str("pause"),
+            Action::Pause(Some(duration)) => write!(f, "pause for {}", humantime::format_duration(duration)),
+            Action::Resume => f.write_str("resume"),
+            Action::Retry => f.write_str("retry now"),
+            Action::Seek(SeekTarget::Offset(offset)) => write!(f, "seek to offset {offset}"),
+            Action::Seek(SeekTarget::Start) => f.write_str("seek to the start"),
+            Action::Seek(SeekTarget::End) => f.write_str("seek to the end"),
+            Action::Seek(SeekTarget::Time(time)) => write!(f, "seek to {}", humantime::format_rfc3339(time)),
+            Action::Skip(offset) => write!(f, "skip offset {offset}"),
+            Action::DeadLetter(offset) => write!(f, "dead-letter offset {offset}"),
+        }?;
+        self.group.iter().try_for_each(|group| write!(f, " in group {group:?}"))
+    }
+}
+
+/// A query in which every name is known, and comes once. A mistyped one must not widen a command.
+struct Parameters<'a>(BTreeMap<&'a str, &'a str>);
+
+impl<'a> Parameters<'a> {
+    fn new(command: &str, query: &'a [(String, String)], allowed: &[&str]) -> Result<Self, Refusal> {
+        let (allowed, mut values) = ([allowed, &["group"]].concat(), BTreeMap::new());
+        for (name, value) in query {
+            let flaw = if !allowed.contains(&name.as_str()) {
+                format!("{command} has no parameter {name:?}; it takes {}", allowed.join(", "))
+            } else if value.is_empty() {
+                format!("the parameter {name} has no value")
+            } else if values.insert(name.as_str(), value.as_str()).is_some() {
+                format!("the parameter {name} is given twice")
+            } else {
+                continue;
+            };
+            return Err(Refusal::bad_request(flaw));
+        }
+        Ok(Self(values))
+    }
+
+    fn get(&self, name: &str) -> Option<&'a str> {
+        self.0.get(name).copied()
+    }
+
+    fn message(&self) -> Result<Offset, Refusal> {
+        offset(self.get("offset").ok_or_else(|| Refusal::bad_request("name the message, as in ?offset=42"))?)
+    }
+
+    fn target(&self) -> Result<SeekTarget, Refusal> {
+        match (self.get("offset"), self.get("to"), self.get("time")) {
+            (Some(text), None, None) => offset(text).map(SeekTarget::Offset),
+            (None, Some("start"), None) => Ok(SeekTarget::Start),
+            (None, Some("end"), None) => Ok(SeekTarget::End),
+            (None, Some(text), None) => Err(Refusal::bad_request(format!("to is start or end, not {text:?}"))),
+            (None, None, Some(text)) => time(text).map(SeekTarget::Time),
+            _ => Err(Refusal::bad_request("seek takes exactly one of offset, to and time")),
+        }
+    }
+}
+
+fn offset(text: &str) -> Result<Offset, Refusal> {
+    let number = text.parse::<i64>().ok().filter(|number| *number >= 0);
+    number.map(Offset::new).ok_or_else(|| Refusal::bad_request(format!("offset is a number from 0, not {text:?}")))
+}
+
+fn duration(text: &str) -> Result<Duration, Refusal> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero());
+    duration.ok_or_else(|| Refusal::bad_request(format!("for is a time such as 90s, 15m or 2h, not {text:?}")))
+}
+
+fn time(text: &str) -> Result<SystemTime, Refusal> {
+    // A query's `+` means a space, and few think to escape the one before a time zone.
+    let unescaped = || text.rsplit_once(' ').and_then(|(clock, zone)| format!("{clock}+{zone}").parse().ok());
+    let time = text.parse::<Timestamp>().ok().or_else(unescaped).filter(|time| *time >= Timestamp::UNIX_EPOCH);
+    time.and_then(|time| time.try_into().ok()).ok_or_else(|| {
+        Refusal::bad_request(format!("time is from 1970 on and has a zone, as in 2026-03-01T02:30:00Z, not {text:?}"))
+    })
+}

@@ -1,0 +1,50 @@
+//! Who may give commands.
+
+use axum::http::{HeaderMap, header};
+use subtle::ConstantTimeEq;
+
+use super::refusal::Refusal;
+
+/// It has no `Debug`, so that nothing can print the token.
+#[derive(Clone)]
+pub(super) enum Guard {
+    Off,
+    /// A token was given, and this is wrong with it.
+    Unusable(&'static str),
+    On(String),
+}
+
+impl Guard {
+    pub(super) fn new(token: &str) -> Self {
+        match token.trim() {
+            "" => Self::Unusable("is blank"),
+            token if token.bytes().all(|byte| matches!(byte, b' '..=b'~')) => Self::On(token.to_owned()),
+            _ => Self::Unusable("has characters other than printable ASCII, which a header can't carry"),
+        }
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        matches!(self, Self::On(_))
+    }
+
+    pub(super) fn admit(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        match (self, bearer(headers)) {
+            (Self::Off, _) => Err(Refusal::commands_off("no token is set")),
+            (Self::Unusable(flaw), _) => Err(Refusal::commands_off(&format!("the app's token {flaw}"))),
+            (Self::On(_), None) => Err(Refusal::unauthorized("send the token as `Authorization: Bearer TOKEN`")),
+            (Self::On(token), Some(given)) if same(given.as_bytes(), token.as_bytes()) => Ok(()),
+            (Self::On(_), Some(_)) => Err(Refusal::unauthorized("the token is wrong")),
+        }
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Compares as many bytes as were given. Comparing the slices would end early on a wrong length.
+fn same(given: &[u8], token: &[u8]) -> bool {
+    let pairs = given.iter().zip(token.iter().cycle());
+    pairs.fold(given.len().ct_eq(&token.len()), |same, (given, wanted)| same & given.ct_eq(wanted)).into()
+}
