@@ -1,9 +1,9 @@
 //! librdkafka's events, copied into values of our own.
 
-use super::producer::Receipt;
 use super::{check, code_at, list, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, Partition, TopicPartition};
+use crate::producer::Receipt;
 
 /// An answer that can fail for each partition on its own.
 pub(crate) type PerPartition<T> = Vec<(TopicPartition, Result<T, KafkaError>)>;
@@ -130,10 +130,11 @@ unsafe fn deliver(event: *mut sys::rd_kafka_event_t) {
             if message.is_null() {
                 return;
             }
-            let place = (Partition::new((*message).partition), Offset::new((*message).offset));
             let receipt = Box::from_raw((*message)._private.cast::<Receipt>());
-            // The sender may have stopped waiting.
-            let _ = receipt.send(check(code_at(&raw const (*message).err)).map(|()| place));
+            match check(code_at(&raw const (*message).err)) {
+                Ok(()) => receipt.acknowledge(Partition::new((*message).partition), Offset::new((*message).offset)),
+                Err(error) => receipt.fail(error),
+            }
         }
     }
 }

@@ -6,19 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 use super::queue::{OnReady, Queue};
 use super::{Config, Event, Handle, c_string, sys, take_error};
 use crate::error::KafkaError;
-use crate::message::{Offset, Partition, Topic, epoch_millis};
-use crate::producer::Record;
+use crate::message::{Partition, Topic, epoch_millis};
+use crate::producer::{Receipt, Record};
 
 /// The least time between two requests for metadata, however many sends fail.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
-
-/// Where a record's delivery report goes.
-pub(crate) type Receipt = oneshot::Sender<Result<(Partition, Offset), KafkaError>>;
 
 pub(crate) struct NativeProducer {
     events: Queue,

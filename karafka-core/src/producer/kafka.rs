@@ -68,43 +68,54 @@ impl Drop for KafkaOutlet {
 
 impl Outlet for KafkaOutlet {
     fn send(&self, record: Record, receipt: Receipt) {
-        let mut state = self.0.state.lock();
-        if state.closing.is_some() {
-            return receipt.fail(closed());
-        }
-        if state.client.is_none()
-            && let Err(error) = self.0.connect(&mut state)
-        {
-            return receipt.fail(error);
-        }
-        let unsent = match &state.client {
-            Some(client) if state.overflow.is_empty() => produce(client, record, receipt),
-            _ => Some((record, receipt)),
-        };
-        state.overflow.extend(unsent);
+        self.0.queue([(record, receipt)]);
+    }
+
+    fn send_all(&self, sends: Vec<(Record, Receipt)>) {
+        self.0.queue(sends);
     }
 }
 
 /// Gives the record back if there is no room for it yet.
 fn produce(client: &NativeProducer, record: Record, receipt: Receipt) -> Option<(Record, Receipt)> {
-    let (error, receipt) = client.produce(&record, receipt.0).err()?;
+    let (error, receipt) = client.produce(&record, receipt).err()?;
     if error.code() == ErrorCode::QUEUE_FULL {
         // The queue may have emptied since. If the record doesn't fit even then, it never will.
         if client.outstanding() > 0 {
-            return Some((record, Receipt(receipt)));
+            return Some((record, receipt));
         }
         let (error, receipt) = client.produce(&record, receipt).err()?;
-        Receipt(receipt).fail(error.advise("the record is larger than queue.buffering.max.kbytes"));
+        receipt.fail(error.advise("the record is larger than queue.buffering.max.kbytes"));
     } else {
         if error.code() == ErrorCode::UNKNOWN_PARTITION {
             client.refresh_metadata(record.topic());
         }
-        Receipt(receipt).fail(error);
+        receipt.fail(error);
     }
     None
 }
 
 impl Shared {
+    fn queue(self: &Arc<Self>, sends: impl IntoIterator<Item = (Record, Receipt)>) {
+        let mut state = self.state.lock();
+        for (record, receipt) in sends {
+            let ready = match (state.closing, &state.client) {
+                (Some(_), _) => Err(closed()),
+                (None, None) => self.connect(&mut state),
+                (None, Some(_)) => Ok(()),
+            };
+            let unsent = match (ready, &state.client) {
+                (Err(error), _) => {
+                    receipt.fail(error);
+                    None
+                }
+                (Ok(()), Some(client)) if state.overflow.is_empty() => produce(client, record, receipt),
+                _ => Some((record, receipt)),
+            };
+            state.overflow.extend(unsent);
+        }
+    }
+
     fn connect(self: &Arc<Self>, state: &mut State) -> Result<(), KafkaError> {
         let doorbell = Arc::clone(&self.doorbell);
         let client = Arc::new(NativeProducer::new(self.properties.to_config()?, Box::new(move || doorbell.ring()))?);

@@ -1,6 +1,7 @@
 //! Sending messages.
 
 mod kafka;
+mod receipt;
 mod record;
 
 use std::fmt;
@@ -11,13 +12,12 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 
 pub(crate) use kafka::KafkaOutlet;
+pub use receipt::Receipt;
 pub use record::Record;
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, Partition, Topic};
 use crate::reply::block_on;
-
-type Outcome = Result<(Partition, Offset), KafkaError>;
 
 /// The app's producer, which also sends its dead letters. Cheap to clone.
 ///
@@ -35,33 +35,48 @@ impl Producer {
     /// Records keep the order of the calls, so to pipeline, send several and then await them all.
     /// A handler must await its sends before it returns: its message is committed after that.
     pub fn send(&self, record: Record) -> Delivery {
-        let (sender, outcome) = oneshot::channel();
-        let (topic, receipt) = (record.topic().clone(), Receipt(sender));
-        let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
-        match topic.flaw().or_else(|| Some(format!("there is no partition {}", negative?))) {
-            Some(flaw) => receipt.fail(KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw)),
-            None => self.0.send(record, receipt),
+        let (topic, (receipt, outcome)) = (record.topic().clone(), Receipt::one());
+        if let Some((record, receipt)) = admit(record, receipt, topic.flaw()) {
+            self.0.send(record, receipt);
         }
         Delivery { topic, outcome }
     }
 
     /// Queues records now, in order, and returns a future for all their acknowledgements. If one
-    /// fails, so does the future, though others may have been stored.
+    /// fails, so does the future, though others may have been stored. It costs less than sending each.
     pub fn send_all<I: IntoIterator<Item = Record>>(
         &self,
         records: I,
     ) -> impl Future<Output = Result<Vec<Delivered>, KafkaError>> + Send + use<I> {
-        let deliveries: Vec<_> = records.into_iter().map(|record| self.send(record)).collect();
-        async move {
-            // The last is acknowledged last, as a rule, so waiting for it first spares many wake-ups.
-            let mut delivered = Vec::with_capacity(deliveries.len());
-            for delivery in deliveries.into_iter().rev() {
-                delivered.push(delivery.await?);
+        let records: Vec<_> = records.into_iter().collect();
+        let (receipts, outcomes) = Receipt::many(records.len());
+        // Each run of one topic: the index that it begins at, the topic, and what is wrong with its name.
+        let mut runs: Vec<(usize, Topic, Option<String>)> = Vec::new();
+        let mut sends = Vec::with_capacity(records.len());
+        for (index, (record, receipt)) in records.into_iter().zip(receipts).enumerate() {
+            if runs.last().is_none_or(|(_, topic, _)| topic != record.topic()) {
+                runs.push((index, record.topic().clone(), record.topic().flaw()));
             }
-            delivered.reverse();
-            Ok(delivered)
+            sends.extend(admit(record, receipt, runs.last().and_then(|(.., flaw)| flaw.clone())));
+        }
+        self.0.send_all(sends);
+        async move {
+            outcomes.await.map_err(|_| closed())?.map_err(|(index, error)| {
+                let (_, topic, _) = &runs[runs.partition_point(|(first, ..)| *first <= index) - 1];
+                explain(error, topic)
+            })
         }
     }
+}
+
+/// Fails a record that can't be sent anywhere. `flaw` is what is wrong with its topic's name.
+fn admit(record: Record, receipt: Receipt, flaw: Option<String>) -> Option<(Record, Receipt)> {
+    let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
+    let Some(flaw) = flaw.or_else(|| Some(format!("there is no partition {}", negative?))) else {
+        return Some((record, receipt));
+    };
+    receipt.fail(KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw));
+    None
 }
 
 impl fmt::Debug for Producer {
@@ -74,22 +89,10 @@ impl fmt::Debug for Producer {
 pub trait Outlet: Send + Sync + 'static {
     /// Takes a record without waiting, and settles the receipt sooner or later.
     fn send(&self, record: Record, receipt: Receipt);
-}
 
-/// An [`Outlet`]'s duty to say what became of a record. Dropping it fails the send.
-#[derive(Debug)]
-pub struct Receipt(oneshot::Sender<Outcome>);
-
-impl Receipt {
-    /// The record is in the log.
-    pub fn acknowledge(self, partition: Partition, offset: Offset) {
-        // The sender may have stopped waiting.
-        let _ = self.0.send(Ok((partition, offset)));
-    }
-
-    /// The record may not be in the log.
-    pub fn fail(self, error: KafkaError) {
-        let _ = self.0.send(Err(error));
+    /// Takes several records, in order.
+    fn send_all(&self, sends: Vec<(Record, Receipt)>) {
+        sends.into_iter().for_each(|(record, receipt)| self.send(record, receipt));
     }
 }
 
@@ -98,7 +101,7 @@ impl Receipt {
 #[must_use = "await it: until then the record may be lost"]
 pub struct Delivery {
     topic: Topic,
-    outcome: oneshot::Receiver<Outcome>,
+    outcome: oneshot::Receiver<Result<Delivered, KafkaError>>,
 }
 
 impl Delivery {
@@ -115,10 +118,8 @@ impl Future for Delivery {
     type Output = Result<Delivered, KafkaError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.outcome).poll(cx).map(|outcome| match outcome.unwrap_or_else(|_| Err(closed())) {
-            Ok((partition, offset)) => Ok(Delivered { partition, offset }),
-            Err(error) => Err(explain(error.during(format_args!("cannot send to topic {:.249}", self.topic)))),
-        })
+        let outcome = Pin::new(&mut self.outcome).poll(cx);
+        outcome.map(|outcome| outcome.unwrap_or_else(|_| Err(closed())).map_err(|error| explain(error, &self.topic)))
     }
 }
 
@@ -126,7 +127,8 @@ fn closed() -> KafkaError {
     KafkaError::new(ErrorCode::CLOSED, "the producer has stopped")
 }
 
-fn explain(error: KafkaError) -> KafkaError {
+fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
+    let error = error.during(format_args!("cannot send to topic {topic:.249}"));
     match error.code() {
         ErrorCode::UNKNOWN_TOPIC | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {
             error.advise("create the topic, or check its name")
