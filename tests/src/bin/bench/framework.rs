@@ -8,6 +8,7 @@ use anyhow::Result;
 use karafka_core::prelude::*;
 use karafka_core::{Event, Topic};
 use karafka_pro::prelude::*;
+use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::sync::watch;
 
 use crate::data::{Order, Values};
@@ -23,6 +24,9 @@ pub(crate) async fn run(trial: &Trial) -> Result<Outcome> {
         // The failures are expected, and so is a stop that has to cancel a handler.
         tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new())?;
         app = app.shutdown_timeout(Duration::from_secs(2));
+    }
+    if setup.records_metrics {
+        record_metrics()?;
     }
     let (fetched, mut reports) = watch::channel(0);
     if setup.watches_memory {
@@ -63,6 +67,17 @@ pub(crate) async fn run(trial: &Trial) -> Result<Outcome> {
         outcome = finished => running.stop().await.map_err(Into::into).and(outcome),
         result = handle.stopped() => result.map_err(Into::into).and_then(|()| meter.outcome()),
     }
+}
+
+fn record_metrics() -> Result<()> {
+    let recorder = PrometheusBuilder::new().set_buckets(&[0.001, 0.01, 0.1, 1.0, 10.0])?.install_recorder()?;
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            black_box(recorder.render());
+        }
+    });
+    Ok(())
 }
 
 fn route(trial: &Trial, meter: &'static Meter) -> Route {

@@ -55,6 +55,8 @@ pub(crate) struct Setup {
     pub(crate) budget: Option<usize>,
     /// Whether to report how much was fetched, and how memory grew.
     pub(crate) watches_memory: bool,
+    /// Whether a Prometheus recorder is installed, and scraped each second.
+    pub(crate) records_metrics: bool,
 }
 
 impl Setup {

@@ -23,8 +23,15 @@ impl Workload {
         data: Data,
         contenders: impl IntoIterator<Item = (&'static str, Contender)>,
     ) -> Self {
-        let setup =
-            |contender| Setup { contender, handler, data, trouble: Trouble::None, budget: None, watches_memory: false };
+        let setup = |contender| Setup {
+            contender,
+            handler,
+            data,
+            trouble: Trouble::None,
+            budget: None,
+            watches_memory: false,
+            records_metrics: false,
+        };
         Self { name, entrants: contenders.into_iter().map(|(name, contender)| (name, setup(contender))).collect() }
     }
 
@@ -90,6 +97,8 @@ pub(crate) fn all() -> Vec<Workload> {
     vec![
         no_op("firehose-1", 1),
         no_op("firehose-32", 32),
+        Workload::new("metrics", Handler::Nothing, firehose(32), [("no recorder", Batches)])
+            .and("Prometheus recorder", |setup| setup.records_metrics = true),
         json("json-lz4", Values::JsonLz4),
         json("json-zstd", Values::JsonZstd),
         Workload::new("lanes", Handler::Wait(10), keyed(600, Keys::Even(1 << 20)), [("1 lane", Lanes(1))])
@@ -135,7 +144,7 @@ pub(crate) fn all() -> Vec<Workload> {
         Workload::new(
             "memory-large",
             Handler::Wait(5),
-            data(100, 4000, Values::Blank(1_000_000)),
+            data(100, 2000, Values::Blank(1_000_000)),
             [("100 partitions", Batches)],
         )
         .watching_memory(Some(64 << 20)),

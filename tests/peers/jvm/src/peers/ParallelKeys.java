@@ -43,6 +43,10 @@ public final class ParallelKeys {
             });
         });
         ended.join();
+        // Closing doesn't wait for the Reactor engine's last results, which would go uncommitted.
+        while (processor.workRemaining() > 0) {
+            Thread.sleep(10);
+        }
         processor.closeDrainFirst();
         Run.report(handled.get(), began.get(), ended.join());
     }
