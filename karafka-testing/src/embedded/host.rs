@@ -36,7 +36,7 @@ impl Host {
             .set_log_level(RDKafkaLogLevel::Debug)
             .create_with_context(overflow)
             .map_err(|error| BrokerError::refused("start the embedded broker", error))?;
-        shorten_group_delays(&owner);
+        correct_defaults(&owner);
         let (commands, inbox) = mpsc::channel();
         let thread = thread::Builder::new()
             .name("embedded-broker".into())
@@ -92,14 +92,16 @@ fn serve(owner: &BaseProducer<Overflow>, inbox: &Receiver<Command>) {
 }
 
 /// By default a classic group waits 3 s for its first rebalance, and a KIP-848 member 3 s for news.
+/// The controller is a broker that doesn't exist, so an admin client's requests wait for ever.
 #[allow(unsafe_code)]
-fn shorten_group_delays(owner: &BaseProducer<Overflow>) {
+fn correct_defaults(owner: &BaseProducer<Overflow>) {
     // SAFETY: `owner` is alive, and with it the cluster that it returns, if any.
     unsafe {
         let cluster = bindings::rd_kafka_handle_mock_cluster(owner.client().native_ptr());
         if !cluster.is_null() {
             bindings::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0);
             bindings::rd_kafka_mock_set_group_consumer_heartbeat_interval_ms(cluster, 200);
+            bindings::rd_kafka_mock_set_controller_id(cluster, super::BROKER_ID);
         }
     }
 }
