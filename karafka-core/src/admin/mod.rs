@@ -1,1 +1,88 @@
 //! Topics and consumer groups.
+//!
+//! ```no_run
+//! use karafka_core::SeekTarget;
+//! use karafka_core::admin::{Admin, OffsetReset, TopicSpec};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let admin = Admin::builder().brokers("localhost:9092").build()?;
+//! admin.create_topic(&TopicSpec::new("orders", 12).config("retention.ms", 86_400_000)).await?;
+//! admin.reset_offsets("shop", &[OffsetReset::to("orders", SeekTarget::End)]).await?;
+//! for row in admin.lag("shop", ["orders"]).await? {
+//!     println!("{}: {:?}", row.partition, row.lag);
+//! }
+//! # Ok(()) }
+//! ```
+
+mod builder;
+mod call;
+mod configs;
+mod error;
+mod groups;
+mod links;
+mod migration;
+mod reset;
+mod spec;
+mod topics;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use builder::AdminBuilder;
+pub use configs::{ConfigChange, TopicConfig};
+pub use error::AdminError;
+pub use groups::{Member, PartitionLag};
+pub use migration::{TopicChange, TopicPlan, TopicProblem};
+pub use reset::{OffsetMove, OffsetReset, ResetPlan};
+pub use spec::TopicSpec;
+pub use topics::{PartitionInfo, TopicInfo, Watermarks};
+
+use crate::client::ClientTraits;
+use crate::native::NativeAdmin;
+use crate::oauth::TokenProvider;
+use crate::properties::Properties;
+use links::Links;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Administers a cluster. Get one from [`App::admin`](crate::App::admin), or from
+/// [`Admin::builder`].
+///
+/// It connects when it is used, and its calls need a tokio runtime. Clones share connections, and
+/// dropping it, or a call, never blocks.
+#[derive(Clone)]
+pub struct Admin {
+    links: Arc<Links>,
+    read_committed: bool,
+    timeout: Duration,
+}
+
+impl Admin {
+    /// Starts the settings of one that belongs to no app.
+    pub fn builder() -> AdminBuilder {
+        AdminBuilder::new()
+    }
+
+    /// `properties` are a consumer's, and valid.
+    pub(crate) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
+        let read_committed = ClientTraits::of(&properties).read_committed;
+        Self { links: Arc::new(Links::new(properties, tokens)), read_committed, timeout: DEFAULT_TIMEOUT }
+    }
+
+    /// A clone whose calls each take this long at most, or 30 minutes if that is less. Until then
+    /// they ride out an outage. Default: 15 s.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(NativeAdmin::LONGEST_WAIT), ..self.clone() }
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin")
+            .field("brokers", &self.links.properties().brokers())
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}

@@ -28,7 +28,7 @@ pub(super) struct GroupPlan {
     pub(super) group: Arc<SubscriptionGroup>,
     pub(super) properties: Properties,
     pub(super) settings: EngineSettings,
-    routes: Vec<Arc<RouteSpec>>,
+    pub(super) routes: Vec<Arc<RouteSpec>>,
 }
 
 /// An app whose settings are valid.
@@ -39,6 +39,8 @@ pub(crate) struct Blueprint {
     pub(super) tokens: Option<TokenProvider>,
     pub(crate) monitor: Monitor,
     concurrency: Option<usize>,
+    #[cfg(feature = "admin")]
+    pub(super) administration: super::administration::Administration,
 }
 
 /// What the machines of one process share, real or simulated.
@@ -85,9 +87,16 @@ impl AppBuilder {
             }
         }
         BuildError::check(invalid)?;
-        let Self { shutdown_timeout, tokens, monitor, concurrency, .. } = self;
-
-        Ok(Blueprint { groups, producer_properties, shutdown_timeout, tokens, monitor, concurrency })
+        Ok(Blueprint {
+            #[cfg(feature = "admin")]
+            administration: self.administration(),
+            groups,
+            producer_properties,
+            shutdown_timeout: self.shutdown_timeout,
+            tokens: self.tokens,
+            monitor: self.monitor,
+            concurrency: self.concurrency,
+        })
     }
 
     pub(crate) fn group_of<'a>(&'a self, route: &'a RouteSpec) -> &'a str {
@@ -116,6 +125,8 @@ impl AppBuilder {
         ] {
             invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
         }
+        #[cfg(feature = "admin")]
+        invalid.extend(crate::admin::TopicSpec::check(&self.declared_topics));
         for (index, route) in self.routes.iter().enumerate() {
             invalid.extend(route.check());
             let (topic, group) = (&route.topic, self.group_of(route));

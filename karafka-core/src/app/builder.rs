@@ -39,6 +39,8 @@ pub struct AppBuilder {
     pub(super) monitor: Monitor,
     pub(super) tokens: Option<TokenProvider>,
     pub(super) refused: Vec<InvalidSetting>,
+    #[cfg(feature = "admin")]
+    pub(crate) declared_topics: Vec<crate::admin::TopicSpec>,
 }
 
 impl AppBuilder {
@@ -63,6 +65,8 @@ impl AppBuilder {
             monitor: Monitor::default(),
             tokens: None,
             refused: Vec::new(),
+            #[cfg(feature = "admin")]
+            declared_topics: Vec::new(),
         }
     }
 

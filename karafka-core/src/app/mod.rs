@@ -1,5 +1,7 @@
 //! An application: its settings, its start and its end.
 
+#[cfg(feature = "admin")]
+mod administration;
 mod blueprint;
 mod builder;
 mod handle;
@@ -111,7 +113,7 @@ impl App {
     }
 }
 
-fn listen() -> Result<Signals, RunError> {
+pub(crate) fn listen() -> Result<Signals, RunError> {
     Signals::listen().map_err(|error| RunError::System(format!("cannot listen for signals: {error}")))
 }
 
@@ -158,7 +160,7 @@ impl Running {
         self.obey(listen()?).await
     }
 
-    async fn obey(self, signals: Signals) -> Result<(), RunError> {
+    pub(crate) async fn obey(self, signals: Signals) -> Result<(), RunError> {
         tokio::select! {
             result = self.0.stopped() => result,
             () = signals.forward(&self.0) => self.0.stopped().await,

@@ -71,7 +71,7 @@ pub(super) unsafe fn take(event: *mut sys::rd_kafka_event_t) -> Event {
 
 // The functions below share one precondition: `event` is live, and of the type that they read.
 
-unsafe fn error(event: *mut sys::rd_kafka_event_t) -> Result<(), KafkaError> {
+pub(super) unsafe fn error(event: *mut sys::rd_kafka_event_t) -> Result<(), KafkaError> {
     // SAFETY: the shared precondition.
     unsafe {
         match rd_kafka_event_error(event) {

@@ -5,6 +5,8 @@
 //! header names and commit metadata that aren't UTF-8, and has no deadline on drop.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "admin")]
+mod admin;
 mod config;
 mod consumer;
 mod event;
@@ -21,6 +23,8 @@ use std::time::Duration;
 
 use rdkafka::bindings as sys;
 
+#[cfg(feature = "admin")]
+pub(crate) use admin::{NativeAdmin, Pending};
 pub(crate) use config::Config;
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::{Event, PerPartition};

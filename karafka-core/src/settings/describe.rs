@@ -15,7 +15,6 @@ type Lines = Vec<(String, String)>;
 impl AppBuilder {
     /// Each key in its dotted spelling, with its value as `Settings::set` would take it, unless that
     /// is a secret. Of librdkafka's properties, it has those that were given.
-    #[allow(dead_code, reason = "the command line's `info` is its caller")]
     pub(crate) fn describe(&self) -> Lines {
         let mut app = self.clone();
         app.apply_settings();

@@ -1,0 +1,72 @@
+//! Settings for an [`Admin`] used without an app.
+
+use std::fmt;
+
+use super::Admin;
+use crate::error::{BuildError, InvalidSetting};
+use crate::failure::Failure;
+use crate::oauth::{OAuthToken, TokenProvider};
+use crate::properties::Properties;
+
+/// Builds an [`Admin`].
+#[derive(Clone)]
+#[must_use = "call build()"]
+pub struct AdminBuilder {
+    properties: Properties,
+    tokens: Option<TokenProvider>,
+}
+
+impl AdminBuilder {
+    pub(super) fn new() -> Self {
+        Self { properties: Properties::default(), tokens: None }
+    }
+
+    /// The brokers to connect to first, as `host:port`, separated by commas.
+    pub fn brokers(self, brokers: impl Into<String>) -> Self {
+        self.kafka("bootstrap.servers", brokers.into())
+    }
+
+    /// Sets a librdkafka property. `isolation.level` decides where a partition ends.
+    pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.properties.set(name, value);
+        self
+    }
+
+    /// Supplies tokens for SASL/OAUTHBEARER.
+    pub fn oauth<F, Fut>(mut self, provider: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        self.tokens = Some(TokenProvider::new(provider));
+        self
+    }
+
+    /// Checks the settings. Nothing connects until the first call.
+    ///
+    /// # Errors
+    /// Every invalid setting.
+    pub fn build(self) -> Result<Admin, BuildError> {
+        let properties = Admin::properties_from(&self.properties);
+        let mut invalid = self.properties.check();
+        if invalid.is_empty() {
+            invalid.extend(properties.check_consumer());
+        }
+        invalid.extend((!properties.has_brokers()).then(|| InvalidSetting::new("brokers", "none is given")));
+        BuildError::check(invalid)?;
+        Ok(Admin::new(properties, self.tokens))
+    }
+}
+
+impl Admin {
+    /// A user's properties over a consumer's defaults. Each call replaces the group.
+    pub(crate) fn properties_from(user: &Properties) -> Properties {
+        Properties::for_consumer("admin", 0, user).and(user)
+    }
+}
+
+impl fmt::Debug for AdminBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AdminBuilder").field("properties", &self.properties).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! One call of an [`Admin`]: its deadline, its retries and the words of its errors.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::links::Miss;
+use super::{Admin, AdminError};
+use crate::client::advise;
+use crate::error::{ErrorCode, KafkaError};
+use crate::native::{NativeAdmin, Pending};
+use crate::routing::check_group_name;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+/// How long a change that was made is given to show in what the brokers answer.
+const LONGEST_SETTLING: Duration = Duration::from_secs(5);
+
+/// Refusals that pass once the cluster has chosen a leader, a controller or a coordinator.
+const PASSING: [ErrorCode; 8] = [
+    ErrorCode::new(5),  // LEADER_NOT_AVAILABLE
+    ErrorCode::new(6),  // NOT_LEADER_OR_FOLLOWER
+    ErrorCode::new(14), // COORDINATOR_LOAD_IN_PROGRESS
+    ErrorCode::new(15), // COORDINATOR_NOT_AVAILABLE
+    ErrorCode::new(16), // NOT_COORDINATOR
+    ErrorCode::new(41), // NOT_CONTROLLER
+    ErrorCode::new(78), // OFFSET_NOT_AVAILABLE
+    ErrorCode::NO_LEADER,
+];
+
+/// When a request is sent again, besides after a refusal that passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Repeat {
+    /// A second copy would fail if the first was carried out.
+    Never,
+    IfUnanswered,
+    /// It is about a topic that one broker has just described, and another may not know of yet.
+    IfUnansweredOrUnknown,
+}
+
+impl Repeat {
+    fn covers(self, code: ErrorCode) -> bool {
+        PASSING.contains(&code)
+            || (self != Self::Never && code.means_no_answer())
+            || (self == Self::IfUnansweredOrUnknown && code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    }
+}
+
+pub(super) struct Call<'a> {
+    pub(super) admin: &'a Admin,
+    /// Put before its errors.
+    cannot: String,
+    deadline: Instant,
+}
+
+impl Admin {
+    /// `what` completes "cannot".
+    pub(super) fn call(&self, what: impl Display) -> Call<'_> {
+        Call { admin: self, cannot: format!("cannot {what}"), deadline: Instant::now() + self.timeout }
+    }
+}
+
+impl Call<'_> {
+    pub(super) fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    pub(super) async fn ask<T>(
+        &self,
+        repeat: Repeat,
+        send: impl Fn(&NativeAdmin) -> Result<Pending<T>, KafkaError>,
+    ) -> Result<T, AdminError> {
+        self.persist(None, repeat, send).await
+    }
+
+    /// Every request about a group must come this way: see [`NativeAdmin::new`].
+    pub(super) async fn ask_about<T>(
+        &self,
+        group: &str,
+        repeat: Repeat,
+        send: impl Fn(&NativeAdmin) -> Result<Pending<T>, KafkaError>,
+    ) -> Result<T, AdminError> {
+        match check_group_name("a group's name", group) {
+            Some(flaw) => Err(AdminError::Invalid(format!("{} {}", flaw.setting(), flaw.reason()))),
+            None => self.persist(Some(group), repeat, send).await,
+        }
+    }
+
+    /// Waits until a change that was made `shows`, so that the caller's next call sees it. The
+    /// change stands even if it doesn't, so that is no error.
+    pub(super) async fn settle<F: Future<Output = Result<bool, AdminError>>>(&self, shows: impl Fn() -> F) {
+        let wait = async {
+            while shows().await == Ok(false) {
+                sleep(FIRST_BACKOFF).await;
+            }
+        };
+        let _ = timeout_at(self.deadline.min(Instant::now() + LONGEST_SETTLING), wait).await;
+    }
+
+    async fn persist<T>(
+        &self,
+        group: Option<&str>,
+        repeat: Repeat,
+        send: impl Fn(&NativeAdmin) -> Result<Pending<T>, KafkaError>,
+    ) -> Result<T, AdminError> {
+        let (links, mut outage, mut refusal) = (&self.admin.links, None, None);
+        let attempts = async {
+            let mut backoff = FIRST_BACKOFF;
+            loop {
+                match links.exchange(group, &send, &mut outage).await {
+                    Err(Miss::Refused(error)) if repeat.covers(error.code()) => refusal = Some(error),
+                    outcome => return outcome,
+                }
+                sleep(backoff).await;
+                backoff = LONGEST_BACKOFF.min(backoff * 2);
+            }
+        };
+        let outcome = timeout_at(self.deadline, attempts).await;
+        let limit = self.admin.timeout;
+        Err(match (outcome, outage) {
+            (Ok(Ok(answer)), _) => return Ok(answer),
+            (Ok(Err(Miss::Barred(error))), _) => {
+                AdminError::Authentication(advise(error, links.properties()).during(&self.cannot))
+            }
+            (Ok(Err(Miss::Refused(error))), _) if error.code().means_no_answer() => {
+                AdminError::Kafka(error.during(&self.cannot).advise("it may have been done all the same"))
+            }
+            (Ok(Err(Miss::Refused(error))), _) => AdminError::Kafka(error.during(&self.cannot)),
+            (Err(_), Some(outage)) => {
+                let brokers = links.properties().brokers();
+                let error = outage.during(format_args!("no answer from the brokers at {brokers} within {limit:?}"));
+                AdminError::Unreachable(
+                    error.during(&self.cannot).advise("check the address and the security settings"),
+                )
+            }
+            (Err(_), None) => {
+                let last = refusal.map(|error| format!("; the last attempt met: {error}")).unwrap_or_default();
+                let text = format!("{}: not done within {limit:?}{last}", self.cannot);
+                AdminError::TimedOut(KafkaError::new(ErrorCode::TIMED_OUT, text))
+            }
+        })
+    }
+}

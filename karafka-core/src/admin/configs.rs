@@ -1,0 +1,119 @@
+//! Reading and changing a topic's configs.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::call::{Call, Repeat};
+use super::error::legal;
+use super::{Admin, AdminError};
+use crate::message::Topic;
+
+/// What one of a topic's configs is now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TopicConfig {
+    /// `None` if it has none, or the broker keeps it secret.
+    pub value: Option<String>,
+    /// Whether it is set on the topic, and not taken from the cluster's defaults.
+    pub overridden: bool,
+}
+
+/// A change to one of a topic's configs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigChange {
+    pub(crate) name: String,
+    pub(crate) value: Option<String>,
+}
+
+impl ConfigChange {
+    /// Gives the topic a value of its own.
+    pub fn set(name: impl Into<String>, value: impl ToString) -> Self {
+        Self { name: name.into(), value: Some(value.to_string()) }
+    }
+
+    /// Goes back to the cluster's default.
+    pub fn unset(name: impl Into<String>) -> Self {
+        Self { name: name.into(), value: None }
+    }
+
+    fn shows_in(&self, configs: &BTreeMap<String, TopicConfig>) -> bool {
+        let own = configs.get(&self.name).filter(|config| config.overridden);
+        match &self.value {
+            Some(value) => own.is_some_and(|config| config.means(value)),
+            None => own.is_none(),
+        }
+    }
+}
+
+impl TopicConfig {
+    /// Brokers give a value back in their own spelling: `0.5` for `.50`, `a,b` for `a, b`.
+    pub(super) fn means(&self, wanted: &str) -> bool {
+        let same = |(one, other): (&str, &str)| match (one.parse::<i64>(), other.parse::<i64>()) {
+            (Ok(one), Ok(other)) => one == other,
+            _ if matches!(one, "true" | "false") => one.eq_ignore_ascii_case(other),
+            _ => one == other || one.parse::<f64>().is_ok_and(|one| other.parse() == Ok(one)),
+        };
+        self.value.as_ref().is_some_and(|value| {
+            let (has, wanted) = (value.split(',').map(str::trim), wanted.split(',').map(str::trim));
+            has.clone().count() == wanted.clone().count() && has.zip(wanted).all(same)
+        })
+    }
+}
+
+impl Admin {
+    /// All of a topic's configs, by name.
+    ///
+    /// # Errors
+    /// [`UnknownTopic`](AdminError::UnknownTopic).
+    pub async fn topic_configs(&self, topic: impl Into<Topic>) -> Result<BTreeMap<String, TopicConfig>, AdminError> {
+        let topic = legal(topic)?;
+        let call = self.call(format!("read the configs of topic {topic}"));
+        call.configs(&topic).await
+    }
+
+    /// Makes all these changes or none, and leaves the topic's other configs as they are.
+    ///
+    /// # Errors
+    /// [`UnknownTopic`](AdminError::UnknownTopic), or the broker's reason to refuse a name or a value.
+    pub async fn alter_topic_configs(
+        &self,
+        topic: impl Into<Topic>,
+        changes: &[ConfigChange],
+    ) -> Result<(), AdminError> {
+        let topic = legal(topic)?;
+        let call = self.call(format!("change the configs of topic {topic}"));
+        let altered = call.ask(Repeat::IfUnanswered, |client| client.alter_topic_configs(&topic, changes)).await;
+        altered.map_err(|error| error.naming_unknown(&topic))?;
+        let shows = || async {
+            let configs = call.configs(&topic).await?;
+            Ok(changes.iter().all(|change| change.shows_in(&configs)))
+        };
+        call.settle(shows).await;
+        Ok(())
+    }
+}
+
+impl Call<'_> {
+    pub(super) async fn configs(&self, topic: &Topic) -> Result<BTreeMap<String, TopicConfig>, AdminError> {
+        let configs = self.ask(Repeat::IfUnanswered, |client| client.topic_configs(topic)).await;
+        configs.map_err(|error| error.naming_unknown(topic))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_compared_by_its_meaning() {
+        let means = |has: &str, wanted| TopicConfig { value: Some(has.into()), overridden: true }.means(wanted);
+        for (has, wanted) in [("0.5", ".50"), ("1.0", "1"), ("compact,delete", "compact, delete"), ("true", "TRUE")] {
+            assert!(means(has, wanted), "{has} is {wanted}");
+        }
+        for (has, wanted) in [("9223372036854775807", "9223372036854775806"), ("compact", "compact,delete"), ("", "0")]
+        {
+            assert!(!means(has, wanted), "{has} is not {wanted}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A consumer group's members and lag, and its deletion.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::call::{Call, Repeat};
+use super::error::legal;
+use super::{Admin, AdminError, TopicInfo, Watermarks};
+use crate::error::ErrorCode;
+use crate::message::{Offset, Topic, TopicPartition};
+
+const NON_EMPTY_GROUP: ErrorCode = ErrorCode::new(68);
+const GROUP_ID_NOT_FOUND: ErrorCode = ErrorCode::new(69);
+
+/// A consumer in a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its `client.id`.
+    pub client_id: String,
+    /// The address that it connects from.
+    pub host: String,
+}
+
+/// How far a group is behind in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionLag {
+    /// The partition.
+    #[serde(flatten)]
+    pub partition: TopicPartition,
+    /// The next offset that the group reads; `None` if it has no commit.
+    pub committed: Option<Offset>,
+    /// The oldest offset in the log.
+    pub start: Offset,
+    /// The [end](Watermarks::end) at the isolation level.
+    pub end: Offset,
+    /// The offsets from the commit to the end that are still in the log; `None` without a commit.
+    pub lag: Option<u64>,
+}
+
+impl Admin {
+    /// A group's lag in every partition of these topics, in order.
+    ///
+    /// # Errors
+    /// [`UnknownTopic`](AdminError::UnknownTopic). A group that doesn't exist just has no commits.
+    pub async fn lag(
+        &self,
+        group: &str,
+        topics: impl IntoIterator<Item = impl Into<Topic>>,
+    ) -> Result<Vec<PartitionLag>, AdminError> {
+        let topics = topics.into_iter().map(legal).collect::<Result<BTreeSet<_>, _>>()?;
+        let call = self.call(format!("read the lag of group {group:?}"));
+        let partitions = call.partitions_of(topics).await?;
+        call.lag(group, &partitions).await
+    }
+
+    /// A group's lag in every partition of the topics where it has a commit, in order.
+    ///
+    /// # Errors
+    /// If the cluster refuses or doesn't answer. A group that doesn't exist has no rows.
+    pub async fn group_lag(&self, group: &str) -> Result<Vec<PartitionLag>, AdminError> {
+        let call = self.call(format!("read the lag of group {group:?}"));
+        let commits = call.ask_about(group, Repeat::IfUnanswered, |client| client.committed(group, None)).await?;
+        // Commits outlive a deleted topic for a moment.
+        let topics = call.describe(&commits.keys().map(|partition| partition.topic().clone()).collect()).await?;
+        let partitions: Vec<_> = topics.values().flat_map(TopicInfo::all_partitions).collect();
+        call.lag_behind(&commits, &partitions).await
+    }
+
+    /// A group's members. A group that doesn't exist has none.
+    ///
+    /// # Errors
+    /// If the cluster refuses or doesn't answer.
+    pub async fn members(&self, group: &str) -> Result<Vec<Member>, AdminError> {
+        let call = self.call(format!("describe group {group:?}"));
+        Ok(call.ask_about(group, Repeat::IfUnanswered, |client| client.describe_group(group)).await?.1)
+    }
+
+    /// Deletes a group with its commits.
+    ///
+    /// # Errors
+    /// [`GroupInUse`](AdminError::GroupInUse) and [`UnknownGroup`](AdminError::UnknownGroup).
+    pub async fn delete_group(&self, group: &str) -> Result<(), AdminError> {
+        let call = self.call(format!("delete group {group:?}"));
+        let (coordinator, _) =
+            call.ask_about(group, Repeat::IfUnanswered, |client| client.describe_group(group)).await?;
+        let deleted = call.ask_about(group, Repeat::Never, |client| client.delete_group(group, coordinator)).await;
+        deleted.map_err(|error| {
+            error
+                .naming(NON_EMPTY_GROUP, || AdminError::GroupInUse(group.into()))
+                .naming(GROUP_ID_NOT_FOUND, || AdminError::UnknownGroup(group.into()))
+        })
+    }
+}
+
+impl Call<'_> {
+    pub(super) async fn lag(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<PartitionLag>, AdminError> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let commits = self.ask_about(group, Repeat::IfUnanswered, |client| client.committed(group, Some(partitions)));
+        self.lag_behind(&commits.await?, partitions).await
+    }
+
+    /// The ends are read after the commits, which a busy group would otherwise take past them.
+    async fn lag_behind(
+        &self,
+        commits: &BTreeMap<TopicPartition, Offset>,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<PartitionLag>, AdminError> {
+        let row = |Watermarks { partition, start, end }| {
+            let committed = commits.get(&partition).copied();
+            PartitionLag { partition, committed, start, end, lag: committed.map(|next| end.since(next.max(start))) }
+        };
+        Ok(self.watermarks(partitions).await?.into_iter().map(row).collect())
+    }
+}

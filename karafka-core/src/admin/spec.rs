@@ -1,0 +1,90 @@
+//! A topic as it should be.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::app::AppBuilder;
+use crate::error::InvalidSetting;
+use crate::message::Topic;
+
+/// librdkafka's limit.
+const MOST_PARTITIONS: u32 = 100_000;
+
+/// A topic to [create](super::Admin::create_topic), or to [declare](AppBuilder::declare_topic).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[must_use]
+pub struct TopicSpec {
+    #[serde(rename = "topic")]
+    pub(crate) name: Topic,
+    pub(crate) partitions: u32,
+    pub(crate) replication: Option<u16>,
+    pub(crate) configs: BTreeMap<String, String>,
+}
+
+impl TopicSpec {
+    /// A topic with this many partitions, and otherwise the cluster's defaults.
+    pub fn new(name: impl Into<Topic>, partitions: u32) -> Self {
+        Self { name: name.into(), partitions, replication: None, configs: BTreeMap::new() }
+    }
+
+    /// How many brokers keep a copy. Default: the cluster's `default.replication.factor` for a new
+    /// topic, and whatever an existing one has.
+    pub fn replication(mut self, factor: u16) -> Self {
+        self.replication = Some(factor);
+        self
+    }
+
+    /// Sets one of Kafka's topic configs, such as `retention.ms` or `cleanup.policy`.
+    pub fn config(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.configs.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// The topic's name.
+    pub fn name(&self) -> &Topic {
+        &self.name
+    }
+
+    /// How many partitions it should have.
+    pub fn partitions(&self) -> u32 {
+        self.partitions
+    }
+
+    /// What is wrong with some topics, each alone and taken together.
+    pub(crate) fn check(specs: &[Self]) -> Vec<InvalidSetting> {
+        let mut invalid = Vec::new();
+        for (index, spec) in specs.iter().enumerate() {
+            let unusable = |(name, value): (&String, &String)| {
+                name.trim().is_empty() || name.contains(char::is_control) || value.contains('\0')
+            };
+            let reasons = [
+                (!(1..=MOST_PARTITIONS).contains(&spec.partitions), "must have from 1 to 100,000 partitions"),
+                (spec.replication == Some(0), "its replication factor must be at least 1"),
+                (spec.configs.iter().any(unusable), "a config has no name, or a control character"),
+                (specs[..index].iter().any(|other| other.name == spec.name), "is declared twice"),
+            ];
+            let reasons = reasons.into_iter().filter(|(wrong, _)| *wrong).map(|(_, reason)| reason.to_owned());
+            let setting = format!("topic {:.80}", spec.name.escape_debug().to_string());
+            invalid.extend(spec.name.flaw().into_iter().chain(reasons).map(|why| InvalidSetting::new(&setting, why)));
+        }
+        invalid
+    }
+
+    /// Its shape in a few words, without its name.
+    pub(crate) fn summary(&self) -> String {
+        let mut parts = vec![format!("partitions {}", self.partitions)];
+        parts.extend(self.replication.map(|factor| format!("replication {factor}")));
+        parts.extend(self.configs.iter().map(|(name, value)| format!("{name}={value}")));
+        parts.join(", ")
+    }
+}
+
+impl AppBuilder {
+    /// Says what a topic should be like, for [`App::plan_topics`](crate::App::plan_topics) and the
+    /// command line's `topics`. Starting the app creates and changes nothing.
+    pub fn declare_topic(mut self, topic: TopicSpec) -> Self {
+        self.declared_topics.push(topic);
+        self
+    }
+}

@@ -1,0 +1,73 @@
+//! An app's way to its [`Admin`] and its declared topics.
+
+use std::collections::BTreeSet;
+
+use super::{App, AppBuilder};
+use crate::admin::{Admin, AdminError, TopicPlan, TopicSpec};
+use crate::properties::Properties;
+
+/// What a blueprint keeps for this.
+pub(super) struct Administration {
+    properties: Properties,
+    topics: Vec<TopicSpec>,
+}
+
+impl AppBuilder {
+    pub(super) fn administration(&self) -> Administration {
+        let properties = Admin::properties_from(&self.properties.clone().and(&self.consumer_properties));
+        Administration { properties, topics: self.declared_topics.clone() }
+    }
+}
+
+impl App {
+    /// An [`Admin`] with the app's brokers, its consumers' properties and its token provider. It
+    /// doesn't need the app to be started, and may outlive it.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.admin_properties().clone(), self.0.tokens.clone())
+    }
+
+    /// What [`declare_topic`](crate::AppBuilder::declare_topic) was given.
+    pub fn declared_topics(&self) -> &[TopicSpec] {
+        &self.0.administration.topics
+    }
+
+    /// Compares the declared topics with the cluster, for [`Admin::migrate`]. The plan also names
+    /// the routes' topics and dead letter topics that neither exist nor are declared.
+    ///
+    /// # Errors
+    /// If the cluster refuses or doesn't answer.
+    pub async fn plan_topics(&self, admin: &Admin) -> Result<TopicPlan, AdminError> {
+        // A route, or the producer, may use another cluster.
+        let is_here = |properties: &Properties| properties.brokers() == self.admin_properties().brokers();
+        let mut needed = BTreeSet::new();
+        for plan in &self.0.groups {
+            if is_here(&plan.properties) {
+                needed.extend(plan.group.topics().iter().cloned());
+            }
+            if is_here(&self.0.producer_properties) {
+                needed.extend(plan.routes.iter().filter_map(|route| route.give_up()?.topic.clone()));
+            }
+        }
+        admin.plan_topics_with(self.declared_topics(), needed).await
+    }
+
+    /// An app may leave it to each of its routes to name the brokers.
+    fn admin_properties(&self) -> &Properties {
+        let shared = &self.0.administration.properties;
+        self.0.groups.first().filter(|_| !shared.has_brokers()).map_or(shared, |plan| &plan.properties)
+    }
+}
+
+#[cfg(feature = "cli")]
+impl App {
+    /// With the properties of one of its subscription groups.
+    pub(crate) fn admin_of(&self, group: &crate::SubscriptionGroup) -> Admin {
+        let plan = self.0.groups.iter().find(|plan| *plan.group == *group);
+        plan.map_or_else(|| self.admin(), |plan| Admin::new(plan.properties.clone(), self.0.tokens.clone()))
+    }
+
+    /// Those of one subscription group come together.
+    pub(crate) fn routes(&self) -> impl Iterator<Item = (&crate::SubscriptionGroup, &crate::routing::RouteSpec)> {
+        self.0.groups.iter().flat_map(|plan| plan.routes.iter().map(|route| (&*plan.group, &**route)))
+    }
+}

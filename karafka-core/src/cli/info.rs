@@ -1,0 +1,57 @@
+//! `info`: what the app is made of, without connecting.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::console::{Console, or_dash};
+use super::session::Session;
+use crate::admin::TopicSpec;
+use crate::message::Topic;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Serialize)]
+struct Info<'a> {
+    karafka: &'a str,
+    routes: &'a [RouteInfo<'a>],
+    declared_topics: &'a [TopicSpec],
+    settings: BTreeMap<&'a str, &'a str>,
+}
+
+#[derive(Serialize)]
+struct RouteInfo<'a> {
+    topic: &'a Topic,
+    consumer_group: &'a str,
+    subscription_group: &'a str,
+    dead_letter_topic: Option<&'a Topic>,
+}
+
+pub(super) fn run(session: &Session, console: &mut Console<'_>) {
+    let routes = session.app.routes().map(|(group, route)| RouteInfo {
+        topic: &route.topic,
+        consumer_group: group.consumer_group(),
+        subscription_group: group.name(),
+        dead_letter_topic: route.give_up().and_then(|rule| rule.topic.as_ref()),
+    });
+    let (routes, declared_topics) = (&routes.collect::<Vec<_>>(), session.app.declared_topics());
+    let settings = session.builder.describe();
+
+    console.say(format_args!("karafka {VERSION}"));
+    console.say("");
+    let row = |route: &RouteInfo<'_>| {
+        let RouteInfo { topic, consumer_group, subscription_group, dead_letter_topic } = *route;
+        [topic.to_string(), consumer_group.into(), subscription_group.into(), or_dash(dead_letter_topic)]
+    };
+    console.table(["ROUTE", "CONSUMER GROUP", "SUBSCRIPTION GROUP", "DEAD LETTERS"], routes.iter().map(row));
+    if !declared_topics.is_empty() {
+        console.say("");
+        let rows = declared_topics.iter().map(|spec| [spec.name().to_string(), spec.summary()]);
+        console.table(["DECLARED TOPIC", "WITH"], rows);
+    }
+    console.say("");
+    console.table(["SETTING", "VALUE"], settings.iter().cloned().map(<[String; 2]>::from));
+
+    let settings = settings.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+    console.json(&Info { karafka: VERSION, routes, declared_topics, settings });
+}

@@ -1,0 +1,74 @@
+//! `lag`: how far each route's group is behind, as the brokers see it.
+
+use clap::Args;
+use serde::Serialize;
+
+use super::console::{Console, or_dash};
+use super::fault::{Exit, Fault};
+use super::selection::{Selection, by_subscription_group};
+use super::session::Session;
+use crate::admin::{AdminError, PartitionLag};
+use crate::message::Topic;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    routes: Selection,
+}
+
+#[derive(Default, Serialize)]
+struct Report<'a> {
+    total_lag: u64,
+    partitions: Vec<Row<'a>>,
+    missing_topics: Vec<Topic>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    group: &'a str,
+    #[serde(flatten)]
+    lag: PartitionLag,
+}
+
+pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+    let (routes, mut report) = (arguments.routes.pick(&session.app)?, Report::default());
+    for (group, routes) in by_subscription_group(&routes) {
+        let (admin, group) = (session.admin_of(group), group.consumer_group());
+        let mut topics: Vec<_> = routes.iter().map(|(_, route)| route.topic.clone()).collect();
+        let rows = loop {
+            match admin.lag(group, topics.clone()).await {
+                // One topic that is missing must not hide the lag of the rest.
+                Err(AdminError::UnknownTopic(missing)) => {
+                    topics.retain(|topic| *topic != missing);
+                    report.missing_topics.push(missing);
+                }
+                other => break other?,
+            }
+        };
+        report.partitions.extend(rows.into_iter().map(|lag| Row { group, lag }));
+    }
+    report.total_lag = report.partitions.iter().filter_map(|row| row.lag.lag).fold(0, u64::saturating_add);
+    report.missing_topics.sort();
+    report.missing_topics.dedup();
+
+    show(&report, console);
+    console.json(&report);
+    let errors = report.missing_topics.into_iter().map(|topic| format!("error: {}", AdminError::UnknownTopic(topic)));
+    if errors.len() == 0 { Ok(()) } else { Err(Fault::of_lines(Exit::Incomplete, errors)) }
+}
+
+fn show(report: &Report<'_>, console: &mut Console<'_>) {
+    let cells = |Row { group, lag: row }: &Row<'_>| {
+        let (topic, partition) = (row.partition.topic().to_string(), row.partition.partition().to_string());
+        let (start, end) = (row.start.to_string(), row.end.to_string());
+        [(*group).to_owned(), topic, partition, start, or_dash(row.committed), end, or_dash(row.lag)]
+    };
+    let header = ["GROUP", "TOPIC", "PARTITION", "START", "COMMITTED", "END", "LAG"];
+    console.table(header, report.partitions.iter().map(cells));
+    console.say("");
+    let uncommitted = report.partitions.iter().filter(|row| row.lag.committed.is_none());
+    match uncommitted.map(|row| row.lag.end.since(row.lag.start)).fold(0, u64::saturating_add) {
+        0 => console.say(format_args!("Total lag: {}", report.total_lag)),
+        more => console.say(format_args!("Total lag: {}, and {more} in partitions with no commit", report.total_lag)),
+    }
+}

@@ -1,0 +1,135 @@
+//! `offsets reset`.
+
+use std::time::SystemTime;
+
+use clap::{Args, Subcommand, value_parser};
+use serde::Serialize;
+
+use super::arguments::Consent;
+use super::console::{Console, or_dash};
+use super::fault::Fault;
+use super::selection::{Selection, by_subscription_group};
+use super::session::Session;
+use super::time;
+use crate::admin::{Admin, AdminError, OffsetMove, OffsetReset, ResetPlan};
+use crate::message::{SeekTarget, Topic};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Set where a group goes on reading; it must have no members
+    Reset(Reset),
+}
+
+#[derive(Args)]
+pub(super) struct Reset {
+    /// The routes' topics, separated by commas
+    #[arg(long, required = true, value_name = "NAME", value_delimiter = ',')]
+    topic: Vec<String>,
+    /// Only these partitions, separated by commas [default: all]
+    #[arg(long, value_name = "NUMBER", value_delimiter = ',', value_parser = value_parser!(i32).range(0..))]
+    partition: Vec<i32>,
+    /// The group to move, if several read the topics
+    #[arg(long, value_name = "NAME")]
+    consumer_group: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+#[command(next_help_heading = "Where to (give one)")]
+struct Target {
+    /// The oldest message that the broker still has
+    #[arg(long)]
+    to_start: bool,
+    /// The next message to be written
+    #[arg(long)]
+    to_end: bool,
+    /// This offset, which must be in the log of each partition
+    #[arg(long, value_name = "OFFSET", value_parser = value_parser!(i64).range(0..))]
+    to_offset: Option<i64>,
+    /// The first message at or after a time, such as 2025-03-01T14:30:00Z or '90m ago'
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    to_time: Option<SystemTime>,
+    /// So many offsets on from the commit, or back if negative, as far as the log goes
+    #[arg(long, value_name = "COUNT", allow_negative_numbers = true)]
+    shift: Option<i64>,
+}
+
+impl Reset {
+    fn of(&self, topic: &Topic) -> OffsetReset {
+        let reset = match self.target {
+            Target { shift: Some(by), .. } => OffsetReset::shift(topic, by),
+            Target { to_offset: Some(offset), .. } => OffsetReset::to(topic, offset),
+            Target { to_time: Some(time), .. } => OffsetReset::to(topic, time),
+            Target { to_start, .. } => {
+                OffsetReset::to(topic, if to_start { SeekTarget::Start } else { SeekTarget::End })
+            }
+        };
+        if self.partition.is_empty() { reset } else { reset.partitions(self.partition.iter().copied()) }
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    applied: bool,
+    group: &'a str,
+    moves: Vec<&'a OffsetMove>,
+}
+
+pub(super) async fn run(command: Command, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+    let Command::Reset(reset) = command;
+    let (group, routes) = Selection::in_one_group(&session.app, &reset.topic, reset.consumer_group.as_deref())?;
+    let mut plans = Vec::new();
+    for (subscription_group, routes) in by_subscription_group(&routes) {
+        let admin = session.admin_of(subscription_group);
+        let resets: Vec<_> = routes.iter().map(|(_, route)| reset.of(&route.topic)).collect();
+        let plan = admin.plan_reset(group, &resets).await?;
+        plans.push((admin, plan));
+    }
+    let moves: Vec<_> = plans.iter().flat_map(|(_, plan)| plan.moves()).collect();
+    if moves.is_empty() {
+        return Err(Fault::failed(format_args!("group {group:?} has no commit there to shift from")));
+    }
+
+    console.table(
+        ["GROUP", "TOPIC", "PARTITION", "FROM", "TO", "EFFECT", "NEW LAG"],
+        moves.iter().map(|it| row(group, it)),
+    );
+    for (_, route) in routes.iter().filter(|(_, route)| route.start_from.is_some()) {
+        console.note(format_args!("warning: route {} has start_from(), which wins over a commit", route.topic));
+    }
+    let applied = apply(&plans, &reset.consent, console).await;
+    console.json(&Report { applied: applied.is_ok(), group, moves });
+    applied?;
+    console.say("");
+    console.say("The offsets were moved.");
+    Ok(())
+}
+
+async fn apply(plans: &[(Admin, ResetPlan)], consent: &Consent, console: &mut Console<'_>) -> Result<(), Fault> {
+    if let (Err(unconfirmed), Some((admin, plan))) = (consent.require(), plans.first()) {
+        // Only a courtesy, so a cluster that won't tell is no error.
+        if admin.members(plan.group()).await.is_ok_and(|members| !members.is_empty()) {
+            console.note(format_args!("warning: {}", AdminError::GroupInUse(plan.group().into())));
+        }
+        return Err(unconfirmed);
+    }
+    for (admin, plan) in plans {
+        admin.apply_reset(plan).await?;
+    }
+    Ok(())
+}
+
+fn row(group: &str, step: &OffsetMove) -> [String; 7] {
+    let effect = match step.from {
+        None => "first commit".into(),
+        Some(from) if from < step.to => format!("skips {}", step.to.since(from)),
+        Some(from) if from > step.to => format!("repeats {}", from.since(step.to)),
+        Some(_) => "stays".into(),
+    };
+    let (topic, partition) = (step.partition.topic().to_string(), step.partition.partition().to_string());
+    [group.into(), topic, partition, or_dash(step.from), step.to.to_string(), effect, step.lag.to_string()]
+}

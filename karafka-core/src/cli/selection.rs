@@ -1,0 +1,103 @@
+//! Choosing some of the app's routes by name.
+
+use clap::Args;
+
+use super::fault::Fault;
+use crate::app::App;
+use crate::routing::{RouteSpec, SubscriptionGroup};
+use crate::suggest::closest;
+
+/// The most names that an error lists.
+const MOST_LISTED: usize = 12;
+
+pub(super) type Placed<'a> = (&'a SubscriptionGroup, &'a RouteSpec);
+type NameOf<'a> = fn(Placed<'a>) -> &'a str;
+
+// A route is chosen if it passes every option that is given.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Choosing routes (each takes names separated by commas, and may be repeated)")]
+pub(super) struct Selection {
+    /// Only the routes of these topics
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    topic: Vec<String>,
+    /// Only those in these consumer groups
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    consumer_group: Vec<String>,
+    /// Only those in these subscription groups
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    subscription_group: Vec<String>,
+    /// Not the routes of these topics
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    exclude_topic: Vec<String>,
+    /// Not those in these consumer groups
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    exclude_consumer_group: Vec<String>,
+    /// Not those in these subscription groups
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    exclude_subscription_group: Vec<String>,
+}
+
+impl Selection {
+    /// The routes of these topics, which must all be in one consumer group unless that is named.
+    pub(super) fn in_one_group<'a>(
+        app: &'a App,
+        topics: &[String],
+        group: Option<&str>,
+    ) -> Result<(&'a str, Vec<Placed<'a>>), Fault> {
+        let consumer_group = group.into_iter().map(str::to_owned).collect();
+        let routes = Self { topic: topics.to_vec(), consumer_group, ..Self::default() }.pick(app)?;
+        let groups = distinct(routes.iter().map(|(group, _)| group.consumer_group()));
+        let [group] = groups[..] else {
+            let groups = groups.join(", ");
+            return Err(Fault::usage(format_args!(
+                "several groups read that: {groups}; pick one with --consumer-group"
+            )));
+        };
+        match topics.iter().find(|topic| !routes.iter().any(|(_, route)| route.topic == topic.trim())) {
+            Some(topic) => Err(Fault::usage(format_args!("group {group:?} has no route for topic {topic:?}"))),
+            None => Ok((group, routes)),
+        }
+    }
+
+    /// At least one route. A name that no route has is an error, since it is most likely a slip.
+    pub(super) fn pick<'a>(&self, app: &'a App) -> Result<Vec<Placed<'a>>, Fault> {
+        let kinds: [(_, _, _, NameOf<'a>); 3] = [
+            ("topic", &self.topic, &self.exclude_topic, |(_, route)| route.topic.as_str()),
+            ("consumer group", &self.consumer_group, &self.exclude_consumer_group, |(group, _)| group.consumer_group()),
+            ("subscription group", &self.subscription_group, &self.exclude_subscription_group, |(it, _)| it.name()),
+        ];
+        let mut routes: Vec<_> = app.routes().collect();
+        for (kind, included, excluded, name_of) in kinds {
+            let known = distinct(app.routes().map(name_of));
+            if let Some(name) = included.iter().chain(excluded).find(|name| !known.contains(&name.trim())) {
+                return Err(unknown(kind, name, &known));
+            }
+            let lists = |names: &[String], route| names.iter().any(|name| name.trim() == name_of(route));
+            routes.retain(|route| (included.is_empty() || lists(included, *route)) && !lists(excluded, *route));
+        }
+        if routes.is_empty() {
+            return Err(Fault::usage("these options leave no route; `info` lists the routes"));
+        }
+        Ok(routes)
+    }
+}
+
+/// Splits what [`Selection::pick`] gives into its subscription groups.
+pub(super) fn by_subscription_group<'r, 'a>(
+    routes: &'r [Placed<'a>],
+) -> Vec<(&'a SubscriptionGroup, &'r [Placed<'a>])> {
+    routes.chunk_by(|one, next| one.0 == next.0).map(|routes| (routes[0].0, routes)).collect()
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+fn unknown(kind: &str, name: &str, known: &[&str]) -> Fault {
+    let hint = match closest(name, known) {
+        Some(near) => format!("did you mean {near:?}?"),
+        None if known.len() > MOST_LISTED => "`info` lists the routes".into(),
+        None => format!("the routes have {}", known.join(", ")),
+    };
+    Fault::usage(format_args!("no route has the {kind} {name:?}; {hint}"))
+}

@@ -1,0 +1,87 @@
+//! `server`: runs the app, or some of its routes, until a signal stops it.
+
+use std::net::SocketAddr;
+
+use clap::Args;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::OnStart;
+use super::fault::Fault;
+use super::selection::Selection;
+use super::session::Session;
+use crate::app::{App, listen};
+use crate::http::{Http, install_metrics};
+use crate::settings::Settings;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Serve probes, metrics and the status page here, such as 127.0.0.1:8080 [default: the setting http.address]
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    http: Option<SocketAddr>,
+    #[command(flatten)]
+    routes: Selection,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = Settings::new().set("http.address", text).http_address();
+    address.ok_or("expected an IP address and a port, such as 127.0.0.1:8080 or 0.0.0.0:8080")
+}
+
+pub(super) async fn run(arguments: Arguments, session: Session, on_start: Option<OnStart<'_>>) -> Result<(), Fault> {
+    let (app, settings) = (narrow(&session, &arguments.routes)?, &session.builder.settings);
+    let http = arguments.http.or(settings.http_address()).map(|address| {
+        install_metrics();
+        let http = Http::new().address(address);
+        settings.http_token().map_or(http.clone(), |token| http.token(token))
+    });
+    // From here on a signal stops the app, and doesn't kill the process.
+    let signals = listen()?;
+    let running = app.start().await?;
+    // It lives until the app has stopped, so that probes are answered meanwhile.
+    let _server = match http {
+        None => None,
+        Some(http) => match http.serve(running.handle()).await {
+            Ok(server) => {
+                tracing::info!(target: "karafka", "serving HTTP at http://{}", server.address());
+                Some(server)
+            }
+            Err(error) => {
+                // The app has logged whatever goes wrong with that, and the cause is this error.
+                let _ = running.stop().await;
+                return Err(Fault::failed(error));
+            }
+        },
+    };
+    if let Some(started) = on_start {
+        started(running.handle());
+    }
+    Ok(running.obey(signals).await?)
+}
+
+/// The app is built anew, so that the chosen routes share the whole memory budget.
+fn narrow(session: &Session, selection: &Selection) -> Result<App, Fault> {
+    let chosen = selection.pick(&session.app)?;
+    let mut builder = session.builder.clone();
+    builder.apply_settings();
+    let mut routes = std::mem::take(&mut builder.routes);
+    routes.retain(|route| {
+        let group = builder.group_of(route);
+        chosen.iter().any(|(its, other)| its.consumer_group() == group && other.topic == route.topic)
+    });
+    builder.routes = routes;
+    Ok(builder.build()?)
+}
+
+/// Logs to standard error at the levels of `RUST_LOG`, unless the program has a subscriber.
+pub(super) fn install_log(serving: bool) {
+    if tracing::dispatcher::has_been_set() {
+        return;
+    }
+    let level = if serving { LevelFilter::INFO } else { LevelFilter::WARN };
+    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    // It would report a closed standard error there, and panic.
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
+    // Another thread may have come first.
+    let _ = log.try_init();
+}

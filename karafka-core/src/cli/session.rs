@@ -1,0 +1,74 @@
+//! The app, with the settings that the command line and the environment give it.
+
+use std::time::Duration;
+
+use super::FallbackBrokers;
+use super::arguments::Options;
+use super::fault::Fault;
+use crate::admin::Admin;
+use crate::app::{App, AppBuilder};
+use crate::routing::SubscriptionGroup;
+use crate::settings::Settings;
+
+pub(super) struct Session {
+    pub(super) app: App,
+    /// What `app` was built from, with the settings.
+    pub(super) builder: AppBuilder,
+    timeout: Option<Duration>,
+}
+
+impl Session {
+    pub(super) fn load(
+        builder: AppBuilder,
+        options: &Options,
+        reads_env: bool,
+        fallback: Option<FallbackBrokers<'_>>,
+    ) -> Result<Self, Fault> {
+        let mut builder = builder.settings(read_settings(options, reads_env)?);
+        let app = match (builder.clone().build(), fallback) {
+            (Err(error), Some(find)) if matches!(error.settings(), [only] if only.setting() == "brokers") => {
+                let brokers = find().map_err(|why| Fault::failed(format_args!("cannot find brokers: {why}")))?;
+                builder = builder.brokers(brokers);
+                builder.clone().build()?
+            }
+            (built, _) => built?,
+        };
+        Ok(Self { app, builder, timeout: options.timeout })
+    }
+
+    /// For the app's cluster.
+    pub(super) fn admin(&self) -> Admin {
+        self.timed(self.app.admin())
+    }
+
+    /// With the properties of a subscription group, which may have an isolation level or a cluster of its own.
+    pub(super) fn admin_of(&self, group: &SubscriptionGroup) -> Admin {
+        self.timed(self.app.admin_of(group))
+    }
+
+    fn timed(&self, admin: Admin) -> Admin {
+        self.timeout.map_or(admin.clone(), |timeout| admin.with_timeout(timeout))
+    }
+}
+
+fn read_settings(options: &Options, reads_env: bool) -> Result<Settings, Fault> {
+    let mut settings = Settings::new();
+    if let Some(path) = &options.properties {
+        settings = settings.properties_file(path);
+    }
+    if let Some(path) = &options.config {
+        settings = settings.toml_file(path);
+    }
+    if reads_env {
+        settings = settings.env();
+    }
+    for pair in &options.set {
+        // Not left to clap, whose message would repeat what may be a secret.
+        let (key, value) = pair.split_once('=').ok_or_else(|| Fault::usage("--set takes KEY=VALUE"))?;
+        settings = settings.set(key.trim(), value);
+    }
+    if let Some(brokers) = &options.brokers {
+        settings = settings.set("brokers", brokers);
+    }
+    Ok(settings)
+}

@@ -1,0 +1,71 @@
+//! `topics plan` and `topics migrate`.
+
+use clap::Subcommand;
+use serde::Serialize;
+
+use super::arguments::Consent;
+use super::console::Console;
+use super::fault::{Exit, Fault};
+use super::session::Session;
+use crate::admin::{TopicChange, TopicPlan, TopicProblem};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show how the cluster differs from the declared topics
+    Plan,
+    /// Create topics, add partitions and change configs, as `plan` shows; nothing is deleted
+    Migrate(Consent),
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    applied: bool,
+    changes: Vec<Warned<'a>>,
+    problems: &'a [TopicProblem],
+}
+
+#[derive(Serialize)]
+struct Warned<'a> {
+    #[serde(flatten)]
+    change: &'a TopicChange,
+    warning: Option<&'a str>,
+}
+
+pub(super) async fn run(command: Command, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+    let admin = session.admin();
+    let plan = session.app.plan_topics(&admin).await?;
+    show(&plan, console);
+
+    let applied = match command {
+        Command::Migrate(consent) if !plan.changes().is_empty() => match consent.require() {
+            Ok(()) => admin.migrate(&plan).await.map(|()| true).map_err(|error| {
+                Fault::failed(format_args!("{error} (the changes before it were made; `topics plan` shows the rest)"))
+            }),
+            Err(fault) => Err(fault),
+        },
+        _ => Ok(false),
+    };
+    let changes = plan.changes().iter().map(|change| Warned { change, warning: change.warning() }).collect();
+    console.json(&Report { applied: matches!(applied, Ok(true)), changes, problems: plan.problems() });
+    if applied? {
+        console.say("");
+        console.say("The changes were made.");
+    }
+    match plan.problems() {
+        [] => Ok(()),
+        _ => Err(Fault::new(Exit::Incomplete, "the cluster differs from the code in ways that migrate cannot mend")),
+    }
+}
+
+fn show(plan: &TopicPlan, console: &mut Console<'_>) {
+    if plan.is_empty() {
+        return console.say("The cluster has every topic as it is declared.");
+    }
+    let mut rows = Vec::new();
+    for change in plan.changes() {
+        rows.push([change.topic().to_string(), change.to_string()]);
+        rows.extend(change.warning().map(|warning| [String::new(), format!("  warning: {warning}")]));
+    }
+    rows.extend(plan.problems().iter().map(|problem| [problem.topic().to_string(), format!("impossible: {problem}")]));
+    console.table(["TOPIC", "CHANGE"], rows);
+}

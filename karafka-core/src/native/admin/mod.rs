@@ -1,0 +1,154 @@
+//! The calls that administer a cluster. None of them waits for a broker.
+//!
+//! When a request to a group's coordinator times out and the coordinator comes back later,
+//! librdkafka 2.16.0 uses the freed request and aborts the process. So its own timeout is set to
+//! the most that it takes, and the caller drops the client at a deadline well before that.
+
+mod groups;
+mod topics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+use super::queue::Queue;
+use super::{Config, Event, Explanation, Handle, event, millis, sys};
+use crate::error::{ErrorCode, KafkaError};
+
+const LIBRDKAFKA_TIMEOUT: Duration = Duration::from_secs(3600);
+
+type Sent<T> = Result<Pending<T>, KafkaError>;
+type RawEvent = *mut sys::rd_kafka_event_t;
+
+/// A client that has one request under way at most.
+pub(crate) struct NativeAdmin {
+    events: Queue,
+    answers: Queue,
+    handle: Arc<Handle>,
+    on_ready: Arc<dyn Fn() + Send + Sync>,
+}
+
+/// A request that was sent. A client that is left with one unanswered must be dropped.
+pub(crate) struct Pending<T>(Route<T>);
+
+enum Route<T> {
+    /// The type of the event that answers, and how to copy a live one.
+    Event(sys::rd_kafka_event_type_t, unsafe fn(RawEvent) -> Result<T, KafkaError>),
+    Thread(Receiver<Result<T, KafkaError>>),
+}
+
+impl NativeAdmin {
+    /// How long a request may stay unanswered before its client must be dropped.
+    pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(LIBRDKAFKA_TIMEOUT.as_secs() / 2);
+
+    /// `on_ready` hears of events and answers, and may only signal. The client is a consumer that
+    /// never subscribes. Calls about a group need `group.id` set, or librdkafka follows a null
+    /// pointer when a broker says that it is not the coordinator.
+    pub(crate) fn new(config: Config, on_ready: Arc<dyn Fn() + Send + Sync>) -> Result<Self, KafkaError> {
+        let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, 0)?;
+        let signal = || {
+            let on_ready = Arc::clone(&on_ready);
+            Box::new(move || on_ready())
+        };
+        // SAFETY: the client is live, and the queue references that it returns are ours.
+        let (events, answers) = unsafe {
+            (
+                Queue::new(&handle, sys::rd_kafka_queue_get_main(handle.as_ptr()), signal())?,
+                Queue::new(&handle, sys::rd_kafka_queue_new(handle.as_ptr()), signal())?,
+            )
+        };
+        Ok(Self { events, answers, handle, on_ready })
+    }
+
+    pub(crate) fn handle(&self) -> &Arc<Handle> {
+        &self.handle
+    }
+
+    /// The next error, or request for a token.
+    pub(crate) fn poll(&self) -> Option<Event> {
+        self.events.poll()
+    }
+
+    /// The answer, if it has come.
+    pub(crate) fn answer<T>(&self, pending: &Pending<T>) -> Option<Result<T, KafkaError>> {
+        let (kind, read) = match &pending.0 {
+            Route::Event(kind, read) => (*kind, *read),
+            Route::Thread(answer) => return answer.try_recv().ok(),
+        };
+        // SAFETY: the queue is live, and an event that it returns is ours. It is read only as the
+        // type that it is, and copied before it is destroyed.
+        unsafe {
+            let event = Owned::new(sys::rd_kafka_queue_poll(self.answers.as_ptr(), 0), sys::rd_kafka_event_destroy)?;
+            let expected = sys::rd_kafka_event_type(event.0) == kind;
+            Some(event::error(event.0).and_then(|()| if expected { read(event.0) } else { Err(garbled()) }))
+        }
+    }
+
+    fn client(&self) -> *mut sys::rd_kafka_t {
+        self.handle.as_ptr()
+    }
+
+    fn options(&self, operation: sys::rd_kafka_admin_op_t) -> Result<Owned<sys::rd_kafka_AdminOptions_t>, KafkaError> {
+        // SAFETY: the options are ours, and the buffer has the size given.
+        unsafe {
+            let options = sys::rd_kafka_AdminOptions_new(self.client(), operation);
+            let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(garbled)?;
+            explained(|why, size| {
+                let timeout = millis(LIBRDKAFKA_TIMEOUT);
+                (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout, why, size) as i32 == 0)
+                    .then_some(())
+            })?;
+            Ok(options)
+        }
+    }
+}
+
+/// One of librdkafka's objects, and the function that destroys it.
+struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `pointer` must be null, or an object that the caller owns and that `destroy` is for.
+    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+        (!pointer.is_null()).then(|| Self(pointer, destroy))
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the promise made to `new`.
+        unsafe { (self.1)(self.0) }
+    }
+}
+
+/// Makes a call that writes why it refused into a buffer.
+fn explained<T>(call: impl FnOnce(*mut std::ffi::c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
+    let mut why = Explanation::new();
+    call(why.as_mut_ptr(), Explanation::SIZE).ok_or_else(|| why.into_error(ErrorCode::INVALID_ARGUMENT))
+}
+
+/// The elements of an array that an accessor returns along with its length.
+///
+/// # Safety
+/// `accessor` must return null, or an array of the length that it writes.
+unsafe fn elements<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Vec<*const T> {
+    let mut count = 0;
+    let array = accessor(&raw mut count);
+    // SAFETY: the caller's promise.
+    let all = (0..if array.is_null() { 0 } else { count }).map(|index| unsafe { *array.add(index) });
+    all.filter(|element| !element.is_null()).collect()
+}
+
+/// The element of the answer to a request about one thing.
+///
+/// # Safety
+/// As for [`elements`].
+unsafe fn only<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Result<*const T, KafkaError> {
+    // SAFETY: the caller's promise.
+    unsafe { elements(accessor) }.first().copied().ok_or_else(garbled)
+}
+
+fn garbled() -> KafkaError {
+    KafkaError::new(ErrorCode::FAILED, "the answer does not fit the request")
+}

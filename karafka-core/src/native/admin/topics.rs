@@ -1,0 +1,307 @@
+//! Requests about topics.
+//!
+//! Each call copies its arguments. Each `read` function gets a live event of the type named beside
+//! it, and copies all that it takes from it.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_int};
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::bindings::rd_kafka_admin_op_t::*;
+
+use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, elements, explained, garbled, only};
+use crate::admin::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{Offset, Partition, Topic, TopicPartition};
+use crate::native::list::{self, List};
+use crate::native::{Handle, c_string, check, error_of, millis, read_error, sys, take_error, text};
+
+// These return numbers from a broker, which the bindings' enums may lack.
+unsafe extern "C" {
+    fn rd_kafka_ConfigEntry_source(entry: *const sys::rd_kafka_ConfigEntry_t) -> c_int;
+    fn rd_kafka_ConfigResource_error(resource: *const sys::rd_kafka_ConfigResource_t) -> c_int;
+    fn rd_kafka_metadata(
+        client: *mut sys::rd_kafka_t,
+        all_topics: c_int,
+        only: *mut sys::rd_kafka_topic_t,
+        metadata: *mut *const sys::rd_kafka_metadata,
+        timeout: c_int,
+    ) -> c_int;
+    fn rd_kafka_topic_result_error(result: *const sys::rd_kafka_topic_result_t) -> c_int;
+}
+
+const SET_ON_THE_TOPIC: c_int = sys::rd_kafka_ConfigSource_t::RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG as c_int;
+
+impl NativeAdmin {
+    /// Only a blocking call lists topics, so it gets a thread.
+    pub(crate) fn topic_names(&self, timeout: Duration) -> Sent<Vec<Topic>> {
+        let (sender, answer) = crossbeam_channel::bounded(1);
+        let (client, on_ready) = (Arc::clone(&self.handle), Arc::clone(&self.on_ready));
+        let work = move || {
+            // The caller may have stopped waiting.
+            let _ = sender.send(topic_names(&client, timeout));
+            on_ready();
+        };
+        match std::thread::Builder::new().name("karafka-admin".into()).spawn(work) {
+            Ok(_) => Ok(Pending(Route::Thread(answer))),
+            Err(error) => Err(KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}"))),
+        }
+    }
+
+    /// Those that don't exist are left out. No name may come twice.
+    pub(crate) fn describe_topics(&self, topics: &[Topic]) -> Sent<Vec<TopicInfo>> {
+        unsafe fn read(event: RawEvent) -> Result<Vec<TopicInfo>, KafkaError> {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let result = sys::rd_kafka_event_DescribeTopics_result(event);
+                let topics = elements(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
+                topics.into_iter().filter_map(|topic| read_topic(topic).transpose()).collect()
+            }
+        }
+        let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>, _>>()?;
+        let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+        let options = self.options(RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
+        // SAFETY: the names outlive the collection, which is ours.
+        unsafe {
+            let all = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let all = Owned::new(all, sys::rd_kafka_TopicCollection_destroy).ok_or_else(garbled)?;
+            sys::rd_kafka_DescribeTopics(self.client(), all.0, options.0, self.answers.as_ptr());
+        }
+        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DESCRIBETOPICS_RESULT, read)))
+    }
+
+    pub(crate) fn create_topic(&self, spec: &TopicSpec) -> Sent<()> {
+        unsafe fn read(event: RawEvent) -> Result<(), KafkaError> {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let result = sys::rd_kafka_event_CreateTopics_result(event);
+                outcome(only(|count| sys::rd_kafka_CreateTopics_result_topics(result, count))?)
+            }
+        }
+        let (name, options) = (c_string(&spec.name)?, self.options(RD_KAFKA_ADMIN_OP_CREATETOPICS)?);
+        let partitions = c_int::try_from(spec.partitions).unwrap_or(c_int::MAX);
+        let replication = spec.replication.map_or(-1, c_int::from);
+        // SAFETY: the new topic is ours, and copies the strings.
+        unsafe {
+            let mut topic = explained(|why, size| {
+                let topic = sys::rd_kafka_NewTopic_new(name.as_ptr(), partitions, replication, why, size);
+                Owned::new(topic, sys::rd_kafka_NewTopic_destroy)
+            })?;
+            for (name, value) in &spec.configs {
+                let (name, value) = (c_string(name)?, c_string(value)?);
+                check(sys::rd_kafka_NewTopic_set_config(topic.0, name.as_ptr(), value.as_ptr()) as i32)?;
+            }
+            sys::rd_kafka_CreateTopics(self.client(), &raw mut topic.0, 1, options.0, self.answers.as_ptr());
+        }
+        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_CREATETOPICS_RESULT, read)))
+    }
+
+    pub(crate) fn delete_topic(&self, topic: &Topic) -> Sent<()> {
+        unsafe fn read(event: RawEvent) -> Result<(), KafkaError> {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let result = sys::rd_kafka_event_DeleteTopics_result(event);
+                outcome(only(|count| sys::rd_kafka_DeleteTopics_result_topics(result, count))?)
+            }
+        }
+        let (name, options) = (c_string(topic)?, self.options(RD_KAFKA_ADMIN_OP_DELETETOPICS)?);
+        // SAFETY: the request is ours, and copies the name.
+        unsafe {
+            let topic = sys::rd_kafka_DeleteTopic_new(name.as_ptr());
+            let mut topic = Owned::new(topic, sys::rd_kafka_DeleteTopic_destroy).ok_or_else(garbled)?;
+            sys::rd_kafka_DeleteTopics(self.client(), &raw mut topic.0, 1, options.0, self.answers.as_ptr());
+        }
+        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DELETETOPICS_RESULT, read)))
+    }
+
+    pub(crate) fn grow_topic(&self, topic: &Topic, total: u32) -> Sent<()> {
+        unsafe fn read(event: RawEvent) -> Result<(), KafkaError> {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let result = sys::rd_kafka_event_CreatePartitions_result(event);
+                outcome(only(|count| sys::rd_kafka_CreatePartitions_result_topics(result, count))?)
+            }
+        }
+        let (name, options) = (c_string(topic)?, self.options(RD_KAFKA_ADMIN_OP_CREATEPARTITIONS)?);
+        // SAFETY: the request is ours, and copies the name.
+        unsafe {
+            let mut more = explained(|why, size| {
+                let more = sys::rd_kafka_NewPartitions_new(name.as_ptr(), total as usize, why, size);
+                Owned::new(more, sys::rd_kafka_NewPartitions_destroy)
+            })?;
+            sys::rd_kafka_CreatePartitions(self.client(), &raw mut more.0, 1, options.0, self.answers.as_ptr());
+        }
+        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_CREATEPARTITIONS_RESULT, read)))
+    }
+
+    pub(crate) fn topic_configs(&self, topic: &Topic) -> Sent<BTreeMap<String, TopicConfig>> {
+        unsafe fn read(event: RawEvent) -> Result<BTreeMap<String, TopicConfig>, KafkaError> {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let result = sys::rd_kafka_event_DescribeConfigs_result(event);
+                let resource = only(|count| sys::rd_kafka_DescribeConfigs_result_resources(result, count))?;
+                resource_outcome(resource)?;
+                let config = |entry| {
+                    let value = sys::rd_kafka_ConfigEntry_value(entry);
+                    let value = (!value.is_null()).then(|| text(value));
+                    let overridden = rd_kafka_ConfigEntry_source(entry) == SET_ON_THE_TOPIC;
+                    (text(sys::rd_kafka_ConfigEntry_name(entry)), TopicConfig { value, overridden })
+                };
+                let entries = elements(|count| sys::rd_kafka_ConfigResource_configs(resource, count));
+                Ok(entries.into_iter().map(config).collect())
+            }
+        }
+        let (mut resource, options) = (resource(topic)?, self.options(RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS)?);
+        // SAFETY: the client, the resource and the options are live.
+        unsafe {
+            sys::rd_kafka_DescribeConfigs(self.client(), &raw mut resource.0, 1, options.0, self.answers.as_ptr());
+        }
+        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT, read)))
+    }
+
+    pub(crate) fn alter_topic_configs(&self, topic: &Topic, changes: &[ConfigChange]) -> Sent<()> {
+        use sys::rd_kafka_AlterConfigOpType_t::{
+            RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE as DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET as SET,
+        };
+        unsafe fn read(event: RawEvent) -> Result<(), KafkaError> {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let result = sys::rd_kafka_event_IncrementalAlterConfigs_result(event);
+                resource_outcome(only(|count| sys::rd_kafka_IncrementalAlterConfigs_result_resources(result, count))?)
+            }
+        }
+        let (mut resource, options) = (resource(topic)?, self.options(RD_KAFKA_ADMIN_OP_INCREMENTALALTERCONFIGS)?);
+        for change in changes {
+            let (name, value) = (c_string(&change.name)?, change.value.as_deref().map(c_string).transpose()?);
+            let (operation, value) = value.as_ref().map_or((DELETE, ptr::null()), |value| (SET, value.as_ptr()));
+            // SAFETY: the resource copies the strings, and a returned error is ours.
+            unsafe {
+                take_error(sys::rd_kafka_ConfigResource_add_incremental_config(
+                    resource.0,
+                    name.as_ptr(),
+                    operation,
+                    value,
+                ))
+            }?;
+        }
+        let answers = self.answers.as_ptr();
+        // SAFETY: the client, the resource and the options are live.
+        unsafe { sys::rd_kafka_IncrementalAlterConfigs(self.client(), &raw mut resource.0, 1, options.0, answers) };
+        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_INCREMENTALALTERCONFIGS_RESULT, read)))
+    }
+
+    /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end. A partition that
+    /// has no message so late is left out.
+    pub(crate) fn find_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        timestamp: i64,
+        read_committed: bool,
+    ) -> Sent<BTreeMap<TopicPartition, Offset>> {
+        use sys::rd_kafka_IsolationLevel_t::{
+            RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED as COMMITTED,
+            RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED as UNCOMMITTED,
+        };
+        unsafe fn read(event: RawEvent) -> Result<BTreeMap<TopicPartition, Offset>, KafkaError> {
+            let mut found = BTreeMap::new();
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let result = sys::rd_kafka_event_ListOffsets_result(event);
+                for info in elements(|count| sys::rd_kafka_ListOffsets_result_infos(result, count)) {
+                    let element = sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
+                    let (partition, answer) = list::read_element(element);
+                    let answer = answer.map_err(|error| error.during(&partition))?;
+                    // When the request to one leader fails, its partitions get no error, only this.
+                    if (*element).offset == i64::from(sys::RD_KAFKA_OFFSET_INVALID) {
+                        return Err(
+                            KafkaError::new(ErrorCode::NO_LEADER, "its leader gave no answer").during(partition)
+                        );
+                    }
+                    found.extend(answer.map(|answer| (partition, answer.offset())));
+                }
+            }
+            Ok(found)
+        }
+        let list = List::at(partitions.iter().map(|partition| (partition, timestamp)))?;
+        let options = self.options(RD_KAFKA_ADMIN_OP_LISTOFFSETS)?;
+        let level = if read_committed { COMMITTED } else { UNCOMMITTED };
+        // SAFETY: the client, the list and the options are live, and a returned error is ours.
+        unsafe {
+            take_error(sys::rd_kafka_AdminOptions_set_isolation_level(options.0, level))?;
+            sys::rd_kafka_ListOffsets(self.client(), list.as_ptr(), options.0, self.answers.as_ptr());
+        }
+        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT, read)))
+    }
+}
+
+fn topic_names(client: &Handle, timeout: Duration) -> Result<Vec<Topic>, KafkaError> {
+    let mut metadata = ptr::null();
+    // SAFETY: on success the metadata is ours, has `topic_cnt` topics, and is freed after the copy.
+    unsafe {
+        check(rd_kafka_metadata(client.as_ptr(), 1, ptr::null_mut(), &raw mut metadata, millis(timeout)))?;
+        let count = usize::try_from((*metadata).topic_cnt).unwrap_or(0);
+        let names = (0..count).map(|index| text((*(*metadata).topics.add(index)).topic).into()).collect();
+        sys::rd_kafka_metadata_destroy(metadata);
+        Ok(names)
+    }
+}
+
+fn resource(topic: &Topic) -> Result<Owned<sys::rd_kafka_ConfigResource_t>, KafkaError> {
+    let name = c_string(topic)?;
+    // SAFETY: the resource is ours, and copies the name.
+    unsafe {
+        let resource =
+            sys::rd_kafka_ConfigResource_new(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, name.as_ptr());
+        Owned::new(resource, sys::rd_kafka_ConfigResource_destroy).ok_or_else(garbled)
+    }
+}
+
+// The functions below share one precondition: their argument is part of a live event.
+
+unsafe fn read_topic(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Option<TopicInfo>, KafkaError> {
+    // SAFETY: the shared precondition.
+    unsafe {
+        let name = Topic::from(text(sys::rd_kafka_TopicDescription_name(topic)));
+        match read_error(sys::rd_kafka_TopicDescription_error(topic)) {
+            Err(error) if error.code() == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => return Ok(None),
+            other => other.map_err(|error| error.during(&name))?,
+        }
+        let ids = |nodes: Vec<_>| nodes.into_iter().map(|node| sys::rd_kafka_Node_id(node)).collect();
+        let partition = |info| {
+            let leader = sys::rd_kafka_TopicPartitionInfo_leader(info);
+            PartitionInfo {
+                partition: Partition::new(sys::rd_kafka_TopicPartitionInfo_partition(info)),
+                leader: (!leader.is_null()).then(|| sys::rd_kafka_Node_id(leader)),
+                replicas: ids(elements(|count| sys::rd_kafka_TopicPartitionInfo_replicas(info, count))),
+                in_sync: ids(elements(|count| sys::rd_kafka_TopicPartitionInfo_isr(info, count))),
+            }
+        };
+        let infos = elements(|count| sys::rd_kafka_TopicDescription_partitions(topic, count));
+        let mut partitions: Vec<_> = infos.into_iter().map(partition).collect();
+        partitions.sort_by_key(|info| info.partition);
+        Ok(Some(TopicInfo { name, partitions }))
+    }
+}
+
+unsafe fn outcome(result: *const sys::rd_kafka_topic_result_t) -> Result<(), KafkaError> {
+    // SAFETY: the shared precondition.
+    unsafe { verdict(rd_kafka_topic_result_error(result), text(sys::rd_kafka_topic_result_error_string(result))) }
+}
+
+unsafe fn resource_outcome(resource: *const sys::rd_kafka_ConfigResource_t) -> Result<(), KafkaError> {
+    // SAFETY: the shared precondition.
+    unsafe {
+        verdict(rd_kafka_ConfigResource_error(resource), text(sys::rd_kafka_ConfigResource_error_string(resource)))
+    }
+}
+
+/// The broker's own words say more than the code, if it gave any.
+fn verdict(code: c_int, words: String) -> Result<(), KafkaError> {
+    match code {
+        0 => Ok(()),
+        _ if words.is_empty() => Err(error_of(code)),
+        _ => Err(KafkaError::new(ErrorCode::new(code), words)),
+    }
+}
