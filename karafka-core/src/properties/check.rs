@@ -55,6 +55,10 @@ impl Checker {
         if names_brokers(name) && value.contains(['@', '=', '"', '\'', ';']) {
             return Some("must be host:port, separated by commas, with no quotes or credentials".into());
         }
+        // OpenSSL would log it as the name of a file that it can't open.
+        if name.ends_with(".location") && value.contains("-----BEGIN") {
+            return Some("must be a file's path; the text itself goes in the property that ends in .pem".into());
+        }
         match self.0.set(name, value) {
             Err(error) if error.to_string().starts_with("No such configuration property") => Some(unknown(name, spell)),
             Err(error) => Some(explain(name, value, &error)),

@@ -84,10 +84,9 @@ fn properties(table: &str, properties: &Properties) -> impl Iterator<Item = (Str
     properties.in_effect().map(move |(name, value)| (format!("{table}.{}", shown_name(name)), shown(name, value)))
 }
 
-/// A value that is refused, or has swallowed the next line of its file, may hold a secret too.
+/// A value that is refused may hold a secret too.
 fn shown(name: &str, value: &str) -> String {
-    let swallowed = value.contains('=') && name != "sasl.oauthbearer.extensions";
-    let hidden = is_secret(name) || swallowed || Checker::new().flaw(name, value, str::to_owned).is_some();
+    let hidden = is_secret(name) || Checker::new().flaw(name, value, str::to_owned).is_some();
     if hidden { HIDDEN } else { value }.to_owned()
 }
 

@@ -6,6 +6,8 @@ use super::{Entry, Kind, Settings, java};
 use crate::properties::{known_names, shown_name};
 use crate::suggest::closest;
 
+const QUOTED: &str = "is in quotes, which would be a part of the value; remove them";
+
 struct Line {
     number: usize,
     name: String,
@@ -44,17 +46,45 @@ pub(super) fn read(file: &str, text: &str) -> Settings {
         let is_a_property = (name.contains('.') && !value.is_empty()) || known_names().any(|known| known == name);
         let place = format!("{file}:{number}");
         let place = if is_a_property { format!("{place}: {}", shown_name(name)) } else { place };
+        let written = trimmed.get(number.wrapping_sub(1)..).unwrap_or_default();
+        let doubt = misused_backslash(name, written).or_else(|| is_quoted(value).then_some(QUOTED));
         match java::translate(name, value, &beside) {
             Ok(keys) if keys.is_empty() => tracing::debug!("{place} is of no use to this client, and is ignored"),
             Ok(_) if !is_a_property => settings.refuse(place, stray(name)),
-            Ok(keys) => {
-                let entry = |(key, value)| Entry { kind: Kind::Properties, key, value, place: place.clone() };
-                settings.entries.extend(keys.into_iter().map(entry));
-            }
-            Err(reason) => settings.refuse(place, reason),
+            Ok(keys) => match doubt {
+                Some(reason) => settings.refuse(place, reason),
+                None => {
+                    let entry = |(key, value)| Entry { kind: Kind::Properties, key, value, place: place.clone() };
+                    settings.entries.extend(keys.into_iter().map(entry));
+                }
+            },
+            Err(reason) => settings.refuse(place, doubt.map_or(reason, str::to_owned)),
         }
     }
     settings
+}
+
+/// Java would drop such a backslash and librdkafka's tools would keep it, so either could be meant.
+/// `written` has the file's lines from the property's own on.
+fn misused_backslash(name: &str, written: &[&str]) -> Option<&'static str> {
+    let has_java_escapes = name == "sasl.jaas.config" || written.first()?.contains("-----BEGIN");
+    for (index, line) in written.iter().enumerate() {
+        let line = line.replace(r"\\", "");
+        let is_dropped = |after: &str| !after.is_empty() && !after.starts_with(['u', ':', '=', '#', '!', ' ']);
+        if !has_java_escapes && line.split('\\').skip(1).any(is_dropped) {
+            return Some(r"has a backslash, which begins an escape in such a file; write it as \\");
+        }
+        let next = written.get(index + 1).filter(|_| line.ends_with('\\'))?;
+        let is_a_name = |name: &str| name.contains('.') && name.chars().all(|c| c.is_ascii_lowercase() || c == '.');
+        if next.split_once('=').is_some_and(|(name, _)| is_a_name(name.trim())) {
+            return Some(r"ends in a backslash, which joins the next property to it; remove that, or write it as \\");
+        }
+    }
+    None
+}
+
+fn is_quoted(value: &str) -> bool {
+    value.len() > 1 && ['"', '\''].iter().any(|quote| value.starts_with(*quote) && value.ends_with(*quote))
 }
 
 fn stray(name: &str) -> String {

@@ -5,18 +5,24 @@ use toml::de::{DeTable, DeValue};
 use super::{Entry, Kind, Settings};
 use crate::properties::shown_name;
 
+/// What a web page or a word processor puts in place of a space or a quote.
+const LOOKALIKES: [char; 5] = ['\u{a0}', '“', '”', '‘', '’'];
+
 pub(super) fn read(file: &str, text: &str) -> Settings {
     let mut settings = Settings::new();
-    let place =
-        |offset: usize| format!("{file}:{}", 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count());
+    let lines_before = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    let place = |offset| format!("{file}:{}", 1 + lines_before(offset));
     let mut leaves = Vec::new();
     match DeTable::parse(text) {
         Ok(table) => flatten("", table.get_ref(), &mut leaves),
         // The error's `Display` would quote the line, which may hold a password.
-        Err(error) => settings.refuse(
-            error.span().map_or_else(|| file.to_owned(), |span| place(span.start)),
-            format!("is not valid TOML: {}", error.message().trim()),
-        ),
+        Err(error) => {
+            let offset = error.span().map_or(0, |span| span.start);
+            let is_pasted = text.lines().nth(lines_before(offset)).is_some_and(|line| line.contains(LOOKALIKES));
+            let advice =
+                if is_pasted { "; the line has a no-break space or curly quotes, so type it anew" } else { "" };
+            settings.refuse(place(offset), format!("is not valid TOML: {}{advice}", error.message().trim()));
+        }
     }
     leaves.sort_by_key(|leaf| leaf.offset);
     for Leaf { offset, key, value } in leaves {

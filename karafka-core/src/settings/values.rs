@@ -65,8 +65,8 @@ pub(super) fn address(value: &str) -> Parsed<SocketAddr> {
 }
 
 pub(super) fn token(value: &str) -> Parsed<&str> {
-    if value.is_empty() || !value.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err("must be ASCII letters, digits and punctuation, with no spaces, and not empty".into());
+    if value.is_empty() || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Err("must be printable ASCII, and not empty".into());
     }
     Ok(value)
 }

@@ -27,7 +27,8 @@ fn a_mistake_on_a_secrets_line_of_toml_does_not_show_it() {
         "kafka.sasl.pasword = 'hunter2'",
         "'sasl.password=hunter2' = ''",
         "password = 'hunter2'",
-        "http.token = 'hunter2 hunter2'",
+        "http.token = 'hunter2ä'",
+        "kafka.ssl.key.location = '-----BEGIN PRIVATE KEY----- hunter2'",
         "brokers = 'ann:hunter2@localhost:9092'",
     ] {
         assert_refused_in_silence(Folder::new().toml(&format!("concurrency = 1\n{line}")), "karafka.toml:2");
@@ -52,6 +53,8 @@ fn a_mistake_on_a_secrets_line_of_properties_does_not_show_it() {
         "sasl.pasword=hunter2".into(),
         r"sasl.password=\uhunter2".into(),
         "security.protocol=SASL_SSL \\\nsasl.password=hunter2".into(),
+        r"sasl.password=hunter2\x".into(),
+        "client.id=shop \\\nsasl.password=hunter2".into(),
         "max.poll.records=1 \\\nsasl.password=hunter2".into(),
         "bootstrap.servers=localhost:9092 \\\nsasl.password=hunter2".into(),
     ];

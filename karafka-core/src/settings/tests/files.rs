@@ -55,3 +55,25 @@ fn what_is_not_text_is_refused() {
         assert!(decode(bytes).unwrap_err().contains("not a text file"));
     }
 }
+
+#[test]
+fn a_backslash_that_could_mean_two_things_is_refused() {
+    assert_eq!(shared_properties(properties(r"sasl.password=a\\b\=c\:\u00e4"))[1..], [r"sasl.password=a\b=c:ä"]);
+    for text in [r"sasl.password=a\b", r"ssl.ca.location=C:\temp\new.pem", "sasl.password=a\\\nsasl.username=ann"] {
+        let error = shop().settings(properties(text)).build().unwrap_err().to_string();
+        assert!(error.contains("client.properties:1") && error.contains(r"write it as \\"), "{error}");
+    }
+}
+
+#[test]
+fn quotes_and_spaces_that_only_look_right_are_named() {
+    for (settings, cause) in [
+        (properties(r#"sasl.password="secret""#), "is in quotes"),
+        (properties("enable.auto.commit='false'"), "is in quotes"),
+        (toml("concurrency\u{a0}= 1"), "no-break space"),
+        (toml("hung_after = “1s”"), "curly quotes"),
+    ] {
+        let error = shop().settings(settings).build().unwrap_err().to_string();
+        assert!(error.contains(":1: ") && error.contains(cause), "{error}");
+    }
+}

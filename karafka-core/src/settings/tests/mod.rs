@@ -37,7 +37,7 @@ fn settled(mut app: AppBuilder) -> AppBuilder {
 
 #[track_caller]
 fn assert_has(app: &AppBuilder, expected: &[(&str, &str)]) {
-    settled(app.clone());
+    drop(settled(app.clone()));
     let lines = app.describe();
     let found = |key: &str| lines.iter().find(|(known, _)| known == key).map_or("", |(_, value)| value.as_str());
     assert_eq!(expected.iter().map(|(key, _)| (*key, found(key))).collect::<Vec<_>>(), expected);
