@@ -19,7 +19,7 @@ pub(crate) fn record(message: &Message, topic: &Topic, consumer_group: &str, att
         ("source_error", capped(error)),
     ];
     let kept = message.headers().filter(|header| added.iter().all(|(name, _)| name.as_bytes() != header.name()));
-    let record = Record::to(topic).content_of(message).with_headers(kept);
+    let record = Record::to(topic).content_of(message).with_headers(kept).with_trace_as_is();
     added.into_iter().fold(record, |record, (name, value)| record.header(name, value))
 }
 

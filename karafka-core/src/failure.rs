@@ -88,6 +88,11 @@ impl Failure {
         self.0.kind
     }
 
+    /// Whether something went wrong, and the work wasn't only put off.
+    pub(crate) fn is_error(&self) -> bool {
+        !matches!(self.kind(), FailureKind::RetryAfter(_) | FailureKind::Interrupted)
+    }
+
     /// The message that was named with [`at`](Self::at).
     pub fn culprit(&self) -> Option<Position> {
         self.0.culprit

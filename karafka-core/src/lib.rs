@@ -75,6 +75,7 @@ pub mod settings;
 mod status;
 mod suggest;
 mod time;
+mod traces;
 mod workers;
 
 pub use app::{App, AppBuilder, Handle, RecentError, Running};

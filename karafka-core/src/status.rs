@@ -66,8 +66,8 @@ pub struct PartitionStatus {
     pub memory_full: bool,
     /// Jobs that are running.
     pub running_jobs: usize,
-    /// A message that is hung; or else the oldest that is failing; or else one that is still running
-    /// while later ones are done.
+    /// A message that is hung; or else the first that is stuck, or failing; or else one that is still
+    /// running while later ones are done.
     pub blocker: Option<Blocker>,
     /// The last error in finding its position or in committing, if it hasn't succeeded since.
     pub error: Option<String>,

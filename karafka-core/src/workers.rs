@@ -13,6 +13,7 @@ use crate::engine::Work;
 use crate::failure::Failure;
 use crate::handler::{Context, Flag, Job, Note, Scope, Seat, Task, Threads};
 use crate::time::after;
+use crate::traces;
 
 pub(crate) struct Workers {
     pub(crate) runtime: Handle,
@@ -83,6 +84,10 @@ async fn run_job(
     if job.has(Flag::Yield) {
         return Ok(());
     }
+    traces::within(traces::job_span(job, &task), pin!(call_handler(job, task, seat, limit))).await
+}
+
+async fn call_handler(job: &Arc<Job>, task: Task, seat: Option<Seat>, limit: Option<Duration>) -> Result<(), Failure> {
     let call = caught(Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), seat));
     let Some(limit) = limit else { return call.await };
     let mut call = pin!(call);

@@ -9,11 +9,11 @@ use super::AppBuilder;
 use crate::client::ClientTraits;
 use crate::engine::EngineSettings;
 use crate::error::{BuildError, InvalidSetting};
-use crate::events::Monitor;
+use crate::events::{Monitor, Source};
 use crate::handler::{Mailbox, Services, Threads};
 use crate::insights::InlineInsights;
 use crate::machine::{Machine, Parts};
-use crate::meters::Meters;
+use crate::meters::{ErrorMeters, Meters};
 use crate::oauth::TokenProvider;
 use crate::producer::Producer;
 use crate::properties::Properties;
@@ -204,6 +204,13 @@ impl AppBuilder {
 }
 
 impl Blueprint {
+    /// Where the producer reports its errors.
+    pub(super) fn producer_source(&self) -> Source {
+        let mut monitor = self.monitor.clone();
+        monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
+        Source::new(monitor, None, drop)
+    }
+
     /// A machine for each subscription group, with the mailbox that reaches it. `wake` gives the
     /// means to wake the one at an index.
     pub(crate) fn machines(
@@ -218,13 +225,15 @@ impl Blueprint {
         let permits = self.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
         let machine = |(index, plan): (usize, &GroupPlan)| {
             let ((mailbox, notes), mut monitor) = (Mailbox::new(wake(index)), monitor.clone());
-            monitor.observers.push(Arc::new(Meters::new(&plan.group)));
+            let meters = Arc::new(Meters::new(&plan.group));
+            monitor.observers.push(Arc::clone(&meters) as _);
             let services = Services {
                 group: Arc::clone(&plan.group),
                 mailbox: mailbox.clone(),
                 producer: producer.clone(),
                 insights: Arc::clone(&insights),
                 threads: threads.clone(),
+                meters,
             };
             let workers = Workers { runtime: runtime.clone(), threads: threads.clone(), permits: permits.clone() };
             let (settings, routes, seed) = (plan.settings, &plan.routes, seed.wrapping_add(index as u64));

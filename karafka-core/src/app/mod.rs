@@ -22,7 +22,7 @@ pub(crate) use recent::unix_seconds;
 use crate::client::{Client, ClientSettings, PollLimits};
 use crate::doorbell::Doorbell;
 use crate::error::RunError;
-use crate::events::{Monitor, Source};
+use crate::events::Monitor;
 use crate::failure::Failure;
 use crate::handler::Threads;
 use crate::message::Offset;
@@ -82,7 +82,7 @@ impl App {
         blueprint.monitor.observers.push(Arc::clone(&errors) as _);
         let runtime = tokio::runtime::Handle::try_current().map_err(|error| RunError::System(error.to_string()))?;
         let tokens = blueprint.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
-        let source = Source::new(blueprint.monitor.clone(), None, drop);
+        let source = blueprint.producer_source();
         let outlet = Arc::new(KafkaOutlet::new(blueprint.producer_properties.clone(), tokens.clone(), source));
         let producer = Producer::new(Arc::clone(&outlet) as _);
         let surroundings = Surroundings { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::offset_set::OffsetSet;
-use crate::message::{Message, Offset, repack};
+use crate::message::{Message, OVERHEAD, Offset, repack};
 
 /// What a segment costs besides its messages.
 const SEGMENT_OVERHEAD: usize = 256;
@@ -147,6 +147,11 @@ impl Ledger {
         self.bytes += segment.bytes;
         self.segments.push_back(segment);
         &self.segments[self.segments.len() - 1].messages
+    }
+
+    /// The sizes of the messages that were just [pushed](Self::push), without adding them up again.
+    pub(super) fn newest_size(&self) -> usize {
+        self.segments.back().map_or(0, |newest| newest.bytes - SEGMENT_OVERHEAD - newest.messages.len() * OVERHEAD)
     }
 
     /// The log has no more messages below `offset`.

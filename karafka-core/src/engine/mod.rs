@@ -8,6 +8,7 @@ mod bucket;
 mod committer;
 mod env;
 mod filters;
+mod gauges;
 mod intake;
 mod lane;
 mod ledger;
@@ -40,6 +41,7 @@ use crate::status::GroupStatus;
 use crate::time::{Now, after, earliest};
 use committer::Committer;
 use env::Env;
+use gauges::Gauges;
 use intake::Intake;
 use membership::Membership;
 use partition::Owned;
@@ -71,6 +73,7 @@ pub(crate) struct Engine {
     committer: Committer,
     membership: Membership,
     next_pulse: Instant,
+    gauges: Option<Gauges>,
 }
 
 impl Engine {
@@ -93,6 +96,7 @@ impl Engine {
             committer: Committer::new(after(now.instant(), settings.commit_interval)),
             membership: Membership::new(),
             next_pulse: now.instant(),
+            gauges: Gauges::new(now.instant()),
             env,
         }
     }
@@ -271,6 +275,7 @@ impl Engine {
         if self.next_pulse <= now {
             self.next_pulse = now + PULSE;
             self.env.source.emit(Event::EventsPolled { now: self.env.now });
+            self.refresh_gauges();
         }
     }
 

@@ -37,6 +37,22 @@ impl ErrorKind {
     /// Work was cancelled at a deadline or on a lost assignment, or a stop left holes open.
     pub const ABANDONED: Self = Self("job.abandoned");
 
+    /// All of the above that a consumer can report.
+    pub(crate) const OF_CONSUMERS: &[Self] = &[
+        Self::CLIENT,
+        Self::COMMIT,
+        Self::METADATA,
+        Self::DEAD_LETTER,
+        Self::EXTENSION,
+        Self::FATAL,
+        Self::HANDLER,
+        Self::HOOK,
+        Self::OUT_OF_RANGE,
+        Self::POSITION,
+        Self::STUCK,
+        Self::ABANDONED,
+    ];
+
     /// A kind of an extension's own.
     pub const fn new(name: &'static str) -> Self {
         Self(name)

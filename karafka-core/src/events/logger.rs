@@ -2,45 +2,34 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{ErrorEvent, ErrorKind, Event, Source};
+use super::text::{one_line, summary};
+use super::throttle::Throttle;
+use super::{ErrorEvent, ErrorKind, Event, Phase, PositionCause, Source};
 use crate::extension::Observe;
+use crate::message::{Offset, TopicPartition};
 
-const WINDOW: Duration = Duration::from_secs(30);
-const LINES_PER_WINDOW: usize = 20;
-const LONGEST_LINE: usize = 2000;
+/// The kinds of line that are no error's, and can come by the thousand too.
+const DEAD_LETTERED: &str = "message.dead_lettered";
+const SKIPPED: &str = "message.skipped";
+const MOVED: &str = "partition.moved";
+const RECOVERED: &str = "partition.recovered";
+
+/// The time for which a partition has been stuck. It ends when the commit passes `offset`.
+struct Spell {
+    offset: Offset,
+    since: Instant,
+}
 
 #[derive(Default)]
 pub(super) struct Logger {
     silent: bool,
-    windows: Mutex<BTreeMap<ErrorKind, Window>>,
-}
-
-/// What was written of one kind of error since `opened`.
-struct Window {
-    opened: Instant,
-    lines: Vec<String>,
-    suppressed: u64,
-}
-
-impl Window {
-    /// If the line may be written, how many were left out since the last one.
-    fn admit(&mut self, now: Instant, line: impl FnOnce() -> String) -> Option<(String, u64)> {
-        if now.duration_since(self.opened) >= WINDOW {
-            self.opened = now;
-            self.lines.clear();
-        }
-        let line = (self.lines.len() < LINES_PER_WINDOW).then(line).filter(|line| !self.lines.contains(line));
-        let Some(line) = line else {
-            self.suppressed += 1;
-            return None;
-        };
-        self.lines.push(line.clone());
-        Some((line, std::mem::take(&mut self.suppressed)))
-    }
+    throttles: Mutex<BTreeMap<&'static str, Throttle>>,
+    /// By consumer group and partition.
+    spells: Mutex<BTreeMap<(String, TopicPartition), Spell>>,
 }
 
 impl Logger {
@@ -48,20 +37,67 @@ impl Logger {
         Self { silent: true, ..Self::default() }
     }
 
-    fn error(&self, error: &ErrorEvent, group: &str) {
-        let (kind, now) = (error.kind(), Instant::now());
-        let fresh = || Window { opened: now, lines: Vec::new(), suppressed: 0 };
+    /// Writes a line, unless there have been too many of its kind.
+    fn write(&self, kind: &'static str, group: &str, line: impl FnOnce() -> String) {
+        let now = Instant::now();
         let admitted =
-            self.windows.lock().entry(kind).or_insert_with(fresh).admit(now, || one_line(&error.to_string()));
-        let Some((line, suppressed)) = admitted else { return };
-        if !tracing::dispatcher::has_been_set() {
-            // Without a subscriber a stall would be silent. A closed stderr is no reason to panic.
-            let _ = writeln!(std::io::stderr(), "karafka [{kind}] {line}");
-        } else if matches!(kind, ErrorKind::FATAL | ErrorKind::STUCK) {
-            tracing::error!(target: "karafka", %kind, group, suppressed, "{line}");
-        } else {
-            tracing::warn!(target: "karafka", %kind, group, suppressed, "{line}");
+            self.throttles.lock().entry(kind).or_insert_with(|| Throttle::new(now)).admit(now, || one_line(&line()));
+        if let Some((line, suppressed)) = admitted {
+            write(kind, Some(group), suppressed, &line);
         }
+    }
+
+    /// Says how many lines were left out at the end of a flood, which no later line would.
+    fn own_up(&self, stopping: bool) {
+        let (now, mut floods) = (Instant::now(), Vec::new());
+        for (kind, throttle) in self.throttles.lock().iter_mut().filter(|(_, at)| stopping || at.is_over(now)) {
+            floods.extend(Some((*kind, throttle.take_suppressed())).filter(|(_, suppressed)| *suppressed > 0));
+        }
+        for (kind, suppressed) in floods {
+            write(kind, None, suppressed, &format!("{suppressed} more lines of this kind were left out"));
+        }
+    }
+
+    fn error(&self, error: &ErrorEvent, group: &str) {
+        self.write(error.kind().as_str(), group, || error.to_string());
+        if let (ErrorKind::STUCK, Some(partition), Some(offset)) = (error.kind(), error.partition(), error.offset()) {
+            let mut spells = self.spells.lock();
+            let spell =
+                spells.entry((group.into(), partition.clone())).or_insert(Spell { offset, since: Instant::now() });
+            spell.offset = spell.offset.max(offset);
+        }
+    }
+
+    fn end_spell(&self, group: &str, partition: &TopicPartition, ends: impl FnOnce(&Spell) -> bool) -> Option<Spell> {
+        let mut spells = self.spells.lock();
+        let key = (!spells.is_empty()).then(|| (group.to_owned(), partition.clone()))?;
+        if ends(spells.get(&key)?) { spells.remove(&key) } else { None }
+    }
+
+    fn committed(&self, group: &str, partition: &TopicPartition, offset: Offset) {
+        tracing::debug!(target: "karafka", group, %partition, %offset, "committed");
+        if let Some(Spell { offset, since }) = self.end_spell(group, partition, |spell| spell.offset < offset) {
+            self.write(RECOVERED, group, || {
+                format!(
+                    "{partition}: the commit has passed offset {offset}, after it was stuck for {:.1?}",
+                    since.elapsed()
+                )
+            });
+        }
+    }
+}
+
+fn write(kind: &str, group: Option<&str>, suppressed: u64, line: &str) {
+    let suppressed = Some(suppressed).filter(|count| *count > 0);
+    if !tracing::dispatcher::has_been_set() {
+        // Without a subscriber a stall would be silent. A closed stderr is no reason to panic.
+        let _ = writeln!(std::io::stderr(), "karafka [{kind}] {line}");
+    } else if [ErrorKind::FATAL, ErrorKind::STUCK].map(ErrorKind::as_str).contains(&kind) {
+        tracing::error!(target: "karafka", %kind, group, suppressed, "{line}");
+    } else if [MOVED, RECOVERED].contains(&kind) {
+        tracing::info!(target: "karafka", %kind, group, suppressed, "{line}");
+    } else {
+        tracing::warn!(target: "karafka", %kind, group, suppressed, "{line}");
     }
 }
 
@@ -73,52 +109,47 @@ impl Observe for Logger {
         let group = source.subscription_group().map_or("", |group| group.consumer_group());
         match *event {
             Event::Error(error) => self.error(error, group),
+            Event::DeadLettered { partition, offset, topic } => {
+                self.write(DEAD_LETTERED, group, || {
+                    format!("{partition} at offset {offset}: dead-lettered to {topic}")
+                });
+            }
+            Event::Skipped { partition, offset, filtered: false } => {
+                self.write(SKIPPED, group, || format!("{partition} at offset {offset}: skipped"));
+            }
             Event::Assigned { partitions } if !partitions.is_empty() => {
-                tracing::info!(target: "karafka", group, ?partitions, "assigned")
+                let count = partitions.len();
+                tracing::info!(target: "karafka", group, count, partitions = summary(partitions), "assigned");
             }
             Event::Revoked { partitions, lost } => {
-                tracing::info!(target: "karafka", group, ?partitions, lost, "revoked")
+                partitions.iter().for_each(|partition| _ = self.end_spell(group, partition, |_| true));
+                let count = partitions.len();
+                if lost {
+                    tracing::warn!(target: "karafka", group, count, partitions = summary(partitions), "lost");
+                } else {
+                    tracing::info!(target: "karafka", group, count, partitions = summary(partitions), "revoked");
+                }
             }
-            Event::PhaseChanged { phase } => tracing::info!(target: "karafka", group, ?phase, "phase changed"),
+            Event::PhaseChanged { phase } => {
+                self.own_up(phase == Phase::Stopped);
+                tracing::info!(target: "karafka", group, ?phase, "phase changed");
+            }
+            Event::EventsPolled { .. } => self.own_up(false),
+            // Nothing is wrong, so it is no line for standard error.
+            Event::Positioned { partition, offset, cause: PositionCause::Seek }
+                if tracing::dispatcher::has_been_set() =>
+            {
+                self.write(MOVED, group, || format!("{partition}: a seek has moved it to offset {offset}"));
+            }
             Event::Positioned { partition, offset, cause } => {
-                tracing::debug!(target: "karafka", group, %partition, %offset, ?cause, "positioned")
+                tracing::debug!(target: "karafka", group, %partition, %offset, ?cause, "positioned");
             }
             Event::Paused { partition, reason, .. } => {
-                tracing::debug!(target: "karafka", group, %partition, ?reason, "paused")
+                tracing::debug!(target: "karafka", group, %partition, ?reason, "paused");
             }
             Event::Resumed { partition } => tracing::debug!(target: "karafka", group, %partition, "resumed"),
-            Event::Committed { partition, commit } => {
-                tracing::debug!(target: "karafka", group, %partition, offset = %commit.offset(), "committed");
-            }
+            Event::Committed { partition, commit } => self.committed(group, partition, commit.offset()),
             _ => {}
         }
-    }
-}
-
-/// Error texts quote messages, so they may hold line breaks and terminal escapes.
-fn one_line(text: &str) -> String {
-    let mut line = String::new();
-    for character in text.chars().take(LONGEST_LINE) {
-        if character.is_control() { line.extend(character.escape_default()) } else { line.push(character) }
-    }
-    line
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_is_cut_and_counted() {
-        let start = Instant::now();
-        let mut window = Window { opened: start, lines: Vec::new(), suppressed: 0 };
-        let written = (0..100).filter_map(|number| window.admit(start, || format!("error {}", number / 2))).count();
-        assert_eq!(written, LINES_PER_WINDOW);
-        assert_eq!(window.admit(start + WINDOW, || "error 0".into()), Some(("error 0".into(), 61)));
-    }
-
-    #[test]
-    fn control_characters_stay_text() {
-        assert_eq!(one_line("a\nb\x1b[0m é"), "a\\nb\\u{1b}[0m é");
     }
 }

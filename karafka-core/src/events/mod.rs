@@ -3,6 +3,8 @@
 mod error;
 mod logger;
 mod source;
+mod text;
+mod throttle;
 
 use std::time::Duration;
 
@@ -11,6 +13,8 @@ use serde::Serialize;
 pub use error::{ErrorEvent, ErrorKind};
 pub use source::Source;
 pub(crate) use source::{Monitor, OffsetQuery};
+#[cfg(feature = "opentelemetry")]
+pub(crate) use text::one_line;
 
 use crate::failure::Failure;
 use crate::insights::Statistics;
@@ -57,9 +61,9 @@ pub enum Event<'a> {
     /// The dead letter topic acknowledged a message.
     #[non_exhaustive]
     DeadLettered { partition: &'a TopicPartition, offset: Offset, topic: &'a Topic },
-    /// A skip rule, a filter or an operator dropped a message.
+    /// A message was dropped: by a filter if `filtered`, or else by a skip rule or an operator.
     #[non_exhaustive]
-    Skipped { partition: &'a TopicPartition, offset: Offset },
+    Skipped { partition: &'a TopicPartition, offset: Offset, filtered: bool },
     /// The broker acknowledged a commit.
     #[non_exhaustive]
     Committed { partition: &'a TopicPartition, commit: &'a Commit },

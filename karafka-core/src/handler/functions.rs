@@ -1,15 +1,15 @@
 //! Runs handlers that are plain functions.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 
-use tokio::time::{Instant, Sleep};
+use tokio::time::Instant;
 
-use super::{BoxFuture, Context, Handler, Note, Seat, Task, Threads};
+use super::shedding::Shedder;
+use super::{BoxFuture, Context, Handler, Seat, Task, Threads};
 use crate::failure::Failure;
 use crate::message::{Batch, Message};
-use crate::time::after;
+use crate::traces::Calls;
 
 pub(crate) struct Each<F>(pub(crate) F);
 
@@ -21,37 +21,22 @@ where
     fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
         Box::pin(async move {
             let Task::Consume(batch) = task else { return Ok(()) };
-            let (job, count, began) = (&ctx.0, batch.len(), Instant::now());
-            let (mut waited, mut shed, mut alarm) = (false, false, None::<Pin<Box<Sleep>>>);
+            let (job, began) = (&ctx.0, Instant::now());
+            let (mut shedder, calls) = (Shedder::new(job, batch.len()), Calls::of(job));
             for (index, message) in batch.into_iter().enumerate() {
                 if !job.begin_call() {
                     break;
                 }
-                let (mut call, mut alarm_is_set) = (pin!(self.0(message, ctx.clone())), false);
-                poll_fn(|cx| {
-                    let poll = call.as_mut().poll(cx);
-                    waited |= poll.is_pending();
-                    if let Some(patience) = job.sheds_after.filter(|_| poll.is_pending() && !shed && index + 1 < count)
-                    {
-                        shed = patience.is_zero() || {
-                            let alarm = alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)));
-                            if !std::mem::replace(&mut alarm_is_set, true) {
-                                alarm.as_mut().reset(after(Instant::now().into_std(), patience).into());
-                            }
-                            alarm.as_mut().poll(cx).is_ready()
-                        };
-                        if shed {
-                            job.scope.services.mailbox.post(Note::Shed { job: Arc::clone(job), index });
-                        }
-                    }
-                    poll
-                })
-                .await?;
-                if !job.succeeded_through(index + 1) || shed {
+                if calls.traces(&message) {
+                    shedder.watch(index, pin!(calls.run(message, |message| self.0(message, ctx.clone())))).await?;
+                } else {
+                    shedder.watch(index, pin!(self.0(message, ctx.clone()))).await?;
+                }
+                if !job.succeeded_through(index + 1) || shedder.has_shed() {
                     break;
                 }
             }
-            if !waited {
+            if !shedder.has_waited() {
                 job.busy_for.get_or_init(|| began.elapsed());
             }
             Ok(())
@@ -77,11 +62,12 @@ where
         let job = Arc::clone(&ctx.0);
         let work = move || {
             let Task::Consume(batch) = task else { return Ok(()) };
+            let (calls, call) = (Calls::of(&ctx.0), |message| self.0(message, ctx.clone()));
             for (index, message) in batch.into_iter().enumerate() {
                 if !ctx.0.begin_call() {
                     break;
                 }
-                self.0(message, ctx.clone())?;
+                if calls.traces(&message) { calls.run_blocking(message, call) } else { call(message) }?;
                 if !ctx.0.succeeded_through(index + 1) {
                     break;
                 }

@@ -15,6 +15,7 @@ use super::{Mailbox, Threads};
 use crate::coordinator::Coordinator;
 use crate::insights::{InlineInsights, PartitionStatistics};
 use crate::message::{LaneId, Offset, TopicPartition};
+use crate::meters::Meters;
 use crate::producer::Producer;
 use crate::routing::{RouteSpec, SubscriptionGroup};
 
@@ -33,6 +34,7 @@ pub(crate) struct Services {
     pub(crate) producer: Producer,
     pub(crate) insights: Arc<InlineInsights>,
     pub(crate) threads: Threads,
+    pub(crate) meters: Arc<Meters>,
 }
 
 /// What all the jobs of an assignment share.

@@ -6,6 +6,7 @@ mod functions;
 mod instances;
 mod job;
 mod mailbox;
+mod shedding;
 mod threads;
 
 use std::pin::Pin;

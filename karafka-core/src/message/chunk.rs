@@ -53,6 +53,11 @@ impl Entry {
     }
 
     #[inline]
+    pub(super) fn has_headers(&self) -> bool {
+        self.headers > 0
+    }
+
+    #[inline]
     pub(super) fn size(&self) -> usize {
         stored(self.key) + stored(self.payload) + self.headers
     }

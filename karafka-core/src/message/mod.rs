@@ -103,6 +103,11 @@ impl Message {
         Headers::new(self.entry().headers(&self.chunk.bytes))
     }
 
+    #[inline]
+    pub(crate) fn has_headers(&self) -> bool {
+        self.entry().has_headers()
+    }
+
     /// The last header with this name.
     pub fn header(&self, name: impl AsRef<[u8]>) -> Option<Header<'_>> {
         self.headers().filter(|header| header.name() == name.as_ref()).last()

@@ -18,6 +18,7 @@ pub use record::Record;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, Partition, Topic};
 use crate::reply::block_on;
+use crate::traces;
 
 /// The app's producer, which also sends its dead letters. Cheap to clone.
 ///
@@ -34,10 +35,14 @@ impl Producer {
     ///
     /// Records keep the order of the calls, so to pipeline, send several and then await them all.
     /// A handler must await its sends before it returns: its message is committed after that.
+    ///
+    /// A record without a `traceparent` header gets the trace context of the current OpenTelemetry
+    /// span, or else of the message that a per-message handler is being called with. See
+    /// [`Record::trace_of`] for other handlers.
     pub fn send(&self, record: Record) -> Delivery {
         let (topic, (receipt, outcome)) = (record.topic().clone(), Receipt::one());
         if let Some((record, receipt)) = admit(record, receipt, topic.flaw()) {
-            self.0.send(record, receipt);
+            self.0.send(record.sent_from(traces::current().as_ref()), receipt);
         }
         Delivery { topic, outcome }
     }
@@ -52,12 +57,16 @@ impl Producer {
         let (receipts, outcomes) = Receipt::many(records.len());
         // Each run of one topic: the index that it begins at, the topic, and what is wrong with its name.
         let mut runs: Vec<(usize, Topic, Option<String>)> = Vec::new();
-        let mut sends = Vec::with_capacity(records.len());
+        let (mut sends, trace) = (Vec::with_capacity(records.len()), traces::current());
         for (index, (record, receipt)) in records.into_iter().zip(receipts).enumerate() {
             if runs.last().is_none_or(|(_, topic, _)| topic != record.topic()) {
                 runs.push((index, record.topic().clone(), record.topic().flaw()));
             }
-            sends.extend(admit(record, receipt, runs.last().and_then(|(.., flaw)| flaw.clone())));
+            sends.extend(admit(
+                record.sent_from(trace.as_ref()),
+                receipt,
+                runs.last().and_then(|(.., flaw)| flaw.clone()),
+            ));
         }
         self.0.send_all(sends);
         async move {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::SystemTime;
 
 use crate::message::{Header, Message, Partition, Topic};
+use crate::traces::{PARENT, STATE, TraceContext};
 
 /// A message to be sent. The key and the value are null until they are set.
 #[derive(Clone, PartialEq, Eq)]
@@ -15,12 +16,22 @@ pub struct Record {
     key: Option<Vec<u8>>,
     payload: Option<Vec<u8>>,
     headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// Its trace headers are settled, even if it has none.
+    trace_as_is: bool,
 }
 
 impl Record {
     /// Starts a record for a topic.
     pub fn to(topic: impl Into<Topic>) -> Self {
-        Self { topic: topic.into(), partition: None, timestamp: None, key: None, payload: None, headers: Vec::new() }
+        Self {
+            topic: topic.into(),
+            partition: None,
+            timestamp: None,
+            key: None,
+            payload: None,
+            headers: Vec::new(),
+            trace_as_is: false,
+        }
     }
 
     /// Sets the key, which picks the partition as Java's producer would.
@@ -71,6 +82,48 @@ impl Record {
     /// Takes a message's key and value as they are, null included.
     pub fn content_of(self, message: &Message) -> Self {
         Self { key: message.key().map(<[u8]>::to_vec), payload: message.payload().map(<[u8]>::to_vec), ..self }
+    }
+
+    /// Puts it in a message's trace, and in no other: its `traceparent` and `tracestate` headers
+    /// become the message's, or it gets none if the message has no valid ones.
+    ///
+    /// What a per-message handler sends carries its message's trace on without this.
+    ///
+    /// ```
+    /// use karafka_core::prelude::*;
+    ///
+    /// async fn copy(batch: Batch, ctx: Context) -> Result<(), Failure> {
+    ///     let copies = batch.iter().map(|message| Record::to("copies").content_of(message).trace_of(message));
+    ///     ctx.producer().send_all(copies).await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn trace_of(mut self, message: &Message) -> Self {
+        self.headers.retain(|(name, _)| name != PARENT.as_bytes() && name != STATE.as_bytes());
+        self.with_trace(TraceContext::of(message).as_ref()).with_trace_as_is()
+    }
+
+    pub(crate) fn with_trace_as_is(self) -> Self {
+        Self { trace_as_is: true, ..self }
+    }
+
+    /// Puts it in the trace that it is sent from, unless it has its own.
+    #[inline]
+    pub(super) fn sent_from(self, context: Option<&TraceContext>) -> Self {
+        if context.is_none() || self.trace_as_is || self.has_header(PARENT) { self } else { self.with_trace(context) }
+    }
+
+    fn with_trace(self, context: Option<&TraceContext>) -> Self {
+        let Some(context) = context else { return self };
+        let record = self.header(PARENT, context.parent());
+        match context.state() {
+            Some(state) if !record.has_header(STATE) => record.header(STATE, state),
+            _ => record,
+        }
+    }
+
+    fn has_header(&self, name: &str) -> bool {
+        self.headers().any(|header| header.name() == name.as_bytes())
     }
 
     /// Picks the partition, in place of the key.

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use karafka_core::extension::{Cleared, Coordinate, JobEnd, LaneQueues, Plan, Planner};
-use karafka_core::{LaneId, Message, Offset, Source};
+use karafka_core::{LaneId, Message, Offset, Source, Topic};
+use metrics::{Counter, Unit};
 
 use super::{Partitioner, VirtualPartitions};
 
@@ -42,6 +43,8 @@ pub struct Coordinator {
     /// The last offset that must run collapsed, because of a failure and because of a request.
     failed_until: Option<Offset>,
     requested_until: Option<Offset>,
+    /// Set by the first messages, which name the topic.
+    collapses: Option<Counter>,
 }
 
 impl Coordinator {
@@ -59,6 +62,7 @@ impl Coordinator {
             highest_started: None,
             failed_until: None,
             requested_until: None,
+            collapses: None,
         }
     }
 
@@ -90,6 +94,7 @@ impl Coordinator {
             Mode::Gathering if !self.queues.is_running() && !self.queues.is_held() => {
                 self.queues.clear().into_iter().rev().for_each(|offset| self.backlog.push_front(offset));
                 self.window.clear();
+                self.collapses.iter().for_each(|collapses| collapses.increment(1));
                 self.enter(Mode::Collapsed);
             }
             Mode::Collapsed => {
@@ -135,8 +140,18 @@ impl Coordinator {
     }
 }
 
+fn collapses_of(topic: &Topic, source: &Source) -> Counter {
+    const NAME: &str = "karafka_collapses_total";
+    let group = source.subscription_group().map_or("", |group| group.consumer_group());
+    metrics::describe_counter!(NAME, Unit::Count, "Times that a partition's virtual partitions collapsed into one.");
+    metrics::counter!(target: "karafka", NAME, "group" => group.to_owned(), "topic" => topic.to_string())
+}
+
 impl Coordinate for Coordinator {
-    fn admit(&mut self, messages: &[Message], _: &Source) {
+    fn admit(&mut self, messages: &[Message], source: &Source) {
+        if self.collapses.is_none() {
+            self.collapses = messages.first().map(|message| collapses_of(message.topic(), source));
+        }
         self.backlog.extend(messages.iter().map(Message::offset));
     }
 

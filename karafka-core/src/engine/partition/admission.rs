@@ -22,6 +22,8 @@ impl Owned {
             if self.filters.is_empty() {
                 self.scheduler.call(|scheduler| scheduler.admit(new, &env.source));
             }
+            let count = new.len();
+            self.meters().fetched(count, self.ledger.newest_size());
         }
         if let Some(end) = drained.end {
             self.ledger.advance(end);
@@ -81,7 +83,10 @@ impl Owned {
     pub(super) fn count_as_dropped(&mut self, offsets: &[Offset], env: &Env) {
         for &offset in offsets {
             self.finish(offset);
-            env.source.emit(Event::Skipped { partition: self.partition(), offset });
+            env.source.emit(Event::Skipped { partition: self.partition(), offset, filtered: true });
+        }
+        if !offsets.is_empty() {
+            self.meters().filtered.increment(offsets.len() as u64);
         }
     }
 

@@ -141,6 +141,7 @@ impl Owned {
 
     fn back_off(&mut self, offset: Offset, wait: Duration, job: &Job, env: &Env) -> String {
         let now = env.instant();
+        self.meters().retries.increment(1);
         self.scope.coordinator.back_off(now, after(now, wait));
         // A job that paused and then failed has said itself how long to wait.
         if job.has(Flag::OwnMarksOnly) && self.scope.coordinator.pause_tracker().is_manual(now) {

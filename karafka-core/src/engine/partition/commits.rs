@@ -127,6 +127,7 @@ impl Owned {
     }
 
     pub(in crate::engine) fn commit_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &mut Env) {
+        self.meters().failed_commits.increment(result.is_err().into());
         let commits = &mut self.commits;
         commits.error = result.err();
         if commits.error.as_ref().is_some_and(|error| error.code() == ErrorCode::METADATA_TOO_LARGE) {

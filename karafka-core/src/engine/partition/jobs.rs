@@ -195,6 +195,7 @@ impl Owned {
             self.settle_offsets(&mut ended, result.is_err(), env);
         }
         let (partition, elapsed) = (self.partition(), env.instant() - ended.began);
+        self.meters().job_ended(elapsed, result.as_ref().err());
         env.source.emit(Event::JobEnded {
             partition,
             lane,

@@ -15,7 +15,7 @@ use crate::time::after;
 impl Owned {
     pub(super) fn skip(&mut self, offset: Offset, env: &Env) {
         self.give_up(offset);
-        env.source.emit(Event::Skipped { partition: self.partition(), offset });
+        env.source.emit(Event::Skipped { partition: self.partition(), offset, filtered: false });
     }
 
     fn give_up(&mut self, offset: Offset) {

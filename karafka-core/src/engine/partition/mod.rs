@@ -37,6 +37,7 @@ use crate::extension::{Coordinate, Partitioner, SplitLanes};
 use crate::failure::Failure;
 use crate::handler::{AssignmentId, Flag, Scope, Services};
 use crate::message::{Offset, TopicPartition};
+use crate::meters::{PartitionGauges, TopicMeters};
 use crate::time::earliest;
 
 /// Why no job of the partition starts, after a failure under manual offsets.
@@ -92,6 +93,7 @@ pub(super) struct Owned {
     commits: commits::Commits,
     orders: Vec<commands::Order>,
     leaving: Option<leaving::Leaving>,
+    gauges: Option<PartitionGauges>,
 }
 
 impl Owned {
@@ -139,6 +141,7 @@ impl Owned {
             commits: commits::Commits::default(),
             orders: Vec::new(),
             leaving: None,
+            gauges: None,
         }
     }
 
@@ -241,6 +244,10 @@ impl Owned {
     fn recall_jobs(&self) {
         let jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref());
         jobs.filter(|running| running.hook.is_none()).for_each(|running| running.job.set(Flag::Yield));
+    }
+
+    fn meters(&self) -> &TopicMeters {
+        self.scope.services.meters.of_route(self.route)
     }
 
     fn error(&self, kind: ErrorKind, cause: impl Into<Failure>) -> ErrorEvent {

@@ -5,10 +5,12 @@ use std::time::Duration;
 use super::Owned;
 use crate::engine::env::Env;
 use crate::engine::intake::Room;
+use crate::engine::lane::Running;
 use crate::engine::troubles::Trouble;
 use crate::events::{ErrorKind, PauseReason};
 use crate::insights::PartitionStatistics;
 use crate::message::{Commit, Offset};
+use crate::meters::{PartitionGauges, Reading};
 use crate::status::{Blocker, PartitionState, PartitionStatus};
 
 const LONGEST_KEY: usize = 100;
@@ -23,22 +25,9 @@ impl Owned {
         env: &Env,
     ) -> PartitionStatus {
         self.harvest(env);
-        let (hung, failing) = (self.hung_job(env), self.failing_message(env));
-        let state = match () {
-            () if self.has_left() => PartitionState::Quiet,
-            () if hung.is_some() => PartitionState::Hung,
-            () if self.leaving.is_some() => PartitionState::Leaving,
-            () if self.moving.is_some() => PartitionState::Positioning,
-            () if self.paused_until.is_some() => PartitionState::Paused,
-            () if self.failing().any(|(_, trouble)| trouble.remedy.is_some()) => PartitionState::Stuck,
-            () if failing.is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
-                PartitionState::Retrying
-            }
-            () if self.consuming == 0 && self.filters.is_blocking() => PartitionState::Held,
-            () if self.consuming > 0 || self.ledger.len() > 0 => PartitionState::Working,
-            () if starved => PartitionState::WaitingForMemory,
-            () => PartitionState::Idle,
-        };
+        let (hung, failing, state) =
+            (self.hung_job(env), self.stuck().or_else(|| self.first_failing()), self.state(starved, env));
+        let failing = failing.map(|failing| blocker_of(failing, env));
         let blocker = hung.or(failing).or_else(|| self.overtaken_job(env)).map(|blocker| self.name_key(blocker));
         let committed = self.committed();
         let moving_error = self.moving.as_ref().and_then(|moving| moving.error.clone());
@@ -51,7 +40,7 @@ impl Owned {
             done_until: self.positioned.then(|| self.done_until()),
             fetched_until: self.positioned.then(|| self.ledger.frontier()),
             end: self.end,
-            lag: self.end.zip(committed).map(|(end, committed)| end.since(committed)),
+            lag: self.lag(),
             lag_time: self.lag_time(env),
             remaining: self.end.filter(|_| self.positioned).map(|end| self.ledger.remaining(end)),
             unfinished: self.ledger.len(),
@@ -63,8 +52,61 @@ impl Owned {
         }
     }
 
+    /// What gauges show. Unlike a status it allocates nothing, since it is taken every second.
+    pub(in crate::engine) fn reading(
+        &mut self,
+        paused: Option<PauseReason>,
+        starved: bool,
+        room: Room,
+        env: &Env,
+    ) -> Reading {
+        self.harvest(env);
+        let (state, failing) = (self.state(starved, env), self.first_failing());
+        Reading {
+            route: self.route,
+            state,
+            paused,
+            stuck: matches!(state, PartitionState::Stuck | PartitionState::Hung)
+                || (room == Room::Full && failing.is_some()),
+            lag: self.lag(),
+            lag_time: self.lag_time(env),
+            committed: self.committed(),
+            failing_for: failing.map_or(Duration::ZERO, |(_, trouble)| env.instant() - trouble.since),
+            held_bytes: self.ledger.bytes(),
+            running_jobs: self.running,
+        }
+    }
+
+    /// Its gauges, which end with the assignment. If `anew`, they are registered again.
+    pub(in crate::engine) fn gauges(&mut self, anew: bool) -> &PartitionGauges {
+        self.gauges.take_if(|_| anew);
+        self.gauges.get_or_insert_with(|| PartitionGauges::new(&self.scope.services.group, self.scope.partition()))
+    }
+
+    fn state(&self, starved: bool, env: &Env) -> PartitionState {
+        match () {
+            () if self.has_left() => PartitionState::Quiet,
+            () if self.hung_jobs(env).next().is_some() => PartitionState::Hung,
+            () if self.leaving.is_some() => PartitionState::Leaving,
+            () if self.moving.is_some() => PartitionState::Positioning,
+            () if self.paused_until.is_some() => PartitionState::Paused,
+            () if self.stuck().is_some() => PartitionState::Stuck,
+            () if self.first_failing().is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
+                PartitionState::Retrying
+            }
+            () if self.consuming == 0 && self.filters.is_blocking() => PartitionState::Held,
+            () if self.consuming > 0 || self.ledger.len() > 0 => PartitionState::Working,
+            () if starved => PartitionState::WaitingForMemory,
+            () => PartitionState::Idle,
+        }
+    }
+
     pub(super) fn committed(&self) -> Option<Offset> {
         self.commits.acknowledged.as_ref().map(Commit::offset)
+    }
+
+    fn lag(&self) -> Option<u64> {
+        Some(self.end?.since(self.committed()?))
     }
 
     fn lag_time(&self, env: &Env) -> Option<Duration> {
@@ -129,21 +171,26 @@ impl Owned {
         self.reported_full &= !self.troubles.is_empty();
         if full
             && !self.reported_full
-            && let Some(blocker) = self.failing_message(env)
+            && let Some((offset, _)) = self.first_failing()
         {
             self.reported_full = true;
             let cause = format!(
                 "{} messages that wait behind failing ones fill the memory budget, so no more are read",
                 self.ledger.len()
             );
-            let error = self.error(ErrorKind::STUCK, cause).with_offset(blocker.offset);
+            let error = self.error(ErrorKind::STUCK, cause).with_offset(offset);
             env.source.report(error.with_consequence("mend, dead-letter or skip this one, or raise memory_budget()"));
         }
     }
 
+    fn hung_jobs(&self, env: &Env) -> impl Iterator<Item = &Running> {
+        // With parallel keys, an idle partition may have a thousand lanes.
+        let running = self.lanes.iter().filter_map(|lane| lane.running.as_ref()).take(self.running);
+        running.filter(move |running| running.is_hung(env))
+    }
+
     fn hung_job(&self, env: &Env) -> Option<Blocker> {
-        let hung = self.lanes.iter().filter_map(|lane| lane.running.as_ref()).filter(|running| running.is_hung(env));
-        let running = hung.min_by_key(|running| running.progress.1)?;
+        let running = self.hung_jobs(env).min_by_key(|running| running.progress.1)?;
         let offset = running.offsets.get(running.progress.0).copied().unwrap_or_else(|| self.done_until());
         Some(Blocker {
             offset,
@@ -167,19 +214,12 @@ impl Owned {
         })
     }
 
-    fn failing_message(&self, env: &Env) -> Option<Blocker> {
-        let (offset, trouble) = self.failing().next()?;
-        let until = |at| -> Duration { at - env.instant() };
-        Some(Blocker {
-            offset,
-            lane: trouble.lane,
-            key: None,
-            attempts: trouble.failures,
-            error: trouble.error.as_ref().map(|error| error.to_string().chars().take(LONGEST_ERROR).collect()),
-            remedy: trouble.remedy.clone(),
-            age: env.instant() - trouble.since,
-            next_retry: trouble.held_until().map(until),
-        })
+    fn first_failing(&self) -> Option<(Offset, &Trouble)> {
+        self.failing().next()
+    }
+
+    fn stuck(&self) -> Option<(Offset, &Trouble)> {
+        self.failing().find(|(_, trouble)| trouble.remedy.is_some())
     }
 
     /// librdkafka knows only the commits that it made or looked up itself.
@@ -192,5 +232,18 @@ impl Owned {
             self.ages.saw_end(end, self.ledger.frontier(), env.now.wall());
             self.end = Some(end.max(self.ledger.frontier()));
         }
+    }
+}
+
+fn blocker_of((offset, trouble): (Offset, &Trouble), env: &Env) -> Blocker {
+    Blocker {
+        offset,
+        lane: trouble.lane,
+        key: None,
+        attempts: trouble.failures,
+        error: trouble.error.as_ref().map(|error| error.to_string().chars().take(LONGEST_ERROR).collect()),
+        remedy: trouble.remedy.clone(),
+        age: env.instant() - trouble.since,
+        next_retry: trouble.held_until().map(|at| at - env.instant()),
     }
 }

@@ -1,0 +1,139 @@
+//! Metrics, through the `metrics` facade. Handles are looked up once, and nothing is done for each
+//! message that succeeds.
+
+mod catalogue;
+mod errors;
+mod gauges;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use metrics::{Counter, Histogram};
+
+pub(crate) use errors::ErrorMeters;
+pub(crate) use gauges::{GroupGauges, PartitionGauges, Reading, Totals};
+
+use crate::events::{Event, PauseReason, Source};
+use crate::extension::Observe;
+use crate::failure::Failure;
+use crate::message::{Topic, TopicPartition};
+use crate::routing::SubscriptionGroup;
+use catalogue::Labels;
+
+const REASONS: [(PauseReason, &str); 4] = [
+    (PauseReason::User, "user"),
+    (PauseReason::Backoff, "backoff"),
+    (PauseReason::Filter, "filter"),
+    (PauseReason::Backpressure, "backpressure"),
+];
+
+/// One route's counters. All begin at zero, or Prometheus would miss their first increase. The
+/// engine itself counts what no event says exactly.
+pub(crate) struct TopicMeters {
+    pub(crate) filtered: Counter,
+    pub(crate) retries: Counter,
+    pub(crate) failed_commits: Counter,
+    fetched: Counter,
+    fetched_bytes: Counter,
+    handled: Counter,
+    skipped: Counter,
+    dead_letters: Counter,
+    job_time: Histogram,
+    failed_jobs: Counter,
+    commits: Counter,
+    pauses: [(PauseReason, Counter); REASONS.len()],
+}
+
+impl TopicMeters {
+    fn new(labels: &Labels) -> Self {
+        Self {
+            filtered: catalogue::FILTERED.counter(labels),
+            retries: catalogue::RETRIES.counter(labels),
+            failed_commits: catalogue::FAILED_COMMITS.counter(labels),
+            fetched: catalogue::FETCHED.counter(labels),
+            fetched_bytes: catalogue::FETCHED_BYTES.counter(labels),
+            handled: catalogue::HANDLED.counter(labels),
+            skipped: catalogue::SKIPPED.counter(labels),
+            dead_letters: catalogue::DEAD_LETTERS.counter(labels),
+            job_time: catalogue::JOB_TIME.histogram(labels),
+            failed_jobs: catalogue::FAILED_JOBS.counter(labels),
+            commits: catalogue::COMMITS.counter(labels),
+            pauses: REASONS.map(|(reason, name)| (reason, catalogue::PAUSES.counter(&labels.and("reason", name)))),
+        }
+    }
+
+    pub(crate) fn fetched(&self, messages: usize, bytes: usize) {
+        self.fetched.increment(messages as u64);
+        self.fetched_bytes.increment(bytes as u64);
+    }
+
+    /// Observers see a job that sheds messages end twice, and its time would count twice.
+    pub(crate) fn job_ended(&self, elapsed: Duration, failure: Option<&Failure>) {
+        self.job_time.record(elapsed);
+        if failure.is_some_and(Failure::is_error) {
+            self.failed_jobs.increment(1);
+        }
+    }
+
+    fn paused(&self, reason: PauseReason) {
+        self.pauses.iter().filter(|(counted, _)| *counted == reason).for_each(|(_, pauses)| pauses.increment(1));
+    }
+}
+
+/// The counters of one subscription group.
+pub(crate) struct Meters {
+    /// In the order of the group's routes.
+    routes: Vec<TopicMeters>,
+    route_of: BTreeMap<Topic, usize>,
+    assigned: Counter,
+    revoked: Counter,
+    lost: Counter,
+    errors: ErrorMeters,
+}
+
+impl Meters {
+    pub(crate) fn new(group: &SubscriptionGroup) -> Self {
+        let labels = Labels::of_group(group.consumer_group());
+        let [assigned, revoked, lost] =
+            ["assigned", "revoked", "lost"].map(|change| catalogue::REBALANCES.counter(&labels.and("change", change)));
+        Self {
+            routes: group.topics().iter().map(|topic| TopicMeters::new(&labels.and("topic", topic))).collect(),
+            route_of: group.topics().iter().cloned().zip(0..).collect(),
+            assigned,
+            revoked,
+            lost,
+            errors: ErrorMeters::of_consumer(labels),
+        }
+    }
+
+    pub(crate) fn of_route(&self, route: usize) -> &TopicMeters {
+        &self.routes[route]
+    }
+
+    fn with(&self, partition: &TopicPartition, count: impl FnOnce(&TopicMeters)) {
+        if let Some(route) = self.route_of.get(partition.topic()) {
+            count(self.of_route(*route));
+        }
+    }
+}
+
+impl Observe for Meters {
+    fn observe(&self, event: &Event<'_>, source: &Source) {
+        match *event {
+            Event::Handled { partition, offsets, .. } => {
+                self.with(partition, |meters| meters.handled.increment(offsets.len() as u64));
+            }
+            Event::DeadLettered { partition, .. } => self.with(partition, |meters| meters.dead_letters.increment(1)),
+            Event::Skipped { partition, filtered: false, .. } => {
+                self.with(partition, |meters| meters.skipped.increment(1));
+            }
+            Event::Committed { partition, .. } => self.with(partition, |meters| meters.commits.increment(1)),
+            Event::Paused { partition, reason, .. } => self.with(partition, |meters| meters.paused(reason)),
+            Event::Assigned { .. } => self.assigned.increment(1),
+            Event::Revoked { lost: false, .. } => self.revoked.increment(1),
+            Event::Revoked { lost: true, .. } => self.lost.increment(1),
+            Event::Error(_) => self.errors.observe(event, source),
+            _ => {}
+        }
+    }
+}

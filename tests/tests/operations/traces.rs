@@ -1,1 +1,0 @@
-//! Spans, log lines and trace context.

@@ -1,0 +1,131 @@
+//! Spans and trace context with an OpenTelemetry layer.
+
+use karafka_core::prelude::*;
+use karafka_testing::Harness;
+use karafka_tests::Log;
+use opentelemetry::trace::{SpanKind, Status, TracerProvider};
+use opentelemetry::{KeyValue, SpanId, TraceId};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
+use tracing::Instrument;
+use tracing_subscriber::layer::SubscriberExt;
+
+use super::{OUT, TOPIC, forward, forwarders, headers, run_with, traced, untraced};
+
+#[derive(Clone, Debug, Default)]
+struct Spans(Log<SpanData>);
+
+impl SpanExporter for Spans {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        batch.into_iter().for_each(|span| self.0.push(span));
+        Ok(())
+    }
+}
+
+impl Spans {
+    fn named(&self, name: &str) -> Vec<SpanData> {
+        self.0.pick(|span| (span.name == name).then(|| span.clone()))
+    }
+}
+
+fn exporting(test: impl AsyncFnOnce(Spans)) {
+    let spans = Spans::default();
+    // The SDK would otherwise hide a want of bounds.
+    let provider =
+        SdkTracerProvider::builder().with_max_links_per_span(10_000).with_simple_exporter(spans.clone()).build();
+    let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
+    run_with(tracing_subscriber::registry().with(layer), test(spans));
+}
+
+fn header_of(span: &SpanData) -> String {
+    format!("traceparent=00-{}-{}-01", span.span_context.trace_id(), span.span_context.span_id())
+}
+
+#[test]
+fn a_calls_span_is_a_child_of_its_message_and_the_parent_of_what_it_sends() {
+    for route in forwarders() {
+        exporting(async |spans| {
+            let harness = Harness::new(route).await;
+            harness.send_all([traced(7).header("tracestate", "a=1"), untraced()]).await;
+            let [job] = &spans.named("job")[..] else { panic!("{spans:?}") };
+            let [first, second] = &spans.named("message")[..] else { panic!("{spans:?}") };
+
+            assert_eq!((first.span_context.trace_id(), first.parent_span_id), (TraceId::from(7), SpanId::from(7)));
+            assert_eq!(first.links.links[0].span_context, job.span_context);
+            assert_eq!(second.parent_span_id, job.span_context.span_id());
+            assert_eq!((&first.span_kind, &first.events.events[0].name[..]), (&SpanKind::Consumer, "forwarding"));
+            assert!(second.attributes.contains(&KeyValue::new("messaging.kafka.offset", 1)));
+            assert!(second.attributes.contains(&KeyValue::new("messaging.destination.name", TOPIC)));
+
+            let sent: Vec<_> = harness.produced(OUT).iter().map(headers).collect();
+            assert_eq!(sent, [header_of(first) + " tracestate=a=1", header_of(second)]);
+        });
+    }
+}
+
+#[test]
+fn a_record_carries_the_handlers_own_span() {
+    exporting(async |spans| {
+        let handler = |message: Message, ctx: Context| forward(message, ctx).instrument(tracing::info_span!("own"));
+        let harness = Harness::new(Route::each(TOPIC, handler)).await;
+        harness.send(traced(7)).await;
+        let own = &spans.named("own")[0];
+        assert_eq!(own.span_context.trace_id(), TraceId::from(7));
+        assert_eq!(headers(&harness.produced(OUT)[0]), header_of(own));
+    });
+}
+
+#[test]
+fn a_trace_that_is_not_sampled_goes_on_unsampled() {
+    exporting(async |spans| {
+        let harness = Harness::new(Route::each(TOPIC, forward)).await;
+        harness.send(untraced().header("traceparent", format!("00-{:032x}-{:016x}-00", 7, 7))).await;
+        let sent = headers(&harness.produced(OUT)[0]);
+        assert!(sent.starts_with(&format!("traceparent=00-{:032x}-", 7)) && sent.ends_with("-00"), "{sent}");
+        assert_eq!(spans.named("message"), []);
+    });
+}
+
+#[test]
+fn a_batchs_span_links_to_a_bounded_number_of_distinct_contexts() {
+    exporting(async |spans| {
+        let handler = |batch: Batch, ctx: Context| async move {
+            ctx.producer().send_all([Record::to(OUT), Record::to(OUT).trace_of(&batch[1])]).await?;
+            Ok(())
+        };
+        let harness = Harness::new(Route::batch(TOPIC, handler).min_messages(202)).await;
+        harness.send_all([untraced(), traced(1)].into_iter().chain((1..=200).map(traced))).await;
+        let [job] = &spans.named("job")[..] else { panic!("{spans:?}") };
+        let linked: Vec<_> = job.links.iter().map(|link| link.span_context.trace_id()).collect();
+        assert_eq!(linked, Vec::from_iter((1..=128).map(TraceId::from)));
+        assert_eq!((job.parent_span_id, &job.span_kind), (SpanId::INVALID, &SpanKind::Consumer));
+        assert!(job.attributes.contains(&KeyValue::new("last_offset", 201)));
+
+        let sent: Vec<_> = harness.produced(OUT).iter().map(headers).collect();
+        assert_eq!(sent, [header_of(job), format!("traceparent={}", super::parent(1))]);
+    });
+}
+
+#[test]
+fn a_failure_marks_its_spans_and_a_dead_letter_gains_no_context() {
+    exporting(async |spans| {
+        // Even on a thread that is inside a span, which would give any other record its context.
+        let _outer = tracing::info_span!("outer").entered();
+        let refuse = |_: Message, _: Context| async { Err(Failure::permanent("it makes\nno sense")) };
+        let harness = Harness::new(Route::each(TOPIC, refuse).dead_letter_queue(DeadLetterQueue::new("dlq"))).await;
+        let odd = untraced().header("tracestate", "a=1, b=2").header("traceparent", [0xff]);
+        let originals = harness.send_all([traced(7).header("tracestate", "a=1, b=2"), untraced(), odd]).await;
+
+        let failed = [spans.named("job"), spans.named("message")].concat();
+        assert_eq!(
+            Vec::from_iter(failed.into_iter().map(|span| span.status)),
+            vec![Status::error("it makes\\nno sense"); 6]
+        );
+        let letters = harness.dead_letters();
+        assert_eq!(letters.len(), 3);
+        for (letter, original) in letters.iter().zip(&originals) {
+            let kept = letter.headers().filter(|header| !header.name().starts_with(b"source_"));
+            assert_eq!(Vec::from_iter(kept), Vec::from_iter(original.headers()));
+        }
+    });
+}
