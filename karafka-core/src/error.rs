@@ -18,6 +18,8 @@ pub struct KafkaError {
 pub struct ErrorCode(i32);
 
 impl ErrorCode {
+    /// The offset is not in the log.
+    pub const OFFSET_OUT_OF_RANGE: Self = Self(1);
     /// The broker has no such topic or partition.
     pub const UNKNOWN_TOPIC_OR_PARTITION: Self = Self(3);
     /// The message is larger than the topic or the producer allows.
@@ -44,6 +46,7 @@ impl ErrorCode {
     pub(crate) const FATAL: Self = Self(-150);
     pub(crate) const FENCED_INSTANCE: Self = Self(82);
     pub(crate) const FENCED_MEMBER_EPOCH: Self = Self(110);
+    pub(crate) const GROUP_AUTHORIZATION: Self = Self(30);
     pub(crate) const MESSAGE_TIMED_OUT: Self = Self(-192);
     pub(crate) const NO_LEADER: Self = Self(-156);
     pub(crate) const NOT_IMPLEMENTED: Self = Self(-170);

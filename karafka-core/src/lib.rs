@@ -24,6 +24,7 @@
 //! | handle a topic | [`Route`], [`Consumer`], [`Context`], [`Failure`] |
 //! | watch and steer | [`Handle`], [`Event`] |
 //! | write the loop yourself | [`Client`] |
+//! | read without a group | [`Reader`] |
 //! | change how messages are scheduled | [`extension`] |
 //!
 //! # Cargo features
@@ -68,6 +69,7 @@ mod operator;
 mod producer;
 mod properties;
 mod protocol;
+mod reader;
 mod reply;
 mod routing;
 #[cfg(feature = "settings")]
@@ -94,6 +96,7 @@ pub use message::{
 pub use oauth::OAuthToken;
 pub use operator::PartitionHandle;
 pub use producer::{Delivered, Delivery, Producer, Record};
+pub use reader::{Fetched, ReadError, Reader, ReaderBuilder};
 pub use reply::Reply;
 pub use routing::{
     Backoff, DeadLetterQueue, FloodGuard, InitialOffset, OutOfRange, Route, SkipRule, SubscriptionGroup,

@@ -1,4 +1,4 @@
-//! Parallel work inside one Kafka partition, and true lag, for [`karafka_core`].
+//! Parallel work inside one Kafka partition, true lag and an [iterator](TopicIterator), for [`karafka_core`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -11,14 +11,16 @@
 //! let app = App::builder("shop").route(events).lag_compensation(LagCompensation::every(Duration::from_secs(10)));
 //! ```
 //!
-//! It reaches core only through [`karafka_core::extension`], so a crate of your own can do the same.
+//! It uses only core's public API, chiefly [`karafka_core::extension`], so a crate of your own can do the same.
 
+mod iterator;
 mod key;
 mod lag;
 mod methods;
 mod parallel_keys;
 mod virtual_partitions;
 
+pub use iterator::{Start, TopicIterator, TopicIteratorBuilder};
 pub use key::Key;
 pub use lag::{LagCompensation, Refresher};
 pub use methods::{AppBuilderExt, ContextExt, RouteExt};

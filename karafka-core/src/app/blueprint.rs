@@ -39,6 +39,7 @@ pub(crate) struct Blueprint {
     pub(super) tokens: Option<TokenProvider>,
     pub(crate) monitor: Monitor,
     concurrency: Option<usize>,
+    pub(super) reading: super::reading::Reading,
     #[cfg(feature = "admin")]
     pub(super) administration: super::administration::Administration,
 }
@@ -90,6 +91,7 @@ impl AppBuilder {
         Ok(Blueprint {
             #[cfg(feature = "admin")]
             administration: self.administration(),
+            reading: self.reading(),
             groups,
             producer_properties,
             shutdown_timeout: self.shutdown_timeout,

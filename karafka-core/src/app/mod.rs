@@ -6,6 +6,7 @@ mod blueprint;
 mod builder;
 mod handle;
 mod listener;
+mod reading;
 mod recent;
 mod signals;
 

@@ -28,6 +28,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use env::{EngineSettings, Work};
+pub(crate) use intake::full_queue;
 pub use planner::{Offered, Planner};
 
 use crate::error::CommandError;

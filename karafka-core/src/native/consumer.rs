@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::list::List;
-use super::lookups::{Lookup, Lookups};
+use super::lookups::{Lookup, Lookups, Question};
 use super::queue::{OnReady, Queue};
 use super::requests::Requests;
 use super::{Config, Event, Explanation, Handle, PartitionQueue, bytes, c_string, check, millis, sys, take_error};
@@ -169,8 +169,14 @@ impl NativeConsumer {
         partitions: &[TopicPartition],
         timeout: Duration,
     ) -> Result<(), KafkaError> {
-        let (group, partitions) = (group.to_owned(), partitions.to_vec());
-        self.lookups.ask(&self.handle, Lookup { request, group, partitions, deadline: Instant::now() + timeout })
+        let question = Question::Commits { group: group.to_owned(), partitions: partitions.to_vec() };
+        self.lookups.ask(&self.handle, Lookup { request, question, deadline: Instant::now() + timeout })
+    }
+
+    /// Asks a broker which partitions a topic has. The result comes as [`Event::Answer`].
+    pub(crate) fn find_partitions(&self, request: u64, topic: &Topic, timeout: Duration) -> Result<(), KafkaError> {
+        let question = Question::Partitions(topic.clone());
+        self.lookups.ask(&self.handle, Lookup { request, question, deadline: Instant::now() + timeout })
     }
 
     /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end, in one request

@@ -1,9 +1,11 @@
-//! Looks up a group's commits with librdkafka's blocking call, on a thread of its own.
+//! Looks up a group's commits and a topic's partitions with librdkafka's blocking calls, on a
+//! thread of its own.
 //!
-//! Its asynchronous call, `rd_kafka_ListConsumerGroupOffsets`, must not be used: when a request
-//! times out and the coordinator comes back later, librdkafka 2.16.0 uses the freed request and
-//! aborts the process.
+//! The asynchronous call for commits, `rd_kafka_ListConsumerGroupOffsets`, must not be used: when
+//! a request times out and the coordinator comes back later, librdkafka 2.16.0 uses the freed
+//! request and aborts the process.
 
+use std::ffi::c_int;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -11,15 +13,35 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::list::{self, List};
-use super::{Event, Handle, PerPartition, check, error_of, millis, rd_kafka_committed};
+use super::{Event, Handle, PerPartition, check, error_of, metadata, millis, rd_kafka_committed};
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Commit, TopicPartition};
+use crate::message::{Commit, Topic, TopicPartition};
+
+pub(super) enum Question {
+    Commits { group: String, partitions: Vec<TopicPartition> },
+    Partitions(Topic),
+}
 
 pub(super) struct Lookup {
     pub(super) request: u64,
-    pub(super) group: String,
-    pub(super) partitions: Vec<TopicPartition>,
+    pub(super) question: Question,
     pub(super) deadline: Instant,
+}
+
+impl Lookup {
+    fn answer(&self, client: &Handle) -> Result<PerPartition<Option<Commit>>, KafkaError> {
+        let left = millis(self.deadline.saturating_duration_since(Instant::now()));
+        let patience = if left == 0 { Err(error_of(ErrorCode::TIMED_OUT.get())) } else { Ok(left) };
+        match &self.question {
+            Question::Commits { group, partitions } => patience
+                .and_then(|patience| committed(client, partitions, patience))
+                .map_err(|error| error.during(format_args!("cannot read the commits of group {group}"))),
+            Question::Partitions(topic) => {
+                let partitions = metadata::partitions(client, topic, patience?)?;
+                Ok(partitions.into_iter().map(|partition| (partition, Ok(None))).collect())
+            }
+        }
+    }
 }
 
 pub(super) struct Lookups {
@@ -54,8 +76,7 @@ impl Lookups {
         let work = move || {
             for lookup in lookups {
                 let Some(client) = client.upgrade() else { return };
-                let result = committed(&client, &lookup)
-                    .map_err(|error| error.during(format_args!("cannot read the commits of group {}", lookup.group)));
+                let result = lookup.answer(&client);
                 if answers.send(Event::Answer { request: lookup.request, result }).is_err() {
                     return;
                 }
@@ -69,15 +90,15 @@ impl Lookups {
     }
 }
 
-fn committed(client: &Handle, lookup: &Lookup) -> Result<PerPartition<Option<Commit>>, KafkaError> {
-    if let Some(negative) = lookup.partitions.iter().find(|partition| partition.partition().get() < 0) {
+fn committed(
+    client: &Handle,
+    partitions: &[TopicPartition],
+    patience: c_int,
+) -> Result<PerPartition<Option<Commit>>, KafkaError> {
+    if let Some(negative) = partitions.iter().find(|partition| partition.partition().get() < 0) {
         return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, format!("there is no partition {negative}")));
     }
-    let list = List::of(&lookup.partitions)?;
-    let patience = millis(lookup.deadline.saturating_duration_since(Instant::now()));
-    if patience == 0 {
-        return Err(error_of(ErrorCode::TIMED_OUT.get()));
-    }
+    let list = List::of(partitions)?;
     // SAFETY: the client and the list are live, and the call fills the list in.
     unsafe {
         check(rd_kafka_committed(client.as_ptr(), list.as_ptr(), patience))?;

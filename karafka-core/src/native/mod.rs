@@ -13,6 +13,7 @@ mod event;
 mod handle;
 mod list;
 mod lookups;
+mod metadata;
 mod process;
 mod producer;
 mod queue;

@@ -52,6 +52,12 @@ impl Properties {
         self
     }
 
+    /// These, but for those whose name `unwanted` picks.
+    pub(crate) fn without(mut self, unwanted: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|(name, _)| !unwanted(name));
+        self
+    }
+
     pub(crate) fn has_brokers(&self) -> bool {
         self.0.iter().any(|(name, value)| names_brokers(name) && !value.trim().is_empty())
     }

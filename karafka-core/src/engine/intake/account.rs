@@ -15,7 +15,7 @@ const WIRE_OVERHEAD: usize = 10;
 pub(super) const GUESSED_SIZE: usize = 1024;
 
 /// What a full queue of messages of this size takes, with the fetch that overshoots it.
-pub(super) fn full_queue(size: usize, traits: ClientTraits) -> usize {
+pub(crate) fn full_queue(size: usize, traits: ClientTraits) -> usize {
     let queued = traits.queue_messages.min(traits.queue_bytes / size.max(1));
     (queued + traits.fetch_bytes / (size + WIRE_OVERHEAD) + 2).saturating_mul(size + QUEUED_OVERHEAD)
 }

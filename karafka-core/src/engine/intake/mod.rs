@@ -18,7 +18,8 @@ use crate::events::PauseReason;
 use crate::handler::AssignmentId;
 use crate::message::{OVERHEAD, Offset, TopicPartition};
 use crate::protocol::{Action, Drained};
-use account::{Account, GUESSED_SIZE, Pace, full_queue};
+pub(crate) use account::full_queue;
+use account::{Account, GUESSED_SIZE, Pace};
 use turns::Turns;
 
 /// The most that one drain takes, so that partitions alternate and the copy stays in the cache.

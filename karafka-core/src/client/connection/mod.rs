@@ -1,6 +1,8 @@
 //! One live consumer, as parts that never wait for a broker. The listener and the blocking calls
 //! of [`Client`](super::Client) both run on these.
 
+mod closing;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +13,7 @@ use super::settings::ClientSettings;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::insights::Statistics;
-use crate::message::{Commit, Offset, SeekTarget, TopicPartition, epoch_millis};
+use crate::message::{Commit, Offset, SeekTarget, Topic, TopicPartition, epoch_millis};
 use crate::native::{Event, NativeConsumer, PerPartition};
 use crate::oauth;
 use crate::protocol::{Drained, Notice, RequestId};
@@ -23,8 +25,6 @@ const TOPIC_CHECK_AFTER: Duration = Duration::from_secs(2);
 /// How often to look for what librdkafka sends no event for: the end of an outage, and a KIP-848
 /// group that has taken the member in and has no partition for it.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// How long closing waits for a classic group to give a new member its id.
-const FIRST_JOIN_PATIENCE: Duration = Duration::from_secs(1);
 
 /// librdkafka has left the group, because events weren't served for `max.poll.interval.ms`.
 const POLL_INTERVAL_EXCEEDED: ErrorCode = ErrorCode::new(-147);
@@ -41,6 +41,8 @@ pub(crate) struct Connection {
     client: NativeConsumer,
     settings: Arc<ClientSettings>,
     doorbell: Arc<Doorbell>,
+    /// It takes its partitions from its group, and not from [`assign`](Self::assign).
+    subscribed: bool,
     notices: VecDeque<Notice>,
     revocation: Option<Revocation>,
     commit_in_flight: Option<u64>,
@@ -67,25 +69,50 @@ const TOPIC_CHECK: u64 = usize::MAX as u64;
 const PROBE: u64 = TOPIC_CHECK - 1;
 
 impl Connection {
+    /// A member of its group, subscribed to the group's topics.
     pub(crate) fn open(settings: &Arc<ClientSettings>, doorbell: &Arc<Doorbell>) -> Result<Self, KafkaError> {
+        let mut connection = Self::unsubscribed(settings, doorbell)?;
+        connection.client.subscribe(settings.group.topics())?;
+        connection.subscribed = true;
+        if settings.traits.broker_assigns {
+            connection.check_topics_at = Some(Instant::now() + TOPIC_CHECK_AFTER);
+            connection.check_joined_at = Some(Instant::now() + PROBE_INTERVAL);
+        }
+        Ok(connection)
+    }
+
+    /// A consumer that joins no group, and has the partitions that it is [given](Self::assign). It
+    /// may still read and write its group's commits, while that has no members.
+    pub(crate) fn unsubscribed(settings: &Arc<ClientSettings>, doorbell: &Arc<Doorbell>) -> Result<Self, KafkaError> {
         let bell = Arc::clone(doorbell);
         let client = NativeConsumer::new(settings.properties.to_config()?, Box::new(move || bell.ring()))?;
-        client.subscribe(settings.group.topics())?;
         Ok(Self {
             feeds: Feeds::new(Arc::clone(doorbell), settings.traits.incremental),
             client,
             settings: Arc::clone(settings),
             doorbell: Arc::clone(doorbell),
+            subscribed: false,
             notices: VecDeque::new(),
             revocation: None,
             commit_in_flight: None,
             served_at: Instant::now(),
-            check_topics_at: settings.traits.broker_assigns.then(|| Instant::now() + TOPIC_CHECK_AFTER),
-            check_joined_at: settings.traits.broker_assigns.then(|| Instant::now() + PROBE_INTERVAL),
+            check_topics_at: None,
+            check_joined_at: None,
             outage: None,
             evicted: false,
             postponed: Vec::new(),
         })
+    }
+
+    /// Gives an [unsubscribed](Self::unsubscribed) consumer partitions that it doesn't have yet, paused.
+    /// Under the eager protocol they replace those that it has.
+    pub(crate) fn assign(&mut self, partitions: &[TopicPartition]) -> Result<(), KafkaError> {
+        self.feeds.assign(&self.client, partitions, self.settings.placeholder)
+    }
+
+    /// Whether it has lost every broker, and has had no answer since.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.outage.is_some()
     }
 
     pub(crate) fn name(&self) -> String {
@@ -329,60 +356,16 @@ impl Connection {
         self.answer_if_unsent(request, sent);
     }
 
+    /// Lists a topic's partitions. The answer has an entry without an offset for each.
+    pub(crate) fn find_partitions(&mut self, request: u64, topic: &Topic) {
+        let sent = self.client.find_partitions(request, topic, QUERY_TIMEOUT);
+        self.answer_if_unsent(request, sent);
+    }
+
     fn answer_if_unsent(&mut self, request: u64, sent: Result<(), KafkaError>) {
         if let Err(error) = sent {
             self.notices.push_back(Notice::Answer { request: RequestId(request), result: Err(error) });
             self.doorbell.ring();
-        }
-    }
-
-    /// Leaves the group and frees the client. It returns by `deadline`, and says whether the
-    /// group was told.
-    pub(crate) fn close(mut self, deadline: Instant) -> bool {
-        self.release();
-        // An unsubscribe leaves the group, and a static member means to keep its place.
-        if !self.settings.traits.static_member {
-            self.await_id(deadline);
-            // During a rebalance it is put off until a coordinator answers, so it is asked for again.
-            self.serve_until(deadline, |connection| connection.client.unsubscribe().is_err() || connection.may_close());
-        }
-        let left =
-            self.client.begin_close().is_ok() && self.serve_until(deadline, |connection| connection.client.is_closed());
-        let (alive, ended) = crossbeam_channel::bounded::<()>(0);
-        // If no thread can be had, the client is dropped here, without a deadline.
-        let _ = std::thread::Builder::new().name("karafka-close".into()).spawn(move || drop((self, alive)));
-        let _ = ended.recv_deadline(deadline);
-        left
-    }
-
-    /// A classic group that has given out an id holds its rebalances until that member joins or
-    /// leaves, or a session has passed. Only a member that has received its id can leave.
-    fn await_id(&mut self, deadline: Instant) {
-        let now = Instant::now();
-        let patience = FIRST_JOIN_PATIENCE.min(deadline.saturating_duration_since(now) / 2);
-        self.serve_until(now + patience, |connection| {
-            connection.outage.is_some() || connection.client.handle().fatal_error().is_some() || !connection.has_no_id()
-        });
-    }
-
-    /// A classic member that is closed while librdkafka is still giving its partitions up never
-    /// tells the group, which then waits out its session.
-    fn may_close(&self) -> bool {
-        self.feeds.partitions().next().is_none()
-            && (self.settings.traits.broker_assigns || self.client.standing().is_none_or(|(_, has_id)| !has_id))
-    }
-
-    fn serve_until(&mut self, deadline: Instant, done: impl Fn(&Self) -> bool) -> bool {
-        loop {
-            let seen = self.doorbell.rings();
-            while self.poll().is_some() {
-                self.release();
-            }
-            let now = Instant::now();
-            if done(self) || now >= deadline {
-                return done(self);
-            }
-            self.doorbell.wait(seen, deadline.min(now + Duration::from_millis(20)));
         }
     }
 }

@@ -1,0 +1,141 @@
+//! A reader's settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Reader;
+use super::cursors::Cursors;
+use super::pump::Pump;
+use super::queries::Queries;
+use crate::client::{ClientSettings, ClientTraits, Connection};
+use crate::error::{BuildError, InvalidSetting};
+use crate::failure::Failure;
+use crate::message::Offset;
+use crate::oauth::{OAuthToken, TokenProvider};
+use crate::properties::Properties;
+use crate::routing::SubscriptionGroup;
+
+/// librdkafka fetches nothing without a group's name. The group is never joined, and needn't be allowed.
+const UNUSED_GROUP: &str = "karafka-reader";
+
+/// Builds a [`Reader`].
+#[derive(Clone)]
+#[must_use = "call build()"]
+pub struct ReaderBuilder {
+    properties: Properties,
+    tokens: Option<TokenProvider>,
+    group: String,
+    memory_budget: usize,
+    timeout: Duration,
+}
+
+impl ReaderBuilder {
+    pub(crate) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
+        let (group, timeout) = (UNUSED_GROUP.into(), Duration::from_secs(15));
+        Self { properties, tokens, group, memory_budget: 64 << 20, timeout }
+    }
+
+    /// The brokers to connect to first, as `host:port`, separated by commas.
+    pub fn brokers(self, brokers: impl Into<String>) -> Self {
+        self.kafka("bootstrap.servers", brokers.into())
+    }
+
+    /// Sets a librdkafka property. Those that concern membership of a group are ignored.
+    pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.properties.set(name, value);
+        self
+    }
+
+    /// Supplies tokens for SASL/OAUTHBEARER, on the tokio runtime that `build` is called in.
+    pub fn oauth<F, Fut>(mut self, provider: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        self.tokens = Some(TokenProvider::new(provider));
+        self
+    }
+
+    /// The bytes that may be fetched ahead of the caller, whatever the number of partitions. Too
+    /// small a budget costs throughput, but a message of any size gets in. Default: 64 MiB.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self
+    }
+
+    /// How long the brokers may leave a query or a partition unanswered, before that is an error.
+    /// Default: 15 s.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    /// Names the group whose commits the reader may read and write.
+    #[cfg(feature = "cli")]
+    pub(crate) fn committing_as(self, group: String) -> Self {
+        Self { group, ..self }
+    }
+
+    /// Checks the settings, and begins to connect. It doesn't wait for the brokers.
+    ///
+    /// # Errors
+    /// Every invalid setting.
+    pub fn build(self) -> Result<Reader, BuildError> {
+        let runtime = tokio::runtime::Handle::try_current().ok();
+        let mut invalid = self.properties.check();
+        for (wrong, setting, reason) in [
+            (!self.properties.has_brokers(), "brokers", "none is given"),
+            (self.memory_budget < 1024, "memory_budget", "is in bytes, and must be at least 1024; 64 << 20 is 64 MiB"),
+            (self.timeout.is_zero(), "timeout", "must be more than zero"),
+            (self.tokens.is_some() && runtime.is_none(), "oauth", "needs build() to be called inside a tokio runtime"),
+        ] {
+            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
+        }
+        BuildError::check(invalid)?;
+
+        let half_budget = self.memory_budget / 2;
+        // An app's limit on what it sends may exceed the reader's on a fetch, which librdkafka refuses.
+        let unwanted = ["partition.assignment.strategy", "message.max.bytes"];
+        let own = self.properties.without(|name| name.starts_with("group.") || unwanted.contains(&name));
+        let mut properties = Properties::for_consumer(&self.group, half_budget, &own).and(&own);
+        properties.set("auto.offset.reset", "error");
+        properties.set("allow.auto.create.topics", false);
+        properties.set("statistics.interval.ms", 0);
+        let settings = Arc::new(ClientSettings {
+            group: Arc::new(SubscriptionGroup::new(self.group.clone(), self.group, Vec::new())),
+            traits: ClientTraits::of(&properties),
+            properties,
+            tokens: self.tokens.zip(runtime).map(|(provider, runtime)| provider.on(runtime)),
+            placeholder: Some(Offset::new(0)),
+        });
+
+        let (doorbell, held) = (Arc::default(), Arc::default());
+        let connection = Connection::unsubscribed(&settings, &doorbell)
+            .map_err(|error| InvalidSetting::new("consumer properties", error.to_string()))?;
+        let (orders, order_book) = crossbeam_channel::unbounded();
+        let (post, parcels) = tokio::sync::mpsc::unbounded_channel();
+        let pump = Pump {
+            connection,
+            orders: order_book,
+            post,
+            held: Arc::clone(&held),
+            room: half_budget,
+            doorbell: Arc::clone(&doorbell),
+            cursors: Cursors::new(half_budget, &settings.traits),
+            queries: Queries::new(settings, self.timeout),
+        };
+        std::thread::Builder::new()
+            .name("karafka-reader".into())
+            .spawn(move || pump.run())
+            .map_err(|error| InvalidSetting::new("reader", format!("cannot start its thread: {error}")))?;
+        Ok(Reader { orders, parcels, held, doorbell, reading: BTreeMap::new(), tickets: 0 })
+    }
+}
+
+impl fmt::Debug for ReaderBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReaderBuilder").field("properties", &self.properties).finish_non_exhaustive()
+    }
+}
