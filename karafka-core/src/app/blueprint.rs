@@ -14,8 +14,8 @@ use crate::handler::{Mailbox, Services, Threads};
 use crate::insights::InlineInsights;
 use crate::machine::{Machine, Parts};
 use crate::meters::{ErrorMeters, Meters};
-use crate::oauth::TokenProvider;
-use crate::producer::Producer;
+use crate::oauth::{TokenProvider, TokenSource};
+use crate::producer::{KafkaOutlet, Producer};
 use crate::properties::Properties;
 use crate::routing::{RouteSpec, SubscriptionGroup, check_group_name};
 use crate::time::Now;
@@ -206,11 +206,10 @@ impl AppBuilder {
 }
 
 impl Blueprint {
-    /// Where the producer reports its errors.
-    pub(super) fn producer_source(&self) -> Source {
+    pub(super) fn outlet(&self, tokens: Option<TokenSource>) -> Arc<KafkaOutlet> {
         let mut monitor = self.monitor.clone();
         monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
-        Source::new(monitor, None, drop)
+        Arc::new(KafkaOutlet::new(self.producer_properties.clone(), tokens, Source::new(monitor, None, drop)))
     }
 
     /// A machine for each subscription group, with the mailbox that reaches it. `wake` gives the
@@ -236,6 +235,7 @@ impl Blueprint {
                 insights: Arc::clone(&insights),
                 threads: threads.clone(),
                 meters,
+                replays: false,
             };
             let workers = Workers { runtime: runtime.clone(), threads: threads.clone(), permits: permits.clone() };
             let (settings, routes, seed) = (plan.settings, &plan.routes, seed.wrapping_add(index as u64));

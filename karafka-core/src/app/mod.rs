@@ -27,7 +27,7 @@ use crate::events::Monitor;
 use crate::failure::Failure;
 use crate::handler::Threads;
 use crate::message::Offset;
-use crate::producer::{KafkaOutlet, Producer};
+use crate::producer::Producer;
 use crate::routing::SubscriptionGroup;
 use crate::time::Now;
 use blueprint::Blueprint;
@@ -83,8 +83,7 @@ impl App {
         blueprint.monitor.observers.push(Arc::clone(&errors) as _);
         let runtime = tokio::runtime::Handle::try_current().map_err(|error| RunError::System(error.to_string()))?;
         let tokens = blueprint.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
-        let source = blueprint.producer_source();
-        let outlet = Arc::new(KafkaOutlet::new(blueprint.producer_properties.clone(), tokens.clone(), source));
+        let outlet = blueprint.outlet(tokens.clone());
         let producer = Producer::new(Arc::clone(&outlet) as _);
         let surroundings = Surroundings { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
 

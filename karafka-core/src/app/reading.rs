@@ -1,4 +1,4 @@
-//! An app's way to a [`Reader`](crate::Reader).
+//! An app's way to a [`Reader`](crate::Reader), and to what else a replay of dead letters needs.
 
 use super::{App, AppBuilder};
 use crate::properties::Properties;
@@ -30,9 +30,19 @@ impl App {
     pub fn reader(&self) -> ReaderBuilder {
         ReaderBuilder::new(self.0.reading.of_consumers.clone(), self.0.tokens.clone())
     }
+}
+
+#[cfg(feature = "cli")]
+impl App {
+    pub(crate) fn outlet(&self) -> std::sync::Arc<crate::producer::KafkaOutlet> {
+        self.0.outlet(self.0.tokens.as_ref().map(|provider| provider.on(tokio::runtime::Handle::current())))
+    }
+
+    pub(crate) fn shutdown_timeout(&self) -> std::time::Duration {
+        self.0.shutdown_timeout
+    }
 
     /// Dead letters are on the producer's cluster, which may not be the consumers'.
-    #[cfg(feature = "cli")]
     pub(crate) fn dead_letter_reader(&self) -> ReaderBuilder {
         let Reading { of_consumers, of_producer } = &self.0.reading;
         let properties = if of_producer.brokers() == of_consumers.brokers() { of_consumers } else { of_producer };

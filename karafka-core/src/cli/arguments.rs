@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use super::fault::{Exit, Fault};
-use super::{lag, offsets, server, time, topics};
+use super::{dlq, lag, offsets, server, time, topics};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong arguments, 3 invalid settings, 4 needs --yes, \
                           5 something is left to look at.";
@@ -35,6 +35,9 @@ pub(super) enum Command {
     /// Move a group's offsets
     #[command(subcommand)]
     Offsets(offsets::Command),
+    /// List dead letters, or replay them
+    #[command(subcommand)]
+    Dlq(dlq::Command),
 }
 
 #[derive(Args)]

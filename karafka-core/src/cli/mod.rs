@@ -10,8 +10,8 @@
 //! }
 //! ```
 //!
-//! The binary then has `server`, `info`, `topics plan`, `topics migrate`, `lag` and
-//! `offsets reset`, and `--help` for each.
+//! The binary then has `server`, `info`, `topics plan`, `topics migrate`, `lag`,
+//! `offsets reset`, `dlq list` and `dlq replay`, and `--help` for each.
 //!
 //! | Exit code | Means |
 //! |---|---|
@@ -24,6 +24,7 @@
 
 mod arguments;
 mod console;
+mod dlq;
 mod fault;
 mod info;
 mod lag;
@@ -152,6 +153,7 @@ impl<'a> Cli<'a> {
             Command::Topics(command) => topics::run(command, &session, console).await,
             Command::Lag(arguments) => lag::run(arguments, &session, console).await,
             Command::Offsets(command) => offsets::run(command, &session, console).await,
+            Command::Dlq(command) => dlq::run(command, &session, console).await,
         }
     }
 }

@@ -14,7 +14,7 @@ pub(super) type Placed<'a> = (&'a SubscriptionGroup, &'a RouteSpec);
 type NameOf<'a> = fn(Placed<'a>) -> &'a str;
 
 // A route is chosen if it passes every option that is given.
-#[derive(Args, Default)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Choosing routes (each takes names separated by commas, and may be repeated)")]
 pub(super) struct Selection {
     /// Only the routes of these topics

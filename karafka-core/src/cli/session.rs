@@ -14,7 +14,7 @@ pub(super) struct Session {
     pub(super) app: App,
     /// What `app` was built from, with the settings.
     pub(super) builder: AppBuilder,
-    timeout: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
 }
 
 impl Session {

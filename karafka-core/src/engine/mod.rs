@@ -29,6 +29,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use env::{EngineSettings, Work};
 pub(crate) use intake::full_queue;
+#[cfg(feature = "cli")]
+pub(crate) use offset_set::OffsetSet;
 pub use planner::{Offered, Planner};
 
 use crate::error::CommandError;

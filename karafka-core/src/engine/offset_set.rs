@@ -7,20 +7,20 @@ use crate::message::Offset;
 
 /// From each range's start to its end. No two ranges touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct OffsetSet(BTreeMap<Offset, Offset>);
+pub(crate) struct OffsetSet(BTreeMap<Offset, Offset>);
 
 impl OffsetSet {
     #[inline]
-    pub(super) fn contains(&self, offset: Offset) -> bool {
+    pub(crate) fn contains(&self, offset: Offset) -> bool {
         !self.0.is_empty() && self.first_outside(offset) > offset
     }
 
     /// The first offset from `offset` on that is not in the set.
-    pub(super) fn first_outside(&self, offset: Offset) -> Offset {
+    pub(crate) fn first_outside(&self, offset: Offset) -> Offset {
         self.0.range(..=offset).next_back().map_or(offset, |(_, end)| offset.max(*end))
     }
 
-    pub(super) fn insert(&mut self, Range { mut start, mut end }: Range<Offset>) {
+    pub(crate) fn insert(&mut self, Range { mut start, mut end }: Range<Offset>) {
         if start >= end {
             return;
         }
@@ -31,7 +31,7 @@ impl OffsetSet {
         self.0.insert(start, end);
     }
 
-    pub(super) fn remove(&mut self, Range { start, end }: Range<Offset>) {
+    pub(crate) fn remove(&mut self, Range { start, end }: Range<Offset>) {
         if start >= end {
             return;
         }
@@ -41,11 +41,11 @@ impl OffsetSet {
         }
     }
 
-    pub(super) fn remove_below(&mut self, offset: Offset) {
+    pub(crate) fn remove_below(&mut self, offset: Offset) {
         self.remove(Offset::new(i64::MIN)..offset);
     }
 
-    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<Offset>> {
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<Offset>> {
         self.0.iter().map(|(start, end)| *start..*end)
     }
 }

@@ -36,6 +36,13 @@ impl Context {
         if self.0.scope.route.handler.is_per_message() && self.0.handled() > 0 { 1 } else { self.0.attempt }
     }
 
+    /// Whether the message is a dead letter that `dlq replay` has brought back. Later messages of
+    /// its partition have then been handled already, so a handler that keeps offsets in its own
+    /// database must neither store this one nor skip it for being old.
+    pub fn is_replay(&self) -> bool {
+        self.0.scope.services.replays
+    }
+
     /// The app's producer.
     pub fn producer(&self) -> &Producer {
         &self.0.scope.services.producer

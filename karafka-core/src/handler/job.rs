@@ -35,6 +35,8 @@ pub(crate) struct Services {
     pub(crate) insights: Arc<InlineInsights>,
     pub(crate) threads: Threads,
     pub(crate) meters: Arc<Meters>,
+    /// The messages are dead letters that are being replayed.
+    pub(crate) replays: bool,
 }
 
 /// What all the jobs of an assignment share.

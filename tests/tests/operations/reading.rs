@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::{FutureExt, StreamExt};
-use karafka_core::{AppBuilder, ErrorCode, Message, Offset, ReadError, Reader, ReaderBuilder, Route, SeekTarget, TopicPartition};
+use karafka_core::{
+    AppBuilder, ErrorCode, Message, Offset, ReadError, Reader, ReaderBuilder, Route, SeekTarget, TopicPartition,
+};
 use karafka_pro::{Start, TopicIterator, TopicIteratorBuilder};
 use karafka_testing::{EmbeddedBroker, Kafka, KafkaTool};
 use karafka_tests::{Fixture, PATIENCE, Writer, eventually};
@@ -67,7 +69,8 @@ fn assert_says(error: impl ToString, words: &[&str]) {
 async fn a_reader_reads_the_ranges_that_it_is_given_and_commits_nothing() {
     let fixture = Fixture::new(3);
     fixture.fill_all(10);
-    let member = fixture.app_of_kip_848().consumer_kafka("group.instance.id", "one").kafka("message.max.bytes", 2 << 20);
+    let member =
+        fixture.app_of_kip_848().consumer_kafka("group.instance.id", "one").kafka("message.max.bytes", 2 << 20);
     let mut reader = reader_of(member).build().unwrap();
     let partitions = reader.partitions(&fixture.topic).await.unwrap();
     assert_eq!(partitions, [0, 1, 2].map(|number| partition(&fixture, number)));

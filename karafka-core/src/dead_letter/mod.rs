@@ -1,7 +1,23 @@
 //! The form of a dead letter. These headers are a stored format: later releases must read them.
 
-use crate::message::{Message, Topic, epoch_millis};
+#[cfg(feature = "cli")]
+mod letter;
+
+#[cfg(feature = "cli")]
+pub(crate) use letter::{Flaw, Letter};
+
+use crate::message::{Header, Message, Topic, epoch_millis};
 use crate::producer::Record;
+
+const HEADERS: [&str; 7] = [
+    "source_topic",
+    "source_partition",
+    "source_offset",
+    "source_timestamp",
+    "source_consumer_group",
+    "source_attempts",
+    "source_error",
+];
 
 /// The most bytes of an error's text that a dead letter carries.
 const LONGEST_ERROR: usize = 1024;
@@ -9,18 +25,21 @@ const CUT: &str = "…";
 
 /// A copy of `message` for `topic`, with headers that say where it came from and why it left.
 pub(crate) fn record(message: &Message, topic: &Topic, consumer_group: &str, attempts: u32, error: &str) -> Record {
-    let added = [
-        ("source_topic", message.topic().to_string()),
-        ("source_partition", message.partition().to_string()),
-        ("source_offset", message.offset().to_string()),
-        ("source_timestamp", message.timestamp().map_or(-1, epoch_millis).to_string()),
-        ("source_consumer_group", consumer_group.to_owned()),
-        ("source_attempts", attempts.to_string()),
-        ("source_error", capped(error)),
+    let values = [
+        message.topic().to_string(),
+        message.partition().to_string(),
+        message.offset().to_string(),
+        message.timestamp().map_or(-1, epoch_millis).to_string(),
+        consumer_group.to_owned(),
+        attempts.to_string(),
+        capped(error),
     ];
-    let kept = message.headers().filter(|header| added.iter().all(|(name, _)| name.as_bytes() != header.name()));
-    let record = Record::to(topic).content_of(message).with_headers(kept).with_trace_as_is();
-    added.into_iter().fold(record, |record, (name, value)| record.header(name, value))
+    let record = Record::to(topic).content_of(message).with_headers(own_headers(message)).with_trace_as_is();
+    HEADERS.into_iter().zip(values).fold(record, |record, (name, value)| record.header(name, value))
+}
+
+fn own_headers(message: &Message) -> impl Iterator<Item = Header<'_>> {
+    message.headers().filter(|header| HEADERS.iter().all(|name| name.as_bytes() != header.name()))
 }
 
 fn capped(text: &str) -> String {

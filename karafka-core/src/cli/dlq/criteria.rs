@@ -1,0 +1,84 @@
+//! Which letters a command is about.
+
+use std::time::SystemTime;
+
+use clap::Args;
+
+use super::Sender;
+use crate::cli::fault::Fault;
+use crate::cli::selection::Selection;
+use crate::cli::session::Session;
+use crate::cli::time;
+use crate::dead_letter::Letter;
+use crate::message::Message;
+
+#[derive(Args)]
+#[command(next_help_heading = "Choosing letters (every option that is given must hold)")]
+pub(super) struct Criteria {
+    /// From this source partition; may be repeated
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Vec<i32>,
+    /// With this source offset, or in a range such as 100-200, ends included; may be repeated
+    #[arg(long, value_name = "N[-M]", value_parser = offsets)]
+    offset: Vec<(i64, i64)>,
+    /// Dead-lettered at or after this time, such as 2025-03-01T14:30:00Z or '90m ago'
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    since: Option<SystemTime>,
+    /// Dead-lettered before this time
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    until: Option<SystemTime>,
+    /// With exactly this key; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    key: Vec<String>,
+    /// Whose error contains this text
+    #[arg(long, value_name = "TEXT")]
+    error: Option<String>,
+    #[command(flatten)]
+    routes: Selection,
+}
+
+impl Criteria {
+    /// The routes that it is about, of which there is one at least.
+    pub(super) fn senders(&self, session: &Session) -> Result<Vec<Sender>, Fault> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
+            return Err(Fault::usage("--since must be earlier than --until"));
+        }
+        let senders: Vec<_> = self.routes.pick(&session.app)?.into_iter().filter_map(Sender::new).collect();
+        if senders.is_empty() {
+            return Err(Fault::usage("none of these routes has a dead letter queue; `info` lists the routes"));
+        }
+        Ok(senders)
+    }
+
+    /// Whether it is only about the letters of some routes, and not about all that their topics hold.
+    pub(super) fn names_routes(&self) -> bool {
+        self.routes != Selection::default()
+    }
+
+    /// `letter` is what could be read from `message`. A message that says nothing of its source
+    /// meets no condition on that.
+    pub(super) fn admit(&self, message: &Message, letter: Option<&Letter>) -> bool {
+        let (sent, original) = (message.timestamp(), letter.map(|letter| &letter.original));
+        any_or_none(&self.partition, |wanted| original.is_some_and(|at| at.partition() == *wanted))
+            && any_or_none(&self.offset, |(from, to)| {
+                original.is_some_and(|at| (*from..=*to).contains(&at.offset().get()))
+            })
+            && any_or_none(&self.key, |wanted| message.key() == Some(wanted.as_bytes()))
+            && self.since.is_none_or(|since| sent.is_some_and(|sent| sent >= since))
+            && self.until.is_none_or(|until| sent.is_some_and(|sent| sent < until))
+            && self
+                .error
+                .as_ref()
+                .is_none_or(|part| letter.and_then(|at| at.error.as_ref()).is_some_and(|at| at.contains(part)))
+    }
+}
+
+fn any_or_none<T>(wanted: &[T], matches: impl Fn(&T) -> bool) -> bool {
+    wanted.is_empty() || wanted.iter().any(matches)
+}
+
+fn offsets(text: &str) -> Result<(i64, i64), &'static str> {
+    let (from, to) = text.split_once('-').unwrap_or((text, text));
+    let range = from.trim().parse().ok().zip(to.trim().parse().ok());
+    range.filter(|(from, to)| from <= to).ok_or("expected an offset such as 41, or a rising range such as 100-200")
+}

@@ -1,0 +1,182 @@
+//! `dlq list`.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use clap::Args;
+use serde::Serialize;
+
+use super::Sender;
+use super::criteria::Criteria;
+use super::progress::Progress;
+use super::scan::{self, Scan};
+use crate::cli::console::{Console, or_dash};
+use crate::cli::fault::Fault;
+use crate::cli::session::Session;
+use crate::dead_letter::{Flaw, Letter};
+use crate::message::{Message, Offset, TopicPartition};
+
+/// The most characters of a key, an error or a payload that the table shows.
+const WIDEST_CELL: usize = 100;
+
+#[derive(Args)]
+pub(in crate::cli) struct Arguments {
+    /// Show at most this many letters
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
+    limit: u64,
+    /// Leave out the letters that have been replayed
+    #[arg(long)]
+    pending: bool,
+    /// Show payloads too
+    #[arg(long)]
+    payloads: bool,
+    #[command(flatten)]
+    criteria: Criteria,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    partition: TopicPartition,
+    offset: Offset,
+    time: Option<String>,
+    source: Option<Origin>,
+    attempts: Option<u32>,
+    error: Option<String>,
+    /// `None` if no route of this app sent it, or the progress can't be read.
+    replayed: Option<bool>,
+    unreadable: Option<String>,
+    key: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<Option<Bytes>>,
+}
+
+#[derive(Serialize)]
+struct Origin {
+    #[serde(flatten)]
+    partition: TopicPartition,
+    offset: Offset,
+    time: Option<String>,
+    consumer_group: String,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Bytes {
+    Text(String),
+    Binary { hex: String },
+}
+
+impl Bytes {
+    fn of(bytes: &[u8]) -> Self {
+        let binary = |_| Self::Binary { hex: bytes.iter().map(|byte| format!("{byte:02x}")).collect() };
+        std::str::from_utf8(bytes).map_or_else(binary, |text| Self::Text(text.to_owned()))
+    }
+
+    fn cell(&self) -> String {
+        match self {
+            Self::Text(text) => cut(text),
+            Self::Binary { hex } => format!("0x{}", cut(hex)),
+        }
+    }
+}
+
+impl Row {
+    fn new(message: &Message, letter: Result<Letter, Flaw>, replayed: Option<bool>, payloads: bool) -> Self {
+        let (unreadable, letter) = (letter.as_ref().err().map(ToString::to_string), letter.ok());
+        Self {
+            partition: message.topic_partition().clone(),
+            offset: message.offset(),
+            time: message.timestamp().and_then(utc),
+            source: letter.as_ref().map(|Letter { original, consumer_group, .. }| Origin {
+                partition: original.topic_partition().clone(),
+                offset: original.offset(),
+                time: original.timestamp().and_then(utc),
+                consumer_group: consumer_group.clone(),
+            }),
+            attempts: letter.as_ref().and_then(|letter| letter.attempts),
+            error: letter.and_then(|letter| letter.error),
+            replayed,
+            unreadable,
+            key: message.key().map(Bytes::of),
+            payload: payloads.then(|| message.payload().map(Bytes::of)),
+        }
+    }
+
+    fn cells(&self) -> [String; 8] {
+        let (source, unreadable) = (self.source.as_ref(), self.unreadable.as_ref());
+        [
+            format!("{}@{}", self.partition, self.offset),
+            or_dash(self.time.as_ref()),
+            or_dash(source.map(|source| format!("{}@{}", source.partition, source.offset))),
+            or_dash(source.map(|source| cut(&source.consumer_group))),
+            or_dash(self.attempts),
+            or_dash(self.replayed.map(|replayed| if replayed { "yes" } else { "no" })),
+            or_dash(self.key.as_ref().map(Bytes::cell)),
+            or_dash(unreadable.map(|flaw| format!("(unreadable: {flaw})")).or(self.error.as_deref().map(cut))),
+        ]
+    }
+}
+
+pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+    let (rows, has_more) = find(&arguments, session, console).await?;
+    if rows.is_empty() {
+        console.say("There are no such dead letters.");
+    } else if arguments.payloads {
+        let with_payload = |row: &Row| {
+            let [a, b, c, d, e, f, g, h] = row.cells();
+            [a, b, c, d, e, f, g, h, or_dash(row.payload.iter().flatten().map(Bytes::cell).next())]
+        };
+        let header = ["LETTER", "TIME", "SOURCE", "GROUP", "ATTEMPTS", "REPLAYED", "KEY", "ERROR", "PAYLOAD"];
+        console.table(header, rows.iter().map(with_payload));
+    } else {
+        let header = ["LETTER", "TIME", "SOURCE", "GROUP", "ATTEMPTS", "REPLAYED", "KEY", "ERROR"];
+        console.table(header, rows.iter().map(Row::cells));
+    }
+    console.json(&rows);
+    if has_more {
+        console.note(format_args!("There are more than these {}. Raise --limit, or add conditions.", rows.len()));
+    }
+    Ok(())
+}
+
+/// The rows, and whether the limit left some out.
+async fn find(arguments: &Arguments, session: &Session, console: &mut Console<'_>) -> Result<(Vec<Row>, bool), Fault> {
+    let senders = arguments.criteria.senders(session)?;
+    let (mut reader, mut rows) = (super::reader(session).build()?, Vec::new());
+    for queue in senders.iter().map(|sender| &sender.queue).collect::<BTreeSet<_>>() {
+        let (logs, mut progresses) = (scan::logs(&reader, queue).await?, Vec::new());
+        for sender in senders.iter().filter(|sender| sender.queue == *queue) {
+            match Progress::load(session, sender, &logs, console).await {
+                Ok(progress) => progresses.push((sender, progress)),
+                Err(fault) if arguments.pending => return Err(fault),
+                // Someone who may read the topic, and not the group, still gets the letters.
+                Err(fault) => fault.lines.iter().for_each(|line| console.note(line.replacen("error", "warning", 1))),
+            }
+        }
+        let mut scan = Scan::new(&mut reader, logs);
+        while let Some(message) = scan.next(console).await? {
+            let letter = Letter::read(&message);
+            let sent = |sender: &Sender| letter.as_ref().is_ok_and(|letter| sender.sent(letter));
+            let progress = progresses.iter().find(|(sender, _)| sent(sender));
+            let replayed = progress.map(|(_, progress)| progress.is_done(message.topic_partition(), message.offset()));
+            let is_chosen = (!arguments.criteria.names_routes() || senders.iter().any(sent))
+                && arguments.criteria.admit(&message, letter.as_ref().ok());
+            if !is_chosen || arguments.pending && replayed == Some(true) {
+                continue;
+            } else if rows.len() as u64 == arguments.limit {
+                return Ok((rows, true));
+            }
+            rows.push(Row::new(&message, letter, replayed, arguments.payloads));
+        }
+    }
+    Ok((rows, false))
+}
+
+fn utc(time: SystemTime) -> Option<String> {
+    jiff::Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"))
+}
+
+fn cut(text: &str) -> String {
+    text.char_indices().nth(WIDEST_CELL).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}

@@ -1,0 +1,76 @@
+//! `dlq list` and `dlq replay`.
+
+mod criteria;
+mod jobs;
+mod list;
+mod plan;
+mod progress;
+mod replay;
+mod run;
+mod scan;
+mod stop;
+
+use std::sync::Arc;
+
+use clap::Subcommand;
+
+use super::console::Console;
+use super::fault::Fault;
+use super::selection::Placed;
+use super::session::Session;
+use crate::dead_letter::Letter;
+use crate::error::KafkaError;
+use crate::message::Topic;
+use crate::reader::ReaderBuilder;
+use crate::routing::{RouteSpec, SubscriptionGroup};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show the dead letters: where each came from, when, and why
+    List(list::Arguments),
+    /// Put dead letters through their route's handler again
+    Replay(replay::Arguments),
+}
+
+pub(super) async fn run(command: Command, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+    match command {
+        Command::List(arguments) => list::run(arguments, session, console).await,
+        Command::Replay(arguments) => replay::run(arguments, session, console).await,
+    }
+}
+
+/// A route that has a dead letter queue.
+struct Sender {
+    group: Arc<SubscriptionGroup>,
+    route: Arc<RouteSpec>,
+    queue: Topic,
+}
+
+impl Sender {
+    fn new((group, route): Placed<'_>) -> Option<Self> {
+        let queue = route.give_up()?.topic.clone()?;
+        Some(Self { group: Arc::new(group.clone()), route: Arc::new(route.clone()), queue })
+    }
+
+    fn sent(&self, letter: &Letter) -> bool {
+        (letter.partition.topic(), letter.original.topic(), &*letter.consumer_group)
+            == (&self.queue, &self.route.topic, self.group.consumer_group())
+    }
+
+    /// The group whose commits say which of its letters have been replayed. The name is a stored format.
+    fn progress_group(&self) -> String {
+        format!("{}.replay.{}", self.group.consumer_group(), self.route.topic)
+    }
+}
+
+fn reader(session: &Session) -> ReaderBuilder {
+    // Partitions are read one after the other, and each waits for the last fetch of the one before.
+    let reader = session.app.dead_letter_reader().memory_budget(16 << 20).kafka("fetch.wait.max.ms", 10);
+    session.timeout.into_iter().fold(reader, ReaderBuilder::timeout)
+}
+
+impl From<KafkaError> for Fault {
+    fn from(error: KafkaError) -> Self {
+        Self::failed(error)
+    }
+}

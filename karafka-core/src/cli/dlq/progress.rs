@@ -1,0 +1,150 @@
+//! Which offsets of a dead letter topic one route has nothing more to do with.
+//!
+//! They are stored as the commits of a group of the route's own. A commit stands at the first
+//! letter that is left, and its metadata lists what is done beyond it. So a run that leaves
+//! letters out neither skips them for the next, nor has its own work repeated.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Sender;
+use super::scan::Ranges;
+use crate::cli::console::Console;
+use crate::cli::fault::Fault;
+use crate::cli::session::Session;
+use crate::commit_metadata::{self, Encoded};
+use crate::engine::OffsetSet;
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{Commit, Offset, TopicPartition};
+use crate::reader::Reader;
+
+/// The brokers' default `offset.metadata.max.bytes`.
+const METADATA_BYTES: usize = 4096;
+
+pub(super) struct Progress {
+    client: Reader,
+    group: String,
+    done: BTreeMap<TopicPartition, OffsetSet>,
+    /// What this process has committed.
+    stored: BTreeMap<TopicPartition, Commit>,
+    metadata_bytes: usize,
+}
+
+impl Progress {
+    pub(super) async fn load(
+        session: &Session,
+        sender: &Sender,
+        logs: &Ranges,
+        console: &mut Console<'_>,
+    ) -> Result<Self, Fault> {
+        let group = sender.progress_group();
+        let client = super::reader(session).committing_as(group.clone()).build()?;
+        let commits = client.committed(&logs.keys().cloned().collect::<Vec<_>>()).await;
+        let mut commits =
+            commits.map_err(|error| error.during(format_args!("cannot read the progress in group {group}")))?;
+        let mut done = BTreeMap::new();
+        for (partition, log) in logs {
+            let (set, doubt) = restore(partition, log, commits.remove(partition).flatten());
+            doubt
+                .into_iter()
+                .for_each(|doubt| console.note(format_args!("warning: {partition}, group {group}: {doubt}")));
+            done.insert(partition.clone(), set);
+        }
+        Ok(Self { client, group, done, stored: BTreeMap::new(), metadata_bytes: METADATA_BYTES })
+    }
+
+    pub(super) fn is_done(&self, partition: &TopicPartition, offset: Offset) -> bool {
+        self.done.get(partition).is_some_and(|done| done.contains(offset))
+    }
+
+    /// The first offset that is not done.
+    pub(super) fn first_left(&self, partition: &TopicPartition) -> Offset {
+        self.done.get(partition).map_or(Offset::new(0), first_left)
+    }
+
+    pub(super) fn finish(&mut self, partition: &TopicPartition, offsets: Range<Offset>) {
+        self.done.entry(partition.clone()).or_default().insert(offsets);
+    }
+
+    pub(super) fn forget(&mut self, partition: &TopicPartition, offset: Offset) {
+        self.done.entry(partition.clone()).or_default().remove(offset..offset.next());
+    }
+
+    /// Whether a commit can describe all that is done, together with `more`.
+    pub(super) fn has_room_for(&self, partition: &TopicPartition, more: &OffsetSet) -> bool {
+        let mut done = self.done.get(partition).cloned().unwrap_or_default();
+        done.extend(more.ranges());
+        encode(partition, &done, self.metadata_bytes).complete
+    }
+
+    /// Commits what has changed, and the first time everything, which renews the group's retention.
+    pub(super) async fn store(&mut self) -> Result<(), KafkaError> {
+        loop {
+            let commits = self.done.iter().map(|(at, done)| (at.clone(), encode(at, done, self.metadata_bytes).commit));
+            let commits: Vec<_> = commits.filter(|(at, commit)| self.stored.get(at) != Some(commit)).collect();
+            let stored = if commits.is_empty() { Ok(()) } else { self.client.commit(commits.clone()).await };
+            match stored {
+                Ok(()) => break self.stored.extend(commits),
+                Err(error) if error.code() == ErrorCode::METADATA_TOO_LARGE && self.metadata_bytes > 0 => {
+                    self.metadata_bytes /= 2;
+                }
+                Err(error) => {
+                    return Err(error.during(format_args!("cannot store the progress in group {}", self.group)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn first_left(done: &OffsetSet) -> Offset {
+    done.first_outside(Offset::new(0))
+}
+
+fn encode(partition: &TopicPartition, done: &OffsetSet, limit: usize) -> Encoded {
+    let first = first_left(done);
+    commit_metadata::encode(partition, first, done.ranges().filter(|range| range.start > first), limit)
+}
+
+/// What a commit says is done, and what is odd about it. In doubt, letters count as left.
+fn restore(partition: &TopicPartition, log: &Range<Offset>, commit: Option<Commit>) -> (OffsetSet, Option<String>) {
+    let mut done = OffsetSet::default();
+    done.insert(Offset::new(0)..log.start);
+    let Some(commit) = commit else { return (done, None) };
+    let (beyond, offset) = (commit_metadata::decode(partition, &commit), commit.offset());
+    if beyond.iter().flatten().map(|range| range.end).chain([offset]).any(|end| end > log.end) {
+        return (
+            done,
+            Some("the stored progress is beyond the end, as if the topic was made anew; it is ignored".into()),
+        );
+    }
+    let doubt = match &beyond {
+        Err(unreadable) => Some(format!("{unreadable}; all letters from offset {offset} on count as not replayed")),
+        Ok(_) => (offset < log.start)
+            .then(|| format!("offsets from {offset} to before {} were removed since the last replay", log.start)),
+    };
+    done.extend(beyond.into_iter().flatten().chain([Offset::new(0)..offset]));
+    (done, doubt)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn left(log: Range<i64>, commit: Commit) -> (Vec<i64>, bool) {
+        let (done, doubt) = restore(&TopicPartition::new("dlq", 0), &(log.start.into()..log.end.into()), Some(commit));
+        (log.filter(|offset| !done.contains((*offset).into())).collect(), doubt.is_some())
+    }
+
+    #[test]
+    fn a_commit_that_is_cut_short_or_in_doubt_skips_no_letter() {
+        let mut done = OffsetSet::default();
+        done.extend([0.into()..2.into(), 3.into()..5.into()]);
+        let commit = |limit| encode(&TopicPartition::new("dlq", 0), &done, limit).commit;
+        assert_eq!(left(0..6, commit(4096)), (vec![2, 5], false));
+        assert_eq!(left(0..6, commit(0)), (vec![2, 3, 4, 5], false));
+        assert_eq!(left(4..6, commit(4096)), (vec![5], true));
+        assert_eq!(left(0..4, commit(4096)), (vec![0, 1, 2, 3], true));
+        assert_eq!(left(0..4, commit(4096).with_metadata("karafka:1:damaged")), (vec![2, 3], true));
+    }
+}
