@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use crate::events::{PauseReason, Phase};
-use crate::message::{LaneId, Offset, TopicPartition};
+use crate::message::{LaneId, Offset, Topic, TopicPartition};
 
 /// An app at one moment.
 ///
@@ -69,6 +69,8 @@ pub struct PartitionStatus {
     /// A message that is hung; or else the first that is stuck, or failing; or else one that is still
     /// running while later ones are done.
     pub blocker: Option<Blocker>,
+    /// Where its route's dead letters go, if anywhere.
+    pub dead_letter_queue: Option<Topic>,
     /// The last error in finding its position or in committing, if it hasn't succeeded since.
     pub error: Option<String>,
 }

@@ -1,6 +1,6 @@
 //! The errors that an app remembers for its operator.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
@@ -8,13 +8,13 @@ use serde::{Serialize, Serializer};
 
 use crate::events::{ErrorEvent, ErrorKind, Event, Source};
 use crate::extension::Observe;
-use crate::message::{Offset, TopicPartition};
+use crate::message::{Offset, Partition, TopicPartition};
 
 /// Each kind has room of its own, so that a flood of one doesn't push out the error that explains it.
 const KEPT_OF_EACH_KIND: usize = 25;
 const LONGEST_TEXT: usize = 1000;
 
-/// An error and its repeats: those of the same kind and text, in the same group and partition.
+/// An error and its repeats: those of the same kind and text, in the same group and topic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct RecentError {
@@ -23,7 +23,7 @@ pub struct RecentError {
     pub kind: ErrorKind,
     /// The consumer group. The producer's errors have none.
     pub consumer_group: Option<String>,
-    /// The topic and the partition, if it concerns one.
+    /// The topic and the partition of the latest repeat, if it concerns one.
     #[serde(flatten)]
     pub partition: Option<TopicPartition>,
     /// The offset of the latest repeat, if it concerns one.
@@ -34,6 +34,8 @@ pub struct RecentError {
     pub consequence: Option<String>,
     /// How often it has happened.
     pub count: u64,
+    /// In how many partitions.
+    pub partitions: usize,
     /// When it first happened. It is serialised as seconds since 1970.
     #[serde(serialize_with = "unix_seconds")]
     pub first_seen: SystemTime,
@@ -54,13 +56,16 @@ impl RecentError {
             error: capped(&event.cause().to_string()),
             consequence: event.consequence().map(capped),
             count: 1,
+            partitions: 0,
             first_seen: now,
             last_seen: now,
         }
     }
 
+    /// An outage fails every partition alike, and would otherwise fill the ring by itself.
     fn repeats(&self, other: &Self) -> bool {
-        (&self.partition, &self.consumer_group, &self.error) == (&other.partition, &other.consumer_group, &other.error)
+        let [topic, other_topic] = [self, other].map(|error| error.partition.as_ref().map(TopicPartition::topic));
+        (topic, &self.consumer_group, &self.error) == (other_topic, &other.consumer_group, &other.error)
     }
 }
 
@@ -73,23 +78,28 @@ pub(crate) fn unix_seconds<S: Serializer>(time: &SystemTime, serializer: S) -> R
     serializer.serialize_f64(millis as f64 / 1000.0)
 }
 
-/// The latest errors of each kind, newest first.
+/// Errors, newest first, each with the partitions that have had it.
+type Ring = VecDeque<(RecentError, BTreeSet<Partition>)>;
+
 #[derive(Default)]
-pub(super) struct RecentErrors(Mutex<BTreeMap<ErrorKind, VecDeque<RecentError>>>);
+pub(super) struct RecentErrors(Mutex<BTreeMap<ErrorKind, Ring>>);
 
 impl RecentErrors {
     fn add(&self, mut error: RecentError) {
-        let mut kinds = self.0.lock();
+        let (mut kinds, mut partitions) = (self.0.lock(), BTreeSet::new());
         let ring = kinds.entry(error.kind).or_default();
-        if let Some(earlier) = ring.iter().position(|earlier| error.repeats(earlier)).and_then(|at| ring.remove(at)) {
-            (error.count, error.first_seen) = (earlier.count + 1, earlier.first_seen);
+        let place = ring.iter().position(|(earlier, _)| error.repeats(earlier));
+        if let Some((earlier, had_it)) = place.and_then(|place| ring.remove(place)) {
+            (error.count, error.first_seen, partitions) = (earlier.count + 1, earlier.first_seen, had_it);
         }
+        partitions.extend(error.partition.as_ref().map(TopicPartition::partition));
+        error.partitions = partitions.len();
         ring.truncate(KEPT_OF_EACH_KIND - 1);
-        ring.push_front(error);
+        ring.push_front((error, partitions));
     }
 
     pub(super) fn list(&self) -> Vec<RecentError> {
-        let mut errors: Vec<_> = self.0.lock().values().flatten().cloned().collect();
+        let mut errors: Vec<_> = self.0.lock().values().flatten().map(|(error, _)| error.clone()).collect();
         errors.sort_by_key(|error| std::cmp::Reverse(error.last_seen));
         errors
     }
@@ -123,12 +133,20 @@ mod tests {
     #[test]
     fn repeats_are_folded_and_move_to_the_front() {
         let recent = RecentErrors::default();
-        let events = [failed(0, 5, "away"), failed(1, 5, "away"), failed(0, 6, "away").with_consequence("attempt 2")];
+        let events = [
+            failed(1, 9, "away"),
+            failed(1, 5, "poison"),
+            failed(0, 5, "away"),
+            failed(0, 6, "away").with_consequence("attempt 2"),
+        ];
         (1..).zip(events).for_each(|(at, event)| recent.add(RecentError::new(&event, Some("shop"), second(at))));
         let [folded, other] = &recent.list()[..] else { panic!("{:?}", recent.list()) };
-        assert_eq!((folded.count, folded.first_seen, folded.last_seen), (2, second(1), second(3)));
+        assert_eq!(
+            (folded.count, folded.partitions, folded.first_seen, folded.last_seen),
+            (3, 2, second(1), second(4))
+        );
         assert_eq!((folded.offset, folded.consequence.as_deref()), (Some(6.into()), Some("attempt 2")));
-        assert_eq!((other.count, other.last_seen), (1, second(2)));
+        assert_eq!((other.count, other.partitions, other.last_seen), (1, 1, second(2)));
     }
 
     #[test]

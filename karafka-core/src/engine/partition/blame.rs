@@ -13,12 +13,12 @@ use crate::message::Offset;
 use crate::time::after;
 
 const NO_WAY_OUT: &str = "the failure is permanent and the route can't give up on a message: mend the handler, \
-    add a dead_letter_queue() or a skip() rule, or skip this offset through the app's handle";
+    add a dead_letter_queue() or a skip() rule, or skip this offset with an operator's command";
 const GUARDED: &str = "the flood guard has no token left, because so many messages in a row have failed: mend the \
-    cause, dead-letter this offset through the app's handle, or wait for the guard to refill";
+    cause, dead-letter this offset with an operator's command, or wait for the guard to refill";
 
 const UNTRACEABLE: &str = "the consumer holds unmarked messages, and any of them may be the cause, so none is given \
-    up on: name the one at fault with Failure::at(), or skip it through the app's handle";
+    up on: name the one at fault with Failure::at(), or skip it with an operator's command";
 
 enum Sentence {
     Wait(Duration),

@@ -48,6 +48,7 @@ impl Owned {
             held_bytes: self.ledger.bytes(),
             running_jobs: self.running,
             blocker,
+            dead_letter_queue: self.scope.route.give_up().and_then(|rule| rule.topic.clone()),
             error: moving_error.or_else(|| self.commits.error.as_ref().map(|error| format!("cannot commit: {error}"))),
         }
     }

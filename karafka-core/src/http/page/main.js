@@ -101,6 +101,8 @@ $('main').addEventListener('click', event => {
   } else if (dataset.filter) {
     // The link's own `#` scrolls up to the card.
     $('filter').value = dataset.filter;
+  } else if (id === 'clear') {
+    $('filter').value = $('state').value = '';
   } else if (id === 'more') {
     choice.rows *= 4;
   } else {

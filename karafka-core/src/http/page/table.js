@@ -102,7 +102,9 @@ function showErrors(view) {
   const row = error => {
     const offset = error.offset == null ? '' : ` at ${error.offset}`;
     const group = view.severalGroups && html('small', {}, ` in ${error.consumer_group}`);
-    const where = error.topic ? [nameOf(error), offset, group] : error.consumer_group ?? '–';
+    const others = error.partitions > 1
+      && html('div', {}, html('small', {}, `and ${plural(error.partitions - 1, 'more partition')}`));
+    const where = error.topic ? [nameOf(error), offset, group, others] : error.consumer_group ?? '–';
     const since = error.count > 1 ? `first seen ${span(view.time - error.first_seen)} ago` : null;
     return html('tr', {},
       html('td', { title: new Date(error.last_seen * 1000).toISOString() }, `${span(view.time - error.last_seen)} ago`),

@@ -7,7 +7,7 @@ const STATES = {
   retrying: {
     tone: 'warn',
     meaning: 'A message waits for its next attempt.',
-    advice: 'Mend the cause, and it goes on by itself. If only this message is at fault, dead-letter or skip it.',
+    advice: 'Mend the cause, and it goes on by itself. If only this message is at fault, give up on it.',
   },
   waiting_for_memory: {
     tone: 'warn',
@@ -48,7 +48,8 @@ function adviceFor(partition) {
 
 function quickCommands(partition) {
   if (partition.state === 'paused') return ['resume'];
-  return partition.blocker && partition.state !== 'hung' ? ['retry', 'dead-letter', 'skip'] : [];
+  if (!partition.blocker || partition.state === 'hung') return [];
+  return partition.dead_letter_queue ? ['retry', 'dead-letter', 'skip'] : ['retry', 'skip'];
 }
 
 function card(partition, view) {
@@ -60,6 +61,7 @@ function card(partition, view) {
     ['Error', blocker?.error && quote(blocker.error)],
     ['Kafka', partition.error && quote(partition.error)],
     ['Waiting', partition.remaining && plural(partition.remaining, 'message') + behind + full],
+    ['Dead letters', blocker && partition.dead_letter_queue && `go to ${partition.dead_letter_queue}`],
     ['What to do', adviceFor(partition)],
   ].filter(([, fact]) => fact);
   const buttons = view.commands ? quickCommands(partition).map(command => commandButton(partition, command)) : [];
@@ -89,10 +91,13 @@ function showTrouble(view, matching) {
   const troubled = matching.filter(isTroubled)
     .sort((one, other) => severity(one) - severity(other) || byName(one, other));
   const rest = troubled.length - MOST_CARDS;
+  const hidden = view.partitions.filter(isTroubled).length - troubled.length;
   patch($('trouble'), [
     commonError(troubled),
     ...troubled.slice(0, MOST_CARDS).map(partition => card(partition, view)),
     rest > 0 && html('p', { class: 'faint' }, `And ${count(rest)} more in the table. Click a name for its details.`),
+    hidden > 0 && html('p', { class: 'faint' }, `The filter hides ${plural(hidden, 'partition')} in trouble. `,
+      html('button', { id: 'clear' }, 'Clear it')),
   ].filter(Boolean));
 }
 
