@@ -1,0 +1,143 @@
+//! The status page, in Chromium.
+
+use karafka_core::http::Http;
+use karafka_tests::eventually;
+use serde_json::json;
+
+use super::browser::Browser;
+use super::support::{HOSTILE, Service, TOKEN, mount, orders, shop};
+
+const NAMES: &str = "#partitions td:first-child";
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium; run tests/run"]
+async fn it_says_why_a_partition_is_stuck_in_plain_text_and_mends_it_after_a_confirmation() {
+    let (broker, app) = shop(3);
+    let service = Service::start(app.route(orders())).await;
+    service.write(2, &[("anna", "a private payload"), (HOSTILE, "bad"), ("bert", "a private payload")]).await;
+    service.lists("a stuck partition", |at| at["state"] == "stuck" && at["lag"] == 2).await;
+
+    let mut page = Browser::open(&service.url("/"));
+    let (card, hostile) = (page.text(".card"), r#"</script><img src=x onerror="window.ran=1">\u{1b}[2J\n\u{202e}'&"#);
+    let (message, error) = (format!("offset 1, key {hostile}"), format!("no customer {hostile}"));
+    for fact in ["orders/2", "stuck", &message, &error, "1 failed attempt in ", "2 messages", "mend the handler"] {
+        assert!(card.contains(fact), "{fact} in {card}");
+    }
+    assert!(page.text("#errors").contains(&error) && !page.text("body").contains("private payload"));
+    assert_eq!(page.evaluate("[document.images.length, 'ran' in window]"), json!([0, false]));
+    assert_eq!(page.texts(NAMES), ["orders/2", "orders/0", "orders/1"]);
+    assert_eq!(page.texts("#summary strong")[..3], ["1", "3", "2"]);
+    let elsewhere = "performance.getEntriesByType('resource').filter(({ name }) => name !== location + 'status')";
+    assert_eq!(page.evaluate(elsewhere), json!([]));
+
+    assert_eq!(page.texts(".card button"), ["Retry now…", "Skip…"], "the route has no dead letter queue");
+    page.click(".card [data-command=skip]");
+    assert!(page.text("#dialog").contains("This cannot be undone"));
+    page.enter("#token", TOKEN);
+    page.click("#close");
+    page.click(".card [data-command=skip]");
+    page.enter("#token", "a guess");
+    page.click("#confirm");
+    page.wait_for_text("#outcome", "the token is wrong");
+    assert_eq!(service.get("/status").await.json()["partitions"][2]["state"], "stuck");
+
+    page.enter("#token", TOKEN);
+    page.click("#confirm");
+    page.wait_for_text("#outcome", "Done: skip offset 1");
+    page.click("#close");
+    page.wait("!document.querySelector('.card')");
+    page.wait_for_text("#summary", "down 2 in ");
+    assert!(page.evaluate("document.querySelector('#chart .line').getBBox().height").as_f64() > Some(0.0));
+    assert_eq!(broker.committed("shop", "orders", 2).unwrap(), Some(3));
+
+    page.click("#partitions [data-partition='2']");
+    page.enter("#command", "seek-start");
+    page.click("#confirm");
+    page.wait_for_text("#outcome", "Done: seek to the start");
+    service.reaches(2, "stuck").await;
+    page.close();
+    service.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium; run tests/run"]
+async fn it_works_under_a_prefix_and_says_when_its_connection_is_lost() {
+    let (_broker, app) = shop(1);
+    let service = Service::with(Http::new(), app.route(orders())).await;
+    service.write(0, &[("anna", "later")]).await;
+    service.reaches(0, "retrying").await;
+    let site =
+        mount(axum::Router::new().nest_service("/ops/kafka", Http::new().router(service.running.handle()))).await;
+
+    let mut page = Browser::open(&format!("{site}/ops/kafka"));
+    assert!(page.text(".card").contains("the database is away"));
+    page.visit(&format!("{site}/ops/kafka/?from=an-alert"));
+    assert!(page.text(".card").contains("the database is away"));
+    assert!(page.texts("[data-command]").is_empty() && page.text("#footer").contains("Commands are off"));
+
+    let [light, dark] = ["light", "dark"].map(|scheme| {
+        let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
+        page.call("Emulation.setEmulatedMedia", features);
+        page.evaluate("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/))").as_u64().unwrap()
+    });
+    assert!(light > 200 && dark < 50, "{light} {dark}");
+
+    page.visit(&service.url("/"));
+    assert_eq!(page.text("#offline"), "");
+    page.call("Network.enable", json!({}));
+    page.call("Network.setBlockedURLs", json!({ "urls": ["*/status"] }));
+    page.wait_for_text("#offline", "No connection to the app");
+    assert_eq!(page.text("#badges"), "no connection");
+    assert_eq!(page.texts(NAMES), ["orders/0"]);
+
+    service.running.handle().quiet();
+    page.call("Network.setBlockedURLs", json!({ "urls": [] }));
+    page.wait_for_text("#problems", "the app is quiet");
+    assert_eq!(page.text("#offline"), "");
+    page.close();
+    service.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium; run tests/run"]
+async fn among_a_thousand_partitions_trouble_comes_first_and_any_is_found() {
+    let (_broker, app) = shop(1000);
+    let service = Service::start(app.route(orders())).await;
+    service.write(917, &[("anna", "bad")]).await;
+    for partition in 500..505 {
+        service.write(partition, &vec![("bert", "later"); if partition == 503 { 3 } else { 1 }]).await;
+    }
+    let settled = async || {
+        let status = service.running.handle().status().await;
+        let failing = status.partitions.iter().filter(|partition| partition.blocker.is_some());
+        (failing.filter_map(|partition| partition.lag).sum::<u64>() == 8).then_some(())
+    };
+    eventually("six partitions to fail", settled).await;
+
+    let mut page = Browser::open(&service.url("/"));
+    assert_eq!(page.texts("#summary strong")[..3], ["6", "1,000", "8"]);
+    assert_eq!(page.texts(".card h3"), ["orders/917", "orders/500", "orders/501"]);
+    assert!(page.text("#trouble").contains("5 partitions have the same error"));
+    assert!(page.text("#errors").contains("and 4 more partitions"));
+    let names = page.texts(NAMES);
+    assert_eq!((names.len(), page.text("#shown")), (100, "100 of 1,000".into()));
+    assert_eq!([&names[0], &names[5], &names[6], &names[16]], ["orders/917", "orders/504", "orders/0", "orders/10"]);
+
+    page.click("[data-sort=Lag]");
+    assert_eq!(page.texts(NAMES)[0], "orders/503");
+    page.click("[data-filter='orders/503']");
+    assert_eq!(page.texts(".card h3"), ["orders/503"]);
+    for (filter, found) in [("orders/99", "orders/99"), ("ANNA", "orders/917"), ("database 504", "orders/504")] {
+        page.enter("#filter", filter);
+        assert_eq!(page.texts(NAMES), [found]);
+    }
+    assert!(page.text("#trouble").contains("The filter hides 5 partitions in trouble"));
+    page.click("#clear");
+    page.enter("#state", "retrying");
+    assert_eq!(page.texts(NAMES).len(), 5);
+    page.enter("#state", "");
+    (0..2).for_each(|_| page.click("#more"));
+    assert_eq!(page.texts(NAMES).len(), 1000);
+    page.close();
+    service.stop().await;
+}
