@@ -1,5 +1,5 @@
-//! The offsets that are done beyond a commit, kept in its metadata. This is a stored format: later
-//! releases must read it.
+//! The offsets that are done beyond a commit, and a consumer's own text, kept in the commit's
+//! metadata. This is a stored format: later releases must read it.
 //!
 //! `karafka:1:CHECK:RUNS`, and optionally `:` and text of the user's own.
 //!
@@ -17,6 +17,9 @@ const VERSION: &[u8] = b"1:";
 const CHECK_DIGITS: usize = 8;
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 const DIGIT_BITS: usize = 6;
+const HEADER: usize = FAMILY.len() + VERSION.len() + CHECK_DIGITS + 1;
+/// The bytes that a commit needs besides a consumer's text.
+pub(crate) const TEXT_OVERHEAD: usize = HEADER + 1;
 
 /// Why metadata that claims to be ours can't be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,21 +30,29 @@ pub(crate) enum Unreadable {
     Damaged,
 }
 
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Decoded {
+    pub(crate) done: Vec<Range<Offset>>,
+    pub(crate) text: String,
+}
+
 pub(crate) struct Encoded {
     pub(crate) commit: Commit,
     /// Whether every range fitted.
     pub(crate) complete: bool,
 }
 
-/// A commit of `offset` that describes as many of the `done` ranges as fit in `limit` bytes,
-/// lowest first. The ranges must rise, and begin above `offset`.
+/// A commit of `offset` with all of `text`, and as many of the `done` ranges as then fit in `limit`
+/// bytes, lowest first. The ranges must rise, and begin above `offset`.
 pub(crate) fn encode(
     partition: &TopicPartition,
     offset: Offset,
     done: impl Iterator<Item = Range<Offset>>,
+    text: &str,
     limit: usize,
 ) -> Encoded {
-    let room = limit.saturating_sub(FAMILY.len() + VERSION.len() + CHECK_DIGITS + 1).saturating_mul(DIGIT_BITS);
+    let taken = if text.is_empty() { HEADER } else { TEXT_OVERHEAD + text.len() };
+    let room = limit.saturating_sub(taken).saturating_mul(DIGIT_BITS);
     let (mut done, mut bits, mut position, mut complete) = (done.peekable(), Bits::default(), offset, true);
     while let Some(mut range) = done.next() {
         while let Some(touching) = done.next_if(|next| next.start <= range.end) {
@@ -56,26 +67,33 @@ pub(crate) fn encode(
         bits.push_gamma(run);
         position = range.end;
     }
-    let runs: Vec<_> = bits.digits.into_iter().map(|digit| DIGITS[usize::from(digit)]).collect();
-    let metadata = if runs.is_empty() {
-        runs
+    let mut body: Vec<_> = bits.digits.into_iter().map(|digit| DIGITS[usize::from(digit)]).collect();
+    if !text.is_empty() {
+        body.extend([b":", text.as_bytes()].concat());
+    }
+    let metadata = if body.is_empty() {
+        body
     } else {
-        [FAMILY, VERSION, check(partition, offset, &runs).as_bytes(), b":", &runs].concat()
+        [FAMILY, VERSION, check(partition, offset, &body).as_bytes(), b":", &body].concat()
     };
     Encoded { commit: Commit::new(offset).with_metadata(metadata), complete }
 }
 
-/// The ranges that a commit says are done. Another tool's metadata says none.
-pub(crate) fn decode(partition: &TopicPartition, commit: &Commit) -> Result<Vec<Range<Offset>>, Unreadable> {
-    let Some(versioned) = commit.metadata().strip_prefix(FAMILY) else { return Ok(Vec::new()) };
+/// What a commit says besides its offset. Another tool's metadata says nothing.
+pub(crate) fn decode(partition: &TopicPartition, commit: &Commit) -> Result<Decoded, Unreadable> {
+    let Some(versioned) = commit.metadata().strip_prefix(FAMILY) else { return Ok(Decoded::default()) };
     let Some(rest) = versioned.strip_prefix(VERSION) else {
         let numbered = versioned.first().is_some_and(u8::is_ascii_digit) && versioned.contains(&b':');
         return Err(if numbered { Unreadable::Version } else { Unreadable::Damaged });
     };
     let (stated, body) = rest.split_at_checked(CHECK_DIGITS).ok_or(Unreadable::Damaged)?;
     let body = body.strip_prefix(b":").filter(|body| stated == check(partition, commit.offset(), body).as_bytes());
-    let runs = body.and_then(|body| body.split(|byte| *byte == b':').next());
-    runs.and_then(|runs| read_runs(commit.offset(), runs)).ok_or(Unreadable::Damaged)
+    let read = |body: &[u8]| {
+        let mut parts = body.splitn(2, |byte| *byte == b':');
+        let done = read_runs(commit.offset(), parts.next()?)?;
+        Some(Decoded { done, text: str::from_utf8(parts.next().unwrap_or_default()).ok()?.to_owned() })
+    };
+    body.and_then(read).ok_or(Unreadable::Damaged)
 }
 
 fn read_runs(offset: Offset, runs: &[u8]) -> Option<Vec<Range<Offset>>> {
@@ -124,6 +142,19 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn encode(
+        partition: &TopicPartition,
+        offset: Offset,
+        done: impl Iterator<Item = Range<Offset>>,
+        limit: usize,
+    ) -> Encoded {
+        super::encode(partition, offset, done, "", limit)
+    }
+
+    fn decode(partition: &TopicPartition, commit: &Commit) -> Result<Vec<Range<Offset>>, Unreadable> {
+        super::decode(partition, commit).map(|decoded| decoded.done)
+    }
 
     fn orders() -> TopicPartition {
         TopicPartition::new("orders", 3)
@@ -178,6 +209,15 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn text_is_kept_whole_and_ranges_get_the_room_that_is_left(text in "[^\\x00]{1,40}", spare in 0_usize..20) {
+            let (done, limit) = (ranges(7, &[(2, 3); 40]), TEXT_OVERHEAD + text.len() + spare);
+            let commit = super::encode(&orders(), 7.into(), done.iter().cloned(), &text, limit).commit;
+            let read = super::decode(&orders(), &commit).unwrap();
+            prop_assert!(commit.metadata().len() <= limit);
+            prop_assert_eq!(read, Decoded { done: done[..spare].to_vec(), text });
+        }
+
         #[test]
         fn what_fits_comes_back_and_nothing_else(offset in 0..1_i64 << 60, lengths in lengths(), limit in 0..600_usize) {
             let done = ranges(offset, &lengths);

@@ -11,7 +11,7 @@ use crate::error::{BuildError, InvalidSetting};
 use crate::handler::Threads;
 pub use crate::machine::Machine;
 use crate::producer::Producer;
-pub use crate::producer::{Outlet, Receipt};
+pub use crate::producer::{Outlet, Receipt, Step, TransactionalOutlet};
 pub use crate::protocol::{Action, Answer, Drained, Notice, RequestId};
 use crate::time::Now;
 

@@ -78,10 +78,11 @@ mod status;
 mod suggest;
 mod time;
 mod traces;
+mod transactions;
 mod workers;
 
 pub use app::{App, AppBuilder, Handle, RecentError, Running};
-pub use client::{Client, ClientBuilder, GroupMetadata, Rebalance};
+pub use client::{Client, ClientBuilder, Rebalance};
 pub use coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
 pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError, RunError};
 pub use events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
@@ -90,8 +91,8 @@ pub use failure::{BoxError, Failure, FailureKind, ResultExt};
 pub use handler::{BlockingConsumer, Consumer, Context, Lane, Revocation};
 pub use insights::{InlineInsights, PartitionStatistics, Statistics};
 pub use message::{
-    Batch, Commit, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition, Position, SeekTarget, Topic,
-    TopicPartition,
+    Batch, Commit, GroupMetadata, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition, Position,
+    SeekTarget, Topic, TopicPartition,
 };
 pub use oauth::OAuthToken;
 pub use operator::PartitionHandle;

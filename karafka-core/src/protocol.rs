@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::insights::Statistics;
-use crate::message::{Commit, Message, Offset, SeekTarget, TopicPartition};
+use crate::message::{Commit, GroupMetadata, Message, Offset, SeekTarget, TopicPartition};
 
 /// Ties an [`Answer`] to the [`Action`] that asked for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +31,8 @@ pub enum Notice {
     Readable(TopicPartition),
     /// A commit or a query has been answered.
     Answer { request: RequestId, result: Answer },
+    /// The answer to an [`Action::Identify`].
+    Identified { request: RequestId, result: Result<GroupMetadata, KafkaError> },
     /// The client's periodic report.
     Statistics(Statistics),
     /// An error that belongs to no request.
@@ -61,6 +63,10 @@ pub enum Action {
     /// Commit. No other is asked for until this one is answered.
     #[non_exhaustive]
     Commit { request: RequestId, commits: Vec<(TopicPartition, Commit)> },
+    /// Say the member's id and generation, for a transaction; or fail, if it may have lost its
+    /// partitions. The answer must come before any notice of a later assignment.
+    #[non_exhaustive]
+    Identify { request: RequestId },
     /// Give back the partitions that the group asked for.
     Release,
     /// Leave the group. This is the last action.

@@ -10,10 +10,14 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::engine::Work;
+use crate::error::{ErrorCode, KafkaError};
+use crate::extension::Uncommitted;
 use crate::failure::Failure;
 use crate::handler::{Context, Flag, Job, Note, Scope, Seat, Task, Threads};
+use crate::producer::Record;
 use crate::time::after;
 use crate::traces;
+use crate::transactions::{enclose, transact_aside};
 
 pub(crate) struct Workers {
     pub(crate) runtime: Handle,
@@ -59,6 +63,7 @@ impl Workers {
                     scope.services.mailbox.post(Note::LetterSent { assignment: scope.id, offset, ticket, result });
                 });
             }
+            Work::Transact { scope, ticket, letter } => drop(self.runtime.spawn(transact(scope, ticket, letter))),
             Work::FindStart { scope, ticket, limit } => drop(self.runtime.spawn(find_start(scope, ticket, limit))),
         }
     }
@@ -84,7 +89,13 @@ async fn run_job(
     if job.has(Flag::Yield) {
         return Ok(());
     }
-    traces::within(traces::job_span(job, &task), pin!(call_handler(job, task, seat, limit))).await
+    let span = traces::job_span(job, &task);
+    let call = pin!(call_handler(job, task, seat, limit));
+    match job.scope.transact.as_deref().filter(|_| job.span.is_some()) {
+        // Boxed, so that other routes' tasks don't grow by its size.
+        Some(transact) => Box::pin(caught(enclose(job, transact, traces::within(span, call)))).await,
+        None => traces::within(span, call).await,
+    }
 }
 
 async fn call_handler(job: &Arc<Job>, task: Task, seat: Option<Seat>, limit: Option<Duration>) -> Result<(), Failure> {
@@ -102,6 +113,17 @@ async fn call_handler(job: &Arc<Job>, task: Task, seat: Option<Seat>, limit: Opt
             return Err(format!("timed out after {limit:?}").into());
         }
     }
+}
+
+async fn transact(scope: Arc<Scope>, ticket: u64, letter: Option<Record>) {
+    let Some(transact) = scope.transact.as_deref() else { return };
+    let result = caught(async { Ok(transact_aside(&scope, transact, ticket, letter).await) }).await;
+    let unknown = |panic: Failure| Err(Uncommitted::Unknown(KafkaError::new(ErrorCode::FAILED, panic.to_string())));
+    scope.services.mailbox.post(Note::Transacted {
+        assignment: scope.id,
+        ticket,
+        result: result.unwrap_or_else(unknown),
+    });
 }
 
 async fn find_start(scope: Arc<Scope>, ticket: u64, limit: Duration) {

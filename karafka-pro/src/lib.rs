@@ -18,6 +18,7 @@ mod key;
 mod lag;
 mod methods;
 mod parallel_keys;
+mod transactions;
 mod virtual_partitions;
 
 pub use iterator::{Start, TopicIterator, TopicIteratorBuilder};
@@ -25,11 +26,13 @@ pub use key::Key;
 pub use lag::{LagCompensation, Refresher};
 pub use methods::{AppBuilderExt, ContextExt, RouteExt};
 pub use parallel_keys::ParallelKeys;
+pub use transactions::Transactions;
 pub use virtual_partitions::{Collapse, Coordinator, Partitioned, Partitioner, VirtualPartitions};
 
 /// What most applications need, in one import.
 pub mod prelude {
     pub use crate::{
-        AppBuilderExt as _, ContextExt as _, Key, LagCompensation, ParallelKeys, RouteExt as _, VirtualPartitions,
+        AppBuilderExt as _, ContextExt as _, Key, LagCompensation, ParallelKeys, RouteExt as _, Transactions,
+        VirtualPartitions,
     };
 }

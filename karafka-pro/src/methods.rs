@@ -2,7 +2,7 @@
 
 use karafka_core::{AppBuilder, Context, Offset, Route};
 
-use crate::{Collapse, LagCompensation, ParallelKeys, Refresher, VirtualPartitions};
+use crate::{Collapse, LagCompensation, ParallelKeys, Refresher, Transactions, VirtualPartitions};
 
 /// Pro's settings on a [`Route`].
 pub trait RouteExt: sealed::Sealed {
@@ -11,6 +11,10 @@ pub trait RouteExt: sealed::Sealed {
 
     /// Handles many keys of each partition at once.
     fn parallel_keys(self, settings: ParallelKeys) -> Route;
+
+    /// Commits each job's records and offsets in one transaction. It takes the prefix of the
+    /// transactional ids, or [`Transactions`].
+    fn transactional(self, settings: impl Into<Transactions>) -> Route;
 }
 
 impl RouteExt for Route {
@@ -20,6 +24,10 @@ impl RouteExt for Route {
 
     fn parallel_keys(self, settings: ParallelKeys) -> Route {
         self.strategy(settings)
+    }
+
+    fn transactional(self, settings: impl Into<Transactions>) -> Route {
+        settings.into().install(self)
     }
 }
 

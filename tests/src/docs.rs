@@ -62,3 +62,6 @@ mod replay {}
 
 #[doc = include_str!("../../docs/tracing.md")]
 mod tracing {}
+
+#[doc = include_str!("../../docs/transactions.md")]
+mod transactions {}

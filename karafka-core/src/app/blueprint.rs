@@ -31,6 +31,16 @@ pub(super) struct GroupPlan {
     pub(super) routes: Vec<Arc<RouteSpec>>,
 }
 
+impl GroupPlan {
+    /// Only under `read_committed` does a lookup of commits wait for the transactions that hold some.
+    fn check_isolation(&self) -> Option<InvalidSetting> {
+        let route =
+            self.routes.iter().find(|route| route.transactions.is_some() && !self.settings.traits.read_committed)?;
+        let reason = "needs isolation.level=read_committed, or a new owner could miss the last transaction's commit";
+        Some(InvalidSetting::new("transactional", reason).within(format_args!("route {}", route.topic)))
+    }
+}
+
 /// An app whose settings are valid.
 pub(crate) struct Blueprint {
     pub(super) groups: Vec<GroupPlan>,
@@ -70,6 +80,7 @@ impl AppBuilder {
         let complete = invalid.is_empty();
         invalid.extend(self.check());
         let groups = self.plan_groups();
+        invalid.extend(groups.iter().filter_map(GroupPlan::check_isolation));
         let producer_properties = Properties::for_producer().and(&self.properties).and(&self.producer_properties);
         if connects {
             let consumers = groups.iter().map(|plan| &plan.properties);

@@ -9,7 +9,7 @@ use crate::doorbell::Doorbell;
 use crate::error::{CommandError, RunError};
 use crate::events::Phase;
 use crate::machine::Machine;
-use crate::protocol::Action;
+use crate::protocol::{Action, Notice};
 use crate::time::{Now, earliest};
 
 /// After this many drains the client's events are served again, however much there is to read.
@@ -79,6 +79,9 @@ fn round(connection: &mut Connection, machine: &mut Machine) -> Next {
             Action::FindCommitted { request, partitions } => connection.find_committed(request.0, &partitions),
             Action::FindOffsets { request, targets } => connection.find_offsets(request.0, &targets),
             Action::Commit { request, commits } => connection.commit(request.0, &commits),
+            Action::Identify { request } => {
+                machine.notify(Notice::Identified { request, result: connection.identity() }, Now::system());
+            }
             Action::Release => connection.release(),
             Action::Close { deadline } => return Next::Close(deadline),
         }

@@ -25,7 +25,7 @@ pub(crate) use settings::{ClientSettings, ClientTraits};
 use crate::doorbell::Doorbell;
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{Event, Monitor, OffsetQuery, PauseReason, PositionCause, Source};
-use crate::message::{Message, Offset, SeekTarget, TopicPartition};
+use crate::message::{GroupMetadata, Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::Answers;
 use crate::routing::SubscriptionGroup;
 use crate::time::{Now, after, earliest};
@@ -46,17 +46,6 @@ pub(crate) struct PollLimits {
 impl Default for PollLimits {
     fn default() -> Self {
         Self { max_messages: 500, max_wait_time: Duration::from_secs(1), tick: Duration::from_millis(100) }
-    }
-}
-
-/// A member's id and generation, for sending offsets in a transaction.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GroupMetadata(Vec<u8>);
-
-impl GroupMetadata {
-    /// The form that librdkafka's `rd_kafka_consumer_group_metadata_read` takes.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
     }
 }
 
@@ -270,7 +259,7 @@ impl Client {
     /// # Errors
     /// If the client is stopped.
     pub fn group_metadata(&self) -> Result<GroupMetadata, CommandError> {
-        Ok(GroupMetadata(self.with(|session| session.connection.group_metadata())??))
+        Ok(self.with(|session| session.connection.group_metadata())??)
     }
 
     /// Closes the connection and forgets pauses and stored offsets. The next call connects again.

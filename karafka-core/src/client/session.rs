@@ -115,7 +115,7 @@ impl Session {
                 Notice::Readable(partition) if !self.readable.contains(&partition) => {
                     self.readable.push_back(partition)
                 }
-                Notice::Readable(_) => {}
+                Notice::Readable(_) | Notice::Identified { .. } => {}
                 Notice::Answer { request, result } => self.answered(request.0, Answers::new(result), source),
                 Notice::Statistics(statistics) => drop(source.publish(statistics, now)),
                 Notice::Error { error, partition } => {

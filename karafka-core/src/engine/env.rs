@@ -10,9 +10,10 @@ use super::slots::Slots;
 use crate::client::ClientTraits;
 use crate::error::RunError;
 use crate::events::{ErrorEvent, ErrorKind, Source};
+use crate::extension::Transact;
 use crate::handler::{Job, Scope, Seat, Task};
 use crate::message::Offset;
-use crate::producer::Record;
+use crate::producer::{Producer, Record};
 use crate::protocol::{Action, RequestId};
 use crate::routing::RouteSpec;
 use crate::time::Now;
@@ -47,6 +48,12 @@ pub(crate) enum Work {
         ticket: u64,
         record: Record,
     },
+    /// A transaction without a handler.
+    Transact {
+        scope: Arc<Scope>,
+        ticket: u64,
+        letter: Option<Record>,
+    },
     FindStart {
         scope: Arc<Scope>,
         ticket: u64,
@@ -58,6 +65,7 @@ pub(crate) enum Work {
 pub(super) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) slots: Slots,
+    pub(super) transact: Option<Arc<dyn Transact>>,
     /// The bytes of metadata that a commit may have. It shrinks when the broker refuses one for size.
     pub(super) metadata_limit: usize,
     /// False once the hook is known to be the trait's default.
@@ -66,11 +74,12 @@ pub(super) struct RouteState {
 }
 
 impl RouteState {
-    fn new(spec: Arc<RouteSpec>) -> Self {
+    fn new(spec: Arc<RouteSpec>, producer: &Producer) -> Self {
+        let transact = spec.transactions.as_ref().map(|make| make(producer));
         let (cap, hooks) = (spec.strategy().and_then(|strategy| strategy.concurrency()), spec.handler.has_instances());
         let metadata_limit =
             spec.strategy().filter(|_| !spec.manual_offsets).map_or(0, |strategy| strategy.done_offsets_limit());
-        Self { slots: Slots::new(cap), metadata_limit, has_tick: hooks, has_eofed: hooks, spec }
+        Self { slots: Slots::new(cap), transact, metadata_limit, has_tick: hooks, has_eofed: hooks, spec }
     }
 }
 
@@ -94,6 +103,7 @@ impl Env {
     pub(super) fn new(
         settings: EngineSettings,
         routes: &[Arc<RouteSpec>],
+        producer: &Producer,
         source: Source,
         seed: u64,
         now: Now,
@@ -103,7 +113,7 @@ impl Env {
             settings,
             source,
             random: fastrand::Rng::with_seed(seed),
-            routes: routes.iter().cloned().map(RouteState::new).collect(),
+            routes: routes.iter().map(|spec| RouteState::new(Arc::clone(spec), producer)).collect(),
             actions: VecDeque::new(),
             work: Vec::new(),
             queries: Queries::default(),

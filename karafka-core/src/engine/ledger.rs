@@ -130,6 +130,12 @@ impl Ledger {
         }
     }
 
+    /// What [`done_until`](Self::done_until) will be once all up to `offset` is done.
+    pub(super) fn done_until_after(&self, offset: Offset) -> Offset {
+        let next = self.unfinished_from(offset.next()).next().map(Message::offset);
+        next.unwrap_or_else(|| self.done_ahead.first_outside(self.frontier.max(offset.next())))
+    }
+
     /// Takes fetched messages, and returns those that are new and not done.
     pub(super) fn push(&mut self, mut messages: Vec<Message>, now: Instant) -> &[Message] {
         let (count, mut next) = (messages.len(), self.frontier);

@@ -18,9 +18,9 @@ mod partition;
 mod planner;
 mod queries;
 mod scheduler;
+mod seals;
 mod slots;
 mod troubles;
-
 mod unmarked;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -74,6 +74,7 @@ pub(crate) struct Engine {
     timers: BTreeSet<(Instant, AssignmentId)>,
     intake: Intake,
     committer: Committer,
+    seals: BTreeMap<RequestId, seals::Seal>,
     membership: Membership,
     next_pulse: Instant,
     gauges: Option<Gauges>,
@@ -88,7 +89,7 @@ impl Engine {
         seed: u64,
         now: Now,
     ) -> Self {
-        let env = Env::new(settings, routes, source, seed, now);
+        let env = Env::new(settings, routes, &services.producer, source, seed, now);
         Self {
             services,
             partitions: BTreeMap::new(),
@@ -97,6 +98,7 @@ impl Engine {
             timers: BTreeSet::new(),
             intake: Intake::new(&env),
             committer: Committer::new(after(now.instant(), settings.commit_interval)),
+            seals: BTreeMap::new(),
             membership: Membership::new(),
             next_pulse: now.instant(),
             gauges: Gauges::new(now.instant()),
@@ -155,6 +157,7 @@ impl Engine {
                 }
                 self.answered(request, &Answers::new(result));
             }
+            Notice::Identified { request, result } => self.identified(request, result),
             Notice::Statistics(statistics) => self.publish(statistics),
             Notice::Error { error, partition } => self.client_error(error, partition.as_ref()),
         }
@@ -211,7 +214,9 @@ impl Engine {
                 }
             }
             Note::Shed { job, index } => self.with(job.scope.id, |owned, env| owned.shed(&job, index, env)),
-            Note::LateMark { job, offset } => self.with(job.scope.id, |owned, env| owned.late_mark(&job, offset, env)),
+            Note::LateMark { job, offset, text } => {
+                self.with(job.scope.id, |owned, env| owned.late_mark(&job, offset, text, env))
+            }
             Note::FromJob { job, command, reply } if self.partitions.contains_key(&job.scope.id) => {
                 self.with(job.scope.id, |owned, env| owned.command(command, Some(&job), reply, env));
             }
@@ -229,6 +234,10 @@ impl Engine {
             }
             Note::StartFound { assignment, ticket, result } => {
                 self.with(assignment, |owned, env| owned.start_found(ticket, result, env));
+            }
+            Note::Seal { assignment, what, reply } => self.seal(assignment, &what, reply),
+            Note::Transacted { assignment, ticket, result } => {
+                self.with(assignment, |owned, env| owned.transacted_aside(ticket, result, env));
             }
             Note::Query(query) => self.env.ask_for_observer(query),
             Note::Status(reply) => reply.send(Ok(self.status())),

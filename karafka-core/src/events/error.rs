@@ -14,7 +14,7 @@ impl ErrorKind {
     pub const CLIENT: Self = Self("client.error");
     /// A commit was not acknowledged.
     pub const COMMIT: Self = Self("commit.error");
-    /// A commit's metadata claims to be this framework's, and can't be read.
+    /// A commit's metadata claims to be this framework's and can't be read, or is too long to store.
     pub const METADATA: Self = Self("commit.metadata");
     /// A dead letter was not acknowledged.
     pub const DEAD_LETTER: Self = Self("dead_letter.error");
@@ -32,6 +32,8 @@ impl ErrorKind {
     pub const POSITION: Self = Self("position.error");
     /// The producer's connection or authentication.
     pub const PRODUCER: Self = Self("producer.error");
+    /// A job's transaction could not be begun or committed.
+    pub const TRANSACTION: Self = Self("transaction.error");
     /// A partition will not move until somebody acts, or a long time has passed.
     pub const STUCK: Self = Self("partition.stuck");
     /// Work was cancelled at a deadline or on a lost assignment, or a stop left holes open.

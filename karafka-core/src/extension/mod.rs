@@ -5,10 +5,11 @@
 //! | split a partition into lanes | [`Split`] | [`Route::partitioner`](crate::Route::partitioner) |
 //! | choose which jobs start, and what follows a failure | [`Strategy`] and [`Coordinate`] | [`Route::strategy`](crate::Route::strategy) |
 //! | drop, hold back or seek before the lanes | [`Filter`] | [`Route::filter`](crate::Route::filter) |
+//! | put each job in a transaction | [`Transact`] | [`Route::transactions`](crate::Route::transactions) |
 //! | watch events | [`Observe`] | [`AppBuilder::observer`](crate::AppBuilder::observer) |
 //! | change statistics | [`DecorateStatistics`] | [`AppBuilder::statistics_decorator`](crate::AppBuilder::statistics_decorator) |
 //!
-//! All of them run on the listener's thread, so they must be quick and must not block. None can
+//! All but [`Transact`] run on the listener's thread, so they must be quick and must not block. None can
 //! make the framework commit a message that isn't done. A panic in an observer or a decorator is
 //! reported; a panic in one of the others stops the app.
 
@@ -16,6 +17,7 @@ mod coordinate;
 mod filter;
 mod lanes;
 mod split;
+mod transact;
 
 use std::sync::Arc;
 
@@ -24,10 +26,12 @@ pub use filter::{Filter, FilterContext, Verdict};
 pub use lanes::LaneQueues;
 pub(crate) use lanes::SplitLanes;
 pub use split::{Groups, Partitioner, Split};
+pub use transact::{Pending, Transact, Transaction, Uncommitted};
 
 pub use crate::engine::{Offered, Planner};
 use crate::events::{Event, Source};
 use crate::insights::Statistics;
+pub use crate::producer::{GroupCommit, StepError, TransactionalProducer};
 
 /// Watches events.
 pub trait Observe: Send + Sync + 'static {

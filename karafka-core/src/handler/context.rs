@@ -43,9 +43,9 @@ impl Context {
         self.0.scope.services.replays
     }
 
-    /// The app's producer.
+    /// The app's producer. On a transactional route, what sends into this job's transaction.
     pub fn producer(&self) -> &Producer {
-        &self.0.scope.services.producer
+        self.0.producer.get().unwrap_or(&self.0.scope.services.producer)
     }
 
     /// The latest statistics of this partition; `None` until the first report.
@@ -62,14 +62,51 @@ impl Context {
     /// If the partition is gone, a seek has superseded the job, or the message is not this lane's.
     #[inline]
     pub fn mark_as_consumed(&self, message: impl Into<Position>) -> Result<(), CommandError> {
-        let (job, position) = (&self.0, message.into());
+        self.mark(message.into(), None)
+    }
+
+    /// Like [`mark_as_consumed`](Self::mark_as_consumed), and stores `metadata` with the mark.
+    /// Every commit that covers the mark carries it, until a later mark stores another. An empty
+    /// text removes it.
+    ///
+    /// # Errors
+    /// Also if the text has a NUL, or is too long for the route's
+    /// [`offset_metadata_limit`](crate::Route::offset_metadata_limit). Nothing is marked then.
+    pub fn mark_with_metadata(&self, message: impl Into<Position>, metadata: &str) -> Result<(), CommandError> {
+        let (length, longest) = (metadata.len(), self.0.scope.longest_text.load(SeqCst));
+        if length > longest {
+            return Err(CommandError::Refused(format!(
+                "cannot store {length} bytes of offset metadata: there is room for {longest}; store less, or raise the \
+                 broker's offset.metadata.max.bytes and the route's offset_metadata_limit()"
+            )));
+        }
+        if metadata.contains('\0') {
+            return Err(CommandError::Refused("cannot store offset metadata that has a NUL character".into()));
+        }
+        self.mark(message.into(), Some(metadata.into()))
+    }
+
+    /// The text that was last [stored with a mark](Self::mark_with_metadata), by an earlier owner
+    /// of the partition or since.
+    pub fn offset_metadata(&self) -> Option<String> {
+        let own = self.0.progress().2.filter(|_| !self.0.has(Flag::Ended)).map(|remark| remark.text);
+        let text = own.unwrap_or_else(|| Arc::clone(&self.0.scope.text.lock()));
+        (!text.is_empty()).then(|| text.to_string())
+    }
+
+    #[inline]
+    fn mark(&self, position: Position, text: Option<Arc<str>>) -> Result<(), CommandError> {
+        let job = &self.0;
         self.check_standing()?;
+        if job.span.is_none() && job.scope.transact.is_some() {
+            return Err(CommandError::Refused("a hook has no transaction, so it cannot mark on this route".into()));
+        }
         let foreign =
             || CommandError::ForeignMessage { partition: job.scope.partition().clone(), offset: position.offset() };
         let offset = position.offset_in(job.scope.fingerprint).ok_or_else(foreign)?;
         let given = Some(offset) <= job.markable;
         if given {
-            job.mark(offset);
+            job.mark(offset, text.as_ref());
         }
         if !job.has(Flag::Ended) {
             return if given { Ok(()) } else { Err(foreign()) };
@@ -82,14 +119,20 @@ impl Context {
         if job.scope.closed.load(SeqCst) {
             return Err(CommandError::Stopped);
         }
-        job.scope.services.mailbox.post(Note::LateMark { job: Arc::clone(job), offset });
+        job.scope.services.mailbox.post(Note::LateMark { job: Arc::clone(job), offset, text });
         Ok(())
     }
 
     /// Commits what is marked now, without waiting for the interval. The reply comes when the
     /// broker has acknowledged it, or has kept failing for 10 s. With lanes, the committed offset
     /// stops at the first unfinished message of any lane.
+    ///
+    /// On a transactional route it is refused, since a job is committed when it ends.
     pub fn commit(&self) -> Reply {
+        if self.0.scope.transact.is_some() {
+            let why = "a transactional route commits each job when it ends, and not before";
+            return Reply::ready(Err(CommandError::Refused(why.into())));
+        }
         self.ask(Command::Commit)
     }
 

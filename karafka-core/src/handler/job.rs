@@ -5,14 +5,17 @@ use std::any::Any;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use super::{Mailbox, Threads};
+use crate::commit_metadata::TEXT_OVERHEAD;
 use crate::coordinator::Coordinator;
+use crate::extension::Transact;
 use crate::insights::{InlineInsights, PartitionStatistics};
 use crate::message::{LaneId, Offset, TopicPartition};
 use crate::meters::Meters;
@@ -52,6 +55,10 @@ pub(crate) struct Scope {
     pub(crate) closed: AtomicBool,
     /// Blocking calls that were abandoned, and haven't returned.
     pub(crate) strays: AtomicUsize,
+    /// The consumer's own text in the partition's commits, and the most bytes that it may have.
+    pub(crate) text: Mutex<Arc<str>>,
+    pub(crate) longest_text: AtomicUsize,
+    pub(crate) transact: Option<Arc<dyn Transact>>,
 }
 
 impl Scope {
@@ -61,11 +68,15 @@ impl Scope {
         route: Arc<RouteSpec>,
         services: Arc<Services>,
         extension: Option<Arc<dyn Any + Send + Sync>>,
+        transact: Option<Arc<dyn Transact>>,
     ) -> Self {
         let (fingerprint, generation, closed) = (partition.fingerprint(), AtomicU64::new(0), AtomicBool::new(false));
         Self {
             id,
             coordinator: Coordinator::new(partition),
+            text: Mutex::default(),
+            longest_text: AtomicUsize::new(route.offset_metadata_limit.saturating_sub(TEXT_OVERHEAD)),
+            transact,
             route,
             services,
             extension,
@@ -114,13 +125,26 @@ pub(crate) enum Flag {
     UnusedHook = 16,
     /// It timed out or was cancelled. A blocking one may still be running.
     Abandoned = 32,
-    /// It waits for the app's cap on concurrency.
+    /// It waits for the app's cap on concurrency, or for its transaction.
     Queued = 64,
     /// It got no thread, which is no message's fault either.
     Threadless = 128,
+    /// Its handler did its part, and its transaction failed.
+    Uncommitted = 256,
+    /// That transaction is known not to be committed.
+    Aborted = 512,
+    /// It has used up half the time that its transaction may be open.
+    Overdue = 1024,
 }
 
 const NONE: i64 = i64::MIN;
+
+/// A consumer's own text, and the message that it was stored with.
+#[derive(Clone)]
+pub(crate) struct Remark {
+    pub(crate) offset: Offset,
+    pub(crate) text: Arc<str>,
+}
 
 pub(crate) struct Job {
     pub(crate) scope: Arc<Scope>,
@@ -139,8 +163,12 @@ pub(crate) struct Job {
     pub(crate) busy_for: OnceLock<Duration>,
     /// The highest marks inside and outside the span.
     marks: [AtomicI64; 2],
+    /// Its lock is held around a mark with text, so that no commit has one without the other.
+    remark: Mutex<Option<Remark>>,
+    /// What sends into its transaction.
+    pub(crate) producer: OnceLock<Producer>,
     handled: AtomicUsize,
-    flags: AtomicU8,
+    flags: AtomicU16,
     /// If the route has a timeout: when the job began, and how long after that the current call did.
     watch: OnceLock<tokio::time::Instant>,
     call_began: AtomicU64,
@@ -163,8 +191,10 @@ impl Job {
             sheds_after: None,
             busy_for: OnceLock::new(),
             marks: [AtomicI64::new(NONE), AtomicI64::new(NONE)],
+            remark: Mutex::default(),
+            producer: OnceLock::new(),
             handled: AtomicUsize::new(0),
-            flags: AtomicU8::new(0),
+            flags: AtomicU16::new(0),
             watch: OnceLock::new(),
             call_began: AtomicU64::new(0),
             calling: AtomicUsize::new(0),
@@ -180,37 +210,46 @@ impl Job {
 
     #[inline]
     pub(crate) fn has(&self, flag: Flag) -> bool {
-        self.flags.load(SeqCst) & flag as u8 != 0
+        self.flags.load(SeqCst) & flag as u16 != 0
     }
 
-    /// Whether it failed before its handler was called.
-    pub(crate) fn never_ran(&self) -> bool {
-        self.has(Flag::Opening) || self.has(Flag::Threadless)
+    /// Whether it failed before or after its handler's call.
+    pub(crate) fn is_blameless(&self) -> bool {
+        self.has(Flag::Opening) || self.has(Flag::Threadless) || self.has(Flag::Uncommitted)
     }
 
     pub(crate) fn set(&self, flag: Flag) {
-        self.flags.fetch_or(flag as u8, SeqCst);
+        self.flags.fetch_or(flag as u16, SeqCst);
     }
 
     pub(crate) fn unset(&self, flag: Flag) {
-        self.flags.fetch_and(!(flag as u8), SeqCst);
+        self.flags.fetch_and(!(flag as u16), SeqCst);
     }
 
     /// Makes sure that a thread which is still in the handler neither goes on nor succeeds.
     pub(crate) fn abandon(&self) {
-        self.flags.fetch_or(Flag::Abandoned as u8 | Flag::Yield as u8 | Flag::OwnMarksOnly as u8, SeqCst);
+        self.flags.fetch_or(Flag::Abandoned as u16 | Flag::Yield as u16 | Flag::OwnMarksOnly as u16, SeqCst);
     }
 
     /// The marker stores and then looks for [`Flag::Ended`]; the listener sets that and then
     /// loads. So one of the two always sees the other.
     #[inline]
-    pub(crate) fn mark(&self, offset: Offset) {
+    pub(crate) fn mark(&self, offset: Offset, text: Option<&Arc<str>>) {
+        let _together = text.map(|text| {
+            let mut remark = self.remark.lock();
+            remark.take_if(|earlier| earlier.offset <= offset);
+            remark.get_or_insert_with(|| Remark { offset, text: Arc::clone(text) });
+            remark
+        });
         let outside = !self.span.as_ref().is_some_and(|span| span.contains(&offset));
         self.marks[usize::from(outside)].fetch_max(offset.get(), SeqCst);
     }
 
-    pub(crate) fn marks(&self) -> impl Iterator<Item = Offset> + use<> {
-        self.marks.each_ref().map(|mark| mark.load(SeqCst)).into_iter().filter(|mark| *mark != NONE).map(Offset::new)
+    /// How many messages it has handled, its marks and its text, as of one moment.
+    pub(crate) fn progress(&self) -> (usize, impl Iterator<Item = Offset> + use<>, Option<Remark>) {
+        let remark = self.remark.lock();
+        let (handled, marks) = (self.handled(), self.marks.each_ref().map(|mark| mark.load(SeqCst)));
+        (handled, marks.into_iter().filter(|mark| *mark != NONE).map(Offset::new), remark.clone())
     }
 
     /// Counts the first `count` messages as handled, unless only the job's own marks count.

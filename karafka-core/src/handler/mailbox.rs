@@ -8,8 +8,10 @@ use crossbeam_channel::{Receiver, Sender};
 use super::{AssignmentId, Job};
 use crate::error::KafkaError;
 use crate::events::OffsetQuery;
+use crate::extension::Uncommitted;
 use crate::failure::Failure;
 use crate::message::{Offset, SeekTarget, TopicPartition};
+use crate::producer::GroupCommit;
 use crate::reply::Replier;
 use crate::status::GroupStatus;
 
@@ -27,6 +29,7 @@ pub(crate) enum Note {
     LateMark {
         job: Arc<Job>,
         offset: Offset,
+        text: Option<Arc<str>>,
     },
     FromJob {
         job: Arc<Job>,
@@ -49,10 +52,28 @@ pub(crate) enum Note {
         ticket: u64,
         result: Result<Option<Offset>, Failure>,
     },
+    /// A transaction has sent its records, and asks what to commit. `None` aborts it.
+    Seal {
+        assignment: AssignmentId,
+        what: Sealing,
+        reply: Replier<Option<GroupCommit>>,
+    },
+    /// A transaction without a handler has ended.
+    Transacted {
+        assignment: AssignmentId,
+        ticket: u64,
+        result: Result<(), Uncommitted>,
+    },
     Query(OffsetQuery),
     Status(Replier<GroupStatus>),
     Quiet,
     Stop,
+}
+
+/// Whose transaction it is: a job's, or the one without a handler that has this ticket.
+pub(crate) enum Sealing {
+    Job(Arc<Job>),
+    Aside(u64),
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -16,8 +16,8 @@ pub use consumer::{BlockingConsumer, Consumer, Lane, Revocation};
 pub use context::Context;
 pub(crate) use functions::{Batches, Each, EachBlocking};
 pub(crate) use instances::{BlockingInstances, Instances, Seat};
-pub(crate) use job::{AssignmentId, Flag, Job, Scope, Services};
-pub(crate) use mailbox::{Command, Mailbox, Note};
+pub(crate) use job::{AssignmentId, Flag, Job, Remark, Scope, Services};
+pub(crate) use mailbox::{Command, Mailbox, Note, Sealing};
 pub(crate) use threads::Threads;
 
 use crate::failure::Failure;

@@ -7,6 +7,7 @@ mod headers;
 mod ids;
 #[cfg(feature = "json")]
 mod json;
+mod member;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use builder::MessageBuilder;
 pub(crate) use chunk::{ChunkBuilder, repack};
 pub use headers::{Header, Headers};
 pub use ids::{Commit, LaneId, Offset, Partition, Position, SeekTarget, Topic, TopicPartition};
+pub use member::GroupMetadata;
 
 use crate::failure::Failure;
 use chunk::{Chunk, Entry};

@@ -12,7 +12,7 @@ use super::queue::{OnReady, Queue};
 use super::requests::Requests;
 use super::{Config, Event, Explanation, Handle, PartitionQueue, bytes, c_string, check, millis, sys, take_error};
 use crate::error::KafkaError;
-use crate::message::{Commit, Offset, Topic, TopicPartition};
+use crate::message::{Commit, GroupMetadata, Offset, Topic, TopicPartition};
 
 /// How long a seek waits for librdkafka's main thread, which normally answers in microseconds.
 const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -224,10 +224,9 @@ impl NativeConsumer {
         }
     }
 
-    /// The member's id and generation, in librdkafka's own serialised form.
-    pub(crate) fn group_metadata(&self) -> Result<Vec<u8>, KafkaError> {
+    pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
         let (mut buffer, mut size) = (ptr::null_mut(), 0);
-        // SAFETY: the metadata and the buffer are ours, and are freed after the copy.
+        // SAFETY: the metadata and the buffer are ours, and are freed after the copies.
         unsafe {
             let metadata = sys::rd_kafka_consumer_group_metadata(self.client());
             if metadata.is_null() {
@@ -235,27 +234,23 @@ impl NativeConsumer {
             }
             let written =
                 take_error(sys::rd_kafka_consumer_group_metadata_write(metadata, &raw mut buffer, &raw mut size));
+            let instance_id = sys::rd_kafka_consumer_group_metadata_group_instance_id(metadata);
+            let copy = GroupMetadata {
+                group: super::text(sys::rd_kafka_consumer_group_metadata_group_id(metadata)),
+                member_id: super::text(sys::rd_kafka_consumer_group_metadata_member_id(metadata)),
+                generation: sys::rd_kafka_consumer_group_metadata_generation_id(metadata),
+                instance_id: (!instance_id.is_null()).then(|| super::text(instance_id)),
+                serialised: bytes(buffer.cast(), size).unwrap_or_default().to_vec(),
+            };
             sys::rd_kafka_consumer_group_metadata_destroy(metadata);
-            written?;
-            let copy = bytes(buffer.cast(), size).unwrap_or_default().to_vec();
             sys::rd_kafka_mem_free(ptr::null_mut(), buffer);
-            Ok(copy)
+            written.map(|()| copy)
         }
     }
 
     /// The member's generation, and whether it has an id in the group.
     pub(crate) fn standing(&self) -> Option<(i32, bool)> {
-        // SAFETY: the metadata is ours, and is freed after its fields have been read.
-        unsafe {
-            let metadata = sys::rd_kafka_consumer_group_metadata(self.client());
-            if metadata.is_null() {
-                return None;
-            }
-            let generation = sys::rd_kafka_consumer_group_metadata_generation_id(metadata);
-            let id = super::text(sys::rd_kafka_consumer_group_metadata_member_id(metadata));
-            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
-            Some((generation, !id.is_empty()))
-        }
+        self.group_metadata().ok().map(|member| (member.generation, !member.member_id.is_empty()))
     }
 
     /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).

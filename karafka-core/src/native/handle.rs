@@ -1,7 +1,6 @@
 //! One librdkafka client, consumer or producer.
 
 use std::ffi::c_char;
-
 use std::sync::Arc;
 
 use super::{Config, Explanation, c_string, process, rd_kafka_fatal_error, sys, text};
@@ -42,6 +41,11 @@ impl Handle {
     pub(crate) fn name(&self) -> String {
         // SAFETY: the name lives as long as the client.
         unsafe { text(sys::rd_kafka_name(self.0)) }
+    }
+
+    /// Whether it has given up on a KIP-848 heartbeat since it was last asked.
+    pub(crate) fn take_lost_heartbeat(&self) -> bool {
+        process::LOST_HEARTBEATS.lock().remove(&self.0.addr())
     }
 
     /// The error that has made this client useless, if any.
@@ -93,6 +97,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: every queue holds this handle, so none is left. A consumer has been closed
         // already, or has run out of time for it.
-        unsafe { sys::rd_kafka_destroy_flags(self.0, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) }
+        unsafe { sys::rd_kafka_destroy_flags(self.0, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };
+        self.take_lost_heartbeat();
     }
 }

@@ -18,6 +18,7 @@ mod process;
 mod producer;
 mod queue;
 mod requests;
+mod transactions;
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::time::Duration;

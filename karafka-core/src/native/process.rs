@@ -1,20 +1,29 @@
 //! What librdkafka does to the process as a whole: its log, and its exit.
 
+use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int};
+
+use parking_lot::Mutex;
 
 use super::{sys, text};
 use crate::failure::Failure;
 
+/// The addresses of the clients that have given up on a KIP-848 heartbeat, which only the log tells.
+pub(super) static LOST_HEARTBEATS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+
 /// Passes a line to `tracing`, on whichever thread wrote it. As events, lines would jump the queue,
 /// and with debugging on each poll writes one, so no other event would ever be served.
 pub(super) unsafe extern "C" fn log(
-    _: *const sys::rd_kafka_t,
+    client: *const sys::rd_kafka_t,
     level: c_int,
     facility: *const c_char,
     line: *const c_char,
 ) {
     // SAFETY: both strings live until this returns.
     let (facility, line) = unsafe { (text(facility), text(line)) };
+    if facility == "REQTMOUT" && line.contains("Timed out ConsumerGroupHeartbeatRequest in flight") {
+        LOST_HEARTBEATS.lock().insert(client.addr());
+    }
     // A subscriber's panic must not unwind into C.
     let _ = Failure::catch(|| match (level, facility.as_str()) {
         // Failures come as error events too, and the other is about consumer properties that were

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use super::{Outlet, Receipt, Record, closed};
+use super::kafka_transactions::Offspring;
+use super::{Outlet, Receipt, Record, StepError, TransactionalOutlet, closed};
 use crate::client::advise;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
@@ -26,6 +27,7 @@ struct Shared {
     source: Source,
     doorbell: Arc<Doorbell>,
     state: Mutex<State>,
+    offspring: Offspring,
 }
 
 #[derive(Default)]
@@ -42,13 +44,52 @@ struct State {
 
 impl KafkaOutlet {
     pub(crate) fn new(properties: Properties, tokens: Option<TokenSource>, source: Source) -> Self {
-        Self(Arc::new(Shared { properties, tokens, source, doorbell: Arc::default(), state: Mutex::default() }))
+        Self(Arc::new(Shared {
+            properties,
+            tokens,
+            source,
+            doorbell: Arc::default(),
+            state: Mutex::default(),
+            offspring: Offspring::default(),
+        }))
     }
 
     /// Waits until `deadline` for what was sent, and fails the rest.
     pub(crate) fn close(&self, deadline: Instant) {
-        if let Some(ended) = self.begin_close(deadline) {
+        let ended = self.begin_close(deadline);
+        self.0.offspring.close(deadline);
+        if let Some(ended) = ended {
             let _ = ended.recv_deadline(deadline + Duration::from_millis(100));
+        }
+    }
+
+    pub(super) fn client(&self) -> Result<Arc<NativeProducer>, KafkaError> {
+        let mut state = self.0.state.lock();
+        self.0.connect(&mut state)?;
+        state.client.clone().ok_or_else(closed)
+    }
+
+    /// Whether librdkafka has had room for every record by `deadline`.
+    pub(super) fn await_room(&self, deadline: Instant) -> bool {
+        while !self.0.state.lock().overflow.is_empty() {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        true
+    }
+
+    pub(super) fn discard_overflow(&self) {
+        self.0.state.lock().overflow.clear();
+    }
+
+    pub(super) fn explain(&self, error: StepError) -> StepError {
+        let advised = |error| advise(error, &self.0.properties);
+        match error {
+            StepError::Retriable(error) => StepError::Retriable(advised(error)),
+            StepError::Abortable(error) => StepError::Abortable(advised(error)),
+            StepError::Fatal(error) => StepError::Fatal(advised(error)),
         }
     }
 
@@ -73,6 +114,15 @@ impl Outlet for KafkaOutlet {
 
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
         self.0.queue(sends);
+    }
+
+    fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalOutlet>, KafkaError> {
+        let Shared { properties, tokens, source, state, offspring, .. } = &*self.0;
+        if state.lock().closing.is_some() {
+            return Err(closed());
+        }
+        let outlet = Self::new(properties.clone().transactional(id, timeout), tokens.clone(), source.clone());
+        Ok(Arc::new(offspring.adopt(outlet, timeout)?))
     }
 }
 
@@ -99,12 +149,7 @@ impl Shared {
     fn queue(self: &Arc<Self>, sends: impl IntoIterator<Item = (Record, Receipt)>) {
         let mut state = self.state.lock();
         for (record, receipt) in sends {
-            let ready = match (state.closing, &state.client) {
-                (Some(_), _) => Err(closed()),
-                (None, None) => self.connect(&mut state),
-                (None, Some(_)) => Ok(()),
-            };
-            let unsent = match (ready, &state.client) {
+            let unsent = match (self.connect(&mut state), &state.client) {
                 (Err(error), _) => {
                     receipt.fail(error);
                     None
@@ -117,6 +162,14 @@ impl Shared {
     }
 
     fn connect(self: &Arc<Self>, state: &mut State) -> Result<(), KafkaError> {
+        match state {
+            State { closing: Some(_), .. } => Err(closed()),
+            State { client: Some(_), .. } => Ok(()),
+            _ => self.start_client(state),
+        }
+    }
+
+    fn start_client(self: &Arc<Self>, state: &mut State) -> Result<(), KafkaError> {
         let doorbell = Arc::clone(&self.doorbell);
         let client = Arc::new(NativeProducer::new(self.properties.to_config()?, Box::new(move || doorbell.ring()))?);
         self.source.set_client_name(&client.handle().name());

@@ -1,19 +1,23 @@
 //! Sending messages.
 
 mod kafka;
+mod kafka_transactions;
 mod receipt;
 mod record;
+mod transactional;
 
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 pub(crate) use kafka::KafkaOutlet;
 pub use receipt::Receipt;
 pub use record::Record;
+pub use transactional::{GroupCommit, Step, StepError, TransactionalOutlet, TransactionalProducer};
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, Partition, Topic};
@@ -45,6 +49,15 @@ impl Producer {
             self.0.send(record.sent_from(traces::current().as_ref()), receipt);
         }
         Delivery { topic, outcome }
+    }
+
+    /// For extensions: another producer with the same settings, and this transactional id. The broker
+    /// aborts a transaction that is open for longer than `timeout`. It closes when the app stops.
+    ///
+    /// # Errors
+    /// If the app has stopped, the settings don't allow transactions, or this producer is a transaction's.
+    pub fn transactional(&self, id: &str, timeout: Duration) -> Result<TransactionalProducer, KafkaError> {
+        self.0.transactional(id, timeout).map(TransactionalProducer::new)
     }
 
     /// Queues records now, in order, and returns a future for all their acknowledgements. If one
@@ -102,6 +115,15 @@ pub trait Outlet: Send + Sync + 'static {
     /// Takes several records, in order.
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
         sends.into_iter().for_each(|(record, receipt)| self.send(record, receipt));
+    }
+
+    /// An outlet to the same place, for [`Producer::transactional`].
+    ///
+    /// # Errors
+    /// By default, that it has none.
+    fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalOutlet>, KafkaError> {
+        let _ = (id, timeout);
+        Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, "this producer cannot make transactional ones"))
     }
 }
 

@@ -8,7 +8,7 @@ use crate::suggest::closest;
 
 /// Properties that the framework's guarantees rest on: each with the one value that it may be
 /// given, if any, and what to do instead.
-const RESERVED: [(&str, Option<&str>, &str); 8] = [
+const RESERVED: [(&str, Option<&str>, &str); 9] = [
     ("enable.auto.commit", Some("false"), "librdkafka would commit messages that are not done; use commit_interval()"),
     ("auto.commit.enable", Some("false"), "librdkafka would commit messages that are not done; use commit_interval()"),
     (
@@ -19,6 +19,7 @@ const RESERVED: [(&str, Option<&str>, &str); 8] = [
     ("enable.partition.eof", Some("true"), "commits need it to get past transaction markers"),
     ("auto.offset.reset", None, "use initial_offset(), and a route's out_of_range()"),
     ("group.id", None, "the group is the builder's name, or a route's consumer_group()"),
+    ("transactional.id", None, "make the route transactional(), with karafka-pro"),
     ("log.queue", Some("false"), "librdkafka's log goes to tracing"),
     ("delivery.report.only.error", Some("false"), "a send would never be acknowledged"),
 ];

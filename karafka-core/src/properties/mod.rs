@@ -4,6 +4,7 @@ mod check;
 mod names;
 
 use std::fmt;
+use std::time::Duration;
 
 #[cfg(feature = "settings")]
 pub(crate) use check::{Checker, is_plain, shown_name};
@@ -118,6 +119,17 @@ impl Properties {
         // How long a send to a topic that doesn't exist takes to fail.
         properties.set("topic.metadata.propagation.max.ms", 3000);
         properties
+    }
+
+    /// These, for a producer of transactions that may be open for `timeout`.
+    pub(crate) fn transactional(mut self, id: &str, timeout: Duration) -> Self {
+        self.set("transactional.id", id);
+        self.set("enable.idempotence", true);
+        self.set("transaction.timeout.ms", timeout.as_millis());
+        // librdkafka refuses waits that are longer than the transaction.
+        self.set("message.timeout.ms", timeout.as_millis());
+        self.set("socket.timeout.ms", timeout.as_millis().min(60_000));
+        self
     }
 
     fn for_any_client() -> Self {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::{Backoff, DeadLetterQueue, InitialOffset, OutOfRange, RouteSpec, SkipRule};
 use crate::error::InvalidSetting;
-use crate::extension::{Coordinate, Filter, Split, SplitLanes, Strategy};
+use crate::extension::{Coordinate, Filter, Split, SplitLanes, Strategy, Transact};
 use crate::failure::Failure;
 use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, Lane};
 use crate::message::{Batch, Message, Offset, Topic, TopicPartition};
+use crate::producer::Producer;
 
 /// A topic, its handler and its policies.
 ///
@@ -181,6 +182,13 @@ impl Route {
         self
     }
 
+    /// The broker's `offset.metadata.max.bytes`, so that [`Context::mark_with_metadata`] can refuse
+    /// what the broker would. The text may have 20 bytes less. Default: 4,096, as in Kafka.
+    pub fn offset_metadata_limit(mut self, bytes: usize) -> Self {
+        self.0.offset_metadata_limit = bytes;
+        self
+    }
+
     /// How often a consumer's [`tick`](Consumer::tick) runs. Default: 5 s.
     pub fn tick_interval(mut self, interval: Duration) -> Self {
         self.0.tick_interval = interval;
@@ -234,6 +242,13 @@ impl Route {
     /// Adds a filter, which `make` returns for each assignment.
     pub fn filter<F: Filter>(mut self, make: impl Fn(&TopicPartition) -> F + Send + Sync + 'static) -> Self {
         self.0.filters.push(Arc::new(move |partition| Box::new(make(partition))));
+        self
+    }
+
+    /// Commits only through transactions, which come from what `make` returns when the app starts.
+    /// It gets the app's producer, to make [transactional](Producer::transactional) ones from.
+    pub fn transactions<T: Transact>(mut self, make: impl Fn(&Producer) -> T + Send + Sync + 'static) -> Self {
+        self.0.transactions = Some(Arc::new(move |producer| Arc::new(make(producer))));
         self
     }
 

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use super::{Backoff, GiveUp, InitialOffset, OutOfRange, check_group_name};
 use crate::error::InvalidSetting;
-use crate::extension::{Filter, RouteOutline, Strategy};
+use crate::extension::{Filter, RouteOutline, Strategy, Transact};
 use crate::failure::Failure;
 use crate::handler::{BoxFuture, Handler};
 use crate::message::{Offset, Topic, TopicPartition};
+use crate::producer::Producer;
 use crate::properties::Properties;
 
 pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<Offset>, Failure>> + Send + Sync>;
 pub(crate) type MakeFilter = Arc<dyn Fn(&TopicPartition) -> Box<dyn Filter> + Send + Sync>;
+pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct RouteSpec {
@@ -33,6 +35,8 @@ pub(crate) struct RouteSpec {
     pub(crate) strategies: Vec<Arc<dyn Strategy>>,
     pub(crate) filters: Vec<MakeFilter>,
     pub(crate) manual_offsets: bool,
+    pub(crate) offset_metadata_limit: usize,
+    pub(crate) transactions: Option<MakeTransact>,
     pub(crate) tick_interval: Duration,
     pub(crate) initial_offset: InitialOffset,
     pub(crate) out_of_range: OutOfRange,
@@ -59,6 +63,8 @@ impl RouteSpec {
             strategies: Vec::new(),
             filters: Vec::new(),
             manual_offsets: false,
+            offset_metadata_limit: 4096,
+            transactions: None,
             tick_interval: Duration::from_secs(5),
             initial_offset: InitialOffset::default(),
             out_of_range: OutOfRange::default(),
@@ -109,6 +115,21 @@ impl RouteSpec {
                 self.start_from.is_some() && !self.strategies.is_empty(),
                 "start_from",
                 "cannot be used with lanes: they finish out of order, so no single stored offset says what is done",
+            ),
+            (
+                self.transactions.is_some() && !self.strategies.is_empty(),
+                "transactional",
+                "cannot be used with lanes: they finish out of order, so a job's commit would pass other lanes' work",
+            ),
+            (
+                self.transactions.is_some() && self.manual_offsets,
+                "transactional",
+                "cannot be used with manual_offsets(): a transaction ends with its job, and a buffer outlasts that",
+            ),
+            (
+                self.transactions.is_some() && self.start_from.is_some(),
+                "transactional",
+                "cannot be used with start_from(): only the group's commit says which records were written",
             ),
         ] {
             invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));

@@ -56,6 +56,7 @@ fn of_route(route: &RouteSpec, group: &str) -> Lines {
         ("max_wait_time", duration(route.max_wait_time)),
         ("timeout", or_none(route.timeout.map(duration))),
         ("tick_interval", duration(route.tick_interval)),
+        ("offset_metadata_limit", size(route.offset_metadata_limit)),
         ("initial_offset", name_of(&INITIAL_OFFSETS, &route.initial_offset)),
         ("out_of_range", name_of(&OUT_OF_RANGE, &route.out_of_range)),
         ("backoff.first", duration(route.backoff.first)),

@@ -1,5 +1,7 @@
 //! Stopping and starting brokers, and knowing when they are ready.
 
+use std::time::Duration;
+
 use rdkafka::metadata::Metadata;
 
 use super::Kafka;
@@ -20,6 +22,12 @@ impl Kafka {
     pub fn kill_broker(&self, index: usize) -> Result<()> {
         self.own_cluster()?.broker(index)?.kill();
         Ok(())
+    }
+
+    /// Holds a broker still with SIGSTOP, as a long garbage collection would, and returns when it
+    /// runs again. Its connections stay open.
+    pub fn freeze_broker(&self, index: usize, time: Duration) -> Result<()> {
+        self.own_cluster()?.broker(index)?.freeze(time)
     }
 
     /// Starts a broker again, unless it runs, with its data and on its ports.

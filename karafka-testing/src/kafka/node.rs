@@ -110,6 +110,14 @@ impl Node {
         *self.process.lock() = None;
     }
 
+    pub(super) fn freeze(&self, time: Duration) -> Result<()> {
+        let mut slot = self.process.lock();
+        let Some(process) = slot.as_mut() else { return Ok(()) };
+        process.signal(libc::SIGSTOP)?;
+        std::thread::sleep(time);
+        process.signal(libc::SIGCONT)
+    }
+
     pub(super) fn is_running(&self) -> bool {
         is_alive(&mut self.process.lock())
     }

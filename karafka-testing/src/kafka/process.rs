@@ -123,13 +123,19 @@ impl Process {
         }
     }
 
-    /// Sends SIGTERM and waits. A program that outlasts `patience` is killed, which is an error.
+    /// Does nothing to a program that has ended.
     #[allow(unsafe_code)]
-    pub(super) fn terminate(mut self, patience: Duration) -> Result<()> {
+    pub(super) fn signal(&mut self, signal: libc::c_int) -> Result<()> {
         if self.wait(Duration::ZERO)?.is_none() {
             // SAFETY: `kill` touches no memory, and the id is still our child's, as it isn't reaped.
-            unsafe { libc::kill(self.child.id() as libc::pid_t, libc::SIGTERM) };
+            unsafe { libc::kill(self.child.id() as libc::pid_t, signal) };
         }
+        Ok(())
+    }
+
+    /// Sends SIGTERM and waits. A program that outlasts `patience` is killed, which is an error.
+    pub(super) fn terminate(mut self, patience: Duration) -> Result<()> {
+        self.signal(libc::SIGTERM)?;
         match self.wait(patience)? {
             Some(_) => Ok(()),
             None => Err(self.failure(format!("did not stop in {patience:?}, and was killed"))),

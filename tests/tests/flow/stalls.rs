@@ -294,3 +294,28 @@ async fn members_go_on_after_an_outage_that_outlasts_their_session() {
     eventually("the idle member's readiness", async || idler.handle.health().await.ready.then_some(())).await;
     idler.stop().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_kip_848_member_whose_heartbeat_timed_out_joins_again_without_repeats() {
+    let kafka = Arc::new(Kafka::start().unwrap());
+    let mut groups = Vec::new();
+    for instance in [None, Some("static-1")] {
+        let (fixture, seen) = (Fixture::on(Arc::clone(&kafka), 2), Seen::default());
+        fixture.fill_all(10);
+        let app = instance.into_iter().fold(fixture.app_of_kip_848(), |app, id| app.kafka("group.instance.id", id));
+        let member = Member::start(app, seen.route(&fixture.topic)).await;
+        fixture.caught_up().await;
+        groups.push((revocations(&member.journal).len(), fixture, seen, member));
+    }
+
+    // librdkafka looks for requests that have timed out once a second.
+    kafka.freeze_broker(0, millis(2500)).unwrap();
+    for (before, fixture, seen, member) in groups {
+        until("it gives its partitions up", || revocations(&member.journal).len() >= before + 2).await;
+        fixture.fill_all(10);
+        fixture.caught_up().await;
+        seen.assert_once_each(2, 20);
+        assert!(!revocations(&member.stop().await).contains(&true));
+    }
+}

@@ -36,6 +36,15 @@ fn what_cannot_work_is_refused_with_the_setting_and_the_reason() {
         (stored().parallel_keys(keys()), "start_from", "lanes"),
         (route().virtual_partitions(lanes()).parallel_keys(keys()), "strategy", "several"),
         (route().virtual_partitions(lanes()).partitioner(|_| Partitioner::default()), "strategy", "several"),
+        (route().transactional("shop").virtual_partitions(lanes()), "transactional", "lanes"),
+        (route().parallel_keys(keys()).transactional("shop"), "transactional", "lanes"),
+        (route().transactional("shop").manual_offsets(), "transactional", "manual_offsets"),
+        (stored().transactional("shop"), "transactional", "start_from"),
+        (route().transactional("shop").kafka("isolation.level", "read_uncommitted"), "transactional", "read_committed"),
+        (route().transactional(" "), "transactional", "empty"),
+        (route().transactional("a\0"), "transactional", "control"),
+        (route().transactional(Transactions::new("shop").producers(0)), "transactional", "from 1 to 1024"),
+        (route().transactional(Transactions::new("shop").timeout(Duration::ZERO)), "transactional", "a second"),
     ] {
         let refusals = refusals(app(route));
         let says_all = |text: &str| [TOPIC, setting, reason].iter().all(|part| text.contains(part));

@@ -114,7 +114,7 @@ impl<'a> Jobs<'a> {
             self.assignments += 1;
             let (id, route, services) =
                 (AssignmentId(self.assignments), Arc::clone(&self.route), Arc::clone(&self.services));
-            let scope = Arc::new(Scope::new(id, partition.clone(), route, services, None));
+            let scope = Arc::new(Scope::new(id, partition.clone(), route, services, None, None));
             Sitting { scope, seat: Seat::default(), last: offset, unmarked: VecDeque::new() }
         });
         sitting.last = offset;
@@ -171,7 +171,7 @@ impl<'a> Jobs<'a> {
         if let Some(sitting) = self.sittings.get_mut(partition).filter(|_| job.has(Flag::Abandoned)) {
             self.workers.run(Work::Retire(std::mem::take(&mut sitting.seat)));
         }
-        Ended { result, pause, never_ran: job.never_ran(), broke_off: job.has(Flag::OwnMarksOnly) }
+        Ended { result, pause, never_ran: job.is_blameless(), broke_off: job.has(Flag::OwnMarksOnly) }
     }
 
     async fn next_note(&self) -> Note {
@@ -185,7 +185,7 @@ impl<'a> Jobs<'a> {
 
     async fn obey(&mut self, note: Note) {
         match note {
-            Note::LateMark { job, offset } => self.mark(&job, offset),
+            Note::LateMark { job, offset, .. } => self.mark(&job, offset),
             Note::FromJob { command: Command::Commit, reply: Some(reply), .. } => {
                 reply.send(self.progress.store().await.map_err(Into::into));
             }
@@ -197,8 +197,9 @@ impl<'a> Jobs<'a> {
     }
 
     fn harvest(&mut self, job: &Job) {
-        let succeeded = job.markable.filter(|_| !self.route.manual_offsets && job.handled() > 0);
-        job.marks().chain(succeeded).for_each(|offset| self.mark(job, offset));
+        let (handled, marks, _) = job.progress();
+        let succeeded = job.markable.filter(|_| !self.route.manual_offsets && handled > 0);
+        marks.chain(succeeded).for_each(|offset| self.mark(job, offset));
     }
 
     fn mark(&mut self, job: &Job, offset: Offset) {

@@ -103,7 +103,7 @@ fn first_left(done: &OffsetSet) -> Offset {
 
 fn encode(partition: &TopicPartition, done: &OffsetSet, limit: usize) -> Encoded {
     let first = first_left(done);
-    commit_metadata::encode(partition, first, done.ranges().filter(|range| range.start > first), limit)
+    commit_metadata::encode(partition, first, done.ranges().filter(|range| range.start > first), "", limit)
 }
 
 /// What a commit says is done, and what is odd about it. In doubt, letters count as left.
@@ -111,7 +111,7 @@ fn restore(partition: &TopicPartition, log: &Range<Offset>, commit: Option<Commi
     let mut done = OffsetSet::default();
     done.insert(Offset::new(0)..log.start);
     let Some(commit) = commit else { return (done, None) };
-    let (beyond, offset) = (commit_metadata::decode(partition, &commit), commit.offset());
+    let (beyond, offset) = (commit_metadata::decode(partition, &commit).map(|said| said.done), commit.offset());
     if beyond.iter().flatten().map(|range| range.end).chain([offset]).any(|end| end > log.end) {
         return (
             done,

@@ -2,6 +2,7 @@
 //! of [`Client`](super::Client) both run on these.
 
 mod closing;
+mod heartbeats;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::settings::ClientSettings;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::insights::Statistics;
-use crate::message::{Commit, Offset, SeekTarget, Topic, TopicPartition, epoch_millis};
+use crate::message::{Commit, GroupMetadata, Offset, SeekTarget, Topic, TopicPartition, epoch_millis};
 use crate::native::{Event, NativeConsumer, PerPartition};
 use crate::oauth;
 use crate::protocol::{Drained, Notice, RequestId};
@@ -51,6 +52,7 @@ pub(crate) struct Connection {
     check_topics_at: Option<Instant>,
     check_joined_at: Option<Instant>,
     outage: Option<Probe>,
+    rejoin: Option<heartbeats::Rejoin>,
     /// The group has dropped this member, and not taken it in again. librdkafka doesn't count the
     /// assignment as lost if that happens during a rebalance.
     evicted: bool,
@@ -67,6 +69,7 @@ enum Probe {
 /// The numbers of the connection's own requests; its users count up from 1.
 const TOPIC_CHECK: u64 = usize::MAX as u64;
 const PROBE: u64 = TOPIC_CHECK - 1;
+const REJOIN: u64 = TOPIC_CHECK - 2;
 
 impl Connection {
     /// A member of its group, subscribed to the group's topics.
@@ -99,6 +102,7 @@ impl Connection {
             check_topics_at: None,
             check_joined_at: None,
             outage: None,
+            rejoin: None,
             evicted: false,
             postponed: Vec::new(),
         })
@@ -123,8 +127,17 @@ impl Connection {
         self.evicted || self.client.assignment_lost()
     }
 
-    pub(crate) fn group_metadata(&self) -> Result<Vec<u8>, KafkaError> {
+    pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
         self.client.group_metadata()
+    }
+
+    /// The group metadata, if it is that of the membership that owns our partitions.
+    pub(crate) fn identity(&self) -> Result<GroupMetadata, KafkaError> {
+        // A group takes a transaction's commit from anybody who names no member. And a loss is looked
+        // for last, since librdkafka doesn't join again until one has been answered.
+        let member = Some(self.group_metadata()?)
+            .filter(|member| member.generation > 0 && !member.member_id.is_empty() && !self.assignment_lost());
+        member.ok_or_else(|| KafkaError::new(ErrorCode::ASSIGNMENT_LOST, "the member has lost its place in the group"))
     }
 
     /// A classic member's id is cleared when it leaves its group, or learns that it was dropped.
@@ -190,6 +203,7 @@ impl Connection {
             Event::Answer { request: TOPIC_CHECK, .. } => {
                 self.check_topics_at = Some(Instant::now() + TOPIC_CHECK_AFTER)
             }
+            Event::Answer { request: REJOIN, result } => self.coordinator_answered(result.is_ok()),
             Event::Answer { request: PROBE, result } => {
                 let reached = result.iter().flatten().any(|(_, found)| found.is_ok());
                 self.outage = (!reached).then(|| Probe::Due(Instant::now() + PROBE_INTERVAL));
@@ -260,9 +274,14 @@ impl Connection {
         }
     }
 
-    fn probe(&mut self, now: Instant) {
+    /// One to name in a question that is only about whether a broker answers.
+    fn any_partition(&self) -> Option<TopicPartition> {
         let first_topic = || self.settings.group.topics().first().map(|topic| TopicPartition::new(topic, 0));
-        let any = self.feeds.partitions().next().cloned().or_else(first_topic);
+        self.feeds.partitions().next().cloned().or_else(first_topic)
+    }
+
+    fn probe(&mut self, now: Instant) {
+        let any = self.any_partition();
         let sent = self.client.find_offsets(PROBE, any.iter().map(|partition| (partition, -1)), false, QUERY_TIMEOUT);
         self.outage = Some(if sent.is_ok() { Probe::Sent } else { Probe::Due(now + PROBE_INTERVAL) });
     }
@@ -312,6 +331,7 @@ impl Connection {
         if matches!(self.outage, Some(Probe::Due(at)) if at <= now) {
             self.probe(now);
         }
+        self.rejoin_if_due(now);
         if self.feeds.is_stale() {
             let undisturbed = self.revocation.is_none() && self.commit_in_flight.is_none() && !self.client.has_events();
             if let Err(error) = self.feeds.sync(&self.client, undisturbed, now) {

@@ -30,12 +30,22 @@ enum Sentence {
 impl Owned {
     /// Returns the message that is held as a result.
     pub(super) fn blame(&mut self, ended: &Running, failure: &Failure, env: &mut Env) -> Option<Offset> {
-        let (job, blameless) = (&ended.job, ended.job.never_ran());
+        let (job, blameless) = (&ended.job, ended.job.is_blameless());
         let culprit = if blameless { None } else { self.culprit(ended, failure) };
         // A per-message handler that marked its message and then failed has done nothing to the next.
         let innocent = !blameless && self.scope.route.handler.is_per_message() && ended.done > ended.job.failed_at();
         let front = ended.offsets.get(ended.done).copied().filter(|_| !innocent);
-        let report = self.error(if blameless { ErrorKind::HOOK } else { ErrorKind::HANDLER }, failure.clone());
+        let kind = match () {
+            () if job.has(Flag::Uncommitted) => ErrorKind::TRANSACTION,
+            () if blameless => ErrorKind::HOOK,
+            () => ErrorKind::HANDLER,
+        };
+        let report = self.error(kind, failure.clone());
+        if self.transactions.is_unsure() {
+            env.source
+                .report(report.with_consequence("the partition goes on from the group's commit, once that is decided"));
+            return None;
+        }
         let rewinds = self.scope.route.manual_offsets && !blameless;
         if rewinds {
             self.begin_recovery(job);
@@ -109,7 +119,7 @@ impl Owned {
         if let FailureKind::RetryAfter(wait) = failure.kind() {
             return Sentence::Wait(wait);
         }
-        if failure.kind() == FailureKind::Interrupted || ended.job.never_ran() {
+        if failure.kind() == FailureKind::Interrupted || ended.job.is_blameless() {
             trouble.waits = trouble.waits.saturating_add(1);
             return Sentence::Wait(route.backoff.after(trouble.waits, &mut env.random));
         }

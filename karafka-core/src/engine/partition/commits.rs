@@ -1,14 +1,17 @@
 //! What one partition has committed, what it should, and who waits for that.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::Owned;
-use crate::commit_metadata::{self, Encoded};
+use crate::commit_metadata::{self, Decoded, Encoded};
 use crate::engine::env::Env;
 use crate::engine::offset_set::OffsetSet;
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{ErrorKind, Event};
-use crate::message::Commit;
+use crate::handler::Remark;
+use crate::message::{Commit, Offset};
 use crate::reply::Replier;
 use crate::time::earliest;
 
@@ -36,15 +39,17 @@ struct Waiter {
 pub(super) struct Commits {
     pub(super) acknowledged: Option<Commit>,
     /// A commit was sent and not acknowledged, so the broker may have either.
-    in_doubt: bool,
-    /// The last commit was refused for the size of its metadata, so the next has none.
+    pub(super) in_doubt: bool,
+    /// The last commit was refused for the size of its metadata, so the next describes no offsets.
     too_large: bool,
     pub(super) error: Option<KafkaError>,
     /// Since when the group has been answering that this member's place in it is in doubt.
     pub(super) refused_since: Option<Instant>,
     straggler: Option<Straggler>,
     /// The partition has been moved since the last commit was sent, so that one must not be repeated.
-    outdated: bool,
+    pub(super) outdated: bool,
+    /// The message that the consumer's text was stored with, unless it is from before the last move.
+    text_at: Option<Offset>,
     waiters: Vec<Waiter>,
 }
 
@@ -54,7 +59,7 @@ impl Commits {
     }
 
     pub(super) fn outdate(&mut self) {
-        (self.straggler, self.outdated) = (None, true);
+        (self.straggler, self.outdated, self.text_at) = (None, true, None);
     }
 
     pub(super) fn answer_all(&mut self, result: &Result<(), CommandError>) {
@@ -74,13 +79,29 @@ impl Owned {
     pub(super) fn describe(&self, limit: usize) -> Encoded {
         let offset = self.done_until();
         let done = self.ledger.done_ranges(offset).take(if limit == 0 { 0 } else { usize::MAX });
-        commit_metadata::encode(self.partition(), offset, done, limit)
+        commit_metadata::encode(self.partition(), offset, done, &self.scope.text.lock(), limit)
+    }
+
+    /// A commit that describes no offsets beyond it, with the text of `remark` or else the current one.
+    pub(super) fn commit_at(&self, offset: Offset, remark: Option<&Remark>) -> Commit {
+        let current = self.scope.text.lock();
+        let text = remark.map_or(&*current, |remark| &remark.text);
+        commit_metadata::encode(self.partition(), offset, std::iter::empty(), text, 0).commit
+    }
+
+    /// Makes a mark's text the partition's, unless a later message has stored one.
+    #[inline]
+    pub(super) fn adopt(&mut self, remark: Option<Remark>) {
+        let Some(Remark { offset, text }) = remark else { return };
+        if Some(offset) >= self.commits.text_at && text.len() <= self.scope.longest_text.load(SeqCst) {
+            (self.commits.text_at, *self.scope.text.lock()) = (Some(offset), text);
+        }
     }
 
     /// What the broker should have, unless it is known to.
     pub(super) fn uncommitted(&self, env: &Env) -> Option<Commit> {
         let limit = if self.commits.too_large { 0 } else { env.routes[self.route].metadata_limit };
-        let wanted = self.positioned.then(|| self.describe(limit).commit)?;
+        let wanted = (self.positioned && !self.transactions.is_unsure()).then(|| self.describe(limit).commit)?;
         (self.commits.in_doubt || self.commits.acknowledged.as_ref() != Some(&wanted)).then_some(wanted)
     }
 
@@ -92,7 +113,10 @@ impl Owned {
     pub(super) fn inherit(&mut self, found: Option<Commit>, env: &Env) -> OffsetSet {
         let (mut done, Some(commit)) = (OffsetSet::default(), found) else { return OffsetSet::default() };
         match commit_metadata::decode(self.partition(), &commit) {
-            Ok(ranges) => done.extend(ranges),
+            Ok(Decoded { done: ranges, text }) => {
+                done.extend(ranges);
+                *self.scope.text.lock() = text.into();
+            }
             Err(cause) => {
                 let error = self.error(ErrorKind::METADATA, cause).with_offset(commit.offset());
                 env.source.report(error.with_consequence("whatever was done beyond this offset comes again"));
@@ -100,13 +124,17 @@ impl Owned {
         }
         // Metadata that this route wouldn't write is no reason for a commit.
         let ours = env.routes[self.route].metadata_limit > 0 && done != OffsetSet::default();
-        self.commits.acknowledged = Some(if ours { commit } else { Commit::new(commit.offset()) });
+        self.commits.acknowledged = Some(if ours { commit } else { self.commit_at(commit.offset(), None) });
+        self.commits.in_doubt = false;
         done
     }
 
     /// Its part of a commit that is about to be sent. No other may be in flight.
     pub(in crate::engine) fn prepare_commit(&mut self, env: &Env) -> Option<Commit> {
         self.harvest(env);
+        if self.is_transactional() {
+            return None;
+        }
         // A last commit can't wait.
         if let Some(straggler) = self.commits.straggler.as_ref().filter(|_| self.leaving.is_none()) {
             return straggler.until.is_none().then(|| straggler.commit.clone());
@@ -128,9 +156,13 @@ impl Owned {
 
     pub(in crate::engine) fn commit_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &mut Env) {
         self.meters().failed_commits.increment(result.is_err().into());
+        let too_large = result.as_ref().is_err_and(|error| error.code() == ErrorCode::METADATA_TOO_LARGE);
+        if too_large && self.commits.too_large && !commit.metadata().is_empty() {
+            self.drop_text(&commit, env);
+        }
         let commits = &mut self.commits;
         commits.error = result.err();
-        if commits.error.as_ref().is_some_and(|error| error.code() == ErrorCode::METADATA_TOO_LARGE) {
+        if too_large {
             let limit = &mut env.routes[self.route].metadata_limit;
             (*limit, commits.too_large) = ((commit.metadata().len() / 2).min(*limit), true);
             commits.straggler = None;
@@ -145,6 +177,18 @@ impl Owned {
             (commits.acknowledged, commits.in_doubt, commits.too_large) = (Some(commit), false, false);
             commits.waiters.extract_if(.., |waiter| waiter.sent).for_each(|waiter| waiter.reply.send(Ok(())));
         }
+    }
+
+    /// The broker has refused a commit whose metadata was the consumer's text alone.
+    fn drop_text(&mut self, refused: &Commit, env: &Env) {
+        let length = refused.metadata().len().saturating_sub(commit_metadata::TEXT_OVERHEAD);
+        self.scope.longest_text.fetch_min(length.saturating_sub(1), SeqCst);
+        *self.scope.text.lock() = Arc::default();
+        let error =
+            self.error(ErrorKind::METADATA, format!("the broker has no room for {length} bytes of offset metadata"));
+        env.source.report(error.with_consequence(
+            "offsets are committed without it; set the route's offset_metadata_limit() to the broker's offset.metadata.max.bytes",
+        ));
     }
 
     pub(super) fn await_commit(&mut self, reply: Option<Replier>, env: &mut Env) {

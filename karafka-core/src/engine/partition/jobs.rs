@@ -17,7 +17,8 @@ impl Owned {
     pub(super) fn may_start_jobs(&self) -> bool {
         let waits = self.paused_until.is_some() || self.recovery.rewind || self.recovery.until.is_some();
         let allowed = self.leaving.is_none() || self.ceiling().is_some();
-        self.moving.is_none() && self.stale == 0 && !waits && !self.halted && allowed
+        let settled = !self.transactions.is_aside() && !self.transactions.is_unsure();
+        self.moving.is_none() && self.stale == 0 && settled && !waits && !self.halted && allowed
     }
 
     pub(super) fn start_jobs(&mut self, cramped: bool, env: &mut Env) {
@@ -191,6 +192,9 @@ impl Owned {
         if let Err(invalid) = self.scope.coordinator.job_finished(lane, result.clone()) {
             env.fail(RunError::Fatal(invalid.to_string()));
         }
+        if self.is_transactional() {
+            self.job_transacted(&mut ended, result, env);
+        }
         if ended.job.is_current() {
             self.settle_offsets(&mut ended, result.is_err(), env);
         }
@@ -211,6 +215,8 @@ impl Owned {
         let cut_short = |failure: &&Failure| failure.kind() == FailureKind::Interrupted && self.leaving.is_some();
         let failure = failure.filter(|failure| !cut_short(failure));
         let held = failure.and_then(|failure| self.blame(ended, failure, env));
+        // What an abort undid before the culprit runs again at once, and its dead letter waits for that.
+        let waits_for = held.filter(|held| !self.is_transactional() || unfinished.first() == Some(held));
         if let (Some(leaving), Some(first)) = (&mut self.leaving, unfinished.first()) {
             let backs_off = held.filter(|held| self.troubles.get(*held).is_some_and(|at| at.held_until().is_some()));
             let recalled = ended.job.has(Flag::Yield) && !ended.job.has(Flag::OwnMarksOnly);
@@ -221,7 +227,7 @@ impl Owned {
         let end = JobEnd {
             lane,
             unfinished,
-            held,
+            held: waits_for,
             failure,
             still_running: None,
             elapsed: env.instant() - ended.began,

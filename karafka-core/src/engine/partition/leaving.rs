@@ -134,7 +134,7 @@ impl Owned {
     pub(super) fn advance_leaving(&mut self, env: &mut Env) {
         while let Some(leaving) = &self.leaving {
             let late = leaving.deadline().is_some_and(|deadline| deadline <= env.instant());
-            let busy = self.running > 0 || self.moving.is_some();
+            let busy = self.running > 0 || self.moving.is_some() || self.transactions.is_aside();
             // It may be waiting for a slot in which to close a hole.
             let has_holes = self.ledger.len() > 0 && Some(self.ledger.done_until()) <= self.ceiling();
             let in_line = self.waiting.is_some() && has_holes;

@@ -44,19 +44,25 @@ impl Owned {
         if self.letters_due.is_empty() || self.leaving.as_ref().is_some_and(|leaving| !leaving.is_finishing_jobs()) {
             return;
         }
-        let Some(topic) = self.scope.route.give_up().and_then(|rule| rule.topic.as_ref()) else { return };
-        self.letters_due.retain(|&offset| {
-            let Some(message) = self.ledger.get(offset) else { return true };
+        let Some(topic) = self.scope.route.give_up().and_then(|rule| rule.topic.clone()) else { return };
+        let mut due = std::mem::take(&mut self.letters_due);
+        due.retain(|&offset| {
+            let Some(message) = self.ledger.get(offset).filter(|_| self.may_send_letter(offset)) else { return true };
             let Some(trouble) = self.troubles.get_mut(offset) else { return false };
             let Some(letter) = &mut trouble.letter else { return false };
             let ticket = *letter.ticket.insert(env.ticket());
             let error = trouble.error.as_ref().map_or_else(|| "an operator's command".into(), ToString::to_string);
             let group = self.scope.services.group.consumer_group();
-            let record = dead_letter::record(message, topic, group, trouble.failures, &error);
-            env.work.push(Work::SendLetter { scope: Arc::clone(&self.scope), offset, ticket, record });
+            let record = dead_letter::record(message, &topic, group, trouble.failures, &error);
+            if self.is_transactional() {
+                self.transact_aside(ticket, Some((offset, record)), env);
+            } else {
+                env.work.push(Work::SendLetter { scope: Arc::clone(&self.scope), offset, ticket, record });
+            }
             self.letters_in_flight += 1;
             false
         });
+        self.letters_due = due;
     }
 
     pub(in crate::engine) fn letter_sent(

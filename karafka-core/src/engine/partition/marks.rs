@@ -1,11 +1,13 @@
 //! Turns what jobs have handled and marked into entries of the ledger.
 
+use std::sync::Arc;
+
 use super::Owned;
 use crate::engine::env::Env;
 use crate::engine::lane::Running;
 use crate::error::CommandError;
 use crate::events::{ErrorKind, Event};
-use crate::handler::{Flag, Job};
+use crate::handler::{Flag, Job, Remark};
 use crate::message::{LaneId, Offset};
 
 impl Owned {
@@ -33,10 +35,11 @@ impl Owned {
 
     pub(super) fn harvest_lane(&mut self, lane: LaneId, env: &Env) {
         let Some(mut running) = self.lanes[lane.index()].running.take() else { return };
-        if running.job.is_current() {
-            let manual = self.scope.route.manual_offsets;
-            let mut done = if manual { 0 } else { running.job.handled() };
-            for mark in running.job.marks() {
+        if running.job.is_current() && !self.is_transactional() {
+            let (handled, marks, remark) = running.job.progress();
+            let mut done = if self.scope.route.manual_offsets { 0 } else { handled };
+            self.adopt(remark);
+            for mark in marks {
                 match running.offsets.binary_search(&mark) {
                     Ok(index) => done = done.max(index + 1),
                     Err(_) => self.mark_earlier(lane, mark, env),
@@ -62,7 +65,7 @@ impl Owned {
     }
 
     /// `earlier` is about how many buffered messages the same mark has covered.
-    fn count_as_handled(&mut self, lane: LaneId, offsets: &[Offset], earlier: u64, env: &Env) {
+    pub(super) fn count_as_handled(&mut self, lane: LaneId, offsets: &[Offset], earlier: u64, env: &Env) {
         offsets.iter().for_each(|offset| self.finish(*offset));
         self.highest_handled = self.highest_handled.max(offsets.last().copied());
         self.bucket.add(earlier + offsets.len() as u64);
@@ -70,11 +73,14 @@ impl Owned {
     }
 
     /// A mark through the context of a job that has ended.
-    pub(in crate::engine) fn late_mark(&mut self, job: &Job, offset: Offset, env: &Env) {
+    pub(in crate::engine) fn late_mark(&mut self, job: &Job, offset: Offset, text: Option<Arc<str>>, env: &Env) {
         let Some(lane) = self.lanes.get(job.lane.index()).filter(|_| job.is_current()) else { return };
         match &lane.running {
-            Some(running) if running.offsets.binary_search(&offset).is_ok() => running.job.mark(offset),
-            _ => self.mark_earlier(job.lane, offset, env),
+            Some(running) if running.offsets.binary_search(&offset).is_ok() => running.job.mark(offset, text.as_ref()),
+            _ => {
+                self.adopt(text.map(|text| Remark { offset, text }));
+                self.mark_earlier(job.lane, offset, env);
+            }
         }
     }
 

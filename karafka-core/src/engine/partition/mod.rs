@@ -13,6 +13,7 @@ mod letters;
 mod marks;
 mod position;
 mod status;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -91,6 +92,7 @@ pub(super) struct Owned {
     end: Option<Offset>,
     hooks: hooks::Hooks,
     commits: commits::Commits,
+    transactions: transactions::Transactions,
     orders: Vec<commands::Order>,
     leaving: Option<leaving::Leaving>,
     gauges: Option<PartitionGauges>,
@@ -99,6 +101,7 @@ pub(super) struct Owned {
 impl Owned {
     pub(super) fn new(partition: TopicPartition, route: usize, services: &Arc<Services>, env: &mut Env) -> Self {
         let spec = Arc::clone(&env.routes[route].spec);
+        let transact = env.routes[route].transact.clone();
         let (mut filters, mut shared) = (Vec::new(), None);
         let scheduler = Scheduler::new(Failure::catch(|| {
             filters.extend(spec.filters.iter().map(|make| make(&partition)));
@@ -110,7 +113,14 @@ impl Owned {
         env.routes[route].slots.add_partition();
         Self {
             bucket: Bucket::new(spec.give_up().map(|rule| rule.guard).unwrap_or_default(), env.instant()),
-            scope: Arc::new(Scope::new(AssignmentId(env.ticket()), partition, spec, Arc::clone(services), shared)),
+            scope: Arc::new(Scope::new(
+                AssignmentId(env.ticket()),
+                partition,
+                spec,
+                Arc::clone(services),
+                shared,
+                transact,
+            )),
             route,
             scheduler,
             filters: Filters::new(filters),
@@ -139,6 +149,7 @@ impl Owned {
             end: None,
             hooks: hooks::Hooks::default(),
             commits: commits::Commits::default(),
+            transactions: transactions::Transactions::default(),
             orders: Vec::new(),
             leaving: None,
             gauges: None,
@@ -169,11 +180,15 @@ impl Owned {
         self.send_letters(env);
         self.rewind_if_due(env);
         self.advance_move(env);
+        self.advance_transactions(env);
         self.start_hooks(env);
         self.review_holes(env);
         self.start_jobs(cramped, env);
         self.start_eofed(env);
         self.advance_leaving(env);
+        // Filters may have dropped messages since, or a deadline cancelled the job.
+        self.send_letters(env);
+        self.advance_transactions(env);
         self.expire_commit_waits(env);
         let held = self.ledger.bytes();
         if cramped {
@@ -201,6 +216,7 @@ impl Owned {
             self.moving.as_ref().and_then(position::Move::deadline),
             self.leaving.as_ref().and_then(leaving::Leaving::deadline),
             self.commits.deadline(),
+            self.transaction_deadline(),
             self.orders.first().map(commands::Order::deadline),
         ])
     }

@@ -281,6 +281,7 @@ impl Owned {
         self.scope.coordinator.seek(offset);
         self.stale = self.running;
         self.commits.outdate();
+        self.transactions.reassure();
         self.forget_troubles_below(Offset::new(i64::MAX));
         for lane in &mut self.lanes {
             lane.forget_offsets();

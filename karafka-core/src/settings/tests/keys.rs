@@ -28,6 +28,7 @@ const EVERY_KEY: [(&str, &str); 33] = [
     ("routes.orders.max_wait_time", "250ms"),
     ("routes.orders.timeout", "40s"),
     ("routes.orders.tick_interval", "9s"),
+    ("routes.orders.offset_metadata_limit", "2KiB"),
     ("routes.orders.initial_offset", "latest"),
     ("routes.orders.out_of_range", "stop"),
     ("routes.orders.backoff.first", "2s"),

@@ -1,0 +1,47 @@
+//! Joining a KIP-848 group again after a heartbeat's answer was lost.
+//!
+//! The coordinator states an assignment once, in such an answer. librdkafka gives up on one that
+//! takes longer than the heartbeat interval and doesn't ask again, which can leave partitions
+//! without an owner for good. Only a member that joins is told its assignment anew.
+
+use std::time::Instant;
+
+use super::{Connection, PROBE_INTERVAL, REJOIN};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rejoin {
+    /// It waits for the coordinator to answer again, or its last commits would fail.
+    AskAt(Instant),
+    Asked,
+    Due,
+}
+
+impl Connection {
+    pub(super) fn rejoin_if_due(&mut self, now: Instant) {
+        if !self.subscribed || !self.settings.traits.broker_assigns {
+            return;
+        }
+        if self.client.handle().take_lost_heartbeat() && self.rejoin != Some(Rejoin::Asked) {
+            self.rejoin = Some(Rejoin::AskAt(now));
+        }
+        match self.rejoin {
+            Some(Rejoin::AskAt(at)) if at <= now => {
+                self.rejoin = Some(Rejoin::Asked);
+                self.find_committed(REJOIN, self.any_partition().as_slice());
+            }
+            Some(Rejoin::Due) if self.revocation.is_none() && !self.client.has_events() => {
+                self.rejoin = None;
+                let group = &self.settings.group;
+                tracing::warn!(target: "karafka", group = group.consumer_group(), "joining again, as a heartbeat timed out");
+                if let Err(error) = self.client.unsubscribe().and_then(|()| self.client.subscribe(group.topics())) {
+                    self.report(error.during("cannot join the group again").into_fatal(), None);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn coordinator_answered(&mut self, reached: bool) {
+        self.rejoin = Some(if reached { Rejoin::Due } else { Rejoin::AskAt(Instant::now() + PROBE_INTERVAL) });
+    }
+}

@@ -1,0 +1,55 @@
+//! Putting each job's records and its commit in one transaction.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use crate::error::KafkaError;
+use crate::producer::{GroupCommit, Producer};
+
+/// A future that a trait object returns.
+pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Supplies the transactions of one route in one running app.
+///
+/// The framework decides what each commits. It begins one for each job, each dead letter and each
+/// other commit, and a partition has one at a time. Unlike the other traits, this one is called on
+/// the app's runtime.
+pub trait Transact: Send + Sync + 'static {
+    /// A new transaction. The future may be dropped unfinished.
+    fn begin(&self) -> Pending<Result<Box<dyn Transaction>, KafkaError>>;
+
+    /// How long a transaction may be open. Jobs are kept to half of that.
+    fn timeout(&self) -> Duration;
+}
+
+/// An open transaction. Dropping it must abort it.
+pub trait Transaction: Send + 'static {
+    /// What sends into it.
+    fn producer(&self) -> Producer;
+
+    /// Commits its records together with a consumer's commit. The future may be dropped unfinished.
+    fn commit(self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>>;
+
+    /// Aborts it, as far as the broker can be reached.
+    fn abort(self: Box<Self>) -> Pending<()>;
+}
+
+/// Why a [`Transaction`] isn't known to be committed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Uncommitted {
+    /// It can never commit. Its messages are handled again.
+    #[error("the transaction is aborted: {0}")]
+    Aborted(KafkaError),
+    /// It may have committed, or may yet. The partition goes on from the group's commit, which the
+    /// broker gives only once that is decided.
+    #[error("it is unknown whether the transaction is committed: {0}")]
+    Unknown(KafkaError),
+}
+
+impl From<Uncommitted> for KafkaError {
+    fn from(uncommitted: Uncommitted) -> Self {
+        let (Uncommitted::Aborted(cause) | Uncommitted::Unknown(cause)) = &uncommitted;
+        Self::new(cause.code(), uncommitted.to_string())
+    }
+}

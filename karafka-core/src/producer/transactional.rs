@@ -1,0 +1,162 @@
+//! A producer with a transactional id, and the steps of Kafka's transactions.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::{Outlet, Producer, Receipt, Record};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{Commit, GroupMetadata, TopicPartition};
+
+/// A commit for a transaction to carry, with the proof that this member may make it.
+#[derive(Clone, Debug)]
+pub struct GroupCommit {
+    pub(crate) member: GroupMetadata,
+    pub(crate) partition: TopicPartition,
+    pub(crate) commit: Commit,
+}
+
+impl GroupCommit {
+    /// The member's id and generation, as they were while it owned the partition.
+    pub fn member(&self) -> &GroupMetadata {
+        &self.member
+    }
+
+    /// The partition that was consumed.
+    pub fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// The offset and its metadata.
+    pub fn commit(&self) -> &Commit {
+        &self.commit
+    }
+}
+
+/// Why a step of a transaction failed, and what may follow.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StepError {
+    /// The step may have been taken, and can be asked for again.
+    #[error(transparent)]
+    Retriable(KafkaError),
+    /// The transaction must be aborted. The producer can then begin another.
+    #[error(transparent)]
+    Abortable(KafkaError),
+    /// The producer is of no more use, as when a newer one has its id.
+    #[error(transparent)]
+    Fatal(KafkaError),
+}
+
+impl From<StepError> for KafkaError {
+    fn from(error: StepError) -> Self {
+        let (StepError::Retriable(error) | StepError::Abortable(error) | StepError::Fatal(error)) = error;
+        error
+    }
+}
+
+/// What a [`TransactionalOutlet`] is asked to do. Each is a method of [`TransactionalProducer`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the methods say what they mean")]
+pub enum Step {
+    Init,
+    Begin,
+    Offer(GroupCommit),
+    Commit,
+    Abort,
+}
+
+/// Where a [`TransactionalProducer`]'s records and steps go.
+pub trait TransactionalOutlet: Outlet {
+    /// Takes a step, after all the records and steps that it was given before.
+    fn take(&self, step: Step) -> Pin<Box<dyn Future<Output = Result<(), StepError>> + Send>>;
+}
+
+/// A producer with a transactional id, from [`Producer::transactional`]. It has one transaction at
+/// a time. Dropping it aborts the one that is open, if the broker can be reached.
+#[allow(clippy::missing_errors_doc)]
+pub struct TransactionalProducer {
+    outlet: Arc<dyn TransactionalOutlet>,
+    open: Option<Arc<Opening>>,
+}
+
+impl TransactionalProducer {
+    pub(super) fn new(outlet: Arc<dyn TransactionalOutlet>) -> Self {
+        Self { outlet, open: None }
+    }
+
+    /// The first step. It fences older producers with this id, and settles what they left open.
+    pub async fn init(&mut self) -> Result<(), StepError> {
+        self.outlet.take(Step::Init).await
+    }
+
+    /// Begins a transaction. What the result sends belongs to it, and once it takes another step,
+    /// sends fail. So a handler that outlives its job can't write into the next transaction.
+    pub async fn begin(&mut self) -> Result<Producer, StepError> {
+        self.take(Step::Begin).await?;
+        let opening = self.open.insert(Arc::new(Opening(RwLock::new(Some(Arc::clone(&self.outlet))))));
+        Ok(Producer::new(Arc::clone(opening) as _))
+    }
+
+    /// Adds a consumer's commit. The group refuses it unless the member still has its place.
+    pub async fn offer(&mut self, commit: GroupCommit) -> Result<(), StepError> {
+        self.take(Step::Offer(commit)).await
+    }
+
+    /// Commits. After any error, it is unknown whether the transaction is committed.
+    pub async fn commit(&mut self) -> Result<(), StepError> {
+        self.take(Step::Commit).await
+    }
+
+    /// Aborts.
+    pub async fn abort(&mut self) -> Result<(), StepError> {
+        self.take(Step::Abort).await
+    }
+
+    async fn take(&mut self, step: Step) -> Result<(), StepError> {
+        self.end_sends();
+        self.outlet.take(step).await
+    }
+
+    fn end_sends(&mut self) {
+        self.open.take().into_iter().for_each(|opening| *opening.0.write() = None);
+    }
+}
+
+impl Drop for TransactionalProducer {
+    fn drop(&mut self) {
+        self.end_sends();
+    }
+}
+
+impl fmt::Debug for TransactionalProducer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TransactionalProducer").field("open", &self.open.is_some()).finish_non_exhaustive()
+    }
+}
+
+/// The way into one transaction, while it takes records.
+struct Opening(RwLock<Option<Arc<dyn TransactionalOutlet>>>);
+
+impl Outlet for Opening {
+    fn send(&self, record: Record, receipt: Receipt) {
+        match &*self.0.read() {
+            Some(outlet) => outlet.send(record, receipt),
+            None => receipt.fail(over()),
+        }
+    }
+
+    fn send_all(&self, sends: Vec<(Record, Receipt)>) {
+        match &*self.0.read() {
+            Some(outlet) => outlet.send_all(sends),
+            None => sends.into_iter().for_each(|(_, receipt)| receipt.fail(over())),
+        }
+    }
+}
+
+fn over() -> KafkaError {
+    KafkaError::new(ErrorCode::CLOSED, "the transaction of this producer's job is over")
+}

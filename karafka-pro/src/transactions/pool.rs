@@ -1,0 +1,170 @@
+//! Lends transactional producers to jobs, and sees each transaction to its end.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use karafka_core::extension::{
+    GroupCommit, Pending, StepError, Transact, Transaction, TransactionalProducer, Uncommitted,
+};
+use karafka_core::{ErrorCode, KafkaError, Producer};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Transactions;
+
+/// How often a step is asked for while it times out. Each try may take a transaction's timeout.
+const TRIES: usize = 3;
+const BETWEEN_TRIES: Duration = Duration::from_millis(100);
+
+pub(super) struct Pool(Arc<Shared>);
+
+struct Shared {
+    settings: Transactions,
+    maker: Producer,
+    /// Keeps this pool's ids apart from all others'.
+    name: u64,
+    permits: Arc<Semaphore>,
+    stock: Mutex<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    /// The one that has rested longest goes first: a broker that is still finishing a producer's
+    /// last transaction makes its next one wait.
+    idle: VecDeque<Seat>,
+    made: usize,
+}
+
+/// A transactional id, and its producer if it has a usable one.
+#[derive(Default)]
+struct Seat {
+    id: String,
+    producer: Option<TransactionalProducer>,
+}
+
+/// A seat that goes back to the pool when it is dropped.
+struct Loan {
+    pool: Arc<Shared>,
+    seat: Seat,
+    /// A transaction may be open, so the producer can't be lent again as it is.
+    open: bool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Pool {
+    pub(super) fn new(settings: Transactions, maker: Producer) -> Self {
+        let (name, permits) = (RandomState::new().hash_one(()), Arc::new(Semaphore::new(settings.producers)));
+        Self(Arc::new(Shared { settings, maker, name, permits, stock: Mutex::default() }))
+    }
+}
+
+impl Transact for Pool {
+    fn begin(&self) -> Pending<Result<Box<dyn Transaction>, KafkaError>> {
+        let pool = Arc::clone(&self.0);
+        Box::pin(async move {
+            let mut loan = pool.lend().await?;
+            loan.open = true;
+            let producer = loan.ready().await?.begin().await?;
+            Ok(Box::new(Open { loan, producer }) as _)
+        })
+    }
+
+    fn timeout(&self) -> Duration {
+        self.0.settings.timeout
+    }
+}
+
+impl Shared {
+    async fn lend(self: Arc<Self>) -> Result<Loan, KafkaError> {
+        let permit = Arc::clone(&self.permits).acquire_owned().await;
+        let permit = permit.map_err(|error| KafkaError::new(ErrorCode::CLOSED, error.to_string()))?;
+        let mut stock = self.stock.lock();
+        let seat = stock.idle.pop_front().unwrap_or_else(|| {
+            stock.made += 1;
+            Seat { id: format!("{}-{:016x}-{}", self.settings.id_prefix, self.name, stock.made), producer: None }
+        });
+        drop(stock);
+        Ok(Loan { pool: self, seat, open: false, _permit: permit })
+    }
+}
+
+impl Loan {
+    /// The seat's producer. A new one fences the last, and makes the broker settle its transaction.
+    async fn ready(&mut self) -> Result<&mut TransactionalProducer, KafkaError> {
+        let producer = match self.seat.producer.take() {
+            Some(producer) => producer,
+            None => {
+                let mut producer = self.pool.maker.transactional(&self.seat.id, self.pool.settings.timeout)?;
+                producer.init().await?;
+                producer
+            }
+        };
+        Ok(self.seat.producer.insert(producer))
+    }
+
+    async fn commit(mut self, commit: GroupCommit) -> Result<(), Uncommitted> {
+        let producer = self.ready().await.map_err(Uncommitted::Aborted)?;
+        let (error, verdict): (_, fn(_) -> _) = match producer.offer(commit).await {
+            Err(error) => (error, Uncommitted::Aborted),
+            Ok(()) => match commit_patiently(producer).await {
+                Err(error) => (error, Uncommitted::Unknown),
+                Ok(()) => {
+                    self.open = false;
+                    return Ok(());
+                }
+            },
+        };
+        self.abort().await;
+        Err(verdict(error.into()))
+    }
+
+    async fn abort(mut self) {
+        let Some(producer) = &mut self.seat.producer else { return };
+        if producer.abort().await.is_err() {
+            self.seat.producer = None;
+            // If this fails too, the broker settles the transaction at its timeout.
+            let _ = self.ready().await;
+        }
+        self.open = false;
+    }
+}
+
+async fn commit_patiently(producer: &mut TransactionalProducer) -> Result<(), StepError> {
+    for _ in 1..TRIES {
+        match producer.commit().await {
+            Err(StepError::Retriable(_)) => tokio::time::sleep(BETWEEN_TRIES).await,
+            settled => return settled,
+        }
+    }
+    producer.commit().await
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let mut seat = std::mem::take(&mut self.seat);
+        // Dropping a producer aborts its transaction.
+        seat.producer.take_if(|_| self.open);
+        self.pool.stock.lock().idle.push_back(seat);
+    }
+}
+
+struct Open {
+    loan: Loan,
+    producer: Producer,
+}
+
+impl Transaction for Open {
+    fn producer(&self) -> Producer {
+        self.producer.clone()
+    }
+
+    fn commit(self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>> {
+        Box::pin(self.loan.commit(commit))
+    }
+
+    fn abort(self: Box<Self>) -> Pending<()> {
+        Box::pin(self.loan.abort())
+    }
+}
