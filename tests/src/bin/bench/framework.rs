@@ -83,13 +83,17 @@ fn record_metrics() -> Result<()> {
 fn route(trial: &Trial, meter: &'static Meter) -> Route {
     let (topic, handler, trouble) = (&trial.topic, trial.setup.handler, trial.setup.trouble);
     let each = || Route::each(topic, move |message, _| each(message, handler, trouble, meter));
+    let batches = || {
+        Route::batch_with(topic, Topic::from(trial.output()), move |output, batch, ctx| {
+            all(batch, handler, trouble, output, ctx, meter)
+        })
+    };
     match trial.setup.contender {
         Contender::Lanes(lanes) => each().virtual_partitions(VirtualPartitions::by_key().max_partitions(lanes)),
         Contender::Keys(concurrency) => each().parallel_keys(ParallelKeys::by_key().concurrency(concurrency)),
         Contender::Each => each(),
-        _ => Route::batch_with(topic, Topic::from(trial.output()), move |output, batch, ctx| {
-            all(batch, handler, trouble, output, ctx, meter)
-        }),
+        Contender::Transactions => batches().transactional(trial.group.as_str()),
+        _ => batches(),
     }
 }
 

@@ -16,6 +16,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use karafka_core::Reader;
+use karafka_pro::{Start, TopicIterator};
 use karafka_testing::Kafka;
 
 use meter::Outcome;
@@ -75,13 +77,19 @@ fn measure(kafka: &Kafka, workload: &Workload, runs: usize) -> Result<Vec<Row>> 
         Row { workload: workload.name, name, ours, outcomes: Vec::new() }
     };
     let mut rows: Vec<_> = workload.entrants.iter().map(row).collect();
-    // Run 0 warms the broker up, and isn't counted.
-    for run in 0..=runs {
-        for ((name, setup), row) in workload.entrants.iter().zip(&mut rows).take(if run == 0 { 1 } else { usize::MAX })
-        {
-            let outcome = run_trial(kafka, setup).with_context(|| format!("{}, {name}", workload.name))?;
-            eprintln!("{} {run}/{runs} {name}: {outcome}", workload.name);
-            row.outcomes.extend((run > 0).then_some(outcome));
+    let trial = |name: &str, setup, run| {
+        let outcome = run_trial(kafka, setup).with_context(|| format!("{}, {name}", workload.name))?;
+        eprintln!("{} {run}/{runs} {name}: {outcome}", workload.name);
+        anyhow::Ok(outcome)
+    };
+    // Run 0 warms the broker up, and isn't counted. Its JIT takes a minute over transactions.
+    for (index, (name, setup)) in workload.entrants.iter().enumerate() {
+        let warm_ups = if setup.contender == Contender::Transactions { 4 } else { usize::from(index == 0) };
+        (0..warm_ups).try_for_each(|_| trial(name, setup, 0).map(drop))?;
+    }
+    for run in 1..=runs {
+        for ((name, setup), row) in workload.entrants.iter().zip(&mut rows) {
+            row.outcomes.push(trial(name, setup, run)?);
         }
     }
     Ok(rows)
@@ -141,12 +149,21 @@ fn check(kafka: &Kafka, trial: &Trial, outcome: &Outcome) -> Result<()> {
     let nothing = setup.trouble == Trouble::FailingKeys || matches!(setup.contender, Contender::Ideal(_));
     ensure!(committed == if nothing { 0 } else { wanted }, "it committed {committed} of {wanted} messages");
     if setup.handler == Handler::Forward {
-        let sent: i64 = (0..setup.data.partitions)
-            .map(|partition| kafka.end_offset(&trial.output(), partition))
-            .sum::<Result<_, _>>()?;
-        ensure!(sent.unsigned_abs() == wanted, "it sent {sent} of {wanted} messages");
+        let sent = count_committed(&trial.brokers, &trial.output())?;
+        ensure!(sent == wanted, "it sent {sent} of {wanted} messages");
     }
     Ok(())
+}
+
+/// Offsets won't do, since aborted records and transactions' markers take some.
+#[tokio::main]
+async fn count_committed(brokers: &str, topic: &str) -> Result<u64> {
+    let reader = Reader::builder().brokers(brokers).build()?;
+    let (mut messages, mut count) = (TopicIterator::builder(reader).topic(topic, Start::Earliest).start().await?, 0);
+    while let Some(message) = messages.next().await {
+        count += message.map(|_| 1)?;
+    }
+    Ok(count)
 }
 
 fn contend(trial: &Trial) -> Result<()> {

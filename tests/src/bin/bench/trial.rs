@@ -12,6 +12,8 @@ pub(crate) enum Contender {
     Ideal(usize),
     /// The framework with a batch handler.
     Batches,
+    /// The same, with each job in a transaction.
+    Transactions,
     /// The framework with a per-message handler: alone, on virtual partitions, or on parallel keys.
     Each,
     Lanes(usize),

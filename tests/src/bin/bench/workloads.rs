@@ -9,6 +9,8 @@ const BATCH: &str = "batch handler";
 const EACH: &str = "per-message handler";
 const KEYS: &str = "parallel keys";
 const IDEAL: &str = "ideal, without Kafka";
+/// The peers that handle messages in a plain loop.
+const LOOPS: [&str; 3] = ["ruststream", "java", "franz-go"];
 
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
@@ -43,14 +45,15 @@ impl Workload {
         self
     }
 
+    fn with_peers(self, names: &[&'static str], concurrency: usize) -> Self {
+        let peer = |name: &str| Contender::Peer(name.into(), concurrency);
+        names.iter().fold(self, |workload, name| workload.and(name, |setup| setup.contender = peer(name)))
+    }
+
     fn watching_memory(mut self, budget: Option<usize>) -> Self {
         self.entrants.iter_mut().for_each(|(_, setup)| (setup.budget, setup.watches_memory) = (budget, true));
         self
     }
-}
-
-fn peers<const N: usize>(names: [&'static str; N], concurrency: usize) -> [(&'static str, Contender); N] {
-    names.map(|name| (name, Contender::Peer(name.into(), concurrency)))
 }
 
 fn data(partitions: i32, messages: u64, values: Values) -> Data {
@@ -62,24 +65,12 @@ fn keyed(messages: u64, keys: Keys) -> Data {
 }
 
 pub(crate) fn all() -> Vec<Workload> {
-    let loops = || peers(["ruststream", "java", "franz-go"], 1);
     let (firehose, even) = (|partitions| data(partitions, 6_400_000, Values::Noise(100)), Keys::Even(10_000));
     let no_op = |name, partitions| {
-        Workload::new(
-            name,
-            Handler::Nothing,
-            firehose(partitions),
-            [(BARE, Bare), (BATCH, Batches), (EACH, Each)].into_iter().chain(loops()),
-        )
+        Workload::new(name, Handler::Nothing, firehose(partitions), [(BARE, Bare), (BATCH, Batches), (EACH, Each)])
     };
-    let json = |name, values| {
-        Workload::new(
-            name,
-            Handler::Json,
-            data(8, 800_000, values),
-            [(BARE, Bare), (EACH, Each)].into_iter().chain(loops()),
-        )
-    };
+    let json =
+        |name, values| Workload::new(name, Handler::Json, data(8, 800_000, values), [(BARE, Bare), (EACH, Each)]);
     let slow = |name, millis, data, concurrency| {
         Workload::new(
             name,
@@ -88,7 +79,6 @@ pub(crate) fn all() -> Vec<Workload> {
             [(IDEAL, Ideal(concurrency)), (KEYS, Contender::Keys(concurrency))],
         )
     };
-    let slow_peers = peers(["ruststream", "parallel-consumer"], 1000);
     // Each lane gets about as many messages as the single one does, so all run for about as long.
     let lanes = |setup: &mut Setup, lanes: u16| {
         (setup.contender, setup.data) = (Lanes(lanes.into()), keyed(600 * u64::from(lanes), Keys::Even(1 << 20)));
@@ -96,20 +86,15 @@ pub(crate) fn all() -> Vec<Workload> {
     let backlog = |partitions| data(partitions, 1_000_000, Values::Noise(1000));
     vec![
         no_op("firehose-1", 1),
-        no_op("firehose-32", 32),
+        no_op("firehose-32", 32).with_peers(&LOOPS, 1),
         Workload::new("metrics", Handler::Nothing, firehose(32), [("no recorder", Batches)])
             .and("Prometheus recorder", |setup| setup.records_metrics = true),
-        json("json-lz4", Values::JsonLz4),
+        json("json-lz4", Values::JsonLz4).with_peers(&LOOPS, 1),
         json("json-zstd", Values::JsonZstd),
         Workload::new("lanes", Handler::Wait(10), keyed(600, Keys::Even(1 << 20)), [("1 lane", Lanes(1))])
             .and("8 lanes", |setup| lanes(setup, 8))
             .and("64 lanes", |setup| lanes(setup, 64)),
-        Workload::new(
-            "keys-10ms",
-            Handler::Wait(10),
-            keyed(300_000, even),
-            [(IDEAL, Ideal(1000)), (KEYS, Contender::Keys(1000))].into_iter().chain(slow_peers),
-        ),
+        slow("keys-10ms", 10, keyed(300_000, even), 1000).with_peers(&["ruststream", "parallel-consumer"], 1000),
         slow("keys-100ms", 100, keyed(500_000, even), 10_000),
         slow("keys-zipf-1", 10, keyed(5000, Keys::Zipf(1.0)), 1000),
         slow("keys-zipf-0.5", 10, keyed(100_000, Keys::Zipf(0.5)), 1000),
@@ -135,7 +120,7 @@ pub(crate) fn all() -> Vec<Workload> {
             "forward",
             Handler::Forward,
             data(32, 2_400_000, Values::Noise(100)),
-            [(BARE, Bare), (BATCH, Batches)],
+            [(BARE, Bare), (BATCH, Batches), ("transactional", Contender::Transactions)],
         ),
         Workload::new("backlog", Handler::Wait(100), backlog(32), [("32 partitions", Batches)]).watching_memory(None),
         Workload::new("memory", Handler::Wait(50), backlog(100), [("100 partitions", Batches)])
