@@ -4,11 +4,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rdkafka::bindings;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaResult;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, Producer};
-use rdkafka::{ClientConfig, bindings};
 
 use super::overflow::Overflow;
 use crate::error::{BrokerError, Result};
@@ -30,7 +30,7 @@ pub(super) struct Host {
 
 impl Host {
     pub(super) fn start(overflow: Overflow) -> Result<Self> {
-        let owner: BaseProducer<Overflow> = ClientConfig::new()
+        let owner: BaseProducer<Overflow> = crate::probe::client_config()
             .set("test.mock.num.brokers", "1")
             .set("debug", "mock")
             .set_log_level(RDKafkaLogLevel::Debug)

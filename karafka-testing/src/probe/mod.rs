@@ -116,9 +116,18 @@ impl Probe {
     }
 }
 
+/// Every client of the kit's begins here. Whoever first starts OpenSSL decides whether it is freed
+/// when the process exits, which crashes if a client's thread is ending just then. Core says no
+/// when it first checks a property, so it goes first.
+pub(crate) fn client_config() -> ClientConfig {
+    static CORE_FIRST: std::sync::Once = std::sync::Once::new();
+    CORE_FIRST.call_once(|| drop(karafka_core::App::builder("kit").kafka("client.id", "kit").build()));
+    ClientConfig::new()
+}
+
 /// A client that notices quickly when a broker comes back, and never creates a topic by asking.
 pub(crate) fn connect<C: FromClientConfig>(brokers: &str, settings: &[(&str, &str)]) -> Result<C> {
-    let mut config = ClientConfig::new();
+    let mut config = client_config();
     config
         .set("bootstrap.servers", brokers)
         .set("client.id", "karafka-testing")
