@@ -42,9 +42,15 @@ pub(super) enum Repeat {
 impl Repeat {
     fn covers(self, code: ErrorCode) -> bool {
         PASSING.contains(&code)
-            || (self != Self::Never && code.means_no_answer())
+            || (self != Self::Never && is_unanswered(code))
             || (self == Self::IfUnansweredOrUnknown && code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
+}
+
+fn is_unanswered(code: ErrorCode) -> bool {
+    // librdkafka drops the brokers that it knows once all are down, and fails their requests so.
+    const BROKER_DROPPED: ErrorCode = ErrorCode::new(-137);
+    code.means_no_answer() || code == BROKER_DROPPED
 }
 
 pub(super) struct Call<'a> {
@@ -62,10 +68,6 @@ impl Admin {
 }
 
 impl Call<'_> {
-    pub(super) fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
-    }
-
     pub(super) async fn ask<T>(
         &self,
         repeat: Repeat,
@@ -112,7 +114,7 @@ impl Call<'_> {
                     Err(Miss::Refused(error)) if repeat.covers(error.code()) => refusal = Some(error),
                     outcome => return outcome,
                 }
-                sleep(backoff).await;
+sleep(backoff).await;
                 backoff = LONGEST_BACKOFF.min(backoff * 2);
             }
         };
@@ -123,8 +125,11 @@ impl Call<'_> {
             (Ok(Err(Miss::Barred(error))), _) => {
                 AdminError::Authentication(advise(error, links.properties()).during(&self.cannot))
             }
-            (Ok(Err(Miss::Refused(error))), _) if error.code().means_no_answer() => {
+            (Ok(Err(Miss::Refused(error))), _) if is_unanswered(error.code()) => {
                 AdminError::Kafka(error.during(&self.cannot).advise("it may have been done all the same"))
+            }
+            (Ok(Err(Miss::Refused(error))), _) if error.code() == ErrorCode::INVALID_ARGUMENT => {
+                AdminError::Invalid(error.during(&self.cannot).to_string())
             }
             (Ok(Err(Miss::Refused(error))), _) => AdminError::Kafka(error.during(&self.cannot)),
             (Err(_), Some(outage)) => {

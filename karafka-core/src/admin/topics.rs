@@ -66,7 +66,7 @@ impl Admin {
     /// If the cluster refuses or doesn't answer, as with every call.
     pub async fn topics(&self) -> Result<Vec<Topic>, AdminError> {
         let call = self.call("list the topics");
-        let mut names = call.ask(Repeat::IfUnanswered, |client| client.topic_names(call.time_left())).await?;
+        let mut names = call.ask(Repeat::IfUnanswered, |client| client.topic_names()).await?;
         names.sort();
         Ok(names)
     }

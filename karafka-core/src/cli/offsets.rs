@@ -99,7 +99,7 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
         moves.iter().map(|it| row(group, it)),
     );
     for (_, route) in routes.iter().filter(|(_, route)| route.start_from.is_some()) {
-        console.note(format_args!("warning: route {} has start_from(), which wins over a commit", route.topic));
+        console.note(format_args!("warning: route {} has start_from(), whose offset wins over a commit", route.topic));
     }
     let applied = apply(&plans, &reset.consent, console).await;
     console.json(&Report { applied: applied.is_ok(), group, moves });

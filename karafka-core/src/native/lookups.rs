@@ -1,7 +1,7 @@
 //! Looks up a group's commits and a topic's partitions with librdkafka's blocking calls, on a
 //! thread of its own.
 //!
-//! The asynchronous call for commits, `rd_kafka_ListConsumerGroupOffsets`, must not be used: when
+//! The asynchronous call for commits, `rd_kafka_ListConsumerGroupOffsets`, is not used here: when
 //! a request times out and the coordinator comes back later, librdkafka 2.16.0 uses the freed
 //! request and aborts the process.
 

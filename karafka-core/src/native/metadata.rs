@@ -9,7 +9,7 @@ use crate::message::{Topic, TopicPartition};
 
 // Declared with a plain integer as its result, like those in the parent module.
 unsafe extern "C" {
-    fn rd_kafka_metadata(
+    pub(super) fn rd_kafka_metadata(
         client: *mut sys::rd_kafka_t,
         all_topics: c_int,
         only_topic: *mut sys::rd_kafka_topic_t,

@@ -16,33 +16,36 @@ use crate::admin::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpe
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, Partition, Topic, TopicPartition};
 use crate::native::list::{self, List};
+use crate::native::metadata::rd_kafka_metadata;
 use crate::native::{Handle, c_string, check, error_of, millis, read_error, sys, take_error, text};
 
 // These return numbers from a broker, which the bindings' enums may lack.
 unsafe extern "C" {
     fn rd_kafka_ConfigEntry_source(entry: *const sys::rd_kafka_ConfigEntry_t) -> c_int;
     fn rd_kafka_ConfigResource_error(resource: *const sys::rd_kafka_ConfigResource_t) -> c_int;
-    fn rd_kafka_metadata(
-        client: *mut sys::rd_kafka_t,
-        all_topics: c_int,
-        only: *mut sys::rd_kafka_topic_t,
-        metadata: *mut *const sys::rd_kafka_metadata,
-        timeout: c_int,
-    ) -> c_int;
     fn rd_kafka_topic_result_error(result: *const sys::rd_kafka_topic_result_t) -> c_int;
 }
 
 const SET_ON_THE_TOPIC: c_int = sys::rd_kafka_ConfigSource_t::RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG as c_int;
 
 impl NativeAdmin {
-    /// Only a blocking call lists topics, so it gets a thread.
-    pub(crate) fn topic_names(&self, timeout: Duration) -> Sent<Vec<Topic>> {
+    /// Only a blocking call lists topics, so it gets a thread. That can't be interrupted, so it
+    /// waits in growing turns, and ends at the first that finds the client dropped.
+    pub(crate) fn topic_names(&self) -> Sent<Vec<Topic>> {
         let (sender, answer) = crossbeam_channel::bounded(1);
-        let (client, on_ready) = (Arc::clone(&self.handle), Arc::clone(&self.on_ready));
+        let (client, on_ready) = (Arc::downgrade(&self.handle), Arc::clone(&self.on_ready));
         let work = move || {
-            // The caller may have stopped waiting.
-            let _ = sender.send(topic_names(&client, timeout));
-            on_ready();
+            let mut patience = Duration::from_secs(1);
+            while let Some(client) = client.upgrade() {
+                match topic_names(&client, patience) {
+                    Err(error) if error.code().means_no_answer() => patience = Self::LONGEST_WAIT.min(patience * 2),
+                    names => {
+                        // The caller may have stopped waiting.
+                        let _ = sender.send(names);
+                        return on_ready();
+                    }
+                }
+            }
         };
         match std::thread::Builder::new().name("karafka-admin".into()).spawn(work) {
             Ok(_) => Ok(Pending(Route::Thread(answer))),
