@@ -1,5 +1,8 @@
 //! Runs the examples as a user would: as programs.
 
+mod server;
+mod service;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;

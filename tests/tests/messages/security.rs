@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use karafka_core::admin::AdminError;
 use karafka_core::prelude::*;
 use karafka_core::settings::Settings;
 use karafka_core::{AppBuilder, Client, ErrorKind, OAuthToken};
@@ -251,4 +252,27 @@ async fn a_missing_provider_a_panicking_one_and_a_bad_token_are_each_named() {
     let stale = || async { Ok(OAuthToken::new(jwt(SystemTime::UNIX_EPOCH), SystemTime::now() + PATIENCE)) };
     let shown = is_refused(&fixture, bearer(&fixture).oauth(stale), &["uthentication", "invalid_token"]).await;
     assert!(!shown.contains(&jwt(SystemTime::UNIX_EPOCH)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn an_apps_admin_has_its_credentials_and_names_a_refusal() {
+    let fixture = secured();
+    let ends = async |app: AppBuilder| {
+        let admin = app.route(accepting(&fixture.topic).0).build().unwrap().admin().with_timeout(PATIENCE);
+        Ok(admin.lag(&fixture.group, [&fixture.topic]).await?[0].end.get())
+    };
+    assert_eq!(ends(scram(&fixture, "SCRAM-SHA-256", PASSWORD)).await, Ok(3));
+    assert_eq!(ends(bearer(&fixture).oauth(|| async { Ok(token(PATIENCE)) })).await, Ok(3));
+
+    let untrusted = fixture.app().brokers(fixture.kafka.tls_brokers().unwrap()).kafka("security.protocol", "SSL");
+    for (app, words) in
+        [(scram(&fixture, "SCRAM-SHA-256", "wrong"), "check the credentials"), (untrusted, "certificate")]
+    {
+        let refused = ends(app).await;
+        assert!(
+            matches!(&refused, Err(AdminError::Authentication(why)) if why.to_string().contains(words)),
+            "{refused:?}"
+        );
+    }
 }
