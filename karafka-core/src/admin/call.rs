@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::links::Miss;
 use super::{Admin, AdminError};
@@ -14,6 +14,9 @@ use crate::routing::check_group_name;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+/// After this long a request that may be repeated is sent again, on a new client. One that met a
+/// lost connection can otherwise wait in librdkafka for ever, though the broker is back.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a change that was made is given to show in what the brokers answer.
 const LONGEST_SETTLING: Duration = Duration::from_secs(5);
 
@@ -109,12 +112,14 @@ impl Call<'_> {
         let (links, mut outage, mut refusal) = (&self.admin.links, None, None);
         let attempts = async {
             let mut backoff = FIRST_BACKOFF;
+            let mut patience = if repeat == Repeat::Never { Duration::MAX } else { FIRST_PATIENCE };
             loop {
-                match links.exchange(group, &send, &mut outage).await {
-                    Err(Miss::Refused(error)) if repeat.covers(error.code()) => refusal = Some(error),
-                    outcome => return outcome,
+                match timeout(patience, links.exchange(group, &send, &mut outage)).await {
+                    Ok(Err(Miss::Refused(error))) if repeat.covers(error.code()) => refusal = Some(error),
+                    Ok(outcome) => return outcome,
+                    Err(_) => patience = patience.saturating_mul(2),
                 }
-sleep(backoff).await;
+                sleep(backoff).await;
                 backoff = LONGEST_BACKOFF.min(backoff * 2);
             }
         };
