@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::{DeadLetterQueue, SkipRule};
 
-const EVERY_KEY: [(&str, &str); 33] = [
+const EVERY_KEY: [(&str, &str); 34] = [
     ("brokers", "localhost:1,localhost:2"),
     ("consumer_group", "shop-staging"),
     ("memory_budget", "1 GB"),
@@ -28,7 +28,7 @@ const EVERY_KEY: [(&str, &str); 33] = [
     ("routes.orders.max_wait_time", "250ms"),
     ("routes.orders.timeout", "40s"),
     ("routes.orders.tick_interval", "9s"),
-    ("routes.orders.offset_metadata_limit", "2KiB"),
+    ("routes.orders.offset_metadata_limit", "2 KiB"),
     ("routes.orders.initial_offset", "latest"),
     ("routes.orders.out_of_range", "stop"),
     ("routes.orders.backoff.first", "2s"),
