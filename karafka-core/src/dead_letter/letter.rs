@@ -11,6 +11,8 @@ use crate::message::{Message, Offset, Topic, TopicPartition};
 pub(crate) enum Flaw {
     #[error("it has none of a dead letter's headers")]
     Foreign,
+    #[error("it says where it came from but not why, as a piped message does")]
+    Piped,
     #[error("its header {0} is missing or damaged")]
     Damaged(&'static str),
 }
@@ -20,7 +22,7 @@ pub(crate) struct Letter {
     /// The message as it first was.
     pub(crate) original: Message,
     pub(crate) consumer_group: String,
-    /// These two are for people, so a letter does without them.
+    /// These two are for people, so a letter does with either.
     pub(crate) attempts: Option<u32>,
     pub(crate) error: Option<String>,
     /// Where the letter itself is.
@@ -37,6 +39,9 @@ impl Letter {
         let topic = field(letter, topic, |name: &String| Topic::from(name).flaw().is_none())?;
         let partition = TopicPartition::new(topic, field(letter, partition, |number: &i32| *number >= 0)?);
         let mut original = Message::builder(partition, field(letter, offset, |number: &i64| *number >= 0)?.into());
+        if letter.header(attempts).or(letter.header(error)).is_none() {
+            return Err(Flaw::Piped);
+        }
         let millis = u64::try_from(field(letter, timestamp, |millis: &i64| *millis >= -1)?).ok();
         if let Some(time) = millis.and_then(|millis| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)))
         {
@@ -69,9 +74,13 @@ fn field<T: FromStr>(letter: &Message, name: &'static str, is_valid: fn(&T) -> b
 mod tests {
     use super::*;
     use crate::message::MessageBuilder;
+    use crate::producer::Record;
 
     fn sent(original: &Message) -> MessageBuilder {
-        let record = super::super::record(original, &"orders.dlq".into(), "shop", 3, "refused");
+        stored(&super::super::record(original, &"orders.dlq".into(), "shop", 3, "refused"))
+    }
+
+    fn stored(record: &Record) -> MessageBuilder {
         let letter = Message::builder(TopicPartition::new("orders.dlq", 0), 9.into());
         let letter = record.key_bytes().into_iter().fold(letter, MessageBuilder::key);
         record.headers().fold(letter, |letter, header| match header.value() {
@@ -95,6 +104,12 @@ mod tests {
             assert!(original.headers().eq(first.headers()));
             assert_eq!((&*consumer_group, attempts, error.as_deref()), ("shop", Some(3), Some("refused")));
         }
+    }
+
+    #[test]
+    fn a_piped_message_is_no_letter() {
+        let piped = Record::to("orders.dlq").forwarding(&sent(&original().build()).build(), "shop");
+        assert_eq!(Letter::read(&stored(&piped).build()).err(), Some(Flaw::Piped));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The form of a dead letter. These headers are a stored format: later releases must read them.
+//! The form of a dead letter, whose first headers a piped message has too. These headers are a stored format: later releases must read them.
 
 #[cfg(feature = "cli")]
 mod letter;
@@ -25,17 +25,26 @@ const CUT: &str = "…";
 
 /// A copy of `message` for `topic`, with headers that say where it came from and why it left.
 pub(crate) fn record(message: &Message, topic: &Topic, consumer_group: &str, attempts: u32, error: &str) -> Record {
-    let values = [
-        message.topic().to_string(),
-        message.partition().to_string(),
-        message.offset().to_string(),
-        message.timestamp().map_or(-1, epoch_millis).to_string(),
-        consumer_group.to_owned(),
-        attempts.to_string(),
-        capped(error),
-    ];
-    let record = Record::to(topic).content_of(message).with_headers(own_headers(message)).with_trace_as_is();
-    HEADERS.into_iter().zip(values).fold(record, |record, (name, value)| record.header(name, value))
+    let [.., attempts_header, error_header] = HEADERS;
+    let record = Record::to(topic).forwarding(message, consumer_group).with_trace_as_is();
+    record.header(attempts_header, attempts.to_string()).header(error_header, capped(error))
+}
+
+impl Record {
+    /// Takes a message's key, value and headers, and adds those that say where `consumer_group` read
+    /// it: `source_topic`, `source_partition`, `source_offset`, `source_timestamp` and
+    /// `source_consumer_group`. Any that it has from being forwarded or dead-lettered before are left out.
+    pub fn forwarding(self, message: &Message, consumer_group: &str) -> Self {
+        let values = [
+            message.topic().to_string(),
+            message.partition().to_string(),
+            message.offset().to_string(),
+            message.timestamp().map_or(-1, epoch_millis).to_string(),
+            consumer_group.to_owned(),
+        ];
+        let record = self.content_of(message).with_headers(own_headers(message));
+        HEADERS.into_iter().zip(values).fold(record, |record, (name, value)| record.header(name, value))
+    }
 }
 
 fn own_headers(message: &Message) -> impl Iterator<Item = Header<'_>> {

@@ -1,4 +1,4 @@
-//! The producer's calls. None of them waits for a broker.
+//! The producer's calls. Only the count of a topic's partitions waits for a broker.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::queue::{OnReady, Queue};
-use super::{Config, Event, Handle, c_string, sys, take_error};
+use super::{Config, Event, Handle, c_string, metadata, sys, take_error};
 use crate::error::KafkaError;
 use crate::message::{Partition, Topic, epoch_millis};
 use crate::producer::{Receipt, Record};
@@ -66,6 +66,11 @@ impl NativeProducer {
             sys::rd_kafka_DescribeTopics(self.handle.as_ptr(), topics, ptr::null(), self.events.as_ptr());
             sys::rd_kafka_TopicCollection_destroy(topics);
         }
+    }
+
+    /// Blocks for up to `patience`, in milliseconds.
+    pub(crate) fn count_partitions(&self, topic: &Topic, patience: i32) -> Result<usize, KafkaError> {
+        metadata::partitions(&self.handle, topic, patience).map(|partitions| partitions.len())
     }
 
     /// Copies a record into the send queue, or gives the receipt back.

@@ -1,6 +1,7 @@
 //! The outlet to real Kafka: a librdkafka producer, and a thread that serves its reports.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use crate::client::advise;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Source};
+use crate::message::Topic;
 use crate::native::{Event, NativeProducer};
 use crate::oauth::{self, TokenSource};
 use crate::properties::Properties;
@@ -34,8 +36,11 @@ struct Shared {
 struct State {
     /// Made on first use, and made again after a fatal error.
     client: Option<Arc<NativeProducer>>,
-    /// Records that found librdkafka's queue full. Later ones wait behind them, to keep order.
+    /// Records that found librdkafka's queue full, or wait for their topic's partitions to be
+    /// counted. Later ones wait behind them, to keep order.
     overflow: VecDeque<(Record, Receipt)>,
+    /// For records with an affinity: how many partitions their topic has, or `None` while that is asked.
+    partitions: HashMap<Topic, Option<NonZeroU32>>,
     /// When to give up on records that are still unacknowledged.
     closing: Option<Instant>,
     /// Disconnects when the serving thread ends.
@@ -126,35 +131,87 @@ impl Outlet for KafkaOutlet {
     }
 }
 
-/// Gives the record back if there is no room for it yet.
-fn produce(client: &NativeProducer, record: Record, receipt: Receipt) -> Option<(Record, Receipt)> {
-    let (error, receipt) = client.produce(&record, receipt).err()?;
-    if error.code() == ErrorCode::QUEUE_FULL {
-        // The queue may have emptied since. If the record doesn't fit even then, it never will.
-        if client.outstanding() > 0 {
-            return Some((record, receipt));
+impl Shared {
+    /// Gives the record back if it can't be sent yet.
+    fn produce(
+        self: &Arc<Self>,
+        client: &Arc<NativeProducer>,
+        partitions: &mut HashMap<Topic, Option<NonZeroU32>>,
+        (mut record, receipt): (Record, Receipt),
+    ) -> Option<(Record, Receipt)> {
+        if let Some(affinity) = record.chosen_affinity() {
+            match partitions.get(record.topic()) {
+                Some(Some(count)) => record = record.partition((affinity % *count).cast_signed()),
+                Some(None) => return Some((record, receipt)),
+                None => {
+                    if let Err(error) = self.count_partitions(client, record.topic()) {
+                        receipt.fail(error);
+                        return None;
+                    }
+                    partitions.insert(record.topic().clone(), None);
+                    return Some((record, receipt));
+                }
+            }
         }
         let (error, receipt) = client.produce(&record, receipt).err()?;
-        receipt.fail(error.advise("the record is larger than queue.buffering.max.kbytes"));
-    } else {
-        if error.code() == ErrorCode::UNKNOWN_PARTITION {
-            client.refresh_metadata(record.topic());
+        if error.code() == ErrorCode::QUEUE_FULL {
+            // The queue may have emptied since. If the record doesn't fit even then, it never will.
+            if client.outstanding() > 0 {
+                return Some((record, receipt));
+            }
+            let (error, receipt) = client.produce(&record, receipt).err()?;
+            receipt.fail(error.advise("the record is larger than queue.buffering.max.kbytes"));
+        } else {
+            if error.code() == ErrorCode::UNKNOWN_PARTITION {
+                client.refresh_metadata(record.topic());
+                // The topic may have been made anew, and smaller.
+                partitions.remove(record.topic());
+            }
+            receipt.fail(error);
         }
-        receipt.fail(error);
+        None
     }
-    None
-}
 
-impl Shared {
+    /// Asks on a thread of its own, since the serving thread may have to fetch a token for the answer.
+    fn count_partitions(self: &Arc<Self>, client: &Arc<NativeProducer>, topic: &Topic) -> Result<(), KafkaError> {
+        let (shared, client, topic) = (Arc::clone(self), Arc::clone(client), topic.clone());
+        let limit = self.properties.get("message.timeout.ms").and_then(|millis| millis.parse().ok());
+        let patience = limit.filter(|millis| *millis > 0).unwrap_or(i32::MAX);
+        let ask = move || {
+            let none = || KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "it has no partitions");
+            let count = client.count_partitions(&topic, patience);
+            let count = count.and_then(|count| u32::try_from(count).ok().and_then(NonZeroU32::new).ok_or_else(none));
+            let mut state = shared.state.lock();
+            match count {
+                Ok(count) => _ = state.partitions.insert(topic, Some(count)),
+                Err(error) => {
+                    state.partitions.remove(&topic);
+                    for (record, receipt) in std::mem::take(&mut state.overflow) {
+                        if *record.topic() == topic && record.chosen_affinity().is_some() {
+                            receipt.fail(error.clone());
+                        } else {
+                            state.overflow.push_back((record, receipt));
+                        }
+                    }
+                }
+            }
+            shared.doorbell.ring();
+        };
+        let spawned = std::thread::Builder::new().name("karafka-lookup".into()).spawn(ask);
+        spawned.map(drop).map_err(|error| KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}")))
+    }
+
     fn queue(self: &Arc<Self>, sends: impl IntoIterator<Item = (Record, Receipt)>) {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         for (record, receipt) in sends {
-            let unsent = match (self.connect(&mut state), &state.client) {
+            let unsent = match (self.connect(state), &state.client) {
                 (Err(error), _) => {
                     receipt.fail(error);
                     None
                 }
-                (Ok(()), Some(client)) if state.overflow.is_empty() => produce(client, record, receipt),
+                (Ok(()), Some(client)) if state.overflow.is_empty() => {
+                    self.produce(client, &mut state.partitions, (record, receipt))
+                }
                 _ => Some((record, receipt)),
             };
             state.overflow.extend(unsent);
@@ -185,13 +242,13 @@ impl Shared {
         Ok(())
     }
 
-    fn serve(&self, client: &NativeProducer, alive: Sender<()>) {
+    fn serve(self: &Arc<Self>, client: &Arc<NativeProducer>, alive: Sender<()>) {
         loop {
             let seen = self.doorbell.rings();
             let broken = self.serve_events(client);
             let mut state = self.state.lock();
-            while let Some((record, receipt)) = state.overflow.pop_front() {
-                if let Some(unsent) = produce(client, record, receipt) {
+            while let Some(send) = state.overflow.pop_front() {
+                if let Some(unsent) = self.produce(client, &mut state.partitions, send) {
                     state.overflow.push_front(unsent);
                     break;
                 }

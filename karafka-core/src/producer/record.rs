@@ -12,6 +12,7 @@ use crate::traces::{PARENT, STATE, TraceContext};
 pub struct Record {
     topic: Topic,
     partition: Option<Partition>,
+    affinity: Option<u32>,
     timestamp: Option<SystemTime>,
     key: Option<Vec<u8>>,
     payload: Option<Vec<u8>>,
@@ -26,6 +27,7 @@ impl Record {
         Self {
             topic: topic.into(),
             partition: None,
+            affinity: None,
             timestamp: None,
             key: None,
             payload: None,
@@ -132,6 +134,16 @@ impl Record {
         self
     }
 
+    /// Keeps records without a key in order: those with the same `number` go to one partition,
+    /// which is that number modulo the topic's partitions. A key or a chosen partition overrides it.
+    ///
+    /// The producer asks for the topic's partitions once, so it doesn't spread such records over
+    /// any that are added later.
+    pub fn affinity(mut self, number: u32) -> Self {
+        self.affinity = Some(number);
+        self
+    }
+
     /// Sets the timestamp, in place of the time of sending.
     pub fn timestamp(mut self, timestamp: SystemTime) -> Self {
         self.timestamp = Some(timestamp);
@@ -161,6 +173,11 @@ impl Record {
     /// The partition that was picked, if one was.
     pub fn chosen_partition(&self) -> Option<Partition> {
         self.partition
+    }
+
+    /// The [affinity](Self::affinity), if that is what picks the partition.
+    pub fn chosen_affinity(&self) -> Option<u32> {
+        self.affinity.filter(|_| self.key.is_none() && self.partition.is_none())
     }
 
     /// The timestamp that was set, if one was.

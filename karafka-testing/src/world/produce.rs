@@ -37,7 +37,10 @@ impl World {
         let number = match (record.chosen_partition(), record.key_bytes()) {
             (Some(chosen), _) => chosen.get(),
             (None, Some(key)) => (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff).cast_signed() % count,
-            (None, None) => self.random.i32(0..count),
+            (None, None) => match record.chosen_affinity() {
+                Some(affinity) => (affinity % count.cast_unsigned()).cast_signed(),
+                None => self.random.i32(0..count),
+            },
         };
         let partition = TopicPartition::new(topic, number);
         if !(0..count).contains(&number) {
