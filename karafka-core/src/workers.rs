@@ -44,6 +44,10 @@ impl Workers {
         match work {
             Work::Start { job, task, seat, limit } => {
                 let permits = self.permits.clone().filter(|_| matches!(task, Task::Consume(_)));
+                // A throttle must know whether a busy runtime has got to it yet.
+                if job.span.is_some() && !job.scope.route.filters.is_empty() {
+                    job.set(Flag::Queued);
+                }
                 let ending = Ending { job: Arc::clone(&job), result: None };
                 let spawned = self.runtime.spawn(async move {
                     let mut ending = ending;
@@ -84,8 +88,8 @@ async fn run_job(
             permit = permits.acquire() => permit.ok(),
             () = job.scope.coordinator.stopping(), if !job.closes_hole => return Ok(()),
         };
-        job.unset(Flag::Queued);
     }
+    job.unset(Flag::Queued);
     if job.has(Flag::Yield) {
         return Ok(());
     }

@@ -13,6 +13,7 @@
 //!
 //! It uses only core's public API, chiefly [`karafka_core::extension`], so a crate of your own can do the same.
 
+mod filters;
 mod iterator;
 mod key;
 mod lag;

@@ -1,7 +1,10 @@
 //! The methods that this crate adds to core's types.
 
-use karafka_core::{AppBuilder, Context, Offset, Route};
+use std::time::Duration;
 
+use karafka_core::{AppBuilder, Context, Delivered, Delivery, KafkaError, Message, Offset, Record, Route, Topic};
+
+use crate::filters::{Delay, Expiry, Rate, RequireInsights, RouteThrottle, Throttle};
 use crate::{Collapse, LagCompensation, ParallelKeys, Refresher, Transactions, VirtualPartitions};
 
 /// Pro's settings on a [`Route`].
@@ -11,6 +14,36 @@ pub trait RouteExt: sealed::Sealed {
 
     /// Handles many keys of each partition at once.
     fn parallel_keys(self, settings: ParallelKeys) -> Route;
+
+    /// Gives handlers at most `count` messages of each partition in any window of `per`. Retries
+    /// count. A partition that moves to another process starts afresh there.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use karafka_core::prelude::*;
+    /// use karafka_pro::prelude::*;
+    ///
+    /// let route = Route::each("emails", |_: Message, _: Context| async { Ok(()) })
+    ///     .throttle(100, Duration::from_secs(1))
+    ///     .expire_after(Duration::from_secs(3600));
+    /// ```
+    fn throttle(self, count: usize, per: Duration) -> Route;
+
+    /// Like [`throttle`](Self::throttle), for all the route's partitions in this process together.
+    /// Those that have messages waiting take turns.
+    fn throttle_route(self, count: usize, per: Duration) -> Route;
+
+    /// Holds each message, and those behind it, until its timestamp is `age` old. One without a
+    /// timestamp isn't held.
+    fn delay(self, age: Duration) -> Route;
+
+    /// Drops messages whose timestamp is `age` old by the time of their handler call, or of a retry.
+    /// They count as done. One without a timestamp never expires.
+    fn expire_after(self, age: Duration) -> Route;
+
+    /// Holds each partition until it has [insights](Context::insights) that give its end.
+    fn require_insights(self) -> Route;
 
     /// Commits each job's records and offsets in one transaction. It takes the prefix of the
     /// transactional ids, or [`Transactions`].
@@ -24,6 +57,26 @@ impl RouteExt for Route {
 
     fn parallel_keys(self, settings: ParallelKeys) -> Route {
         self.strategy(settings)
+    }
+
+    fn throttle(self, count: usize, per: Duration) -> Route {
+        self.filter_policy(Throttle(Rate::new(count, per)))
+    }
+
+    fn throttle_route(self, count: usize, per: Duration) -> Route {
+        self.filter_policy(RouteThrottle(Rate::new(count, per)))
+    }
+
+    fn delay(self, age: Duration) -> Route {
+        self.filter_policy(Delay(age))
+    }
+
+    fn expire_after(self, age: Duration) -> Route {
+        self.filter_policy(Expiry(age))
+    }
+
+    fn require_insights(self) -> Route {
+        self.filter_policy(RequireInsights)
     }
 
     fn transactional(self, settings: impl Into<Transactions>) -> Route {
@@ -59,6 +112,32 @@ pub trait ContextExt: sealed::Sealed {
     /// lane in offset order. Jobs that are running end first. The highest request wins. It does
     /// nothing on a route without virtual partitions.
     fn collapse_until(&self, offset: impl Into<Offset>);
+
+    /// Sends a message on to another topic, as [`piped`](Self::piped) has it. Await the result.
+    ///
+    /// ```
+    /// use karafka_core::prelude::*;
+    /// use karafka_pro::prelude::*;
+    ///
+    /// async fn archive(message: Message, ctx: Context) -> Result<(), Failure> {
+    ///     ctx.pipe(&message, "orders.archive").await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    fn pipe(&self, message: &Message, topic: impl Into<Topic>) -> Delivery;
+
+    /// Sends messages on to another topic now, in order, and returns a future for all their
+    /// acknowledgements. If one fails, so does the future, though others may have been stored.
+    fn pipe_all<'a>(
+        &self,
+        messages: impl IntoIterator<Item = &'a Message>,
+        topic: impl Into<Topic>,
+    ) -> impl Future<Output = Result<Vec<Delivered>, KafkaError>> + Send;
+
+    /// The record that [`pipe`](Self::pipe) sends, to change and send yourself. It has the message's
+    /// key, value and headers, and [those that name its source](Record::forwarding). Messages
+    /// with one key keep their order, and so do those of one partition that have none.
+    fn piped(&self, message: &Message, topic: impl Into<Topic>) -> Record;
 }
 
 impl ContextExt for Context {
@@ -70,6 +149,23 @@ impl ContextExt for Context {
         if let Some(collapse) = self.extension::<Collapse>() {
             collapse.request(offset.into());
         }
+    }
+
+    fn pipe(&self, message: &Message, topic: impl Into<Topic>) -> Delivery {
+        self.producer().send(self.piped(message, topic))
+    }
+
+    fn pipe_all<'a>(
+        &self,
+        messages: impl IntoIterator<Item = &'a Message>,
+        topic: impl Into<Topic>,
+    ) -> impl Future<Output = Result<Vec<Delivered>, KafkaError>> + Send {
+        let topic = topic.into();
+        self.producer().send_all(Vec::from_iter(messages.into_iter().map(|message| self.piped(message, &topic))))
+    }
+
+    fn piped(&self, message: &Message, topic: impl Into<Topic>) -> Record {
+        Record::to(topic).forwarding(message, self.consumer_group()).affinity(message.partition().get().unsigned_abs())
     }
 }
 

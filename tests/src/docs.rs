@@ -15,6 +15,9 @@ mod extending {}
 #[doc = include_str!("../../docs/failures.md")]
 mod failures {}
 
+#[doc = include_str!("../../docs/filters.md")]
+mod filters {}
+
 #[doc = include_str!("../../docs/formats.md")]
 mod formats {}
 
@@ -32,6 +35,9 @@ mod offsets {}
 
 #[doc = include_str!("../../docs/parallelism.md")]
 mod parallelism {}
+
+#[doc = include_str!("../../docs/piping.md")]
+mod piping {}
 
 #[doc = include_str!("../../docs/settings.md")]
 mod settings {}

@@ -11,5 +11,5 @@ mod wait;
 pub use fixture::{Fixture, Writer, shared_kafka};
 pub use gate::Gate;
 pub use journal::{Entry, Journal, Log};
-pub use variants::simulation;
+pub use variants::{SUITES, Suite, simulation};
 pub use wait::{PATIENCE, eventually, until, until_eq};

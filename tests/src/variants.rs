@@ -1,15 +1,30 @@
-//! The simulation of the whole workspace: core's own ways of scheduling, and pro's.
+//! The simulations of the whole workspace. Changing one's variants changes what each of its seeds does.
+
+mod filters;
 
 use karafka_core::{Failure, Message};
 use karafka_pro::prelude::*;
 use karafka_testing::{Simulation, Variant};
 
-/// Changing the variants changes what each seed does.
+/// A simulation's name, and what makes it.
+pub type Suite = (&'static str, fn() -> Simulation);
+
+/// What `tests/run simulate` can run. The first is its default.
+pub const SUITES: &[Suite] = &[("lanes", simulation), ("filters", filters::simulation)];
+
+fn lanes(settings: VirtualPartitions, dice: u64) -> VirtualPartitions {
+    let settings = settings.max_partitions([1, 2, 3, 8][(dice % 4) as usize]);
+    if (dice / 4).is_multiple_of(3) { settings.max_ahead(1 + (dice / 12 % 20) as usize) } else { settings }
+}
+
+fn keys(settings: ParallelKeys, dice: u64) -> ParallelKeys {
+    settings
+        .concurrency([1, 3, 16, 64][(dice % 4) as usize])
+        .metadata_limit([0, 24, 4096, 4096][(dice / 4 % 4) as usize])
+}
+
+/// Core's own ways of scheduling, and pro's.
 pub fn simulation() -> Simulation {
-    let lanes = |settings: VirtualPartitions, dice: u64| {
-        let settings = settings.max_partitions([1, 2, 3, 8][(dice % 4) as usize]);
-        if (dice / 4).is_multiple_of(3) { settings.max_ahead(1 + (dice / 12 % 20) as usize) } else { settings }
-    };
     let collapsing = |variant: Variant| {
         variant.meddle(|ctx, message, number| ctx.collapse_until(message.offset().get() + (number % 40).cast_signed()))
     };
@@ -24,11 +39,6 @@ pub fn simulation() -> Simulation {
             route.virtual_partitions(lanes(VirtualPartitions::by(flawed_key), dice))
         }),
     ];
-    let keys = |settings: ParallelKeys, dice: u64| {
-        settings
-            .concurrency([1, 3, 16, 64][(dice % 4) as usize])
-            .metadata_limit([0, 24, 4096, 4096][(dice / 4 % 4) as usize])
-    };
     let parallel = [
         Variant::new("parallel keys", move |route, dice| route.parallel_keys(keys(ParallelKeys::by_key(), dice))),
         Variant::new("unordered", move |route, dice| route.parallel_keys(keys(ParallelKeys::unordered(), dice)))

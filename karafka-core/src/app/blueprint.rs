@@ -32,6 +32,13 @@ pub(super) struct GroupPlan {
 }
 
 impl GroupPlan {
+    fn check_filters(&self) -> impl Iterator<Item = InvalidSetting> {
+        // What isn't a plain number is librdkafka's to judge.
+        let interval = self.properties.get("statistics.interval.ms").and_then(|millis| millis.trim().parse().ok());
+        let insights = interval.is_none_or(|millis| InlineInsights::last_through(Duration::from_millis(millis)));
+        self.routes.iter().flat_map(move |route| route.check_filters(insights))
+    }
+
     /// Only under `read_committed` does a lookup of commits wait for the transactions that hold some.
     fn check_isolation(&self) -> Option<InvalidSetting> {
         let route =
@@ -81,6 +88,7 @@ impl AppBuilder {
         invalid.extend(self.check());
         let groups = self.plan_groups();
         invalid.extend(groups.iter().filter_map(GroupPlan::check_isolation));
+        invalid.extend(groups.iter().flat_map(GroupPlan::check_filters));
         let producer_properties = Properties::for_producer().and(&self.properties).and(&self.producer_properties);
         if connects {
             let consumers = groups.iter().map(|plan| &plan.properties);

@@ -10,9 +10,9 @@ use super::slots::Slots;
 use crate::client::ClientTraits;
 use crate::error::RunError;
 use crate::events::{ErrorEvent, ErrorKind, Source};
-use crate::extension::Transact;
+use crate::extension::{Filter, MakeFilter, Transact};
 use crate::handler::{Job, Scope, Seat, Task};
-use crate::message::Offset;
+use crate::message::{Offset, TopicPartition};
 use crate::producer::{Producer, Record};
 use crate::protocol::{Action, RequestId};
 use crate::routing::RouteSpec;
@@ -71,6 +71,8 @@ pub(super) struct RouteState {
     /// False once the hook is known to be the trait's default.
     pub(super) has_tick: bool,
     pub(super) has_eofed: bool,
+    /// Started with the first assignment, where a panic is caught.
+    filters: Option<Vec<MakeFilter>>,
 }
 
 impl RouteState {
@@ -79,7 +81,20 @@ impl RouteState {
         let (cap, hooks) = (spec.strategy().and_then(|strategy| strategy.concurrency()), spec.handler.has_instances());
         let metadata_limit =
             spec.strategy().filter(|_| !spec.manual_offsets).map_or(0, |strategy| strategy.done_offsets_limit());
-        Self { slots: Slots::new(cap), transact, metadata_limit, has_tick: hooks, has_eofed: hooks, spec }
+        Self {
+            slots: Slots::new(cap),
+            transact,
+            metadata_limit,
+            has_tick: hooks,
+            has_eofed: hooks,
+            filters: None,
+            spec,
+        }
+    }
+
+    pub(super) fn make_filters(&mut self, partition: &TopicPartition) -> Vec<Box<dyn Filter>> {
+        let start = || self.spec.filters.iter().map(|policy| policy.start()).collect();
+        self.filters.get_or_insert_with(start).iter_mut().map(|make| make(partition)).collect()
     }
 }
 

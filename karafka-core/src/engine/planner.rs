@@ -24,8 +24,8 @@ pub enum Offered {
     /// It waits for a backoff or for the dead letter topic, until it is
     /// [released](crate::extension::Coordinate::released).
     Held,
-    /// It can't be in this job, which is full, or may not start with it during a stop. Offer it
-    /// again for a later one.
+    /// It can't be in this job, which is full, or may not start with it during a stop or while a
+    /// filter allows nothing. Offer it again for a later one.
     Refused,
 }
 
@@ -38,6 +38,8 @@ pub(super) struct Draft {
     /// The message that has failed before. It leads the job, which takes its attempts and its limit.
     troubled: Option<Offset>,
     narrowed_to: Option<usize>,
+    /// The most messages that filters allow it.
+    allowed: Option<usize>,
     pub(super) failures: u32,
     /// What filters dropped on the way.
     pub(super) dropped: Vec<Offset>,
@@ -107,10 +109,21 @@ impl Planner<'_> {
         if (!draft.offsets.is_empty() && (misfit || self.is_full())) || self.ceiling.is_some_and(|top| offset > top) {
             return Offered::Refused;
         }
-        if !self.filters.keep(message, &self.cx) {
-            self.ledger.finish(offset);
-            self.draft.dropped.push(offset);
-            return Offered::Done;
+        if !self.filters.is_empty() {
+            let leads = draft.offsets.is_empty();
+            if leads {
+                // A job's later calls would begin at a time that nobody can tell.
+                let most = if route.handler.is_per_message() { 1 } else { usize::MAX };
+                match self.filters.allowance(&self.cx) {
+                    Some(0) => return Offered::Refused,
+                    allowed => self.draft.allowed = allowed.map(|count| count.min(most)),
+                }
+            }
+            if !self.filters.hand_out(message, leads, self.draft.allowed.is_some(), &self.cx) {
+                self.ledger.finish(offset);
+                self.draft.dropped.push(offset);
+                return Offered::Done;
+            }
         }
         let draft = &mut self.draft;
         if let Some(trouble) = trouble {
@@ -133,7 +146,8 @@ impl Planner<'_> {
     /// Whether the job has as many messages as it may.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.draft.offsets.len() >= self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages)
+        let most = self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages);
+        self.draft.offsets.len() >= self.draft.allowed.map_or(most, |allowed| allowed.min(most))
     }
 
     /// The messages taken so far, in the order that they were offered.

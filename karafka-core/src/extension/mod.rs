@@ -5,6 +5,7 @@
 //! | split a partition into lanes | [`Split`] | [`Route::partitioner`](crate::Route::partitioner) |
 //! | choose which jobs start, and what follows a failure | [`Strategy`] and [`Coordinate`] | [`Route::strategy`](crate::Route::strategy) |
 //! | drop, hold back or seek before the lanes | [`Filter`] | [`Route::filter`](crate::Route::filter) |
+//! | the same, with checked settings or shared state | [`FilterPolicy`] | [`Route::filter_policy`](crate::Route::filter_policy) |
 //! | put each job in a transaction | [`Transact`] | [`Route::transactions`](crate::Route::transactions) |
 //! | watch events | [`Observe`] | [`AppBuilder::observer`](crate::AppBuilder::observer) |
 //! | change statistics | [`DecorateStatistics`] | [`AppBuilder::statistics_decorator`](crate::AppBuilder::statistics_decorator) |
@@ -22,7 +23,8 @@ mod transact;
 use std::sync::Arc;
 
 pub use coordinate::{Cleared, Coordinate, JobEnd, Plan, RouteOutline, Strategy};
-pub use filter::{Filter, FilterContext, Verdict};
+pub(crate) use filter::Plain;
+pub use filter::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Verdict};
 pub use lanes::LaneQueues;
 pub(crate) use lanes::SplitLanes;
 pub use split::{Groups, Partitioner, Split};

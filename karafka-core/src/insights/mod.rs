@@ -38,6 +38,11 @@ impl InlineInsights {
         Self::default()
     }
 
+    /// Whether reports at this interval keep an entry alive. Zero is none at all.
+    pub(crate) fn last_through(interval: Duration) -> bool {
+        !interval.is_zero() && interval < LIFETIME
+    }
+
     /// Records the partitions in `statistics`, and evicts entries that have expired.
     pub fn add(&self, consumer_group: &str, statistics: &Statistics, now: Instant) {
         let _writing = self.writing.lock();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Backoff, DeadLetterQueue, InitialOffset, OutOfRange, RouteSpec, SkipRule};
 use crate::error::InvalidSetting;
-use crate::extension::{Coordinate, Filter, Split, SplitLanes, Strategy, Transact};
+use crate::extension::{Coordinate, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy, Transact};
 use crate::failure::Failure;
 use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, Lane};
 use crate::message::{Batch, Message, Offset, Topic, TopicPartition};
@@ -240,8 +240,13 @@ impl Route {
     }
 
     /// Adds a filter, which `make` returns for each assignment.
-    pub fn filter<F: Filter>(mut self, make: impl Fn(&TopicPartition) -> F + Send + Sync + 'static) -> Self {
-        self.0.filters.push(Arc::new(move |partition| Box::new(make(partition))));
+    pub fn filter<F: Filter>(self, make: impl Fn(&TopicPartition) -> F + Send + Sync + 'static) -> Self {
+        self.filter_policy(Plain(Arc::new(make)))
+    }
+
+    /// Adds a filter whose settings `build()` checks, or whose state the route's partitions share.
+    pub fn filter_policy(mut self, policy: impl FilterPolicy) -> Self {
+        self.0.filters.push(Arc::new(policy));
         self
     }
 

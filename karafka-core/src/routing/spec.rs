@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Backoff, GiveUp, InitialOffset, OutOfRange, check_group_name};
 use crate::error::InvalidSetting;
-use crate::extension::{Filter, RouteOutline, Strategy, Transact};
+use crate::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy, Transact};
 use crate::failure::Failure;
 use crate::handler::{BoxFuture, Handler};
 use crate::message::{Offset, Topic, TopicPartition};
@@ -14,7 +14,6 @@ use crate::producer::Producer;
 use crate::properties::Properties;
 
 pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<Offset>, Failure>> + Send + Sync>;
-pub(crate) type MakeFilter = Arc<dyn Fn(&TopicPartition) -> Box<dyn Filter> + Send + Sync>;
 pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
 
 #[derive(Clone)]
@@ -33,7 +32,7 @@ pub(crate) struct RouteSpec {
     /// More than one, here or in `strategies`, is refused.
     pub(crate) give_up: Vec<GiveUp>,
     pub(crate) strategies: Vec<Arc<dyn Strategy>>,
-    pub(crate) filters: Vec<MakeFilter>,
+    pub(crate) filters: Vec<Arc<dyn FilterPolicy>>,
     pub(crate) manual_offsets: bool,
     pub(crate) offset_metadata_limit: usize,
     pub(crate) transactions: Option<MakeTransact>,
@@ -134,6 +133,16 @@ impl RouteSpec {
         ] {
             invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
         }
+        self.named(invalid)
+    }
+
+    /// `insights` says whether its client has statistics, and often enough.
+    pub(crate) fn check_filters(&self, insights: bool) -> Vec<InvalidSetting> {
+        let outline = FilterOutline { policies: &self.filters, insights };
+        self.named(self.filters.iter().flat_map(|policy| policy.check(&outline)).collect())
+    }
+
+    fn named(&self, invalid: Vec<InvalidSetting>) -> Vec<InvalidSetting> {
         invalid
             .into_iter()
             .map(|setting| setting.within(format_args!("route {:.80}", self.topic.escape_debug().to_string())))

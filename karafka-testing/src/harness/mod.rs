@@ -5,7 +5,7 @@ mod readings;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use karafka_core::{
     App, AppBuilder, BuildError, ErrorEvent, Message, Offset, PartitionHandle, PartitionStatistics, Record, Route,
@@ -129,6 +129,12 @@ impl Harness {
     pub async fn advance(&self, time: Duration) {
         tokio::time::sleep(time).await;
         self.settle().await;
+    }
+
+    /// Makes the [wall clock](Self::now) jump, either way. Timers and sleeps are not on that clock.
+    pub fn set_now(&self, time: SystemTime) {
+        let mut world = self.world.lock();
+        world.epoch = time - world.pen.elapsed();
     }
 
     /// Writes a message, and returns it. Its key picks the partition as a real producer's would.

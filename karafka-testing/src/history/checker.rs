@@ -26,6 +26,8 @@ pub enum Guarantee {
     BoundedMemory = 7,
     /// A stop takes no longer than its limit.
     StopMeansStop = 8,
+    /// What a [`Variant`](crate::Variant) promises of its own.
+    OwnPromise = 9,
 }
 
 /// A broken guarantee.

@@ -78,7 +78,9 @@ impl<'a> Director<'a> {
         let watched = self.play().await;
         assert!(!self.world.has_died(), "the state machine has panicked; see above");
         let complaint = self.scripted.as_ref().and_then(|(_, script)| script.lock().violation.take());
-        (self.pen.read(std::mem::take), complaint.map_or(watched, Err))
+        let history = self.pen.read(std::mem::take);
+        let promised = self.scripted.iter().try_for_each(|(plan, _)| plan.variant.check_promises(&history, plan.dice));
+        (history, complaint.map_or(watched, Err).and(promised))
     }
 
     fn set_up(&mut self) {

@@ -26,7 +26,7 @@ enum WayOut {
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
     pub(super) variant: Variant,
-    dice: u64,
+    pub(super) dice: u64,
     pub(super) form: Form,
     way_out: WayOut,
     max_retries: Option<u32>,

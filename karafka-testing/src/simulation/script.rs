@@ -90,6 +90,10 @@ impl Actor {
 impl Observe for Actor {
     fn observe(&self, event: &Event<'_>, _: &Source) {
         match *event {
+            Event::Skipped { offset, filtered: true, .. } if (self.variant.may_drop)(offset) => {}
+            Event::Skipped { partition, offset, filtered: true, .. } => {
+                self.complain(Guarantee::NothingLost, format!("{partition}: a filter dropped offset {offset}"));
+            }
             Event::Skipped { partition, offset, .. } | Event::DeadLettered { partition, offset, .. }
                 if !self.script.lock().guilty.contains(&(partition.clone(), offset.get())) =>
             {

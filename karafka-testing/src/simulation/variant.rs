@@ -4,11 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use karafka_core::extension::{Groups, Split};
-use karafka_core::{Context, LaneId, Message, Route, Source};
+use karafka_core::{Context, LaneId, Message, Offset, Route, Source};
 
 use super::order_of_key;
+use super::plan::TOPIC;
+use crate::history::{Entry, Guarantee, History, Violation};
 
 type Meddle = Arc<dyn Fn(&Context, &Message, u64) + Send + Sync>;
+type Promise = Arc<dyn Fn(&[&Entry], u64) -> Result<(), String> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
@@ -26,18 +29,38 @@ pub struct Variant {
     pub(super) apply: Arc<dyn Fn(Route, u64) -> Route + Send + Sync>,
     pub(super) meddle: Option<Meddle>,
     pub(super) order: Order,
+    pub(super) may_drop: fn(Offset) -> bool,
+    promises: Vec<Promise>,
 }
 
 impl Variant {
     /// `apply` installs the extension on a route. It also gets a number, the same throughout a
     /// run, from which to pick settings. If the result can't have manual offsets, the run doesn't.
     pub fn new(name: impl Into<String>, apply: impl Fn(Route, u64) -> Route + Send + Sync + 'static) -> Self {
-        Self { name: name.into(), apply: Arc::new(apply), meddle: None, order: Order::Key }
+        let (name, apply) = (name.into(), Arc::new(apply));
+        Self { name, apply, meddle: None, order: Order::Key, may_drop: |_| false, promises: Vec::new() }
     }
 
     /// It promises no order.
     pub fn unordered(self) -> Self {
         Self { order: Order::None, ..self }
+    }
+
+    /// It keeps the order of the whole partition, as one lane does.
+    pub fn in_partition_order(self) -> Self {
+        Self { order: Order::Partition, ..self }
+    }
+
+    /// Its filters may drop the messages at these offsets. Any other that they drop is lost.
+    pub fn dropping(self, may_drop: fn(Offset) -> bool) -> Self {
+        Self { may_drop, ..self }
+    }
+
+    /// Adds a check of its own. `check` gets what happened to the route's partitions in a run, and
+    /// the number that the settings were picked from.
+    pub fn promising(mut self, check: impl Fn(&[&Entry], u64) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        self.promises.push(Arc::new(check));
+        self
     }
 
     /// Handlers call `meddle` now and then, with a random number, to use what the extension adds
@@ -46,9 +69,16 @@ impl Variant {
         Self { meddle: Some(Arc::new(meddle)), ..self }
     }
 
+    pub(super) fn check_promises(&self, history: &History, dice: u64) -> Result<(), Violation> {
+        let is_ours = |entry: &&Entry| entry.partition.as_ref().is_some_and(|partition| partition.topic() == TOPIC);
+        let check = |promise: &Promise| promise(&Vec::from_iter(history.entries().iter().filter(is_ours)), dice);
+        let broken = |what| Violation::new(Guarantee::OwnPromise, format!("{}: {what}", self.name));
+        self.promises.iter().try_for_each(check).map_err(broken)
+    }
+
     pub(super) fn built_in() -> [Self; 2] {
         [
-            Self { order: Order::Partition, ..Self::new("one lane", |route, _| route) },
+            Self::new("one lane", |route, _| route).in_partition_order(),
             Self::new("a plain partitioner", |route, dice| route.partitioner(move |_| ByKey(2 + dice % 4))),
         ]
     }

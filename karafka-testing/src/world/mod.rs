@@ -90,6 +90,8 @@ pub(crate) struct World {
     /// Partitions that go to no client, as if a member elsewhere had them.
     pub(crate) withheld: BTreeSet<TopicPartition>,
     pub(crate) order_of: OrderOf,
+    /// What the wall clock said at the start, or would have if it has been set since.
+    pub(crate) epoch: SystemTime,
     protocol: Protocol,
     clients: BTreeMap<ClientId, Client>,
     groups: BTreeMap<String, Group>,
@@ -116,6 +118,7 @@ impl World {
             last_rebalance: Duration::ZERO,
             withheld: BTreeSet::new(),
             order_of: Box::new(|_| None),
+            epoch: SystemTime::UNIX_EPOCH + EPOCH,
             protocol,
             clients: BTreeMap::new(),
             groups: BTreeMap::new(),
@@ -129,7 +132,7 @@ impl World {
     }
 
     pub(crate) fn now(&self) -> Now {
-        Now::new(tokio::time::Instant::now().into_std(), SystemTime::UNIX_EPOCH + EPOCH + self.pen.elapsed())
+        Now::new(tokio::time::Instant::now().into_std(), self.epoch + self.pen.elapsed())
     }
 
     fn schedule(&mut self, wait: Duration, due: Due) {

@@ -14,6 +14,11 @@ fn two_thousand_seeds_keep_the_guarantees() {
     assert!(simulate(&["0", "2000"]).starts_with("2000 seeds, 0 bad"));
 }
 
+#[test]
+fn filters_keep_the_guarantees_and_their_own_promises() {
+    assert!(simulate(&["filters", "0", "300"]).starts_with("300 seeds, 0 bad"));
+}
+
 /// Four once found a stop that left holes open: after a recall, at the deadline, after an
 /// operator's skip, and after memory was given back. The last found a commit from before a seek
 /// being sent again.

@@ -1,8 +1,10 @@
-//! Scenarios of virtual partitions, parallel keys and lag compensation, through the public API.
+//! Scenarios of virtual partitions, parallel keys, filters, piping and lag compensation, through the public API.
 
+mod filters;
 mod lag;
 mod offset_metadata;
 mod parallel_keys;
+mod piping;
 mod refusals;
 mod support;
 mod virtual_partitions;

@@ -6,7 +6,7 @@ use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Partitioner};
 use karafka_pro::prelude::*;
 
-use crate::support::{TOPIC, app};
+use crate::support::{HOUR, SECOND, TOPIC, app};
 
 fn route() -> Route {
     Route::each(TOPIC, |_: Message, _: Context| async { Ok(()) })
@@ -36,6 +36,14 @@ fn what_cannot_work_is_refused_with_the_setting_and_the_reason() {
         (stored().parallel_keys(keys()), "start_from", "lanes"),
         (route().virtual_partitions(lanes()).parallel_keys(keys()), "strategy", "several"),
         (route().virtual_partitions(lanes()).partitioner(|_| Partitioner::default()), "strategy", "several"),
+        (route().throttle(0, SECOND), "throttle", "count must be at least 1"),
+        (route().throttle(1, Duration::ZERO), "throttle", "period must be more than zero"),
+        (route().throttle_route(0, SECOND), "throttle_route", "count must be at least 1"),
+        (route().throttle_route(1, Duration::ZERO), "throttle_route", "period must be more than zero"),
+        (route().expire_after(Duration::ZERO), "expire_after", "more than zero"),
+        (route().expire_after(SECOND).delay(SECOND), "expire_after", "longer than the delay of 1s"),
+        (route().delay(HOUR).delay(Duration::ZERO).expire_after(SECOND), "expire_after", "delay of 3600s"),
+        (route().require_insights().kafka("statistics.interval.ms", 0), "require_insights", "needs statistics"),
         (route().transactional("shop").virtual_partitions(lanes()), "transactional", "lanes"),
         (route().parallel_keys(keys()).transactional("shop"), "transactional", "lanes"),
         (route().transactional("shop").manual_offsets(), "transactional", "manual_offsets"),
@@ -49,6 +57,15 @@ fn what_cannot_work_is_refused_with_the_setting_and_the_reason() {
         let refusals = refusals(app(route));
         let says_all = |text: &str| [TOPIC, setting, reason].iter().all(|part| text.contains(part));
         assert!(matches!(&refusals[..], [only] if says_all(only)), "{setting}, {reason}: {refusals:?}");
+    }
+}
+
+#[test]
+fn insights_cannot_be_required_of_statistics_that_are_off_or_too_rare() {
+    for (interval, refused) in [(Duration::ZERO, 1), (300 * SECOND, 1), (299 * SECOND, 0)] {
+        let refusals = refusals(app(route().require_insights()).statistics_interval(interval));
+        assert_eq!(refusals.iter().filter(|text| text.contains("statistics_interval()")).count(), refused);
+        assert_eq!(refusals.len(), refused);
     }
 }
 

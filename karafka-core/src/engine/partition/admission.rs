@@ -1,4 +1,4 @@
-//! Messages on their way in: into the ledger, through the filters, and to the scheduler.
+//! Messages on their way in: into the ledger and to the scheduler, within the memory budget.
 
 use super::Owned;
 use crate::engine::env::Env;
@@ -6,11 +6,9 @@ use crate::engine::intake::{Demand, Flow};
 use crate::engine::ledger::Ledger;
 use crate::engine::offset_set::OffsetSet;
 use crate::events::{Event, PauseReason, PositionCause};
-use crate::extension::{Cleared, FilterContext, Verdict};
-use crate::failure::Failure;
+use crate::extension::Cleared;
 use crate::message::Offset;
 use crate::protocol::Drained;
-use crate::time::after;
 
 impl Owned {
     pub(in crate::engine) fn drained(&mut self, drained: Drained, env: &mut Env) {
@@ -47,50 +45,7 @@ impl Owned {
         }
     }
 
-    /// Lets up to a job's worth of messages through the filters. Returns whether it got anywhere.
-    pub(super) fn filter(&mut self, env: &mut Env) -> bool {
-        if self.filters.is_empty() || self.filters.is_blocking() || self.leaving.is_some() || !self.wants_more() {
-            return false;
-        }
-        let (cx, filters) = (FilterContext { scope: &self.scope, now: env.now }, &mut self.filters);
-        let (mut passed, mut dropped) = (Vec::new(), Vec::new());
-        let checked = Failure::catch(|| {
-            for message in self.ledger.unfinished_from(filters.cursor).take(cx.scope.route.max_messages) {
-                match filters.check(message, &cx) {
-                    Verdict::Pass => passed.push(message.clone()),
-                    Verdict::Drop => dropped.push(message.offset()),
-                    // A hold of zero would spin.
-                    Verdict::Hold(wait) => filters.held_until = Some(after(cx.now.instant(), wait.max(SHORTEST_HOLD))),
-                    Verdict::Seek(target) => filters.seek = Some(target),
-                }
-                if filters.is_blocking() {
-                    return filters.cursor = message.offset();
-                }
-                filters.cursor = message.offset().next();
-            }
-        });
-        if let Err(panic) = checked {
-            self.scheduler.fail(panic);
-            return false;
-        }
-        self.count_as_dropped(&dropped, env);
-        if !passed.is_empty() {
-            self.scheduler.call(|scheduler| scheduler.admit(&passed, &env.source));
-        }
-        !passed.is_empty() || !dropped.is_empty()
-    }
-
-    pub(super) fn count_as_dropped(&mut self, offsets: &[Offset], env: &Env) {
-        for &offset in offsets {
-            self.finish(offset);
-            env.source.emit(Event::Skipped { partition: self.partition(), offset, filtered: true });
-        }
-        if !offsets.is_empty() {
-            self.meters().filtered.increment(offsets.len() as u64);
-        }
-    }
-
-    fn wants_more(&mut self) -> bool {
+    pub(super) fn wants_more(&mut self) -> bool {
         self.scheduler.call(|scheduler| scheduler.wants_more()).unwrap_or(false)
     }
 
@@ -109,7 +64,8 @@ impl Owned {
             () => Flow::On,
         };
         let can_work =
-            flow == Flow::On && self.waiting.is_none() && !self.filters.is_blocking() && self.may_start_jobs();
+            flow == Flow::On && self.waiting.is_none() && !self.filters_have_enough() && self.may_start_jobs();
+        let only_waits = self.paused_until.is_some() || backing_off || self.is_held_for_long();
         Demand {
             flow,
             reason,
@@ -122,7 +78,7 @@ impl Owned {
             } else {
                 self.scope.route.max_bytes.saturating_mul(2)
             },
-            resting: reason != PauseReason::Backpressure && self.consuming == 0 && self.filters.seek.is_none(),
+            resting: only_waits && self.consuming == 0 && self.filters.seek.is_none(),
         }
     }
 
@@ -133,6 +89,7 @@ impl Owned {
         done.extend(self.ledger.done_ranges(from));
         self.refetch(from, done);
         self.dormant = true;
+        self.filters.waits.gave_memory_back();
     }
 
     /// With manual offsets, after a failure: starts again at the lowest unmarked offset, with
@@ -166,5 +123,3 @@ impl Owned {
         self.forget_troubles_below(self.done_until());
     }
 }
-
-const SHORTEST_HOLD: std::time::Duration = std::time::Duration::from_millis(1);

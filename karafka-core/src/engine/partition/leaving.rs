@@ -164,13 +164,18 @@ impl Owned {
     }
 
     fn report_open_holes(&self, too_late: bool, env: &Env) {
-        let given_back = Some(self.ledger.frontier()) <= self.ceiling();
-        if too_late || given_back {
-            let cause =
-                if too_late { TOO_LATE } else { "it had given its unfinished messages back to the memory budget" };
-            let error = self.error(ErrorKind::ABANDONED, cause).with_offset(self.ledger.done_until());
-            env.source.report(error.with_consequence("what was done beyond this offset comes again"));
-        }
+        let cause = match () {
+            () if too_late => TOO_LATE,
+            () if Some(self.ledger.frontier()) <= self.ceiling() => {
+                "it had given its unfinished messages back to the memory budget"
+            }
+            () if Some(self.ledger.done_until()) <= self.ceiling() && self.filters.is_blocking() => {
+                "a filter holds its unfinished messages"
+            }
+            () => return,
+        };
+        let error = self.error(ErrorKind::ABANDONED, cause).with_offset(self.ledger.done_until());
+        env.source.report(error.with_consequence("what was done beyond this offset comes again"));
     }
 
     fn last_commit_is_over(&mut self, late: bool, env: &mut Env) -> bool {

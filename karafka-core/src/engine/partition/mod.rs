@@ -6,6 +6,7 @@ mod admission;
 mod blame;
 mod commands;
 mod commits;
+mod filtering;
 mod hooks;
 mod jobs;
 mod leaving;
@@ -104,7 +105,7 @@ impl Owned {
         let transact = env.routes[route].transact.clone();
         let (mut filters, mut shared) = (Vec::new(), None);
         let scheduler = Scheduler::new(Failure::catch(|| {
-            filters.extend(spec.filters.iter().map(|make| make(&partition)));
+            filters = env.routes[route].make_filters(&partition);
             let one_lane = || -> Box<dyn Coordinate> { Box::new(SplitLanes::new(Box::new(Partitioner))) };
             let coordinate = spec.strategy().map_or_else(one_lane, |strategy| strategy.coordinate(&partition));
             shared = coordinate.shared();
@@ -183,7 +184,7 @@ impl Owned {
         self.advance_transactions(env);
         self.start_hooks(env);
         self.review_holes(env);
-        self.start_jobs(cramped, env);
+        self.start_filtered_jobs(cramped, env);
         self.start_eofed(env);
         self.advance_leaving(env);
         // Filters may have dropped messages since, or a deadline cancelled the job.
@@ -210,7 +211,7 @@ impl Owned {
             self.troubles.deadline(),
             self.recovery.until,
             self.paused_until,
-            self.filters.held_until,
+            self.filters.deadline(),
             self.ripens,
             self.hooks.next_tick,
             self.moving.as_ref().and_then(position::Move::deadline),
@@ -227,7 +228,7 @@ impl Owned {
             self.scope.coordinator.resume();
         }
         self.recovery.until.take_if(|until| *until <= now);
-        self.filters.held_until.take_if(|until| *until <= now);
+        self.expire_filter_waits(env);
         self.release_holds(Some(now));
         if self.troubles.deadline().is_none() && !self.filters.is_blocking() {
             self.dormant = false;
@@ -274,6 +275,7 @@ impl Owned {
     pub(super) fn dismiss(mut self, env: &mut Env) {
         self.scope.coordinator.revoke();
         self.cancel_jobs(env);
+        self.expire_filter_waits(env);
         self.refuse_all();
         env.routes[self.route].slots.remove_partition(self.waiting);
         env.work.extend(

@@ -242,7 +242,7 @@ impl Owned {
             return self.try_again(moving, error.with_consequence("its position is asked for again"), wait, env);
         }
         if matches!(moving.why, Why::Filter) {
-            self.filters.held_until = Some(env.instant() + AFTER_FAILED_SEEK);
+            self.filters.waits.hold_from(self.filters.cursor, AFTER_FAILED_SEEK, env.instant());
         }
         env.source.report(error.with_consequence("the seek has failed, and the partition stays where it was"));
         moving.abandon(cause);
@@ -266,11 +266,15 @@ impl Owned {
         if matches!(moving.why, Why::Start) {
             return self.start_at(Some(offset), PositionCause::InitialOffset, env);
         }
+        let from = self.filters.cursor;
         self.reposition(offset, PositionCause::Seek, env);
         env.commit_wanted = true;
         if let Why::Seek(reply) = moving.why {
             self.scope.coordinator.seek_manually(offset);
+            self.filters.waits.forget_seeks();
             reply.into_iter().for_each(|reply| reply.send(Ok(())));
+        } else {
+            self.filter_has_sought(from, env);
         }
     }
 
@@ -292,7 +296,8 @@ impl Owned {
             Some(std::mem::take(&mut self.inherited)).filter(|_| cause == PositionCause::Commit).unwrap_or_default();
         (self.ledger, self.ages, self.given_up) = (Ledger::new(offset, done), Ages::default(), OffsetSet::default());
         self.filters.restart_at(offset);
-        (self.filters.held_until, self.highest_handled, self.recovery) = (None, None, Recovery::default());
+        self.filters.waits.end_hold();
+        (self.highest_handled, self.recovery) = (None, Recovery::default());
         (self.positioned, self.moved, self.dormant, self.hooks.at_end) = (true, true, false, false);
         self.scheduler.call(|scheduler| scheduler.clear(Cleared::Seek));
         env.source.emit(Event::Positioned { partition: self.partition(), offset, cause });
