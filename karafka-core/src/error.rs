@@ -75,6 +75,14 @@ impl ErrorCode {
         matches!(self, Self::TIMED_OUT | TRANSPORT | REQUEST_TIMED_OUT)
     }
 
+    pub(crate) fn means_no_such_topic(self) -> bool {
+        const UNKNOWN_TOPIC_ID: ErrorCode = ErrorCode(100);
+        matches!(
+            self,
+            Self::UNKNOWN_TOPIC_OR_PARTITION | Self::UNKNOWN_TOPIC | Self::UNKNOWN_PARTITION | UNKNOWN_TOPIC_ID
+        )
+    }
+
     /// Whether the group refused a request because this member's place in it is in doubt.
     pub(crate) fn questions_ownership(self) -> bool {
         matches!(

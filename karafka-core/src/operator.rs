@@ -15,13 +15,13 @@ use crate::routing::SubscriptionGroup;
 #[derive(Clone)]
 pub struct PartitionHandle {
     partition: TopicPartition,
-    /// The subscription groups that consume its topic.
+    /// The subscription groups that have a route for it.
     groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
 }
 
 impl PartitionHandle {
     pub(crate) fn new(partition: TopicPartition, mut groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>) -> Self {
-        groups.retain(|(group, _)| group.topics().contains(partition.topic()));
+        groups.retain(|(group, _)| group.route_of(&partition).is_some());
         Self { partition, groups }
     }
 

@@ -1,10 +1,11 @@
 //! What a consumer client and the state machine say to each other.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::insights::Statistics;
-use crate::message::{Commit, GroupMetadata, Message, Offset, SeekTarget, TopicPartition};
+use crate::message::{Commit, GroupMetadata, Message, Offset, SeekTarget, Topic, TopicPartition};
 
 /// Ties an [`Answer`] to the [`Action`] that asked for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +27,13 @@ pub enum Notice {
     /// The group wants partitions back, and waits for an [`Action::Release`]. It comes again if
     /// they are then lost.
     Revoked { partitions: Vec<TopicPartition>, lost: bool },
+    /// The topics that exist, of those that patterns match or that have fixed partitions, each with
+    /// its number of partitions.
+    Topics(BTreeMap<Topic, i32>),
+    /// Assigned partitions no longer exist, and are paused. The group may yet ask for them.
+    Deleted(Vec<TopicPartition>),
+    /// The topics of assigned partitions were deleted and made again, so their offsets mean nothing.
+    Remade(Vec<TopicPartition>),
     /// A partition has something to drain. It is due after each fetch action, and after each
     /// drain that left nothing, as soon as there is something.
     Readable(TopicPartition),

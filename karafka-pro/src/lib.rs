@@ -19,6 +19,7 @@ mod key;
 mod lag;
 mod methods;
 mod parallel_keys;
+mod pattern;
 mod transactions;
 mod virtual_partitions;
 
@@ -27,13 +28,14 @@ pub use key::Key;
 pub use lag::{LagCompensation, Refresher};
 pub use methods::{AppBuilderExt, ContextExt, RouteExt};
 pub use parallel_keys::ParallelKeys;
+pub use pattern::TopicPattern;
 pub use transactions::Transactions;
 pub use virtual_partitions::{Collapse, Coordinator, Partitioned, Partitioner, VirtualPartitions};
 
 /// What most applications need, in one import.
 pub mod prelude {
     pub use crate::{
-        AppBuilderExt as _, ContextExt as _, Key, LagCompensation, ParallelKeys, RouteExt as _, Transactions,
-        VirtualPartitions,
+        AppBuilderExt as _, ContextExt as _, Key, LagCompensation, ParallelKeys, RouteExt as _, TopicPattern,
+        Transactions, VirtualPartitions,
     };
 }

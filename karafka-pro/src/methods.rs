@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use karafka_core::{AppBuilder, Context, Delivered, Delivery, KafkaError, Message, Offset, Record, Route, Topic};
+use karafka_core::extension::FixedPartitions;
+use karafka_core::{
+    AppBuilder, Context, Delivered, Delivery, KafkaError, Message, Offset, Partition, Record, Route, Topic,
+};
 
 use crate::filters::{Delay, Expiry, Rate, RequireInsights, RouteThrottle, Throttle};
-use crate::{Collapse, LagCompensation, ParallelKeys, Refresher, Transactions, VirtualPartitions};
+use crate::{Collapse, LagCompensation, ParallelKeys, Refresher, TopicPattern, Transactions, VirtualPartitions};
 
 /// Pro's settings on a [`Route`].
 pub trait RouteExt: sealed::Sealed {
@@ -48,6 +51,25 @@ pub trait RouteExt: sealed::Sealed {
     /// Commits each job's records and offsets in one transaction. It takes the prefix of the
     /// transactional ids, or [`Transactions`].
     fn transactional(self, settings: impl Into<Transactions>) -> Route;
+
+    /// Consumes the topics whose whole name matches, and those that are made later. It takes a
+    /// regular expression, or a [`TopicPattern`]. What the route was given as its topic is then only
+    /// its name. [`Route::topics`] says which topics are left out.
+    fn matching(self, pattern: impl Into<TopicPattern>) -> Route;
+
+    /// Consumes these partitions without joining the consumer group, and so without rebalances.
+    /// The group keeps the commits, and must have no members.
+    ///
+    /// ```
+    /// use karafka_core::prelude::*;
+    /// use karafka_pro::prelude::*;
+    ///
+    /// let shard = Route::each("orders", |_: Message, _: Context| async { Ok(()) }).assign([0, 2]);
+    /// ```
+    fn assign(self, partitions: impl IntoIterator<Item = impl Into<Partition>>) -> Route;
+
+    /// Like [`assign`](Self::assign), with every partition, and those that are added later.
+    fn assign_all(self) -> Route;
 }
 
 impl RouteExt for Route {
@@ -81,6 +103,18 @@ impl RouteExt for Route {
 
     fn transactional(self, settings: impl Into<Transactions>) -> Route {
         settings.into().install(self)
+    }
+
+    fn matching(self, pattern: impl Into<TopicPattern>) -> Route {
+        pattern.into().install(self)
+    }
+
+    fn assign(self, partitions: impl IntoIterator<Item = impl Into<Partition>>) -> Route {
+        self.fixed_partitions(FixedPartitions::only(partitions))
+    }
+
+    fn assign_all(self) -> Route {
+        self.fixed_partitions(FixedPartitions::all())
     }
 }
 

@@ -66,6 +66,9 @@ mod reading {}
 #[doc = include_str!("../../docs/replay.md")]
 mod replay {}
 
+#[doc = include_str!("../../docs/subscriptions.md")]
+mod subscriptions {}
+
 #[doc = include_str!("../../docs/tracing.md")]
 mod tracing {}
 

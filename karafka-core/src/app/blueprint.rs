@@ -83,7 +83,8 @@ impl AppBuilder {
     }
 
     /// `invalid` has the settings that could not be applied.
-    fn plan(self, connects: bool, mut invalid: Vec<InvalidSetting>) -> Result<Blueprint, BuildError> {
+    fn plan(mut self, connects: bool, mut invalid: Vec<InvalidSetting>) -> Result<Blueprint, BuildError> {
+        self.settle_claims();
         let complete = invalid.is_empty();
         invalid.extend(self.check());
         let groups = self.plan_groups();
@@ -150,13 +151,7 @@ impl AppBuilder {
         invalid.extend(crate::admin::TopicSpec::check(&self.declared_topics));
         for (index, route) in self.routes.iter().enumerate() {
             invalid.extend(route.check());
-            let (topic, group) = (&route.topic, self.group_of(route));
-            if self.routes[..index].iter().any(|other| other.topic == *topic && self.group_of(other) == group) {
-                let reason = format!(
-                    "topic {topic:?} has two routes in group {group:?}; give one a consumer_group() of its own"
-                );
-                invalid.push(InvalidSetting::new("route", reason));
-            }
+            invalid.extend(self.check_claims(route, &self.routes[..index]));
         }
         invalid
     }
@@ -192,7 +187,10 @@ impl AppBuilder {
             name = format!("{name}-{}", first.topic);
         }
 
-        let own = self.properties.clone().and(&self.consumer_properties).and(&first.properties);
+        let mut own = self.properties.clone().and(&self.consumer_properties).and(&first.properties);
+        if first.reach.fixed().is_some() {
+            own = own.without_membership();
+        }
         let mut properties = Properties::for_consumer(consumer_group, half_budget, &own);
         properties.set("statistics.interval.ms", self.statistics_interval.as_nanos().div_ceil(1_000_000));
         properties = properties.and(&own);
@@ -213,8 +211,7 @@ impl AppBuilder {
             prefetch_bytes: half_budget,
             traits: ClientTraits::of(&properties),
         };
-        let topics = routes.iter().map(|route| route.topic.clone()).collect();
-        let group = Arc::new(SubscriptionGroup::new(name, consumer_group.to_owned(), topics));
+        let group = Arc::new(SubscriptionGroup::of_routes(name, consumer_group.to_owned(), routes));
         GroupPlan {
             group,
             properties,

@@ -4,6 +4,7 @@
 mod administration;
 mod blueprint;
 mod builder;
+mod claims;
 mod handle;
 mod listener;
 mod reading;

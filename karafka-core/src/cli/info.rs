@@ -25,6 +25,10 @@ struct RouteInfo<'a> {
     consumer_group: &'a str,
     subscription_group: &'a str,
     dead_letter_topic: Option<&'a Topic>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    matching: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    assigned_partitions: Option<String>,
 }
 
 pub(super) fn run(session: &Session, console: &mut Console<'_>) {
@@ -33,6 +37,8 @@ pub(super) fn run(session: &Session, console: &mut Console<'_>) {
         consumer_group: group.consumer_group(),
         subscription_group: group.name(),
         dead_letter_topic: route.give_up().and_then(|rule| rule.topic.as_ref()),
+        matching: route.reach.pattern().map(ToString::to_string),
+        assigned_partitions: route.reach.fixed().map(ToString::to_string),
     });
     let (routes, declared_topics) = (&routes.collect::<Vec<_>>(), session.app.declared_topics());
     let settings = session.builder.describe();
@@ -40,8 +46,13 @@ pub(super) fn run(session: &Session, console: &mut Console<'_>) {
     console.say(format_args!("karafka {VERSION}"));
     console.say("");
     let row = |route: &RouteInfo<'_>| {
-        let RouteInfo { topic, consumer_group, subscription_group, dead_letter_topic } = *route;
-        [topic.to_string(), consumer_group.into(), subscription_group.into(), or_dash(dead_letter_topic)]
+        let RouteInfo { topic, consumer_group, subscription_group, dead_letter_topic, .. } = *route;
+        let name = match (&route.matching, &route.assigned_partitions) {
+            (Some(pattern), _) => format!("{topic} (matching {pattern})"),
+            (_, Some(partitions)) => format!("{topic} (assigned {partitions})"),
+            _ => topic.to_string(),
+        };
+        [name, consumer_group.into(), subscription_group.into(), or_dash(dead_letter_topic)]
     };
     console.table(["ROUTE", "CONSUMER GROUP", "SUBSCRIPTION GROUP", "DEAD LETTERS"], routes.iter().map(row));
     if !declared_topics.is_empty() {

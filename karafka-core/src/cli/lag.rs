@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::console::{Console, or_dash};
 use super::fault::{Exit, Fault};
-use super::selection::{Selection, by_subscription_group};
+use super::selection::{Selection, by_subscription_group, topics_of};
 use super::session::Session;
 use crate::admin::{AdminError, PartitionLag};
 use crate::message::Topic;
@@ -32,9 +32,9 @@ struct Row<'a> {
 
 pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
     let (routes, mut report) = (arguments.routes.pick(&session.app)?, Report::default());
-    for (group, routes) in by_subscription_group(&routes) {
-        let (admin, group) = (session.admin_of(group), group.consumer_group());
-        let mut topics: Vec<_> = routes.iter().map(|(_, route)| route.topic.clone()).collect();
+    for (subscription_group, routes) in by_subscription_group(&routes) {
+        let (admin, group) = (session.admin_of(subscription_group), subscription_group.consumer_group());
+        let mut topics: Vec<_> = topics_of(routes, &admin).await?.into_iter().map(|(_, topic)| topic).collect();
         let rows = loop {
             match admin.lag(group, topics.clone()).await {
                 // One topic that is missing must not hide the lag of the rest.
@@ -45,7 +45,8 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
                 other => break other?,
             }
         };
-        report.partitions.extend(rows.into_iter().map(|lag| Row { group, lag }));
+        let consumed = rows.into_iter().filter(|lag| subscription_group.route_of(&lag.partition).is_some());
+        report.partitions.extend(consumed.map(|lag| Row { group, lag }));
     }
     report.total_lag = report.partitions.iter().filter_map(|row| row.lag.lag).fold(0, u64::saturating_add);
     report.missing_topics.sort();

@@ -8,11 +8,12 @@ use serde::Serialize;
 use super::arguments::Consent;
 use super::console::{Console, or_dash};
 use super::fault::Fault;
-use super::selection::{Selection, by_subscription_group};
+use super::selection::{Selection, by_subscription_group, topics_of};
 use super::session::Session;
 use super::time;
 use crate::admin::{Admin, AdminError, OffsetMove, OffsetReset, ResetPlan};
 use crate::message::{SeekTarget, Topic};
+use crate::routing::RouteSpec;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -22,10 +23,10 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct Reset {
-    /// The routes' topics, separated by commas
+    /// The routes' topics, separated by commas; the name of a route with a pattern means all its topics
     #[arg(long, required = true, value_name = "NAME", value_delimiter = ',')]
     topic: Vec<String>,
-    /// Only these partitions, separated by commas [default: all]
+    /// Only these partitions, separated by commas [default: all, or those that a route is assigned]
     #[arg(long, value_name = "NUMBER", value_delimiter = ',', value_parser = value_parser!(i32).range(0..))]
     partition: Vec<i32>,
     /// The group to move, if several read the topics
@@ -59,7 +60,11 @@ struct Target {
 }
 
 impl Reset {
-    fn of(&self, topic: &Topic) -> OffsetReset {
+    fn names(&self, topic: &Topic) -> bool {
+        self.topic.iter().any(|name| *topic == name.trim())
+    }
+
+    fn of(&self, route: &RouteSpec, topic: &Topic) -> OffsetReset {
         let reset = match self.target {
             Target { shift: Some(by), .. } => OffsetReset::shift(topic, by),
             Target { to_offset: Some(offset), .. } => OffsetReset::to(topic, offset),
@@ -68,7 +73,11 @@ impl Reset {
                 OffsetReset::to(topic, if to_start { SeekTarget::Start } else { SeekTarget::End })
             }
         };
-        if self.partition.is_empty() { reset } else { reset.partitions(self.partition.iter().copied()) }
+        match route.reach.fixed().and_then(|fixed| fixed.0.as_ref()) {
+            _ if !self.partition.is_empty() => reset.partitions(self.partition.iter().copied()),
+            Some(assigned) => reset.partitions(assigned.iter().copied()),
+            None => reset,
+        }
     }
 }
 
@@ -82,12 +91,21 @@ struct Report<'a> {
 pub(super) async fn run(command: Command, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
     let Command::Reset(reset) = command;
     let (group, routes) = Selection::in_one_group(&session.app, &reset.topic, reset.consumer_group.as_deref())?;
-    let mut plans = Vec::new();
+    let (mut plans, mut found) = (Vec::new(), Vec::new());
     for (subscription_group, routes) in by_subscription_group(&routes) {
         let admin = session.admin_of(subscription_group);
-        let resets: Vec<_> = routes.iter().map(|(_, route)| reset.of(&route.topic)).collect();
+        let mut topics = topics_of(routes, &admin).await?;
+        topics.retain(|(route, topic)| reset.names(&route.topic) || reset.names(topic));
+        found.extend(topics.iter().flat_map(|(route, topic)| [route.topic.clone(), topic.clone()]));
+        let resets: Vec<_> = topics.iter().map(|(route, topic)| reset.of(route, topic)).collect();
+        if resets.is_empty() {
+            continue;
+        }
         let plan = admin.plan_reset(group, &resets).await?;
         plans.push((admin, plan));
+    }
+    if let Some(name) = reset.topic.iter().find(|name| !found.iter().any(|topic| *topic == name.trim())) {
+        return Err(Fault::failed(format_args!("the cluster has no topic for {name:?}")));
     }
     let moves: Vec<_> = plans.iter().flat_map(|(_, plan)| plan.moves()).collect();
     if moves.is_empty() {

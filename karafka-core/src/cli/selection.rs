@@ -3,12 +3,15 @@
 use clap::Args;
 
 use super::fault::Fault;
+use crate::admin::Admin;
 use crate::app::App;
+use crate::message::Topic;
 use crate::routing::{RouteSpec, SubscriptionGroup};
 use crate::suggest::closest;
 
 /// The most names that an error lists.
 const MOST_LISTED: usize = 12;
+const NO_ROUTE: &str = "these options leave no route; `info` lists the routes";
 
 pub(super) type Placed<'a> = (&'a SubscriptionGroup, &'a RouteSpec);
 type NameOf<'a> = fn(Placed<'a>) -> &'a str;
@@ -17,7 +20,7 @@ type NameOf<'a> = fn(Placed<'a>) -> &'a str;
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Choosing routes (each takes names separated by commas, and may be repeated)")]
 pub(super) struct Selection {
-    /// Only the routes of these topics
+    /// Only the routes of these topics; one with a pattern goes by its name
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     topic: Vec<String>,
     /// Only those in these consumer groups
@@ -39,13 +42,24 @@ pub(super) struct Selection {
 
 impl Selection {
     /// The routes of these topics, which must all be in one consumer group unless that is named.
+    /// A route with a pattern is chosen by its name, or by one of its topics.
     pub(super) fn in_one_group<'a>(
         app: &'a App,
         topics: &[String],
         group: Option<&str>,
     ) -> Result<(&'a str, Vec<Placed<'a>>), Fault> {
         let consumer_group = group.into_iter().map(str::to_owned).collect();
-        let routes = Self { topic: topics.to_vec(), consumer_group, ..Self::default() }.pick(app)?;
+        let answers_to =
+            |route: &RouteSpec, name: &str| route.topic == name.trim() || route.takes_topic(&name.trim().into());
+        // A name that only a pattern knows is no slip.
+        let is_matched = |name: &&String| app.routes().any(|(_, route)| answers_to(route, name));
+        Self { topic: topics.iter().filter(|name| !is_matched(name)).cloned().collect(), ..Self::default() }
+            .pick(app)?;
+        let mut routes = Self { consumer_group, ..Self::default() }.pick(app)?;
+        routes.retain(|(_, route)| topics.iter().any(|name| answers_to(route, name)));
+        if routes.is_empty() {
+            return Err(Fault::usage(NO_ROUTE));
+        }
         let groups = distinct(routes.iter().map(|(group, _)| group.consumer_group()));
         let [group] = groups[..] else {
             let groups = groups.join(", ");
@@ -53,7 +67,7 @@ impl Selection {
                 "several groups read that: {groups}; pick one with --consumer-group"
             )));
         };
-        match topics.iter().find(|topic| !routes.iter().any(|(_, route)| route.topic == topic.trim())) {
+        match topics.iter().find(|topic| !routes.iter().any(|(_, route)| answers_to(route, topic))) {
             Some(topic) => Err(Fault::usage(format_args!("group {group:?} has no route for topic {topic:?}"))),
             None => Ok((group, routes)),
         }
@@ -70,13 +84,14 @@ impl Selection {
         for (kind, included, excluded, name_of) in kinds {
             let known = distinct(app.routes().map(name_of));
             if let Some(name) = included.iter().chain(excluded).find(|name| !known.contains(&name.trim())) {
-                return Err(unknown(kind, name, &known));
+                let matcher = app.routes().find(|(_, route)| kind == "topic" && route.takes_topic(&name.trim().into()));
+                return Err(matcher.map_or_else(|| unknown(kind, name, &known), |(_, route)| only_matched(name, route)));
             }
             let lists = |names: &[String], route| names.iter().any(|name| name.trim() == name_of(route));
             routes.retain(|route| (included.is_empty() || lists(included, *route)) && !lists(excluded, *route));
         }
         if routes.is_empty() {
-            return Err(Fault::usage("these options leave no route; `info` lists the routes"));
+            return Err(Fault::usage(NO_ROUTE));
         }
         Ok(routes)
     }
@@ -87,6 +102,22 @@ pub(super) fn by_subscription_group<'r, 'a>(
     routes: &'r [Placed<'a>],
 ) -> Vec<(&'a SubscriptionGroup, &'r [Placed<'a>])> {
     routes.chunk_by(|one, next| one.0 == next.0).map(|routes| (routes[0].0, routes)).collect()
+}
+
+/// Each route with its topic, or with each topic that its pattern matches now.
+pub(super) async fn topics_of<'a>(routes: &[Placed<'a>], admin: &Admin) -> Result<Vec<(&'a RouteSpec, Topic)>, Fault> {
+    let has_pattern = routes.iter().any(|(_, route)| route.reach.pattern().is_some());
+    let (existing, mut topics) = (if has_pattern { admin.topics().await? } else { Vec::new() }, Vec::new());
+    for &(_, route) in routes {
+        let candidates = if route.reach.pattern().is_some() { &existing } else { std::slice::from_ref(&route.topic) };
+        topics.extend(candidates.iter().filter(|topic| route.takes_topic(topic)).map(|topic| (route, topic.clone())));
+    }
+    Ok(topics)
+}
+
+fn only_matched(topic: &str, route: &RouteSpec) -> Fault {
+    let name = &route.topic;
+    Fault::usage(format_args!("{topic:?} is matched by the route {name:?}, which is chosen as a whole, by that name"))
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {

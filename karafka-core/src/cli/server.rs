@@ -64,6 +64,8 @@ fn narrow(session: &Session, selection: &Selection) -> Result<App, Fault> {
     let chosen = selection.pick(&session.app)?;
     let mut builder = session.builder.clone();
     builder.apply_settings();
+    // A pattern must not take over the topics of the routes that are left to other processes.
+    builder.settle_claims();
     let mut routes = std::mem::take(&mut builder.routes);
     routes.retain(|route| {
         let group = builder.group_of(route);

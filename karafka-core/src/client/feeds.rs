@@ -35,7 +35,7 @@ pub(super) struct Feeds {
     feeds: BTreeMap<TopicPartition, Feed>,
     /// Partitions whose wish isn't met yet.
     stale: BTreeSet<TopicPartition>,
-    /// What librdkafka has paused. A pause outlives the assignment, so this does too.
+    /// What librdkafka has paused. A pause outlives the assignment, and so each begins with one.
     paused: BTreeSet<TopicPartition>,
     readable: Arc<Mutex<Vec<TopicPartition>>>,
     doorbell: Arc<Doorbell>,
@@ -101,10 +101,12 @@ impl Feeds {
         for partition in partitions {
             self.feeds.remove(partition);
             self.stale.remove(partition);
+            self.paused.remove(partition);
         }
         if !self.incremental {
             self.feeds.clear();
             self.stale.clear();
+            self.paused.clear();
         }
         client.unassign(partitions, self.incremental)?;
         self.reposition_all();

@@ -116,6 +116,8 @@ impl Session {
                     self.readable.push_back(partition)
                 }
                 Notice::Readable(_) | Notice::Identified { .. } => {}
+                // Its topics are all named.
+                Notice::Topics(_) | Notice::Deleted(_) | Notice::Remade(_) => {}
                 Notice::Answer { request, result } => self.answered(request.0, Answers::new(result), source),
                 Notice::Statistics(statistics) => drop(source.publish(statistics, now)),
                 Notice::Error { error, partition } => {

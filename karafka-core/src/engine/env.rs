@@ -12,6 +12,7 @@ use crate::error::RunError;
 use crate::events::{ErrorEvent, ErrorKind, Source};
 use crate::extension::{Filter, MakeFilter, Transact};
 use crate::handler::{Job, Scope, Seat, Task};
+use crate::insights::PartitionStatistics;
 use crate::message::{Offset, TopicPartition};
 use crate::producer::{Producer, Record};
 use crate::protocol::{Action, RequestId};
@@ -107,6 +108,8 @@ pub(super) struct Env {
     pub(super) actions: VecDeque<Action>,
     pub(super) work: Vec<Work>,
     pub(super) queries: Queries,
+    /// For partitions that must not wait for the client's statistics.
+    pub(super) first_insights: Vec<PartitionStatistics>,
     /// Somebody can't wait for the commit interval.
     pub(super) commit_wanted: bool,
     /// The first error that stops the app.
@@ -132,6 +135,7 @@ impl Env {
             actions: VecDeque::new(),
             work: Vec::new(),
             queries: Queries::default(),
+            first_insights: Vec::new(),
             commit_wanted: false,
             fatal: None,
             tickets: 0,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::partition::{Departure, Owned};
+use super::partition::{Departure, Loss, Owned};
 use super::{Engine, Entry, reserve};
 use crate::error::{ErrorCode, KafkaError, RunError};
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase};
@@ -16,7 +16,9 @@ pub(super) struct Membership {
     revoking: Option<Vec<TopicPartition>>,
     stop_deadline: Option<Instant>,
     closing: bool,
-    joined: bool,
+    pub(super) joined: bool,
+    /// What routes with fixed partitions want, and the cluster doesn't have.
+    pub(super) lacking: Vec<String>,
     /// The error that has cut the client off, until a broker is heard from again.
     pub(super) outage: Option<String>,
     failed_commits: Vec<String>,
@@ -31,6 +33,7 @@ impl Membership {
             stop_deadline,
             closing: false,
             joined: false,
+            lacking: Vec::new(),
             outage,
             failed_commits: Vec::new(),
         }
@@ -41,8 +44,10 @@ impl Membership {
     }
 
     /// Why the client isn't ready for work.
-    pub(super) fn problem(&self) -> Option<String> {
-        self.outage.clone().or_else(|| (!self.joined).then(|| "it has not joined its group yet".to_owned()))
+    pub(super) fn problem(&self, direct: bool) -> Option<String> {
+        let waiting = if direct { "it has not found its partitions yet" } else { "it has not joined its group yet" };
+        let known = self.outage.as_ref().or(self.lacking.first());
+        known.cloned().or_else(|| (!self.joined).then(|| waiting.to_owned()))
     }
 }
 
@@ -52,7 +57,7 @@ impl Engine {
         self.lose(partitions.iter().filter(|partition| self.names.contains_key(partition)).cloned().collect());
         self.env.source.emit(Event::Assigned { partitions: &partitions });
         for partition in partitions {
-            let Some(route) = self.env.routes.iter().position(|route| route.spec.topic == *partition.topic()) else {
+            let Some(route) = self.services.group.route_index(&partition) else {
                 let error =
                     ErrorEvent::new(ErrorKind::CLIENT, "the group assigned it, but this member has no route for it");
                 self.env.source.report(error.with_partition(&partition).with_consequence("nobody consumes it"));
@@ -109,18 +114,23 @@ impl Engine {
     }
 
     fn lose(&mut self, partitions: Vec<TopicPartition>) {
+        self.take_away(partitions, Loss::Assignment);
+    }
+
+    pub(super) fn take_away(&mut self, partitions: Vec<TopicPartition>, loss: Loss) {
         if partitions.is_empty() {
             return;
         }
         let within = self.revoke_limit();
         for partition in &partitions {
             let Some(owned) = self.take(partition) else { continue };
-            if self.membership.phase == Phase::Stopping && !owned.has_left() && owned.has_uncommitted_work(&self.env) {
+            let owes_a_commit = self.membership.phase == Phase::Stopping && loss == Loss::Assignment;
+            if owes_a_commit && !owned.has_left() && owned.has_uncommitted_work(&self.env) {
                 self.membership
                     .failed_commits
                     .push(format!("{partition}: the last commit failed: the assignment is lost"));
             }
-            owned.lose(within, &mut self.env);
+            owned.lose(loss, within, &mut self.env);
         }
         self.intake.reshare();
         self.env.source.emit(Event::Revoked { partitions: &partitions, lost: true });
@@ -128,11 +138,16 @@ impl Engine {
 
     /// For partitions that went with a lost membership, but that the client hasn't asked back:
     /// it may keep them when it joins again, and others may have committed in between.
-    pub(super) fn start_afresh(&mut self, mut partitions: Vec<TopicPartition>) {
+    pub(super) fn start_afresh(&mut self, partitions: Vec<TopicPartition>) {
+        self.lose(partitions.clone());
+        self.start_again(partitions);
+    }
+
+    /// Gives partitions that the client still has a new assignment, unless they are on their way out.
+    pub(super) fn start_again(&mut self, mut partitions: Vec<TopicPartition>) {
         if partitions.is_empty() {
             return;
         }
-        self.lose(partitions.clone());
         partitions
             .retain(|partition| !self.membership.revoking.as_ref().is_some_and(|going| going.contains(partition)));
         self.env.actions.extend(partitions.iter().map(|partition| Action::Pause { partition: partition.clone() }));

@@ -20,6 +20,7 @@ mod queries;
 mod scheduler;
 mod seals;
 mod slots;
+mod topics;
 mod troubles;
 mod unmarked;
 
@@ -148,6 +149,9 @@ impl Engine {
         match notice {
             Notice::Assigned(partitions) => self.assigned(partitions),
             Notice::Revoked { partitions, lost } => self.revoked(partitions, lost),
+            Notice::Topics(found) => self.topics_found(&found),
+            Notice::Deleted(partitions) => self.deleted(partitions),
+            Notice::Remade(partitions) => self.remade(partitions),
             Notice::Readable(partition) => {
                 self.names.get(&partition).into_iter().for_each(|id| self.intake.readable(*id))
             }
@@ -254,13 +258,14 @@ impl Engine {
             let ((paused, starved), room) = (self.intake.status(id), self.intake.room(id));
             self.with(id, |owned, env| partitions.push(owned.status(paused, starved, room, env)));
         }
-        GroupStatus { partitions, problem: self.membership.problem() }
+        GroupStatus { partitions, problem: self.membership.problem(self.services.group.is_direct()) }
     }
 
     /// The next action, or `None` until an input comes or the [deadline](Self::deadline) passes.
     pub(crate) fn poll(&mut self) -> Option<Action> {
         while self.env.actions.is_empty() && !self.membership.is_closing() {
             self.fire_timers();
+            self.publish_first_insights();
             self.settle();
             self.advance_membership();
             self.commit_if_due();

@@ -7,6 +7,7 @@
 //! | drop, hold back or seek before the lanes | [`Filter`] | [`Route::filter`](crate::Route::filter) |
 //! | the same, with checked settings or shared state | [`FilterPolicy`] | [`Route::filter_policy`](crate::Route::filter_policy) |
 //! | put each job in a transaction | [`Transact`] | [`Route::transactions`](crate::Route::transactions) |
+//! | choose topics by their names | [`MatchTopics`] | [`Route::topics`](crate::Route::topics) |
 //! | watch events | [`Observe`] | [`AppBuilder::observer`](crate::AppBuilder::observer) |
 //! | change statistics | [`DecorateStatistics`] | [`AppBuilder::statistics_decorator`](crate::AppBuilder::statistics_decorator) |
 //!
@@ -18,6 +19,7 @@ mod coordinate;
 mod filter;
 mod lanes;
 mod split;
+mod topics;
 mod transact;
 
 use std::sync::Arc;
@@ -28,6 +30,7 @@ pub use filter::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, 
 pub use lanes::LaneQueues;
 pub(crate) use lanes::SplitLanes;
 pub use split::{Groups, Partitioner, Split};
+pub use topics::{FixedPartitions, MatchTopics};
 pub use transact::{Pending, Transact, Transaction, Uncommitted};
 
 pub use crate::engine::{Offered, Planner};

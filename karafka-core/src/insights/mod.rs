@@ -67,6 +67,15 @@ impl InlineInsights {
         (!expired(*updated, now)).then(|| figures.clone())
     }
 
+    pub(crate) fn forget(&self, consumer_group: &str, partitions: &[TopicPartition]) {
+        let _writing = self.writing.lock();
+        let mut groups = Groups::clone(&self.snapshot());
+        if let Some(entries) = groups.get_mut(consumer_group).map(Arc::make_mut) {
+            partitions.iter().for_each(|partition| _ = entries.remove(partition));
+            self.replace(groups);
+        }
+    }
+
     /// Forgets everything.
     pub fn clear(&self) {
         let _writing = self.writing.lock();

@@ -71,7 +71,7 @@ impl PartitionGauges {
     }
 }
 
-/// The sums over one topic's partitions, in the order of [`STATES`] and [`REASONS`].
+/// The sums over one route's partitions, in the order of [`STATES`] and [`REASONS`].
 #[derive(Clone, Default)]
 pub(crate) struct Totals {
     states: [usize; STATES.len()],
@@ -132,7 +132,7 @@ impl GroupGauges {
         let labels = Labels::of_group(group.consumer_group());
         let of_client = labels.and("subscription_group", group.name());
         Self {
-            routes: group.topics().iter().map(|topic| TopicGauges::new(&labels.and("topic", topic))).collect(),
+            routes: group.route_names().map(|topic| TopicGauges::new(&labels.and("topic", topic))).collect(),
             held: catalogue::HELD.gauge(&of_client),
             budget: catalogue::BUDGET.gauge(&of_client),
         }

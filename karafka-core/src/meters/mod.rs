@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use metrics::{Counter, Histogram};
+use parking_lot::RwLock;
 
 pub(crate) use errors::ErrorMeters;
 pub(crate) use gauges::{GroupGauges, PartitionGauges, Reading, Totals};
@@ -29,6 +30,9 @@ const REASONS: [(PauseReason, &str); 4] = [
 
 /// One route's counters. All begin at zero, or Prometheus would miss their first increase. The
 /// engine itself counts what no event says exactly.
+///
+/// A pattern's topics are counted together, under the route's name: a counter can't be
+/// unregistered, so each deleted topic would leave its own behind for good.
 pub(crate) struct TopicMeters {
     pub(crate) filtered: Counter,
     pub(crate) retries: Counter,
@@ -85,6 +89,8 @@ pub(crate) struct Meters {
     /// In the order of the group's routes.
     routes: Vec<TopicMeters>,
     route_of: BTreeMap<Topic, usize>,
+    /// The assigned partitions of routes with a pattern.
+    matched: RwLock<BTreeMap<TopicPartition, usize>>,
     assigned: Counter,
     revoked: Counter,
     lost: Counter,
@@ -97,8 +103,9 @@ impl Meters {
         let [assigned, revoked, lost] =
             ["assigned", "revoked", "lost"].map(|change| catalogue::REBALANCES.counter(&labels.and("change", change)));
         Self {
-            routes: group.topics().iter().map(|topic| TopicMeters::new(&labels.and("topic", topic))).collect(),
-            route_of: group.topics().iter().cloned().zip(0..).collect(),
+            routes: group.route_names().map(|topic| TopicMeters::new(&labels.and("topic", topic))).collect(),
+            route_of: group.route_names().cloned().zip(0..).filter(|(name, _)| group.topics().contains(name)).collect(),
+            matched: RwLock::default(),
             assigned,
             revoked,
             lost,
@@ -111,9 +118,24 @@ impl Meters {
     }
 
     fn with(&self, partition: &TopicPartition, count: impl FnOnce(&TopicMeters)) {
-        if let Some(route) = self.route_of.get(partition.topic()) {
-            count(self.of_route(*route));
+        let named = self.route_of.get(partition.topic()).copied();
+        if let Some(route) = named.or_else(|| self.matched.read().get(partition).copied()) {
+            count(self.of_route(route));
         }
+    }
+
+    fn take_on(&self, partitions: &[TopicPartition], source: &Source) {
+        self.assigned.increment(1);
+        let unnamed = partitions.iter().filter(|partition| !self.route_of.contains_key(partition.topic()));
+        let route_of = |partition| source.subscription_group()?.route_index(partition);
+        self.matched.write().extend(unnamed.filter_map(|partition| Some((partition.clone(), route_of(partition)?))));
+    }
+
+    fn give_up(&self, partitions: &[TopicPartition], lost: bool) {
+        let rebalances = if lost { &self.lost } else { &self.revoked };
+        rebalances.increment(1);
+        let mut matched = self.matched.write();
+        partitions.iter().for_each(|partition| _ = matched.remove(partition));
     }
 }
 
@@ -129,9 +151,8 @@ impl Observe for Meters {
             }
             Event::Committed { partition, .. } => self.with(partition, |meters| meters.commits.increment(1)),
             Event::Paused { partition, reason, .. } => self.with(partition, |meters| meters.paused(reason)),
-            Event::Assigned { .. } => self.assigned.increment(1),
-            Event::Revoked { lost: false, .. } => self.revoked.increment(1),
-            Event::Revoked { lost: true, .. } => self.lost.increment(1),
+            Event::Assigned { partitions } => self.take_on(partitions, source),
+            Event::Revoked { partitions, lost } => self.give_up(partitions, lost),
             Event::Error(_) => self.errors.observe(event, source),
             _ => {}
         }

@@ -10,7 +10,9 @@ use super::list::List;
 use super::lookups::{Lookup, Lookups, Question};
 use super::queue::{OnReady, Queue};
 use super::requests::Requests;
-use super::{Config, Event, Explanation, Handle, PartitionQueue, bytes, c_string, check, millis, sys, take_error};
+use super::{
+    Config, Event, Explanation, Handle, PartitionQueue, Survey, bytes, c_string, check, millis, sys, take_error,
+};
 use crate::error::KafkaError;
 use crate::message::{Commit, GroupMetadata, Offset, Topic, TopicPartition};
 
@@ -169,14 +171,21 @@ impl NativeConsumer {
         partitions: &[TopicPartition],
         timeout: Duration,
     ) -> Result<(), KafkaError> {
-        let question = Question::Commits { group: group.to_owned(), partitions: partitions.to_vec() };
-        self.lookups.ask(&self.handle, Lookup { request, question, deadline: Instant::now() + timeout })
+        self.look_up(Question::Commits { request, group: group.to_owned(), partitions: partitions.to_vec() }, timeout)
     }
 
     /// Asks a broker which partitions a topic has. The result comes as [`Event::Answer`].
     pub(crate) fn find_partitions(&self, request: u64, topic: &Topic, timeout: Duration) -> Result<(), KafkaError> {
-        let question = Question::Partitions(topic.clone());
-        self.lookups.ask(&self.handle, Lookup { request, question, deadline: Instant::now() + timeout })
+        self.look_up(Question::Partitions { request, topic: topic.clone() }, timeout)
+    }
+
+    /// The result comes as [`Event::Surveyed`].
+    pub(crate) fn survey(&self, survey: Survey, timeout: Duration) -> Result<(), KafkaError> {
+        self.look_up(Question::Survey(survey), timeout)
+    }
+
+    fn look_up(&self, question: Question, timeout: Duration) -> Result<(), KafkaError> {
+        self.lookups.ask(&self.handle, Lookup { question, deadline: Instant::now() + timeout })
     }
 
     /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end, in one request
@@ -194,7 +203,7 @@ impl NativeConsumer {
         let timestamps: Vec<_> = timestamps.into_iter().collect();
         let partitions = timestamps.iter().map(|(partition, _)| TopicPartition::clone(partition)).collect();
         let list = List::at(timestamps)?;
-        let options = self.options(sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout);
+        let options = Options::new(&self.handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout);
         let level = if read_committed {
             RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED
         } else {
@@ -207,21 +216,6 @@ impl NativeConsumer {
             sys::rd_kafka_ListOffsets(self.client(), list.as_ptr(), options.0, self.events.as_ptr());
         }
         Ok(())
-    }
-
-    fn options(&self, operation: sys::rd_kafka_admin_op_t, timeout: Duration) -> Options {
-        let mut why = Explanation::new();
-        // SAFETY: a known operation always gets options. A refused timeout leaves the default.
-        unsafe {
-            let options = Options(sys::rd_kafka_AdminOptions_new(self.client(), operation));
-            sys::rd_kafka_AdminOptions_set_request_timeout(
-                options.0,
-                millis(timeout),
-                why.as_mut_ptr(),
-                Explanation::SIZE,
-            );
-            options
-        }
     }
 
     pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
@@ -265,7 +259,24 @@ impl NativeConsumer {
     }
 }
 
-struct Options(*mut sys::rd_kafka_AdminOptions_t);
+pub(super) struct Options(pub(super) *mut sys::rd_kafka_AdminOptions_t);
+
+impl Options {
+    pub(super) fn new(client: &Handle, operation: sys::rd_kafka_admin_op_t, timeout: Duration) -> Self {
+        let mut why = Explanation::new();
+        // SAFETY: a known operation always gets options. A refused timeout leaves the default.
+        unsafe {
+            let options = Self(sys::rd_kafka_AdminOptions_new(client.as_ptr(), operation));
+            sys::rd_kafka_AdminOptions_set_request_timeout(
+                options.0,
+                millis(timeout),
+                why.as_mut_ptr(),
+                Explanation::SIZE,
+            );
+            options
+        }
+    }
+}
 
 impl Drop for Options {
     fn drop(&mut self) {

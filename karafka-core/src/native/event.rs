@@ -1,6 +1,6 @@
 //! librdkafka's events, copied into values of our own.
 
-use super::{check, code_at, list, rd_kafka_event_error, sys, text};
+use super::{Findings, check, code_at, list, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, Partition, TopicPartition};
 use crate::producer::Receipt;
@@ -23,7 +23,7 @@ pub(crate) enum Event {
         partition: Option<TopicPartition>,
     },
     Statistics(String),
-
+    Surveyed(Result<Findings, KafkaError>),
     TokenWanted,
     /// A message that came outside its partition's queue, and was dropped.
     Stray(TopicPartition),

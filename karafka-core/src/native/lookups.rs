@@ -1,4 +1,4 @@
-//! Looks up a group's commits and a topic's partitions with librdkafka's blocking calls, on a
+//! Looks up a group's commits and the cluster's topics with librdkafka's blocking calls, on a
 //! thread of its own.
 //!
 //! The asynchronous call for commits, `rd_kafka_ListConsumerGroupOffsets`, is not used here: when
@@ -13,33 +13,38 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::list::{self, List};
-use super::{Event, Handle, PerPartition, check, error_of, metadata, millis, rd_kafka_committed};
+use super::{Event, Handle, PerPartition, Survey, check, error_of, metadata, millis, rd_kafka_committed};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Topic, TopicPartition};
 
 pub(super) enum Question {
-    Commits { group: String, partitions: Vec<TopicPartition> },
-    Partitions(Topic),
+    Commits { request: u64, group: String, partitions: Vec<TopicPartition> },
+    Partitions { request: u64, topic: Topic },
+    Survey(Survey),
 }
 
 pub(super) struct Lookup {
-    pub(super) request: u64,
     pub(super) question: Question,
     pub(super) deadline: Instant,
 }
 
 impl Lookup {
-    fn answer(&self, client: &Handle) -> Result<PerPartition<Option<Commit>>, KafkaError> {
+    fn answer(self, client: &Handle) -> Event {
         let left = millis(self.deadline.saturating_duration_since(Instant::now()));
         let patience = if left == 0 { Err(error_of(ErrorCode::TIMED_OUT.get())) } else { Ok(left) };
-        match &self.question {
-            Question::Commits { group, partitions } => patience
-                .and_then(|patience| committed(client, partitions, patience))
-                .map_err(|error| error.during(format_args!("cannot read the commits of group {group}"))),
-            Question::Partitions(topic) => {
-                let partitions = metadata::partitions(client, topic, patience?)?;
-                Ok(partitions.into_iter().map(|partition| (partition, Ok(None))).collect())
+        match self.question {
+            Question::Commits { request, group, partitions } => {
+                let result = patience
+                    .and_then(|patience| committed(client, &partitions, patience))
+                    .map_err(|error| error.during(format_args!("cannot read the commits of group {group}")));
+                Event::Answer { request, result }
             }
+            Question::Partitions { request, topic } => {
+                let found = patience.and_then(|patience| metadata::partitions(client, &topic, patience));
+                let result = found.map(|found| found.into_iter().map(|partition| (partition, Ok(None))).collect());
+                Event::Answer { request, result }
+            }
+            Question::Survey(survey) => Event::Surveyed(patience.and_then(|_| survey.carry_out(client, self.deadline))),
         }
     }
 }
@@ -76,8 +81,7 @@ impl Lookups {
         let work = move || {
             for lookup in lookups {
                 let Some(client) = client.upgrade() else { return };
-                let result = lookup.answer(&client);
-                if answers.send(Event::Answer { request: lookup.request, result }).is_err() {
+                if answers.send(lookup.answer(&client)).is_err() {
                     return;
                 }
                 on_answer();

@@ -1,21 +1,35 @@
-//! Asks a broker about a topic. The call blocks.
+//! Asks a broker about topics. The calls block.
 
 use std::ffi::c_int;
 use std::ptr;
 
-use super::{Handle, c_string, check, code_at, sys};
+use super::{Handle, c_string, check, code_at, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Topic, TopicPartition};
 
 // Declared with a plain integer as its result, like those in the parent module.
 unsafe extern "C" {
-    pub(super) fn rd_kafka_metadata(
+    fn rd_kafka_metadata(
         client: *mut sys::rd_kafka_t,
         all_topics: c_int,
         only_topic: *mut sys::rd_kafka_topic_t,
         metadata: *mut *const sys::rd_kafka_metadata,
         timeout: c_int,
     ) -> c_int;
+}
+
+/// All that the client may see, each with its number of partitions. `patience` is in milliseconds.
+pub(super) fn topics(client: &Handle, patience: c_int) -> Result<Vec<(Topic, i32)>, KafkaError> {
+    let mut metadata = ptr::null();
+    // SAFETY: on success the metadata is ours, has `topic_cnt` topics, and is freed after the copy.
+    // Fields are read one by one, so `err` is never seen as an enum.
+    unsafe {
+        check(rd_kafka_metadata(client.as_ptr(), 1, ptr::null_mut(), &raw mut metadata, patience))?;
+        let described = (0..usize::try_from((*metadata).topic_cnt).unwrap_or(0)).map(|at| (*metadata).topics.add(at));
+        let topics = described.map(|topic| (text((*topic).topic).into(), (*topic).partition_cnt)).collect();
+        sys::rd_kafka_metadata_destroy(metadata);
+        Ok(topics)
+    }
 }
 
 /// The topic's partitions, in no order. `patience` is in milliseconds.

@@ -14,10 +14,12 @@ mod handle;
 mod list;
 mod lookups;
 mod metadata;
+mod owned;
 mod process;
 mod producer;
 mod queue;
 mod requests;
+mod survey;
 mod transactions;
 
 use std::ffi::{CStr, CString, c_char, c_int};
@@ -33,6 +35,7 @@ pub(crate) use event::{Event, PerPartition};
 pub(crate) use handle::Handle;
 pub(crate) use producer::NativeProducer;
 pub(crate) use queue::PartitionQueue;
+pub(crate) use survey::{Description, Findings, Survey, TopicId, Wanted};
 
 use crate::error::{ErrorCode, KafkaError};
 

@@ -59,6 +59,11 @@ impl Properties {
         self
     }
 
+    /// These, for a consumer that joins no group.
+    pub(crate) fn without_membership(self) -> Self {
+        self.without(|name| name.starts_with("group.") || name == "partition.assignment.strategy")
+    }
+
     pub(crate) fn has_brokers(&self) -> bool {
         self.0.iter().any(|(name, value)| names_brokers(name) && !value.trim().is_empty())
     }

@@ -97,8 +97,7 @@ impl ReaderBuilder {
 
         let half_budget = self.memory_budget / 2;
         // An app's limit on what it sends may exceed the reader's on a fetch, which librdkafka refuses.
-        let unwanted = ["partition.assignment.strategy", "message.max.bytes"];
-        let own = self.properties.without(|name| name.starts_with("group.") || unwanted.contains(&name));
+        let own = self.properties.without_membership().without(|name| name == "message.max.bytes");
         let mut properties = Properties::for_consumer(&self.group, half_budget, &own).and(&own);
         properties.set("auto.offset.reset", "error");
         properties.set("allow.auto.create.topics", false);

@@ -135,6 +135,7 @@ impl Pump {
                 Notice::Error { error, partition: Some(partition) } => self.fail(&partition, error),
                 Notice::Error { error, partition: None } => self.queries.note_trouble(error),
                 Notice::Assigned(_) | Notice::Revoked { .. } | Notice::Identified { .. } | Notice::Statistics(_) => {}
+                Notice::Topics(_) | Notice::Deleted(_) | Notice::Remade(_) => {}
             }
         }
     }

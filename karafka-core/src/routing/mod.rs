@@ -2,17 +2,20 @@
 
 mod backoff;
 mod give_up;
+mod group;
+mod reach;
 mod route;
 mod spec;
 
 pub use backoff::Backoff;
 pub(crate) use give_up::GiveUp;
 pub use give_up::{DeadLetterQueue, FloodGuard, SkipRule};
+pub use group::SubscriptionGroup;
+pub(crate) use reach::Reach;
 pub use route::Route;
 pub(crate) use spec::RouteSpec;
 
 use crate::error::InvalidSetting;
-use crate::message::Topic;
 
 /// Where a partition starts when its group has no commit for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,35 +40,6 @@ pub enum OutOfRange {
     Latest,
     /// Stop the app.
     Stop,
-}
-
-/// Routes that share a consumer group and client settings, and so one client and one thread.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SubscriptionGroup {
-    name: String,
-    consumer_group: String,
-    topics: Vec<Topic>,
-}
-
-impl SubscriptionGroup {
-    pub(crate) fn new(name: String, consumer_group: String, topics: Vec<Topic>) -> Self {
-        Self { name, consumer_group, topics }
-    }
-
-    /// Its name, which is unique within its consumer group.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Kafka's `group.id`.
-    pub fn consumer_group(&self) -> &str {
-        &self.consumer_group
-    }
-
-    /// The topics that it subscribes to.
-    pub fn topics(&self) -> &[Topic] {
-        &self.topics
-    }
 }
 
 pub(crate) fn check_group_name(setting: &str, name: &str) -> Option<InvalidSetting> {

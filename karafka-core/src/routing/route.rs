@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Backoff, DeadLetterQueue, InitialOffset, OutOfRange, RouteSpec, SkipRule};
+use super::reach::Pattern;
+use super::{Backoff, DeadLetterQueue, InitialOffset, OutOfRange, Reach, RouteSpec, SkipRule};
 use crate::error::InvalidSetting;
-use crate::extension::{Coordinate, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy, Transact};
+use crate::extension::{
+    Coordinate, Filter, FilterPolicy, FixedPartitions, MatchTopics, Plain, Split, SplitLanes, Strategy, Transact,
+};
 use crate::failure::Failure;
 use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, Lane};
 use crate::message::{Batch, Message, Offset, Topic, TopicPartition};
@@ -97,7 +100,7 @@ impl Route {
         Self::new(topic, handler::BlockingInstances::new(open))
     }
 
-    /// The topic.
+    /// The topic, or the name of a route with a [pattern](Self::topics).
     pub fn topic(&self) -> &Topic {
         &self.0.topic
     }
@@ -254,6 +257,30 @@ impl Route {
     /// It gets the app's producer, to make [transactional](Producer::transactional) ones from.
     pub fn transactions<T: Transact>(mut self, make: impl Fn(&Producer) -> T + Send + Sync + 'static) -> Self {
         self.0.transactions = Some(Arc::new(move |producer| Arc::new(make(producer))));
+        self
+    }
+
+    /// Consumes the topics that `pattern` matches, and those that are made later. What the route
+    /// was given as its topic is then only its name, in settings, metrics and the command line.
+    ///
+    /// It leaves out Kafka's own topics and the app's dead letter topics. In its consumer group it
+    /// also leaves out the topics that routes name, and those that earlier patterns match.
+    pub fn topics(mut self, pattern: impl MatchTopics) -> Self {
+        self.0.set_reach(Reach::Matching(Pattern::new(pattern)));
+        self
+    }
+
+    /// Consumes these partitions without joining the consumer group, which only keeps the commits
+    /// and must have no members. Nothing keeps another process from consuming them too.
+    pub fn fixed_partitions(mut self, partitions: FixedPartitions) -> Self {
+        self.0.set_reach(Reach::Fixed(partitions));
+        self
+    }
+
+    /// How often a route with a [pattern](Self::topics) asks the cluster for its topics, or one with
+    /// [fixed partitions](Self::fixed_partitions) for those. Default: 10 s.
+    pub fn discovery_interval(mut self, interval: Duration) -> Self {
+        self.0.discovery_interval = interval;
         self
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Backoff, GiveUp, InitialOffset, OutOfRange, check_group_name};
+use super::{Backoff, GiveUp, InitialOffset, OutOfRange, Reach, check_group_name};
 use crate::error::InvalidSetting;
 use crate::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy, Transact};
 use crate::failure::Failure;
@@ -18,7 +18,10 @@ pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send
 
 #[derive(Clone)]
 pub(crate) struct RouteSpec {
+    /// With a pattern, only its name.
     pub(crate) topic: Topic,
+    pub(crate) reach: Reach,
+    pub(crate) discovery_interval: Duration,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) consumer_group: Option<String>,
     pub(crate) subscription_group: Option<String>,
@@ -48,6 +51,8 @@ impl RouteSpec {
     pub(super) fn new(topic: Topic, handler: Arc<dyn Handler>) -> Self {
         Self {
             topic,
+            reach: Reach::Named,
+            discovery_interval: Duration::from_secs(10),
             handler,
             consumer_group: None,
             subscription_group: None,
@@ -72,6 +77,19 @@ impl RouteSpec {
         }
     }
 
+    pub(super) fn set_reach(&mut self, reach: Reach) {
+        if self.reach.needs_discovery() && self.reach.fixed().is_some() != reach.fixed().is_some() {
+            let reason = "cannot be used with a pattern: partitions are assigned from the one topic that a route names";
+            self.refused.push(InvalidSetting::new("assign", reason));
+        }
+        self.reach = reach;
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn takes_topic(&self, topic: &Topic) -> bool {
+        self.reach.takes_topic(&self.topic, topic)
+    }
+
     pub(crate) fn give_up(&self) -> Option<&GiveUp> {
         self.give_up.first()
     }
@@ -85,6 +103,7 @@ impl RouteSpec {
         invalid.extend(self.topic.flaw().map(|flaw| InvalidSetting::new("topic", flaw)));
         invalid.extend(self.consumer_group.iter().filter_map(|name| check_group_name("consumer_group", name)));
         invalid.extend(self.subscription_group.iter().filter_map(|name| check_group_name("subscription_group", name)));
+        invalid.extend(self.reach.check());
         invalid.extend(self.properties.check());
         invalid.extend(self.backoff.check());
         invalid.extend(self.give_up.iter().flat_map(|rule| rule.check(&self.topic)));
@@ -100,6 +119,12 @@ impl RouteSpec {
             ),
             (self.timeout == Some(Duration::ZERO), "timeout", "must be more than zero"),
             (self.tick_interval.is_zero(), "tick_interval", "must be more than zero"),
+            (self.discovery_interval.is_zero(), "discovery_interval", "must be more than zero"),
+            (
+                self.transactions.is_some() && self.reach.fixed().is_some(),
+                "transactional",
+                "cannot be used with assigned partitions: only a group can fence a process that has been replaced",
+            ),
             (
                 self.give_up.len() > 1,
                 "dead_letter_queue",

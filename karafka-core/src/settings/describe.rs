@@ -63,6 +63,9 @@ fn of_route(route: &RouteSpec, group: &str) -> Lines {
         ("backoff.longest", duration(route.backoff.longest)),
         ("backoff.jitter", route.backoff.jitter.to_string()),
     ]);
+    if route.reach.needs_discovery() {
+        lines.push(("discovery_interval".into(), duration(route.discovery_interval)));
+    }
     if let Some(rule) = route.give_up() {
         lines.extend(rule.topic.iter().map(|topic| ("dead_letter_queue.topic".into(), topic.to_string())));
         let retries = if rule.topic.is_some() { "dead_letter_queue.max_retries" } else { "skip.max_retries" };

@@ -31,7 +31,7 @@ pub(super) const APP: [(&str, Setter<AppBuilder>); 11] = [
 ];
 
 /// Of two from one kind of source, the one further down wins.
-pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 22] = [
+pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 23] = [
     ("consumer_group", |route, value| put(&mut route.consumer_group, Some(value.into()))),
     ("subscription_group", |route, value| put(&mut route.subscription_group, Some(value.into()))),
     ("max_messages", |route, value| put(&mut route.max_messages, count(value)?)),
@@ -40,6 +40,7 @@ pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 22] = [
     ("max_wait_time", |route, value| put(&mut route.max_wait_time, duration(value)?)),
     ("timeout", |route, value| put(&mut route.timeout, or_none(value, duration)?)),
     ("tick_interval", |route, value| put(&mut route.tick_interval, duration(value)?)),
+    ("discovery_interval", |route, value| put(&mut route.discovery_interval, duration(value)?)),
     ("offset_metadata_limit", |route, value| put(&mut route.offset_metadata_limit, size(value)?)),
     ("initial_offset", |route, value| put(&mut route.initial_offset, one_of(&INITIAL_OFFSETS, value)?)),
     ("out_of_range", |route, value| put(&mut route.out_of_range, one_of(&OUT_OF_RANGE, value)?)),
@@ -66,8 +67,8 @@ pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 22] = [
 ];
 
 /// Settings of a route that its handler is written for, so that changing them alone could lose messages.
-pub(super) const ONLY_IN_CODE: [&str; 5] =
-    ["manual_offsets", "parallel_keys", "skip", "start_from", "virtual_partitions"];
+pub(super) const ONLY_IN_CODE: [&str; 7] =
+    ["assign", "manual_offsets", "matching", "parallel_keys", "skip", "start_from", "virtual_partitions"];
 
 /// Whether other keys depend on this one, which may yet come from a stronger source than they do.
 pub(super) fn makes_a_queue(key: &str) -> bool {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use karafka_core::extension::{Cleared, Coordinate, JobEnd, LaneQueues, Plan, Planner};
-use karafka_core::{LaneId, Message, Offset, Source, Topic};
+use karafka_core::{LaneId, Message, Offset, Source, TopicPartition};
 use metrics::{Counter, Unit};
 
 use super::{Partitioner, VirtualPartitions};
@@ -140,9 +140,10 @@ impl Coordinator {
     }
 }
 
-fn collapses_of(topic: &Topic, source: &Source) -> Counter {
+fn collapses_of(partition: &TopicPartition, source: &Source) -> Counter {
     const NAME: &str = "karafka_collapses_total";
     let group = source.subscription_group().map_or("", |group| group.consumer_group());
+    let topic = source.subscription_group().and_then(|group| group.route_of(partition)).unwrap_or(partition.topic());
     metrics::describe_counter!(NAME, Unit::Count, "Times that a partition's virtual partitions collapsed into one.");
     metrics::counter!(target: "karafka", NAME, "group" => group.to_owned(), "topic" => topic.to_string())
 }
@@ -150,7 +151,7 @@ fn collapses_of(topic: &Topic, source: &Source) -> Counter {
 impl Coordinate for Coordinator {
     fn admit(&mut self, messages: &[Message], source: &Source) {
         if self.collapses.is_none() {
-            self.collapses = messages.first().map(|message| collapses_of(message.topic(), source));
+            self.collapses = messages.first().map(|message| collapses_of(message.topic_partition(), source));
         }
         self.backlog.extend(messages.iter().map(Message::offset));
     }

@@ -18,7 +18,7 @@ pub struct HarnessBuilder {
 }
 
 impl HarnessBuilder {
-    /// How many partitions each route's topic has. Default: 1.
+    /// How many partitions each topic has. Default: 1.
     pub fn partitions(self, count: u16) -> Self {
         Self { partitions: count.max(1).into(), ..self }
     }
@@ -39,10 +39,11 @@ impl HarnessBuilder {
     pub async fn start(self) -> Result<Harness, BuildError> {
         pause_clock();
         let world = World::new(Protocol::Cooperative, 0).spawn();
-        let mut harness = Harness { world, settings: self, topics: Vec::new(), errors: Default::default() };
+        let harness = Harness { world, settings: self, topics: Default::default(), errors: Default::default() };
         harness.start_process()?;
-        harness.topics = harness.world.lock().topics();
-        harness.topics.iter().for_each(|topic| harness.world.lock().grow(topic, harness.settings.partitions));
+        let named = harness.world.lock().topics();
+        named.into_iter().for_each(|topic| harness.add_topic(topic));
+        harness.world.lock().announce_topics();
         harness.settle().await;
         Ok(harness)
     }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod readings;
+mod topics;
 
 use std::fmt;
 use std::sync::Arc;
@@ -48,11 +49,11 @@ const TICK: Duration = Duration::from_millis(1);
 pub struct Harness {
     world: Running,
     settings: HarnessBuilder,
-    topics: Vec<Topic>,
+    topics: Mutex<Vec<Topic>>,
     errors: Arc<Mutex<Vec<ErrorEvent>>>,
 }
 
-/// Names a partition to a [`Harness`]: `3` for that of the first route's topic, or `("orders", 3)`.
+/// Names a partition to a [`Harness`]: `3` for that of the first topic, or `("orders", 3)`.
 #[derive(Clone, Debug)]
 pub struct Which(Option<Topic>, i32);
 
@@ -101,12 +102,14 @@ impl Harness {
     #[track_caller]
     fn resolve(&self, which: impl Into<Which>) -> TopicPartition {
         let Which(topic, number) = which.into();
-        let partition = TopicPartition::new(topic.as_ref().unwrap_or(&self.topics[0]), number);
-        let exists = self.topics.contains(partition.topic()) && (0..self.settings.partitions).contains(&number);
+        let topics = self.topics.lock();
+        let topic = topic.as_ref().or(topics.first()).expect("there is no topic yet; create_topic() makes one");
+        let partition = TopicPartition::new(topic, number);
+        let exists = topics.contains(topic) && (0..self.settings.partitions).contains(&number);
         assert!(
             exists,
-            "there is no {partition}: the routes are for {}, with partitions up to {} (see HarnessBuilder::partitions)",
-            self.topics.iter().map(Topic::as_str).collect::<Vec<_>>().join(", "),
+            "there is no {partition}: the routes are for {}, with partitions up to {} (see HarnessBuilder::partitions and Harness::create_topic)",
+            topics.iter().map(Topic::as_str).collect::<Vec<_>>().join(", "),
             self.settings.partitions - 1
         );
         partition
@@ -236,11 +239,12 @@ impl Harness {
     pub async fn restart(&self) {
         self.stop().await.unwrap_or_else(|error| panic!("the app did not stop cleanly: {error}"));
         self.start_process().unwrap_or_else(|error| panic!("{error}"));
+        self.world.lock().announce_topics();
         self.settle().await;
     }
 
     /// Delivers statistics, in which `change` sets what handlers and filters see as a partition's
-    /// insights. There are none until this is called. The committed offset is always the true one.
+    /// insights. There are none until this is called, but for a route with a pattern. The committed offset is always the true one.
     pub async fn set_insights(&self, partition: impl Into<Which>, mut change: impl FnMut(&mut PartitionStatistics)) {
         let partition = self.resolve(partition);
         self.world.lock().report_statistics(|figures| {
@@ -271,17 +275,19 @@ impl Harness {
     /// An operator's commands. [`settle`](Self::settle) lets their effects happen.
     ///
     /// # Panics
-    /// If the app isn't running.
+    /// If the app isn't running, or no route consumes the partition.
     pub fn partition(&self, partition: impl Into<Which>) -> PartitionHandle {
         let (partition, mut world) = (self.resolve(partition), self.world.lock());
-        let found =
-            world.machines().find(|(_, machine)| machine.subscription_group().topics().contains(partition.topic()));
-        found.expect("the app has stopped; restart() starts it again").1.partition(partition)
+        let found = world.machines().find(|(_, machine)| machine.subscription_group().route_of(&partition).is_some());
+        found
+            .expect("the app has stopped, and restart() starts it again; or no route consumes it")
+            .1
+            .partition(partition)
     }
 }
 
 impl fmt::Debug for Harness {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Harness").field("topics", &self.topics).finish_non_exhaustive()
+        f.debug_struct("Harness").field("topics", &*self.topics.lock()).finish_non_exhaustive()
     }
 }

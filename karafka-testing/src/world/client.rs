@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use karafka_core::driver::{Action, Answer, Drained, Machine, Notice, RequestId};
-use karafka_core::{Commit, ErrorCode, KafkaError, Now, Offset, PartitionStatistics, Statistics, TopicPartition};
+use karafka_core::{
+    Commit, ErrorCode, KafkaError, Now, Offset, PartitionStatistics, Statistics, Topic, TopicPartition,
+};
 
 use super::{ClientId, Due, World};
 use crate::history::Fact;
@@ -35,6 +37,12 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn new(machine: Machine) -> Self {
         Self { machine, feeds: BTreeMap::new(), revoking: None, lost: false }
+    }
+
+    pub(super) fn drop_feeds(&mut self, topic: &Topic) -> Vec<TopicPartition> {
+        let gone = self.feeds.keys().filter(|partition| partition.topic() == topic).cloned().collect();
+        self.feeds.retain(|partition, _| partition.topic() != topic);
+        gone
     }
 
     pub(super) fn into_partitions(self) -> Vec<TopicPartition> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use karafka_core::driver::RequestId;
-use karafka_core::{Commit, ErrorCode, KafkaError, Topic, TopicPartition};
+use karafka_core::{Commit, ErrorCode, KafkaError, SubscriptionGroup, Topic, TopicPartition};
 
 use super::{ClientId, Due, World};
 use crate::history::Fact;
@@ -20,7 +20,7 @@ pub(crate) enum Protocol {
 
 #[derive(Debug, Default)]
 pub(super) struct Group {
-    members: BTreeMap<ClientId, Vec<Topic>>,
+    members: BTreeMap<ClientId, SubscriptionGroup>,
     owners: BTreeMap<TopicPartition, ClientId>,
     target: BTreeMap<TopicPartition, ClientId>,
     pub(super) commits: BTreeMap<TopicPartition, Commit>,
@@ -29,13 +29,21 @@ pub(super) struct Group {
     unsettled: bool,
 }
 
+impl Group {
+    pub(super) fn forget(&mut self, topic: &Topic) {
+        self.owners.retain(|partition, _| partition.topic() != topic);
+        self.target.retain(|partition, _| partition.topic() != topic);
+        self.commits.retain(|partition, _| partition.topic() != topic);
+    }
+}
+
 impl World {
     pub(super) fn join(&mut self, id: ClientId) {
         let Some(subscription) = self.clients.get(&id).map(|client| client.machine.subscription_group().clone()) else {
             return;
         };
         let group = self.groups.entry(subscription.consumer_group().to_owned()).or_default();
-        group.members.insert(id, subscription.topics().to_vec());
+        group.members.insert(id, subscription.clone());
         // A client that joins again is another member, to a commit of its own that is still on its way.
         group.generation += 1;
         self.unsettle(subscription.consumer_group());
@@ -117,7 +125,7 @@ impl World {
     fn aim(&mut self, group: &mut Group) {
         group.target.retain(|partition, _| !self.withheld.contains(partition));
         for partition in self.logs.keys().filter(|partition| !self.withheld.contains(partition)) {
-            let subscribers = group.members.iter().filter(|(_, topics)| topics.contains(partition.topic()));
+            let subscribers = group.members.iter().filter(|(_, routes)| routes.route_of(partition).is_some());
             if !group.target.contains_key(partition)
                 && let Some((id, _)) = self.random.choice(subscribers.collect::<Vec<_>>())
             {

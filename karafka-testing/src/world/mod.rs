@@ -7,6 +7,7 @@ mod group;
 mod log;
 mod produce;
 mod recorder;
+mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,9 +1,11 @@
 //! Scenarios of virtual partitions, parallel keys, filters, piping and lag compensation, through the public API.
 
+mod direct;
 mod filters;
 mod lag;
 mod offset_metadata;
 mod parallel_keys;
+mod patterns;
 mod piping;
 mod refusals;
 mod support;

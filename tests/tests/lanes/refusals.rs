@@ -49,6 +49,16 @@ fn what_cannot_work_is_refused_with_the_setting_and_the_reason() {
         (route().transactional("shop").manual_offsets(), "transactional", "manual_offsets"),
         (stored().transactional("shop"), "transactional", "start_from"),
         (route().transactional("shop").kafka("isolation.level", "read_uncommitted"), "transactional", "read_committed"),
+        (route().matching("events("), "matching", "unclosed group"),
+        (route().matching("a)|(b"), "matching", "unopened group"),
+        (route().matching(TopicPattern::new(".+").except("*")), "matching", "\"*\" is not a regular expression"),
+        (route().matching(""), "matching", "empty"),
+        (route().matching(".+").discovery_interval(Duration::ZERO), "discovery_interval", "more than zero"),
+        (route().assign([0; 0]), "assign", "no partition"),
+        (route().assign([0, -1]), "assign", "no partition -1"),
+        (route().assign([0]).matching(".+"), "assign", "pattern"),
+        (route().matching(".+").assign_all(), "assign", "pattern"),
+        (route().assign_all().transactional("shop"), "transactional", "fence"),
         (route().transactional(" "), "transactional", "empty"),
         (route().transactional("a\0"), "transactional", "control"),
         (route().transactional(Transactions::new("shop").producers(0)), "transactional", "from 1 to 1024"),
@@ -66,6 +76,21 @@ fn insights_cannot_be_required_of_statistics_that_are_off_or_too_rare() {
         let refusals = refusals(app(route().require_insights()).statistics_interval(interval));
         assert_eq!(refusals.iter().filter(|text| text.contains("statistics_interval()")).count(), refused);
         assert_eq!(refusals.len(), refused);
+    }
+}
+
+#[test]
+fn routes_that_cannot_share_a_consumer_group_are_refused_and_accepted_apart() {
+    let other = || Route::each("refunds", |_: Message, _: Context| async { Ok(()) });
+    for (first, second, reason) in [
+        (route().assign([0]), other(), "while a group has members"),
+        (other().matching(".+"), route().assign_all(), "while a group has members"),
+        (route().assign([0]), route().assign([1]), "has two routes"),
+        (route(), route().matching(".+"), "another name"),
+    ] {
+        let together = refusals(app(first.clone()).route(second.clone()));
+        assert!(matches!(&together[..], [only] if only.contains(reason)), "{reason}: {together:?}");
+        assert_eq!(refusals(app(first).route(second.consumer_group("apart"))), [""; 0]);
     }
 }
 

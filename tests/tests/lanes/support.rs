@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use karafka_core::prelude::*;
-use karafka_core::{AppBuilder, ErrorEvent, ErrorKind, Running};
+use karafka_core::{AppBuilder, ErrorEvent, ErrorKind, Handle, Running};
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
+use karafka_tests::eventually;
 use parking_lot::Mutex;
 
 pub(crate) const TOPIC: &str = "orders";
@@ -42,6 +43,10 @@ pub(crate) fn app(route: Route) -> AppBuilder {
 
 pub(crate) async fn start(app: AppBuilder) -> Running {
     app.build().unwrap().start().await.unwrap()
+}
+
+pub(crate) async fn ready(handle: &Handle) {
+    eventually("readiness", async || handle.health().await.ready.then_some(())).await;
 }
 
 pub(crate) fn errors(harness: &Harness, kind: ErrorKind) -> Vec<ErrorEvent> {

@@ -53,8 +53,8 @@ impl Sender {
     }
 
     fn sent(&self, letter: &Letter) -> bool {
-        (letter.partition.topic(), letter.original.topic(), &*letter.consumer_group)
-            == (&self.queue, &self.route.topic, self.group.consumer_group())
+        (letter.partition.topic(), &*letter.consumer_group) == (&self.queue, self.group.consumer_group())
+            && self.route.takes_topic(letter.original.topic())
     }
 
     /// The group whose commits say which of its letters have been replayed. The name is a stored format.

@@ -11,9 +11,11 @@ impl Connection {
     /// Leaves the group and frees the client. It returns by `deadline`, and says whether the
     /// group was told.
     pub(crate) fn close(mut self, deadline: Instant) -> bool {
+        // Or it would subscribe again.
+        self.discovery = None;
         self.release();
         // An unsubscribe leaves the group, and a static member means to keep its place.
-        if self.subscribed && !self.settings.traits.static_member {
+        if self.is_subscribed() && !self.settings.traits.static_member {
             self.await_id(deadline);
             // During a rebalance it is put off until a coordinator answers, so it is asked for again.
             self.serve_until(deadline, |connection| connection.client.unsubscribe().is_err() || connection.may_close());

@@ -18,7 +18,7 @@ pub(super) enum Rejoin {
 
 impl Connection {
     pub(super) fn rejoin_if_due(&mut self, now: Instant) {
-        if !self.subscribed || !self.settings.traits.broker_assigns {
+        if !self.is_subscribed() || !self.settings.traits.broker_assigns {
             return;
         }
         if self.client.handle().take_lost_heartbeat() && self.rejoin != Some(Rejoin::Asked) {
@@ -33,7 +33,7 @@ impl Connection {
                 self.rejoin = None;
                 let group = &self.settings.group;
                 tracing::warn!(target: "karafka", group = group.consumer_group(), "joining again, as a heartbeat timed out");
-                if let Err(error) = self.client.unsubscribe().and_then(|()| self.client.subscribe(group.topics())) {
+                if let Err(error) = self.client.unsubscribe().and_then(|()| self.client.subscribe(&self.subscription)) {
                     self.report(error.during("cannot join the group again").into_fatal(), None);
                 }
             }

@@ -2,7 +2,10 @@
 //! of [`Client`](super::Client) both run on these.
 
 mod closing;
+mod discovery;
 mod heartbeats;
+mod revocation;
+mod subscription;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,14 +18,15 @@ use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::insights::Statistics;
 use crate::message::{Commit, GroupMetadata, Offset, SeekTarget, Topic, TopicPartition, epoch_millis};
-use crate::native::{Event, NativeConsumer, PerPartition};
+use crate::native::{Event, NativeConsumer};
 use crate::oauth;
 use crate::protocol::{Drained, Notice, RequestId};
+use discovery::Discovery;
+use revocation::Revocation;
+use subscription::TOPIC_CHECK_AFTER;
 
 /// How long a query for offsets may take before it fails.
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
-/// When to ask whether the topics of an empty assignment exist. A KIP-848 group doesn't say.
-const TOPIC_CHECK_AFTER: Duration = Duration::from_secs(2);
 /// How often to look for what librdkafka sends no event for: the end of an outage, and a KIP-848
 /// group that has taken the member in and has no partition for it.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,22 +34,18 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// librdkafka has left the group, because events weren't served for `max.poll.interval.ms`.
 const POLL_INTERVAL_EXCEEDED: ErrorCode = ErrorCode::new(-147);
 
-/// The group's demand for partitions, not answered yet.
-struct Revocation {
-    partitions: Vec<TopicPartition>,
-    lost: bool,
-}
-
 pub(crate) struct Connection {
     // The queues must be dropped before the client.
     feeds: Feeds,
     client: NativeConsumer,
     settings: Arc<ClientSettings>,
     doorbell: Arc<Doorbell>,
-    /// It takes its partitions from its group, and not from [`assign`](Self::assign).
-    subscribed: bool,
+    subscription: Vec<Topic>,
+    discovery: Option<Discovery>,
     notices: VecDeque<Notice>,
     revocation: Option<Revocation>,
+    /// librdkafka calls the assignment lost, but only topics are, and the member keeps the others.
+    shedding: bool,
     commit_in_flight: Option<u64>,
     /// When it last had no event left to serve.
     served_at: Instant,
@@ -72,14 +72,13 @@ const PROBE: u64 = TOPIC_CHECK - 1;
 const REJOIN: u64 = TOPIC_CHECK - 2;
 
 impl Connection {
-    /// A member of its group, subscribed to the group's topics.
+    /// A consumer of its subscription group's routes.
     pub(crate) fn open(settings: &Arc<ClientSettings>, doorbell: &Arc<Doorbell>) -> Result<Self, KafkaError> {
         let mut connection = Self::unsubscribed(settings, doorbell)?;
-        connection.client.subscribe(settings.group.topics())?;
-        connection.subscribed = true;
-        if settings.traits.broker_assigns {
-            connection.check_topics_at = Some(Instant::now() + TOPIC_CHECK_AFTER);
-            connection.check_joined_at = Some(Instant::now() + PROBE_INTERVAL);
+        connection.discovery = settings.group.discovery_interval().map(Discovery::new);
+        // Otherwise the first survey says what to take, which saves the group a rebalance.
+        if connection.discovery.is_none() {
+            connection.subscribe(settings.group.topics().to_vec())?;
         }
         Ok(connection)
     }
@@ -94,9 +93,11 @@ impl Connection {
             client,
             settings: Arc::clone(settings),
             doorbell: Arc::clone(doorbell),
-            subscribed: false,
+            subscription: Vec::new(),
+            discovery: None,
             notices: VecDeque::new(),
             revocation: None,
+            shedding: false,
             commit_in_flight: None,
             served_at: Instant::now(),
             check_topics_at: None,
@@ -121,10 +122,6 @@ impl Connection {
 
     pub(crate) fn name(&self) -> String {
         self.client.handle().name()
-    }
-
-    pub(crate) fn assignment_lost(&self) -> bool {
-        self.evicted || self.client.assignment_lost()
     }
 
     pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
@@ -159,20 +156,6 @@ impl Connection {
         self.notices.pop_front()
     }
 
-    /// librdkafka sends no second event when partitions that it has asked back are lost.
-    fn notice_loss(&mut self) {
-        if self.revocation.as_ref().is_none_or(|revocation| revocation.lost) {
-            return;
-        }
-        self.evicted |= self.has_no_id();
-        // The group waits only so long for an answer, and librdkafka learns later that it has moved on.
-        let lost = self.assignment_lost() || self.served_at.elapsed() >= self.settings.traits.max_poll_interval;
-        if let Some(revocation) = self.revocation.as_mut().filter(|_| lost) {
-            revocation.lost = true;
-            self.notices.push_back(Notice::Revoked { partitions: revocation.partitions.clone(), lost: true });
-        }
-    }
-
     /// The rebalance that an eviction interrupted still ends with an assignment, which proves nothing.
     fn notice_readmission(&mut self) {
         let broker_assigns = self.settings.traits.broker_assigns;
@@ -188,16 +171,13 @@ impl Connection {
             Event::Assign(partitions) => {
                 self.check_joined_at = None;
                 self.notice_readmission();
-                match self.feeds.assign(&self.client, &partitions, self.settings.placeholder) {
-                    Ok(()) => self.notices.push_back(Notice::Assigned(partitions)),
-                    Err(error) => self.report(error.during("cannot take the assignment").into_fatal(), None),
-                }
+                self.discovery.iter_mut().for_each(|discovery| discovery.forget(&partitions));
+                self.take_assignment(partitions);
+                // It shows which topics these are, so that a later one of the same name is noticed.
+                self.survey_now();
             }
-            Event::Revoke(partitions) => {
-                let lost = self.assignment_lost();
-                self.revocation = Some(Revocation { partitions: partitions.clone(), lost });
-                self.notices.push_back(Notice::Revoked { partitions, lost });
-            }
+            Event::Revoke(partitions) => self.revoked(partitions),
+            Event::Surveyed(result) => self.surveyed(result),
             Event::Answer { request: 0, .. } | Event::Other => {}
             Event::Answer { request: TOPIC_CHECK, result: Ok(answers) } => self.report_missing_topics(answers),
             Event::Answer { request: TOPIC_CHECK, .. } => {
@@ -209,8 +189,9 @@ impl Connection {
                 self.outage = (!reached).then(|| Probe::Due(Instant::now() + PROBE_INTERVAL));
                 self.notices.push_back(Notice::Answer { request: RequestId(PROBE), result });
             }
-            Event::Answer { request, result } => {
-                self.commit_in_flight.take_if(|in_flight| *in_flight == request);
+            Event::Answer { request, mut result } => {
+                let of_commit = self.commit_in_flight.take_if(|in_flight| *in_flight == request).is_some();
+                self.examine(&mut result, of_commit);
                 self.notices.push_back(Notice::Answer { request: RequestId(request), result });
             }
             Event::Error { error, .. } if error.code() == ErrorCode::PARTITION_EOF => {}
@@ -237,46 +218,23 @@ impl Connection {
         }
     }
 
+    fn take_assignment(&mut self, partitions: Vec<TopicPartition>) {
+        match self.assign(&partitions) {
+            Ok(()) => self.notices.push_back(Notice::Assigned(partitions)),
+            Err(error) => self.report(error.during("cannot take the assignment").into_fatal(), None),
+        }
+    }
+
     fn report(&mut self, error: KafkaError, partition: Option<TopicPartition>) {
-        self.notices.push_back(Notice::Error { error: advise(error, &self.settings.properties), partition });
-        self.doorbell.ring();
-    }
-
-    fn check_topics(&mut self) {
-        for topic in self.settings.group.topics() {
-            if self.feeds.partitions().all(|partition| partition.topic() != topic) {
-                // Only a reminder hangs on this query, so its own failure is of no interest.
-                let _ = self.client.find_offsets(
-                    TOPIC_CHECK,
-                    [(&TopicPartition::new(topic, 0), -1)],
-                    false,
-                    TOPIC_CHECK_AFTER,
-                );
-            }
-        }
-    }
-
-    fn report_missing_topics(&mut self, answers: PerPartition<Option<Commit>>) {
-        for (partition, result) in answers {
-            if let Err(error) = result {
-                let error = error.during(format_args!("subscribed topic not available: {}", partition.topic()));
-                self.report(error, None);
-            }
-        }
-    }
-
-    fn check_joined(&mut self, now: Instant) {
-        if self.client.standing().is_some_and(|(generation, _)| generation > 0) {
-            self.notices.push_back(Notice::Assigned(Vec::new()));
+        if !self.foretells_deletion(&error, partition.as_ref()) {
+            self.notices.push_back(Notice::Error { error: advise(error, &self.settings.properties), partition });
             self.doorbell.ring();
-        } else {
-            self.check_joined_at = Some(now + PROBE_INTERVAL);
         }
     }
 
     /// One to name in a question that is only about whether a broker answers.
     fn any_partition(&self) -> Option<TopicPartition> {
-        let first_topic = || self.settings.group.topics().first().map(|topic| TopicPartition::new(topic, 0));
+        let first_topic = || self.subscription.first().map(|topic| TopicPartition::new(topic, 0));
         self.feeds.partitions().next().cloned().or_else(first_topic)
     }
 
@@ -284,17 +242,6 @@ impl Connection {
         let any = self.any_partition();
         let sent = self.client.find_offsets(PROBE, any.iter().map(|partition| (partition, -1)), false, QUERY_TIMEOUT);
         self.outage = Some(if sent.is_ok() { Probe::Sent } else { Probe::Due(now + PROBE_INTERVAL) });
-    }
-
-    /// Answers the revocation.
-    pub(crate) fn release(&mut self) {
-        let Some(Revocation { partitions, lost }) = self.revocation.take() else { return };
-        if lost && self.settings.traits.broker_assigns {
-            self.check_joined_at = Some(Instant::now() + PROBE_INTERVAL);
-        }
-        if let Err(error) = self.feeds.unassign(&self.client, &partitions) {
-            self.report(error.during("cannot give partitions back").into_fatal(), None);
-        }
     }
 
     /// Lets a partition flow: from `from`, or else right after the last message delivered.
@@ -317,6 +264,9 @@ impl Connection {
         for error in errors {
             self.report(error, Some(partition.clone()));
         }
+        if drain.out_of_range {
+            self.doubt_topics();
+        }
         drain
     }
 
@@ -332,6 +282,8 @@ impl Connection {
             self.probe(now);
         }
         self.rejoin_if_due(now);
+        self.watch_revocation(now);
+        self.survey_if_due(now);
         if self.feeds.is_stale() {
             let undisturbed = self.revocation.is_none() && self.commit_in_flight.is_none() && !self.client.has_events();
             if let Err(error) = self.feeds.sync(&self.client, undisturbed, now) {
@@ -345,10 +297,12 @@ impl Connection {
     /// most, since two can land in the wrong order.
     pub(crate) fn commit(&mut self, request: u64, commits: &[(TopicPartition, Commit)]) {
         // librdkafka would send it, with the generation of a membership that it has since renewed.
-        let sent = if self.assignment_lost() {
-            Err(KafkaError::new(ErrorCode::ASSIGNMENT_LOST, "the assignment is lost"))
-        } else {
+        let sent = if !self.assignment_lost() {
             self.client.commit(request, commits)
+        } else if self.discovery.is_some() && !self.evicted && self.client.has_events() {
+            Err(KafkaError::new(ErrorCode::REBALANCE_IN_PROGRESS, "it is not known yet which partitions are lost"))
+        } else {
+            Err(KafkaError::new(ErrorCode::ASSIGNMENT_LOST, "the assignment is lost"))
         };
         if sent.is_ok() {
             self.commit_in_flight = Some(request);

@@ -18,12 +18,20 @@ use crate::time::{after, earliest};
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
 
 const TOO_LATE: &str = "the deadline for giving the partition up has passed";
+const DELETED: &str = "its topic is deleted";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::engine) enum Departure {
     Revoked,
     /// The app stops, or goes quiet.
     Shutdown,
+}
+
+/// What is gone, when a partition goes without a last commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::engine) enum Loss {
+    Assignment,
+    Topic,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,7 +188,10 @@ impl Owned {
 
     fn last_commit_is_over(&mut self, late: bool, env: &mut Env) -> bool {
         let refused = self.commits.refused_since.is_some_and(|since| env.instant() - since >= REFUSAL_PATIENCE);
-        let hopeless = late || (refused && self.leaving.as_ref().is_some_and(|leaving| leaving.group_waits));
+        // An outsider is refused for as long as the group has members.
+        let outsider = self.scope.route.reach.fixed().is_some();
+        let hopeless =
+            late || (refused && (outsider || self.leaving.as_ref().is_some_and(|leaving| leaving.group_waits)));
         match self.uncommitted(env) {
             None => self.commits.answer_all(&Ok(())),
             Some(_) if !hopeless => {
@@ -206,7 +217,8 @@ impl Owned {
             jobs.push(format!("{more} more"));
         }
         if !jobs.is_empty() {
-            let consequence = format!("cancelled {}; what is not committed comes again", jobs.join(", "));
+            let then = if why == DELETED { "" } else { "; what is not committed comes again" };
+            let consequence = format!("cancelled {}{then}", jobs.join(", "));
             env.source.report(self.error(ErrorKind::ABANDONED, why).with_consequence(consequence));
         }
     }
@@ -227,9 +239,9 @@ impl Owned {
 
     /// The partition may have another owner already. Jobs are cancelled at once, and nobody waits
     /// for the hooks of the instances that were idle.
-    pub(in crate::engine) fn lose(mut self, within: Duration, env: &mut Env) {
+    pub(in crate::engine) fn lose(mut self, loss: Loss, within: Duration, env: &mut Env) {
         self.scope.coordinator.revoke();
-        self.abandon_jobs("the assignment is lost", env);
+        self.abandon_jobs(if loss == Loss::Topic { DELETED } else { "the assignment is lost" }, env);
         let hook = Hook::Revoked(Revocation { lost: true, deadline: after(env.instant(), within) });
         for lane in self.lanes_with_instances() {
             let (job, seat) = (Arc::new(Job::new(&self.scope, lane, None)), self.lanes[lane.index()].seat.take());

@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub(super) use leaving::Departure;
+pub(super) use leaving::{Departure, Loss};
 
 use super::ages::Ages;
 use super::bucket::Bucket;
@@ -112,6 +112,7 @@ impl Owned {
             coordinate
         }));
         env.routes[route].slots.add_partition();
+        let first_move = position::Move::first(&spec, env.instant());
         Self {
             bucket: Bucket::new(spec.give_up().map(|rule| rule.guard).unwrap_or_default(), env.instant()),
             scope: Arc::new(Scope::new(
@@ -142,7 +143,7 @@ impl Owned {
             letters_in_flight: 0,
             recovery: Recovery::default(),
             positioned: false,
-            moving: Some(position::Move::start(env.instant())),
+            moving: Some(first_move),
             moved: false,
             dormant: false,
             paused_until: None,

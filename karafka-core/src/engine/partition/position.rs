@@ -15,7 +15,7 @@ use crate::extension::Cleared;
 use crate::failure::{Failure, FailureKind};
 use crate::message::{Commit, Offset, SeekTarget};
 use crate::reply::Replier;
-use crate::routing::{InitialOffset, OutOfRange};
+use crate::routing::{InitialOffset, OutOfRange, RouteSpec};
 use crate::time::after;
 
 /// How long a filter's partition is held after its seek has failed, before it is asked again.
@@ -30,6 +30,8 @@ enum Why {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
+    /// The log's end, for the first insights.
+    Measure,
     Committed,
     Hook,
     InLog(SeekTarget),
@@ -58,6 +60,12 @@ impl Move {
 
     pub(super) fn start(now: Instant) -> Self {
         Self::new(Why::Start, Step::Committed, SeekTarget::Start, now)
+    }
+
+    /// The one that an assignment begins with.
+    pub(super) fn first(route: &RouteSpec, now: Instant) -> Self {
+        let step = if route.reach.pattern().is_some() { Step::Measure } else { Step::Committed };
+        Self { step, ..Self::start(now) }
     }
 
     /// An offset is checked against both ends. For a time the end is asked first, so that what is
@@ -106,6 +114,7 @@ impl Owned {
         moving.ticket = env.ticket();
         let (scope, ticket) = (&self.scope, moving.ticket);
         let question = match moving.step {
+            Step::Measure => Question::InLog(SeekTarget::End),
             Step::Committed => Question::Committed,
             Step::InLog(target) => Question::InLog(target),
             Step::Anchor => return env.commit_wanted = true,
@@ -164,6 +173,10 @@ impl Owned {
         };
         let offset = found.as_ref().map(Commit::offset);
         match (moving.step, offset) {
+            (Step::Measure, Some(end)) => {
+                (self.end, self.moving) = (Some(end), moving.then(Step::Committed, now));
+                return;
+            }
             (Step::Committed, _) => {
                 self.inherited = self.inherit(found, env);
                 if self.scope.route.start_from.is_some() {
@@ -248,6 +261,11 @@ impl Owned {
         moving.abandon(cause);
     }
 
+    /// For a topic that was made anew. The group's commit may be from the old one, and is replaced.
+    pub(in crate::engine) fn start_at_zero(&mut self, env: &mut Env) {
+        self.start_at(Some(Offset::new(0)), PositionCause::InitialOffset, env);
+    }
+
     fn start_at(&mut self, offset: Option<Offset>, cause: PositionCause, env: &mut Env) {
         let now = env.instant();
         let Some(offset) = offset else {
@@ -256,6 +274,7 @@ impl Owned {
             return;
         };
         self.reposition(offset, cause, env);
+        env.first_insights.extend(self.first_insights(offset));
         // If this owner dies before its first commit, the next must not pick a later start.
         if self.commits.acknowledged.is_none() {
             self.moving = Move::start(now).then(Step::Anchor, now);

@@ -226,6 +226,19 @@ impl Owned {
     /// librdkafka knows only the commits that it made or looked up itself.
     pub(in crate::engine) fn complete(&self, figures: &mut PartitionStatistics) {
         self.committed().into_iter().for_each(|committed| figures.set_committed_offset(committed));
+        // A report from before the first fetch must not take away what the first insights said.
+        if self.scope.route.reach.pattern().is_some() && figures.end_offset().is_none() {
+            self.end.into_iter().for_each(|end| figures.set_end_offset(end));
+        }
+    }
+
+    /// What is known as it starts at `start`. A topic that was just found is in no statistics yet.
+    pub(super) fn first_insights(&self, start: Offset) -> Option<PartitionStatistics> {
+        self.scope.route.reach.pattern()?;
+        let mut figures = PartitionStatistics::new(self.partition().clone());
+        figures.set_committed_offset(start);
+        self.complete(&mut figures);
+        Some(figures)
     }
 
     pub(in crate::engine) fn learn(&mut self, figures: &PartitionStatistics, env: &Env) {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
+use super::owned::{Owned, elements, garbled};
 use super::queue::Queue;
 use super::{Config, Event, Explanation, Handle, event, millis, sys};
 use crate::error::{ErrorCode, KafkaError};
@@ -104,40 +105,10 @@ impl NativeAdmin {
     }
 }
 
-/// One of librdkafka's objects, and the function that destroys it.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
-
-impl<T> Owned<T> {
-    /// # Safety
-    /// `pointer` must be null, or an object that the caller owns and that `destroy` is for.
-    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
-        (!pointer.is_null()).then(|| Self(pointer, destroy))
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: the promise made to `new`.
-        unsafe { (self.1)(self.0) }
-    }
-}
-
 /// Makes a call that writes why it refused into a buffer.
 fn explained<T>(call: impl FnOnce(*mut std::ffi::c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
     let mut why = Explanation::new();
     call(why.as_mut_ptr(), Explanation::SIZE).ok_or_else(|| why.into_error(ErrorCode::INVALID_ARGUMENT))
-}
-
-/// The elements of an array that an accessor returns along with its length.
-///
-/// # Safety
-/// `accessor` must return null, or an array of the length that it writes.
-unsafe fn elements<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Vec<*const T> {
-    let mut count = 0;
-    let array = accessor(&raw mut count);
-    // SAFETY: the caller's promise.
-    let all = (0..if array.is_null() { 0 } else { count }).map(|index| unsafe { *array.add(index) });
-    all.filter(|element| !element.is_null()).collect()
 }
 
 /// The element of the answer to a request about one thing.
@@ -147,8 +118,4 @@ unsafe fn elements<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Vec
 unsafe fn only<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Result<*const T, KafkaError> {
     // SAFETY: the caller's promise.
     unsafe { elements(accessor) }.first().copied().ok_or_else(garbled)
-}
-
-fn garbled() -> KafkaError {
-    KafkaError::new(ErrorCode::FAILED, "the answer does not fit the request")
 }

@@ -4,7 +4,7 @@
 //! it, and copies all that it takes from it.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,8 +16,7 @@ use crate::admin::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpe
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, Partition, Topic, TopicPartition};
 use crate::native::list::{self, List};
-use crate::native::metadata::rd_kafka_metadata;
-use crate::native::{Handle, c_string, check, error_of, millis, read_error, sys, take_error, text};
+use crate::native::{Handle, c_string, check, error_of, metadata, millis, read_error, survey, sys, take_error, text};
 
 // These return numbers from a broker, which the bindings' enums may lack.
 unsafe extern "C" {
@@ -63,15 +62,9 @@ impl NativeAdmin {
                 topics.into_iter().filter_map(|topic| read_topic(topic).transpose()).collect()
             }
         }
-        let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>, _>>()?;
-        let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
         let options = self.options(RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
-        // SAFETY: the names outlive the collection, which is ours.
-        unsafe {
-            let all = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            let all = Owned::new(all, sys::rd_kafka_TopicCollection_destroy).ok_or_else(garbled)?;
-            sys::rd_kafka_DescribeTopics(self.client(), all.0, options.0, self.answers.as_ptr());
-        }
+        // SAFETY: the options and the queue are live, and the client's.
+        unsafe { survey::ask_to_describe(&self.handle, topics, options.0, self.answers.as_ptr()) }?;
         Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DESCRIBETOPICS_RESULT, read)))
     }
 
@@ -240,15 +233,7 @@ impl NativeAdmin {
 }
 
 fn topic_names(client: &Handle, timeout: Duration) -> Result<Vec<Topic>, KafkaError> {
-    let mut metadata = ptr::null();
-    // SAFETY: on success the metadata is ours, has `topic_cnt` topics, and is freed after the copy.
-    unsafe {
-        check(rd_kafka_metadata(client.as_ptr(), 1, ptr::null_mut(), &raw mut metadata, millis(timeout)))?;
-        let count = usize::try_from((*metadata).topic_cnt).unwrap_or(0);
-        let names = (0..count).map(|index| text((*(*metadata).topics.add(index)).topic).into()).collect();
-        sys::rd_kafka_metadata_destroy(metadata);
-        Ok(names)
-    }
+    Ok(metadata::topics(client, millis(timeout))?.into_iter().map(|(topic, _)| topic).collect())
 }
 
 fn resource(topic: &Topic) -> Result<Owned<sys::rd_kafka_ConfigResource_t>, KafkaError> {

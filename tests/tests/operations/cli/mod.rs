@@ -1,6 +1,7 @@
 //! The command line, inside this process. Its `server` is tested with the examples.
 
 mod cluster;
+mod subscriptions;
 mod usage;
 
 use std::process::ExitCode;

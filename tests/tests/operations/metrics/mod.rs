@@ -3,6 +3,7 @@
 mod counters;
 mod gauges;
 mod lag;
+mod patterns;
 
 use std::sync::Once;
 use std::time::Duration;

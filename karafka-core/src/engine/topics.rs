@@ -1,0 +1,63 @@
+//! Topics that come and go, for routes with a pattern or with fixed partitions.
+
+use std::collections::BTreeMap;
+
+use super::Engine;
+use super::partition::Loss;
+use crate::error::{ErrorCode, KafkaError};
+use crate::events::{ErrorEvent, ErrorKind};
+use crate::extension::FixedPartitions;
+use crate::insights::Statistics;
+use crate::message::{Topic, TopicPartition};
+
+impl Engine {
+    pub(super) fn topics_found(&mut self, found: &BTreeMap<Topic, i32>) {
+        let (group, membership) = (&self.services.group, &mut self.membership);
+        if group.discovery_interval().is_none() {
+            return;
+        }
+        membership.outage = None;
+        // With nothing to subscribe to, there is no group to wait for.
+        membership.joined |= group.is_direct() || (group.topics().is_empty() && found.is_empty());
+        let lacking: Vec<_> = group.fixed().filter_map(|(topic, fixed)| lack(topic, fixed, found.get(topic))).collect();
+        for problem in lacking.iter().filter(|problem| !membership.lacking.contains(problem)) {
+            let cause = KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, problem);
+            let error = ErrorEvent::new(ErrorKind::CLIENT, cause);
+            self.env.source.report(error.with_consequence("the app is not ready until it is there"));
+        }
+        membership.lacking = lacking;
+    }
+
+    /// There is nothing left to commit for, so they go as lost ones do.
+    pub(super) fn deleted(&mut self, mut partitions: Vec<TopicPartition>) {
+        self.services.insights.forget(self.services.group.consumer_group(), &partitions);
+        partitions.retain(|partition| self.names.contains_key(partition));
+        self.take_away(partitions, Loss::Topic);
+    }
+
+    pub(super) fn remade(&mut self, mut partitions: Vec<TopicPartition>) {
+        partitions.retain(|partition| self.names.contains_key(partition));
+        self.deleted(partitions.clone());
+        self.start_again(partitions.clone());
+        for partition in &partitions {
+            if let Some(id) = self.names.get(partition) {
+                self.with(*id, |owned, env| owned.start_at_zero(env));
+            }
+        }
+    }
+
+    /// All at once, since each change copies the tracker's entries.
+    pub(super) fn publish_first_insights(&mut self) {
+        if !self.env.first_insights.is_empty() {
+            let statistics = Statistics::new("", std::mem::take(&mut self.env.first_insights));
+            self.services.insights.add(self.services.group.consumer_group(), &statistics, self.env.instant());
+        }
+    }
+}
+
+/// What a route is assigned and the cluster doesn't have. `count` is the topic's partitions.
+fn lack(topic: &Topic, fixed: &FixedPartitions, count: Option<&i32>) -> Option<String> {
+    let Some(&count) = count else { return Some(format!("cannot assign topic {topic}: it was not found")) };
+    let absent = fixed.0.iter().flatten().copied().find(|partition| partition.get() >= count)?;
+    Some(format!("cannot assign partition {absent} of {topic}: the topic's partitions are 0 to {}", count - 1))
+}

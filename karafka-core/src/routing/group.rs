@@ -1,0 +1,96 @@
+//! The routes of one client.
+
+use std::time::Duration;
+
+use super::{Reach, RouteSpec};
+use crate::extension::FixedPartitions;
+use crate::message::{Topic, TopicPartition};
+
+/// Routes that share a consumer group and client settings, and so one client and one thread.
+#[derive(Clone, Debug)]
+pub struct SubscriptionGroup {
+    name: String,
+    consumer_group: String,
+    topics: Vec<Topic>,
+    /// By name. No two take the same topic.
+    routes: Vec<(Topic, Reach)>,
+    discovery_interval: Option<Duration>,
+}
+
+impl SubscriptionGroup {
+    pub(crate) fn new(name: String, consumer_group: String, topics: Vec<Topic>) -> Self {
+        let routes = topics.iter().map(|topic| (topic.clone(), Reach::Named)).collect();
+        Self { name, consumer_group, topics, routes, discovery_interval: None }
+    }
+
+    pub(crate) fn of_routes(name: String, consumer_group: String, routes: &[&RouteSpec]) -> Self {
+        let named = routes.iter().filter(|route| route.reach.pattern().is_none());
+        let discovering = routes.iter().filter(|route| route.reach.needs_discovery());
+        Self {
+            name,
+            consumer_group,
+            topics: named.map(|route| route.topic.clone()).collect(),
+            routes: routes.iter().map(|route| (route.topic.clone(), route.reach.clone())).collect(),
+            discovery_interval: discovering.map(|route| route.discovery_interval).min(),
+        }
+    }
+
+    /// Its name, which is unique within its consumer group.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Kafka's `group.id`.
+    pub fn consumer_group(&self) -> &str {
+        &self.consumer_group
+    }
+
+    /// The topics that its routes name. Those that a [pattern](crate::Route::topics) finds are not among them.
+    pub fn topics(&self) -> &[Topic] {
+        &self.topics
+    }
+
+    /// The name of the route that would consume a partition, if one would. Only with a
+    /// [pattern](crate::Route::topics) does it differ from the topic's.
+    pub fn route_of(&self, partition: &TopicPartition) -> Option<&Topic> {
+        self.route_index(partition).map(|index| &self.routes[index].0)
+    }
+
+    pub(crate) fn route_index(&self, partition: &TopicPartition) -> Option<usize> {
+        self.routes.iter().position(|(name, reach)| reach.takes(name, partition))
+    }
+
+    pub(crate) fn route_names(&self) -> impl Iterator<Item = &Topic> {
+        self.routes.iter().map(|(name, _)| name)
+    }
+
+    /// Whether one of its patterns takes the topic.
+    pub(crate) fn matches(&self, topic: &Topic) -> bool {
+        self.routes.iter().any(|(name, reach)| reach.pattern().is_some() && reach.takes_topic(name, topic))
+    }
+
+    /// Either all of its routes have fixed partitions, or none.
+    pub(crate) fn fixed(&self) -> impl Iterator<Item = (&Topic, &FixedPartitions)> {
+        self.routes.iter().filter_map(|(topic, reach)| Some((topic, reach.fixed()?)))
+    }
+
+    /// Whether its client stays out of the consumer group.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.fixed().next().is_some()
+    }
+
+    /// `None` if its routes only name topics, and leave the rest to the consumer group.
+    pub(crate) fn discovery_interval(&self) -> Option<Duration> {
+        self.discovery_interval
+    }
+}
+
+/// Patterns can't be compared, so routes go by their names.
+impl PartialEq for SubscriptionGroup {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.consumer_group) == (&other.name, &other.consumer_group)
+            && self.route_names().eq(other.route_names())
+    }
+}
+
+impl Eq for SubscriptionGroup {}
