@@ -54,6 +54,8 @@ impl ErrorCode {
     pub(crate) const PARTITION_EOF: Self = Self(-191);
     pub(crate) const QUEUE_FULL: Self = Self(-184);
     pub(crate) const STALE_MEMBER_EPOCH: Self = Self(113);
+    pub(crate) const TRANSACTION_AUTHORIZATION: Self = Self(53);
+    pub(crate) const TRANSACTION_TIMEOUT_INVALID: Self = Self(50);
     pub(crate) const UNKNOWN_PARTITION: Self = Self(-190);
     pub(crate) const UNKNOWN_TOPIC: Self = Self(-188);
     pub(crate) const UNRELEASED_INSTANCE: Self = Self(111);

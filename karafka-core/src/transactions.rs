@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::extension::{Transact, Transaction, Uncommitted};
-use crate::failure::Failure;
+use crate::failure::{Failure, FailureKind};
 use crate::handler::{Flag, Job, Note, Scope, Sealing};
 use crate::producer::Record;
 use crate::reply::Reply;
@@ -25,6 +25,11 @@ pub(crate) async fn enclose(
         begun = transact.begin() => begun,
     };
     let transaction = begun.map_err(|error| blameless(job, Uncommitted::Aborted(error.during("cannot begin it"))))?;
+    // A pause or a seek may have come while it waited.
+    if job.has(Flag::Yield) {
+        _ = transaction.abort().await;
+        return Ok(());
+    }
     job.unset(Flag::Queued);
     job.producer.get_or_init(|| transaction.producer());
     let hurry = async {
@@ -39,9 +44,13 @@ pub(crate) async fn enclose(
         never = hurry => never,
     };
     job.set(Flag::Queued);
-    if called.is_err() {
-        transaction.abort().await;
-        return called;
+    if let Err(failure) = called {
+        // Sends into a void transaction fail, which is no message's fault unless it took the time itself.
+        let one_by_one = job.scope.route.handler.is_per_message();
+        let alone = one_by_one || job.span.as_ref().is_some_and(|span| span.start() == span.end());
+        let excusable = failure.kind() == FailureKind::Retryable && !(alone && job.has(Flag::Overdue));
+        let void = transaction.abort().await.err().filter(|_| excusable);
+        return Err(void.map_or(failure, |cause| blameless(job, Uncommitted::Aborted(cause))));
     }
     conclude(&job.scope, Sealing::Job(Arc::clone(job)), transaction).await.map_err(|why| blameless(job, why))
 }
@@ -65,7 +74,7 @@ pub(crate) async fn transact_aside(
     if let Some(letter) = letter
         && let Err(error) = transaction.producer().send(letter).await
     {
-        transaction.abort().await;
+        _ = transaction.abort().await;
         return Err(Uncommitted::Aborted(error));
     }
     conclude(scope, Sealing::Aside(ticket), transaction).await
@@ -81,6 +90,6 @@ async fn conclude(scope: &Scope, what: Sealing, transaction: Box<dyn Transaction
         Err(CommandError::Kafka(error)) => Err(error),
         Err(other) => Err(KafkaError::new(ErrorCode::CLOSED, other.to_string())),
     };
-    transaction.abort().await;
+    _ = transaction.abort().await;
     refusal.map_err(Uncommitted::Aborted)
 }

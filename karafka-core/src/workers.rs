@@ -121,7 +121,11 @@ async fn call_handler(job: &Arc<Job>, task: Task, seat: Option<Seat>, limit: Opt
 
 async fn transact(scope: Arc<Scope>, ticket: u64, letter: Option<Record>) {
     let Some(transact) = scope.transact.as_deref() else { return };
-    let result = caught(async { Ok(transact_aside(&scope, transact, ticket, letter).await) }).await;
+    let result = tokio::select! {
+        biased;
+        () = scope.coordinator.revoked() => return,
+        result = caught(async { Ok(transact_aside(&scope, transact, ticket, letter).await) }) => result,
+    };
     let unknown = |panic: Failure| Err(Uncommitted::Unknown(KafkaError::new(ErrorCode::FAILED, panic.to_string())));
     scope.services.mailbox.post(Note::Transacted {
         assignment: scope.id,

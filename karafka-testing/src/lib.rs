@@ -30,3 +30,4 @@ pub use history::{Entry, Fact, Guarantee, History, Violation};
 pub use kafka::{GroupDescription, Kafka, KafkaBuilder, KafkaTool, PartitionLag};
 pub use probe::Commit;
 pub use simulation::{Report, Simulation, Variant};
+pub use world::TransactionFault;

@@ -1,6 +1,7 @@
 //! The simulations of the whole workspace. Changing one's variants changes what each of its seeds does.
 
 mod filters;
+mod transactions;
 
 use karafka_core::{Failure, Message};
 use karafka_pro::prelude::*;
@@ -10,7 +11,8 @@ use karafka_testing::{Simulation, Variant};
 pub type Suite = (&'static str, fn() -> Simulation);
 
 /// What `tests/run simulate` can run. The first is its default.
-pub const SUITES: &[Suite] = &[("lanes", simulation), ("filters", filters::simulation)];
+pub const SUITES: &[Suite] =
+    &[("lanes", simulation), ("filters", filters::simulation), ("transactions", transactions::simulation)];
 
 fn lanes(settings: VirtualPartitions, dice: u64) -> VirtualPartitions {
     let settings = settings.max_partitions([1, 2, 3, 8][(dice % 4) as usize]);

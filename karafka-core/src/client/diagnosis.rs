@@ -16,6 +16,12 @@ pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
             let id = properties.get("group.instance.id").unwrap_or_default();
             error.advise(format_args!("another process uses group.instance.id {id:?}; give each process its own"))
         }
+        ErrorCode::TRANSACTION_AUTHORIZATION => {
+            error.advise("allow writes to transactional ids with the route's prefix")
+        }
+        ErrorCode::TRANSACTION_TIMEOUT_INVALID => {
+            error.advise("lower the transactions' timeout(), or raise the broker's transaction.max.timeout.ms")
+        }
         ErrorCode::NOT_IMPLEMENTED if !cfg!(feature = "zstd") => {
             error.advise("if the topic is compressed with zstd, enable the Cargo feature `zstd` of karafka-core")
         }

@@ -11,7 +11,7 @@ use crate::message::{Commit, TopicPartition};
 use crate::protocol::{Action, Answers, RequestId};
 use crate::time::after;
 
-const ROUTINE_REFUSALS: u32 = 5;
+pub(super) const ROUTINE_REFUSALS: u32 = 5;
 
 pub(super) struct Committer {
     in_flight: Option<(RequestId, Vec<(AssignmentId, Commit)>)>,

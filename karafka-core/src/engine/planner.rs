@@ -57,7 +57,7 @@ pub struct Planner<'a> {
     pub(super) filters: &'a mut Filters,
     pub(super) cx: FilterContext<'a>,
     pub(super) source: &'a Source,
-    /// During a stop: the highest offset that has been handled. Only holes below it are filled.
+    /// The highest offset that a job may have. During a stop, only holes below what is handled are filled.
     pub(super) ceiling: Option<Offset>,
     /// No more messages can come for now, so no batch should wait for them.
     pub(super) cramped: bool,

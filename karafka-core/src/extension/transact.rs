@@ -30,8 +30,9 @@ pub trait Transaction: Send + 'static {
     /// Commits its records together with a consumer's commit. The future may be dropped unfinished.
     fn commit(self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>>;
 
-    /// Aborts it, as far as the broker can be reached.
-    fn abort(self: Box<Self>) -> Pending<()>;
+    /// Aborts it, as far as the broker can be reached. An error says that it was void already, as
+    /// when its producer was fenced. Its handler's failure then spends no attempt.
+    fn abort(self: Box<Self>) -> Pending<Result<(), KafkaError>>;
 }
 
 /// Why a [`Transaction`] isn't known to be committed.

@@ -156,6 +156,9 @@ impl Context {
 
     /// Moves the partition. Once it has, no job that began before has any effect on offsets, this
     /// one included. If the seek fails, what isn't marked comes again, and nothing is skipped.
+    ///
+    /// On a transactional route the partition moves once what the job has handled or marked so far
+    /// is committed, which is after the reply.
     pub fn seek(&self, target: impl Into<SeekTarget>) -> Reply {
         self.0.set(Flag::OwnMarksOnly);
         self.ask(Command::Seek(target.into()))

@@ -74,15 +74,8 @@ impl KafkaOutlet {
         state.client.clone().ok_or_else(closed)
     }
 
-    /// Whether librdkafka has had room for every record by `deadline`.
-    pub(super) fn await_room(&self, deadline: Instant) -> bool {
-        while !self.0.state.lock().overflow.is_empty() {
-            if Instant::now() >= deadline {
-                return false;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        true
+    pub(super) fn has_overflow(&self) -> bool {
+        !self.0.state.lock().overflow.is_empty()
     }
 
     pub(super) fn discard_overflow(&self) {

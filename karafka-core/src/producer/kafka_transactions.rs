@@ -12,6 +12,9 @@ use crate::error::{ErrorCode, KafkaError};
 use crate::handler::BoxFuture;
 use crate::native::NativeProducer;
 
+/// How long an abort waits for records that are on their way.
+const SETTLING: Duration = Duration::from_secs(1);
+
 /// A step and who awaits it, or else the order to end.
 type Order = Option<(Step, oneshot::Sender<Result<(), StepError>>)>;
 
@@ -101,14 +104,36 @@ impl Stepper {
 
     fn take(&self, step: &Step) -> Result<(), StepError> {
         match step {
-            Step::Abort => self.outlet.discard_overflow(),
+            Step::Abort => {
+                self.outlet.discard_overflow();
+                // While a partition is being added, librdkafka may end a transaction that the broker
+                // hasn't begun, which is fatal, or leave open one that it has.
+                holds_within(SETTLING, || self.client.outstanding() == 0);
+            }
             // librdkafka would commit without the records that it has had no room for yet.
-            Step::Commit if !self.outlet.await_room(Instant::now() + self.limit) => {
+            Step::Commit if !holds_within(self.limit, || !self.outlet.has_overflow()) => {
                 let error = KafkaError::new(ErrorCode::TIMED_OUT, "its records were not all sent in time");
                 return Err(StepError::Abortable(error));
             }
             _ => {}
         }
-        self.client.take(step, self.limit).map_err(|error| self.outlet.explain(error))
+        self.client.take(step, self.limit).map_err(|error| match self.outlet.explain(error) {
+            // librdkafka would go on after an abort, though the request may yet reach the group.
+            StepError::Abortable(error) if matches!(step, Step::Offer(_)) && error.code().means_no_answer() => {
+                StepError::Retriable(error)
+            }
+            other => other,
+        })
     }
+}
+
+fn holds_within(limit: Duration, holds: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + limit;
+    while !holds() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
 }

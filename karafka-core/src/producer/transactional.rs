@@ -102,6 +102,9 @@ impl TransactionalProducer {
     }
 
     /// Adds a consumer's commit. The group refuses it unless the member still has its place.
+    ///
+    /// After [`StepError::Retriable`] the request may still be on its way, and could land in this
+    /// producer's next transaction. Replace the producer with one that has its id.
     pub async fn offer(&mut self, commit: GroupCommit) -> Result<(), StepError> {
         self.take(Step::Offer(commit)).await
     }

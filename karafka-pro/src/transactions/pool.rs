@@ -17,6 +17,8 @@ use super::Transactions;
 /// How often a step is asked for while it times out. Each try may take a transaction's timeout.
 const TRIES: usize = 3;
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
+/// What an abort gets that reaches the broker before its transaction has begun there.
+const INVALID_STATE: ErrorCode = ErrorCode::new(48);
 
 pub(super) struct Pool(Arc<Shared>);
 
@@ -116,18 +118,31 @@ impl Loan {
                 }
             },
         };
-        self.abort().await;
+        match error {
+            StepError::Abortable(_) => _ = self.abort().await,
+            // A request without an answer could land in the producer's next transaction.
+            _ => self.replace().await,
+        }
         Err(verdict(error.into()))
     }
 
-    async fn abort(mut self) {
-        let Some(producer) = &mut self.seat.producer else { return };
-        if producer.abort().await.is_err() {
-            self.seat.producer = None;
-            // If this fails too, the broker settles the transaction at its timeout.
-            let _ = self.ready().await;
+    async fn abort(mut self) -> Result<(), KafkaError> {
+        let Some(producer) = &mut self.seat.producer else { return Ok(()) };
+        let Err(error) = producer.abort().await else {
+            self.open = false;
+            return Ok(());
+        };
+        self.replace().await;
+        match error {
+            StepError::Fatal(cause) if cause.code() != INVALID_STATE => Err(cause),
+            _ => Ok(()),
         }
-        self.open = false;
+    }
+
+    async fn replace(mut self) {
+        (self.seat.producer, self.open) = (None, false);
+        // If this fails too, the broker settles the transaction at its timeout.
+        let _ = self.ready().await;
     }
 }
 
@@ -164,7 +179,7 @@ impl Transaction for Open {
         Box::pin(self.loan.commit(commit))
     }
 
-    fn abort(self: Box<Self>) -> Pending<()> {
+    fn abort(self: Box<Self>) -> Pending<Result<(), KafkaError>> {
         Box::pin(self.loan.abort())
     }
 }

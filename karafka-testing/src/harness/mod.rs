@@ -3,6 +3,7 @@
 mod builder;
 mod readings;
 mod topics;
+mod transactions;
 
 use std::fmt;
 use std::sync::Arc;
@@ -185,12 +186,7 @@ impl Harness {
     /// Takes every partition without asking, as when a session has timed out. They stay away
     /// until [`reassign`](Self::reassign).
     pub async fn lose(&self) {
-        {
-            let mut world = self.world.lock();
-            world.withheld = world.logs.keys().cloned().collect();
-            world.members().into_iter().for_each(|member| world.evict(member, Duration::ZERO));
-        }
-        self.settle().await;
+        self.lose_unnoticed(Duration::ZERO).await;
     }
 
     /// Gives back the partitions that were revoked or lost.

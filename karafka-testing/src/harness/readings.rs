@@ -22,7 +22,7 @@ impl Harness {
         self.world.lock().committed(&partition).map(|commit| commit.offset())
     }
 
-    /// What the app has sent to a topic, in order.
+    /// What the app has sent to a topic, in order. Of a transaction, only if that is committed.
     pub fn produced(&self, topic: &str) -> Vec<Message> {
         self.world.lock().produced.iter().filter(|message| message.topic() == topic).cloned().collect()
     }

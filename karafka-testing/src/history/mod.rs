@@ -55,6 +55,9 @@ pub enum Fact {
     CommitSent { offset: i64 },
     /// The broker stored a commit. If its sender is unknown, it is a fact of the cluster's own.
     CommitStored { offset: i64 },
+    /// The group took this offset into a transaction of the member's, which was committed in the end.
+    /// What the member's running job has below it is done.
+    Transacted { offset: i64 },
     /// Faults have stopped, and the time for catching up is over. The broker has this commit, and
     /// the log this end.
     Settled { committed: Option<i64>, end: i64 },
@@ -167,6 +170,19 @@ impl Pen {
             partition: partition.cloned(),
             fact: Fact::Note(note.into()),
         });
+    }
+
+    /// Writes a note, and returns its place, where a fact may stand once a transaction is decided.
+    pub(crate) fn reserve(&self, member: u32, partition: &TopicPartition, note: String) -> usize {
+        let entries = &mut self.history.lock().0;
+        entries.push(Entry { at: self.elapsed(), member, partition: Some(partition.clone()), fact: Fact::Note(note) });
+        entries.len() - 1
+    }
+
+    pub(crate) fn amend(&self, place: usize, fact: Fact) {
+        if let Some(entry) = self.history.lock().0.get_mut(place) {
+            entry.fact = fact;
+        }
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&mut History) -> T) -> T {

@@ -36,6 +36,7 @@ struct Job {
     tenure: usize,
     generation: u32,
     started: usize,
+    offsets: Vec<i64>,
     keys: Vec<u64>,
 }
 
@@ -105,6 +106,7 @@ impl Replay {
             (Fact::Hindered, Some(tenure)) => self.tenures[tenure].hindered = true,
             (&Fact::CommitSent { offset }, _) => return self.commit_sent(at, member, offset),
             (&Fact::CommitStored { offset }, _) => return self.commit_stored(at, member, offset),
+            (&Fact::Transacted { offset }, _) => return self.transacted(at, member, offset),
             (&Fact::Settled { committed, end }, _) => return self.settled(at, committed, end),
             _ => {}
         }
@@ -184,7 +186,13 @@ impl Replay {
 
     fn started(&mut self, at: usize, id: (u32, u64), index: usize, offsets: &[i64]) -> Checked {
         let tenure = &self.tenures[index];
-        let mut job = Job { tenure: index, generation: tenure.generation, started: at, keys: Vec::new() };
+        let mut job = Job {
+            tenure: index,
+            generation: tenure.generation,
+            started: at,
+            offsets: offsets.to_vec(),
+            keys: Vec::new(),
+        };
         if !offsets.is_sorted_by(|a, b| a < b) {
             return broken(Guarantee::Order, "a batch is not in offset order".into(), [at]);
         }
@@ -342,6 +350,14 @@ impl Replay {
         }
         self.stored = Some((offset, at));
         Ok(())
+    }
+
+    fn transacted(&mut self, at: usize, member: u32, offset: i64) -> Checked {
+        if let Some((&id, job)) = self.jobs.iter().find(|((owner, _), _)| *owner == member) {
+            let done: Vec<_> = job.offsets.iter().copied().filter(|done| *done < offset).collect();
+            self.passed(at, id, &done, true);
+        }
+        self.commit_stored(at, member, offset)
     }
 
     fn settled(&self, at: usize, committed: Option<i64>, end: i64) -> Checked {

@@ -13,7 +13,7 @@ use super::handlers::Form;
 use super::plan::{CANARY, LARGEST_MESSAGE, Plan, TOPIC, pick};
 use super::script::{Actor, Script};
 use super::variant::Order;
-use super::{Subject, order_of_key};
+use super::{Subject, order_of_key, outputs};
 use crate::history::{Fact, Guarantee, History, Pen, Violation};
 use crate::world::{Protocol, Recorder, Running, Weather, Witness, World};
 
@@ -80,7 +80,9 @@ impl<'a> Director<'a> {
         let complaint = self.scripted.as_ref().and_then(|(_, script)| script.lock().violation.take());
         let history = self.pen.read(std::mem::take);
         let promised = self.scripted.iter().try_for_each(|(plan, _)| plan.variant.check_promises(&history, plan.dice));
-        (history, complaint.map_or(watched, Err).and(promised))
+        let transactional = self.scripted.as_ref().is_some_and(|(plan, _)| plan.variant.transactional);
+        let once = if transactional { outputs::check(&self.world.lock(), history.entries()) } else { Ok(()) };
+        (history, complaint.map_or(watched, Err).and(promised).and(once))
     }
 
     fn set_up(&mut self) {
@@ -117,15 +119,13 @@ impl<'a> Director<'a> {
             (Subject::App { make, .. }, _) => (make(), Witness::Events),
             (_, scripted) => {
                 let (plan, script) = scripted.as_ref().expect("a scripted run has a plan");
-                (
-                    plan.app(&Actor {
-                        script: Arc::clone(script),
-                        pen: pen.clone(),
-                        member,
-                        variant: plan.variant.clone(),
-                    }),
-                    Witness::Handlers,
-                )
+                // Only the broker can say what a transaction has done, so its handlers' account is left out.
+                let (pen, witness) = if plan.variant.transactional {
+                    (Pen::new(), Witness::Events)
+                } else {
+                    (pen.clone(), Witness::Handlers)
+                };
+                (plan.app(&Actor { script: Arc::clone(script), pen, member, variant: plan.variant.clone() }), witness)
             }
         };
         world.start(app.observer(Recorder::new(pen, member, witness)))

@@ -3,6 +3,7 @@
 mod director;
 mod faults;
 mod handlers;
+mod outputs;
 mod plan;
 mod script;
 mod variant;
@@ -74,6 +75,18 @@ impl Simulation {
     /// a plain partitioner, or one of `variants`, which is how to test an extension of your own.
     pub fn scripted(variants: impl IntoIterator<Item = Variant>) -> Self {
         Self(Subject::Scripted(Variant::built_in().into_iter().chain(variants).collect()))
+    }
+
+    /// Like [`scripted`](Self::scripted), for `variants` that make the route transactional. Handlers
+    /// send a record for each message, and transactions fail in every way too. Each message must
+    /// get exactly one committed record or dead letter, in order.
+    ///
+    /// # Panics
+    /// If there is no variant.
+    pub fn transactional(variants: impl IntoIterator<Item = Variant>) -> Self {
+        let variants: Vec<_> = variants.into_iter().map(Variant::with_transactions).collect();
+        assert!(!variants.is_empty(), "a transactional simulation needs a variant that installs the transactions");
+        Self(Subject::Scripted(variants))
     }
 
     /// Runs one seed, on a runtime of its own.

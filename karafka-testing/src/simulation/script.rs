@@ -159,6 +159,9 @@ impl Call {
     /// Spends time on a message, and now and then does something unwelcome.
     pub(super) async fn work(&mut self, message: &Message, ctx: &Context) -> Result<Then, Failure> {
         self.current = Some(message.offset().get());
+        if self.actor.variant.transactional {
+            super::outputs::send(&self.actor, message, ctx).await?;
+        }
         let slowness = self.actor.script.lock().slowness;
         if slowness > 0 && self.actor.roll(2) == 0 {
             tokio::time::sleep(Duration::from_millis(self.actor.roll(slowness))).await;

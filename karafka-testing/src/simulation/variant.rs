@@ -31,6 +31,7 @@ pub struct Variant {
     pub(super) order: Order,
     pub(super) may_drop: fn(Offset) -> bool,
     promises: Vec<Promise>,
+    pub(super) transactional: bool,
 }
 
 impl Variant {
@@ -38,7 +39,15 @@ impl Variant {
     /// run, from which to pick settings. If the result can't have manual offsets, the run doesn't.
     pub fn new(name: impl Into<String>, apply: impl Fn(Route, u64) -> Route + Send + Sync + 'static) -> Self {
         let (name, apply) = (name.into(), Arc::new(apply));
-        Self { name, apply, meddle: None, order: Order::Key, may_drop: |_| false, promises: Vec::new() }
+        Self {
+            name,
+            apply,
+            meddle: None,
+            order: Order::Key,
+            may_drop: |_| false,
+            promises: Vec::new(),
+            transactional: false,
+        }
     }
 
     /// It promises no order.
@@ -74,6 +83,10 @@ impl Variant {
         let check = |promise: &Promise| promise(&Vec::from_iter(history.entries().iter().filter(is_ours)), dice);
         let broken = |what| Violation::new(Guarantee::OwnPromise, format!("{}: {what}", self.name));
         self.promises.iter().try_for_each(check).map_err(broken)
+    }
+
+    pub(super) fn with_transactions(self) -> Self {
+        Self { transactional: true, order: Order::Partition, ..self }
     }
 
     pub(super) fn built_in() -> [Self; 2] {

@@ -115,7 +115,7 @@ impl World {
         panic!("the state machine of member {} spins", id.0);
     }
 
-    fn carry_out(&mut self, id: ClientId, action: Action) {
+    pub(super) fn carry_out(&mut self, id: ClientId, action: Action) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         let name = client.machine.subscription_group().consumer_group();
         let group = self.groups.get(name);
@@ -133,6 +133,9 @@ impl World {
             Action::Drain { partition, max_messages, max_bytes, .. } => {
                 let drained = self.drain(id, &partition, max_messages, max_bytes).unwrap_or_default();
                 self.clients.entry(id).and_modify(|client| client.machine.drained(drained));
+            }
+            Action::FindCommitted { ref partitions, .. } if self.transactions.is_pending(name, partitions) => {
+                self.postpone_lookup(id, action)
             }
             Action::FindCommitted { request, partitions, .. } => {
                 let commit = |partition: &TopicPartition| group.and_then(|group| group.commits.get(partition)).cloned();
@@ -152,6 +155,14 @@ impl World {
                 }
                 let wait = self.latency();
                 self.schedule(wait, Due::Commit { client: id, generation, request, commits });
+            }
+            Action::Identify { request, .. } => {
+                let lost = || KafkaError::new(ErrorCode::UNKNOWN_MEMBER, "the member has lost its place in the group");
+                let result = group.filter(|_| !client.lost).map(|group| group.identify(name, id)).ok_or_else(lost);
+                let now = self.now();
+                self.clients
+                    .entry(id)
+                    .and_modify(|client| client.machine.notify(Notice::Identified { request, result }, now));
             }
             Action::Release => self.release(id),
             Action::Close { .. } => self.close(id),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use karafka_core::driver::RequestId;
-use karafka_core::{Commit, ErrorCode, KafkaError, SubscriptionGroup, Topic, TopicPartition};
+use karafka_core::{Commit, ErrorCode, GroupMetadata, KafkaError, SubscriptionGroup, Topic, TopicPartition};
 
 use super::{ClientId, Due, World};
 use crate::history::Fact;
@@ -34,6 +34,22 @@ impl Group {
         self.owners.retain(|partition, _| partition.topic() != topic);
         self.target.retain(|partition, _| partition.topic() != topic);
         self.commits.retain(|partition, _| partition.topic() != topic);
+    }
+
+    pub(super) fn identify(&self, name: &str, (process, index): ClientId) -> GroupMetadata {
+        GroupMetadata::new(name, format!("{process}-{index}"), self.generation as i32)
+    }
+
+    /// Whether it takes this member's offsets into a transaction.
+    pub(super) fn admit(&self, member: &GroupMetadata) -> Result<(), KafkaError> {
+        let mut members = self.members.keys().map(|id| self.identify(member.consumer_group(), *id));
+        match members.find(|known| known.member_id() == member.member_id()) {
+            None => Err(KafkaError::new(ErrorCode::UNKNOWN_MEMBER, "unknown member")),
+            Some(known) if known != *member => {
+                Err(KafkaError::new(ErrorCode::ILLEGAL_GENERATION, "illegal generation"))
+            }
+            Some(_) => Ok(()),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod log;
 mod produce;
 mod recorder;
 mod topics;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,11 +24,13 @@ pub(crate) use group::Protocol;
 pub(crate) use log::Log;
 pub(crate) use produce::source_of;
 pub(crate) use recorder::{Recorder, Witness};
+pub use transactions::TransactionFault;
 
 use crate::history::{Fact, Pen};
 use client::Client;
 use group::Group;
 use produce::Outbox;
+use transactions::{Happening, Transactions};
 
 /// The wall clock at the start of every run: 2030-01-01, so that no run depends on the real date.
 const EPOCH: Duration = Duration::from_secs(1_893_456_000);
@@ -70,6 +73,7 @@ enum Due {
     },
     Answer(ClientId, RequestId, Answer),
     Acknowledge(Receipt, Partition, Offset),
+    Transactional(Box<Happening>),
 }
 
 type OrderOf = Box<dyn Fn(&Message) -> Option<u64> + Send>;
@@ -93,6 +97,7 @@ pub(crate) struct World {
     pub(crate) order_of: OrderOf,
     /// What the wall clock said at the start, or would have if it has been set since.
     pub(crate) epoch: SystemTime,
+    pub(crate) transactions: Transactions,
     protocol: Protocol,
     clients: BTreeMap<ClientId, Client>,
     groups: BTreeMap<String, Group>,
@@ -120,6 +125,7 @@ impl World {
             withheld: BTreeSet::new(),
             order_of: Box::new(|_| None),
             epoch: SystemTime::UNIX_EPOCH + EPOCH,
+            transactions: Transactions::default(),
             protocol,
             clients: BTreeMap::new(),
             groups: BTreeMap::new(),
@@ -177,7 +183,8 @@ impl World {
     /// Starts a process, and returns its number.
     pub(crate) fn start(&mut self, app: AppBuilder) -> Result<u32, BuildError> {
         let bell = Arc::clone(&self.bell);
-        let driver = Driver::new(Arc::clone(&self.outbox) as _, move || bell.notify_one()).seed(self.random.u64(..));
+        let outlet = self.outbox.outlet(self.next_member());
+        let driver = Driver::new(outlet, move || bell.notify_one()).seed(self.random.u64(..));
         let machines = driver.machines(app, self.now())?;
         self.members += 1;
         for (index, mut machine) in machines.into_iter().enumerate() {
@@ -208,6 +215,7 @@ impl World {
 
     /// Ends a process without a word to its groups, which notice after `session`.
     pub(crate) fn crash(&mut self, member: u32, session: Duration) {
+        self.transactions.crashed.insert(member);
         self.last_rebalance = self.pen.elapsed();
         for id in self.clients_of(member) {
             let owned = self.clients.remove(&id).map(Client::into_partitions).unwrap_or_default();
@@ -246,6 +254,7 @@ impl World {
             }
             Due::Answer(id, request, answer) => self.answer_arrives(id, request, answer),
             Due::Acknowledge(receipt, partition, offset) => receipt.acknowledge(partition, offset),
+            Due::Transactional(happening) => self.transact(*happening),
         }
     }
 

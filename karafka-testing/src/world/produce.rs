@@ -1,37 +1,76 @@
 //! Messages on their way into the simulated logs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use karafka_core::driver::{Outlet, Receipt};
+use karafka_core::driver::{Outlet, Receipt, TransactionalOutlet};
 use karafka_core::{ErrorCode, KafkaError, Message, Offset, Record, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Due, World};
+use super::log::Slot;
+use super::transactions::{Producer, Request};
+use super::{Due, Weather, World};
 use crate::history::Fact;
 
 /// What the apps have sent, until the world gets to it.
 pub(super) struct Outbox {
     sends: Mutex<Vec<(Record, Receipt)>>,
+    requests: Mutex<Vec<(Arc<Producer>, Request)>>,
     bell: Arc<Notify>,
 }
 
 impl Outbox {
     pub(super) fn new(bell: Arc<Notify>) -> Self {
-        Self { sends: Mutex::default(), bell }
+        Self { sends: Mutex::default(), requests: Mutex::default(), bell }
+    }
+
+    pub(super) fn outlet(self: &Arc<Self>, process: u32) -> Arc<dyn Outlet> {
+        Arc::new(ProcessOutlet { outbox: Arc::clone(self), process })
+    }
+
+    pub(super) fn request(&self, producer: &Arc<Producer>, request: Request) {
+        self.requests.lock().push((Arc::clone(producer), request));
+        self.bell.notify_one();
     }
 }
 
-impl Outlet for Outbox {
+struct ProcessOutlet {
+    outbox: Arc<Outbox>,
+    process: u32,
+}
+
+impl Outlet for ProcessOutlet {
     fn send(&self, record: Record, receipt: Receipt) {
-        self.sends.lock().push((record, receipt));
-        self.bell.notify_one();
+        self.outbox.sends.lock().push((record, receipt));
+        self.outbox.bell.notify_one();
     }
+
+    fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalOutlet>, KafkaError> {
+        Ok(Producer::outlet(&self.outbox, self.process, id, timeout))
+    }
+}
+
+impl Weather {
+    pub(super) fn refuses(&self, record: &Record) -> bool {
+        self.outage || self.sends_fail || self.failing_topics.contains(record.topic())
+    }
+}
+
+pub(super) fn unacknowledged() -> KafkaError {
+    KafkaError::new(ErrorCode::TIMED_OUT, "the simulated broker did not acknowledge it")
 }
 
 impl World {
     /// Adds a record to its topic, which is made with one partition if it doesn't exist.
     pub(crate) fn append(&mut self, record: &Record) -> Result<Message, KafkaError> {
+        let message = self.place(record)?;
+        self.store(message.topic_partition(), Slot::Message(message.clone()));
+        Ok(message)
+    }
+
+    /// What a record will be if it is stored next.
+    pub(super) fn place(&mut self, record: &Record) -> Result<Message, KafkaError> {
         let (topic, wall) = (record.topic(), self.now().wall());
         let count = self.partitions_of(topic).max(1);
         let number = match (record.chosen_partition(), record.key_bytes()) {
@@ -51,29 +90,32 @@ impl World {
         }
         let log = self.logs.entry(partition.clone()).or_default();
         let mut builder =
-            Message::builder(partition.clone(), log.end).timestamp(record.chosen_timestamp().unwrap_or(wall));
+            Message::builder(partition, log.next_offset()).timestamp(record.chosen_timestamp().unwrap_or(wall));
         builder = record.key_bytes().into_iter().fold(builder, |builder, key| builder.key(key));
         builder = record.payload_bytes().into_iter().fold(builder, |builder, payload| builder.payload(payload));
         let with_headers = record.headers().fold(builder, |builder, header| match header.value() {
             Some(value) => builder.header(header.name(), value),
             None => builder.null_header(header.name()),
         });
-        let message = with_headers.build();
-        log.end = log.end.next();
-        log.messages.push(message.clone());
-        self.pen.write(
-            0,
-            &partition,
-            Fact::Written { offset: message.offset().get(), order: (self.order_of)(&message) },
-        );
-        self.grown(&partition);
-        Ok(message)
+        Ok(with_headers.build())
+    }
+
+    pub(super) fn store(&mut self, partition: &TopicPartition, slot: Slot) {
+        let Some(log) = self.logs.get_mut(partition) else { return };
+        log.push(slot);
+        for message in log.stabilise() {
+            self.pen.write(
+                0,
+                partition,
+                Fact::Written { offset: message.offset().get(), order: (self.order_of)(message) },
+            );
+        }
+        self.grown(partition);
     }
 
     /// Uses offsets up without a message, as compaction and transaction markers do.
     pub(crate) fn leave_hole(&mut self, partition: &TopicPartition, offsets: i64) {
-        self.logs.entry(partition.clone()).and_modify(|log| log.end = Offset::new(log.end.get() + offsets));
-        self.grown(partition);
+        self.store(partition, Slot::Hole(offsets));
     }
 
     pub(crate) fn expire(&mut self, partition: &TopicPartition, below: Offset) {
@@ -82,12 +124,11 @@ impl World {
     }
 
     pub(super) fn store_sends(&mut self) {
+        let requests = std::mem::take(&mut *self.outbox.requests.lock());
+        requests.into_iter().for_each(|(producer, request)| self.take_request(producer, request));
         let sends = std::mem::take(&mut *self.outbox.sends.lock());
         for (record, receipt) in sends {
-            let weather = &self.weather;
-            let refused = weather.outage || weather.sends_fail || weather.failing_topics.contains(record.topic());
-            let timed_out = || KafkaError::new(ErrorCode::TIMED_OUT, "the simulated broker did not acknowledge it");
-            let stored = if refused { Err(timed_out()) } else { self.append(&record) };
+            let stored = if self.weather.refuses(&record) { Err(unacknowledged()) } else { self.append(&record) };
             if let Ok(message) = &stored {
                 source_of(message)
                     .into_iter()
@@ -95,9 +136,9 @@ impl World {
                 self.produced.push(message.clone());
             }
             // A record may be stored and its acknowledgement lost.
-            match stored
-                .and_then(|message| if self.chance(self.weather.failures) { Err(timed_out()) } else { Ok(message) })
-            {
+            match stored.and_then(
+                |message| if self.chance(self.weather.failures) { Err(unacknowledged()) } else { Ok(message) },
+            ) {
                 Ok(message) => {
                     let wait = self.latency();
                     self.schedule(wait, Due::Acknowledge(receipt, message.partition(), message.offset()));

@@ -18,7 +18,7 @@ async fn main() -> anyhow::Result<()> {
     };
     let mut app = App::builder(group).brokers(brokers).on_event(print);
     let (mut delay, mut hang_at, mut initial) = (Duration::ZERO, None, InitialOffset::Earliest);
-    let mut keys = None;
+    let (mut keys, mut copy_to, mut transactions) = (None, None, Transactions::new("member"));
     for setting in settings {
         let (name, value) = setting.split_once('=').with_context(|| format!("{setting} is not NAME=VALUE"))?;
         let millis = || value.parse().map(Duration::from_millis);
@@ -28,6 +28,8 @@ async fn main() -> anyhow::Result<()> {
             "delay-ms" => delay = millis()?,
             "hang-at" => hang_at = Some(Offset::new(value.parse()?)),
             "parallel-keys" => keys = Some(ParallelKeys::by_key().concurrency(value.parse()?)),
+            "copy-to" => copy_to = Some(value.to_owned()),
+            "transaction-ms" => transactions = transactions.timeout(millis()?),
             "initial" if value == "latest" => initial = InitialOffset::Latest,
             property if property.contains('.') => app = app.consumer_kafka(property, value),
             _ => bail!("unknown setting {setting}"),
@@ -44,8 +46,25 @@ async fn main() -> anyhow::Result<()> {
         std::io::stdin().lines().map_while(Result::ok).for_each(drop);
         std::process::exit(2);
     });
-    let route = keys.into_iter().fold(Route::each_blocking(topic, handler), Route::parallel_keys);
+    let route = match copy_to {
+        Some(to) => Route::batch_with(topic, (to, delay), copy).transactional(transactions),
+        None => keys.into_iter().fold(Route::each_blocking(topic, handler), Route::parallel_keys),
+    };
     Ok(app.route(route.initial_offset(initial)).build()?.run().await?)
+}
+
+/// Sends each message's place to a topic with two partitions. From "holding" to "sealing", the
+/// broker has the records in a transaction that is sure to be open.
+async fn copy((to, delay): (String, Duration), batch: Batch, ctx: Context) -> Result<(), Failure> {
+    let (partition, first) = (batch[0].partition(), batch[0].offset());
+    let record = |message: &Message| {
+        Record::to(&to).partition(partition.get() % 2).payload(format!("{partition} {}", message.offset()))
+    };
+    ctx.producer().send_all(batch.iter().map(record)).await?;
+    println!("holding {partition} {first}");
+    tokio::time::sleep(delay).await;
+    println!("sealing {partition} {first}");
+    Ok(())
 }
 
 fn print(event: &Event<'_>) {

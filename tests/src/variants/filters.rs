@@ -69,7 +69,7 @@ fn expiry(dice: u64) -> Duration {
     delay(dice) + Duration::from_millis(pick(dice, 2, [50, 1000, 20_000]))
 }
 
-fn throttle(route: Route, dice: u64) -> Route {
+pub(super) fn throttle(route: Route, dice: u64) -> Route {
     route.throttle(rate(dice).0, rate(dice).1)
 }
 
@@ -77,11 +77,11 @@ fn throttle_route(route: Route, dice: u64) -> Route {
     route.throttle_route(rate(dice).0, rate(dice).1)
 }
 
-fn expire(route: Route, dice: u64) -> Route {
+pub(super) fn expire(route: Route, dice: u64) -> Route {
     route.expire_after(expiry(dice))
 }
 
-fn fickle(route: Route, dice: u64) -> Route {
+pub(super) fn fickle(route: Route, dice: u64) -> Route {
     route.filter(move |_| Fickle { longest_hold: pick(dice, 3, [5, 300, 3000]), met: BTreeSet::new(), due: None })
 }
 

@@ -16,3 +16,4 @@ mod soak;
 mod stalls;
 mod stopping;
 mod support;
+mod transactions;

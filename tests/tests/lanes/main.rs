@@ -9,4 +9,5 @@ mod patterns;
 mod piping;
 mod refusals;
 mod support;
+mod transactions;
 mod virtual_partitions;

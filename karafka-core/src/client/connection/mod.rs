@@ -4,6 +4,7 @@
 mod closing;
 mod discovery;
 mod heartbeats;
+mod identity;
 mod revocation;
 mod subscription;
 
@@ -56,6 +57,8 @@ pub(crate) struct Connection {
     /// The group has dropped this member, and not taken it in again. librdkafka doesn't count the
     /// assignment as lost if that happens during a rebalance.
     evicted: bool,
+    /// The member id under which it got the partitions that it has.
+    owner_id: String,
     /// Queries for commits that wait for the eviction to end. Until then, others may be committing.
     postponed: Vec<(u64, Vec<TopicPartition>)>,
 }
@@ -105,6 +108,7 @@ impl Connection {
             outage: None,
             rejoin: None,
             evicted: false,
+            owner_id: String::new(),
             postponed: Vec::new(),
         })
     }
@@ -126,15 +130,6 @@ impl Connection {
 
     pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
         self.client.group_metadata()
-    }
-
-    /// The group metadata, if it is that of the membership that owns our partitions.
-    pub(crate) fn identity(&self) -> Result<GroupMetadata, KafkaError> {
-        // A group takes a transaction's commit from anybody who names no member. And a loss is looked
-        // for last, since librdkafka doesn't join again until one has been answered.
-        let member = Some(self.group_metadata()?)
-            .filter(|member| member.generation > 0 && !member.member_id.is_empty() && !self.assignment_lost());
-        member.ok_or_else(|| KafkaError::new(ErrorCode::ASSIGNMENT_LOST, "the member has lost its place in the group"))
     }
 
     /// A classic member's id is cleared when it leaves its group, or learns that it was dropped.
@@ -171,6 +166,8 @@ impl Connection {
             Event::Assign(partitions) => {
                 self.check_joined_at = None;
                 self.notice_readmission();
+                let renewed = self.renew_ownership();
+                self.notices.extend((!renewed.is_empty()).then_some(Notice::Assigned(renewed)));
                 self.discovery.iter_mut().for_each(|discovery| discovery.forget(&partitions));
                 self.take_assignment(partitions);
                 // It shows which topics these are, so that a later one of the same name is noticed.

@@ -4,8 +4,10 @@
 use std::time::Duration;
 
 use super::Owned;
-use crate::engine::env::Env;
+use super::transactions::UNSURE;
+use crate::engine::env::{Env, broker_backoff};
 use crate::engine::lane::Running;
+use crate::error::KafkaError;
 use crate::events::ErrorKind;
 use crate::failure::{Failure, FailureKind};
 use crate::handler::{Flag, Job};
@@ -19,6 +21,9 @@ const GUARDED: &str = "the flood guard has no token left, because so many messag
 
 const UNTRACEABLE: &str = "the consumer holds unmarked messages, and any of them may be the cause, so none is given \
     up on: name the one at fault with Failure::at(), or skip it with an operator's command";
+
+const TOO_SLOW: &str = "the message alone outlasts its transaction: raise the transactions' timeout(), or give the \
+    route a shorter timeout(), so that the call fails and spends an attempt";
 
 enum Sentence {
     Wait(Duration),
@@ -42,8 +47,7 @@ impl Owned {
         };
         let report = self.error(kind, failure.clone());
         if self.transactions.is_unsure() {
-            env.source
-                .report(report.with_consequence("the partition goes on from the group's commit, once that is decided"));
+            env.source.report(report.with_consequence(UNSURE));
             return None;
         }
         let rewinds = self.scope.route.manual_offsets && !blameless;
@@ -121,7 +125,13 @@ impl Owned {
         }
         if failure.kind() == FailureKind::Interrupted || ended.job.is_blameless() {
             trouble.waits = trouble.waits.saturating_add(1);
-            return Sentence::Wait(route.backoff.after(trouble.waits, &mut env.random));
+            let cause = failure.error().downcast_ref::<KafkaError>().filter(|_| ended.job.has(Flag::Uncommitted));
+            return match cause {
+                // Any rebalance refuses a transaction or two, and the route's backoff may be minutes.
+                Some(cause) if cause.code().questions_ownership() => Sentence::Wait(broker_backoff(trouble.waits - 1)),
+                Some(_) if ended.job.has(Flag::Overdue) && ended.offsets.len() == 1 => Sentence::Stuck(TOO_SLOW),
+                _ => Sentence::Wait(route.backoff.after(trouble.waits, &mut env.random)),
+            };
         }
         if !known && !untraceable && (plan.isolates || (plan.may_give_up && trouble.narrowed_to.is_some())) {
             return Sentence::Narrow;

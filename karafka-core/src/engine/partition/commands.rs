@@ -50,7 +50,7 @@ impl Owned {
         match command {
             Command::Commit => return self.await_commit(reply, env),
             Command::Seek(target) => {
-                if let Err((why, reply)) = self.begin_seek(target, reply, env) {
+                if let Err((why, reply)) = self.begin_seek(target, from, reply, env) {
                     answer(reply, Err(self.refusal(&why)));
                 }
                 return;

@@ -130,9 +130,10 @@ impl Owned {
     }
 
     /// Its part of a commit that is about to be sent. No other may be in flight.
-    pub(in crate::engine) fn prepare_commit(&mut self, env: &Env) -> Option<Commit> {
+    pub(in crate::engine) fn prepare_commit(&mut self, env: &mut Env) -> Option<Commit> {
         self.harvest(env);
         if self.is_transactional() {
+            self.commit_alone(env);
             return None;
         }
         // A last commit can't wait.

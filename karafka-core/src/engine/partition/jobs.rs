@@ -17,7 +17,7 @@ impl Owned {
     pub(super) fn may_start_jobs(&self) -> bool {
         let waits = self.paused_until.is_some() || self.recovery.rewind || self.recovery.until.is_some();
         let allowed = self.leaving.is_none() || self.ceiling().is_some();
-        let settled = !self.transactions.is_aside() && !self.transactions.is_unsure();
+        let settled = !self.transactions.is_aside() && !self.transactions.is_out_of_step();
         self.moving.is_none() && self.stale == 0 && settled && !waits && !self.halted && allowed
     }
 
@@ -36,7 +36,7 @@ impl Owned {
 
     /// Returns whether asking again may bring more.
     fn plan_job(&mut self, cramped: bool, env: &mut Env) -> bool {
-        let ceiling = self.ceiling();
+        let ceiling = self.ceiling().into_iter().chain(self.transactions.ceiling()).min();
         let mut planner = Planner {
             draft: Draft::default(),
             ledger: &mut self.ledger,

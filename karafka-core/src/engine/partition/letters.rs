@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Owned;
+use super::transactions::UNSURE;
 use crate::dead_letter;
-use crate::engine::env::{Env, Work};
+use crate::engine::env::{Env, Work, broker_backoff};
 use crate::engine::troubles::Letter;
 use crate::error::KafkaError;
 use crate::events::{ErrorKind, Event};
@@ -84,10 +85,20 @@ impl Owned {
             }
             return;
         };
+        if self.transactions.is_unsure() {
+            return env
+                .source
+                .report(self.error(ErrorKind::DEAD_LETTER, error).with_offset(offset).with_consequence(UNSURE));
+        }
         trouble.waits = trouble.waits.saturating_add(1);
-        let wait = self.scope.route.backoff.after(trouble.waits, &mut env.random);
+        // A rebalance refuses a letter's transaction as it does a job's.
+        let (waits, routine) = (trouble.waits, error.code().questions_ownership());
+        let wait =
+            if routine { broker_backoff(waits - 1) } else { self.scope.route.backoff.after(waits, &mut env.random) };
         self.troubles.hold(offset, Some(after(env.instant(), wait)));
-        self.declare_stuck(offset, format!("its dead letter is not acknowledged: {error}"), env);
+        if !routine {
+            self.declare_stuck(offset, format!("its dead letter is not acknowledged: {error}"), env);
+        }
         let consequence = format!("the commit waits for this dead letter, which is sent again in {wait:.1?}");
         env.source.report(self.error(ErrorKind::DEAD_LETTER, error).with_offset(offset).with_consequence(consequence));
     }

@@ -13,6 +13,7 @@ use crate::error::{CommandError, ErrorCode, KafkaError, RunError};
 use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause};
 use crate::extension::Cleared;
 use crate::failure::{Failure, FailureKind};
+use crate::handler::Job;
 use crate::message::{Commit, Offset, SeekTarget};
 use crate::reply::Replier;
 use crate::routing::{InitialOffset, OutOfRange, RouteSpec};
@@ -43,6 +44,8 @@ pub(super) struct Move {
     why: Why,
     step: Step,
     target: SeekTarget,
+    /// The message that must be committed before the partition moves.
+    after: Option<Offset>,
     /// The log's start and end, as far as they have been asked for.
     start: Option<Offset>,
     end: Option<Offset>,
@@ -55,7 +58,8 @@ pub(super) struct Move {
 
 impl Move {
     fn new(why: Why, step: Step, target: SeekTarget, now: Instant) -> Self {
-        Self { why, step, target, start: None, end: None, ticket: 0, due: Some(now), failures: 0, error: None }
+        let (after, start, end) = (None, None, None);
+        Self { why, step, target, after, start, end, ticket: 0, due: Some(now), failures: 0, error: None }
     }
 
     pub(super) fn start(now: Instant) -> Self {
@@ -130,6 +134,7 @@ impl Owned {
     pub(super) fn begin_seek(
         &mut self,
         target: SeekTarget,
+        from: Option<&Job>,
         reply: Option<Replier>,
         env: &Env,
     ) -> Result<(), (String, Option<Replier>)> {
@@ -137,7 +142,8 @@ impl Owned {
             Some(Why::Start | Why::OutOfRange) => Err(("it is still finding its position".into(), reply)),
             Some(Why::Seek(_)) => Err(("another seek is under way".into(), reply)),
             Some(Why::Filter) | None => {
-                self.moving = Some(Move::to(Why::Seek(reply), target, env.instant()));
+                let after = from.and_then(|job| self.at_stake(job));
+                self.moving = Some(Move { after, ..Move::to(Why::Seek(reply), target, env.instant()) });
                 self.recall_jobs();
                 Ok(())
             }
@@ -179,6 +185,10 @@ impl Owned {
             }
             (Step::Committed, _) => {
                 self.inherited = self.inherit(found, env);
+                // What was skipped beyond the commit stays skipped.
+                if let Some(commit) = offset.filter(|_| self.transactions.is_unsure()) {
+                    self.inherited.extend(self.ledger.done_ranges(commit));
+                }
                 if self.scope.route.start_from.is_some() {
                     self.moving = moving.then(Step::Hook, now);
                 } else {
@@ -282,19 +292,28 @@ impl Owned {
     }
 
     fn arrive(&mut self, moving: Move, offset: Offset, env: &mut Env) {
-        if matches!(moving.why, Why::Start) {
-            return self.start_at(Some(offset), PositionCause::InitialOffset, env);
+        let reply = match moving.why {
+            Why::Start => return self.start_at(Some(offset), PositionCause::InitialOffset, env),
+            Why::Seek(reply) => reply,
+            Why::Filter | Why::OutOfRange => {
+                let from = self.filters.cursor;
+                self.reposition(offset, PositionCause::Seek, env);
+                env.commit_wanted = true;
+                return self.filter_has_sought(from, env);
+            }
+        };
+        match moving.after.filter(|after| self.done_until() <= *after) {
+            Some(after) => self.seek_after(after, offset),
+            None => self.seek_for_user(offset, env),
         }
-        let from = self.filters.cursor;
+        reply.into_iter().for_each(|reply| reply.send(Ok(())));
+    }
+
+    pub(super) fn seek_for_user(&mut self, offset: Offset, env: &mut Env) {
         self.reposition(offset, PositionCause::Seek, env);
+        self.scope.coordinator.seek_manually(offset);
         env.commit_wanted = true;
-        if let Why::Seek(reply) = moving.why {
-            self.scope.coordinator.seek_manually(offset);
-            self.filters.waits.forget_seeks();
-            reply.into_iter().for_each(|reply| reply.send(Ok(())));
-        } else {
-            self.filter_has_sought(from, env);
-        }
+        self.filters.waits.forget_seeks();
     }
 
     /// Starts a new generation at `offset`.
@@ -304,7 +323,7 @@ impl Owned {
         self.scope.coordinator.seek(offset);
         self.stale = self.running;
         self.commits.outdate();
-        self.transactions.reassure();
+        self.transactions_moved(cause);
         self.forget_troubles_below(Offset::new(i64::MAX));
         for lane in &mut self.lanes {
             lane.forget_offsets();

@@ -89,7 +89,7 @@ impl Owned {
             () if self.has_left() => PartitionState::Quiet,
             () if self.hung_jobs(env).next().is_some() => PartitionState::Hung,
             () if self.leaving.is_some() => PartitionState::Leaving,
-            () if self.moving.is_some() => PartitionState::Positioning,
+            () if self.moving.is_some() || self.transactions.is_out_of_step() => PartitionState::Positioning,
             () if self.paused_until.is_some() => PartitionState::Paused,
             () if self.stuck().is_some() => PartitionState::Stuck,
             () if self.first_failing().is_some() || self.recovery.rewind || self.recovery.until.is_some() => {

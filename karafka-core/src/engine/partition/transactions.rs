@@ -6,16 +6,18 @@ use std::time::Instant;
 
 use super::Owned;
 use super::position::Move;
+use crate::engine::committer::ROUTINE_REFUSALS;
 use crate::engine::env::{Env, Work, broker_backoff};
 use crate::engine::lane::Running;
 use crate::error::KafkaError;
-use crate::events::ErrorKind;
+use crate::events::{ErrorKind, PositionCause};
 use crate::extension::Uncommitted;
 use crate::failure::Failure;
 use crate::handler::{Flag, Job, Remark, Sealing};
 use crate::message::{Commit, Offset};
 use crate::producer::Record;
-use crate::time::after;
+
+pub(super) const UNSURE: &str = "the partition goes on from the group's commit, once that is decided";
 
 /// A transaction without a handler.
 struct Aside {
@@ -31,14 +33,26 @@ struct Sealed {
     remark: Option<Remark>,
 }
 
+/// A job's own seek, which waits until what the job had got through is committed. Otherwise the
+/// abort would take those messages' records away, and the seek would pass them by.
+#[derive(Clone, Copy)]
+struct Detour {
+    after: Offset,
+    target: Offset,
+}
+
 #[derive(Default)]
 pub(super) struct Transactions {
     aside: Option<Aside>,
     sealed: Option<Sealed>,
     /// Records may have been committed. Nothing happens until the group has said where it stands.
     unsure: bool,
-    /// When a commit goes alone, unless a job has carried it by then.
-    alone_at: Option<Instant>,
+    /// It has moved, and the group doesn't know yet. Nothing runs until it does, since the group's
+    /// commit is what settles an unknown outcome.
+    adrift: bool,
+    detour: Option<Detour>,
+    /// When a commit that went alone and failed goes again, unless a job has carried it by then.
+    retry_at: Option<Instant>,
     /// Transactions in a row that went alone and failed, or had an unknown outcome.
     failures: u32,
 }
@@ -52,9 +66,14 @@ impl Transactions {
         self.unsure
     }
 
-    /// The partition goes on from a known place, whatever was committed before.
-    pub(super) fn reassure(&mut self) {
-        self.unsure = false;
+    /// Whether the group's commit may not be where the partition goes on from.
+    pub(super) fn is_out_of_step(&self) -> bool {
+        self.unsure || self.adrift
+    }
+
+    /// The highest offset that a job may have before a seek is carried out.
+    pub(super) fn ceiling(&self) -> Option<Offset> {
+        self.detour.map(|detour| detour.after)
     }
 }
 
@@ -68,35 +87,65 @@ impl Owned {
     }
 
     pub(super) fn transaction_deadline(&self) -> Option<Instant> {
-        self.transactions.alone_at.filter(|_| self.is_between_transactions())
+        self.transactions.retry_at.filter(|_| self.is_between_transactions())
     }
 
     /// A dead letter's transaction moves the commit past it, so it waits until all before it is done.
     pub(super) fn may_send_letter(&self, offset: Offset) -> bool {
         !self.is_transactional()
-            || (self.is_between_transactions() && !self.transactions.unsure && self.ledger.done_until() == offset)
+            || (self.is_between_transactions()
+                && !self.transactions.is_out_of_step()
+                && self.ledger.done_until() == offset)
     }
 
     pub(super) fn transact_aside(&mut self, ticket: u64, letter: Option<(Offset, Record)>, env: &mut Env) {
         let (offset, letter) = letter.unzip();
-        (self.transactions.aside, self.transactions.alone_at) = (Some(Aside { ticket, letter: offset }), None);
+        self.transactions.aside = Some(Aside { ticket, letter: offset });
         env.work.push(Work::Transact { scope: Arc::clone(&self.scope), ticket, letter });
     }
 
-    /// Resolves an unknown outcome, or commits what no job will: a start, a seek, skipped messages.
+    /// The partition goes on from a known place, whatever was committed before.
+    pub(super) fn transactions_moved(&mut self, cause: PositionCause) {
+        (self.transactions.unsure, self.transactions.adrift) = (false, self.is_transactional());
+        self.transactions.detour.take_if(|_| cause != PositionCause::Commit);
+    }
+
+    /// The last message that a job has got through, if an abort would undo that.
+    pub(super) fn at_stake(&self, job: &Job) -> Option<Offset> {
+        let (offsets, count, _) = self.got_through(job).filter(|_| self.is_transactional())?;
+        offsets[..count].last().copied()
+    }
+
+    pub(super) fn seek_after(&mut self, after: Offset, target: Offset) {
+        self.transactions.detour = Some(Detour { after, target });
+    }
+
+    /// Resolves an unknown outcome, carries out a job's seek, and commits what can't wait.
     pub(super) fn advance_transactions(&mut self, env: &mut Env) {
         if !self.is_between_transactions() {
             return;
         }
-        let (now, failures) = (env.instant(), self.transactions.failures);
-        if self.transactions.unsure && self.moving.is_none() && self.leaving.is_none() {
-            self.moving = Some(Move::start(now + broker_backoff(failures)));
+        let now = env.instant();
+        if self.moving.is_none() && !self.has_left() {
+            let done_until = self.done_until();
+            if self.transactions.unsure {
+                let wait = broker_backoff(self.transactions.failures);
+                self.moving = self.leaving.is_none().then(|| Move::start(now + wait));
+            } else if let Some(detour) = self.transactions.detour.take_if(|detour| detour.after < done_until) {
+                self.seek_for_user(detour.target, env);
+            }
         }
-        if self.has_left() || self.uncommitted(env).is_none() {
-            return self.transactions.alone_at = None;
+        self.transactions.adrift = self.transactions.adrift && self.uncommitted(env).is_some();
+        let retries = self.transactions.retry_at.take_if(|at| *at <= now).is_some();
+        if retries || self.transactions.adrift || self.leaving.is_some() {
+            self.commit_alone(env);
         }
-        let urgent = failures == 0 && (self.is_anchoring() || self.leaving.is_some() || self.commits.outdated);
-        if *self.transactions.alone_at.get_or_insert(after(now, env.settings.commit_interval)) <= now || urgent {
+    }
+
+    /// Commits what no job carries: a start, a seek, skipped messages.
+    pub(super) fn commit_alone(&mut self, env: &mut Env) {
+        let may = self.is_between_transactions() && self.transactions.retry_at.is_none() && !self.has_left();
+        if may && self.uncommitted(env).is_some() {
             self.transact_aside(env.ticket(), None, env);
         }
     }
@@ -123,17 +172,23 @@ impl Owned {
         Some(commit)
     }
 
-    /// The last message that a job's success makes done, and how many that is.
-    fn extent(&mut self, job: &Arc<Job>, env: &Env) -> Option<(Offset, usize, Option<Remark>)> {
+    /// A running job's messages, how many of them it has handled or marked, and its text.
+    fn got_through(&self, job: &Job) -> Option<(&[Offset], usize, Option<Remark>)> {
         let running = self.lanes.get(job.lane.index())?.running.as_ref();
-        let offsets = &running.filter(|running| Arc::ptr_eq(&running.job, job) && job.is_current())?.offsets;
+        let offsets = &running.filter(|running| std::ptr::eq(&*running.job, job) && job.is_current())?.offsets;
         let (handled, marks, remark) = job.progress();
         let count = marks.filter_map(|mark| Some(offsets.binary_search(&mark).ok()? + 1)).fold(handled, usize::max);
-        let last = *offsets.get(count.checked_sub(1)?)?;
+        Some((offsets, count, remark))
+    }
+
+    /// The last message that a job's success makes done, and how many that is.
+    fn extent(&mut self, job: &Job, env: &Env) -> Option<(Offset, usize, Option<Remark>)> {
+        let (offsets, count, remark) = self.got_through(job)?;
+        let (first, last) = (*offsets.first()?, *offsets[..count].last()?);
         // A call that broke off may have sent records for messages that it didn't mark.
-        let marked_its_message = self.scope.route.handler.is_per_message() && count > handled;
+        let marked_its_message = self.scope.route.handler.is_per_message() && count > job.handled();
         if count < offsets.len() && job.has(Flag::OwnMarksOnly) && !marked_its_message {
-            self.troubles.entry(offsets[0], job.lane, env.instant()).narrowed_to = Some(count);
+            self.troubles.entry(first, job.lane, env.instant()).narrowed_to = Some(count);
             return None;
         }
         Some((last, count, remark))
@@ -146,9 +201,8 @@ impl Owned {
             let cause =
                 |failure: &Failure| failure.error().downcast_ref().cloned().unwrap_or_else(|| self.commits.failure());
             let outcome = result.as_ref().copied().map_err(cause);
-            self.commit_answered(commit, outcome, env);
+            self.transaction_answered(commit, outcome, env);
             if result.is_ok() {
-                self.transactions.failures = 0;
                 if job.is_current() {
                     self.adopt(remark);
                     self.count_as_handled(job.lane, &ended.offsets[..count], 0, env);
@@ -160,14 +214,30 @@ impl Owned {
                 self.doubt(job.is_current());
             }
         }
-        // An instance would count the messages that come again twice.
-        if job.producer.get().is_some() {
+        // An instance would count the messages that come again twice. One that was only made has seen none.
+        if job.producer.get().is_some() && (result.is_err() || job.handled() > 0 || job.has(Flag::OwnMarksOnly)) {
             self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.spoil());
         }
-        // A batch that takes longer than a transaction may would never get through.
+        // A job that takes longer than a transaction may would never get through.
         if job.has(Flag::Overdue) && job.is_current() && result.is_err() && ended.offsets.len() > 1 {
-            self.troubles.entry(ended.offsets[0], job.lane, env.instant()).narrowed_to = Some(ended.offsets.len() / 2);
+            let fewer = match self.scope.route.handler.is_per_message() {
+                true if !job.has(Flag::Uncommitted) => return,
+                true => job.handled().saturating_sub(1).max(1),
+                false => ended.offsets.len() / 2,
+            };
+            self.troubles.entry(ended.offsets[0], job.lane, env.instant()).narrowed_to = Some(fewer);
         }
+    }
+
+    fn transaction_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &mut Env) {
+        if result.is_ok() {
+            (self.transactions.failures, self.transactions.retry_at) = (0, None);
+            if !self.commits.outdated {
+                self.transactions.adrift = false;
+                self.scope.coordinator.mark(commit.offset());
+            }
+        }
+        self.commit_answered(commit, result, env);
     }
 
     pub(in crate::engine) fn transacted_aside(&mut self, ticket: u64, result: Result<(), Uncommitted>, env: &mut Env) {
@@ -177,7 +247,7 @@ impl Owned {
         let unknown = matches!(result, Err(Uncommitted::Unknown(_)));
         let (result, sealed) = (result.map_err(KafkaError::from), self.transactions.sealed.take());
         match (sealed, &result) {
-            (Some(sealed), _) => self.commit_answered(sealed.commit, result.clone(), env),
+            (Some(sealed), _) => self.transaction_answered(sealed.commit, result.clone(), env),
             (None, Err(error)) if letter.is_none() => self.commits.error = Some(error.clone()),
             (None, _) => {}
         }
@@ -186,11 +256,13 @@ impl Owned {
         }
         match (letter, result) {
             (Some(offset), result) => self.letter_sent(offset, ticket, result, env),
-            (None, Ok(())) => self.transactions.failures = 0,
+            (None, Ok(())) => {}
             (None, Err(error)) => {
-                self.transactions.alone_at = Some(env.instant() + broker_backoff(self.transactions.failures));
+                self.transactions.retry_at = Some(env.instant() + broker_backoff(self.transactions.failures));
                 self.transactions.failures = self.transactions.failures.saturating_add(1);
-                env.source.report(self.error(ErrorKind::COMMIT, error).with_consequence("it is tried again"));
+                if !error.code().questions_ownership() || self.transactions.failures > ROUTINE_REFUSALS {
+                    env.source.report(self.error(ErrorKind::COMMIT, error).with_consequence("it is tried again"));
+                }
             }
         }
     }
