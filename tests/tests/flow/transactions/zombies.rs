@@ -6,7 +6,7 @@ use karafka_core::extension::{
     GroupCommit, Pending, StepError, Transact, Transaction, TransactionalProducer, Uncommitted,
 };
 use karafka_core::prelude::*;
-use karafka_core::{ErrorCode, KafkaError, Producer};
+use karafka_core::{ErrorCode, Event, KafkaError, Producer};
 use karafka_tests::{Fixture, Gate, Log, until};
 
 use super::{Outputs, copies};
@@ -114,28 +114,29 @@ under_each_protocol!(the_group_refuses_an_offset_that_is_offered_after_its_parti
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
 async fn a_static_member_that_was_dropped_in_mid_rebalance_goes_on_from_the_groups_commit() {
-    let (fixture, freeze, thaw) = (Fixture::new(1), Gate::default(), Gate::default());
+    let (fixture, joined) = (Fixture::new(2), Gate::default());
     let outputs = Outputs::new(&fixture);
-    let (frozen, thawed) = (freeze.clone(), thaw.clone());
-    let app = Protocol::Cooperative.impatient_app(&fixture).consumer_kafka("group.instance.id", "static");
-    let app = app.on_event(move |event| {
-        if frozen.is_open() && matches!(event, karafka_core::Event::EventsPolled { .. }) {
-            thawed.pass_blocking();
+    fixture.fill_all(5);
+    let to = format!("copy-to={}", outputs.0);
+    let settings = [&to, "group.instance.id=static", "delay-ms=3000", "shutdown-ms=1500"];
+    let zombie = Process::start(&fixture, Protocol::Cooperative, &settings);
+    zombie.prints("holding 0 0").await;
+    zombie.prints("holding 1 0").await;
+    // The round that gives this member nothing asks the other for one of its partitions.
+    let notice = joined.clone();
+    let app = Protocol::Cooperative.app(&fixture).on_event(move |event| {
+        if matches!(event, Event::Assigned { .. }) {
+            notice.open();
         }
     });
-    let first = Member::start(app, outputs.route(&fixture)).await;
-    fixture.fill(0, 5);
-    commit_reaches(&fixture, 0, 5).await;
-    freeze.open();
-    until("its listener to block", || thaw.waiting() == 1).await;
-    let second = Member::start(Protocol::Cooperative.app(&fixture), outputs.route(&fixture)).await;
-    second.owns(1).await;
-    fixture.fill(0, 5);
-    commit_reaches(&fixture, 0, 10).await;
-    second.stop().await;
-    thaw.open();
-    fixture.fill(0, 5);
-    commit_reaches(&fixture, 0, 15).await;
-    first.stop().await;
-    outputs.assert_once_each(&fixture, 15);
+    let next = Member::start(app, outputs.route(&fixture)).await;
+    until("the first round", || joined.is_open()).await;
+    zombie.signal(libc::SIGSTOP);
+    next.owns(2).await;
+    fixture.caught_up().await;
+    next.stop().await;
+    zombie.signal(libc::SIGCONT);
+    fixture.fill_all(5);
+    fixture.caught_up().await;
+    outputs.assert_once_each(&fixture, 10);
 }
