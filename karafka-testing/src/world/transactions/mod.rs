@@ -188,7 +188,7 @@ impl World {
         let partition = open.offers.first().map(|offer| offer.commit.partition());
         self.pen.note(open.process, partition, format!("transaction {} {how}", open.number));
         for message in &open.records {
-            self.logs.entry(message.topic_partition().clone()).or_default().decide(message.offset(), commits);
+            self.logs.entry(message.topic_partition().clone()).and_modify(|log| log.decide(message.offset(), commits));
         }
         // Each partition that it wrote to gets a marker.
         for partition in open.records.iter().map(Message::topic_partition).collect::<BTreeSet<_>>() {
