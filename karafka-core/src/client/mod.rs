@@ -243,7 +243,11 @@ impl Client {
                 let in_log = (start..=end).contains(&wanted).then_some(wanted);
                 in_log.ok_or_else(|| CommandError::OutOfRange { partition: partition.clone(), wanted, start, end })?
             }
-            time @ SeekTarget::Time(_) => find(time)?.map_or_else(|| edge(SeekTarget::End), Ok)?,
+            time @ SeekTarget::Time(_) => {
+                // In this order, so that what is written between the two questions isn't skipped.
+                let end = edge(SeekTarget::End)?;
+                find(time)?.unwrap_or(end)
+            }
             start_or_end => edge(start_or_end)?,
         };
         self.steer(partition, |session| {

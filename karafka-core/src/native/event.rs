@@ -102,9 +102,16 @@ unsafe fn log_offsets(event: *mut sys::rd_kafka_event_t) -> PerPartition<Option<
     unsafe {
         let infos =
             sys::rd_kafka_ListOffsets_result_infos(sys::rd_kafka_event_ListOffsets_result(event), &raw mut count);
-        (0..count)
-            .map(|index| list::read_element(sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*infos.add(index))))
-            .collect()
+        let read = |index| {
+            let element = sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*infos.add(index));
+            let (partition, found) = list::read_element(element);
+            // A failed request to a leader leaves its partitions as they were preset, without an
+            // error. That must not pass for -1, which says that no message is as late as a time.
+            let unanswered = found.is_ok() && (*element).offset == i64::from(sys::RD_KAFKA_OFFSET_INVALID);
+            let silence = || KafkaError::new(ErrorCode::TIMED_OUT, "its leader gave no answer");
+            (partition, if unanswered { Err(silence()) } else { found })
+        };
+        (0..count).map(read).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, RunError};
-use karafka_tests::{Fixture, PATIENCE, until_eq};
+use karafka_tests::{Fixture, PATIENCE, eventually, until_eq};
 use rdkafka::producer::{BaseRecord, Producer as _};
 
 use crate::support::*;
@@ -92,4 +92,28 @@ async fn another_tools_commit_metadata_does_not_move_the_start() {
     handled.sort();
     assert_eq!(handled, [[7; 4], [8; 4], [9; 4]].concat());
     assert!(complaints(&journal).len() <= foreign.len(), "{:?}", complaints(&journal));
+}
+
+#[tokio::test]
+async fn a_seek_to_a_time_that_the_leader_does_not_answer_fails_and_skips_nothing() {
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    let cluster = rdkafka::mocking::MockCluster::new(1).unwrap();
+    cluster.create_topic("orders", 1, 1).unwrap();
+    let writer = karafka_tests::Writer::new(&cluster.bootstrap_servers(), &[]);
+    (0..5).for_each(|_| writer.send(rdkafka::producer::BaseRecord::to("orders").payload(&b"x"[..])));
+    writer.flush();
+    let route = Route::each("orders", |_: Message, _: Context| async { Err(Failure::retry_after(PATIENCE)) });
+    let app = App::builder("shop").brokers(cluster.bootstrap_servers()).kafka("group.protocol", "consumer");
+    let running = app.route(route).build().unwrap().start().await.unwrap();
+    let handle = running.handle();
+    let waiting = async || handle.status().await.partitions.into_iter().find(|status| status.blocker.is_some());
+    eventually("the first message to wait", waiting).await;
+
+    // The end is asked for first, and then the time.
+    let answers = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT];
+    cluster.request_errors(RDKafkaApiKey::ListOffsets, &answers);
+    let error = handle.partition("orders", 0).seek(std::time::SystemTime::UNIX_EPOCH).await.unwrap_err();
+    assert!(error.to_string().contains("no answer"), "{error}");
+    assert_eq!(waiting().await.unwrap().done_until, Some(Offset::new(0)));
 }

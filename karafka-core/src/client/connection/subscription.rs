@@ -52,7 +52,7 @@ impl Connection {
 
     pub(super) fn report_missing_topics(&mut self, answers: PerPartition<Option<Commit>>) {
         for (partition, result) in answers {
-            if let Err(error) = result {
+            if let Some(error) = result.err().filter(|error| !error.code().means_no_answer()) {
                 let error = error.during(format_args!("subscribed topic not available: {}", partition.topic()));
                 self.report(error, None);
             }
