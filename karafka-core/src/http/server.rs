@@ -1,17 +1,26 @@
 //! Serving on a port of our own.
 
 use std::net::SocketAddr;
+use std::pin::pin;
+use std::time::Duration;
 use std::{fmt, io};
 
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
+
+/// How long a connection may go without a request.
+const PATIENCE: Duration = Duration::from_secs(75);
 
 /// A server that is listening. Dropping it closes the port, and lets requests under way finish.
 #[derive(Debug)]
 #[must_use = "dropping it stops the server"]
 pub struct Server {
     address: SocketAddr,
-    _alive: oneshot::Sender<()>,
+    _alive: watch::Sender<()>,
 }
 
 impl Server {
@@ -19,15 +28,37 @@ impl Server {
         let failed = |error| HttpError::listening(wanted, &error);
         let listener = TcpListener::bind(wanted).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        let (alive, dropped) = oneshot::channel();
-        let serving = axum::serve(listener, router).with_graceful_shutdown(async { dropped.await.unwrap_or(()) });
-        tokio::spawn(serving.into_future());
+        let (alive, dropped) = watch::channel(());
+        tokio::spawn(accept(listener, router, dropped, PATIENCE));
         Ok(Self { address, _alive: alive })
     }
 
     /// Where it listens, with the port that it was given if it asked for port 0.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+}
+
+/// `axum::serve` would keep a silent connection for ever, and librdkafka needs descriptors too.
+async fn accept(mut listener: TcpListener, router: axum::Router, mut dropped: watch::Receiver<()>, patience: Duration) {
+    loop {
+        let (stream, _) = tokio::select! {
+            accepted = Listener::accept(&mut listener) => accepted,
+            _ = dropped.changed() => return,
+        };
+        let (service, mut dropped) = (TowerToHyperService::new(router.clone()), dropped.clone());
+        let mut http = http1::Builder::new();
+        let connection =
+            http.timer(TokioTimer::new()).header_read_timeout(patience).serve_connection(TokioIo::new(stream), service);
+        tokio::spawn(async move {
+            let mut connection = pin!(connection);
+            tokio::select! {
+                _ = &mut connection => return,
+                _ = dropped.changed() => connection.as_mut().graceful_shutdown(),
+            }
+            // An error here is the peer's, and only it could care.
+            let _ = connection.await;
+        });
     }
 }
 
@@ -56,5 +87,22 @@ impl HttpError {
 impl fmt::Debug for HttpError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpStream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_that_sends_nothing_is_closed() {
+        let (listener, (_alive, dropped)) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(()));
+        let mut silent = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        tokio::spawn(accept(listener, axum::Router::new(), dropped, Duration::from_millis(50)));
+        let closed = tokio::time::timeout(Duration::from_secs(60), silent.read_to_end(&mut Vec::new())).await;
+        assert_eq!(closed.unwrap().unwrap(), 0);
     }
 }
