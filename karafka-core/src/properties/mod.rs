@@ -128,6 +128,8 @@ impl Properties {
 
     /// These, for a producer of transactions that may be open for `timeout`.
     pub(crate) fn transactional(mut self, id: &str, timeout: Duration) -> Self {
+        // It serves one job at a time, so there are no other jobs' records to wait for.
+        self.0.insert(0, ("linger.ms".into(), "1".into()));
         self.set("transactional.id", id);
         self.set("enable.idempotence", true);
         self.set("transaction.timeout.ms", timeout.as_millis());

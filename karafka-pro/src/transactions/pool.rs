@@ -11,6 +11,7 @@ use karafka_core::extension::{
 use karafka_core::{ErrorCode, KafkaError, Producer};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 use super::Transactions;
 
@@ -19,6 +20,9 @@ const TRIES: usize = 3;
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
 /// What an abort gets that reaches the broker before its transaction has begun there.
 const INVALID_STATE: ErrorCode = ErrorCode::new(48);
+/// A broker that is still finishing a producer's last transaction refuses its next, and librdkafka
+/// then waits this long. So the pool grows before it lends one that has had less rest.
+const REST: Duration = Duration::from_millis(20);
 
 pub(super) struct Pool(Arc<Shared>);
 
@@ -33,9 +37,8 @@ struct Shared {
 
 #[derive(Default)]
 struct Stock {
-    /// The one that has rested longest goes first: a broker that is still finishing a producer's
-    /// last transaction makes its next one wait.
-    idle: VecDeque<Seat>,
+    /// Each with the time that it came back, the earliest first.
+    idle: VecDeque<(Seat, Instant)>,
     made: usize,
 }
 
@@ -83,7 +86,12 @@ impl Shared {
         let permit = Arc::clone(&self.permits).acquire_owned().await;
         let permit = permit.map_err(|error| KafkaError::new(ErrorCode::CLOSED, error.to_string()))?;
         let mut stock = self.stock.lock();
-        let seat = stock.idle.pop_front().unwrap_or_else(|| {
+        let is_full = stock.made >= self.settings.producers;
+        let fit = stock
+            .idle
+            .front()
+            .is_some_and(|(seat, since)| is_full || seat.producer.is_none() || since.elapsed() >= REST);
+        let seat = fit.then(|| stock.idle.pop_front()).flatten().map(|(seat, _)| seat).unwrap_or_else(|| {
             stock.made += 1;
             Seat { id: format!("{}-{:016x}-{}", self.settings.id_prefix, self.name, stock.made), producer: None }
         });
@@ -161,7 +169,7 @@ impl Drop for Loan {
         let mut seat = std::mem::take(&mut self.seat);
         // Dropping a producer aborts its transaction.
         seat.producer.take_if(|_| self.open);
-        self.pool.stock.lock().idle.push_back(seat);
+        self.pool.stock.lock().idle.push_back((seat, Instant::now()));
     }
 }
 

@@ -84,7 +84,7 @@ fn measure(kafka: &Kafka, workload: &Workload, runs: usize) -> Result<Vec<Row>> 
     };
     // Run 0 warms the broker up, and isn't counted. Its JIT takes a minute over transactions.
     for (index, (name, setup)) in workload.entrants.iter().enumerate() {
-        let warm_ups = if setup.contender == Contender::Transactions { 4 } else { usize::from(index == 0) };
+        let warm_ups = if setup.contender == Contender::Transactions { 3 } else { usize::from(index == 0) };
         (0..warm_ups).try_for_each(|_| trial(name, setup, 0).map(drop))?;
     }
     for run in 1..=runs {

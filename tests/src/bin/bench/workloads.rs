@@ -83,6 +83,10 @@ pub(crate) fn all() -> Vec<Workload> {
     let lanes = |setup: &mut Setup, lanes: u16| {
         (setup.contender, setup.data) = (Lanes(lanes.into()), keyed(600 * u64::from(lanes), Keys::Even(1 << 20)));
     };
+    let transactions = |name, partitions, messages| {
+        let contenders = [("at least once", Batches), ("transactional", Contender::Transactions)];
+        Workload::new(name, Handler::Forward, data(partitions, messages, Values::Noise(100)), contenders)
+    };
     let backlog = |partitions| data(partitions, 1_000_000, Values::Noise(1000));
     vec![
         no_op("firehose-1", 1),
@@ -120,8 +124,10 @@ pub(crate) fn all() -> Vec<Workload> {
             "forward",
             Handler::Forward,
             data(32, 2_400_000, Values::Noise(100)),
-            [(BARE, Bare), (BATCH, Batches), ("transactional", Contender::Transactions)],
+            [(BARE, Bare), (BATCH, Batches)],
         ),
+        transactions("transactions-32", 32, 2_400_000),
+        transactions("transactions-4", 4, 800_000),
         Workload::new("backlog", Handler::Wait(100), backlog(32), [("32 partitions", Batches)]).watching_memory(None),
         Workload::new("memory", Handler::Wait(50), backlog(100), [("100 partitions", Batches)])
             .and("1,000 partitions", |setup| setup.data = backlog(1000))
