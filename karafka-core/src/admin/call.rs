@@ -115,7 +115,11 @@ impl Call<'_> {
             let mut patience = if repeat == Repeat::Never { Duration::MAX } else { FIRST_PATIENCE };
             loop {
                 match timeout(patience, links.exchange(group, &send, &mut outage)).await {
-                    Ok(Err(Miss::Refused(error))) if repeat.covers(error.code()) => refusal = Some(error),
+                    Ok(Err(Miss::Refused(error))) if repeat.covers(error.code()) => {
+                        // A broker has answered, so an earlier connection's failure isn't the cause.
+                        outage.take_if(|_| !is_unanswered(error.code()) && error.code() != ErrorCode::NO_LEADER);
+                        refusal = Some(error);
+                    }
                     Ok(outcome) => return outcome,
                     Err(_) => patience = patience.saturating_mul(2),
                 }

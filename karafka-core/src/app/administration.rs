@@ -35,18 +35,23 @@ impl App {
     /// the routes' topics and dead letter topics that neither exist nor are declared.
     ///
     /// # Errors
-    /// If the cluster refuses or doesn't answer.
+    /// If the cluster refuses or doesn't answer, or a declared topic is used only on another cluster.
     pub async fn plan_topics(&self, admin: &Admin) -> Result<TopicPlan, AdminError> {
         // A route, or the producer, may use another cluster.
         let is_here = |properties: &Properties| properties.brokers() == self.admin_properties().brokers();
-        let mut needed = BTreeSet::new();
+        let (mut needed, mut elsewhere) = (BTreeSet::new(), BTreeSet::new());
         for plan in &self.0.groups {
-            if is_here(&plan.properties) {
-                needed.extend(plan.group.topics().iter().cloned());
-            }
-            if is_here(&self.0.producer_properties) {
-                needed.extend(plan.routes.iter().filter_map(|route| route.give_up()?.topic.clone()));
-            }
+            let letters = plan.routes.iter().filter_map(|route| route.give_up()?.topic.clone());
+            if is_here(&plan.properties) { &mut needed } else { &mut elsewhere }
+                .extend(plan.group.topics().iter().cloned());
+            if is_here(&self.0.producer_properties) { &mut needed } else { &mut elsewhere }.extend(letters);
+        }
+        let mut declared = self.declared_topics().iter().map(TopicSpec::name);
+        if let Some(topic) = declared.find(|topic| elsewhere.contains(*topic) && !needed.contains(*topic)) {
+            return Err(AdminError::Invalid(format!(
+                "cannot plan topics: {topic} is declared, and its route or the producer uses other brokers than the \
+                 app's; migrate it with an Admin for that cluster"
+            )));
         }
         admin.plan_topics_with(self.declared_topics(), needed).await
     }

@@ -97,8 +97,7 @@ fn escape(text: &str) -> String {
 fn replace(text: &str, applies: fn(char) -> bool, with: fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        let steers = c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if steers && applies(c) { safe += &with(c) } else { safe.push(c) }
+        if crate::events::steers(c) && applies(c) { safe += &with(c) } else { safe.push(c) }
     }
     safe
 }

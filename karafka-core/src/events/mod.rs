@@ -15,6 +15,8 @@ pub use source::Source;
 pub(crate) use source::{Monitor, OffsetQuery};
 #[cfg(feature = "opentelemetry")]
 pub(crate) use text::one_line;
+#[cfg(feature = "cli")]
+pub(crate) use text::steers;
 
 use crate::failure::Failure;
 use crate::insights::Statistics;

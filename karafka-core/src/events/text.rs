@@ -5,11 +5,16 @@ use crate::message::TopicPartition;
 const LONGEST_LINE: usize = 2000;
 const MOST_RUNS: usize = 12;
 
+/// Whether a character steers a terminal, or the direction of its text.
+pub(crate) fn steers(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Error texts quote messages, so they may hold line breaks and terminal escapes.
 pub(crate) fn one_line(text: &str) -> String {
     let mut line = String::new();
     for character in text.chars().take(LONGEST_LINE) {
-        if character.is_control() { line.extend(character.escape_default()) } else { line.push(character) }
+        if steers(character) { line.extend(character.escape_default()) } else { line.push(character) }
     }
     line
 }
@@ -48,6 +53,7 @@ mod tests {
     #[test]
     fn control_characters_stay_text() {
         assert_eq!(one_line("a\nb\x1b[0m é"), "a\\nb\\u{1b}[0m é");
+        assert_eq!(one_line("a\u{202e}b"), "a\\u{202e}b");
     }
 
     #[test]

@@ -126,6 +126,8 @@ async fn carry_out(
     let left = [
         (means.stop.is_asked() && replayed + requeued < planned)
             .then(|| "A signal stopped the replay. The next one goes on from here.".to_owned()),
+        (!means.stop.is_asked() && replayed + requeued < planned)
+            .then(|| format!("Retention or compaction removed {} first.", count(planned - replayed - requeued))),
         (requeued > 0).then(|| format!("Requeued {} that failed again.", count(requeued))),
         (unreadable > 0).then(|| "Unreadable messages were passed over; `dlq list` shows them.".to_owned()),
     ];
