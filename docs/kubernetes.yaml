@@ -49,8 +49,8 @@ spec:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 10
             timeoutSeconds: 7
-          # 20 + 2 × 256 (memory_budget) + 4 × 3 (brokers) × 2 (fetch.max.bytes) × 4 (compression)
-          # = 628 MiB. The rest is for the handlers and the producer.
+          # 20 + 3 × 256 (memory_budget) + 4 × 3 (brokers) × 2 (fetch.max.bytes) × 4 (compression)
+          # = 884 MiB. The rest is for the handlers and the producer.
           resources:
-            requests: { cpu: 500m, memory: 768Mi }
-            limits: { memory: 768Mi }
+            requests: { cpu: 500m, memory: 1Gi }
+            limits: { memory: 1Gi }
