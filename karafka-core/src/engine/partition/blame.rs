@@ -40,6 +40,7 @@ impl Owned {
         // A per-message handler that marked its message and then failed has done nothing to the next.
         let innocent = !blameless && self.scope.route.handler.is_per_message() && ended.done > ended.job.failed_at();
         let front = ended.offsets.get(ended.done).copied().filter(|_| !innocent);
+        let front = self.first_unmarked(ended).filter(|_| !blameless).or(front);
         let kind = match () {
             () if job.has(Flag::Uncommitted) => ErrorKind::TRANSACTION,
             () if blameless => ErrorKind::HOOK,

@@ -181,6 +181,13 @@ impl Owned {
         Some((offsets, count, remark))
     }
 
+    /// Where a batch stood when it failed. What it had marked runs again alone, or one that always
+    /// runs out of time would never get anywhere.
+    pub(super) fn first_unmarked(&self, ended: &Running) -> Option<Offset> {
+        let last_mark = ended.job.progress().1.max().filter(|_| self.is_transactional())?;
+        ended.offsets.iter().copied().find(|offset| *offset > last_mark)
+    }
+
     /// The last message that a job's success makes done, and how many that is.
     fn extent(&mut self, job: &Job, env: &Env) -> Option<(Offset, usize, Option<Remark>)> {
         let (offsets, count, remark) = self.got_through(job)?;

@@ -88,6 +88,23 @@ async fn a_failure_a_panic_or_a_timeout_aborts_and_what_came_before_runs_again_a
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_that_marks_as_it_goes_gets_through_though_it_is_too_long_for_the_routes_timeout() {
+    let route = batch(&Batches::default(), async |batch, ctx| {
+        for message in &batch {
+            work(2).await;
+            ctx.mark_as_consumed(message)?;
+        }
+        Ok(())
+    });
+    let harness = Harness::new(route.timeout(7 * SECOND)).await;
+    harness.send_all(distinct(10)).await;
+    harness.advance(14 * SECOND).await;
+    assert_done(&harness, 0..3, 3);
+    harness.advance(HOUR).await;
+    assert_done(&harness, 0..10, 10);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_consumer_is_kept_after_a_commit_and_made_anew_after_an_abort() {
     let seen = Log::default();
     let harness = Harness::new(tally(&seen, 0).max_messages(1)).await;
