@@ -77,5 +77,5 @@ async fn a_misspelt_topic_is_named_in_a_kip_848_group_too() {
 fn an_unknown_property_is_named_before_anything_connects() {
     let app = App::builder("shop").brokers(closed_port()).kafka("sesion.timeout.ms", 6000);
     let error = app.route(accepting("orders").0).build().unwrap_err();
-    assert_says(error, &["sesion.timeout.ms", "No such configuration property"]);
+    assert_says(error, &["sesion.timeout.ms", "no such property", "did you mean session.timeout.ms?"]);
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use karafka_core::http::Http;
 use karafka_core::prelude::*;
 use karafka_core::{Event, Phase};
 use karafka_tests::{Fixture, Gate, until};
 use serde_json::json;
 
-use super::support::{HOUR, Service, orders, shop};
+use super::support::{HOUR, Service, TOKEN, mount, orders, request, shop};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
@@ -86,9 +87,12 @@ async fn a_stalled_listener_fails_liveness_and_leaves_no_request_waiting() {
     let service = Service::start(app).await;
     until("the listener to stall", || gate.waiting() > 0).await;
 
+    // On a paused clock, our own server would give up on each connection before its request came.
+    let site = mount(Http::new().token(TOKEN).router(service.running.handle())).await;
     tokio::time::pause();
-    let dead = service.get("/livez").await;
-    let (status, command) = (service.get("/status").await, service.command("orders/0/pause").await);
+    let dead = request("GET", &format!("{site}/livez"), None).await;
+    let status = request("GET", &format!("{site}/status"), None).await;
+    let command = request("POST", &format!("{site}/partitions/orders/0/pause"), Some(&format!("Bearer {TOKEN}"))).await;
     tokio::time::resume();
     gate.open();
 
