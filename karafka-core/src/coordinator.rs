@@ -55,6 +55,17 @@ struct State {
 ///
 /// The listener keeps one for each assignment and moves it along; jobs read it through their
 /// [`Context`](crate::Context).
+///
+/// ```
+/// use karafka_core::{Coordinator, Failure, LaneId, Offset, TopicPartition};
+///
+/// let coordinator = Coordinator::new(TopicPartition::new("orders", 0));
+/// coordinator.job_started(Offset::new(5));
+/// coordinator.job_finished(LaneId::FIRST, Err(Failure::from("refused")))?;
+/// assert!(coordinator.has_failed());
+/// assert_eq!(coordinator.seek_offset(), Some(Offset::new(5)));
+/// # Ok::<(), karafka_core::InvalidState>(())
+/// ```
 #[derive(Debug)]
 pub struct Coordinator {
     partition: TopicPartition,

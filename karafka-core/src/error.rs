@@ -14,7 +14,7 @@ pub struct KafkaError {
 }
 
 /// The number of a [`KafkaError`]: positive from the Kafka protocol, negative from librdkafka.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ErrorCode(i32);
 
 impl ErrorCode {
@@ -97,6 +97,12 @@ impl ErrorCode {
                 | Self::FENCED_MEMBER_EPOCH
                 | Self::STALE_MEMBER_EPOCH
         )
+    }
+}
+
+impl fmt::Display for ErrorCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 
@@ -200,7 +206,8 @@ impl fmt::Debug for RunError {
 }
 
 /// One invalid setting.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{setting}: {reason}")]
 pub struct InvalidSetting {
     setting: String,
     reason: String,
@@ -224,12 +231,6 @@ impl InvalidSetting {
 
     pub(crate) fn within(self, owner: impl fmt::Display) -> Self {
         Self { setting: format!("{owner}: {}", self.setting), ..self }
-    }
-}
-
-impl fmt::Display for InvalidSetting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.setting, self.reason)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::message::Position;
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
 /// What should follow a [`Failure`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FailureKind {
     /// Try again after the route's backoff.
@@ -28,9 +28,22 @@ pub enum FailureKind {
     Interrupted,
 }
 
+#[cfg(feature = "anyhow")]
+impl FailureKind {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Retryable => "retryable failure",
+            Self::Permanent => "permanent failure",
+            Self::Fatal => "fatal failure",
+            Self::RetryAfter(_) | Self::Interrupted => "put off",
+        }
+    }
+}
+
 /// A handler's error, with what should follow it.
 ///
-/// `?` turns any error into a retryable failure. The constructors make the other kinds.
+/// `?` turns any error into a retryable failure. The constructors make the other kinds. Taking any
+/// error keeps it from being a [`std::error::Error`] itself: [`into_boxed`](Self::into_boxed) makes one.
 ///
 /// ```
 /// use karafka_core::prelude::*;
@@ -40,6 +53,7 @@ pub enum FailureKind {
 /// }
 /// ```
 #[derive(Clone)]
+#[must_use = "return it from the handler, as `Err(failure)`"]
 pub struct Failure(Arc<Inner>);
 
 #[derive(Clone)]
@@ -77,7 +91,6 @@ impl Failure {
 
     /// Names the message in the batch that caused it, which spares narrowing the batch down.
     /// The messages before it count as done only if they were marked.
-    #[must_use]
     pub fn at(mut self, message: impl Into<Position>) -> Self {
         Arc::make_mut(&mut self.0).culprit = Some(message.into());
         self
@@ -96,6 +109,14 @@ impl Failure {
     /// The message that was named with [`at`](Self::at).
     pub fn culprit(&self) -> Option<Position> {
         self.0.culprit
+    }
+
+    /// The first error of type `E` among the one inside and its causes.
+    pub fn find<E: Error + 'static>(&self) -> Option<&E> {
+        chain(self.error()).find_map(|cause| match cause.downcast_ref::<Boxed>() {
+            Some(Boxed(inner)) => inner.find(),
+            None => cause.downcast_ref(),
+        })
     }
 
     /// The error inside.
@@ -153,6 +174,30 @@ impl From<Failure> for Box<dyn Error> {
     }
 }
 
+/// So that `?` works on a failure in a function that returns `anyhow::Result`. Converting back
+/// restores the kind and the culprit.
+///
+/// ```
+/// use karafka_core::prelude::*;
+///
+/// fn quantity(message: &Message) -> anyhow::Result<u32> {
+///     Ok(message.text()?.parse().permanent()?)
+/// }
+///
+/// async fn handle(message: Message, _: Context) -> Result<(), Failure> {
+///     println!("{}", quantity(&message)?); // still permanent
+///     Ok(())
+/// }
+/// ```
+#[cfg(feature = "anyhow")]
+impl From<Failure> for anyhow::Error {
+    fn from(failure: Failure) -> Self {
+        // Boxing an `anyhow::Error` hides the type of its outermost error, but not of its sources.
+        let label = failure.kind().label();
+        Self::new(Boxed(failure)).context(label)
+    }
+}
+
 /// Prints the error and its causes.
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -174,8 +219,14 @@ impl fmt::Debug for Failure {
     }
 }
 
-#[derive(Debug)]
 struct Boxed(Failure);
+
+/// Prints the causes too, because `main` returning an error shows this.
+impl fmt::Debug for Boxed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
 
 impl fmt::Display for Boxed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -252,6 +303,31 @@ mod tests {
         for failure in [Failure::from(boxed()), Failure::from(Layer(boxed()))] {
             assert_eq!((failure.kind(), failure.culprit()), (FailureKind::Permanent, Some(position)));
             assert!(failure.to_string().ends_with("bad"));
+        }
+    }
+
+    #[cfg(feature = "anyhow")]
+    #[test]
+    fn the_kind_and_the_culprit_survive_anyhow() {
+        let position = Position::new(1, Offset::new(5));
+        let through = || anyhow::Error::from(Failure::permanent("bad").at(position));
+        for failure in [Failure::from(through()), Failure::from(through().context("cannot charge"))] {
+            assert_eq!((failure.kind(), failure.culprit()), (FailureKind::Permanent, Some(position)));
+            assert!(failure.to_string().ends_with("permanent failure: bad"), "{failure}");
+        }
+        let wait = Duration::from_secs(3);
+        assert_eq!(
+            Failure::from(anyhow::Error::from(Failure::retry_after(wait))).kind(),
+            FailureKind::RetryAfter(wait)
+        );
+    }
+
+    #[test]
+    fn a_cause_is_found_by_its_type_through_boxing_and_wrapping() {
+        let failure = || Failure::fatal(std::io::Error::from(std::io::ErrorKind::StorageFull));
+        for failure in [failure(), Failure::from(Layer(failure().into_boxed()))] {
+            assert_eq!(failure.find::<std::io::Error>().unwrap().kind(), std::io::ErrorKind::StorageFull);
+            assert!(failure.find::<fmt::Error>().is_none());
         }
     }
 }

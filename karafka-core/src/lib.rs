@@ -31,6 +31,7 @@
 //!
 //! | Feature | Default | Adds |
 //! |---|---|---|
+//! | `anyhow` | on | `?` on a [`Failure`] in a function that returns `anyhow::Result` |
 //! | `json` | on | `Message::json` and `Record::json` |
 //! | `tls` | on | TLS, SCRAM and OAUTHBEARER, through OpenSSL |
 //! | `zstd` | on | zstd batches |

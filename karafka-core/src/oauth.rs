@@ -13,6 +13,17 @@ use crate::native::Handle;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A token for SASL/OAUTHBEARER. A new one is asked for when 80% of its life has passed.
+///
+/// ```
+/// use std::time::{Duration, SystemTime};
+///
+/// use karafka_core::{App, OAuthToken};
+///
+/// let app = App::builder("shop").kafka("sasl.mechanism", "OAUTHBEARER").oauth(|| async {
+///     let token = tokio::fs::read_to_string("/run/secrets/kafka-token").await?;
+///     Ok(OAuthToken::new(token.trim(), SystemTime::now() + Duration::from_secs(600)))
+/// });
+/// ```
 #[derive(Clone)]
 pub struct OAuthToken {
     token: String,

@@ -12,6 +12,14 @@ use crate::routing::SubscriptionGroup;
 
 /// An operator's commands for one partition. Each fails with [`CommandError::NotOwner`] in a
 /// process that doesn't own it, and none outlasts the assignment.
+///
+/// ```
+/// use karafka_core::{CommandError, Handle};
+///
+/// async fn unblock(app: &Handle) -> Result<(), CommandError> {
+///     app.partition("orders", 3).dead_letter(41).await
+/// }
+/// ```
 #[derive(Clone)]
 pub struct PartitionHandle {
     partition: TopicPartition,

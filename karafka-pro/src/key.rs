@@ -9,7 +9,7 @@ use karafka_core::{Failure, Message};
 ///
 /// Make one with `into()` from bytes, text, an integer, or an `Option` of those. An integer is its
 /// decimal text, so `7` and `"7"` are one key.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key<'a>(Option<Cow<'a, [u8]>>);
 
 impl Key<'_> {
@@ -41,6 +41,21 @@ impl<'a> From<&'a str> for Key<'a> {
     }
 }
 
+impl<'a> From<&'a String> for Key<'a> {
+    fn from(text: &'a String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl<'a> From<Cow<'a, str>> for Key<'a> {
+    fn from(text: Cow<'a, str>) -> Self {
+        match text {
+            Cow::Borrowed(text) => text.into(),
+            Cow::Owned(text) => text.into(),
+        }
+    }
+}
+
 impl From<Vec<u8>> for Key<'_> {
     fn from(bytes: Vec<u8>) -> Self {
         Self(Some(bytes.into()))
@@ -69,7 +84,7 @@ macro_rules! from_integers {
     )*};
 }
 
-from_integers!(i32, i64, u32, u64, u128, usize);
+from_integers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 
 pub(crate) type KeyFunction = Arc<dyn for<'a> Fn(&'a Message) -> Result<Key<'a>, Failure> + Send + Sync>;
 

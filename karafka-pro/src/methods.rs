@@ -8,7 +8,8 @@ use karafka_core::{
 };
 
 use crate::filters::{Delay, Expiry, Rate, RequireInsights, RouteThrottle, Throttle};
-use crate::{Collapse, LagCompensation, ParallelKeys, Refresher, TopicPattern, Transactions, VirtualPartitions};
+use crate::virtual_partitions::Collapse;
+use crate::{LagCompensation, ParallelKeys, Refresher, TopicPattern, Transactions, VirtualPartitions};
 
 /// Pro's settings on a [`Route`].
 pub trait RouteExt: sealed::Sealed {

@@ -16,6 +16,18 @@ use crate::routing::{Route, RouteSpec};
 use crate::settings::{Applied, Settings};
 
 /// Builds an [`App`]. Nothing is checked until [`build`](Self::build), which reports all that is wrong.
+///
+/// ```
+/// use karafka_core::prelude::*;
+///
+/// let error = App::builder("shop")
+///     .brokers("localhost:9092")
+///     .kafka("enable.auto.commit", true)
+///     .route(Route::each("orders", |_: Message, _: Context| async { Ok(()) }).max_messages(0))
+///     .build()
+///     .unwrap_err();
+/// assert_eq!(error.settings().len(), 2);
+/// ```
 #[derive(Clone)]
 #[must_use = "call build()"]
 pub struct AppBuilder {

@@ -45,6 +45,19 @@ struct Shared {
 }
 
 /// Watches and steers a running app. Cheap to clone, and harmless to keep after it has stopped.
+///
+/// ```
+/// use karafka_core::{App, BoxError};
+///
+/// async fn serve(app: App) -> Result<(), BoxError> {
+///     let running = app.start().await?;
+///     let handle = running.handle();
+///     for partition in handle.status().await.partitions {
+///         println!("{}: {:?}, lag {:?}", partition.partition, partition.state, partition.lag);
+///     }
+///     Ok(running.stop().await?)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 

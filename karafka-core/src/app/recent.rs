@@ -19,7 +19,6 @@ const LONGEST_TEXT: usize = 1000;
 #[non_exhaustive]
 pub struct RecentError {
     /// Which part it came from.
-    #[serde(serialize_with = "dotted")]
     pub kind: ErrorKind,
     /// The consumer group. The producer's errors have none.
     pub consumer_group: Option<String>,
@@ -67,10 +66,6 @@ impl RecentError {
         let [topic, other_topic] = [self, other].map(|error| error.partition.as_ref().map(TopicPartition::topic));
         (topic, &self.consumer_group, &self.error) == (other_topic, &other.consumer_group, &other.error)
     }
-}
-
-fn dotted<S: Serializer>(kind: &ErrorKind, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(kind.as_str())
 }
 
 pub(crate) fn unix_seconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {

@@ -2,11 +2,14 @@
 
 use std::fmt;
 
+use serde::Serialize;
+
 use crate::failure::Failure;
 use crate::message::{Message, Offset, TopicPartition};
 
 /// Which part an error came from, as a dotted name. Extensions add their own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(transparent)]
 pub struct ErrorKind(&'static str);
 
 impl ErrorKind {
@@ -137,7 +140,8 @@ impl ErrorEvent {
         self.offset
     }
 
-    pub(crate) fn consequence(&self) -> Option<&str> {
+    /// What happens next, or what to do.
+    pub fn consequence(&self) -> Option<&str> {
         self.consequence.as_deref()
     }
 

@@ -24,6 +24,16 @@ use crate::message::{Commit, LaneId, Message, Offset, Topic, TopicPartition};
 use crate::time::Now;
 
 /// Something that happened. Match with `..`, as variants and fields may be added.
+///
+/// ```
+/// use karafka_core::{App, Event};
+///
+/// let app = App::builder("shop").on_event(|event| {
+///     if let Event::Revoked { partitions, lost: true, .. } = event {
+///         eprintln!("lost {partitions:?}");
+///     }
+/// });
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
@@ -86,7 +96,7 @@ pub enum Event<'a> {
 }
 
 /// Why a partition goes on from where it does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PositionCause {
     /// An assignment begins at the group's commit.
@@ -104,7 +114,7 @@ pub enum PositionCause {
 }
 
 /// Why a partition isn't being fetched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PauseReason {
@@ -119,7 +129,7 @@ pub enum PauseReason {
 }
 
 /// How far an app is through its life. It only moves forward.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Phase {

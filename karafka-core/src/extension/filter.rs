@@ -18,7 +18,26 @@ use crate::time::Now;
 /// A route's filters are asked in the order that they were added, until one drops the message.
 /// Otherwise the lowest seek wins, then the shortest hold. Filters decide nothing while a handler's
 /// or an operator's pause or seek is in force.
+///
+/// ```
+/// use karafka_core::extension::{Filter, FilterContext, Verdict};
+/// use karafka_core::prelude::*;
+///
+/// struct NoTombstones;
+///
+/// impl Filter for NoTombstones {
+///     fn check(&mut self, message: &Message, _: &FilterContext<'_>) -> Verdict {
+///         if message.payload().is_some() { Verdict::Pass } else { Verdict::Drop }
+///     }
+/// }
+///
+/// let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) }).filter(|_| NoTombstones);
+/// ```
 #[allow(unused_variables, reason = "the defaults name their arguments for the reader")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a filter",
+    note = "`Route::filter` takes no predicate: its closure gets a partition, and returns a value that implements `Filter`"
+)]
 pub trait Filter: Send + 'static {
     /// The verdict on a message. Until it has [`passed`](Self::passed), it may be asked about again.
     fn check(&mut self, message: &Message, cx: &FilterContext<'_>) -> Verdict {

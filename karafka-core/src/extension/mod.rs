@@ -39,6 +39,7 @@ use crate::insights::Statistics;
 pub use crate::producer::{GroupCommit, StepError, TransactionalProducer};
 
 /// Watches events.
+#[diagnostic::on_unimplemented(note = "for a closure, use `AppBuilder::on_event` or `AppBuilder::on_error`")]
 pub trait Observe: Send + Sync + 'static {
     /// Called for each event of each of the app's clients, on that client's thread.
     fn observe(&self, event: &Event<'_>, source: &Source);

@@ -5,6 +5,27 @@ use crate::message::{LaneId, Message};
 
 /// Splits one partition's messages into numbered groups. Each group is a lane: its messages are
 /// handled in order, beside those of other lanes.
+///
+/// ```
+/// use karafka_core::extension::{Groups, Split};
+/// use karafka_core::prelude::*;
+/// use karafka_core::{LaneId, Source};
+///
+/// struct UrgentApart;
+///
+/// impl Split for UrgentApart {
+///     fn split(&mut self, messages: &[Message], _: &Source) -> Groups {
+///         messages.iter().map(|message| LaneId::new(message.header("urgent").is_some().into())).collect()
+///     }
+/// }
+///
+/// let route = Route::each("emails", |_: Message, _: Context| async { Ok(()) }).partitioner(|_| UrgentApart);
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a partitioner",
+    note = "`Route::partitioner` takes no key function: its closure gets a partition, and returns a value that implements `Split`",
+    note = "to keep order by a key, see `virtual_partitions` and `parallel_keys` in karafka-pro"
+)]
 pub trait Split: Send + 'static {
     /// Called with messages in offset order. Messages that must keep their order must always get
     /// the same lane.

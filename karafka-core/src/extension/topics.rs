@@ -33,6 +33,9 @@ use crate::message::{Partition, Topic};
 ///
 /// let events = Route::each("events", |_: Message, _: Context| async { Ok(()) }).topics(Prefix("events."));
 /// ```
+#[diagnostic::on_unimplemented(
+    note = "for a regular expression, see `matching` in karafka-pro; for a few topics, add a route for each"
+)]
 pub trait MatchTopics: fmt::Display + Send + Sync + 'static {
     /// The answer for a name must never change. It is called on several threads.
     fn matches(&self, topic: &Topic) -> bool;

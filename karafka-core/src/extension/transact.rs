@@ -12,8 +12,8 @@ pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// Supplies the transactions of one route in one running app.
 ///
 /// The framework decides what each commits. It begins one for each job, each dead letter and each
-/// other commit, and a partition has one at a time. Unlike the other traits, this one is called on
-/// the app's runtime.
+/// other commit. Any number may be open at once, and a later release may open several for one
+/// partition. Unlike the other traits, this one is called on the app's runtime.
 pub trait Transact: Send + Sync + 'static {
     /// A new transaction. The future may be dropped unfinished.
     fn begin(&self) -> Pending<Result<Box<dyn Transaction>, KafkaError>>;

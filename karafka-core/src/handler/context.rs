@@ -15,6 +15,21 @@ use crate::producer::Producer;
 use crate::reply::{Reply, block_on};
 
 /// A job's link to its partition. Cheap to clone.
+///
+/// ```
+/// use karafka_core::prelude::*;
+///
+/// async fn forward(batch: Batch, ctx: Context) -> Result<(), Failure> {
+///     for message in &batch {
+///         if ctx.is_stopping() {
+///             break; // what isn't marked comes again
+///         }
+///         ctx.producer().send(Record::to("copies").content_of(message)).await?;
+///         ctx.mark_as_consumed(message)?;
+///     }
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Context(pub(crate) Arc<Job>);
 

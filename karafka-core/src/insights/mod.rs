@@ -25,6 +25,17 @@ type Groups = HashMap<String, Arc<Entries>>;
 /// handlers read through [`Context::insights`](crate::Context::insights).
 ///
 /// An entry lives for 5 minutes after its last update.
+///
+/// ```
+/// use std::time::Instant;
+///
+/// use karafka_core::{InlineInsights, PartitionStatistics, Statistics, TopicPartition};
+///
+/// let (insights, partition, now) = (InlineInsights::new(), TopicPartition::new("orders", 0), Instant::now());
+/// insights.add("shop", &Statistics::new("client", vec![PartitionStatistics::new(partition.clone())]), now);
+/// assert!(insights.find("shop", &partition, now).is_some());
+/// assert!(insights.find("audit", &partition, now).is_none());
+/// ```
 #[derive(Debug, Default)]
 pub struct InlineInsights {
     /// Writers build a new map and hold this lock only to swap it in, so readers don't wait.

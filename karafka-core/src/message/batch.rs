@@ -18,6 +18,18 @@ impl From<Vec<Message>> for Batch {
     }
 }
 
+impl FromIterator<Message> for Batch {
+    fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
+        Vec::from_iter(messages).into()
+    }
+}
+
+impl AsRef<[Message]> for Batch {
+    fn as_ref(&self) -> &[Message] {
+        &self.messages
+    }
+}
+
 impl Deref for Batch {
     type Target = [Message];
 

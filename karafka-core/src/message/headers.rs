@@ -1,9 +1,11 @@
 //! A message's headers. In the buffer, each name and each value follows its length.
 
+use std::fmt;
+
 use super::chunk::{NULL, length_of};
 
 /// One header. Neither the name nor the value need be UTF-8.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Header<'a> {
     name: &'a [u8],
     value: Option<&'a [u8]>,
@@ -30,8 +32,18 @@ impl<'a> Header<'a> {
     }
 }
 
+/// Leaves out the value, which may be a credential.
+impl fmt::Debug for Header<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Header")
+            .field("name", &String::from_utf8_lossy(self.name))
+            .field("size", &self.value.map(<[u8]>::len))
+            .finish()
+    }
+}
+
 /// The headers of a [`Message`](super::Message), in order.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Headers<'a> {
     rest: &'a [u8],
 }
@@ -58,6 +70,12 @@ impl<'a> Iterator for Headers<'a> {
 
     fn next(&mut self) -> Option<Header<'a>> {
         Some(Header { name: self.field()??, value: self.field()? })
+    }
+}
+
+impl fmt::Debug for Headers<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.clone()).finish()
     }
 }
 

@@ -1,110 +1,18 @@
-//! Typed names for topics, partitions, offsets and lanes.
+//! Typed names for topics, their partitions and the places in those.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
-macro_rules! number {
-    ($(#[$doc:meta])* $name:ident($integer:ty)) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-        pub struct $name($integer);
-
-        impl $name {
-            /// Wraps a number.
-            #[inline]
-            pub const fn new(number: $integer) -> Self {
-                Self(number)
-            }
-
-            /// The number.
-            #[inline]
-            pub const fn get(self) -> $integer {
-                self.0
-            }
-        }
-
-        impl From<$integer> for $name {
-            #[inline]
-            fn from(number: $integer) -> Self {
-                Self(number)
-            }
-        }
-
-        impl From<$name> for $integer {
-            #[inline]
-            fn from(value: $name) -> Self {
-                value.0
-            }
-        }
-
-        impl PartialEq<$integer> for $name {
-            #[inline]
-            fn eq(&self, other: &$integer) -> bool {
-                self.0 == *other
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
-}
-
-number! {
-    /// A place in a partition's log.
-    Offset(i64)
-}
-
-number! {
-    /// A partition's number within its topic.
-    Partition(i32)
-}
-
-number! {
-    /// The number of a lane: a sequence of one partition's messages that is handled in order.
-    LaneId(u16)
-}
-
-impl Offset {
-    /// The offset after this one.
-    #[inline]
-    #[must_use]
-    pub const fn next(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
-
-    /// How many offsets lie from `earlier` up to this one; 0 if `earlier` is not earlier.
-    #[inline]
-    pub fn since(self, earlier: Self) -> u64 {
-        u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)
-    }
-}
-
-impl LaneId {
-    /// The only lane of a partition that isn't split.
-    pub const FIRST: Self = Self(0);
-
-    /// The number, for indexing.
-    #[inline]
-    pub const fn index(self) -> usize {
-        self.0 as usize
-    }
-}
+use super::{Offset, Partition};
 
 /// A topic's name. Cheap to clone.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "String")]
 pub struct Topic(Arc<str>);
 
 impl Topic {
@@ -138,6 +46,12 @@ impl Deref for Topic {
 
 impl AsRef<str> for Topic {
     fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Topic {
+    fn borrow(&self) -> &str {
         &self.0
     }
 }
@@ -197,7 +111,7 @@ impl Serialize for Topic {
 }
 
 /// One partition of one topic. Prints as `orders/3`.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicPartition {
     topic: Topic,
     partition: Partition,
@@ -273,7 +187,7 @@ impl From<&Position> for Position {
 }
 
 /// Where a seek goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SeekTarget {
     /// This offset. It must lie in the log, or be its end.
@@ -305,7 +219,7 @@ impl From<SystemTime> for SeekTarget {
 }
 
 /// A consumer group's place in one partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Commit {
     offset: Offset,
     metadata: Vec<u8>,

@@ -8,6 +8,7 @@ mod ids;
 #[cfg(feature = "json")]
 mod json;
 mod member;
+mod numbers;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,8 +18,9 @@ pub use batch::Batch;
 pub use builder::MessageBuilder;
 pub(crate) use chunk::{ChunkBuilder, repack};
 pub use headers::{Header, Headers};
-pub use ids::{Commit, LaneId, Offset, Partition, Position, SeekTarget, Topic, TopicPartition};
+pub use ids::{Commit, Position, SeekTarget, Topic, TopicPartition};
 pub use member::GroupMetadata;
+pub use numbers::{LaneId, Offset, Partition};
 
 use crate::failure::Failure;
 use chunk::{Chunk, Entry};
@@ -31,6 +33,18 @@ pub(crate) const OVERHEAD: usize = 96;
 ///
 /// Cloning is cheap. Messages that were fetched together share one buffer, which lives as long as
 /// any of them does: to remember a message for a later mark, keep its [`position`](Self::position).
+///
+/// ```
+/// use karafka_core::prelude::*;
+///
+/// let message = Message::builder(TopicPartition::new("orders", 3), Offset::new(41))
+///     .key("ada")
+///     .header("tenant", "north")
+///     .build();
+/// assert_eq!(message.key(), Some(&b"ada"[..]));
+/// assert_eq!(message.payload(), None); // a tombstone
+/// assert_eq!(message.header("tenant").and_then(|header| header.text()), Some("north"));
+/// ```
 #[derive(Clone)]
 pub struct Message {
     chunk: Arc<Chunk>,

@@ -5,6 +5,15 @@ use std::time::Duration;
 use crate::error::InvalidSetting;
 
 /// The waits between a message's attempts. Default: 1 s, doubling to 30 s, with jitter.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use karafka_core::prelude::*;
+///
+/// let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) })
+///     .backoff(Backoff::exponential(Duration::from_millis(100), Duration::from_secs(10)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Backoff {

@@ -42,6 +42,13 @@ impl GiveUp {
 ///
 /// Permanent failures go at once. Retryable ones go only if [`max_retries`](Self::max_retries) is
 /// set. A message counts as done only when the topic has acknowledged it.
+///
+/// ```
+/// use karafka_core::prelude::*;
+///
+/// let queue = DeadLetterQueue::new("orders.dlq").max_retries(10).flood_guard(FloodGuard::new().burst(20));
+/// let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) }).dead_letter_queue(queue);
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct DeadLetterQueue(pub(crate) GiveUp);

@@ -18,7 +18,7 @@ pub(crate) use spec::RouteSpec;
 use crate::error::InvalidSetting;
 
 /// Where a partition starts when its group has no commit for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InitialOffset {
     /// At the oldest message.
@@ -30,7 +30,7 @@ pub enum InitialOffset {
 
 /// What to do when the offset to read is not in the log, because retention has removed it or the
 /// topic was made anew. It is always reported, with both offsets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OutOfRange {
     /// Go on from the oldest message.

@@ -13,6 +13,15 @@ pub use refresher::Refresher;
 ///
 /// librdkafka learns a partition's end from fetch replies, so its lag freezes just when an
 /// operator or an autoscaler needs it. This asks the brokers instead.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use karafka_core::prelude::*;
+/// use karafka_pro::prelude::*;
+///
+/// let app = App::builder("shop").lag_compensation(LagCompensation::every(Duration::from_secs(10)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct LagCompensation {

@@ -9,7 +9,7 @@ const NONE: i64 = -1;
 /// Whether a partition is collapsed, and how far handlers have asked for it to be. They reach it
 /// through [`ContextExt`](crate::ContextExt).
 #[derive(Debug)]
-pub struct Collapse {
+pub(crate) struct Collapse {
     collapsed: AtomicBool,
     requested: AtomicI64,
 }
@@ -20,12 +20,12 @@ impl Collapse {
     }
 
     /// Whether the partition runs on one lane, in offset order.
-    pub fn is_collapsed(&self) -> bool {
+    pub(crate) fn is_collapsed(&self) -> bool {
         self.collapsed.load(SeqCst)
     }
 
     /// Asks for a collapse up to and including `offset`. The highest request wins.
-    pub fn request(&self, offset: Offset) {
+    pub(crate) fn request(&self, offset: Offset) {
         self.requested.fetch_max(offset.get(), SeqCst);
     }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use karafka_core::extension::{Coordinate, RouteOutline, Strategy};
 use karafka_core::{Failure, InvalidSetting, Message, TopicPartition};
 
-pub use collapse::Collapse;
+pub(crate) use collapse::Collapse;
 pub use coordinator::Coordinator;
 pub use partitioner::{Partitioned, Partitioner};
 

@@ -8,6 +8,7 @@ mod parallel_keys;
 mod patterns;
 mod piping;
 mod refusals;
+mod room;
 mod support;
 mod transactions;
 mod virtual_partitions;

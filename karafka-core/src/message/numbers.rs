@@ -1,0 +1,120 @@
+//! Typed numbers: offsets, partitions and lanes.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($integer:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name($integer);
+
+        impl $name {
+            /// Wraps a number.
+            #[inline]
+            pub const fn new(number: $integer) -> Self {
+                Self(number)
+            }
+
+            /// The number.
+            #[inline]
+            pub const fn get(self) -> $integer {
+                self.0
+            }
+        }
+
+        impl From<$integer> for $name {
+            #[inline]
+            fn from(number: $integer) -> Self {
+                Self(number)
+            }
+        }
+
+        impl From<$name> for $integer {
+            #[inline]
+            fn from(value: $name) -> Self {
+                value.0
+            }
+        }
+
+        impl PartialEq<$integer> for $name {
+            #[inline]
+            fn eq(&self, other: &$integer) -> bool {
+                self.0 == *other
+            }
+        }
+
+        impl PartialOrd<$integer> for $name {
+            #[inline]
+            fn partial_cmp(&self, other: &$integer) -> Option<Ordering> {
+                self.0.partial_cmp(other)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ParseIntError;
+
+            fn from_str(text: &str) -> Result<Self, ParseIntError> {
+                text.parse().map(Self)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// A place in a partition's log.
+    Offset(i64)
+}
+
+number! {
+    /// A partition's number within its topic.
+    Partition(i32)
+}
+
+number! {
+    /// The number of a lane: a sequence of one partition's messages that is handled in order.
+    LaneId(u16)
+}
+
+impl Offset {
+    /// The offset after this one.
+    #[inline]
+    #[must_use]
+    pub const fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
+    /// How many offsets lie from `earlier` up to this one; 0 if `earlier` is not earlier.
+    #[inline]
+    pub fn since(self, earlier: Self) -> u64 {
+        u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)
+    }
+}
+
+impl LaneId {
+    /// The only lane of a partition that isn't split.
+    pub const FIRST: Self = Self(0);
+
+    /// The number, for indexing.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
