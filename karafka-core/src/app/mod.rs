@@ -21,13 +21,12 @@ pub use recent::RecentError;
 #[cfg(feature = "http")]
 pub(crate) use recent::unix_seconds;
 
-use crate::client::{Client, ClientSettings, PollLimits};
+use crate::client::{Client, ClientSettings, Polling};
 use crate::doorbell::Doorbell;
 use crate::error::RunError;
 use crate::events::Monitor;
 use crate::failure::Failure;
 use crate::handler::Threads;
-use crate::message::Offset;
 use crate::producer::Producer;
 use crate::routing::SubscriptionGroup;
 use crate::time::Now;
@@ -97,10 +96,9 @@ impl App {
         let (mut groups, mut listeners) = (Vec::new(), Vec::new());
         for ((plan, (mut machine, mailbox)), doorbell) in blueprint.groups.into_iter().zip(machines).zip(doorbells) {
             groups.push((Arc::clone(&plan.group), mailbox));
-            let (traits, tokens, placeholder) = (plan.settings.traits, tokens.clone(), Some(Offset::new(0)));
-            let settings =
-                ClientSettings { group: plan.group, properties: plan.properties, traits, tokens, placeholder };
-            let client = Client::new(settings, PollLimits::default(), Monitor::default(), Arc::clone(&doorbell));
+            let (traits, tokens) = (plan.settings.traits, tokens.clone());
+            let settings = ClientSettings { group: plan.group, properties: plan.properties, traits, tokens };
+            let client = Client::new(settings, Polling::default(), Monitor::default(), Arc::clone(&doorbell));
             machine
                 .set_client_name(&client.with_connection(|connection| connection.name()).map_err(listener::unusable)?);
             listeners.push(Listener { client, machine, doorbell });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::settings::{ClientSettings, ClientTraits};
-use super::{Client, PollLimits};
+use super::{Client, Polling};
 use crate::error::{BuildError, InvalidSetting};
 use crate::events::Monitor;
 use crate::extension::{DecorateStatistics, Observe};
@@ -24,8 +24,7 @@ pub struct ClientBuilder {
     consumer_group: String,
     topics: Vec<Topic>,
     properties: Properties,
-    initial_offset: InitialOffset,
-    limits: PollLimits,
+    polling: Polling,
     monitor: Monitor,
     tokens: Option<TokenProvider>,
 }
@@ -36,8 +35,7 @@ impl ClientBuilder {
             consumer_group,
             topics: Vec::new(),
             properties: Properties::default(),
-            initial_offset: InitialOffset::Earliest,
-            limits: PollLimits::default(),
+            polling: Polling::default(),
             monitor: Monitor::default(),
             tokens: None,
         }
@@ -62,25 +60,25 @@ impl ClientBuilder {
 
     /// Where a partition starts when it has no commit, or its commit is out of range. Default: earliest.
     pub fn initial_offset(mut self, initial: InitialOffset) -> Self {
-        self.initial_offset = initial;
+        self.polling.initial_offset = initial;
         self
     }
 
     /// The most that one [`batch_poll`](Client::batch_poll) returns. Default: 500.
     pub fn max_messages(mut self, count: usize) -> Self {
-        self.limits.max_messages = count;
+        self.polling.max_messages = count;
         self
     }
 
     /// The longest that one [`batch_poll`](Client::batch_poll) waits. Default: 1 s.
     pub fn max_wait_time(mut self, wait: Duration) -> Self {
-        self.limits.max_wait_time = wait;
+        self.polling.max_wait_time = wait;
         self
     }
 
     /// How often a waiting call serves events and consults its breaker at the least. Default: 100 ms.
     pub fn tick_interval(mut self, interval: Duration) -> Self {
-        self.limits.tick = interval;
+        self.polling.tick = interval;
         self
     }
 
@@ -113,8 +111,7 @@ impl ClientBuilder {
     pub fn build(self) -> Result<Client, BuildError> {
         let mut properties =
             Properties::for_consumer(&self.consumer_group, PREFETCH, &self.properties).and(&self.properties);
-        properties
-            .set("auto.offset.reset", if self.initial_offset == InitialOffset::Latest { "latest" } else { "earliest" });
+        properties.set("auto.offset.reset", "error");
         let runtime = tokio::runtime::Handle::try_current().ok();
 
         let mut invalid = self.properties.check();
@@ -126,8 +123,8 @@ impl ClientBuilder {
         for (wrong, setting, reason) in [
             (!properties.has_brokers(), "brokers", "none is given"),
             (self.topics.is_empty(), "topic", "none is given"),
-            (self.limits.max_messages == 0, "max_messages", "must be at least 1"),
-            (self.limits.tick.is_zero(), "tick_interval", "must be more than zero"),
+            (self.polling.max_messages == 0, "max_messages", "must be at least 1"),
+            (self.polling.tick.is_zero(), "tick_interval", "must be more than zero"),
             (self.tokens.is_some() && runtime.is_none(), "oauth", "needs build() to be called inside a tokio runtime"),
         ] {
             invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
@@ -139,9 +136,8 @@ impl ClientBuilder {
             traits: ClientTraits::of(&properties),
             properties,
             tokens: self.tokens.zip(runtime).map(|(provider, runtime)| provider.on(runtime)),
-            placeholder: None,
         };
-        Ok(Client::new(settings, self.limits, self.monitor, Arc::default()))
+        Ok(Client::new(settings, self.polling, self.monitor, Arc::default()))
     }
 }
 

@@ -3,6 +3,10 @@
 //! Requests only record a wish. [`Feeds::sync`] carries them out together and tries again where
 //! librdkafka refuses, and a partition yields nothing until its wish has been met. So a failed seek
 //! can delay messages, but not skip them.
+//!
+//! librdkafka numbers the operations on a partition, and silently drops one that is overtaken by a
+//! later one from another thread. So a partition is resumed only once a seek has shown that it has
+//! started, and is resumed again after each rebalance, which begins with a pause by librdkafka.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,15 +24,24 @@ use crate::protocol::Drained;
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 /// A partition that refuses seeks for this long has halted, and a pause has purged the error.
 const PRESUMED_HALTED: Duration = Duration::from_secs(3);
+/// Where librdkafka puts a partition that has no position yet. It is paused, so this is never fetched.
+const PLACEHOLDER: Offset = Offset::new(0);
 
 struct Feed {
     queue: PartitionQueue,
-    /// The offset after the last one delivered; `None` while librdkafka alone knows the position.
+    /// The offset after the last one delivered. It stays paused until it is given one.
     next: Option<Offset>,
     flowing: bool,
     /// librdkafka stopped fetching at an offset out of range. Only a new assignment restarts it.
     halted: bool,
     refused_since: Option<Instant>,
+}
+
+impl Feed {
+    /// Where it goes on from, if it should be fetched.
+    fn wanted(&self) -> Option<Offset> {
+        self.next.filter(|_| self.flowing)
+    }
 }
 
 pub(super) struct Feeds {
@@ -62,13 +75,8 @@ impl Feeds {
         !self.stale.is_empty()
     }
 
-    /// Takes partitions on, paused. `start` is where librdkafka puts them until they are told to flow.
-    pub(super) fn assign(
-        &mut self,
-        client: &NativeConsumer,
-        partitions: &[TopicPartition],
-        start: Option<Offset>,
-    ) -> Result<(), KafkaError> {
+    /// Takes partitions on, paused.
+    pub(super) fn assign(&mut self, client: &NativeConsumer, partitions: &[TopicPartition]) -> Result<(), KafkaError> {
         for partition in partitions {
             // Two handles on one queue would remove each other's callback.
             self.feeds.remove(partition);
@@ -88,7 +96,7 @@ impl Feeds {
             return Err(error.during(format_args!("cannot pause {partition}")));
         }
         self.paused.extend(partitions.iter().cloned());
-        client.assign(partitions.iter().map(|partition| (partition, start)), self.incremental)?;
+        client.assign(partitions.iter().map(|partition| (partition, PLACEHOLDER)), self.incremental)?;
         self.reposition_all();
         Ok(())
     }
@@ -138,7 +146,8 @@ impl Feeds {
         max_messages: usize,
         max_bytes: usize,
     ) -> (Drained, Vec<KafkaError>) {
-        let Some(feed) = self.feeds.get_mut(partition).filter(|feed| feed.flowing && !self.stale.contains(partition))
+        let Some(feed) =
+            self.feeds.get_mut(partition).filter(|feed| feed.wanted().is_some() && !self.stale.contains(partition))
         else {
             return Default::default();
         };
@@ -154,28 +163,24 @@ impl Feeds {
     /// assignment made during a rebalance would be taken for the answer to it.
     pub(super) fn sync(&mut self, client: &NativeConsumer, undisturbed: bool, now: Instant) -> Result<(), KafkaError> {
         let (flowing, resting): (Vec<_>, Vec<_>) =
-            self.stale.iter().cloned().partition(|partition| self.feeds[partition].flowing);
+            self.stale.iter().cloned().partition(|partition| self.feeds[partition].wanted().is_some());
         self.pause(client, resting)?;
         if undisturbed {
             self.revive(client, &flowing)?;
         }
         // Resuming first could fetch at the old position while the seek is being refused.
         let mut placed = self.seek(client, flowing, now)?;
-        let asleep: Vec<_> = placed.iter().filter(|partition| self.paused.contains(partition)).cloned().collect();
-        if !asleep.is_empty() {
-            let failed = client.resume(&asleep)?;
-            let awake: Vec<_> =
-                asleep.into_iter().filter(|partition| failed.iter().all(|(other, _)| other != partition)).collect();
-            for partition in &awake {
-                self.paused.remove(partition);
-            }
-            placed.retain(|partition| !self.paused.contains(partition));
+        if !placed.is_empty() {
+            // Not only those that we paused, as an earlier resume may have been dropped.
+            let failed = client.resume(&placed)?;
+            placed.retain(|partition| failed.iter().all(|(other, _)| other != partition));
+            let woken = placed.iter().filter(|partition| self.paused.remove(partition)).cloned().collect();
             // A resume alone doesn't wake the thread that fetches; a seek does.
-            self.seek(client, awake, now)?;
+            self.seek(client, woken, now)?;
         }
         // Except a seek to offset 0, for which any request to the leader will do. Nobody awaits request 0.
         let at_zero: Vec<_> =
-            placed.iter().filter(|partition| self.feeds[*partition].next.is_none_or(|next| next == 0)).collect();
+            placed.iter().filter(|partition| self.feeds[*partition].next.is_some_and(|next| next == 0)).collect();
         if !at_zero.is_empty() {
             client.find_offsets(
                 0,
@@ -238,8 +243,8 @@ impl Feeds {
         if self.incremental {
             client.unassign(&again, true)?;
         }
-        let start = |feed: &Feed| feed.next.or((!feed.flowing).then_some(Offset::new(0)));
-        client.assign(again.iter().map(|partition| (partition, start(&self.feeds[partition]))), self.incremental)?;
+        let start = |partition| (partition, self.feeds[partition].next.unwrap_or(PLACEHOLDER));
+        client.assign(again.iter().map(start), self.incremental)?;
         for partition in again {
             if let Some(feed) = self.feeds.get_mut(&partition) {
                 (feed.halted, feed.refused_since) = (false, None);

@@ -7,6 +7,7 @@ mod diagnosis;
 mod feeds;
 mod session;
 mod settings;
+mod starts;
 mod stored;
 
 use std::fmt;
@@ -27,7 +28,7 @@ use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{Event, Monitor, OffsetQuery, PauseReason, PositionCause, Source};
 use crate::message::{GroupMetadata, Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::Answers;
-use crate::routing::SubscriptionGroup;
+use crate::routing::{InitialOffset, SubscriptionGroup};
 use crate::time::{Now, after, earliest};
 use session::Session;
 
@@ -36,16 +37,23 @@ const PATIENCE: Duration = Duration::from_secs(12);
 /// How long a reset or a drop waits for the group to be told.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The settings that only a client on its own has.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct PollLimits {
+pub(crate) struct Polling {
+    initial_offset: InitialOffset,
     max_messages: usize,
     max_wait_time: Duration,
     tick: Duration,
 }
 
-impl Default for PollLimits {
+impl Default for Polling {
     fn default() -> Self {
-        Self { max_messages: 500, max_wait_time: Duration::from_secs(1), tick: Duration::from_millis(100) }
+        Self {
+            initial_offset: InitialOffset::Earliest,
+            max_messages: 500,
+            max_wait_time: Duration::from_secs(1),
+            tick: Duration::from_millis(100),
+        }
     }
 }
 
@@ -75,7 +83,7 @@ struct State {
 pub struct Client {
     id: String,
     settings: Arc<ClientSettings>,
-    limits: PollLimits,
+    polling: Polling,
     source: Source,
     queries: Receiver<OffsetQuery>,
     doorbell: Arc<Doorbell>,
@@ -88,7 +96,7 @@ impl Client {
         ClientBuilder::new(consumer_group.into())
     }
 
-    pub(crate) fn new(settings: ClientSettings, limits: PollLimits, monitor: Monitor, doorbell: Arc<Doorbell>) -> Self {
+    pub(crate) fn new(settings: ClientSettings, polling: Polling, monitor: Monitor, doorbell: Arc<Doorbell>) -> Self {
         let (ask, queries) = crossbeam_channel::unbounded();
         let bell = Arc::clone(&doorbell);
         let source = Source::new(monitor, Some(Arc::clone(&settings.group)), move |query| {
@@ -96,7 +104,7 @@ impl Client {
             bell.ring();
         });
         let id = format!("{:016x}", fastrand::u64(..));
-        Self { id, settings: Arc::new(settings), limits, source, queries, doorbell, state: Mutex::default() }
+        Self { id, settings: Arc::new(settings), polling, source, queries, doorbell, state: Mutex::default() }
     }
 
     /// A random id, which stays the same through resets.
@@ -104,7 +112,8 @@ impl Client {
         &self.id
     }
 
-    /// librdkafka's name for the client, which changes on a reset. `None` once stopped.
+    /// librdkafka's name for the client, which changes on a reset. `None` once stopped. Like any
+    /// call but [`id`](Self::id) and [`subscription_group`](Self::subscription_group), it connects.
     pub fn name(&self) -> Option<String> {
         self.with(|session| session.connection.name()).ok()
     }
@@ -138,12 +147,12 @@ impl Client {
     /// # Errors
     /// If the client is stopped, or has met a fatal error.
     pub fn batch_poll(&self, mut breaker: impl FnMut() -> bool) -> Result<Vec<Message>, CommandError> {
-        let deadline = after(Instant::now(), self.limits.max_wait_time);
+        let deadline = after(Instant::now(), self.polling.max_wait_time);
         let generation = |session: &Session| (session.serial, session.rebalances);
         let begun = self.with(|session| generation(session))?;
         loop {
             let broken = breaker();
-            let tick = deadline.min(after(Instant::now(), self.limits.tick));
+            let tick = deadline.min(after(Instant::now(), self.polling.tick));
             let polled = self.wait_for(tick, |session| {
                 if let Some(error) = &session.fatal {
                     Some(Err(error.clone()))
@@ -152,7 +161,7 @@ impl Client {
                 } else if broken || generation(session) != begun {
                     Some(Ok(Vec::new()))
                 } else {
-                    Some(session.gather(self.limits.max_messages)).filter(|messages| !messages.is_empty()).map(Ok)
+                    Some(session.gather(self.polling.max_messages)).filter(|messages| !messages.is_empty()).map(Ok)
                 }
             })?;
             self.source.emit(Event::EventsPolled { now: Now::system() });
@@ -178,7 +187,7 @@ impl Client {
     /// ignores errors.
     pub fn ping(&self) {
         let _ =
-            self.wait_for(after(Instant::now(), self.limits.tick), |session| (!session.is_releasing()).then_some(()));
+            self.wait_for(after(Instant::now(), self.polling.tick), |session| (!session.is_releasing()).then_some(()));
     }
 
     /// Sends a commit, and pauses a partition until it is resumed. Delivery then restarts at
@@ -195,8 +204,7 @@ impl Client {
             session.paused.insert(partition.clone());
             session.connection.pause(partition);
             if let Some(offset) = restart_at {
-                session.offsets.note_seek(partition);
-                session.connection.seek(partition, offset);
+                session.seek(partition, offset);
             }
         })?;
         self.source.emit(Event::Paused { partition, reason: PauseReason::User, now: Now::system() });
@@ -250,10 +258,7 @@ impl Client {
             }
             start_or_end => edge(start_or_end)?,
         };
-        self.steer(partition, |session| {
-            session.offsets.note_seek(partition);
-            session.connection.seek(partition, offset);
-        })?;
+        self.steer(partition, |session| session.seek(partition, offset))?;
         self.source.emit(Event::Positioned { partition, offset, cause: PositionCause::Seek });
         Ok(offset)
     }
@@ -309,7 +314,7 @@ impl Client {
             vacant => {
                 let connection = Connection::open(&self.settings, &self.doorbell)?;
                 self.source.set_client_name(&connection.name());
-                vacant.insert(Box::new(Session::new(connection, serial)))
+                vacant.insert(Box::new(Session::new(connection, serial, self.polling.initial_offset)))
             }
         };
         Ok(work(session))
@@ -355,7 +360,7 @@ impl Client {
             if found.is_some() || now >= deadline {
                 return Ok(found);
             }
-            let wake = earliest([Some(deadline), again, Some(after(now, self.limits.tick))]);
+            let wake = earliest([Some(deadline), again, Some(after(now, self.polling.tick))]);
             self.doorbell.wait(seen, wake.unwrap_or(deadline));
         }
     }

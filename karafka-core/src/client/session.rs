@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
+use super::starts::Starts;
 use super::stored::{Stamp, StoredOffsets};
 use crate::error::{CommandError, KafkaError};
-use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, Source};
-use crate::message::{Commit, Message, SeekTarget, TopicPartition};
+use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, PositionCause, Source};
+use crate::message::{Commit, Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::{Answers, Notice};
-use crate::time::Now;
+use crate::routing::InitialOffset;
+use crate::time::{Now, earliest};
 
 /// How long a revocation waits for its last commit.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
@@ -17,7 +19,7 @@ const LAST_COMMIT: Duration = Duration::from_secs(5);
 const DRAIN_BYTES: usize = 4 << 20;
 
 /// What the last rebalance did.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rebalance {
     assigned: Vec<TopicPartition>,
     revoked: Vec<TopicPartition>,
@@ -46,6 +48,7 @@ pub(super) struct Session {
     /// Tells it from the client's earlier sessions, so that a waiting call notices a reset.
     pub(super) serial: u64,
     pub(super) offsets: StoredOffsets,
+    starts: Starts,
     /// The caller's pauses, which outlive a revocation.
     pub(super) paused: BTreeSet<TopicPartition>,
     pub(super) last_rebalance: Rebalance,
@@ -64,11 +67,12 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(connection: Connection, serial: u64) -> Self {
+    pub(super) fn new(connection: Connection, serial: u64, initial: InitialOffset) -> Self {
         Self {
             connection,
             serial,
             offsets: StoredOffsets::default(),
+            starts: Starts::new(initial),
             paused: BTreeSet::new(),
             last_rebalance: Rebalance::default(),
             rebalances: 0,
@@ -106,7 +110,7 @@ impl Session {
         let now = Now::system();
         while let Some(notice) = self.connection.poll() {
             match notice {
-                Notice::Assigned(partitions) => self.assigned(partitions, source),
+                Notice::Assigned(partitions) => self.assigned(partitions, source, now.instant()),
                 Notice::Revoked { partitions, lost } => {
                     self.lost = lost;
                     self.commit_wanted = !lost;
@@ -126,16 +130,33 @@ impl Session {
                     source.report(partition.iter().fold(event, ErrorEvent::with_partition));
                 }
             }
-            self.send_commit();
-            self.release_if_ready(now.instant(), source);
+            if self.is_releasing() {
+                self.send_commit();
+                self.release_if_ready(now.instant(), source);
+            }
         }
         self.release_if_ready(now.instant(), source);
-        self.connection.sync(now.instant())
+        let again = [self.ask_for_starts(now.instant()), self.connection.sync(now.instant())];
+        // Only now, since a halted partition is restarted only between two commits.
+        self.send_commit();
+        earliest(again)
     }
 
-    fn assigned(&mut self, partitions: Vec<TopicPartition>, source: &Source) {
+    fn ask_for_starts(&mut self, now: Instant) -> Option<Instant> {
+        self.starts.ask(&mut self.connection, &mut self.requests, now)
+    }
+
+    /// Moves a partition, and leaves it flowing or paused.
+    pub(super) fn seek(&mut self, partition: &TopicPartition, offset: Offset) {
+        self.starts.cancel(partition);
+        self.offsets.note_seek(partition);
+        self.connection.seek(partition, offset);
+    }
+
+    fn assigned(&mut self, partitions: Vec<TopicPartition>, source: &Source, now: Instant) {
         for partition in &partitions {
             self.offsets.assign(partition);
+            self.starts.begin(partition, PositionCause::Commit, now);
             if !self.paused.contains(partition) {
                 self.connection.fetch(partition, None);
             }
@@ -154,7 +175,10 @@ impl Session {
         let settled = self.lost || self.commit_in_flight.is_none();
         let Some((partitions, _)) = self.releasing.take_if(|(_, deadline)| settled || now >= *deadline) else { return };
         self.connection.release();
-        partitions.iter().for_each(|partition| self.offsets.revoke(partition));
+        for partition in &partitions {
+            self.offsets.revoke(partition);
+            self.starts.cancel(partition);
+        }
         source.emit(Event::Revoked { partitions: &partitions, lost: self.lost });
         self.rebalances = (self.rebalances + 1) | 1;
         self.last_rebalance = Rebalance { assigned: Vec::new(), revoked: partitions };
@@ -170,7 +194,11 @@ impl Session {
                 let drain = self.connection.drain(&partition, share, DRAIN_BYTES);
                 self.offsets.hand_out(&drain.messages);
                 messages.extend(drain.messages);
-                if drain.left > 0 {
+                if drain.out_of_range {
+                    let now = Instant::now();
+                    self.starts.begin(&partition, PositionCause::OutOfRange, now);
+                    self.ask_for_starts(now);
+                } else if drain.left > 0 {
                     self.readable.push_back(partition);
                 }
             }
@@ -220,6 +248,10 @@ impl Session {
             query.answer(|partition| result.offset_of(partition), source);
         } else if let Some(slot) = self.awaited.get_mut(&request) {
             *slot = Some(result);
+        } else {
+            for (partition, offset) in self.starts.answered(request, &result, source, Instant::now()) {
+                self.seek(&partition, offset);
+            }
         }
     }
 

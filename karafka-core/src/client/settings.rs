@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::message::Offset;
 use crate::oauth::TokenSource;
 use crate::properties::Properties;
 use crate::routing::SubscriptionGroup;
@@ -13,9 +12,6 @@ pub(crate) struct ClientSettings {
     pub(crate) properties: Properties,
     pub(crate) traits: ClientTraits,
     pub(crate) tokens: Option<TokenSource>,
-    /// Where librdkafka puts a new partition. `None` makes it look up the commit; the listener
-    /// does that itself, and gives an offset that is never fetched.
-    pub(crate) placeholder: Option<Offset>,
 }
 
 /// What follows from a consumer's properties, with librdkafka's defaults and aliases applied.

@@ -165,6 +165,6 @@ impl Env {
 }
 
 /// The wait before asking a broker again, after so many failures in a row.
-pub(super) fn broker_backoff(failures: u32) -> Duration {
+pub(crate) fn broker_backoff(failures: u32) -> Duration {
     Duration::from_millis(50 << failures.min(5))
 }

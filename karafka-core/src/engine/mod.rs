@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use env::{EngineSettings, Work};
+pub(crate) use env::{EngineSettings, Work, broker_backoff};
 pub(crate) use intake::full_queue;
 #[cfg(feature = "cli")]
 pub(crate) use offset_set::OffsetSet;

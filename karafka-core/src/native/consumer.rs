@@ -91,17 +91,13 @@ impl NativeConsumer {
         Ok(PartitionQueue { queue, partition: partition.clone(), mean_size: None })
     }
 
-    /// Adds partitions, or with `incremental` false replaces them all. Without an offset, one
-    /// starts at the group's commit.
+    /// Adds partitions, or with `incremental` false replaces them all.
     pub(crate) fn assign<'a>(
         &self,
-        partitions: impl IntoIterator<Item = (&'a TopicPartition, Option<Offset>)>,
+        partitions: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
         incremental: bool,
     ) -> Result<(), KafkaError> {
-        let stored = i64::from(sys::RD_KAFKA_OFFSET_STORED);
-        let list = List::at(
-            partitions.into_iter().map(|(partition, offset)| (partition, offset.map_or(stored, Offset::get))),
-        )?;
+        let list = List::at(partitions.into_iter().map(|(partition, offset)| (partition, offset.get())))?;
         // SAFETY: the client and the list are live, and a returned error is ours.
         unsafe {
             if incremental {

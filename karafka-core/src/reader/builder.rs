@@ -12,7 +12,6 @@ use super::queries::Queries;
 use crate::client::{ClientSettings, ClientTraits, Connection};
 use crate::error::{BuildError, InvalidSetting};
 use crate::failure::Failure;
-use crate::message::Offset;
 use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;
 use crate::routing::SubscriptionGroup;
@@ -107,7 +106,6 @@ impl ReaderBuilder {
             traits: ClientTraits::of(&properties),
             properties,
             tokens: self.tokens.zip(runtime).map(|(provider, runtime)| provider.on(runtime)),
-            placeholder: Some(Offset::new(0)),
         });
 
         let (doorbell, held) = (Arc::default(), Arc::default());

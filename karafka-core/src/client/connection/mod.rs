@@ -116,7 +116,7 @@ impl Connection {
     /// Gives an [unsubscribed](Self::unsubscribed) consumer partitions that it doesn't have yet, paused.
     /// Under the eager protocol they replace those that it has.
     pub(crate) fn assign(&mut self, partitions: &[TopicPartition]) -> Result<(), KafkaError> {
-        self.feeds.assign(&self.client, partitions, self.settings.placeholder)
+        self.feeds.assign(&self.client, partitions)
     }
 
     /// Whether it has lost every broker, and has had no answer since.

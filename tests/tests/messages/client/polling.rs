@@ -3,6 +3,10 @@
 use std::time::Instant;
 
 use karafka_core::{ErrorKind, InitialOffset};
+use karafka_tests::Writer;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::BaseRecord;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use super::*;
 use crate::support::*;
@@ -184,4 +188,21 @@ fn pings_alone_serve_a_rebalance() {
         first.assignment().len() == 1 && second.assignment().len() == 1
     });
     assert_ne!(first.assignment(), second.assignment());
+}
+
+#[test]
+fn a_start_that_cannot_be_looked_up_is_reported_and_asked_for_again() {
+    let cluster = MockCluster::new(1).unwrap();
+    cluster.create_topic("orders", 1, 1).unwrap();
+    let writer = Writer::new(&cluster.bootstrap_servers(), &[]);
+    writer.send(BaseRecord::to("orders"));
+    writer.flush();
+    let (refusal, journal) = (RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED, Journal::default());
+    cluster.request_errors(RDKafkaApiKey::OffsetFetch, &[refusal; 2]);
+    let client = Client::builder("audit").brokers(cluster.bootstrap_servers()).topic("orders");
+    let client = client.kafka("group.protocol", "consumer").observer(journal.clone()).build().unwrap();
+    assert_eq!(offsets(&take(&client, 1)), [0]);
+    let reports = journal.errors(ErrorKind::POSITION);
+    assert_eq!(reports.len(), 2);
+    assert_says(&reports[0], &["authorization failed", "asked for again"]);
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use karafka_core::{CommandError, Offset, PauseReason, SeekTarget};
+use karafka_core::{CommandError, ErrorKind, InitialOffset, Offset, PauseReason, SeekTarget};
 use karafka_tests::{Entry, Writer};
 use rdkafka::producer::BaseRecord;
 
@@ -151,4 +151,41 @@ fn a_failed_seek_skips_nothing_and_a_seek_ends_no_pause() {
     assert!((0..3).all(|_| client.batch_poll(|| false).unwrap().is_empty()));
     client.resume(&sought).unwrap();
     assert_eq!(offsets(&take(&client, 5)), all(5..10));
+}
+
+#[test]
+#[ignore = "needs Java; run tests/run"]
+fn a_seek_right_after_the_assignment_wins_over_the_initial_offset() {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 10);
+    let ((client, _), sought) =
+        (joined(&fixture, member(&fixture).initial_offset(InitialOffset::Latest)), partition(&fixture, 0));
+    client.pause(&sought, Some(Offset::new(2))).unwrap();
+    // Its answer comes after the one that would have placed the partition.
+    assert_eq!(client.committed(None).unwrap(), [(sought.clone(), None)]);
+    client.resume(&sought).unwrap();
+    assert_eq!(offsets(&take(&client, 8)), all(2..10));
+}
+
+#[test]
+#[ignore = "needs Java; run tests/run"]
+fn an_offset_outside_the_log_is_reported_and_reading_goes_on_from_the_initial_offset() {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 10);
+    fixture.kafka.delete_records(&fixture.topic, 0, 4).unwrap();
+    fixture.kafka.commit(&fixture.group, &fixture.topic, 0, 2, b"").unwrap();
+    let ((client, journal), own) = (joined(&fixture, member(&fixture)), partition(&fixture, 0));
+    let messages = take(&client, 6);
+    assert_eq!(offsets(&messages), all(4..10));
+    assert_eq!(client.mark_as_consumed_and_commit(&messages[5]), Ok(true));
+
+    // As after a truncation, the log then goes on below what was read.
+    client.pause(&own, Some(Offset::new(50))).unwrap();
+    client.resume(&own).unwrap();
+    let messages = take(&client, 6);
+    assert_eq!(offsets(&messages), all(4..10));
+    assert_eq!((client.mark_as_consumed_and_commit(&messages[0]), fixture.committed(0)), (Ok(true), Some(5)));
+    let reports = journal.errors(ErrorKind::OUT_OF_RANGE);
+    assert_eq!(reports.len(), 2);
+    assert_says(&reports[0], &["not in the log", "goes on from 4"]);
 }

@@ -1,0 +1,109 @@
+//! Finds where the partitions of a [`Client`](super::Client) on its own begin.
+//!
+//! librdkafka could look that up, but it then starts a partition on its own thread, and drops the
+//! start for good if a pause or a resume of ours overtakes it.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::connection::Connection;
+use crate::engine::broker_backoff;
+use crate::error::{ErrorCode, KafkaError};
+use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause, Source};
+use crate::message::{Offset, SeekTarget, TopicPartition};
+use crate::protocol::Answers;
+use crate::routing::InitialOffset;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Due(Instant),
+    Asked(u64),
+}
+
+struct Search {
+    /// For [`PositionCause::Commit`] the group is asked, and otherwise the partition's leader.
+    cause: PositionCause,
+    step: Step,
+    failures: u32,
+}
+
+pub(super) struct Starts {
+    initial: SeekTarget,
+    searches: BTreeMap<TopicPartition, Search>,
+}
+
+impl Starts {
+    pub(super) fn new(initial: InitialOffset) -> Self {
+        let initial = if initial == InitialOffset::Latest { SeekTarget::End } else { SeekTarget::Start };
+        Self { initial, searches: BTreeMap::new() }
+    }
+
+    pub(super) fn begin(&mut self, partition: &TopicPartition, cause: PositionCause, now: Instant) {
+        self.searches.insert(partition.clone(), Search { cause, step: Step::Due(now), failures: 0 });
+    }
+
+    pub(super) fn cancel(&mut self, partition: &TopicPartition) {
+        self.searches.remove(partition);
+    }
+
+    /// Sends the questions that are due, numbered on from `requests`. Returns when the next one is.
+    pub(super) fn ask(&mut self, connection: &mut Connection, requests: &mut u64, now: Instant) -> Option<Instant> {
+        let mut take_due = |of_group: bool| {
+            let is_due = |search: &Search| {
+                matches!(search.step, Step::Due(at) if at <= now) && (search.cause == PositionCause::Commit) == of_group
+            };
+            let mut due = Vec::new();
+            for (partition, search) in self.searches.iter_mut().filter(|(_, search)| is_due(search)) {
+                *requests += u64::from(due.is_empty());
+                search.step = Step::Asked(*requests);
+                due.push(partition.clone());
+            }
+            (!due.is_empty()).then_some((*requests, due))
+        };
+        if let Some((request, partitions)) = take_due(true) {
+            connection.find_committed(request, &partitions);
+        }
+        if let Some((request, partitions)) = take_due(false) {
+            let targets: Vec<_> = partitions.into_iter().map(|partition| (partition, self.initial)).collect();
+            connection.find_offsets(request, &targets);
+        }
+        self.searches.values().filter_map(|search| if let Step::Due(at) = search.step { Some(at) } else { None }).min()
+    }
+
+    /// Returns the starts that an answer gives, if it is to one of these questions.
+    pub(super) fn answered(
+        &mut self,
+        request: u64,
+        answers: &Answers,
+        source: &Source,
+        now: Instant,
+    ) -> Vec<(TopicPartition, Offset)> {
+        let mut found = Vec::new();
+        for (partition, search) in self.searches.iter_mut().filter(|(_, search)| search.step == Step::Asked(request)) {
+            let report =
+                |event: ErrorEvent, next: &str| source.report(event.with_partition(partition).with_consequence(next));
+            match answers.offset_of(partition) {
+                Ok(Some(offset)) => {
+                    if search.cause == PositionCause::OutOfRange {
+                        let event = ErrorEvent::new(ErrorKind::OUT_OF_RANGE, "the offset to read is not in the log");
+                        report(event, &format!("reading goes on from {offset}"));
+                    }
+                    source.emit(Event::Positioned { partition, offset, cause: search.cause });
+                    found.push((partition.clone(), offset));
+                }
+                Ok(None) if search.cause == PositionCause::Commit => {
+                    *search = Search { cause: PositionCause::InitialOffset, step: Step::Due(now), failures: 0 };
+                }
+                miss => {
+                    let error =
+                        miss.err().unwrap_or_else(|| KafkaError::new(ErrorCode::FAILED, "the broker gave no offset"));
+                    report(ErrorEvent::new(ErrorKind::POSITION, error), "its position is asked for again");
+                    search.step = Step::Due(now + broker_backoff(search.failures));
+                    search.failures = search.failures.saturating_add(1);
+                }
+            }
+        }
+        found.iter().for_each(|(partition, _)| self.cancel(partition));
+        found
+    }
+}
