@@ -89,7 +89,7 @@ pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError,
 pub use events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
 pub use extension::Partitioner;
 pub use failure::{BoxError, Failure, FailureKind, ResultExt};
-pub use handler::{BlockingConsumer, Consumer, Context, Lane, Revocation};
+pub use handler::{BlockingConsumer, Consumer, Context, HandlerFuture, Lane, Revocation};
 pub use insights::{InlineInsights, PartitionStatistics, Statistics};
 pub use message::{
     Batch, Commit, GroupMetadata, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition, Position,

@@ -23,7 +23,8 @@ use crate::message::{Batch, LaneId, Partition, Topic, TopicPartition};
 /// let route = Route::consumer("events", |_: Lane| async { Ok(Totals { bytes: 0 }) });
 /// ```
 #[diagnostic::on_unimplemented(
-    note = "implement `Consumer` with `async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>`"
+    note = "implement `Consumer` with `async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>`",
+    note = "a `BlockingConsumer` goes in `Route::blocking_consumer`"
 )]
 pub trait Consumer: Send + 'static {
     /// Handles a batch. Success marks all of it, unless the route has manual offsets, or the job
@@ -54,7 +55,10 @@ pub trait Consumer: Send + 'static {
 }
 
 /// A [`Consumer`] that may block or burn CPU. Its methods mean the same.
-#[allow(clippy::missing_errors_doc)]
+#[diagnostic::on_unimplemented(
+    note = "implement `BlockingConsumer` with `fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>`",
+    note = "an async `Consumer` goes in `Route::consumer`"
+)]
 pub trait BlockingConsumer: Send + 'static {
     /// See [`Consumer::consume`].
     fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>;

@@ -11,6 +11,21 @@ use crate::failure::Failure;
 use crate::message::{Batch, Message};
 use crate::traces::Calls;
 
+/// What an async handler returns: any future of `Result<T, Failure>`. There is nothing to implement;
+/// it is here so that the compiler can say what is wrong with a handler.
+#[diagnostic::on_unimplemented(
+    message = "this function must be async and return `Result<{T}, Failure>`",
+    label = "it returns `{Self}`",
+    note = "write `async fn name(…) -> Result<{T}, Failure>`, or a closure `async |…| {{ …; Ok(…) }}`",
+    note = "in it, `?` makes a `Failure` of any other error, `anyhow::Error` included",
+    note = "code that blocks goes in `Route::each_blocking` or `Route::blocking_consumer`"
+)]
+pub trait HandlerFuture<T = ()>: Future<Output = Result<T, Failure>> {}
+
+// `Send` is asked for apart from this, or the hint would replace rustc's own account of what isn't.
+#[diagnostic::do_not_recommend]
+impl<T, F: Future<Output = Result<T, Failure>>> HandlerFuture<T> for F {}
+
 pub(crate) struct Each<F>(pub(crate) F);
 
 impl<F, Fut> Handler for Each<F>

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 pub use consumer::{BlockingConsumer, Consumer, Lane, Revocation};
 pub use context::Context;
+pub use functions::HandlerFuture;
 pub(crate) use functions::{Batches, Each, EachBlocking};
 pub(crate) use instances::{BlockingInstances, Instances, Seat};
 pub(crate) use job::{AssignmentId, Flag, Job, Remark, Scope, Services};

@@ -10,7 +10,7 @@ use crate::extension::{
     Coordinate, Filter, FilterPolicy, FixedPartitions, MatchTopics, Plain, Split, SplitLanes, Strategy, Transact,
 };
 use crate::failure::Failure;
-use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, Lane};
+use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
 use crate::message::{Batch, Message, Offset, Topic, TopicPartition};
 use crate::producer::Producer;
 
@@ -20,11 +20,14 @@ use crate::producer::Producer;
 /// |---|---|---|
 /// | a function of one message | [`each`](Self::each), [`each_with`](Self::each_with) | [`each_blocking`](Self::each_blocking) |
 /// | a function of a batch | [`batch`](Self::batch), [`batch_with`](Self::batch_with) | |
-/// | an instance for each lane, with hooks | [`consumer`](Self::consumer) | [`blocking_consumer`](Self::blocking_consumer) |
+/// | an instance for each lane, with hooks | [`consumer`](Self::consumer), [`consumer_with`](Self::consumer_with) | [`blocking_consumer`](Self::blocking_consumer) |
 #[derive(Clone, Debug)]
 #[must_use = "add the route to an app with AppBuilder::route"]
 pub struct Route(pub(crate) RouteSpec);
 
+// Handlers are bound by `Fn` itself, as nothing else lets rustc infer an async closure's arguments.
+// `FnOnce + Clone` would let one capture its state, but also fill a buffer that each call drops.
+// The comments beside the bounds are for rustc's errors, which quote those lines.
 impl Route {
     fn new(topic: impl Into<Topic>, handler: impl Handler) -> Self {
         Self(RouteSpec::new(topic.into(), Arc::new(handler)))
@@ -33,47 +36,62 @@ impl Route {
     /// Calls `handler` for each message. Each call that succeeds marks its message.
     ///
     /// A handler can't borrow what its closure captures: pass state with [`each_with`](Self::each_with).
-    pub fn each<F, Fut>(topic: impl Into<Topic>, handler: F) -> Self
-    where
-        F: Fn(Message, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
+    pub fn each<Fut: HandlerFuture + Send + 'static>(
+        topic: impl Into<Topic>,
+        handler: impl Fn(Message, Context) -> Fut + Send + Sync + 'static, // to pass state, use `each_with`
+    ) -> Self {
         Self::new(topic, handler::Each(handler))
     }
 
-    /// Like [`each`](Self::each), with a clone of `state` for each call.
-    pub fn each_with<S, F, Fut>(topic: impl Into<Topic>, state: S, handler: F) -> Self
+    /// Like [`each`](Self::each), with a clone of `state` for each call. What calls must share goes
+    /// behind an `Arc`, as it does already in most pools and clients.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use std::sync::atomic::{AtomicUsize, Ordering};
+    ///
+    /// use karafka_core::prelude::*;
+    ///
+    /// let route = Route::each_with("clicks", Arc::new(AtomicUsize::new(0)), async |bytes, message, _| {
+    ///     bytes.fetch_add(message.size(), Ordering::Relaxed);
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn each_with<S, Fut: HandlerFuture + Send + 'static>(
+        topic: impl Into<Topic>,
+        state: S,
+        handler: impl Fn(S, Message, Context) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
-        S: Clone + Send + Sync + 'static,
-        F: Fn(S, Message, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+        S: Clone + Send + Sync + 'static, // an `Arc` makes any state `Clone`
     {
         Self::each(topic, move |message, ctx| handler(state.clone(), message, ctx))
     }
 
     /// Like [`each`](Self::each), on threads that may block and can't hold up the process's exit.
-    pub fn each_blocking<F>(topic: impl Into<Topic>, handler: F) -> Self
-    where
-        F: Fn(Message, Context) -> Result<(), Failure> + Send + Sync + 'static,
-    {
+    pub fn each_blocking(
+        topic: impl Into<Topic>,
+        handler: impl Fn(Message, Context) -> Result<(), Failure> + Send + Sync + 'static, // if async, use `each`
+    ) -> Self {
         Self::new(topic, handler::EachBlocking(handler))
     }
 
     /// Calls `handler` for each batch. Success marks the whole batch.
-    pub fn batch<F, Fut>(topic: impl Into<Topic>, handler: F) -> Self
-    where
-        F: Fn(Batch, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
+    pub fn batch<Fut: HandlerFuture + Send + 'static>(
+        topic: impl Into<Topic>,
+        handler: impl Fn(Batch, Context) -> Fut + Send + Sync + 'static, // to pass state, use `batch_with`
+    ) -> Self {
         Self::new(topic, handler::Batches(handler))
     }
 
     /// Like [`batch`](Self::batch), with a clone of `state` for each call.
-    pub fn batch_with<S, F, Fut>(topic: impl Into<Topic>, state: S, handler: F) -> Self
+    pub fn batch_with<S, Fut: HandlerFuture + Send + 'static>(
+        topic: impl Into<Topic>,
+        state: S,
+        handler: impl Fn(S, Batch, Context) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
-        S: Clone + Send + Sync + 'static,
-        F: Fn(S, Batch, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+        S: Clone + Send + Sync + 'static, // an `Arc` makes any state `Clone`
     {
         Self::batch(topic, move |batch, ctx| handler(state.clone(), batch, ctx))
     }
@@ -81,22 +99,58 @@ impl Route {
     /// Gives each lane a [`Consumer`] of its own, which `open` makes when it is first needed, and
     /// again after a panic or a timeout. If `open` fails it is tried again after a backoff, and no
     /// message is blamed.
-    pub fn consumer<C, F, Fut>(topic: impl Into<Topic>, open: F) -> Self
-    where
-        C: Consumer,
-        F: Fn(Lane) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<C, Failure>> + Send + 'static,
-    {
+    pub fn consumer<C: Consumer, Fut: HandlerFuture<C> + Send + 'static>(
+        topic: impl Into<Topic>,
+        open: impl Fn(Lane) -> Fut + Send + Sync + 'static, // to pass state, use `consumer_with`
+    ) -> Self {
         Self::new(topic, handler::Instances::new(open))
+    }
+
+    /// Like [`consumer`](Self::consumer), with a clone of `state` for each call of `open`.
+    ///
+    /// ```
+    /// use std::path::PathBuf;
+    ///
+    /// use karafka_core::prelude::*;
+    /// use tokio::fs::File;
+    /// use tokio::io::AsyncWriteExt;
+    ///
+    /// struct Journal(File);
+    ///
+    /// async fn open(folder: PathBuf, lane: Lane) -> Result<Journal, Failure> {
+    ///     let path = folder.join(lane.partition().to_string());
+    ///     Ok(Journal(File::options().create(true).append(true).open(path).await?))
+    /// }
+    ///
+    /// impl Consumer for Journal {
+    ///     async fn consume(&mut self, batch: &Batch, _: &Context) -> Result<(), Failure> {
+    ///         for message in batch {
+    ///             self.0.write_all(message.payload().unwrap_or_default()).await?;
+    ///         }
+    ///         self.0.flush().await?;
+    ///         Ok(self.0.sync_data().await?)
+    ///     }
+    /// }
+    ///
+    /// let route = Route::consumer_with("events", PathBuf::from("journals"), open);
+    /// ```
+    pub fn consumer_with<S, C: Consumer, Fut: HandlerFuture<C> + Send + 'static>(
+        topic: impl Into<Topic>,
+        state: S,
+        open: impl Fn(S, Lane) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static, // an `Arc` makes any state `Clone`
+    {
+        Self::consumer(topic, move |lane| open(state.clone(), lane))
     }
 
     /// Like [`consumer`](Self::consumer), on threads that may block and can't hold up the
     /// process's exit.
-    pub fn blocking_consumer<C, F>(topic: impl Into<Topic>, open: F) -> Self
-    where
-        C: BlockingConsumer,
-        F: Fn(Lane) -> Result<C, Failure> + Send + Sync + 'static,
-    {
+    pub fn blocking_consumer<C: BlockingConsumer>(
+        topic: impl Into<Topic>,
+        open: impl Fn(Lane) -> Result<C, Failure> + Send + Sync + 'static, // if async, use `consumer`
+    ) -> Self {
         Self::new(topic, handler::BlockingInstances::new(open))
     }
 
@@ -213,13 +267,24 @@ impl Route {
     /// For those who keep offsets in their own database: `find` runs on each assignment, before
     /// fetching, and returns the next offset to read, or `None` for the group's commit. A failure
     /// is tried again after a backoff, and holds up only its partition.
-    pub fn start_from<F, Fut>(mut self, find: F) -> Self
-    where
-        F: Fn(TopicPartition) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<Option<Offset>, Failure>> + Send + 'static,
-    {
+    pub fn start_from<Fut: HandlerFuture<Option<Offset>> + Send + 'static>(
+        mut self,
+        find: impl Fn(TopicPartition) -> Fut + Send + Sync + 'static, // to pass state, use `start_from_with`
+    ) -> Self {
         self.0.start_from = Some(Arc::new(move |partition| Box::pin(find(partition))));
         self
+    }
+
+    /// Like [`start_from`](Self::start_from), with a clone of `state` for each call.
+    pub fn start_from_with<S, Fut: HandlerFuture<Option<Offset>> + Send + 'static>(
+        self,
+        state: S,
+        find: impl Fn(S, TopicPartition) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static, // an `Arc` makes any state `Clone`
+    {
+        self.start_from(move |partition| find(state.clone(), partition))
     }
 
     /// Splits each partition into lanes, with a partitioner that `make` returns for each
