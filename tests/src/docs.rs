@@ -3,6 +3,15 @@
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
+#[doc = include_str!("../../karafka-core/README.md")]
+mod core_readme {}
+
+#[doc = include_str!("../../karafka-pro/README.md")]
+mod pro_readme {}
+
+#[doc = include_str!("../../karafka-testing/README.md")]
+mod testing_readme {}
+
 #[doc = include_str!("../../docs/architecture.md")]
 mod architecture {}
 
