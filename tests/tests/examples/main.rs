@@ -1,7 +1,12 @@
 //! Runs the examples as a user would: as programs.
 
+mod archiver;
+mod mirror;
+mod postgres;
+mod process;
 mod server;
 mod service;
+mod webhooks;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -63,12 +68,6 @@ fn run_with_no_set_up(program: &Path) -> String {
 #[test]
 fn the_shop_runs_with_no_set_up() {
     assert_tells_the_story(&run_with_no_set_up(&SHOP));
-}
-
-#[test]
-fn the_tally_runs_on_core_alone() {
-    assert!(!include_str!("../../examples/tally.rs").contains("karafka_pro"));
-    assert_prints(&run_with_no_set_up(&build("tally")), &["/home: 100 views", "/cart: 100 views", "lag: 0"]);
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! The `service` example, and through it the command line in a process of its own.
 
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use karafka_testing::EmbeddedBroker;
@@ -10,7 +9,8 @@ use karafka_tests::{Log, Writer, eventually, until, until_eq};
 use rdkafka::producer::BaseRecord;
 use serde_json::Value;
 
-use crate::{build, output_of};
+use crate::build;
+use crate::process::Server;
 
 static SERVICE: LazyLock<PathBuf> = LazyLock::new(|| build("service"));
 
@@ -30,38 +30,6 @@ pub(crate) fn get(url: &str) -> (u16, String) {
 pub(crate) async fn logged_address(log: &Log<String>) -> String {
     let address = |line: &String| Some(line.split_once("serving HTTP at ")?.1.trim().to_owned());
     eventually("the address in the log", async || log.pick(address).pop()).await
-}
-
-/// Dropping it kills the process.
-struct Server {
-    child: Child,
-    log: Log<String>,
-}
-
-impl Server {
-    fn start(command: &mut Command) -> Self {
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (log, stderr) = (Log::default(), BufReader::new(child.stderr.take().unwrap()));
-        let lines = log.clone();
-        std::thread::spawn(move || stderr.lines().map_while(Result::ok).for_each(|line| lines.push(line)));
-        Self { child, log }
-    }
-
-    fn has_logged(&self, text: &str) -> bool {
-        self.log.all().iter().any(|line| line.contains(text))
-    }
-
-    async fn terminate(&mut self) -> Option<i32> {
-        output_of(Command::new("sh").arg("-c").arg(format!("kill -TERM {}", self.child.id())));
-        eventually("the end of the process", async || self.child.try_wait().unwrap()).await.code()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
 }
 
 #[tokio::test]

@@ -1,0 +1,119 @@
+//! Mirrors a change stream into PostgreSQL: a row for each key, with its latest JSON value. A
+//! tombstone deletes the row. Offsets are stored in the transaction that changes the rows, so each
+//! change takes effect once, whatever crashes.
+//!
+//! ```sh
+//! export TOPIC=customers DATABASE_URL=postgres://mirror@localhost/shop
+//! psql "$DATABASE_URL" --file tests/examples/mirror/schema.sql
+//! cargo run --release --example mirror -- server --brokers localhost:9092
+//! ```
+
+#[path = "../support/environment.rs"]
+mod environment;
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use karafka_core::prelude::*;
+use tokio_postgres::{Client, Config, NoTls, Transaction};
+
+/// It also locks the row, so that a partition's transactions take turns, whichever process runs them.
+const LOCK_OFFSET: &str = "
+    INSERT INTO mirror_offsets AS stored VALUES ($1, $2, 0)
+    ON CONFLICT (topic, partition) DO UPDATE SET next_offset = stored.next_offset RETURNING next_offset";
+const READ_OFFSET: &str = "SELECT next_offset FROM mirror_offsets WHERE topic = $1 AND partition = $2";
+const STORE_OFFSET: &str = "UPDATE mirror_offsets SET next_offset = $3 WHERE topic = $1 AND partition = $2";
+const APPLY: &str = "
+    WITH changes AS (SELECT * FROM unnest($2::text[], $3::text[]) AS change (key, value)),
+    deleted AS (DELETE FROM mirror_rows WHERE topic = $1 AND key IN (SELECT key FROM changes WHERE value IS NULL))
+    INSERT INTO mirror_rows SELECT $1, key, value::jsonb FROM changes WHERE value IS NOT NULL
+    ON CONFLICT (topic, key) DO UPDATE SET value = excluded.value";
+
+async fn connect(database: &Config) -> Result<Client, Failure> {
+    let (client, connection) = database.connect(NoTls).await?;
+    tokio::spawn(async move { connection.await.inspect_err(|error| tracing::warn!(?error, "PostgreSQL hung up")) });
+    // A process that freezes in a transaction would otherwise lock the partition's next owner out.
+    client.batch_execute("SET idle_in_transaction_session_timeout = '5s'").await?;
+    Ok(client)
+}
+
+async fn stored_offset(database: Config, at: TopicPartition) -> Result<Option<Offset>, Failure> {
+    let row = connect(&database).await?.query_opt(READ_OFFSET, &[&at.topic().as_str(), &at.partition().get()]).await?;
+    // Not `None`, which means the group's commit: an empty database needs the whole topic.
+    Ok(Some(Offset::new(row.map_or(Ok(0), |row| row.try_get(0))?)))
+}
+
+/// The writer of one partition.
+struct Mirror {
+    database: Config,
+    client: Client,
+    /// The offset that this instance last committed to the database.
+    stored: i64,
+}
+
+impl Mirror {
+    async fn open(database: Config, _: Lane) -> Result<Self, Failure> {
+        Ok(Self { client: connect(&database).await?, database, stored: 0 })
+    }
+}
+
+impl Consumer for Mirror {
+    async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure> {
+        if self.client.is_closed() {
+            self.client = connect(&self.database).await?;
+        }
+        let lane = ctx.lane();
+        let (topic, partition) = (lane.topic().as_str(), lane.partition().get());
+        let transaction = self.client.transaction().await?;
+        let next: i64 = transaction.query_one(LOCK_OFFSET, &[&topic, &partition]).await?.try_get(0)?;
+
+        if next < self.stored {
+            tracing::warn!(topic, partition, next, "the database has lost changes, as in a failover; going back");
+            transaction.rollback().await?;
+            ctx.seek(if next == 0 { SeekTarget::Start } else { next.into() }).await?;
+            self.stored = next;
+            return Ok(());
+        }
+        // What lies below is applied already: by a commit whose answer was lost, by a former owner
+        // that was still at work, or by the new owner, if it is we who have been replaced.
+        let changes = &batch[batch.partition_point(|message| message.offset().get() < next)..];
+        let next = changes.last().map_or(next, |last| last.offset().get() + 1);
+        apply(&transaction, topic, changes).await?;
+        transaction.execute(STORE_OFFSET, &[&topic, &partition, &next]).await?;
+        transaction.commit().await?;
+        self.stored = next;
+        Ok(())
+    }
+}
+
+async fn apply(transaction: &Transaction<'_>, topic: &str, changes: &[Message]) -> Result<(), Failure> {
+    // One statement can't change a row twice, and only a key's last change matters.
+    let mut latest = BTreeMap::new();
+    for change in changes {
+        let key = change.key().ok_or("a change needs a key").permanent().at(change)?;
+        let value = change.payload().map(|_| change.text()).transpose()?;
+        latest.insert(str::from_utf8(key).permanent().at(change)?, value);
+    }
+    let (keys, values): (Vec<_>, Vec<_>) = latest.into_iter().unzip();
+    match transaction.execute(APPLY, &[&topic, &keys, &values]).await {
+        Ok(_) => Ok(()),
+        // Class 22 is bad data, such as a value that isn't JSON.
+        Err(error) if error.code().is_some_and(|state| state.code().starts_with("22")) => Err(error).permanent(),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn route() -> Result<Route, Failure> {
+    let topic: String = environment::required("TOPIC")?;
+    let database: Config = environment::required("DATABASE_URL")?;
+    // No dead letter queue: without one of its changes, the mirror would be wrong and look right.
+    Ok(Route::consumer_with(topic, database.clone(), Mirror::open)
+        .start_from_with(database, stored_offset)
+        .timeout(Duration::from_secs(30)))
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    environment::run("mirror", route()).await
+}

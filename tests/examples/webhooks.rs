@@ -1,0 +1,102 @@
+//! Posts each message to its tenant's URL. The message's key is the tenant. A tenant gets its events
+//! in order, and one that is slow, is down or answers with `Retry-After` holds up no other.
+//!
+//! ```sh
+//! echo '{"acme": "http://localhost:3000/hooks"}' > tenants.json
+//! TOPIC=events TENANTS=tenants.json cargo run --release --example webhooks -- server --brokers localhost:9092
+//! ```
+//!
+//! What can't be delivered goes to `events.dlq`, which must exist.
+
+#[path = "support/environment.rs"]
+mod environment;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use karafka_core::prelude::*;
+use karafka_pro::prelude::*;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode, Url, redirect};
+
+/// A receiver that asks for no wait is not called in a tight loop, and one that asks for a year
+/// doesn't hold the commit back that long.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+struct Endpoint {
+    client: Client,
+    url: Url,
+}
+
+type Tenants = HashMap<Vec<u8>, Endpoint>;
+
+fn read_tenants(file: &Path) -> Result<Tenants, Failure> {
+    let urls: HashMap<String, String> = serde_json::from_slice(&std::fs::read(file)?)?;
+    // A redirect would turn the POST into a GET, and let a tenant choose whom we call.
+    let builder = || Client::builder().redirect(redirect::Policy::none());
+    let (proxied, direct) = (builder().build()?, builder().no_proxy().build()?);
+    let endpoint = |(tenant, url): (String, String)| {
+        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| format!("the tenant {tenant:?} needs an http or https URL"))?;
+        let client = if is_loopback(&url) { &direct } else { &proxied }.clone();
+        Ok((tenant.into_bytes(), Endpoint { client, url }))
+    };
+    urls.into_iter().map(endpoint).collect()
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+async fn deliver(tenants: Arc<Tenants>, event: Message, _: Context) -> Result<(), Failure> {
+    let endpoint = event.key().and_then(|tenant| tenants.get(tenant)).ok_or("the key is no tenant").permanent()?;
+    let request = endpoint.client.post(endpoint.url.clone()).body(event.text()?.to_owned());
+    // A crash repeats deliveries. This is the same each time, so that the receiver can tell.
+    let id = format!("{}/{}", event.topic_partition(), event.offset());
+    let request = request.header(CONTENT_TYPE, "application/json").header("Idempotency-Key", id);
+    // The URL may hold a token, and errors go to the log and into dead letters.
+    let response = request.send().await.map_err(reqwest::Error::without_url)?;
+
+    let status = response.status();
+    let answer = || format!("the receiver answered {status}");
+    if status.is_success() {
+        Ok(())
+    } else if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
+    {
+        Err(retry_after(&response).map_or_else(|| Failure::retryable(answer()), Failure::retry_after))
+    } else {
+        Err(Failure::permanent(answer()))
+    }
+}
+
+/// The header is a number of seconds, or a date.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    let wait = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default(),
+    };
+    Some(wait.clamp(SHORTEST_WAIT, LONGEST_WAIT))
+}
+
+fn route() -> Result<Route, Failure> {
+    let topic: String = environment::required("TOPIC")?;
+    let file: PathBuf = environment::required("TENANTS")?;
+    let tenants = read_tenants(&file).map_err(|error| format!("{}: {error}", file.display()))?;
+    Ok(Route::each_with(&topic, Arc::new(tenants), deliver)
+        .parallel_keys(ParallelKeys::by_key().concurrency(500))
+        .timeout(Duration::from_secs(15))
+        .backoff(Backoff::exponential(Duration::from_secs(1), Duration::from_secs(600)))
+        .dead_letter_queue(DeadLetterQueue::new(format!("{topic}.dlq")).max_retries(20)))
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    environment::run("webhooks", route()).await
+}
