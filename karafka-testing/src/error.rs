@@ -1,17 +1,18 @@
 //! What can go wrong with a test broker.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io;
 use std::time::Duration;
 
 pub(crate) type Result<T, E = BrokerError> = std::result::Result<T, E>;
 
 /// A failure of [`Kafka`](crate::Kafka) or [`EmbeddedBroker`](crate::EmbeddedBroker).
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum BrokerError {
     /// An argument or a builder setting can't be used.
     #[error("invalid {what}: {remedy}")]
+    #[non_exhaustive]
     Invalid {
         /// The argument, with its value unless that is secret.
         what: String,
@@ -21,28 +22,31 @@ pub enum BrokerError {
 
     /// Java or Maven is not installed.
     #[error("`{program}` was not found: {remedy}")]
+    #[non_exhaustive]
     MissingProgram {
         /// The program that was looked for.
         program: String,
         /// What to install.
-        remedy: &'static str,
+        remedy: String,
     },
 
     /// Maven, a broker or one of Kafka's tools ended in failure, or never finished.
     #[error("{program} {outcome}; {remedy}. Its output ends:\n{output}")]
+    #[non_exhaustive]
     Program {
         /// What was run.
         program: String,
         /// How it ended.
         outcome: String,
         /// What to try.
-        remedy: &'static str,
+        remedy: String,
         /// The last lines that it wrote.
         output: String,
     },
 
     /// The operating system refused a file, a thread or a process.
     #[error("could not {action}: {source}; check permissions, free space and process limits")]
+    #[non_exhaustive]
     Io {
         /// What was attempted, and where.
         action: String,
@@ -52,6 +56,7 @@ pub enum BrokerError {
 
     /// The broker or the client refused a request.
     #[error("could not {action}: {reason}")]
+    #[non_exhaustive]
     Refused {
         /// What was attempted, and where.
         action: String,
@@ -61,6 +66,7 @@ pub enum BrokerError {
 
     /// The broker did not answer, or did not reach the expected state, in time.
     #[error("could not {action} in {waited:?}: {last}; check that the brokers are up")]
+    #[non_exhaustive]
     TimedOut {
         /// What was attempted, and where.
         action: String,
@@ -72,6 +78,7 @@ pub enum BrokerError {
 
     /// The topic or the partition does not exist.
     #[error("{what} does not exist at {brokers}; create it first")]
+    #[non_exhaustive]
     NotFound {
         /// The topic or the partition.
         what: String,
@@ -84,6 +91,7 @@ pub enum BrokerError {
         "the cluster at {brokers} came from KARAFKA_BROKERS, so its brokers can't be stopped or \
          started; give this test a cluster of its own with `Kafka::start()`"
     )]
+    #[non_exhaustive]
     NotOurCluster {
         /// The cluster's address.
         brokers: String,
@@ -91,11 +99,12 @@ pub enum BrokerError {
 
     /// The cluster was started without the listener that was asked for.
     #[error("this cluster has no {listener} listener; start one with `Kafka::builder().{method}`")]
+    #[non_exhaustive]
     NoListener {
         /// The kind of listener.
-        listener: &'static str,
+        listener: String,
         /// The builder method that adds it.
-        method: &'static str,
+        method: String,
     },
 
     /// The embedded broker threw away the oldest messages of a full partition.
@@ -104,6 +113,7 @@ pub enum BrokerError {
          it keeps only 5 MiB or 100,000 batches a partition; produce less, add partitions, or \
          use `Kafka`"
     )]
+    #[non_exhaustive]
     MessagesLost {
         /// The topic that overflowed.
         topic: String,
@@ -112,6 +122,13 @@ pub enum BrokerError {
         /// How many messages are gone.
         lost: i64,
     },
+}
+
+/// Prints the message, because `unwrap` shows this.
+impl fmt::Debug for BrokerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
 }
 
 impl BrokerError {

@@ -25,9 +25,9 @@ mod world;
 
 pub use embedded::EmbeddedBroker;
 pub use error::BrokerError;
-pub use harness::{Harness, HarnessBuilder, Which};
+pub use harness::{Harness, HarnessBuilder, WhichPartition};
 pub use history::{Entry, Fact, Guarantee, History, Violation};
 pub use kafka::{GroupDescription, Kafka, KafkaBuilder, KafkaTool, PartitionLag};
-pub use probe::Commit;
+pub use probe::StoredCommit;
 pub use simulation::{Report, Simulation, Variant};
 pub use world::TransactionFault;

@@ -28,7 +28,8 @@ fn keys(settings: ParallelKeys, dice: u64) -> ParallelKeys {
 /// Core's own ways of scheduling, and pro's.
 pub fn simulation() -> Simulation {
     let collapsing = |variant: Variant| {
-        variant.meddle(|ctx, message, number| ctx.collapse_until(message.offset().get() + (number % 40).cast_signed()))
+        variant
+            .meddling(|ctx, message, number| ctx.collapse_until(message.offset().get() + (number % 40).cast_signed()))
     };
     let variants = [
         Variant::new("virtual partitions", move |route, dice| {

@@ -11,7 +11,7 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use self::host::Host;
 use self::overflow::Overflow;
 use crate::error::{BrokerError, Result};
-use crate::probe::{Commit, Probe, names};
+use crate::probe::{Probe, StoredCommit, names};
 
 const BROKER_ID: i32 = 1;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -49,6 +49,9 @@ pub struct EmbeddedBroker {
 
 impl EmbeddedBroker {
     /// Starts a broker on a free loopback port.
+    ///
+    /// # Errors
+    /// If the system refuses a port or a thread.
     pub fn start() -> Result<Self> {
         let overflow = Overflow::default();
         let host = Host::start(overflow.clone())?;
@@ -61,7 +64,10 @@ impl EmbeddedBroker {
         self.probe.brokers().to_owned()
     }
 
-    /// Creates a topic. Fails if it exists.
+    /// Creates a topic.
+    ///
+    /// # Errors
+    /// If it exists, or the name or the count is invalid.
     pub fn create_topic(&self, name: &str, partitions: i32) -> Result<()> {
         names::check_topic(name)?;
         names::check_partition_count(name, partitions)?;
@@ -73,34 +79,52 @@ impl EmbeddedBroker {
     ///
     /// It asks as a client does, so it feels [`set_down`](Self::set_down) and
     /// [`set_latency`](Self::set_latency).
+    ///
+    /// # Errors
+    /// If a name is invalid, no answer comes in 10 s, or messages were [lost](Self::check).
     pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Result<Option<i64>> {
         let commit = self.committed_with_metadata(group, topic, partition)?;
         Ok(commit.map(|commit| commit.offset))
     }
 
     /// Like [`committed`](Self::committed), with the commit's metadata.
-    pub fn committed_with_metadata(&self, group: &str, topic: &str, partition: i32) -> Result<Option<Commit>> {
+    ///
+    /// # Errors
+    /// As [`committed`](Self::committed).
+    pub fn committed_with_metadata(&self, group: &str, topic: &str, partition: i32) -> Result<Option<StoredCommit>> {
         self.check()?;
         self.probe.committed(group, topic, partition)
     }
 
     /// The offset that the next message of a partition will get.
+    ///
+    /// # Errors
+    /// If there is no such partition, and as [`committed`](Self::committed).
     pub fn end_offset(&self, topic: &str, partition: i32) -> Result<i64> {
         self.check()?;
         self.probe.end_offset(topic, partition)
     }
 
     /// Closes every connection and refuses new ones. Messages and commits are kept.
+    ///
+    /// # Errors
+    /// If the broker's thread has ended.
     pub fn set_down(&self) -> Result<()> {
         self.host.run("begin an outage", |mock| mock.broker_down(BROKER_ID))
     }
 
     /// Accepts connections again, at the same address.
+    ///
+    /// # Errors
+    /// If the broker's thread has ended.
     pub fn set_up(&self) -> Result<()> {
         self.host.run("end an outage", |mock| mock.broker_up(BROKER_ID))
     }
 
     /// Delays every response by `latency`. Zero ends the delay.
+    ///
+    /// # Errors
+    /// If the broker's thread has ended.
     pub fn set_latency(&self, latency: Duration) -> Result<()> {
         self.host.run("set the latency", move |mock| mock.broker_round_trip_time(BROKER_ID, latency))
     }
@@ -109,6 +133,9 @@ impl EmbeddedBroker {
     /// librdkafka neither retries nor answers with a rebalance.
     ///
     /// Replaces any rejections left from an earlier call, so 0 cancels them.
+    ///
+    /// # Errors
+    /// If `count` is over a million.
     pub fn reject_next_commits(&self, count: usize) -> Result<()> {
         if count > MOST_REJECTIONS {
             return Err(BrokerError::invalid(
@@ -124,13 +151,19 @@ impl EmbeddedBroker {
         })
     }
 
-    /// Fails with [`BrokerError::MessagesLost`] if any partition has outgrown the size cap.
+    /// Looks whether any partition has outgrown the size cap.
+    ///
+    /// # Errors
+    /// [`BrokerError::MessagesLost`], if one has.
     pub fn check(&self) -> Result<()> {
         self.host.run("look for lost messages", |_| Ok(()))?;
         self.overflow.check()
     }
 
     /// Stops the broker, and returns the result of a last [`check`](Self::check).
+    ///
+    /// # Errors
+    /// As that does.
     pub fn stop(mut self) -> Result<()> {
         self.stopped = true;
         self.check()

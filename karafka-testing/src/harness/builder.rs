@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use karafka_core::{AppBuilder, BuildError};
+use karafka_core::{AppBuilder, BuildError, InvalidSetting};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Harness;
 use crate::world::{Protocol, World};
 
 /// Builds a [`Harness`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "call start()"]
 pub struct HarnessBuilder {
     pub(super) app: AppBuilder,
@@ -18,9 +18,9 @@ pub struct HarnessBuilder {
 }
 
 impl HarnessBuilder {
-    /// How many partitions each topic has. Default: 1.
+    /// How many partitions each topic has: at least 1, which is the default.
     pub fn partitions(self, count: u16) -> Self {
-        Self { partitions: count.max(1).into(), ..self }
+        Self { partitions: count.into(), ..self }
     }
 
     /// Commits only when the app would, so that a [`crash`](Harness::crash) repeats what it would
@@ -32,11 +32,14 @@ impl HarnessBuilder {
     /// Pauses the runtime's clock, starts the app, and lets it get its partitions.
     ///
     /// # Errors
-    /// Every invalid setting of the app's, though it needs no brokers.
+    /// Every invalid setting of the app's, though it needs no brokers; or that there are no partitions.
     ///
     /// # Panics
     /// On a multi-threaded runtime, whose clock can't be paused.
     pub async fn start(self) -> Result<Harness, BuildError> {
+        if self.partitions == 0 {
+            return Err(InvalidSetting::new("partitions", "must be at least 1").into());
+        }
         pause_clock();
         let world = World::new(Protocol::Cooperative, 0).spawn();
         let harness = Harness { world, settings: self, topics: Default::default(), errors: Default::default() };

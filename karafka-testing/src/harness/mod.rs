@@ -4,6 +4,7 @@ mod builder;
 mod readings;
 mod topics;
 mod transactions;
+mod which;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use karafka_core::{
 use parking_lot::Mutex;
 
 pub use builder::HarnessBuilder;
+pub use which::WhichPartition;
 
 use crate::world::{Recorder, Running, Witness};
 
@@ -47,33 +49,15 @@ const TICK: Duration = Duration::from_millis(1);
 /// harness.assert_committed(0, 1);
 /// # }
 /// ```
+///
+/// # Panics
+/// Each method that takes a partition panics if there is none such, and each `async` one if the
+/// state machine has panicked.
 pub struct Harness {
     world: Running,
     settings: HarnessBuilder,
     topics: Mutex<Vec<Topic>>,
     errors: Arc<Mutex<Vec<ErrorEvent>>>,
-}
-
-/// Names a partition to a [`Harness`]: `3` for that of the first topic, or `("orders", 3)`.
-#[derive(Clone, Debug)]
-pub struct Which(Option<Topic>, i32);
-
-impl From<i32> for Which {
-    fn from(partition: i32) -> Self {
-        Self(None, partition)
-    }
-}
-
-impl From<(&str, i32)> for Which {
-    fn from((topic, partition): (&str, i32)) -> Self {
-        Self(Some(topic.into()), partition)
-    }
-}
-
-impl From<&TopicPartition> for Which {
-    fn from(partition: &TopicPartition) -> Self {
-        Self(Some(partition.topic().clone()), partition.partition().get())
-    }
 }
 
 impl Harness {
@@ -101,8 +85,8 @@ impl Harness {
     }
 
     #[track_caller]
-    fn resolve(&self, which: impl Into<Which>) -> TopicPartition {
-        let Which(topic, number) = which.into();
+    fn resolve(&self, which: impl Into<WhichPartition>) -> TopicPartition {
+        let WhichPartition(topic, number) = which.into();
         let topics = self.topics.lock();
         let topic = topic.as_ref().or(topics.first()).expect("there is no topic yet; create_topic() makes one");
         let partition = TopicPartition::new(topic, number);
@@ -164,17 +148,17 @@ impl Harness {
     }
 
     /// Leaves a hole before a partition's next message, as compaction and transactions do.
-    pub fn skip_offsets(&self, partition: impl Into<Which>, count: u32) {
+    pub fn skip_offsets(&self, partition: impl Into<WhichPartition>, count: u32) {
         self.world.lock().leave_hole(&self.resolve(partition), count.into());
     }
 
     /// Removes the messages below an offset, as retention does.
-    pub fn expire(&self, partition: impl Into<Which>, below: impl Into<Offset>) {
+    pub fn expire(&self, partition: impl Into<WhichPartition>, below: impl Into<Offset>) {
         self.world.lock().expire(&self.resolve(partition), below.into());
     }
 
     /// Asks for a partition back, as for another member. It stays away until [`reassign`](Self::reassign).
-    pub async fn revoke(&self, partition: impl Into<Which>) {
+    pub async fn revoke(&self, partition: impl Into<WhichPartition>) {
         {
             let mut world = self.world.lock();
             world.withheld.insert(self.resolve(partition));
@@ -240,8 +224,13 @@ impl Harness {
     }
 
     /// Delivers statistics, in which `change` sets what handlers and filters see as a partition's
-    /// insights. There are none until this is called, but for a route with a pattern. The committed offset is always the true one.
-    pub async fn set_insights(&self, partition: impl Into<Which>, mut change: impl FnMut(&mut PartitionStatistics)) {
+    /// insights. There are none until this is called, but for a route with a pattern. The committed
+    /// offset is always the true one.
+    pub async fn set_insights(
+        &self,
+        partition: impl Into<WhichPartition>,
+        mut change: impl FnMut(&mut PartitionStatistics),
+    ) {
         let partition = self.resolve(partition);
         self.world.lock().report_statistics(|figures| {
             if *figures.partition() == partition {
@@ -272,7 +261,7 @@ impl Harness {
     ///
     /// # Panics
     /// If the app isn't running, or no route consumes the partition.
-    pub fn partition(&self, partition: impl Into<Which>) -> PartitionHandle {
+    pub fn partition(&self, partition: impl Into<WhichPartition>) -> PartitionHandle {
         let (partition, mut world) = (self.resolve(partition), self.world.lock());
         let found = world.machines().find(|(_, machine)| machine.subscription_group().route_of(&partition).is_some());
         found

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use karafka_core::{ErrorEvent, ErrorKind, Message, Offset, PartitionState, PartitionStatus};
 
-use super::{Harness, Which};
+use super::{Harness, WhichPartition};
 use crate::history::History;
 use crate::world::source_of;
 
@@ -17,7 +17,7 @@ impl Harness {
     /// The next offset to read, as the broker has it. If the app consumes the topic in several
     /// groups, the lowest.
     #[track_caller]
-    pub fn committed(&self, partition: impl Into<Which>) -> Option<Offset> {
+    pub fn committed(&self, partition: impl Into<WhichPartition>) -> Option<Offset> {
         let partition = self.resolve(partition);
         self.world.lock().committed(&partition).map(|commit| commit.offset())
     }
@@ -34,14 +34,14 @@ impl Harness {
 
     /// What a partition is doing; `None` if the app doesn't own it.
     #[track_caller]
-    pub fn status(&self, partition: impl Into<Which>) -> Option<PartitionStatus> {
+    pub fn status(&self, partition: impl Into<WhichPartition>) -> Option<PartitionStatus> {
         let partition = self.resolve(partition);
         self.statuses().into_iter().find(|status| status.partition == partition)
     }
 
     /// Whether a handler or an operator has paused a partition.
     #[track_caller]
-    pub fn is_paused(&self, partition: impl Into<Which>) -> bool {
+    pub fn is_paused(&self, partition: impl Into<WhichPartition>) -> bool {
         self.status(partition).is_some_and(|status| status.state == PartitionState::Paused)
     }
 
@@ -70,7 +70,7 @@ impl Harness {
     /// # Panics
     /// If it is another.
     #[track_caller]
-    pub fn assert_committed(&self, partition: impl Into<Which>, offset: impl Into<Offset>) {
+    pub fn assert_committed(&self, partition: impl Into<WhichPartition>, offset: impl Into<Offset>) {
         let partition = self.resolve(partition);
         let found = self.committed(&partition).map_or("missing".into(), |offset| offset.to_string());
         self.expect(&format!("the commit of {partition}"), &offset.into().to_string(), &found);
@@ -81,7 +81,7 @@ impl Harness {
     /// # Panics
     /// If others have.
     #[track_caller]
-    pub fn assert_dead_lettered(&self, partition: impl Into<Which>, offsets: impl IntoIterator<Item = i64>) {
+    pub fn assert_dead_lettered(&self, partition: impl Into<WhichPartition>, offsets: impl IntoIterator<Item = i64>) {
         let (partition, letters) = (self.resolve(partition), self.dead_letters());
         let found =
             letters.iter().filter_map(source_of).filter(|(source, _)| *source == partition).map(|(_, offset)| offset);
@@ -107,7 +107,7 @@ impl Harness {
     /// # Panics
     /// If it does something else, or the app doesn't own it.
     #[track_caller]
-    pub fn assert_state(&self, partition: impl Into<Which>, state: PartitionState) {
+    pub fn assert_state(&self, partition: impl Into<WhichPartition>, state: PartitionState) {
         let partition = self.resolve(partition);
         let found = self.status(&partition).map_or("unassigned".into(), |status| format!("{:?}", status.state));
         self.expect(&format!("the state of {partition}"), &format!("{state:?}"), &found);

@@ -7,7 +7,7 @@ use super::Entry;
 use super::partition::Replay;
 
 /// One of the framework's promises, numbered as in the manual.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Guarantee {
     /// No commit covers a message that isn't done.
@@ -26,8 +26,8 @@ pub enum Guarantee {
     BoundedMemory = 7,
     /// A stop takes no longer than its limit.
     StopMeansStop = 8,
-    /// What a [`Variant`](crate::Variant) promises of its own.
-    OwnPromise = 9,
+    /// What a [`Variant`](crate::Variant) promises of its own. The manual has no number for it.
+    OwnPromise = 0,
 }
 
 /// A broken guarantee.
@@ -56,7 +56,10 @@ impl Violation {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "guarantee {} ({:?}) is broken: {}", self.guarantee as u8, self.guarantee, self.what)?;
+        match self.guarantee {
+            Guarantee::OwnPromise => write!(f, "a variant's promise is broken: {}", self.what)?,
+            numbered => write!(f, "guarantee {} ({numbered:?}) is broken: {}", numbered as u8, self.what)?,
+        }
         self.evidence.iter().try_for_each(|entry| write!(f, "\n{entry}"))
     }
 }

@@ -2,17 +2,17 @@
 
 mod checker;
 mod partition;
+mod pen;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use karafka_core::TopicPartition;
-use parking_lot::Mutex;
 
 pub use checker::{Guarantee, Violation};
+pub(crate) use pen::Pen;
 
 /// Something that happened to one partition. Offsets are plain numbers, and a `job` is any number
 /// that names one handler call within its member.
@@ -67,6 +67,7 @@ pub enum Fact {
 
 /// A [`Fact`], with when, where and by whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Entry {
     /// The time since the run began.
     pub at: Duration,
@@ -76,6 +77,13 @@ pub struct Entry {
     pub partition: Option<TopicPartition>,
     /// What happened.
     pub fact: Fact,
+}
+
+impl Entry {
+    /// For a history of your own. The arguments are the fields, in their order.
+    pub fn new(at: Duration, member: u32, partition: Option<TopicPartition>, fact: Fact) -> Self {
+        Self { at, member, partition, fact }
+    }
 }
 
 impl fmt::Display for Entry {
@@ -102,6 +110,21 @@ impl fmt::Display for Entry {
 ///
 /// [`check`](Self::check) shares no code with the framework, and takes its word for nothing that
 /// a handler or a broker can say instead.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use karafka_core::TopicPartition;
+/// use karafka_testing::{Entry, Fact, Guarantee, History};
+///
+/// let entry = |member, fact| Entry::new(Duration::ZERO, member, Some(TopicPartition::new("orders", 0)), fact);
+/// let history = History::from_iter([
+///     entry(0, Fact::Written { offset: 0, order: None }),
+///     entry(1, Fact::Assigned),
+///     entry(1, Fact::CommitSent { offset: 1 }), // and nothing has handled offset 0
+/// ]);
+/// assert_eq!(history.check().unwrap_err().guarantee(), Guarantee::NothingLost);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct History(Vec<Entry>);
 
@@ -136,56 +159,15 @@ impl FromIterator<Entry> for History {
     }
 }
 
+impl Extend<Entry> for History {
+    fn extend<I: IntoIterator<Item = Entry>>(&mut self, entries: I) {
+        self.0.extend(entries);
+    }
+}
+
 /// One entry a line.
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|entry| writeln!(f, "{entry}"))
-    }
-}
-
-/// Adds to a shared history, on the virtual clock.
-#[derive(Clone, Debug)]
-pub(crate) struct Pen {
-    history: Arc<Mutex<History>>,
-    began: tokio::time::Instant,
-}
-
-impl Pen {
-    pub(crate) fn new() -> Self {
-        Self { history: Arc::default(), began: tokio::time::Instant::now() }
-    }
-
-    pub(crate) fn elapsed(&self) -> Duration {
-        self.began.elapsed()
-    }
-
-    pub(crate) fn write(&self, member: u32, partition: &TopicPartition, fact: Fact) {
-        self.history.lock().push(Entry { at: self.elapsed(), member, partition: Some(partition.clone()), fact });
-    }
-
-    pub(crate) fn note(&self, member: u32, partition: Option<&TopicPartition>, note: impl Into<String>) {
-        self.history.lock().push(Entry {
-            at: self.elapsed(),
-            member,
-            partition: partition.cloned(),
-            fact: Fact::Note(note.into()),
-        });
-    }
-
-    /// Writes a note, and returns its place, where a fact may stand once a transaction is decided.
-    pub(crate) fn reserve(&self, member: u32, partition: &TopicPartition, note: String) -> usize {
-        let entries = &mut self.history.lock().0;
-        entries.push(Entry { at: self.elapsed(), member, partition: Some(partition.clone()), fact: Fact::Note(note) });
-        entries.len() - 1
-    }
-
-    pub(crate) fn amend(&self, place: usize, fact: Fact) {
-        if let Some(entry) = self.history.lock().0.get_mut(place) {
-            entry.fact = fact;
-        }
-    }
-
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&mut History) -> T) -> T {
-        read(&mut self.history.lock())
     }
 }

@@ -9,16 +9,21 @@ use super::cluster::Cluster;
 use crate::error::{BrokerError, Result};
 use crate::wait::Setback;
 
-/// Brokers count from 0, and a broker's index is also its id in Kafka. These methods fail for a
-/// cluster from `KARAFKA_BROKERS`.
+/// Brokers count from 0, and a broker's index is also its id in Kafka.
 impl Kafka {
     /// Shuts a broker down cleanly, which hands its partitions over first. Returns when the JVM
     /// has ended, and does nothing if it had.
+    ///
+    /// # Errors
+    /// If there is no such broker, or the cluster came from `KARAFKA_BROKERS`.
     pub fn stop_broker(&self, index: usize) -> Result<()> {
         self.own_cluster()?.broker(index)?.stop()
     }
 
     /// Ends a broker with SIGKILL. The cluster takes 5 s to notice and choose new leaders.
+    ///
+    /// # Errors
+    /// If there is no such broker, or the cluster came from `KARAFKA_BROKERS`.
     pub fn kill_broker(&self, index: usize) -> Result<()> {
         self.own_cluster()?.broker(index)?.kill();
         Ok(())
@@ -26,6 +31,9 @@ impl Kafka {
 
     /// Holds a broker still with SIGSTOP, as a long garbage collection would, and returns when it
     /// runs again. Its connections stay open.
+    ///
+    /// # Errors
+    /// If there is no such broker, or the cluster came from `KARAFKA_BROKERS`.
     pub fn freeze_broker(&self, index: usize, time: Duration) -> Result<()> {
         self.own_cluster()?.broker(index)?.freeze(time)
     }
@@ -34,6 +42,9 @@ impl Kafka {
     ///
     /// Returns when it has joined the cluster. If all brokers then run, it also waits until every
     /// replica is in sync and the group coordinators answer, so another can safely be stopped.
+    ///
+    /// # Errors
+    /// If it doesn't come up, and as [`stop_broker`](Self::stop_broker).
     pub fn start_broker(&self, index: usize) -> Result<()> {
         let cluster = self.own_cluster()?;
         cluster.broker(index)?.start()?;
@@ -44,6 +55,9 @@ impl Kafka {
     }
 
     /// Does [`stop_broker`](Self::stop_broker), then [`start_broker`](Self::start_broker).
+    ///
+    /// # Errors
+    /// As those do.
     pub fn restart_broker(&self, index: usize) -> Result<()> {
         self.stop_broker(index)?;
         self.start_broker(index)

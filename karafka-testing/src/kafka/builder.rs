@@ -106,6 +106,9 @@ impl KafkaBuilder {
     /// Starts the cluster, and returns when its brokers and group coordinators answer.
     ///
     /// The first call on a machine downloads Kafka through Maven.
+    ///
+    /// # Errors
+    /// If a setting is invalid, Java or Maven is missing, or a broker doesn't come up.
     pub fn start(self) -> Result<Kafka> {
         self.check()?;
         Kafka::launch(&self)
@@ -113,6 +116,9 @@ impl KafkaBuilder {
 
     /// Uses the cluster that `KARAFKA_BROKERS` names, as it is and whatever was asked of this
     /// builder. If the variable is unset or empty, does [`start`](Self::start).
+    ///
+    /// # Errors
+    /// If that cluster doesn't answer, and as `start`.
     pub fn start_or_use_env(self) -> Result<Kafka> {
         let brokers = std::env::var_os("KARAFKA_BROKERS").unwrap_or_default();
         match brokers.to_string_lossy().trim() {

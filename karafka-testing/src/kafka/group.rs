@@ -47,8 +47,11 @@ impl GroupDescription {
 }
 
 impl Kafka {
-    /// Runs `kafka-consumer-groups --describe` and parses its table. Fails if there is no such
-    /// group. It starts a JVM, so poll [`committed`](Self::committed) instead.
+    /// Runs `kafka-consumer-groups --describe` and parses its table. It starts a JVM, so poll
+    /// [`committed`](Self::committed) instead.
+    ///
+    /// # Errors
+    /// If there is no such group, and as [`tool`](Self::tool).
     pub fn describe_group(&self, group: &str) -> Result<GroupDescription> {
         names::check_group(group)?;
         let args = ["--describe", &format!("--group={group}")];
@@ -61,7 +64,7 @@ impl Kafka {
             _ => Err(BrokerError::Program {
                 program: "kafka-consumer-groups".into(),
                 outcome: format!("did not describe group {group}"),
-                remedy: "check that the group exists",
+                remedy: "check that the group exists".into(),
                 output: output + &errors,
             }),
         }

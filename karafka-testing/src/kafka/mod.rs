@@ -70,6 +70,9 @@ impl Kafka {
     }
 
     /// Starts one broker, and returns when it is ready.
+    ///
+    /// # Errors
+    /// As [`KafkaBuilder::start`].
     pub fn start() -> Result<Self> {
         Self::builder().start()
     }
@@ -77,6 +80,9 @@ impl Kafka {
     /// Uses the cluster that `KARAFKA_BROKERS` names, or starts one broker if it is unset or empty.
     ///
     /// Tests that share a cluster this way need topic and group names of their own.
+    ///
+    /// # Errors
+    /// As [`KafkaBuilder::start_or_use_env`].
     pub fn from_env_or_start() -> Result<Self> {
         Self::builder().start_or_use_env()
     }
@@ -87,24 +93,36 @@ impl Kafka {
     }
 
     /// The `bootstrap.servers` of the listener that [`KafkaBuilder::tls`] adds.
+    ///
+    /// # Errors
+    /// If the cluster has no such listener.
     pub fn tls_brokers(&self) -> Result<String> {
-        self.addresses(Listener::Tls).ok_or(no_listener("TLS", "tls()"))
+        self.addresses(Listener::Tls).ok_or_else(|| no_listener("TLS", "tls()"))
     }
 
     /// The `bootstrap.servers` of the listener that [`KafkaBuilder::sasl_user`] adds.
+    ///
+    /// # Errors
+    /// If the cluster has no such listener.
     pub fn sasl_brokers(&self) -> Result<String> {
-        self.addresses(Listener::Scram).ok_or(no_listener("SCRAM", "sasl_user(name, password)"))
+        self.addresses(Listener::Scram).ok_or_else(|| no_listener("SCRAM", "sasl_user(name, password)"))
     }
 
     /// The `bootstrap.servers` of the listener that [`KafkaBuilder::oauth`] adds.
+    ///
+    /// # Errors
+    /// If the cluster has no such listener.
     pub fn oauth_brokers(&self) -> Result<String> {
-        self.addresses(Listener::OAuth).ok_or(no_listener("OAuth", "oauth()"))
+        self.addresses(Listener::OAuth).ok_or_else(|| no_listener("OAuth", "oauth()"))
     }
 
     /// The PEM file to give clients as `ssl.ca.location`. It goes when the cluster does.
+    ///
+    /// # Errors
+    /// If the cluster has no TLS listener.
     pub fn ca_certificate(&self) -> Result<PathBuf> {
         let certificate = self.cluster.as_ref().and_then(|c| c.certificate.as_ref());
-        certificate.map(|certificate| certificate.pem.clone()).ok_or(no_listener("TLS", "tls()"))
+        certificate.map(|certificate| certificate.pem.clone()).ok_or_else(|| no_listener("TLS", "tls()"))
     }
 
     /// The temporary folder of a launched cluster. Broker 0 logs to `broker-0/server.log` in it.
@@ -136,8 +154,8 @@ impl Kafka {
     }
 }
 
-fn no_listener(listener: &'static str, method: &'static str) -> BrokerError {
-    BrokerError::NoListener { listener, method }
+fn no_listener(listener: &str, method: &str) -> BrokerError {
+    BrokerError::NoListener { listener: listener.into(), method: method.into() }
 }
 
 impl fmt::Debug for Kafka {

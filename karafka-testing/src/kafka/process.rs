@@ -96,7 +96,7 @@ impl Process {
         let child = spawned.map_err(|error| match error.kind() {
             ErrorKind::NotFound => BrokerError::MissingProgram {
                 program: command.get_program().to_string_lossy().into_owned(),
-                remedy: label.if_missing,
+                remedy: label.if_missing.into(),
             },
             _ => BrokerError::io(format_args!("start {}", label.name))(error),
         })?;
@@ -148,7 +148,7 @@ impl Process {
     }
 
     fn failure_with(&self, outcome: String, output: String) -> BrokerError {
-        BrokerError::Program { program: self.label.name.clone(), outcome, remedy: self.label.if_failed, output }
+        BrokerError::Program { program: self.label.name.clone(), outcome, remedy: self.label.if_failed.into(), output }
     }
 
     /// All of `file`. It moves the position that the program shares, so that must have ended.

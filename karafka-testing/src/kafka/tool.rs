@@ -11,7 +11,7 @@ use crate::error::Result;
 const TOOL_PATIENCE: Duration = Duration::from_secs(120);
 
 /// A tool of Kafka's distribution, for [`Kafka::tool`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KafkaTool {
     /// `kafka-acls`
@@ -69,6 +69,9 @@ impl Kafka {
     /// let topics = kafka.tool(KafkaTool::Topics, ["--list"])?;
     /// # Ok::<(), karafka_testing::BrokerError>(())
     /// ```
+    ///
+    /// # Errors
+    /// If Java is missing, or the tool fails or is given up. The error has the end of its output.
     pub fn tool(&self, tool: KafkaTool, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
         self.run_tool(tool, args).map(|(stdout, _)| stdout)
     }

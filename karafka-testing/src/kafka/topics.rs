@@ -13,12 +13,18 @@ use crate::wait::Setback;
 const DEFAULT_REPLICAS: TopicReplication<'_> = TopicReplication::Fixed(-1);
 
 impl Kafka {
-    /// Creates a topic, and returns when every partition's leader is ready. Fails if it exists.
+    /// Creates a topic, and returns when every partition's leader is ready.
+    ///
+    /// # Errors
+    /// If it exists, the name or the count is invalid, or the cluster doesn't answer.
     pub fn create_topic(&self, name: &str, partitions: i32) -> Result<()> {
         self.create_topic_with(name, partitions, &[])
     }
 
     /// Like [`create_topic`](Self::create_topic), with settings such as `max.message.bytes`.
+    ///
+    /// # Errors
+    /// If a setting is refused, and as [`create_topic`](Self::create_topic).
     pub fn create_topic_with(&self, name: &str, partitions: i32, config: &[(&str, &str)]) -> Result<()> {
         names::check_topic(name)?;
         names::check_partition_count(name, partitions)?;
@@ -30,6 +36,9 @@ impl Kafka {
     }
 
     /// Deletes a topic, and returns when it is gone from the metadata.
+    ///
+    /// # Errors
+    /// If there is no such topic, or the cluster doesn't answer.
     pub fn delete_topic(&self, name: &str) -> Result<()> {
         names::check_topic(name)?;
         let action = format!("delete topic {name}");
@@ -41,6 +50,9 @@ impl Kafka {
     }
 
     /// Grows a topic to `total` partitions, and returns when their leaders are ready.
+    ///
+    /// # Errors
+    /// If there is no such topic, it has so many already, or the cluster doesn't answer.
     pub fn add_partitions(&self, topic: &str, total: i32) -> Result<()> {
         names::check_topic(topic)?;
         names::check_partition_count(topic, total)?;
@@ -52,6 +64,9 @@ impl Kafka {
     }
 
     /// Removes a partition's messages below offset `before`, as retention would.
+    ///
+    /// # Errors
+    /// If there is no such partition, `before` is beyond its end, or the cluster doesn't answer.
     pub fn delete_records(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
         names::check_topic(topic)?;
         names::check_offset(before)?;
@@ -68,6 +83,9 @@ impl Kafka {
     /// The index of the broker that leads a partition. Waits for an election if there is none.
     ///
     /// A killed broker is named until the cluster notices its death.
+    ///
+    /// # Errors
+    /// If there is no such partition, or the cluster doesn't answer.
     pub fn leader(&self, topic: &str, partition: i32) -> Result<usize> {
         names::check_topic(topic)?;
         let action = format!("find the leader of {topic}/{partition}");

@@ -17,7 +17,8 @@ const MOST_GROUP_CLIENTS: usize = 16;
 
 /// What a group has committed for one partition.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Commit {
+#[non_exhaustive]
+pub struct StoredCommit {
     /// The offset of the next message that the group will read.
     pub offset: i64,
     /// The metadata stored with the offset; empty if there is none.
@@ -25,7 +26,7 @@ pub struct Commit {
 }
 
 impl Probe {
-    pub(crate) fn committed(&self, group: &str, topic: &str, partition: i32) -> Result<Option<Commit>> {
+    pub(crate) fn committed(&self, group: &str, topic: &str, partition: i32) -> Result<Option<StoredCommit>> {
         names::check_topic(topic)?;
         if !(0..i32::MAX).contains(&partition) {
             return Err(BrokerError::invalid(
@@ -38,7 +39,7 @@ impl Probe {
         self.retry(action, || Ok(fetch(&client, topic, partition..partition + 1)?.remove(&partition)))
     }
 
-    pub(crate) fn committed_all(&self, group: &str, topic: &str) -> Result<BTreeMap<i32, Commit>> {
+    pub(crate) fn committed_all(&self, group: &str, topic: &str) -> Result<BTreeMap<i32, StoredCommit>> {
         names::check_topic(topic)?;
         let client = self.group_client(group)?;
         let action = format!("read the commits of group {group} for topic {topic}");
@@ -94,7 +95,7 @@ impl Probe {
     }
 }
 
-fn fetch(client: &BaseConsumer, topic: &str, partitions: Range<i32>) -> Result<BTreeMap<i32, Commit>, Setback> {
+fn fetch(client: &BaseConsumer, topic: &str, partitions: Range<i32>) -> Result<BTreeMap<i32, StoredCommit>, Setback> {
     discard_events(client);
     let mut list = TopicPartitionList::new();
     for partition in partitions {
@@ -108,7 +109,7 @@ fn fetch(client: &BaseConsumer, topic: &str, partitions: Range<i32>) -> Result<B
             other => other?,
         }
         if let Offset::Offset(offset) = element.offset() {
-            commits.insert(element.partition(), Commit { offset, metadata });
+            commits.insert(element.partition(), StoredCommit { offset, metadata });
         }
     }
     Ok(commits)

@@ -15,7 +15,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-pub use commits::Commit;
+pub use commits::StoredCommit;
 
 use crate::error::{BrokerError, Result};
 use crate::wait::{Setback, retry};

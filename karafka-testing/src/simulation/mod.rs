@@ -130,6 +130,7 @@ fn order_of_key(message: &Message) -> Option<u64> {
 
 /// How one seed went. It prints the verdict.
 #[derive(Clone, Debug)]
+#[must_use = "a broken guarantee shows only in violation()"]
 pub struct Report {
     seed: u64,
     history: History,
@@ -137,6 +138,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// The seed, with which [`Simulation::run`] repeats the run.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
     /// The guarantee that was broken, if one was.
     pub fn violation(&self) -> Option<&Violation> {
         self.violation.as_ref()

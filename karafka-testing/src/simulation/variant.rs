@@ -29,7 +29,7 @@ pub struct Variant {
     pub(super) apply: Arc<dyn Fn(Route, u64) -> Route + Send + Sync>,
     pub(super) meddle: Option<Meddle>,
     pub(super) order: Order,
-    pub(super) may_drop: fn(Offset) -> bool,
+    pub(super) may_drop: Arc<dyn Fn(Offset) -> bool + Send + Sync>,
     promises: Vec<Promise>,
     pub(super) transactional: bool,
 }
@@ -44,7 +44,7 @@ impl Variant {
             apply,
             meddle: None,
             order: Order::Key,
-            may_drop: |_| false,
+            may_drop: Arc::new(|_| false),
             promises: Vec::new(),
             transactional: false,
         }
@@ -61,8 +61,8 @@ impl Variant {
     }
 
     /// Its filters may drop the messages at these offsets. Any other that they drop is lost.
-    pub fn dropping(self, may_drop: fn(Offset) -> bool) -> Self {
-        Self { may_drop, ..self }
+    pub fn dropping(self, may_drop: impl Fn(Offset) -> bool + Send + Sync + 'static) -> Self {
+        Self { may_drop: Arc::new(may_drop), ..self }
     }
 
     /// Adds a check of its own. `check` gets what happened to the route's partitions in a run, and
@@ -74,7 +74,7 @@ impl Variant {
 
     /// Handlers call `meddle` now and then, with a random number, to use what the extension adds
     /// to their context.
-    pub fn meddle(self, meddle: impl Fn(&Context, &Message, u64) + Send + Sync + 'static) -> Self {
+    pub fn meddling(self, meddle: impl Fn(&Context, &Message, u64) + Send + Sync + 'static) -> Self {
         Self { meddle: Some(Arc::new(meddle)), ..self }
     }
 

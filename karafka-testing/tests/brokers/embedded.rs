@@ -82,7 +82,7 @@ fn lost_messages_fail_every_reading_even_in_an_outage() {
     broker.set_down().unwrap();
     let error = broker.stop().unwrap_err();
     assert!(
-        matches!(&error, BrokerError::MessagesLost { topic, partition: 0, lost: 1.. } if topic == "orders"),
+        matches!(&error, BrokerError::MessagesLost { topic, partition: 0, lost: 1.., .. } if topic == "orders"),
         "{error}"
     );
 }

@@ -75,3 +75,10 @@ async fn a_clock_that_is_paused_already_will_do() {
     harness.send(order("book")).await;
     harness.assert_committed(0, 1);
 }
+
+#[tokio::test]
+async fn a_harness_without_partitions_is_refused() {
+    let app = App::builder("shop").route(Route::each("orders", |_: Message, _: Context| async { Ok(()) }));
+    let error = Harness::builder(app).partitions(0).start().await.unwrap_err();
+    assert!(error.to_string().contains("partitions: must be at least 1"), "{error}");
+}

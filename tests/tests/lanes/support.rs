@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use karafka_core::prelude::*;
-use karafka_core::{AppBuilder, ErrorEvent, ErrorKind, Handle, Running};
+use karafka_core::{AppBuilder, Handle, Running};
 use karafka_pro::prelude::*;
-use karafka_testing::Harness;
 use karafka_tests::eventually;
 use parking_lot::Mutex;
 
@@ -47,10 +46,6 @@ pub(crate) async fn start(app: AppBuilder) -> Running {
 
 pub(crate) async fn ready(handle: &Handle) {
     eventually("readiness", async || handle.health().await.ready.then_some(())).await;
-}
-
-pub(crate) fn errors(harness: &Harness, kind: ErrorKind) -> Vec<ErrorEvent> {
-    harness.errors().into_iter().filter(|error| error.kind() == kind).collect()
 }
 
 pub(crate) fn offsets(batch: &Batch) -> Vec<i64> {

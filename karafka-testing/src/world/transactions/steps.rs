@@ -13,7 +13,7 @@ use crate::world::produce::unacknowledged;
 use crate::world::{Due, RECONNECT, World};
 
 /// What [`Harness::fail_next_transaction`](crate::Harness::fail_next_transaction) does to one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TransactionFault {
     /// Its producer is fenced as it begins, so its sends fail.

@@ -74,7 +74,7 @@ impl<'a> Saboteur<'a> {
 
     fn announce(&mut self, what: String) {
         self.round.show_progress(format_args!("fault {} of {}: {what}", self.notes.len() + 1, self.round.faults));
-        self.notes.push(Entry { at: clock::now(), member: 0, partition: None, fact: Fact::Note(what) });
+        self.notes.push(Entry::new(clock::now(), 0, None, Fact::Note(what)));
     }
 
     /// Makes the next broker each partition's preferred leader, and holds an election.

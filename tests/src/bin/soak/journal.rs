@@ -77,7 +77,7 @@ fn parse<'a>(line: &'a str, member: u32, topics: &mut HashMap<&'a str, Topic>, e
     let (at, rest) = line.split_once(' ').context("it has only a time")?;
     let at = Duration::from_nanos(at.parse()?);
     if let Some(note) = rest.strip_prefix("note ") {
-        entries.push(Entry { at, member, partition: None, fact: Fact::Note(note.into()) });
+        entries.push(Entry::new(at, member, None, Fact::Note(note.into())));
         return Ok(());
     }
     let mut words = rest.split(' ');
@@ -97,6 +97,6 @@ fn parse<'a>(line: &'a str, member: u32, topics: &mut HashMap<&'a str, Topic>, e
         _ => bail!("there is no such step"),
     };
     let facts = [fact].into_iter().chain(ends.then_some(Fact::Ended { job }));
-    entries.extend(facts.map(|fact| Entry { at, member, partition: Some(partition.clone()), fact }));
+    entries.extend(facts.map(|fact| Entry::new(at, member, Some(partition.clone()), fact)));
     Ok(())
 }

@@ -38,7 +38,9 @@ pub(crate) fn entries_of(life: &Life) -> Result<Vec<Entry>> {
             }
             (Fact::Released | Fact::Lost, Some(partition)) => {
                 let doubted = owned.remove(partition).is_some_and(|tenure| tenure.is_in_doubt(entry.at, life));
-                entries.extend(doubted.then(|| Entry { fact: Fact::Doubted, ..entry.clone() }));
+                entries.extend(
+                    doubted.then(|| Entry::new(entry.at, entry.member, entry.partition.clone(), Fact::Doubted)),
+                );
             }
             _ => {}
         }
@@ -46,7 +48,7 @@ pub(crate) fn entries_of(life: &Life) -> Result<Vec<Entry>> {
     }
     for (partition, tenure) in owned {
         let facts = tenure.is_in_doubt(life.ended, life).then_some(Fact::Doubted).into_iter().chain([Fact::Lost]);
-        let entry = |fact| Entry { at: life.ended, member: life.member, partition: Some(partition.clone()), fact };
+        let entry = |fact| Entry::new(life.ended, life.member, Some(partition.clone()), fact);
         entries.extend(facts.map(entry));
     }
     Ok(entries)

@@ -28,7 +28,7 @@ pub(crate) struct Witness<'a> {
 
 impl Witness<'_> {
     fn add(&mut self, at: Duration, partition: TopicPartition, fact: Fact) {
-        self.entries.push(Entry { at, member: 0, partition: Some(partition), fact });
+        self.entries.push(Entry::new(at, 0, Some(partition), fact));
     }
 
     pub(crate) fn messages(&mut self, mode: Mode, partitions: i32) -> Result<()> {

@@ -122,7 +122,7 @@ async fn a_stuck_keys_backlog_stays_within_the_budget_and_is_reported_once_when_
     harness.advance(3 * BACKOFF + SECOND).await;
     let status = harness.status(0).unwrap();
     assert!(status.memory_full && status.held_bytes <= BUDGET / 2, "{status:?}");
-    let [report] = &errors(&harness, ErrorKind::STUCK)[..] else { panic!("{:?}", harness.errors()) };
+    let [report] = &harness.errors_of(ErrorKind::STUCK)[..] else { panic!("{:?}", harness.errors()) };
     assert!(report.offset() == Some(0.into()) && report.to_string().contains("fill the memory budget"), "{report}");
 
     harness.partition(0).skip(0).await.unwrap();

@@ -9,19 +9,19 @@ use std::thread::JoinHandle;
 use karafka_core::ErrorKind;
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
-use karafka_testing::{Commit, Kafka, KafkaTool};
+use karafka_testing::{Kafka, KafkaTool, StoredCommit};
 use karafka_tests::{Fixture, Gate, Journal, Log, eventually, until, until_eq};
 
 use super::keys;
 use crate::support::*;
 
-fn last_commit(fixture: &Fixture) -> Option<Commit> {
+fn last_commit(fixture: &Fixture) -> Option<StoredCommit> {
     fixture.kafka.committed_with_metadata(&fixture.group, &fixture.topic, 0).unwrap()
 }
 
 /// The offsets that a commit says are done beyond it, read as the manual says and with none of the
 /// framework's code.
-fn described(commit: &Commit) -> BTreeSet<i64> {
+fn described(commit: &StoredCommit) -> BTreeSet<i64> {
     const DIGITS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
     let runs = std::str::from_utf8(&commit.metadata).unwrap().split(':').nth(3).unwrap_or_default();
     let bits: String = runs.chars().map(|digit| format!("{:06b}", DIGITS.find(digit).unwrap())).collect();
@@ -94,7 +94,7 @@ async fn a_broker_with_a_lower_metadata_limit_still_gets_the_offset() {
 }
 
 /// Leaves a commit of offset 5, which says that all of 60 messages are done but every fifth.
-async fn leave_holes(fixture: &Fixture) -> Commit {
+async fn leave_holes(fixture: &Fixture) -> StoredCommit {
     fixture.fill(0, 60);
     let calls = Calls::default();
     let route = calls.route_for(&fixture.topic, |message, _| async move {

@@ -40,7 +40,7 @@ async fn done_work_survives_a_crash_a_stop_a_revocation_and_a_loss_twice_over() 
         harness.assert_committed(0, 34);
         assert_eq!(calls.done(), Vec::from_iter((0..5).chain(15..22).chain(32..34)), "{how}");
         calls.assert_key_order();
-        assert!(errors(&harness, ErrorKind::METADATA).is_empty());
+        assert!(harness.errors_of(ErrorKind::METADATA).is_empty());
     }
 }
 

@@ -91,7 +91,7 @@ async fn messages_whose_key_function_fails_are_reported_and_keep_order_with_each
     assert_eq!(calls.running(), [0, 1, 3]);
     harness.advance(2 * SECOND).await;
     harness.assert_committed(0, 4);
-    let reported: Vec<_> = errors(&harness, ParallelKeys::ERROR).iter().map(|error| error.offset().unwrap()).collect();
+    let reported: Vec<_> = harness.errors_of(ParallelKeys::ERROR).iter().map(|error| error.offset().unwrap()).collect();
     assert_eq!(reported, [1, 2]);
 }
 

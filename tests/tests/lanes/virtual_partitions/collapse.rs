@@ -128,7 +128,7 @@ async fn a_panic_and_a_timeout_collapse_like_any_failure() {
     harness.send_all(keyed("2 1 0")).await;
     harness.advance(5 * SECOND + BACKOFF).await;
     harness.assert_committed(0, 3);
-    assert_eq!((calls.collapsed(), errors(&harness, ErrorKind::HANDLER).len()), (vec![0, 1], 2));
+    assert_eq!((calls.collapsed(), harness.errors_of(ErrorKind::HANDLER).len()), (vec![0, 1], 2));
 }
 
 #[tokio::test]

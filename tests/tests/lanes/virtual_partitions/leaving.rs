@@ -60,7 +60,7 @@ async fn a_hung_lane_is_cancelled_at_the_deadline_and_the_commit_stops_at_it() {
     harness.revoke(0).await;
     harness.advance(20 * SECOND).await;
     assert_eq!((harness.status(0), calls.running()), (None, vec![]));
-    assert_eq!(errors(&harness, ErrorKind::ABANDONED).len(), 1);
+    assert_eq!(harness.errors_of(ErrorKind::ABANDONED).len(), 1);
     harness.assert_committed(0, 1);
 }
 
