@@ -13,9 +13,11 @@ mod environment;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use karafka_core::prelude::*;
+use parking_lot::Mutex;
 use tokio_postgres::{Client, Config, NoTls, Transaction};
 
 /// It also locks the row, so that a partition's transactions take turns, whichever process runs them.
@@ -30,49 +32,58 @@ const APPLY: &str = "
     INSERT INTO mirror_rows SELECT $1, key, value::jsonb FROM changes WHERE value IS NOT NULL
     ON CONFLICT (topic, key) DO UPDATE SET value = excluded.value";
 
-async fn connect(database: &Config) -> Result<Client, Failure> {
-    let (client, connection) = database.connect(NoTls).await?;
-    tokio::spawn(async move { connection.await.inspect_err(|error| tracing::warn!(?error, "PostgreSQL hung up")) });
-    // A process that freezes in a transaction would otherwise lock the partition's next owner out.
-    client.batch_execute("SET idle_in_transaction_session_timeout = '5s'").await?;
-    Ok(client)
+struct Database {
+    config: Config,
+    /// Each partition's offset, as last seen there. It is kept here, as a timeout replaces a [`Mirror`].
+    seen: Mutex<BTreeMap<i32, i64>>,
 }
 
-async fn stored_offset(database: Config, at: TopicPartition) -> Result<Option<Offset>, Failure> {
-    let row = connect(&database).await?.query_opt(READ_OFFSET, &[&at.topic().as_str(), &at.partition().get()]).await?;
-    // Not `None`, which means the group's commit: an empty database needs the whole topic.
-    Ok(Some(Offset::new(row.map_or(Ok(0), |row| row.try_get(0))?)))
+impl Database {
+    async fn connect(&self) -> Result<Client, Failure> {
+        let (client, connection) = self.config.connect(NoTls).await?;
+        tokio::spawn(async { connection.await.inspect_err(|error| tracing::warn!(?error, "PostgreSQL hung up")) });
+        // A process that freezes in a transaction would otherwise lock the partition's next owner out.
+        client.batch_execute("SET idle_in_transaction_session_timeout = '5s'").await?;
+        Ok(client)
+    }
+
+    async fn next_offset(self: Arc<Self>, at: TopicPartition) -> Result<Option<Offset>, Failure> {
+        let (topic, partition) = (at.topic().as_str(), at.partition().get());
+        let row = self.connect().await?.query_opt(READ_OFFSET, &[&topic, &partition]).await?;
+        // Not `None`, which means the group's commit: an empty database needs the whole topic.
+        let next = row.map_or(Ok(0), |row| row.try_get(0))?;
+        self.seen.lock().insert(partition, next);
+        Ok(Some(Offset::new(next)))
+    }
 }
 
 /// The writer of one partition.
 struct Mirror {
-    database: Config,
+    database: Arc<Database>,
     client: Client,
-    /// The offset that this instance last committed to the database.
-    stored: i64,
 }
 
 impl Mirror {
-    async fn open(database: Config, _: Lane) -> Result<Self, Failure> {
-        Ok(Self { client: connect(&database).await?, database, stored: 0 })
+    async fn open(database: Arc<Database>, _: Lane) -> Result<Self, Failure> {
+        Ok(Self { client: database.connect().await?, database })
     }
 }
 
 impl Consumer for Mirror {
     async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure> {
         if self.client.is_closed() {
-            self.client = connect(&self.database).await?;
+            self.client = self.database.connect().await?;
         }
         let lane = ctx.lane();
         let (topic, partition) = (lane.topic().as_str(), lane.partition().get());
         let transaction = self.client.transaction().await?;
         let next: i64 = transaction.query_one(LOCK_OFFSET, &[&topic, &partition]).await?.try_get(0)?;
 
-        if next < self.stored {
+        if Some(&next) < self.database.seen.lock().get(&partition) {
             tracing::warn!(topic, partition, next, "the database has lost changes, as in a failover; going back");
             transaction.rollback().await?;
             ctx.seek(if next == 0 { SeekTarget::Start } else { next.into() }).await?;
-            self.stored = next;
+            self.database.seen.lock().insert(partition, next);
             return Ok(());
         }
         // What lies below is applied already: by a commit whose answer was lost, by a former owner
@@ -82,7 +93,7 @@ impl Consumer for Mirror {
         apply(&transaction, topic, changes).await?;
         transaction.execute(STORE_OFFSET, &[&topic, &partition, &next]).await?;
         transaction.commit().await?;
-        self.stored = next;
+        self.database.seen.lock().insert(partition, next);
         Ok(())
     }
 }
@@ -106,10 +117,10 @@ async fn apply(transaction: &Transaction<'_>, topic: &str, changes: &[Message]) 
 
 fn route() -> Result<Route, Failure> {
     let topic: String = environment::required("TOPIC")?;
-    let database: Config = environment::required("DATABASE_URL")?;
+    let database = Arc::new(Database { config: environment::required("DATABASE_URL")?, seen: Mutex::default() });
     // No dead letter queue: without one of its changes, the mirror would be wrong and look right.
-    Ok(Route::consumer_with(topic, database.clone(), Mirror::open)
-        .start_from_with(database, stored_offset)
+    Ok(Route::consumer_with(topic, Arc::clone(&database), Mirror::open)
+        .start_from_with(database, Database::next_offset)
         .timeout(Duration::from_secs(30)))
 }
 

@@ -129,6 +129,21 @@ async fn if_a_former_owner_finishes_the_file_first_it_goes_on_after_that() {
     scene.assert_has_each_once(23);
 }
 
+#[tokio::test]
+#[ignore = "needs Java; run tests/run"]
+async fn a_rebalance_finishes_the_file() {
+    let scene = Scene::new();
+    scene.write(5);
+    // An eager rebalance takes the partition away, whichever member gets it next.
+    let eager = [("PARTITION_ASSIGNMENT_STRATEGY", "range"), ("HEARTBEAT_INTERVAL_MS", "100")];
+    let eager = eager.map(|(name, value)| (format!("KARAFKA_CONSUMER_KAFKA_{name}"), value));
+    let _first = Server::start(scene.archiver(10).envs(eager.clone()));
+    until("the draft", || scene.has_draft()).await;
+    let _second = Server::start(scene.archiver(10).envs(eager).env_remove("KARAFKA_CONSUMER_KAFKA_GROUP_INSTANCE_ID"));
+    scene.fixture.caught_up().await;
+    scene.assert_has_each_once(5);
+}
+
 #[test]
 fn a_missing_folder_and_a_bad_limit_are_named() {
     let root = TempDir::new().unwrap();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
 use karafka_tests::{Fixture, Writer, eventually};
@@ -56,9 +57,14 @@ impl Scene {
         writer.flush();
     }
 
-    fn start(&self, member_of: &Fixture) -> Server {
+    fn mirror(&self, member_of: &Fixture) -> Command {
         let mut command = consuming(&MIRROR, member_of);
-        Server::start(command.env("DATABASE_URL", &self.postgres.url).env("KARAFKA_ROUTES_ALL_MAX_MESSAGES", "30"))
+        command.env("DATABASE_URL", &self.postgres.url).env("KARAFKA_ROUTES_ALL_MAX_MESSAGES", "30");
+        command
+    }
+
+    fn start(&self, member_of: &Fixture) -> Server {
+        Server::start(&mut self.mirror(member_of))
     }
 
     fn another_group(&self) -> Fixture {
@@ -150,26 +156,35 @@ async fn a_frozen_former_owner_neither_locks_the_next_out_nor_undoes_its_work() 
 
 #[tokio::test]
 #[ignore = "needs Java and PostgreSQL; run tests/run"]
-async fn it_rewrites_what_a_failover_lost_and_stops_at_a_value_that_is_not_json() {
+async fn it_reconnects_rewrites_what_a_failover_lost_and_stops_at_a_value_that_is_not_json() {
     let scene = Scene::new(1).await;
     scene.write(0..100);
-    let mirror = scene.start(&scene.fixture);
+    let mirror = Server::start(scene.mirror(&scene.fixture).env("KARAFKA_ROUTES_ALL_TIMEOUT", "2s"));
     scene.assert_mirrors(100).await;
     scene.sql.batch_execute("CREATE TABLE replica AS TABLE mirror_rows").await.unwrap();
     scene.write(100..200);
     scene.fixture.caught_up().await;
 
+    let hang_up =
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = user AND pid <> pg_backend_pid()";
+    scene.sql.batch_execute(hang_up).await.unwrap();
+    scene.write(200..210);
+    scene.assert_mirrors(210).await;
+
+    // A failover, in which the next transaction hangs for so long that the consumer is made anew.
     let failover = "
-        DELETE FROM mirror_rows; INSERT INTO mirror_rows TABLE replica; UPDATE mirror_offsets SET next_offset = 100;
-        SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = user AND pid <> pg_backend_pid()";
+        BEGIN; UPDATE mirror_offsets SET next_offset = 100;
+        DELETE FROM mirror_rows; INSERT INTO mirror_rows TABLE replica";
     scene.sql.batch_execute(failover).await.unwrap();
-    scene.write(200..201);
-    scene.assert_mirrors(201).await;
+    scene.write(210..211);
+    mirror.logs("timed out after 2s").await;
+    scene.sql.batch_execute("COMMIT").await.unwrap();
+    scene.assert_mirrors(211).await;
 
     scene.fixture.write(&scene.fixture.topic, [(0, "bad", "{")]);
-    scene.write(201..210);
+    scene.write(211..220);
     mirror.logs("invalid input syntax for type json").await;
-    scene.assert_mirrors(201).await;
+    scene.assert_mirrors(211).await;
 }
 
 #[test]
