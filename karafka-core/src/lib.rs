@@ -41,6 +41,7 @@
 //! | `cli` | off | `cli`: a command line for your own binary, with the three above |
 //! | `opentelemetry` | off | Joins the spans of jobs to the traces in messages' headers |
 
+mod access;
 #[cfg(feature = "admin")]
 pub mod admin;
 mod app;

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::Admin;
-use crate::error::{BuildError, InvalidSetting};
+use crate::access::Access;
+use crate::error::BuildError;
 use crate::failure::Failure;
 use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;
@@ -12,13 +13,12 @@ use crate::properties::Properties;
 #[derive(Clone)]
 #[must_use = "call build()"]
 pub struct AdminBuilder {
-    properties: Properties,
-    tokens: Option<TokenProvider>,
+    access: Access,
 }
 
 impl AdminBuilder {
     pub(super) fn new() -> Self {
-        Self { properties: Properties::default(), tokens: None }
+        Self { access: Access::default() }
     }
 
     /// The brokers to connect to first, as `host:port`, separated by commas.
@@ -28,7 +28,7 @@ impl AdminBuilder {
 
     /// Sets a librdkafka property. `isolation.level` decides where a partition ends.
     pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
-        self.properties.set(name, value);
+        self.access.properties.set(name, value);
         self
     }
 
@@ -38,7 +38,7 @@ impl AdminBuilder {
         F: Fn() -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
     {
-        self.tokens = Some(TokenProvider::new(provider));
+        self.access.tokens = Some(TokenProvider::new(provider));
         self
     }
 
@@ -47,14 +47,9 @@ impl AdminBuilder {
     /// # Errors
     /// Every invalid setting.
     pub fn build(self) -> Result<Admin, BuildError> {
-        let properties = Admin::properties_from(&self.properties);
-        let mut invalid = self.properties.check();
-        if invalid.is_empty() {
-            invalid.extend(properties.check_consumer());
-        }
-        invalid.extend((!properties.has_brokers()).then(|| InvalidSetting::new("brokers", "none is given")));
-        BuildError::check(invalid)?;
-        Ok(Admin::new(properties, self.tokens))
+        let properties = Admin::properties_from(&self.access.properties);
+        BuildError::check(self.access.check(&properties, None))?;
+        Ok(Admin::new(properties, self.access.tokens))
     }
 }
 
@@ -67,6 +62,6 @@ impl Admin {
 
 impl fmt::Debug for AdminBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AdminBuilder").field("properties", &self.properties).finish_non_exhaustive()
+        f.debug_struct("AdminBuilder").field("properties", &self.access.properties).finish_non_exhaustive()
     }
 }

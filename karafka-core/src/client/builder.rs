@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::settings::{ClientSettings, ClientTraits};
 use super::{Client, Polling};
+use crate::access::Access;
 use crate::error::{BuildError, InvalidSetting};
 use crate::events::Monitor;
 use crate::extension::{DecorateStatistics, Observe};
@@ -19,14 +20,14 @@ use crate::routing::{InitialOffset, SubscriptionGroup, check_group_name};
 const PREFETCH: usize = 128 << 20;
 
 /// Builds a [`Client`].
-#[must_use]
+#[derive(Clone)]
+#[must_use = "call build()"]
 pub struct ClientBuilder {
     consumer_group: String,
     topics: Vec<Topic>,
-    properties: Properties,
+    access: Access,
     polling: Polling,
     monitor: Monitor,
-    tokens: Option<TokenProvider>,
 }
 
 impl ClientBuilder {
@@ -34,10 +35,9 @@ impl ClientBuilder {
         Self {
             consumer_group,
             topics: Vec::new(),
-            properties: Properties::default(),
+            access: Access::default(),
             polling: Polling::default(),
             monitor: Monitor::default(),
-            tokens: None,
         }
     }
 
@@ -54,7 +54,7 @@ impl ClientBuilder {
 
     /// Sets a librdkafka property.
     pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
-        self.properties.set(name, value);
+        self.access.properties.set(name, value);
         self
     }
 
@@ -100,7 +100,7 @@ impl ClientBuilder {
         F: Fn() -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
     {
-        self.tokens = Some(TokenProvider::new(provider));
+        self.access.tokens = Some(TokenProvider::new(provider));
         self
     }
 
@@ -109,33 +109,27 @@ impl ClientBuilder {
     /// # Errors
     /// Every invalid setting.
     pub fn build(self) -> Result<Client, BuildError> {
-        let mut properties =
-            Properties::for_consumer(&self.consumer_group, PREFETCH, &self.properties).and(&self.properties);
+        let (own, tokens) = (&self.access.properties, self.access.token_source());
+        let mut properties = Properties::for_consumer(&self.consumer_group, PREFETCH, own).and(own);
         properties.set("auto.offset.reset", "error");
-        let runtime = tokio::runtime::Handle::try_current().ok();
 
-        let mut invalid = self.properties.check();
-        invalid.extend(check_group_name("consumer group", &self.consumer_group));
-        if invalid.is_empty() {
-            invalid.extend(properties.check_consumer());
-        }
+        let mut invalid = self.access.check(&properties, check_group_name("consumer group", &self.consumer_group));
         invalid.extend(self.topics.iter().filter_map(|topic| Some(InvalidSetting::new("topic", topic.flaw()?))));
         for (wrong, setting, reason) in [
-            (!properties.has_brokers(), "brokers", "none is given"),
             (self.topics.is_empty(), "topic", "none is given"),
             (self.polling.max_messages == 0, "max_messages", "must be at least 1"),
             (self.polling.tick.is_zero(), "tick_interval", "must be more than zero"),
-            (self.tokens.is_some() && runtime.is_none(), "oauth", "needs build() to be called inside a tokio runtime"),
         ] {
             invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
         }
+        invalid.extend(tokens.clone().err());
         BuildError::check(invalid)?;
 
         let settings = ClientSettings {
             group: Arc::new(SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)),
             traits: ClientTraits::of(&properties),
             properties,
-            tokens: self.tokens.zip(runtime).map(|(provider, runtime)| provider.on(runtime)),
+            tokens: tokens?,
         };
         Ok(Client::new(settings, self.polling, self.monitor, Arc::default()))
     }

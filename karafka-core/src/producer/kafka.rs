@@ -1,6 +1,6 @@
 //! The outlet to real Kafka: a librdkafka producer, and a thread that serves its reports.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
+use super::affinity::{PartitionCounts, count_partitions};
 use super::kafka_transactions::Offspring;
 use super::{Outlet, Receipt, Record, StepError, TransactionalOutlet, closed};
 use crate::client::advise;
@@ -39,8 +40,7 @@ struct State {
     /// Records that found librdkafka's queue full, or wait for their topic's partitions to be
     /// counted. Later ones wait behind them, to keep order.
     overflow: VecDeque<(Record, Receipt)>,
-    /// For records with an affinity: how many partitions their topic has, or `None` while that is asked.
-    partitions: HashMap<Topic, Option<NonZeroU32>>,
+    partitions: PartitionCounts,
     /// When to give up on records that are still unacknowledged.
     closing: Option<Instant>,
     /// Disconnects when the serving thread ends.
@@ -129,20 +129,22 @@ impl Shared {
     fn produce(
         self: &Arc<Self>,
         client: &Arc<NativeProducer>,
-        partitions: &mut HashMap<Topic, Option<NonZeroU32>>,
+        partitions: &mut PartitionCounts,
         (mut record, receipt): (Record, Receipt),
     ) -> Option<(Record, Receipt)> {
         if let Some(affinity) = record.chosen_affinity() {
-            match partitions.get(record.topic()) {
-                Some(Some(count)) => record = record.partition((affinity % *count).cast_signed()),
-                Some(None) => return Some((record, receipt)),
-                None => {
-                    if let Err(error) = self.count_partitions(client, record.topic()) {
-                        receipt.fail(error);
-                        return None;
-                    }
-                    partitions.insert(record.topic().clone(), None);
-                    return Some((record, receipt));
+            let ask = || {
+                let shared = Arc::clone(self);
+                count_partitions(client, &self.properties, record.topic(), move |topic, count| {
+                    shared.counted(topic, count)
+                })
+            };
+            match partitions.pick(record.topic(), affinity, ask) {
+                Ok(Some(partition)) => record = record.partition(partition),
+                Ok(None) => return Some((record, receipt)),
+                Err(error) => {
+                    receipt.fail(error);
+                    return None;
                 }
             }
         }
@@ -158,40 +160,30 @@ impl Shared {
             if error.code() == ErrorCode::UNKNOWN_PARTITION {
                 client.refresh_metadata(record.topic());
                 // The topic may have been made anew, and smaller.
-                partitions.remove(record.topic());
+                partitions.forget(record.topic());
             }
             receipt.fail(error);
         }
         None
     }
 
-    /// Asks on a thread of its own, since the serving thread may have to fetch a token for the answer.
-    fn count_partitions(self: &Arc<Self>, client: &Arc<NativeProducer>, topic: &Topic) -> Result<(), KafkaError> {
-        let (shared, client, topic) = (Arc::clone(self), Arc::clone(client), topic.clone());
-        let limit = self.properties.get("message.timeout.ms").and_then(|millis| millis.parse().ok());
-        let patience = limit.filter(|millis| *millis > 0).unwrap_or(i32::MAX);
-        let ask = move || {
-            let none = || KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "it has no partitions");
-            let count = client.count_partitions(&topic, patience);
-            let count = count.and_then(|count| u32::try_from(count).ok().and_then(NonZeroU32::new).ok_or_else(none));
-            let mut state = shared.state.lock();
-            match count {
-                Ok(count) => _ = state.partitions.insert(topic, Some(count)),
-                Err(error) => {
-                    state.partitions.remove(&topic);
-                    for (record, receipt) in std::mem::take(&mut state.overflow) {
-                        if *record.topic() == topic && record.chosen_affinity().is_some() {
-                            receipt.fail(error.clone());
-                        } else {
-                            state.overflow.push_back((record, receipt));
-                        }
+    /// Lets the records go on that waited for a topic's partitions to be counted, or fails them.
+    fn counted(&self, topic: Topic, count: Result<NonZeroU32, KafkaError>) {
+        let mut state = self.state.lock();
+        match count {
+            Ok(count) => state.partitions.learn(topic, count),
+            Err(error) => {
+                state.partitions.forget(&topic);
+                for (record, receipt) in std::mem::take(&mut state.overflow) {
+                    if *record.topic() == topic && record.chosen_affinity().is_some() {
+                        receipt.fail(error.clone());
+                    } else {
+                        state.overflow.push_back((record, receipt));
                     }
                 }
             }
-            shared.doorbell.ring();
-        };
-        let spawned = std::thread::Builder::new().name("karafka-lookup".into()).spawn(ask);
-        spawned.map(drop).map_err(|error| KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}")))
+        }
+        self.doorbell.ring();
     }
 
     fn queue(self: &Arc<Self>, sends: impl IntoIterator<Item = (Record, Receipt)>) {
@@ -277,7 +269,6 @@ impl Shared {
                         event
                     });
                 }
-
                 Event::TokenWanted => oauth::refresh(self.tokens.as_ref(), client.handle()),
                 _ => {}
             }

@@ -1,5 +1,6 @@
 //! Sending messages.
 
+mod affinity;
 mod kafka;
 mod kafka_transactions;
 mod receipt;

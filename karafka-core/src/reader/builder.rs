@@ -9,6 +9,7 @@ use super::Reader;
 use super::cursors::Cursors;
 use super::pump::Pump;
 use super::queries::Queries;
+use crate::access::Access;
 use crate::client::{ClientSettings, ClientTraits, Connection};
 use crate::error::{BuildError, InvalidSetting};
 use crate::failure::Failure;
@@ -23,8 +24,7 @@ const UNUSED_GROUP: &str = "karafka-reader";
 #[derive(Clone)]
 #[must_use = "call build()"]
 pub struct ReaderBuilder {
-    properties: Properties,
-    tokens: Option<TokenProvider>,
+    access: Access,
     group: String,
     memory_budget: usize,
     timeout: Duration,
@@ -33,7 +33,7 @@ pub struct ReaderBuilder {
 impl ReaderBuilder {
     pub(crate) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
         let (group, timeout) = (UNUSED_GROUP.into(), Duration::from_secs(15));
-        Self { properties, tokens, group, memory_budget: 64 << 20, timeout }
+        Self { access: Access { properties, tokens }, group, memory_budget: 64 << 20, timeout }
     }
 
     /// The brokers to connect to first, as `host:port`, separated by commas.
@@ -43,7 +43,7 @@ impl ReaderBuilder {
 
     /// Sets a librdkafka property. Those that concern membership of a group are ignored.
     pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
-        self.properties.set(name, value);
+        self.access.properties.set(name, value);
         self
     }
 
@@ -53,7 +53,7 @@ impl ReaderBuilder {
         F: Fn() -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
     {
-        self.tokens = Some(TokenProvider::new(provider));
+        self.access.tokens = Some(TokenProvider::new(provider));
         self
     }
 
@@ -82,30 +82,29 @@ impl ReaderBuilder {
     /// # Errors
     /// Every invalid setting.
     pub fn build(self) -> Result<Reader, BuildError> {
-        let runtime = tokio::runtime::Handle::try_current().ok();
-        let mut invalid = self.properties.check();
-        for (wrong, setting, reason) in [
-            (!self.properties.has_brokers(), "brokers", "none is given"),
-            (self.memory_budget < 1024, "memory_budget", "is in bytes, and must be at least 1024; 64 << 20 is 64 MiB"),
-            (self.timeout.is_zero(), "timeout", "must be more than zero"),
-            (self.tokens.is_some() && runtime.is_none(), "oauth", "needs build() to be called inside a tokio runtime"),
-        ] {
-            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
-        }
-        BuildError::check(invalid)?;
-
         let half_budget = self.memory_budget / 2;
         // An app's limit on what it sends may exceed the reader's on a fetch, which librdkafka refuses.
-        let own = self.properties.without_membership().without(|name| name == "message.max.bytes");
+        let own = self.access.properties.clone().without_membership().without(|name| name == "message.max.bytes");
         let mut properties = Properties::for_consumer(&self.group, half_budget, &own).and(&own);
         properties.set("auto.offset.reset", "error");
         properties.set("allow.auto.create.topics", false);
         properties.set("statistics.interval.ms", 0);
+
+        let (mut invalid, tokens) = (self.access.check(&properties, None), self.access.token_source());
+        for (wrong, setting, reason) in [
+            (self.memory_budget < 1024, "memory_budget", "is in bytes, and must be at least 1024; 64 << 20 is 64 MiB"),
+            (self.timeout.is_zero(), "timeout", "must be more than zero"),
+        ] {
+            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
+        }
+        invalid.extend(tokens.clone().err());
+        BuildError::check(invalid)?;
+
         let settings = Arc::new(ClientSettings {
             group: Arc::new(SubscriptionGroup::new(self.group.clone(), self.group, Vec::new())),
             traits: ClientTraits::of(&properties),
             properties,
-            tokens: self.tokens.zip(runtime).map(|(provider, runtime)| provider.on(runtime)),
+            tokens: tokens?,
         });
 
         let (doorbell, held) = (Arc::default(), Arc::default());
@@ -133,6 +132,6 @@ impl ReaderBuilder {
 
 impl fmt::Debug for ReaderBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReaderBuilder").field("properties", &self.properties).finish_non_exhaustive()
+        f.debug_struct("ReaderBuilder").field("properties", &self.access.properties).finish_non_exhaustive()
     }
 }
