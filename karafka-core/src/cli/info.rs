@@ -13,7 +13,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Serialize)]
 struct Info<'a> {
-    karafka: &'a str,
+    karafka_version: &'a str,
     routes: &'a [RouteInfo<'a>],
     declared_topics: &'a [TopicSpec],
     settings: BTreeMap<&'a str, &'a str>,
@@ -24,10 +24,8 @@ struct RouteInfo<'a> {
     topic: &'a Topic,
     consumer_group: &'a str,
     subscription_group: &'a str,
-    dead_letter_topic: Option<&'a Topic>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_letter_queue: Option<&'a Topic>,
     matching: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     assigned_partitions: Option<String>,
 }
 
@@ -36,7 +34,7 @@ pub(super) fn run(session: &Session, console: &mut Console<'_>) {
         topic: &route.topic,
         consumer_group: group.consumer_group(),
         subscription_group: group.name(),
-        dead_letter_topic: route.give_up().and_then(|rule| rule.topic.as_ref()),
+        dead_letter_queue: route.give_up().and_then(|rule| rule.topic.as_ref()),
         matching: route.reach.pattern().map(ToString::to_string),
         assigned_partitions: route.reach.fixed().map(ToString::to_string),
     });
@@ -46,13 +44,13 @@ pub(super) fn run(session: &Session, console: &mut Console<'_>) {
     console.say(format_args!("karafka {VERSION}"));
     console.say("");
     let row = |route: &RouteInfo<'_>| {
-        let RouteInfo { topic, consumer_group, subscription_group, dead_letter_topic, .. } = *route;
+        let RouteInfo { topic, consumer_group, subscription_group, dead_letter_queue, .. } = *route;
         let name = match (&route.matching, &route.assigned_partitions) {
             (Some(pattern), _) => format!("{topic} (matching {pattern})"),
             (_, Some(partitions)) => format!("{topic} (assigned {partitions})"),
             _ => topic.to_string(),
         };
-        [name, consumer_group.into(), subscription_group.into(), or_dash(dead_letter_topic)]
+        [name, consumer_group.into(), subscription_group.into(), or_dash(dead_letter_queue)]
     };
     console.table(["ROUTE", "CONSUMER GROUP", "SUBSCRIPTION GROUP", "DEAD LETTERS"], routes.iter().map(row));
     if !declared_topics.is_empty() {
@@ -64,5 +62,5 @@ pub(super) fn run(session: &Session, console: &mut Console<'_>) {
     console.table(["SETTING", "VALUE"], settings.iter().cloned().map(<[String; 2]>::from));
 
     let settings = settings.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-    console.json(&Info { karafka: VERSION, routes, declared_topics, settings });
+    console.json(&Info { karafka_version: VERSION, routes, declared_topics, settings });
 }

@@ -25,7 +25,7 @@ struct Report<'a> {
 
 #[derive(Serialize)]
 struct Row<'a> {
-    group: &'a str,
+    consumer_group: &'a str,
     #[serde(flatten)]
     lag: PartitionLag,
 }
@@ -46,7 +46,7 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
             }
         };
         let consumed = rows.into_iter().filter(|lag| subscription_group.route_of(&lag.partition).is_some());
-        report.partitions.extend(consumed.map(|lag| Row { group, lag }));
+        report.partitions.extend(consumed.map(|lag| Row { consumer_group: group, lag }));
     }
     report.total_lag = report.partitions.iter().filter_map(|row| row.lag.lag).fold(0, u64::saturating_add);
     report.missing_topics.sort();
@@ -59,7 +59,7 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
 }
 
 fn show(report: &Report<'_>, console: &mut Console<'_>) {
-    let cells = |Row { group, lag: row }: &Row<'_>| {
+    let cells = |Row { consumer_group: group, lag: row }: &Row<'_>| {
         let (topic, partition) = (row.partition.topic().to_string(), row.partition.partition().to_string());
         let (start, end) = (row.start.to_string(), row.end.to_string());
         [(*group).to_owned(), topic, partition, start, or_dash(row.committed), end, or_dash(row.lag)]

@@ -84,7 +84,7 @@ impl Reset {
 #[derive(Serialize)]
 struct Report<'a> {
     applied: bool,
-    group: &'a str,
+    consumer_group: &'a str,
     moves: Vec<&'a OffsetMove>,
 }
 
@@ -120,7 +120,7 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
         console.note(format_args!("warning: route {} has start_from(), whose offset wins over a commit", route.topic));
     }
     let applied = apply(&plans, &reset.consent, console).await;
-    console.json(&Report { applied: applied.is_ok(), group, moves });
+    console.json(&Report { applied: applied.is_ok(), consumer_group: group, moves });
     applied?;
     console.say("");
     console.say("The offsets were moved.");

@@ -85,6 +85,8 @@ impl Http {
 
     /// The routes, to merge into your own router or to nest under any prefix.
     ///
+    /// The result is axum 0.8's, and stays so. Nothing else in this crate names a type of axum's.
+    ///
     /// ```
     /// # use karafka_core::{Handle, http::Http};
     /// fn routes(handle: Handle) -> axum::Router {

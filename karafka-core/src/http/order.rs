@@ -42,7 +42,7 @@ impl Order {
                 return Err(Refusal::new(StatusCode::NOT_FOUND, "unknown_command", error));
             }
         };
-        Ok(Self { action, group: query.into_iter().find(|(name, _)| name == "group").map(|(_, group)| group) })
+        Ok(Self { action, group: query.into_iter().find(|(name, _)| name == "consumer_group").map(|(_, group)| group) })
     }
 
     pub(super) fn give(&self, mut partition: PartitionHandle) -> Reply {
@@ -84,7 +84,7 @@ struct Parameters<'a>(BTreeMap<&'a str, &'a str>);
 
 impl<'a> Parameters<'a> {
     fn new(command: &str, query: &'a [(String, String)], allowed: &[&str]) -> Result<Self, Refusal> {
-        let (allowed, mut values) = ([allowed, &["group"]].concat(), BTreeMap::new());
+        let (allowed, mut values) = ([allowed, &["consumer_group"]].concat(), BTreeMap::new());
         for (name, value) in query {
             let flaw = if !allowed.contains(&name.as_str()) {
                 format!("{command} has no parameter {name:?}; it takes {}", allowed.join(", "))

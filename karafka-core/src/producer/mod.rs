@@ -28,6 +28,17 @@ use crate::traces;
 /// The app's producer, which also sends its dead letters. Cheap to clone.
 ///
 /// It is idempotent, and connects when it is first used.
+///
+/// ```
+/// use karafka_core::prelude::*;
+///
+/// async fn invoice(order: Message, ctx: Context) -> Result<(), Failure> {
+///     let record = Record::to("invoices").key("ann").payload(order.text()?).header("kind", "invoice");
+///     let delivered = ctx.producer().send(record).await?;
+///     println!("it is at offset {} of partition {}", delivered.offset(), delivered.partition());
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Producer(Arc<dyn Outlet>);
 
@@ -44,6 +55,10 @@ impl Producer {
     /// A record without a `traceparent` header gets the trace context of the current OpenTelemetry
     /// span, or else of the message that a per-message handler is being called with. See
     /// [`Record::trace_of`] for other handlers.
+    ///
+    /// # Errors
+    /// The future's, if the topic or the partition doesn't exist, the record is too large, no broker
+    /// acknowledges it within `message.timeout.ms`, or the app has stopped.
     pub fn send(&self, record: Record) -> Delivery {
         let (topic, (receipt, outcome)) = (record.topic().clone(), Receipt::one());
         if let Some((record, receipt)) = admit(record, receipt, topic.flaw()) {
@@ -63,6 +78,9 @@ impl Producer {
 
     /// Queues records now, in order, and returns a future for all their acknowledgements. If one
     /// fails, so does the future, though others may have been stored. It costs less than sending each.
+    ///
+    /// # Errors
+    /// As [`send`](Self::send).
     pub fn send_all<I: IntoIterator<Item = Record>>(
         &self,
         records: I,
@@ -175,7 +193,7 @@ fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
 }
 
 /// Where an acknowledged record stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Delivered {
     partition: Partition,
     offset: Offset,

@@ -15,6 +15,7 @@ pub(super) type Outcomes = Result<Vec<Delivered>, (usize, KafkaError)>;
 
 /// An [`Outlet`](super::Outlet)'s duty to say what became of a record. Dropping it fails the send.
 #[derive(Debug)]
+#[must_use = "dropping it fails the send"]
 pub struct Receipt(Addressee);
 
 #[derive(Debug)]

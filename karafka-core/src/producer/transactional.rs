@@ -57,15 +57,19 @@ impl From<StepError> for KafkaError {
     }
 }
 
-/// What a [`TransactionalOutlet`] is asked to do. Each is a method of [`TransactionalProducer`].
+/// What a [`TransactionalOutlet`] is asked to do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the methods say what they mean")]
 pub enum Step {
+    /// [`TransactionalProducer::init`]
     Init,
+    /// [`TransactionalProducer::begin`]
     Begin,
+    /// [`TransactionalProducer::offer`]
     Offer(GroupCommit),
+    /// [`TransactionalProducer::commit`]
     Commit,
+    /// [`TransactionalProducer::abort`]
     Abort,
 }
 
@@ -77,7 +81,6 @@ pub trait TransactionalOutlet: Outlet {
 
 /// A producer with a transactional id, from [`Producer::transactional`]. It has one transaction at
 /// a time. Dropping it aborts the one that is open, if the broker can be reached.
-#[allow(clippy::missing_errors_doc)]
 pub struct TransactionalProducer {
     outlet: Arc<dyn TransactionalOutlet>,
     open: Option<Arc<Opening>>,
@@ -89,12 +92,18 @@ impl TransactionalProducer {
     }
 
     /// The first step. It fences older producers with this id, and settles what they left open.
+    ///
+    /// # Errors
+    /// If the coordinator doesn't answer, or refuses the id or the timeout.
     pub async fn init(&mut self) -> Result<(), StepError> {
         self.outlet.take(Step::Init).await
     }
 
     /// Begins a transaction. What the result sends belongs to it, and once it takes another step,
     /// sends fail. So a handler that outlives its job can't write into the next transaction.
+    ///
+    /// # Errors
+    /// If it has not been initialised, has a transaction open, or has been fenced.
     pub async fn begin(&mut self) -> Result<Producer, StepError> {
         self.take(Step::Begin).await?;
         let opening = self.open.insert(Arc::new(Opening(RwLock::new(Some(Arc::clone(&self.outlet))))));
@@ -103,18 +112,25 @@ impl TransactionalProducer {
 
     /// Adds a consumer's commit. The group refuses it unless the member still has its place.
     ///
-    /// After [`StepError::Retriable`] the request may still be on its way, and could land in this
-    /// producer's next transaction. Replace the producer with one that has its id.
+    /// # Errors
+    /// That refusal. After [`StepError::Retriable`] the request may still be on its way, and could
+    /// land in this producer's next transaction. Replace the producer with one that has its id.
     pub async fn offer(&mut self, commit: GroupCommit) -> Result<(), StepError> {
         self.take(Step::Offer(commit)).await
     }
 
-    /// Commits. After any error, it is unknown whether the transaction is committed.
+    /// Commits.
+    ///
+    /// # Errors
+    /// After any, it is unknown whether the transaction is committed.
     pub async fn commit(&mut self) -> Result<(), StepError> {
         self.take(Step::Commit).await
     }
 
     /// Aborts.
+    ///
+    /// # Errors
+    /// If the coordinator doesn't answer, or the producer has been fenced.
     pub async fn abort(&mut self) -> Result<(), StepError> {
         self.take(Step::Abort).await
     }

@@ -9,7 +9,7 @@ use karafka_core::{ErrorCode, KafkaError, Offset, Partition, ReadError, Reader, 
 use super::{TopicIterator, last};
 
 /// Where an iterator starts in a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Start {
     /// At the oldest message.

@@ -9,3 +9,4 @@ mod replay;
 mod security;
 mod settings;
 mod traces;
+mod traits;

@@ -35,6 +35,12 @@ pub(in crate::cli) struct Arguments {
 }
 
 #[derive(Serialize)]
+struct Report<'a> {
+    letters: &'a [Row],
+    has_more: bool,
+}
+
+#[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
     partition: TopicPartition,
@@ -133,7 +139,7 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
         let header = ["LETTER", "TIME", "SOURCE", "GROUP", "ATTEMPTS", "REPLAYED", "KEY", "ERROR"];
         console.table(header, rows.iter().map(Row::cells));
     }
-    console.json(&rows);
+    console.json(&Report { letters: &rows, has_more });
     if has_more {
         console.note(format_args!("There are more than these {}. Raise --limit, or add conditions.", rows.len()));
     }

@@ -40,9 +40,15 @@ pub(in crate::cli) struct Arguments {
 
 #[derive(Serialize)]
 struct Report<'a> {
+    applied: bool,
+    routes: Vec<RouteReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct RouteReport<'a> {
     topic: &'a Topic,
     consumer_group: &'a str,
-    dead_letter_topic: &'a Topic,
+    dead_letter_queue: &'a Topic,
     progress_group: String,
     #[serde(flatten)]
     counts: &'a Counts,
@@ -70,15 +76,15 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
             Ok(())
         }
     };
-    let reports = plans.iter().map(|(Plan { sender, counts, .. }, tally)| Report {
+    let reports = plans.iter().map(|(Plan { sender, counts, .. }, tally)| RouteReport {
         topic: &sender.route.topic,
         consumer_group: sender.group.consumer_group(),
-        dead_letter_topic: &sender.queue,
+        dead_letter_queue: &sender.queue,
         progress_group: sender.progress_group(),
         counts,
         tally,
     });
-    console.json(&reports.collect::<Vec<_>>());
+    console.json(&Report { applied: arguments.consent.require().is_ok(), routes: reports.collect() });
     outcome
 }
 

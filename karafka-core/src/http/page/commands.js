@@ -95,7 +95,8 @@ function showOutcome(tone, text) {
 async function sendCommand() {
   const [asked, name, value] = [target, $('command').value, $('argument').value.trim()];
   const { path = name, argument, query } = COMMANDS[name];
-  const parameters = new URLSearchParams({ ...query, ...(value && { [argument.name]: value }), group: asked.group });
+  const given = value && { [argument.name]: value };
+  const parameters = new URLSearchParams({ ...query, ...given, consumer_group: asked.group });
   $('confirm').disabled = true;
   $('close').textContent = 'Close';
   showOutcome('plain', 'Waiting for the answer…');

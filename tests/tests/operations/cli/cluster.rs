@@ -63,7 +63,7 @@ async fn lag_shows_each_partition_even_if_another_routes_topic_is_missing() {
 
     let missing = format!("{topic}.missing");
     let lag = run(&app.route(idle(&missing)), "lag --json").await.ended(5, &missing).json();
-    let row = json!({"group": group, "topic": topic, "partition": 0, "start": 0, "committed": 4, "end": 10, "lag": 6});
+    let row = json!({"consumer_group": group, "topic": topic, "partition": 0, "start": 0, "committed": 4, "end": 10, "lag": 6});
     assert_eq!(
         [&lag["partitions"][0], &lag["total_lag"], &lag["missing_topics"]],
         [&row, &json!(6), &json!([missing])]
@@ -104,7 +104,7 @@ async fn offsets_reset_prints_its_plan_and_moves_only_with_yes() {
     let moves = json!([{"topic": topic, "partition": 1, "from": 10, "to": 0, "lag": 10}]);
     assert_eq!(
         run_with(&app, &args).await.ended(0, "").json(),
-        json!({"applied": true, "group": group, "moves": moves})
+        json!({"applied": true, "consumer_group": group, "moves": moves})
     );
     assert_eq!(commits(), [Some(0), Some(0)]);
 }

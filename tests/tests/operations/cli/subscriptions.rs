@@ -76,7 +76,7 @@ async fn the_dead_letters_of_all_a_patterns_topics_are_replayed() {
     running.stop().await.unwrap();
 
     let report = run(&app(mended), "dlq replay --topic events --yes --json").await.ended(0, "").json();
-    assert_eq!((&report[0]["replayed"], seen.all()), (&json!(2), vec![a, b]));
+    assert_eq!((&report["routes"][0]["replayed"], seen.all()), (&json!(2), vec![a, b]));
 }
 
 #[tokio::test]

@@ -95,7 +95,8 @@ async fn info_shows_routes_topics_and_the_settings_from_every_source_but_no_secr
 
     args.push("--json");
     let info = run_with(&app, &args).await.ended(0, "").json();
-    let audit = json!({"topic": "orders", "consumer_group": "audit", "subscription_group": "default", "dead_letter_topic": null});
+    let audit = json!({"topic": "orders", "consumer_group": "audit", "subscription_group": "default",
+        "dead_letter_queue": null, "matching": null, "assigned_partitions": null});
     assert_eq!(info["routes"][2], audit);
     assert_eq!(info["declared_topics"][0]["configs"], json!({"retention.ms": "1000"}));
     assert_eq!(info["settings"]["kafka.sasl.password"], "[hidden]");
@@ -115,7 +116,11 @@ async fn routes_are_chosen_by_topic_consumer_group_and_subscription_group() {
         ("--consumer-group shop --consumer-group audit --exclude-subscription-group slow", "shop:orders audit:orders"),
     ] {
         let lag = run(&app, &format!("lag --json {options}")).await.ended(0, "").json();
-        let rows = lag["partitions"].as_array().unwrap().iter().map(|row| format!("{}:{}", row["group"], row["topic"]));
+        let rows = lag["partitions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| format!("{}:{}", row["consumer_group"], row["topic"]));
         assert_eq!(Vec::from_iter(rows).join(" ").replace('"', ""), expected, "{options}");
     }
 }
@@ -153,5 +158,18 @@ async fn output_that_cannot_be_written_fails_unless_the_reader_has_left() {
     for (kind, code) in [(io::ErrorKind::BrokenPipe, 0), (io::ErrorKind::StorageFull, 1)] {
         let cli = Cli::new(app.clone()).args(["info"]).ignore_env().output(Failing(kind), Failing(kind));
         assert_eq!(cli.run().await, ExitCode::from(code), "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn a_declared_topic_that_is_used_only_on_another_cluster_is_not_planned_here() {
+    let (here, there) = (EmbeddedBroker::start().unwrap(), EmbeddedBroker::start().unwrap());
+    let app = App::builder("shop").brokers(here.brokers()).declare_topic(TopicSpec::new("far", 1));
+    let consumed = app.clone().route(idle("far").kafka("bootstrap.servers", there.brokers()));
+    let lettered = idle("orders").dead_letter_queue(DeadLetterQueue::new("far"));
+    let produced = app.route(lettered).producer_kafka("bootstrap.servers", there.brokers());
+    for app in [consumed, produced] {
+        let refused = run(&app, "topics migrate --yes").await.ended(1, "far is declared");
+        assert!(refused.stdout.is_empty() && refused.stderr.contains("uses other brokers"), "{refused:?}");
     }
 }

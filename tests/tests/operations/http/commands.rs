@@ -120,13 +120,13 @@ async fn a_command_goes_to_the_named_group_and_only_to_an_owner() {
         service.lists(group, |at| at["consumer_group"] == group && at["state"] == "idle").await;
     }
     service.command("orders/0/pause").await.assert_refusal(409, "refused", "name one");
-    for elsewhere in ["orders/1/pause?group=shop", "invoices/0/pause", "orders/0/pause?group=other"] {
+    for elsewhere in ["orders/1/pause?consumer_group=shop", "invoices/0/pause", "orders/0/pause?consumer_group=other"] {
         service.command(elsewhere).await.assert_refusal(404, "not_owner", "this process does not own");
     }
-    let no_queue = service.command("orders/0/dead-letter?offset=0&group=shop").await;
+    let no_queue = service.command("orders/0/dead-letter?offset=0&consumer_group=shop").await;
     no_queue.assert_refusal(409, "refused", "no dead letter queue");
 
-    done(&service, "orders/0/pause?group=audit%20trail").await;
+    done(&service, "orders/0/pause?consumer_group=audit%20trail").await;
     assert_eq!(service.reaches(0, "paused").await["consumer_group"], "audit trail");
     assert_eq!(service.reaches(0, "idle").await["consumer_group"], "shop");
     service.stop().await;
@@ -143,7 +143,7 @@ async fn bad_input_is_refused_with_its_cause() {
         ("orders/4294967296/pause", "a partition is a number from 0"),
         ("or%0Aders/0/pause", "topic name \"or\\nders\""),
         ("%FF/0/pause", "UTF-8"),
-        ("orders/0/pause?duration=5m", "no parameter \"duration\"; it takes for, group"),
+        ("orders/0/pause?duration=5m", "no parameter \"duration\"; it takes for, consumer_group"),
         ("orders/0/pause?for=5", "such as 90s"),
         ("orders/0/pause?for=0s", "such as 90s"),
         ("orders/0/pause?for=99999999999999999999y", "such as 90s"),

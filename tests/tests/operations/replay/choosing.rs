@@ -43,16 +43,18 @@ async fn routes_that_share_a_topic_get_their_own_letters_and_unreadable_ones_are
     let words = ["none of a dead letter's headers", "source_offset is missing or damaged"];
     let table = dlq(app.clone(), "list --payloads").await.exits(0, &words).exits(0, &["0xff00", "the payload"]);
     assert!(!table.stdout.contains('\u{1b}'));
-    let rows = dlq(app.clone(), "list --json --limit 2").await.exits(0, &["There are more"]).json();
+    let listed = dlq(app.clone(), "list --json --limit 2").await.exits(0, &["There are more"]);
+    assert_eq!(listed.json()["has_more"], true);
+    let rows = listed.letters();
     let source = json!({"topic": office.topic(), "partition": 0, "offset": 1, "time": "1970-01-01T00:00:01.000Z", "consumer_group": fixture.group});
     assert_eq!((&rows[0]["source"], &rows[0]["attempts"], &rows[0]["error"]), (&source, &json!(2), &json!("error 1.")));
     assert_eq!((rows.len(), rows[0].get("payload"), &rows[1]["key"]), (2, None, &json!({"hex": "ff00"})));
 
     let arguments = format!("replay --yes --json --consumer-group {}", fixture.group);
     let report = dlq(app.clone(), &arguments).await.exits(5, &words).json();
-    assert_eq!(["replayed", "of_other_routes", "unreadable"].map(|name| report[0][name].clone()), [2, 2, 2]);
+    assert_eq!(["replayed", "of_other_routes", "unreadable"].map(|name| report["routes"][0][name].clone()), [2, 2, 2]);
     assert_eq!((seen.all(), audited.all()), (vec![1, 4], vec![]));
-    let pending = dlq(app.clone(), &format!("list --json --pending --topic {}", office.topic())).await.json();
+    let pending = dlq(app.clone(), &format!("list --json --pending --topic {}", office.topic())).await.letters();
     assert_eq!(pending.iter().map(|row| row["source"]["offset"].clone()).collect::<Vec<_>>(), [2]);
 
     dlq(app.clone(), "replay --yes").await.exits(5, &["Replayed 1 of 1"]);
@@ -73,7 +75,7 @@ async fn a_letter_that_fails_again_stops_the_replay_or_is_requeued_once() {
     office.dlq(&route, "replay --yes --requeue-failed").await.exits(5, &["Replayed 1 of 2", "Requeued 1 letter"]);
     assert_eq!(seen.all(), [1, 2, 2, 2, 3]);
 
-    let [copy] = &office.dlq(&route, "list --json --pending").await.json()[..] else { panic!("one is left") };
+    let [copy] = &office.dlq(&route, "list --json --pending").await.letters()[..] else { panic!("one is left") };
     assert_eq!([&copy["offset"], &copy["source"]["offset"], &copy["attempts"]], [3, 2, 3]);
     assert_eq!(copy["error"], "still broken");
     assert_eq!(office.replayed("").await, [2]);

@@ -71,7 +71,7 @@ async fn a_stuck_message_is_found_through_the_status_dead_lettered_and_replayed(
     let first = seen.pick(|(offset, is_replay, message)| (*offset == 1 && !is_replay).then(|| message.clone()));
     assert_eq!(replays(), first[..1]);
     office.dlq(&mended, "replay --yes").await.exits(0, &["Replayed 0 of 0 letters."]);
-    assert_eq!(office.dlq(&mended, "list --json").await.json()[0]["replayed"], true);
+    assert_eq!(office.dlq(&mended, "list --json").await.letters()[0]["replayed"], true);
     let ends = [topic, &invoices, &office.queue].map(|topic| fixture.kafka.end_offset(topic, 0).unwrap());
     assert_eq!((replays().len(), ends, fixture.committed(0)), (1, [3, 3, 1], Some(3)));
     running.stop().await.unwrap();

@@ -5,14 +5,13 @@ mod handlers;
 mod incident;
 mod stopping;
 
-use std::process::ExitCode;
-
-use karafka_core::cli::Cli;
 use karafka_core::prelude::*;
 use karafka_tests::{Fixture, Log, PATIENCE, Writer};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use serde_json::Value;
+
+use crate::cli::{Ran, run};
 
 /// A source topic, and a dead letter topic with one partition.
 struct Office {
@@ -20,14 +19,8 @@ struct Office {
     queue: String,
 }
 
-#[derive(Debug)]
-struct Outcome {
-    code: u8,
-    stdout: String,
-    stderr: String,
-}
-
-impl Outcome {
+impl Ran {
+    /// Checks the exit code, and that either output has these words.
     #[track_caller]
     fn exits(self, code: u8, words: &[&str]) -> Self {
         let said = format!("{}{}", self.stdout, self.stderr);
@@ -35,8 +28,8 @@ impl Outcome {
         self
     }
 
-    fn json(&self) -> Vec<Value> {
-        serde_json::from_str(&self.stdout).unwrap()
+    fn letters(&self) -> Vec<Value> {
+        self.json()["letters"].as_array().unwrap().clone()
     }
 }
 
@@ -92,17 +85,12 @@ impl Office {
         seen.all()
     }
 
-    async fn dlq(&self, route: &Route, arguments: &str) -> Outcome {
+    async fn dlq(&self, route: &Route, arguments: &str) -> Ran {
         let route = route.clone().dead_letter_queue(DeadLetterQueue::new(&self.queue));
         dlq(self.fixture.app().route(route), arguments).await
     }
 }
 
-async fn dlq(app: karafka_core::AppBuilder, arguments: &str) -> Outcome {
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let cli =
-        Cli::new(app).args(["dlq", "--timeout", "60s"].into_iter().chain(arguments.split_whitespace())).ignore_env();
-    let exit = tokio::time::timeout(PATIENCE, cli.output(&mut stdout, &mut stderr).run()).await.expect("it ends");
-    let code = (0..=5).find(|code| ExitCode::from(*code) == exit).unwrap();
-    Outcome { code, stdout: String::from_utf8(stdout).unwrap(), stderr: String::from_utf8(stderr).unwrap() }
+async fn dlq(app: karafka_core::AppBuilder, arguments: &str) -> Ran {
+    tokio::time::timeout(PATIENCE, run(&app, &format!("dlq --timeout 60s {arguments}"))).await.expect("it ends")
 }
