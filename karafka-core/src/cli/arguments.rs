@@ -72,6 +72,10 @@ pub(super) struct Consent {
 }
 
 impl Consent {
+    pub(super) fn is_given(&self) -> bool {
+        self.yes
+    }
+
     /// To call once the plan is printed, and before anything is changed.
     pub(super) fn require(&self) -> Result<(), Fault> {
         if self.yes {

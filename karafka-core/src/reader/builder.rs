@@ -5,14 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::Reader;
 use super::cursors::Cursors;
-use super::pump::Pump;
+use super::pump::{Pump, Standing};
 use super::queries::Queries;
 use crate::access::Access;
 use crate::client::{ClientSettings, ClientTraits, Connection};
 use crate::error::{BuildError, InvalidSetting};
 use crate::failure::Failure;
+use crate::message::Topic;
 use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;
 use crate::routing::SubscriptionGroup;
@@ -25,15 +28,13 @@ const UNUSED_GROUP: &str = "karafka-reader";
 #[must_use = "call build()"]
 pub struct ReaderBuilder {
     access: Access,
-    group: String,
     memory_budget: usize,
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl ReaderBuilder {
     pub(crate) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
-        let (group, timeout) = (UNUSED_GROUP.into(), Duration::from_secs(15));
-        Self { access: Access { properties, tokens }, group, memory_budget: 64 << 20, timeout }
+        Self { access: Access { properties, tokens }, memory_budget: 64 << 20, timeout: Duration::from_secs(15) }
     }
 
     /// The brokers to connect to first, as `host:port`, separated by commas.
@@ -71,21 +72,24 @@ impl ReaderBuilder {
         self
     }
 
-    /// Names the group whose commits the reader may read and write.
-    #[cfg(feature = "cli")]
-    pub(crate) fn committing_as(self, group: String) -> Self {
-        Self { group, ..self }
-    }
-
     /// Checks the settings, and begins to connect. It doesn't wait for the brokers.
     ///
     /// # Errors
     /// Every invalid setting.
     pub fn build(self) -> Result<Reader, BuildError> {
+        self.start(UNUSED_GROUP.into(), None).map(|(reader, _)| reader)
+    }
+
+    /// It joins the group only if it has a topic to subscribe to.
+    pub(super) fn start(
+        self,
+        group: String,
+        topic: Option<Topic>,
+    ) -> Result<(Reader, watch::Receiver<Standing>), BuildError> {
         let half_budget = self.memory_budget / 2;
         // An app's limit on what it sends may exceed the reader's on a fetch, which librdkafka refuses.
         let own = self.access.properties.clone().without_membership().without(|name| name == "message.max.bytes");
-        let mut properties = Properties::for_consumer(&self.group, half_budget, &own).and(&own);
+        let mut properties = Properties::for_consumer(&group, half_budget, &own).and(&own);
         properties.set("auto.offset.reset", "error");
         properties.set("allow.auto.create.topics", false);
         properties.set("statistics.interval.ms", 0);
@@ -101,17 +105,19 @@ impl ReaderBuilder {
         BuildError::check(invalid)?;
 
         let settings = Arc::new(ClientSettings {
-            group: Arc::new(SubscriptionGroup::new(self.group.clone(), self.group, Vec::new())),
+            group: Arc::new(SubscriptionGroup::new(group.clone(), group, Vec::from_iter(topic.clone()))),
             traits: ClientTraits::of(&properties),
             properties,
             tokens: tokens?,
         });
 
         let (doorbell, held) = (Arc::default(), Arc::default());
-        let connection = Connection::unsubscribed(&settings, &doorbell)
+        let open = if topic.is_some() { Connection::open } else { Connection::unsubscribed };
+        let connection = open(&settings, &doorbell)
             .map_err(|error| InvalidSetting::new("consumer properties", error.to_string()))?;
         let (orders, order_book) = crossbeam_channel::unbounded();
         let (post, parcels) = tokio::sync::mpsc::unbounded_channel();
+        let (standing, watched) = watch::channel(Standing::Joining(None));
         let pump = Pump {
             connection,
             orders: order_book,
@@ -121,12 +127,13 @@ impl ReaderBuilder {
             doorbell: Arc::clone(&doorbell),
             cursors: Cursors::new(half_budget, &settings.traits),
             queries: Queries::new(settings, self.timeout),
+            standing,
         };
         std::thread::Builder::new()
             .name("karafka-reader".into())
             .spawn(move || pump.run())
             .map_err(|error| InvalidSetting::new("reader", format!("cannot start its thread: {error}")))?;
-        Ok(Reader { orders, parcels, held, doorbell, reading: BTreeMap::new(), tickets: 0 })
+        Ok((Reader { orders, parcels, held, doorbell, reading: BTreeMap::new(), tickets: 0 }, watched))
     }
 }
 

@@ -3,6 +3,8 @@
 mod builder;
 mod cursors;
 mod fetched;
+#[cfg(feature = "cli")]
+mod member;
 mod pump;
 mod queries;
 
@@ -19,6 +21,8 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use builder::ReaderBuilder;
 pub use fetched::{Fetched, ReadError};
+#[cfg(feature = "cli")]
+pub(crate) use member::GroupClient;
 
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
@@ -162,18 +166,6 @@ impl Reader {
             }
         }
         Poll::Ready(None)
-    }
-
-    /// The commits of the group that was given to the builder.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn committed(&self, partitions: &[TopicPartition]) -> Result<Found, KafkaError> {
-        self.ask(Question::Committed(partitions.to_vec())).await
-    }
-
-    /// Commits for that group, which must have no members.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn commit(&mut self, commits: Vec<(TopicPartition, crate::Commit)>) -> Result<(), KafkaError> {
-        self.ask(Question::Commit(commits)).await.map(drop)
     }
 
     async fn ask(&self, question: Question) -> Result<Found, KafkaError> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, TryRecvError};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
 
 use super::cursors::{Cursor, Cursors, Ticket};
 use super::queries::{Asker, Queries, Question, Replier, Settled, is_final};
@@ -35,6 +36,16 @@ pub(super) struct Parcel {
     pub(super) weight: usize,
 }
 
+/// Its place in its group. One that subscribes to nothing never gets any.
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line joins a group"))]
+pub(super) enum Standing {
+    /// With what the client last complained of.
+    Joining(Option<KafkaError>),
+    /// With its first assignment.
+    Joined(Vec<TopicPartition>),
+    Lost,
+}
+
 pub(super) struct Pump {
     pub(super) connection: Connection,
     pub(super) orders: Receiver<Order>,
@@ -45,6 +56,7 @@ pub(super) struct Pump {
     pub(super) doorbell: Arc<Doorbell>,
     pub(super) cursors: Cursors,
     pub(super) queries: Queries,
+    pub(super) standing: watch::Sender<Standing>,
 }
 
 /// Partitions with something to drain, each once, in the order that they said so.
@@ -75,6 +87,9 @@ impl Pump {
                 break;
             }
             self.serve_notices(&mut readable, now);
+            if matches!(*self.standing.borrow(), Standing::Lost) {
+                break;
+            }
             for late in self.queries.serve(&mut self.connection, now) {
                 self.settle(late);
             }
@@ -133,10 +148,22 @@ impl Pump {
                     self.queries.note_trouble(error);
                 }
                 Notice::Error { error, partition: Some(partition) } => self.fail(&partition, error),
-                Notice::Error { error, partition: None } => self.queries.note_trouble(error),
-                Notice::Assigned(_) | Notice::Revoked { .. } | Notice::Identified { .. } | Notice::Statistics(_) => {}
+                Notice::Error { error, partition: None } => {
+                    self.while_joining(Standing::Joining(Some(error.clone())));
+                    self.queries.note_trouble(error);
+                }
+                Notice::Assigned(partitions) => self.while_joining(Standing::Joined(partitions)),
+                Notice::Revoked { lost: true, .. } => drop(self.standing.send_replace(Standing::Lost)),
+                Notice::Revoked { .. } => self.connection.release(),
+                Notice::Identified { .. } | Notice::Statistics(_) => {}
                 Notice::Topics(_) | Notice::Deleted(_) | Notice::Remade(_) => {}
             }
+        }
+    }
+
+    fn while_joining(&self, standing: Standing) {
+        if matches!(*self.standing.borrow(), Standing::Joining(_)) {
+            self.standing.send_replace(standing);
         }
     }
 

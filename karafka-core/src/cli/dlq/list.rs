@@ -153,7 +153,7 @@ async fn find(arguments: &Arguments, session: &Session, console: &mut Console<'_
     for queue in senders.iter().map(|sender| &sender.queue).collect::<BTreeSet<_>>() {
         let (logs, mut progresses) = (scan::logs(&reader, queue).await?, Vec::new());
         for sender in senders.iter().filter(|sender| sender.queue == *queue) {
-            match Progress::load(session, sender, &logs, console).await {
+            match Progress::load(sender.onlooker(session)?, sender, &logs, console).await {
                 Ok(progress) => progresses.push((sender, progress)),
                 Err(fault) if arguments.pending => return Err(fault),
                 // Someone who may read the topic, and not the group, still gets the letters.

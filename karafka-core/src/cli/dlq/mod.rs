@@ -3,6 +3,7 @@
 mod criteria;
 mod jobs;
 mod list;
+mod lock;
 mod plan;
 mod progress;
 mod replay;
@@ -21,7 +22,7 @@ use super::session::Session;
 use crate::dead_letter::Letter;
 use crate::error::KafkaError;
 use crate::message::Topic;
-use crate::reader::ReaderBuilder;
+use crate::reader::{GroupClient, ReaderBuilder};
 use crate::routing::{RouteSpec, SubscriptionGroup};
 
 #[derive(Subcommand)]
@@ -60,6 +61,11 @@ impl Sender {
     /// The group whose commits say which of its letters have been replayed. The name is a stored format.
     fn progress_group(&self) -> String {
         format!("{}.replay.{}", self.group.consumer_group(), self.route.topic)
+    }
+
+    /// A client that reads its progress, and disturbs no replay.
+    fn onlooker(&self, session: &Session) -> Result<GroupClient, Fault> {
+        Ok(reader(session).for_group(self.progress_group(), None)?)
     }
 }
 

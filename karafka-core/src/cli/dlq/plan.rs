@@ -10,11 +10,10 @@ use super::progress::Progress;
 use super::scan::{self, Ranges, Scan};
 use crate::cli::console::Console;
 use crate::cli::fault::Fault;
-use crate::cli::session::Session;
 use crate::dead_letter::Letter;
 use crate::engine::OffsetSet;
 use crate::message::{Message, TopicPartition};
-use crate::reader::Reader;
+use crate::reader::{GroupClient, Reader};
 
 /// How many unreadable messages are named, for each route.
 const MOST_NAMED: u64 = 10;
@@ -45,14 +44,14 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) async fn make(
-        session: &Session,
+        client: GroupClient,
         sender: Sender,
         wish: Wish<'_>,
         reader: &mut Reader,
         console: &mut Console<'_>,
     ) -> Result<Self, Fault> {
         let logs = scan::logs(reader, &sender.queue).await?;
-        let progress = Progress::load(session, &sender, &logs, console).await?;
+        let progress = Progress::load(client, &sender, &logs, console).await?;
         let mut plan = Self { sender, progress, counts: Counts::default(), chosen: BTreeMap::new() };
         for (partition, log) in logs {
             let mut next = if wish.again { log.start } else { plan.progress.first_left(&partition) };

@@ -11,18 +11,17 @@ use super::Sender;
 use super::scan::Ranges;
 use crate::cli::console::Console;
 use crate::cli::fault::Fault;
-use crate::cli::session::Session;
 use crate::commit_metadata::{self, Encoded};
 use crate::engine::OffsetSet;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, TopicPartition};
-use crate::reader::Reader;
+use crate::reader::GroupClient;
 
 /// The brokers' default `offset.metadata.max.bytes`.
 const METADATA_BYTES: usize = 4096;
 
 pub(super) struct Progress {
-    client: Reader,
+    client: GroupClient,
     group: String,
     done: BTreeMap<TopicPartition, OffsetSet>,
     /// What this process has committed.
@@ -32,13 +31,13 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) async fn load(
-        session: &Session,
+        client: GroupClient,
         sender: &Sender,
         logs: &Ranges,
         console: &mut Console<'_>,
     ) -> Result<Self, Fault> {
         let group = sender.progress_group();
-        let client = super::reader(session).committing_as(group.clone()).build()?;
+
         let commits = client.committed(&logs.keys().cloned().collect::<Vec<_>>()).await;
         let mut commits =
             commits.map_err(|error| error.during(format_args!("cannot read the progress in group {group}")))?;
@@ -77,6 +76,16 @@ impl Progress {
         encode(partition, &done, self.metadata_bytes).complete
     }
 
+    /// Fails once the group has dropped this replay, since another may then begin.
+    pub(super) fn check_lock(&self) -> Result<(), KafkaError> {
+        if !self.client.has_lost_its_place() {
+            return Ok(());
+        }
+        let text =
+            format!("the replay was out of touch with group {} and lost its place there; run it again", self.group);
+        Err(KafkaError::new(ErrorCode::ASSIGNMENT_LOST, text))
+    }
+
     /// Commits what has changed, and the first time everything, which renews the group's retention.
     pub(super) async fn store(&mut self) -> Result<(), KafkaError> {
         loop {
@@ -89,6 +98,7 @@ impl Progress {
                     self.metadata_bytes /= 2;
                 }
                 Err(error) => {
+                    self.check_lock()?;
                     return Err(error.during(format_args!("cannot store the progress in group {}", self.group)));
                 }
             }
@@ -134,6 +144,16 @@ mod tests {
     fn left(log: Range<i64>, commit: Commit) -> (Vec<i64>, bool) {
         let (done, doubt) = restore(&TopicPartition::new("dlq", 0), &(log.start.into()..log.end.into()), Some(commit));
         (log.filter(|offset| !done.contains((*offset).into())).collect(), doubt.is_some())
+    }
+
+    #[test]
+    fn the_manuals_example_is_written_and_read_byte_for_byte() {
+        let (partition, mut done) = (TopicPartition::new("orders.dlq", 0), OffsetSet::default());
+        done.extend([0.into()..1.into(), 3.into()..5.into()]);
+        let stored = Commit::new(1.into()).with_metadata("karafka:1:7f3b035b:S");
+        assert_eq!(encode(&partition, &done, METADATA_BYTES).commit, stored);
+        let (read, doubt) = restore(&partition, &(0.into()..6.into()), Some(stored));
+        assert_eq!((Vec::from_iter(read.ranges()), doubt), (Vec::from_iter(done.ranges()), None));
     }
 
     #[test]

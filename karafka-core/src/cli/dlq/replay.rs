@@ -10,13 +10,14 @@ use super::criteria::Criteria;
 use super::plan::{Counts, Plan, Wish};
 use super::run::{self, Means, Tally, count};
 use super::stop::Stop;
+use super::{Sender, lock};
 use crate::cli::arguments::Consent;
 use crate::cli::console::Console;
 use crate::cli::fault::{Exit, Fault};
 use crate::cli::session::Session;
 use crate::message::Topic;
 use crate::producer::Producer;
-use crate::reader::Reader;
+use crate::reader::{GroupClient, Reader};
 
 /// How long the end waits for records that a handler sent and did not await.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -57,12 +58,34 @@ struct RouteReport<'a> {
 }
 
 pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
-    let senders = arguments.criteria.senders(session)?;
+    let mut routes = Vec::new();
+    for sender in arguments.criteria.senders(session)? {
+        let client = if arguments.consent.is_given() { lock::ask(session, &sender) } else { sender.onlooker(session) };
+        routes.push((client?, sender));
+    }
+    let departures = Vec::from_iter(routes.iter().map(|(client, _)| client.departure()));
+    let outcome = plan_and_replay(routes, &arguments, session, console).await;
+    // If the process ended first, the next replay would have to wait out its session.
+    for departure in departures {
+        departure.await;
+    }
+    outcome
+}
+
+async fn plan_and_replay(
+    routes: Vec<(GroupClient, Sender)>,
+    arguments: &Arguments,
+    session: &Session,
+    console: &mut Console<'_>,
+) -> Result<(), Fault> {
     let (mut reader, mut plans) = (super::reader(session).build()?, Vec::new());
     let mut limit = arguments.limit.unwrap_or(u64::MAX);
-    for sender in senders {
+    for (client, sender) in routes {
+        if arguments.consent.is_given() {
+            lock::wait(&client, &sender, &reader.partitions(&sender.queue).await?).await?;
+        }
         let wish = Wish { criteria: &arguments.criteria, again: arguments.again, limit };
-        let plan = Plan::make(session, sender, wish, &mut reader, console).await?;
+        let plan = Plan::make(client, sender, wish, &mut reader, console).await?;
         limit -= plan.counts.to_replay;
         plans.push((plan, Tally::default()));
     }
@@ -84,7 +107,7 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
         counts,
         tally,
     });
-    console.json(&Report { applied: arguments.consent.require().is_ok(), routes: reports.collect() });
+    console.json(&Report { applied: arguments.consent.is_given(), routes: reports.collect() });
     outcome
 }
 

@@ -96,6 +96,7 @@ impl Run<'_, '_> {
             };
             let Some(message) = message else { return Ok(()) };
             let Some(letter) = choice(&message) else { continue };
+            self.jobs.progress.check_lock()?;
             self.offer(letter).await?;
             if ticked_at.elapsed() >= self.sender.route.tick_interval {
                 self.tick().await?;

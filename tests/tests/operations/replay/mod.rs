@@ -3,6 +3,7 @@
 mod choosing;
 mod handlers;
 mod incident;
+mod progress;
 mod stopping;
 
 use karafka_core::prelude::*;
