@@ -21,7 +21,7 @@ async fn a_narrow_run_neither_hides_letters_from_the_next_nor_is_repeated() {
     assert_eq!(office.replayed("--again --offset 12-14 --limit 1").await, [12]);
     assert_eq!(office.replayed("").await, [13, 14]);
     let Office { fixture, queue } = &office;
-    let group = format!("{}.replay.{}", fixture.group, fixture.topic);
+    let group = office.progress_group();
     assert_eq!((fixture.kafka.committed(&group, queue, 0).unwrap(), fixture.committed(0)), (Some(9), None));
 }
 

@@ -44,6 +44,10 @@ impl Office {
         &self.fixture.topic
     }
 
+    fn progress_group(&self) -> String {
+        format!("{}.replay.{}", self.fixture.group, self.topic())
+    }
+
     /// Writes letters of these offsets of source partition 0, as the manual describes them.
     fn post(&self, offsets: impl IntoIterator<Item = i64>) {
         self.post_as(&self.fixture.group, offsets.into_iter().map(|offset| (0, offset.to_string())));

@@ -5,10 +5,6 @@ use karafka_tests::{Gate, until};
 use super::*;
 
 impl Office {
-    fn progress_group(&self) -> String {
-        format!("{}.replay.{}", self.fixture.group, self.topic())
-    }
-
     /// A route that records offsets, and holds the first at a gate.
     fn gated(&self) -> (Route, Log<i64>, Gate) {
         let (seen, gate) = (Log::default(), Gate::default());
