@@ -6,7 +6,7 @@ use karafka_pro::prelude::*;
 use karafka_testing::Harness;
 use karafka_tests::{Fixture, Gate, Log, until};
 
-use crate::support::{SECOND, TOPIC, distinct, fail_if, keyed, start};
+use crate::support::{HOUR, SECOND, TOPIC, distinct, fail_if, keyed, sorted, start};
 
 /// What each call read, by offset.
 type Read = Log<(i64, Option<String>)>;
@@ -139,4 +139,30 @@ async fn text_that_the_broker_has_no_room_for_is_reported_and_the_offset_still_c
     fixture.write(&fixture.topic, [(0, "key", "x".repeat(5000))]);
     until("the call is refused", || !journal.errors(ErrorKind::HANDLER).is_empty()).await;
     running.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn on_kafka_it_shares_a_commit_with_the_offsets_that_parallel_keys_have_done() {
+    let (fixture, read, mended) = (Fixture::new(1), Read::default(), Gate::default());
+    fixture.fill(0, 6);
+    let handler = async |(read, mended): (Read, Gate), message: Message, ctx: Context| {
+        if [1, 3].contains(&message.offset().get()) && !mended.is_open() {
+            return Err(Failure::retry_after(HOUR));
+        }
+        read.push((message.offset().get(), ctx.offset_metadata()));
+        if message.offset() == 5 { Ok(ctx.mark_with_metadata(&message, "file: żółw")?) } else { Ok(()) }
+    };
+    let route = Route::each_with(&fixture.topic, (read.clone(), mended.clone()), handler);
+    let app = fixture.app().route(route.parallel_keys(ParallelKeys::by_key()));
+    let first = start(app.clone()).await;
+    until("all but two are done", || read.len() == 4).await;
+    first.stop().await.unwrap();
+    assert_eq!(fixture.committed(0), Some(1));
+
+    mended.open();
+    let second = start(app).await;
+    fixture.caught_up().await;
+    second.stop().await.unwrap();
+    assert_eq!(sorted(read.all()[4..].to_vec()), [1, 3].map(|offset| (offset, Some("file: żółw".to_owned()))));
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
-use karafka_tests::Log;
+use karafka_tests::{Fixture, Gate, Log, until};
 use tokio::time::Instant;
 
 use super::keys;
@@ -127,4 +127,32 @@ async fn a_blocking_handlers_failure_parks_only_its_key() {
     assert_eq!(sorted(done.all()), [1, 3]);
     harness.advance(BACKOFF).await;
     assert_eq!(done.all()[2..], [0, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn on_kafka_batches_pass_one_that_is_held_and_each_key_keeps_its_order() {
+    let (fixture, done, gate) = (Fixture::new(1), Log::default(), Gate::default());
+    fixture.write(&fixture.topic, (0..2000).map(|offset| (0, (offset % 100).to_string(), "")));
+    let handler = async |(done, gate): (Log<i64>, Gate), batch: Batch, _| {
+        if offsets(&batch).contains(&0) {
+            gate.pass().await;
+        }
+        offsets(&batch).into_iter().for_each(|offset| done.push(offset));
+        Ok(())
+    };
+    let route = Route::batch_with(&fixture.topic, (done.clone(), gate.clone()), handler).max_messages(10);
+    let running = start(fixture.app().route(route.parallel_keys(keys(4)))).await;
+    until("the keys outside the held batch are done", || done.len() >= 1800).await;
+    assert!(fixture.committed(0).is_none_or(|offset| offset == 0) && done.all().iter().all(|offset| offset % 100 != 0));
+
+    gate.open();
+    fixture.caught_up().await;
+    running.stop().await.unwrap();
+    for key in 0..100 {
+        assert_eq!(
+            done.pick(|offset| (offset % 100 == key).then_some(*offset)),
+            Vec::from_iter((key..2000).step_by(100))
+        );
+    }
 }
