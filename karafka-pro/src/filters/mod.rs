@@ -2,6 +2,8 @@
 
 mod age;
 mod insights;
+mod line;
+mod pace;
 mod route_throttle;
 mod throttle;
 mod window;

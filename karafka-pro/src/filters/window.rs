@@ -65,12 +65,28 @@ impl Window {
         self.counted == 0
     }
 
-    pub(super) fn allowance(&mut self, now: Instant) -> Allowance {
+    /// How many messages may be handed out now.
+    pub(super) fn free(&mut self, now: Instant) -> usize {
         self.slide(now);
-        match NonZeroUsize::new(self.rate.count.saturating_sub(self.counted)) {
-            Some(free) => Allowance::Messages(free),
-            None => Allowance::Wait(self.moments.front().map_or(now, |oldest| oldest.last) + self.rate.per - now),
+        self.rate.count.saturating_sub(self.counted)
+    }
+
+    /// The least time until `wanted` are [free](Self::free). Messages that haven't begun stay for a period at least.
+    pub(super) fn time_until_free(&self, wanted: usize, now: Instant) -> Duration {
+        let mut excess = self.counted.saturating_add(wanted).saturating_sub(self.rate.count);
+        if excess == 0 {
+            return Duration::ZERO;
         }
+        let last_to_go = self.moments.iter().find(|moment| {
+            excess = excess.saturating_sub(moment.count);
+            excess == 0
+        });
+        last_to_go.map_or(now, |moment| moment.last) + self.rate.per - now
+    }
+
+    pub(super) fn allowance(&mut self, now: Instant) -> Allowance {
+        NonZeroUsize::new(self.free(now))
+            .map_or_else(|| Allowance::Wait(self.time_until_free(1, now)), Allowance::Messages)
     }
 
     pub(super) fn hand_out(&mut self) {

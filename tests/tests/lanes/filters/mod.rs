@@ -4,14 +4,17 @@ mod age;
 mod contract;
 mod holding;
 mod kafka;
+mod sharing;
 mod throttle;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use karafka_core::AppBuilder;
 use karafka_core::extension::{Filter, FilterContext, Verdict};
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
+use karafka_testing::Harness;
 use karafka_tests::Log;
 use tokio::time::Instant;
 
@@ -88,6 +91,10 @@ impl Times {
     fn offsets(&self) -> Vec<i64> {
         self.0.pick(|(.., offset)| Some(*offset))
     }
+}
+
+async fn with_partitions(app: AppBuilder, count: u16) -> Harness {
+    Harness::builder(app).partitions(count).start().await.unwrap()
 }
 
 async fn spend(time: Duration) {

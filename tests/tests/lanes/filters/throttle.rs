@@ -1,6 +1,6 @@
 //! Both throttles, by the times at which handlers are called.
 
-use karafka_core::{AppBuilder, ErrorKind, PartitionState};
+use karafka_core::{ErrorKind, PartitionState};
 use karafka_testing::Harness;
 
 use super::*;
@@ -12,10 +12,6 @@ impl Consumer for Times {
         self.note(batch);
         Ok(())
     }
-}
-
-async fn with_partitions(app: AppBuilder, count: u16) -> Harness {
-    Harness::builder(app).partitions(count).start().await.unwrap()
 }
 
 #[tokio::test]
@@ -163,47 +159,6 @@ async fn lanes_stay_together_so_that_a_stop_repeats_nothing() {
     harness.restart().await;
     harness.advance(60 * SECOND).await;
     assert_eq!((calls.done(), harness.errors_of(ErrorKind::ABANDONED).len()), (Vec::from_iter(0..300), 0));
-}
-
-#[tokio::test]
-async fn a_routes_partitions_share_its_throttle_evenly() {
-    for (count, partitions, batches) in [(100, 4, false), (100, 4, true), (1, 5, false), (3, 10, true)] {
-        let times = Times::default();
-        let route = if batches { times.batches(at_once) } else { times.each(TOPIC, at_once) };
-        let harness = with_partitions(app(route.throttle_route(count, SECOND)), partitions).await;
-        harness.send_all(backlog(0..partitions.into(), 20 * count)).await;
-        harness.advance(30 * SECOND).await;
-        let shares = Vec::from_iter((0..partitions.into()).map(|partition| times.of(partition).len()));
-        // The first period's messages go to whoever is first.
-        let (all, even) = (times.all().len(), 29 * count / usize::from(partitions));
-        assert!(all >= 29 * count && shares.iter().all(|share| *share >= even * 9 / 10), "{shares:?}");
-        assert_eq!(busiest(times.all(), SECOND), count);
-    }
-}
-
-#[tokio::test]
-async fn what_one_partition_cannot_use_goes_to_the_others() {
-    let times = Times::default();
-    let harness = with_partitions(app(times.each(TOPIC, at_once).throttle_route(100, SECOND)), 10).await;
-    harness.send_all(backlog(0..1, 2500)).await;
-    for _ in 0..100 {
-        harness.send_all(backlog(1..2, 1)).await;
-        harness.advance(millis(194)).await;
-    }
-    assert!(times.of(1).len() >= 98 && times.all().len() >= 1950, "{}, {}", times.of(1).len(), times.all().len());
-    assert_eq!(busiest(times.all(), SECOND), 100);
-}
-
-#[tokio::test]
-async fn a_partition_with_slow_batches_gets_its_share_too() {
-    let times = Times::default();
-    let route = times.batches(|partition| if partition == 1 { SECOND } else { Duration::ZERO });
-    let harness = with_partitions(app(route.throttle_route(100, SECOND)), 2).await;
-    harness.send_all(backlog(0..2, 3000)).await;
-    harness.advance(30 * SECOND).await;
-    let (quick, slow) = (times.of(0).len(), times.of(1).len());
-    assert!(slow >= 1000 && quick >= 1000 && quick + slow >= 2250, "{quick} and {slow}");
-    assert!(busiest(times.all(), SECOND) <= 100);
 }
 
 #[tokio::test]
