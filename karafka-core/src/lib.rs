@@ -93,8 +93,8 @@ pub use failure::{BoxError, Failure, FailureKind, ResultExt};
 pub use handler::{BlockingConsumer, Consumer, Context, HandlerFuture, Lane, Revocation};
 pub use insights::{InlineInsights, PartitionStatistics, Statistics};
 pub use message::{
-    Batch, Commit, GroupMetadata, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition, Position,
-    SeekTarget, Topic, TopicPartition,
+    Batch, BrokerId, Commit, GroupMetadata, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition,
+    Position, SeekTarget, Topic, TopicPartition,
 };
 pub use oauth::OAuthToken;
 pub use operator::PartitionHandle;

@@ -8,7 +8,7 @@ use super::call::{Call, Repeat};
 use super::error::legal;
 use super::{Admin, AdminError, TopicSpec};
 use crate::error::ErrorCode;
-use crate::message::{Offset, Partition, Topic, TopicPartition};
+use crate::message::{BrokerId, Offset, Partition, Topic, TopicPartition};
 
 const TOPIC_ALREADY_EXISTS: ErrorCode = ErrorCode::new(36);
 /// What stands for a log's ends among timestamps.
@@ -25,18 +25,18 @@ pub struct TopicInfo {
     pub partitions: Vec<PartitionInfo>,
 }
 
-/// Where a partition is kept. Brokers are named by their ids.
+/// Where a partition is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PartitionInfo {
     /// Its number.
     pub partition: Partition,
-    /// `None` while it is offline.
-    pub leader: Option<i32>,
+    /// The broker that serves it; `None` while it is offline.
+    pub leader: Option<BrokerId>,
     /// The brokers that should have a copy.
-    pub replicas: Vec<i32>,
+    pub replicas: Vec<BrokerId>,
     /// Those whose copy is up to date.
-    pub in_sync: Vec<i32>,
+    pub in_sync: Vec<BrokerId>,
 }
 
 /// The ends of a partition's log.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Offset, Topic, TopicPartition};
+use crate::message::{BrokerId, Offset, Topic, TopicPartition};
 
 /// One report from one client, every `statistics_interval`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -74,7 +74,7 @@ impl Statistics {
             for raw in topic.partitions.into_values().filter(|raw| raw.partition >= 0 && raw.desired) {
                 partitions.push(PartitionStatistics {
                     partition: TopicPartition::new(&name, raw.partition),
-                    leader: (raw.leader >= 0).then_some(raw.leader),
+                    leader: (raw.leader >= 0).then_some(BrokerId::new(raw.leader)),
                     start_offset: known(raw.lo_offset),
                     end_offset: known(raw.ls_offset).filter(|_| read_committed).or(known(raw.hi_offset)),
                     high_watermark: known(raw.hi_offset),
@@ -100,7 +100,7 @@ impl Statistics {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct PartitionStatistics {
     partition: TopicPartition,
-    leader: Option<i32>,
+    leader: Option<BrokerId>,
     start_offset: Option<Offset>,
     end_offset: Option<Offset>,
     high_watermark: Option<Offset>,
@@ -134,7 +134,7 @@ impl PartitionStatistics {
     }
 
     /// The id of the broker that leads it.
-    pub fn leader(&self) -> Option<i32> {
+    pub fn leader(&self) -> Option<BrokerId> {
         self.leader
     }
 

@@ -20,7 +20,7 @@ pub(crate) use chunk::{ChunkBuilder, repack};
 pub use headers::{Header, Headers};
 pub use ids::{Commit, Position, SeekTarget, Topic, TopicPartition};
 pub use member::GroupMetadata;
-pub use numbers::{LaneId, Offset, Partition};
+pub use numbers::{BrokerId, LaneId, Offset, Partition};
 
 use crate::failure::Failure;
 use chunk::{Chunk, Entry};

@@ -1,4 +1,4 @@
-//! Typed numbers: offsets, partitions and lanes.
+//! Typed numbers: offsets, partitions, brokers and lanes.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -86,6 +86,11 @@ number! {
 number! {
     /// A partition's number within its topic.
     Partition(i32)
+}
+
+number! {
+    /// A broker's id within its cluster.
+    BrokerId(i32)
 }
 
 number! {

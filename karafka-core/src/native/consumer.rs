@@ -8,11 +8,10 @@ use parking_lot::Mutex;
 
 use super::list::List;
 use super::lookups::{Lookup, Lookups, Question};
+use super::owned::options;
 use super::queue::{OnReady, Queue};
 use super::requests::Requests;
-use super::{
-    Config, Event, Explanation, Handle, PartitionQueue, Survey, bytes, c_string, check, millis, sys, take_error,
-};
+use super::{Config, Event, Handle, PartitionQueue, Survey, bytes, c_string, check, millis, offsets, sys, take_error};
 use crate::error::KafkaError;
 use crate::message::{Commit, GroupMetadata, Offset, Topic, TopicPartition};
 
@@ -63,7 +62,7 @@ impl NativeConsumer {
     pub(crate) fn subscribe(&self, topics: &[Topic]) -> Result<(), KafkaError> {
         let any_partition: Vec<_> = topics.iter().map(|topic| TopicPartition::new(topic, -1)).collect();
         let list = List::of(&any_partition)?;
-        // SAFETY: the client and the list are live, here and in the calls below.
+        // SAFETY: the client and the list are live.
         check(unsafe { sys::rd_kafka_subscribe(self.client(), list.as_ptr()) } as i32)
     }
 
@@ -193,25 +192,17 @@ impl NativeConsumer {
         read_committed: bool,
         timeout: Duration,
     ) -> Result<(), KafkaError> {
-        use sys::rd_kafka_IsolationLevel_t::{
-            RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
-        };
         let timestamps: Vec<_> = timestamps.into_iter().collect();
         let partitions = timestamps.iter().map(|(partition, _)| TopicPartition::clone(partition)).collect();
         let list = List::at(timestamps)?;
-        let options = Options::new(&self.handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout);
-        let level = if read_committed {
-            RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED
-        } else {
-            RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED
+        let options = options(&self.handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout)?;
+        let opaque = self.requests.lock().open(request, partitions);
+        // SAFETY: the options and the queue are live, and the client's. The opaque pointer is only a number.
+        let sent = unsafe {
+            sys::rd_kafka_AdminOptions_set_opaque(options.0, opaque);
+            offsets::ask(&self.handle, &list, read_committed, options.0, self.events.as_ptr())
         };
-        // SAFETY: the call copies the list and the options.
-        unsafe {
-            take_error(sys::rd_kafka_AdminOptions_set_isolation_level(options.0, level))?;
-            sys::rd_kafka_AdminOptions_set_opaque(options.0, self.requests.lock().open(request, partitions));
-            sys::rd_kafka_ListOffsets(self.client(), list.as_ptr(), options.0, self.events.as_ptr());
-        }
-        Ok(())
+        sent.inspect_err(|_| self.requests.lock().cancel(opaque))
     }
 
     pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
@@ -245,38 +236,13 @@ impl NativeConsumer {
 
     /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).
     pub(crate) fn begin_close(&self) -> Result<(), KafkaError> {
-        // SAFETY: the client and the queue are live, and a returned error is ours.
+        // SAFETY: the client and the queue are live, and a returned error is ours. The call forwards
+        // the consumer's queue to the one given, which for that queue itself does nothing.
         unsafe { take_error(sys::rd_kafka_consumer_close_queue(self.client(), self.events.as_ptr())) }
     }
 
     pub(crate) fn is_closed(&self) -> bool {
         // SAFETY: the client is live.
         unsafe { sys::rd_kafka_consumer_closed(self.client()) != 0 }
-    }
-}
-
-pub(super) struct Options(pub(super) *mut sys::rd_kafka_AdminOptions_t);
-
-impl Options {
-    pub(super) fn new(client: &Handle, operation: sys::rd_kafka_admin_op_t, timeout: Duration) -> Self {
-        let mut why = Explanation::new();
-        // SAFETY: a known operation always gets options. A refused timeout leaves the default.
-        unsafe {
-            let options = Self(sys::rd_kafka_AdminOptions_new(client.as_ptr(), operation));
-            sys::rd_kafka_AdminOptions_set_request_timeout(
-                options.0,
-                millis(timeout),
-                why.as_mut_ptr(),
-                Explanation::SIZE,
-            );
-            options
-        }
-    }
-}
-
-impl Drop for Options {
-    fn drop(&mut self) {
-        // SAFETY: the options are ours.
-        unsafe { sys::rd_kafka_AdminOptions_destroy(self.0) }
     }
 }

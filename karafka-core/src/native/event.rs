@@ -1,6 +1,6 @@
 //! librdkafka's events, copied into values of our own.
 
-use super::{Findings, check, code_at, list, rd_kafka_event_error, sys, text};
+use super::{Findings, check, code_at, list, offsets, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, Partition, TopicPartition};
 use crate::producer::Receipt;
@@ -50,7 +50,7 @@ pub(super) unsafe fn take(event: *mut sys::rd_kafka_event_t) -> Event {
                 }
             }
             sys::RD_KAFKA_EVENT_OFFSET_COMMIT => answer(event, commit_result(event)),
-            sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT => answer(event, error(event).map(|()| log_offsets(event))),
+            sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT => answer(event, error(event).map(|()| offsets::read(event))),
             sys::RD_KAFKA_EVENT_ERROR => match error(event) {
                 Err(error) => Event::Error { error, partition: partition_of(event) },
                 Ok(()) => Event::Other,
@@ -96,25 +96,6 @@ unsafe fn commit_result(event: *mut sys::rd_kafka_event_t) -> Result<PerPartitio
     Ok(entries)
 }
 
-unsafe fn log_offsets(event: *mut sys::rd_kafka_event_t) -> PerPartition<Option<Commit>> {
-    let mut count = 0;
-    // SAFETY: the shared precondition; the array has `count` elements.
-    unsafe {
-        let infos =
-            sys::rd_kafka_ListOffsets_result_infos(sys::rd_kafka_event_ListOffsets_result(event), &raw mut count);
-        let read = |index| {
-            let element = sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*infos.add(index));
-            let (partition, found) = list::read_element(element);
-            // A failed request to a leader leaves its partitions as they were preset, without an
-            // error. That must not pass for -1, which says that no message is as late as a time.
-            let unanswered = found.is_ok() && (*element).offset == i64::from(sys::RD_KAFKA_OFFSET_INVALID);
-            let silence = || KafkaError::new(ErrorCode::TIMED_OUT, "its leader gave no answer");
-            (partition, if unanswered { Err(silence()) } else { found })
-        };
-        (0..count).map(read).collect()
-    }
-}
-
 unsafe fn partition_of(event: *mut sys::rd_kafka_event_t) -> Option<TopicPartition> {
     // SAFETY: the shared precondition. The element is a copy for us to destroy.
     unsafe {
@@ -130,7 +111,7 @@ unsafe fn partition_of(event: *mut sys::rd_kafka_event_t) -> Option<TopicPartiti
 
 unsafe fn deliver(event: *mut sys::rd_kafka_event_t) {
     // SAFETY: the shared precondition. Every message was produced with a boxed receipt as its
-    // opaque pointer, and gets exactly one report.
+    // opaque pointer, and gets one report at most. A receipt may change threads, as `produce` checks.
     unsafe {
         loop {
             let message = sys::rd_kafka_event_message_next(event);

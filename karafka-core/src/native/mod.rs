@@ -7,6 +7,7 @@
 
 #[cfg(feature = "admin")]
 mod admin;
+mod bare;
 mod config;
 mod consumer;
 mod event;
@@ -14,6 +15,7 @@ mod handle;
 mod list;
 mod lookups;
 mod metadata;
+mod offsets;
 mod owned;
 mod process;
 mod producer;

@@ -1,5 +1,9 @@
 //! Holding and reading the objects of librdkafka's admin calls.
 
+use std::ffi::c_char;
+use std::time::Duration;
+
+use super::{Explanation, Handle, millis, sys};
 use crate::error::{ErrorCode, KafkaError};
 
 /// One of librdkafka's objects, and the function that destroys it.
@@ -18,6 +22,30 @@ impl<T> Drop for Owned<T> {
         // SAFETY: the promise made to `new`.
         unsafe { (self.1)(self.0) }
     }
+}
+
+/// librdkafka refuses a timeout of more than an hour.
+pub(super) fn options(
+    client: &Handle,
+    operation: sys::rd_kafka_admin_op_t,
+    timeout: Duration,
+) -> Result<Owned<sys::rd_kafka_AdminOptions_t>, KafkaError> {
+    // SAFETY: the options are ours, and the buffer has the size given.
+    unsafe {
+        let options = sys::rd_kafka_AdminOptions_new(client.as_ptr(), operation);
+        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(garbled)?;
+        explained(|why, size| {
+            (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, millis(timeout), why, size) as i32 == 0)
+                .then_some(())
+        })?;
+        Ok(options)
+    }
+}
+
+/// Makes a call that writes why it refused into a buffer.
+pub(super) fn explained<T>(call: impl FnOnce(*mut c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
+    let mut why = Explanation::new();
+    call(why.as_mut_ptr(), Explanation::SIZE).ok_or_else(|| why.into_error(ErrorCode::INVALID_ARGUMENT))
 }
 
 /// The elements of an array that an accessor returns along with its length.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::queue::{OnReady, Queue};
-use super::{Config, Event, Handle, c_string, metadata, sys, take_error};
+use super::{Config, Event, Handle, c_string, metadata, survey, sys, take_error};
 use crate::error::KafkaError;
 use crate::message::{Partition, Topic, epoch_millis};
 use crate::producer::{Receipt, Record};
@@ -56,15 +56,14 @@ impl NativeProducer {
     /// Makes librdkafka look at a topic again. By itself it takes minutes to notice new partitions.
     pub(crate) fn refresh_metadata(&self, topic: &Topic) {
         let (mut refreshed, now) = (self.refreshed.lock(), Instant::now());
-        let due = refreshed.is_none_or(|last| now - last >= REFRESH_INTERVAL);
-        let Some(topic) = c_string(topic).ok().filter(|_| due) else { return };
-        *refreshed = Some(now);
-        // SAFETY: each call copies its input, and null options are the defaults. librdkafka learns
-        // from the answer on its way to the queue, where it is discarded.
-        unsafe {
-            let topics = sys::rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1);
-            sys::rd_kafka_DescribeTopics(self.handle.as_ptr(), topics, ptr::null(), self.events.as_ptr());
-            sys::rd_kafka_TopicCollection_destroy(topics);
+        if refreshed.is_none_or(|last| now - last >= REFRESH_INTERVAL) {
+            *refreshed = Some(now);
+            // librdkafka learns from the answer on its way to the queue, where it is discarded. Only a
+            // name that no send would take either is refused.
+            // SAFETY: the queue is live, and the client's.
+            let _ = unsafe {
+                survey::ask_to_describe(&self.handle, std::slice::from_ref(topic), ptr::null(), self.events.as_ptr())
+            };
         }
     }
 
@@ -86,7 +85,7 @@ impl NativeProducer {
             let (ptr, size) = raw(bytes);
             Value { mem: Memory { ptr, size } }
         };
-        let receipt = Box::into_raw(Box::new(receipt));
+        let receipt = hand_over(receipt);
         // SAFETY: the topic, key, value and headers are copied. On success librdkafka owns the
         // header list, and the receipt until its report; on failure both are still ours.
         unsafe {
@@ -125,6 +124,11 @@ impl NativeProducer {
             )
         }
     }
+}
+
+/// The bound is why this is a function: whichever thread serves the report takes the value back.
+fn hand_over<T: Send>(value: T) -> *mut T {
+    Box::into_raw(Box::new(value))
 }
 
 /// Null for null, and for an empty slice a pointer that C may pass to `memcpy`.

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
+use super::bare::is_bare;
 use super::{Event, Handle, bytes, code_at, event, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{ChunkBuilder, Message, Offset, TopicPartition};
@@ -13,12 +14,12 @@ use crate::message::{ChunkBuilder, Message, Offset, TopicPartition};
 const DRAIN_LIMIT: usize = 2048;
 
 /// Called when a queue stops being empty, on one of librdkafka's threads and under the queue's
-/// lock. It may only signal.
+/// lock. It may only signal, and a panic in it aborts the process.
 pub(crate) type OnReady = Box<dyn Fn() + Send + Sync>;
 
 pub(super) struct Queue {
     pointer: *mut sys::rd_kafka_queue_t,
-    /// Boxed again so that librdkafka can hold a thin pointer to it.
+    /// Shared, so that librdkafka can hold a thin pointer to it while this moves.
     _on_ready: Arc<OnReady>,
     _client: Arc<Handle>,
 }
@@ -31,14 +32,13 @@ unsafe impl Sync for Queue {}
 impl Queue {
     /// # Safety
     /// `pointer` must be null, or a reference to one of `client`'s queues that the caller owns.
-    /// No other `Queue` may wrap the same one.
     pub(super) unsafe fn new(
         client: &Arc<Handle>,
         pointer: *mut sys::rd_kafka_queue_t,
         on_ready: OnReady,
     ) -> Result<Self, KafkaError> {
         unsafe extern "C" fn ready(_: *mut sys::rd_kafka_t, opaque: *mut c_void) {
-            // SAFETY: the callback is removed before the closure is dropped.
+            // SAFETY: the callback is removed or replaced before the closure is dropped.
             unsafe { (*opaque.cast::<OnReady>())() }
         }
 
@@ -159,7 +159,7 @@ impl PartitionQueue {
 /// `message` must be live.
 #[inline]
 unsafe fn size_of_message(message: *const sys::rd_kafka_message_t) -> usize {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise. Fields are read one by one, so `err` is never seen as an enum.
     unsafe { (*message).len + (*message).key_len }
 }
 
@@ -176,7 +176,9 @@ unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder
             bytes((*message).payload.cast(), (*message).len),
         );
         let mut headers = ptr::null_mut();
-        if is_bare(message) || sys::rd_kafka_message_headers(message, &raw mut headers) as i32 != 0 {
+        if is_bare((*message).payload.cast(), (*message).len)
+            || sys::rd_kafka_message_headers(message, &raw mut headers) as i32 != 0
+        {
             return;
         }
         let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
@@ -187,23 +189,5 @@ unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder
             }
             chunk.push_header(CStr::from_ptr(name).to_bytes(), bytes(value.cast(), length));
         }
-    }
-}
-
-/// Whether a message is known to have no headers. Asking librdkafka costs an allocation even then.
-///
-/// # Safety
-/// `message` must be live, and not an error.
-#[inline]
-unsafe fn is_bare(message: *const sys::rd_kafka_message_t) -> bool {
-    // SAFETY: only the record format of Kafka 0.11 and later has a leader epoch. In that format
-    // the count of headers follows the value in every record, which brokers check on arrival, and
-    // a value that isn't empty points into the record as it was fetched.
-    unsafe {
-        let (value, length) = ((*message).payload.cast::<u8>(), (*message).len);
-        !value.is_null()
-            && length > 0
-            && sys::rd_kafka_message_leader_epoch(message) >= 0
-            && value.add(length).read() == 0
     }
 }

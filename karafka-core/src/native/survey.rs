@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::time::{Duration, Instant};
 
-use super::consumer::Options;
-use super::owned::{Owned, elements, garbled};
+use super::owned::{Owned, elements, garbled, options};
 use super::{Handle, c_string, error_of, event, metadata, millis, read_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::failure::Failure;
@@ -58,11 +57,11 @@ impl Survey {
 /// Sends a request to describe topics. No name may come twice.
 ///
 /// # Safety
-/// The options and the queue must be live, and the client's.
+/// The queue must be live and the client's, and so must the options, or null for the defaults.
 pub(super) unsafe fn ask_to_describe(
     client: &Handle,
     topics: &[Topic],
-    options: *mut sys::rd_kafka_AdminOptions_t,
+    options: *const sys::rd_kafka_AdminOptions_t,
     answers: *mut sys::rd_kafka_queue_t,
 ) -> Result<(), KafkaError> {
     let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>, _>>()?;
@@ -82,7 +81,7 @@ fn describe(
     topics: &[Topic],
     timeout: Duration,
 ) -> Result<BTreeMap<Topic, Result<Option<Description>, KafkaError>>, KafkaError> {
-    let options = Options::new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout);
+    let options = options(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout)?;
     // SAFETY: the queue and the event are ours, and a request keeps its queue alive by itself.
     // The event is read only as the type that it is, and copied before it is destroyed.
     unsafe {

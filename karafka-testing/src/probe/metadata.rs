@@ -9,9 +9,7 @@ pub(super) fn read_all(list: &TopicPartitionList) -> Vec<Vec<u8>> {
     (0..list.count())
         .map(|index| {
             // SAFETY: `index` is below the list's count, and `list` is borrowed meanwhile.
-            let element = unsafe { &*(*list.ptr()).elems.add(index) };
-            // SAFETY: the element belongs to a live list.
-            unsafe { bytes_of(element) }.to_vec()
+            unsafe { copy_of((*list.ptr()).elems.add(index)) }
         })
         .collect()
 }
@@ -33,13 +31,14 @@ pub(super) fn add_commit(list: &mut TopicPartitionList, topic: &str, partition: 
 }
 
 /// # Safety
-/// `element.metadata` must be null or point to `element.metadata_size` bytes.
-unsafe fn bytes_of(element: &rd_kafka_topic_partition_t) -> &[u8] {
-    if element.metadata.is_null() {
-        return &[];
+/// `element` must belong to a live list.
+unsafe fn copy_of(element: *const rd_kafka_topic_partition_t) -> Vec<u8> {
+    // SAFETY: promised by the caller. No reference to the element is made, since its `err` may be a
+    // broker's code that the bindings' enum lacks.
+    unsafe {
+        let (metadata, size) = ((*element).metadata.cast::<u8>(), (*element).metadata_size);
+        if metadata.is_null() { Vec::new() } else { std::slice::from_raw_parts(metadata, size).to_vec() }
     }
-    // SAFETY: promised by the caller.
-    unsafe { std::slice::from_raw_parts(element.metadata.cast(), element.metadata_size) }
 }
 
 #[cfg(test)]

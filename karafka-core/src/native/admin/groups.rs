@@ -8,7 +8,7 @@ use std::ptr;
 
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
-use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, explained, garbled, only};
+use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, explained, garbled, offsets_of, only};
 use crate::admin::Member;
 use crate::error::KafkaError;
 use crate::message::{Offset, TopicPartition};
@@ -126,10 +126,5 @@ unsafe fn offsets(group: *const sys::rd_kafka_group_result_t) -> Result<Offsets,
         read_error(sys::rd_kafka_group_result_error(group))?;
         list::read(sys::rd_kafka_group_result_partitions(group))
     };
-    let mut offsets = Offsets::new();
-    for (partition, commit) in entries {
-        let commit = commit.map_err(|error| error.during(&partition))?;
-        offsets.extend(commit.map(|commit| (partition, commit.offset())));
-    }
-    Ok(offsets)
+    offsets_of(entries)
 }

@@ -7,15 +7,17 @@
 mod groups;
 mod topics;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::owned::{Owned, elements, garbled};
+use super::owned::{Owned, elements, explained, garbled, options};
 use super::queue::Queue;
-use super::{Config, Event, Explanation, Handle, event, millis, sys};
-use crate::error::{ErrorCode, KafkaError};
+use super::{Config, Event, Handle, PerPartition, event, sys};
+use crate::error::KafkaError;
+use crate::message::{Commit, Offset, TopicPartition};
 
 const LIBRDKAFKA_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -91,24 +93,18 @@ impl NativeAdmin {
     }
 
     fn options(&self, operation: sys::rd_kafka_admin_op_t) -> Result<Owned<sys::rd_kafka_AdminOptions_t>, KafkaError> {
-        // SAFETY: the options are ours, and the buffer has the size given.
-        unsafe {
-            let options = sys::rd_kafka_AdminOptions_new(self.client(), operation);
-            let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(garbled)?;
-            explained(|why, size| {
-                let timeout = millis(LIBRDKAFKA_TIMEOUT);
-                (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout, why, size) as i32 == 0)
-                    .then_some(())
-            })?;
-            Ok(options)
-        }
+        options(&self.handle, operation, LIBRDKAFKA_TIMEOUT)
     }
 }
 
-/// Makes a call that writes why it refused into a buffer.
-fn explained<T>(call: impl FnOnce(*mut std::ffi::c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
-    let mut why = Explanation::new();
-    call(why.as_mut_ptr(), Explanation::SIZE).ok_or_else(|| why.into_error(ErrorCode::INVALID_ARGUMENT))
+/// Fails if any partition has. Those without an offset are left out.
+fn offsets_of(entries: PerPartition<Option<Commit>>) -> Result<BTreeMap<TopicPartition, Offset>, KafkaError> {
+    let mut offsets = BTreeMap::new();
+    for (partition, found) in entries {
+        let found = found.map_err(|error| error.during(&partition))?;
+        offsets.extend(found.map(|found| (partition, found.offset())));
+    }
+    Ok(offsets)
 }
 
 /// The element of the answer to a request about one thing.

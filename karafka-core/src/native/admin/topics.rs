@@ -11,12 +11,14 @@ use std::time::Duration;
 
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
-use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, elements, explained, garbled, only};
+use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, elements, explained, garbled, offsets_of, only};
 use crate::admin::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Offset, Partition, Topic, TopicPartition};
-use crate::native::list::{self, List};
-use crate::native::{Handle, c_string, check, error_of, metadata, millis, read_error, survey, sys, take_error, text};
+use crate::message::{BrokerId, Offset, Partition, Topic, TopicPartition};
+use crate::native::list::List;
+use crate::native::{
+    Handle, c_string, check, error_of, metadata, millis, offsets, read_error, survey, sys, take_error, text,
+};
 
 // These return numbers from a broker, which the bindings' enums may lack.
 unsafe extern "C" {
@@ -196,38 +198,14 @@ impl NativeAdmin {
         timestamp: i64,
         read_committed: bool,
     ) -> Sent<BTreeMap<TopicPartition, Offset>> {
-        use sys::rd_kafka_IsolationLevel_t::{
-            RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED as COMMITTED,
-            RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED as UNCOMMITTED,
-        };
         unsafe fn read(event: RawEvent) -> Result<BTreeMap<TopicPartition, Offset>, KafkaError> {
-            let mut found = BTreeMap::new();
             // SAFETY: see the module's documentation.
-            unsafe {
-                let result = sys::rd_kafka_event_ListOffsets_result(event);
-                for info in elements(|count| sys::rd_kafka_ListOffsets_result_infos(result, count)) {
-                    let element = sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
-                    let (partition, answer) = list::read_element(element);
-                    let answer = answer.map_err(|error| error.during(&partition))?;
-                    // When the request to one leader fails, its partitions get no error, only this.
-                    if (*element).offset == i64::from(sys::RD_KAFKA_OFFSET_INVALID) {
-                        return Err(
-                            KafkaError::new(ErrorCode::NO_LEADER, "its leader gave no answer").during(partition)
-                        );
-                    }
-                    found.extend(answer.map(|answer| (partition, answer.offset())));
-                }
-            }
-            Ok(found)
+            offsets_of(unsafe { offsets::read(event) })
         }
         let list = List::at(partitions.iter().map(|partition| (partition, timestamp)))?;
         let options = self.options(RD_KAFKA_ADMIN_OP_LISTOFFSETS)?;
-        let level = if read_committed { COMMITTED } else { UNCOMMITTED };
-        // SAFETY: the client, the list and the options are live, and a returned error is ours.
-        unsafe {
-            take_error(sys::rd_kafka_AdminOptions_set_isolation_level(options.0, level))?;
-            sys::rd_kafka_ListOffsets(self.client(), list.as_ptr(), options.0, self.answers.as_ptr());
-        }
+        // SAFETY: the options and the queue are live, and the client's.
+        unsafe { offsets::ask(&self.handle, &list, read_committed, options.0, self.answers.as_ptr()) }?;
         Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT, read)))
     }
 }
@@ -256,12 +234,13 @@ unsafe fn read_topic(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<O
             Err(error) if error.code() == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => return Ok(None),
             other => other.map_err(|error| error.during(&name))?,
         }
-        let ids = |nodes: Vec<_>| nodes.into_iter().map(|node| sys::rd_kafka_Node_id(node)).collect();
+        let id = |node| BrokerId::new(sys::rd_kafka_Node_id(node));
+        let ids = |nodes: Vec<_>| nodes.into_iter().map(id).collect();
         let partition = |info| {
             let leader = sys::rd_kafka_TopicPartitionInfo_leader(info);
             PartitionInfo {
                 partition: Partition::new(sys::rd_kafka_TopicPartitionInfo_partition(info)),
-                leader: (!leader.is_null()).then(|| sys::rd_kafka_Node_id(leader)),
+                leader: (!leader.is_null()).then(|| id(leader)),
                 replicas: ids(elements(|count| sys::rd_kafka_TopicPartitionInfo_replicas(info, count))),
                 in_sync: ids(elements(|count| sys::rd_kafka_TopicPartitionInfo_isr(info, count))),
             }
