@@ -20,7 +20,17 @@ pub struct TopicConfig {
 }
 
 /// A change to one of a topic's configs.
+///
+/// ```no_run
+/// use karafka_core::admin::{Admin, AdminError, ConfigChange};
+///
+/// async fn compact(admin: &Admin) -> Result<(), AdminError> {
+///     let changes = [ConfigChange::set("cleanup.policy", "compact"), ConfigChange::unset("retention.ms")];
+///     admin.alter_topic_configs("prices", &changes).await
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "pass it to Admin::alter_topic_configs"]
 pub struct ConfigChange {
     pub(crate) name: String,
     pub(crate) value: Option<String>,

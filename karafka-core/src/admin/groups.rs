@@ -84,10 +84,12 @@ impl Admin {
     /// [`GroupInUse`](AdminError::GroupInUse) and [`UnknownGroup`](AdminError::UnknownGroup).
     pub async fn delete_group(&self, group: &str) -> Result<(), AdminError> {
         let call = self.call(format!("delete group {group:?}"));
-        let (coordinator, _) =
-            call.ask_about(group, Repeat::IfUnanswered, |client| client.describe_group(group)).await?;
-        let deleted = call.ask_about(group, Repeat::Never, |client| client.delete_group(group, coordinator)).await;
-        deleted.map_err(|error| {
+        let attempt = || async {
+            let (coordinator, _) =
+                call.ask_about(group, Repeat::IfUnanswered, |client| client.describe_group(group)).await?;
+            call.ask_about(group, Repeat::NeverNorElsewhere, |client| client.delete_group(group, coordinator)).await
+        };
+        call.follow_coordinator(attempt).await.map_err(|error| {
             error
                 .naming(NON_EMPTY_GROUP, || AdminError::GroupInUse(group.into()))
                 .naming(GROUP_ID_NOT_FOUND, || AdminError::UnknownGroup(group.into()))

@@ -15,6 +15,7 @@ const HAS_AS_MANY_PARTITIONS: ErrorCode = ErrorCode::new(37);
 /// What it takes to make the cluster match some declared topics. Nothing is ever deleted, and a
 /// config that isn't declared is left as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[must_use = "nothing changes until it is passed to Admin::migrate"]
 pub struct TopicPlan {
     changes: Vec<TopicChange>,
     problems: Vec<TopicProblem>,

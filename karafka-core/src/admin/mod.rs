@@ -51,6 +51,13 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 ///
 /// It connects when it is used, and its calls need a tokio runtime. Clones share connections, and
 /// dropping it, or a call, never blocks.
+///
+/// Besides the errors that it names, any call can end in [`Unreachable`](AdminError::Unreachable),
+/// [`Authentication`](AdminError::Authentication), [`TimedOut`](AdminError::TimedOut),
+/// [`Invalid`](AdminError::Invalid) or [`Kafka`](AdminError::Kafka). The [module](self) has an example.
+///
+/// # Panics
+/// A call panics if it is polled outside a tokio runtime, or in one without timers.
 #[derive(Clone)]
 pub struct Admin {
     links: Arc<Links>,

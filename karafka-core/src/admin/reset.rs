@@ -11,6 +11,16 @@ use crate::error::ErrorCode;
 use crate::message::{Offset, Partition, SeekTarget, Topic, TopicPartition, epoch_millis};
 
 /// Where a group should go on reading a topic.
+///
+/// ```no_run
+/// use karafka_core::SeekTarget;
+/// use karafka_core::admin::{Admin, AdminError, OffsetReset, ResetPlan};
+///
+/// async fn read_again(admin: &Admin) -> Result<ResetPlan, AdminError> {
+///     let refunds = OffsetReset::to("refunds", SeekTarget::Start).partitions([0, 3]);
+///     admin.reset_offsets("shop", &[refunds, OffsetReset::shift("orders", -100)]).await
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct OffsetReset {

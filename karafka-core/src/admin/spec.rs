@@ -12,6 +12,14 @@ use crate::message::Topic;
 const MOST_PARTITIONS: u32 = 100_000;
 
 /// A topic to [create](super::Admin::create_topic), or to [declare](AppBuilder::declare_topic).
+///
+/// ```
+/// use karafka_core::admin::TopicSpec;
+///
+/// let orders = TopicSpec::new("orders", 12).replication(3).config("cleanup.policy", "compact");
+/// assert_eq!((orders.partitions(), orders.replication_factor()), (12, Some(3)));
+/// assert_eq!(orders.configs().collect::<Vec<_>>(), [("cleanup.policy", "compact")]);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[must_use]
 pub struct TopicSpec {
@@ -49,6 +57,16 @@ impl TopicSpec {
     /// How many partitions it should have.
     pub fn partitions(&self) -> u32 {
         self.partitions
+    }
+
+    /// How many brokers should keep a copy, if that was [set](Self::replication).
+    pub fn replication_factor(&self) -> Option<u16> {
+        self.replication
+    }
+
+    /// The configs that were [set](Self::config), as names and values, in the order of the names.
+    pub fn configs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.configs.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// What is wrong with some topics, each alone and taken together.

@@ -67,7 +67,9 @@ struct State {
 /// One Kafka consumer, safe to share between threads. An [`App`](crate::App) runs one for each
 /// subscription group; on its own it serves those who want to write the loop.
 ///
-/// It connects on first use. After [`stop`](Self::stop), every call returns at once.
+/// It connects on first use. After [`stop`](Self::stop), every call returns at once. Its calls block
+/// the thread, so async code should make them through `spawn_blocking`. Dropping it blocks for up to
+/// 5 s to leave the group, and commits nothing.
 ///
 /// ```no_run
 /// use karafka_core::Client;
@@ -91,7 +93,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Starts a client of a consumer group.
+    /// Starts the settings of a client in a consumer group.
     pub fn builder(consumer_group: impl Into<String>) -> ClientBuilder {
         ClientBuilder::new(consumer_group.into())
     }
@@ -271,7 +273,8 @@ impl Client {
         Ok(self.with(|session| session.connection.group_metadata())??)
     }
 
-    /// Closes the connection and forgets pauses and stored offsets. The next call connects again.
+    /// Closes the connection and forgets pauses and stored offsets. It waits up to 5 s to leave
+    /// the group. The next call connects again.
     pub fn reset(&self) {
         let closed = self.disconnect(Instant::now() + CLOSE_TIMEOUT, false).is_some();
         if closed || !self.state.lock().stopped {
@@ -280,7 +283,7 @@ impl Client {
     }
 
     /// Commits what is stored, leaves the group and closes, all within `timeout`. Returns whether
-    /// the broker acknowledged both.
+    /// the broker acknowledged both; true if there was no connection to close.
     pub fn stop(&self, timeout: Duration) -> bool {
         let (start, connected) = (Instant::now(), self.state.lock().session.is_some());
         let committed = !connected || self.commit_by(after(start, timeout / 2), |_| true).unwrap_or(false);

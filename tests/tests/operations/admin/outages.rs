@@ -6,6 +6,8 @@ use karafka_core::admin::{Admin, AdminError, OffsetReset, TopicSpec};
 use karafka_core::prelude::*;
 use karafka_testing::EmbeddedBroker;
 use karafka_tests::{Fixture, PATIENCE};
+use rdkafka::mocking::MockCluster;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use super::{admin, assert_says, idle};
 
@@ -60,6 +62,19 @@ async fn an_error_tells_a_broker_that_is_away_from_one_that_is_slow() {
     assert!(matches!(away, Err(AdminError::Unreachable(_))), "{away:?}");
     assert_says(away.clone(), &format!("no answer from the brokers at {}", broker.brokers()));
     assert_says(away, "Connection refused");
+}
+
+#[tokio::test]
+async fn a_lost_connection_is_not_blamed_once_a_broker_has_answered_again() {
+    let cluster = MockCluster::new(1).unwrap();
+    // The first closes the connection.
+    let mut errors = vec![RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT];
+    errors.resize(1000, RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_LOAD_IN_PROGRESS);
+    cluster.request_errors(RDKafkaApiKey::OffsetFetch, &errors);
+    let admin = Admin::builder().brokers(cluster.bootstrap_servers()).build().unwrap();
+    let loading = admin.with_timeout(Duration::from_secs(3)).group_lag("shop").await;
+    assert!(matches!(loading, Err(AdminError::TimedOut(_))), "{loading:?}");
+    assert_says(loading, "Coordinator load in progress");
 }
 
 #[tokio::test]

@@ -55,6 +55,9 @@ async fn changing_one_config_leaves_the_others() {
     admin.create_topic(&spec).await.unwrap();
     let changes = [ConfigChange::set("cleanup.policy", "compact"), ConfigChange::unset("retention.ms")];
     admin.alter_topic_configs(&name, &changes).await.unwrap();
+    admin.alter_topic_configs(&name, &[]).await.unwrap();
+    let twice = [ConfigChange::unset("cleanup.policy"), ConfigChange::unset("cleanup.policy")];
+    assert_says(admin.alter_topic_configs(&name, &twice).await, "Duplicate");
 
     let half_wrong = [ConfigChange::set("max.message.bytes", 1), ConfigChange::set("retension.ms", 1)];
     assert_says(admin.alter_topic_configs(&name, &half_wrong).await, "retension.ms");
