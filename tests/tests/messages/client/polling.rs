@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use karafka_core::{ErrorKind, InitialOffset};
-use karafka_tests::Writer;
+use karafka_tests::{Entry, Writer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::BaseRecord;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
@@ -93,11 +93,12 @@ fn partitions_get_fair_shares() {
 #[test]
 #[ignore = "needs Java; run tests/run"]
 fn a_new_group_can_start_at_the_end() {
-    let (fixture, prefetched) = (Fixture::new(1), Prefetched::default());
+    let fixture = Fixture::new(1);
     fixture.fill(0, 10);
-    let (client, _) = joined(&fixture, prefetched.watching(member(&fixture)).initial_offset(InitialOffset::Latest));
-    // The end of the partition is queued as a message is.
-    prefetched.wait_for(&client, 1);
+    let (client, journal) = joined(&fixture, member(&fixture).initial_offset(InitialOffset::Latest));
+    let positions =
+        || journal.pick(|entry| if let Entry::Positioned(_, offset) = entry { Some(*offset) } else { None });
+    serve_until(&[&client], "the end", || positions() == [10]);
     fixture.fill(0, 5);
     // Neither may make it look for the end again.
     client.pause(&partition(&fixture, 0), None).unwrap();
