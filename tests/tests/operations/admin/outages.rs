@@ -5,7 +5,7 @@ use std::time::Duration;
 use karafka_core::admin::{Admin, AdminError, OffsetReset, TopicSpec};
 use karafka_core::prelude::*;
 use karafka_testing::EmbeddedBroker;
-use karafka_tests::{Fixture, PATIENCE};
+use karafka_tests::{Fixture, PATIENCE, eventually};
 use rdkafka::mocking::MockCluster;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
@@ -67,12 +67,18 @@ async fn an_error_tells_a_broker_that_is_away_from_one_that_is_slow() {
 #[tokio::test]
 async fn a_lost_connection_is_not_blamed_once_a_broker_has_answered_again() {
     let cluster = MockCluster::new(1).unwrap();
-    // The first closes the connection.
-    let mut errors = vec![RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT];
-    errors.resize(1000, RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_LOAD_IN_PROGRESS);
-    cluster.request_errors(RDKafkaApiKey::OffsetFetch, &errors);
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_LOAD_IN_PROGRESS; 1000];
+    cluster.request_errors(RDKafkaApiKey::OffsetFetch, &refusals);
+    cluster.broker_down(1).unwrap();
     let admin = Admin::builder().brokers(cluster.bootstrap_servers()).build().unwrap();
-    let loading = admin.with_timeout(Duration::from_secs(3)).group_lag("shop").await;
+    let (patient, hasty) = (admin.with_timeout(Duration::from_secs(4)), admin.with_timeout(BRIEF / 4));
+    let come_back = async {
+        // Once a later call has met the outage, so has the first.
+        let is_away = async || matches!(hasty.topics().await, Err(AdminError::Unreachable(_))).then_some(());
+        eventually("the outage to show", is_away).await;
+        cluster.broker_up(1).unwrap();
+    };
+    let (loading, ()) = tokio::join!(patient.group_lag("shop"), come_back);
     assert!(matches!(loading, Err(AdminError::TimedOut(_))), "{loading:?}");
     assert_says(loading, "Coordinator load in progress");
 }
