@@ -148,7 +148,7 @@ async fn bad_input_is_refused_with_its_cause() {
         ("orders/0/pause?for=0s", "such as 90s"),
         ("orders/0/pause?for=99999999999999999999y", "such as 90s"),
         ("orders/0/pause?for=", "for has no value"),
-        ("orders/0/pause?group", "group has no value"),
+        ("orders/0/pause?consumer_group", "group has no value"),
         ("orders/0/resume?for=5m", "no parameter \"for\""),
         ("orders/0/retry?offset=1", "no parameter \"offset\""),
         ("orders/0/skip", "?offset=42"),
