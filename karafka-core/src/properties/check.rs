@@ -24,6 +24,21 @@ const RESERVED: [(&str, Option<&str>, &str); 9] = [
     ("delivery.report.only.error", Some("false"), "a send would never be acknowledged"),
 ];
 
+/// The most milliseconds that fit an `int` as microseconds.
+const MOST_MILLIS: u32 = i32::MAX as u32 / 1000;
+
+/// Times that librdkafka accepts beyond these limits, and that then overflow. A consumer whose
+/// metadata has expired on arrival never gets a partition, and nothing says why.
+const OVERFLOWING: [(&str, u32); 6] = [
+    ("metadata.max.age.ms", MOST_MILLIS),
+    // The one above is three times this by default.
+    ("topic.metadata.refresh.interval.ms", MOST_MILLIS / 3),
+    ("topic.metadata.propagation.max.ms", MOST_MILLIS),
+    ("session.timeout.ms", MOST_MILLIS),
+    ("heartbeat.interval.ms", MOST_MILLIS),
+    ("reconnect.backoff.max.ms", MOST_MILLIS),
+];
+
 /// Words in librdkafka's refusals, and what to do about each.
 const REMEDIES: [(&str, &str); 5] = [
     ("OpenSSL not available", "enable the Cargo feature `tls` of karafka-core"),
@@ -63,8 +78,14 @@ impl Checker {
         match self.0.set(name, value) {
             Err(error) if error.to_string().starts_with("No such configuration property") => Some(unknown(name, spell)),
             Err(error) => Some(explain(name, value, &error)),
-            Ok(()) => self.misread(name, value.trim()),
+            Ok(()) => self.misread(name, value.trim()).or_else(|| self.overflows(name)),
         }
+    }
+
+    fn overflows(&self, name: &str) -> Option<String> {
+        let (name, most) = OVERFLOWING.iter().find(|(known, _)| *known == canonical(name))?;
+        let millis: u32 = self.0.get(name)?.parse().ok()?;
+        (millis > *most).then(|| format!("must be at most {most}; librdkafka's clock overflows on a longer time"))
     }
 
     /// librdkafka reads a number up to the first character that is no digit, so `45s` would be 45 ms.
