@@ -45,6 +45,7 @@ pub(super) struct Draft {
     pub(super) dropped: Vec<Offset>,
     /// When a batch that is too small has waited long enough.
     pub(super) ripens: Option<Instant>,
+    pub(super) rewind: bool,
     pub(super) misuse: Option<String>,
 }
 
@@ -106,7 +107,8 @@ impl Planner<'_> {
         let (message, draft, route) = (self.ledger.message(place), &self.draft, &self.cx.scope.route);
         let misfit =
             trouble.is_some() || Some(offset) < draft.troubled || draft.bytes + message.size() > route.max_bytes;
-        if (!draft.offsets.is_empty() && (misfit || self.is_full())) || self.ceiling.is_some_and(|top| offset > top) {
+        let barred = draft.rewind || self.ceiling.is_some_and(|top| offset > top);
+        if barred || (!draft.offsets.is_empty() && (misfit || self.is_full())) {
             return Offered::Refused;
         }
         if !self.filters.is_empty() {
@@ -163,6 +165,26 @@ impl Planner<'_> {
     /// Whether [`Plan::shed_after`](crate::extension::Plan::shed_after) has an effect on this route.
     pub fn can_shed(&self) -> bool {
         self.cx.scope.route.handler.can_shed() && !self.cx.scope.route.manual_offsets
+    }
+
+    /// Whether only marks count as done, so that a lane's consumer may keep messages in a buffer.
+    pub fn has_manual_offsets(&self) -> bool {
+        self.cx.scope.route.manual_offsets
+    }
+
+    /// With manual offsets, the lowest offset that some lane has handled and not marked.
+    pub fn lowest_unmarked(&self) -> Option<Offset> {
+        self.lanes.iter().filter_map(|lane| lane.unmarked.lowest()).min()
+    }
+
+    /// Empties every buffer, which must happen before a key changes lanes: once no job runs, the
+    /// instances are dropped, the scheduler is [cleared](crate::extension::Coordinate::clear), and
+    /// what is unmarked comes again. Nothing more can be added until then.
+    ///
+    /// Returns whether it will. It won't if nothing is unmarked, or while the partition is being given up.
+    pub fn rewind(&mut self) -> bool {
+        self.draft.rewind |= self.ceiling.is_none() && self.lowest_unmarked().is_some();
+        self.draft.rewind
     }
 
     /// The route's `min_messages`.

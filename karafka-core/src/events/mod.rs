@@ -109,7 +109,7 @@ pub enum PositionCause {
     Seek,
     /// The offset to read was not in the log.
     OutOfRange,
-    /// With manual offsets, a failure sends it back to the lowest unmarked offset.
+    /// With manual offsets, a failure or a collapse of its lanes sends it back to the lowest unmarked offset.
     Rewind,
 }
 

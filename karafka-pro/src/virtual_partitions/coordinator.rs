@@ -12,7 +12,7 @@ use super::{Partitioner, VirtualPartitions};
 
 const SMALLEST_DEFAULT_WINDOW: usize = 1000;
 
-/// A key changes lanes only between modes, when no job is running.
+/// A key changes lanes only between modes, when no job is running and no consumer has a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Mode {
     Spread,
@@ -82,7 +82,7 @@ impl Coordinator {
     }
 
     /// Takes the next step between modes, or fills the lanes. Returns whether the mode has changed.
-    fn step(&mut self, planner: &Planner<'_>) -> bool {
+    fn step(&mut self, planner: &mut Planner<'_>) -> bool {
         let before = self.mode;
         match before {
             Mode::Spread => self.spread(planner),
@@ -91,23 +91,41 @@ impl Coordinator {
                 self.enter(Mode::Fallback { last, begun: true });
             }
             Mode::Fallback { begun: true, .. } if self.queues.is_empty() => self.enter(Mode::Spread),
-            Mode::Gathering if !self.queues.is_running() && !self.queues.is_held() => {
-                self.queues.clear().into_iter().rev().for_each(|offset| self.backlog.push_front(offset));
-                self.window.clear();
+            Mode::Gathering if self.is_at_rest() && planner.lowest_unmarked().is_some() => _ = planner.rewind(),
+            Mode::Gathering if self.is_at_rest() => {
+                self.empty_lanes();
                 self.collapses.iter().for_each(|collapses| collapses.increment(1));
                 self.enter(Mode::Collapsed);
             }
-            Mode::Collapsed => {
-                self.put_on_first_lane(self.collapsed_until());
-                if !self.queues.is_running() && Some(planner.done_until()) > self.collapsed_until() {
-                    self.queues.clear();
-                    (self.failed_until, self.requested_until) = (None, None);
-                    self.enter(Mode::Spread);
-                }
-            }
+            Mode::Collapsed => self.run_collapsed(planner),
             Mode::Fallback { .. } | Mode::Gathering => {}
         }
         self.mode != before
+    }
+
+    fn is_at_rest(&self) -> bool {
+        !self.queues.is_running() && !self.queues.is_held()
+    }
+
+    fn empty_lanes(&mut self) {
+        self.queues.clear().into_iter().rev().for_each(|offset| self.backlog.push_front(offset));
+        self.window.clear();
+    }
+
+    fn run_collapsed(&mut self, planner: &mut Planner<'_>) {
+        let until = self.collapsed_until();
+        self.put_on_first_lane(until);
+        if self.queues.is_running() || Some(planner.done_until()) <= until {
+            return;
+        }
+        if planner.lowest_unmarked().is_none_or(|lowest| Some(lowest) > until && planner.rewind()) {
+            self.empty_lanes();
+            (self.failed_until, self.requested_until) = (None, None);
+            self.enter(Mode::Spread);
+        } else {
+            // The consumer may need more messages before it flushes.
+            self.put_on_first_lane(self.backlog.back().copied());
+        }
     }
 
     fn put_on_first_lane(&mut self, last: Option<Offset>) {
@@ -128,7 +146,11 @@ impl Coordinator {
             let batch: Vec<_> =
                 self.backlog.range(..count).filter_map(|offset| planner.message(*offset)).cloned().collect();
             let split = self.partitioner.split(&batch, &self.queues, planner.source());
-            if split.is_fallback() {
+            // Buffers would have to be emptied first, and their messages would then come before these again.
+            if split.is_fallback() && planner.has_manual_offsets() {
+                self.failed_until = self.failed_until.max(Some(self.backlog[count - 1]));
+                return self.gather();
+            } else if split.is_fallback() {
                 return self.enter(Mode::Fallback { last: self.backlog[count - 1], begun: false });
             }
             self.backlog.drain(..count);
@@ -160,12 +182,13 @@ impl Coordinate for Coordinator {
         self.requested_until = self.requested_until.max(self.partitioner.collapse().take_request());
         if self.requested_until >= Some(planner.done_until()) {
             self.gather();
-        } else {
+        } else if !matches!(self.mode, Mode::Gathering | Mode::Collapsed) {
             self.requested_until = None;
         }
         loop {
             while self.step(planner) {}
-            if self.mode == Mode::Gathering {
+            // At rest, it only waits for a rewind. A stop allows none, so its holes are closed on their own lanes.
+            if self.mode == Mode::Gathering && !self.is_at_rest() {
                 return None;
             }
             let had_work = !self.queues.is_empty();
@@ -209,7 +232,7 @@ impl Coordinate for Coordinator {
         self.backlog.is_empty()
             && match self.mode {
                 Mode::Spread => self.queues.has_available_lane(),
-                Mode::Collapsed => !self.queues.is_running() && !self.queues.is_held(),
+                Mode::Collapsed => self.is_at_rest(),
                 Mode::Fallback { .. } | Mode::Gathering => false,
             }
     }

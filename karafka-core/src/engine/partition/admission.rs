@@ -92,8 +92,8 @@ impl Owned {
         self.filters.waits.gave_memory_back();
     }
 
-    /// With manual offsets, after a failure: starts again at the lowest unmarked offset, with
-    /// fresh instances, so that no buffer gets a message twice.
+    /// With manual offsets, after a failure or for the scheduler: starts again at the lowest unmarked
+    /// offset, with fresh instances, so that no buffer gets a message twice.
     pub(super) fn rewind_if_due(&mut self, env: &Env) {
         if !self.recovery.rewind || self.running > 0 || self.leaving.is_some() {
             return;

@@ -26,11 +26,14 @@ impl Owned {
         if !self.may_start_jobs() {
             return env.routes[self.route].slots.leave_line(self.waiting.take());
         }
-        while env.routes[self.route].slots.ask(self.scope.id, self.consuming, &mut self.waiting) {
+        while !self.recovery.rewind
+            && env.routes[self.route].slots.ask(self.scope.id, self.consuming, &mut self.waiting)
+        {
             if !self.plan_job(cramped, env) && !self.filter(env) {
                 break;
             }
         }
+        self.rewind_if_due(env);
         self.seek_for_filter(env);
     }
 
@@ -52,6 +55,7 @@ impl Owned {
         let busy = plan.flatten().is_some_and(|plan| !planner.is_free(plan.lane));
         let mut draft = planner.draft;
         self.ripens = draft.ripens;
+        self.recovery.rewind |= draft.rewind;
         self.count_as_dropped(&draft.dropped, env);
         let misuse = match plan {
             None => return false,

@@ -176,13 +176,13 @@ async fn with_manual_offsets_a_failure_goes_back_to_the_lowest_unmarked_offset_w
 }
 
 #[tokio::test]
-async fn with_manual_offsets_a_mark_in_a_requested_collapse_does_not_cover_another_lanes_buffer() {
+async fn with_manual_offsets_a_requested_collapse_begins_with_what_other_lanes_had_buffered() {
     let flushed = Log::default();
     let harness = Harness::new(Buffer::route(&flushed)).await;
     harness.send_all(keyed("1-collapses")).await;
-    harness.send_all(keyed("1 1-flushes")).await;
-    assert_eq!(flushed.all(), [[1, 2]]);
     harness.assert_committed(0, 0);
+    harness.send_all(keyed("1 1-flushes")).await;
     harness.advance(60 * SECOND).await;
+    assert_eq!(flushed.all(), [[0, 1, 2]]);
     harness.assert_committed(0, 3);
 }
