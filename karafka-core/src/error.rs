@@ -193,7 +193,8 @@ pub enum RunError {
     /// Finished work could not be committed before the deadline, so the next owner repeats it.
     #[error("{0}")]
     LastCommitFailed(String),
-    /// The operating system refused a thread or a signal handler, or a listener died or hung.
+    /// The operating system refused a thread or a signal handler, a listener died or hung, or the
+    /// tokio runtime shut down before the app.
     #[error("{0}")]
     System(String),
 }

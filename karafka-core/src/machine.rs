@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::Receiver;
+use tokio::task::AbortHandle;
 
 use crate::engine::{Engine, EngineSettings};
 use crate::error::RunError;
@@ -42,6 +43,7 @@ pub struct Machine {
     source: Source,
     notes: Receiver<Note>,
     workers: Workers,
+    watch: AbortHandle,
 }
 
 impl Machine {
@@ -53,7 +55,8 @@ impl Machine {
         let source =
             Source::new(monitor, Some(Arc::clone(&services.group)), move |query| mailbox.post(Note::Query(query)));
         let engine = Engine::new(settings, routes, Arc::clone(&services), source.clone(), seed, now);
-        Self { engine, services, source, notes, workers }
+        let watch = workers.watch_runtime(services.mailbox.clone());
+        Self { engine, services, source, notes, workers, watch }
     }
 
     /// The consumer group and the topics that its client should subscribe to.
@@ -152,6 +155,7 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
+        self.watch.abort();
         // After a panic in the machine its state can't be trusted, and a second one would abort.
         if !std::thread::panicking() {
             self.engine.abort();

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
 
 use crate::engine::Work;
 use crate::error::{ErrorCode, KafkaError};
 use crate::extension::Uncommitted;
 use crate::failure::Failure;
-use crate::handler::{Context, Flag, Job, Note, Scope, Seat, Task, Threads};
+use crate::handler::{Context, Flag, Job, Mailbox, Note, Scope, Seat, Task, Threads};
 use crate::producer::Record;
 use crate::time::after;
 use crate::traces;
@@ -34,12 +35,36 @@ struct Ending {
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let result = self.result.take().unwrap_or_else(|| Err(Failure::interrupted()));
+        let result = self.result.take().unwrap_or_else(|| {
+            // A blocking call's thread outlives the task.
+            self.job.abandon();
+            Err(Failure::interrupted())
+        });
         self.job.scope.services.mailbox.post(Note::JobEnded { job: Arc::clone(&self.job), result });
     }
 }
 
+/// Sits in a task that never ends, so that it is dropped with the runtime.
+struct Canary(Mailbox);
+
+impl Drop for Canary {
+    fn drop(&mut self) {
+        self.0.post(Note::RuntimeGone);
+    }
+}
+
 impl Workers {
+    /// Tells the listener when the runtime shuts down, which would otherwise leave it holding its
+    /// partitions with nobody to work on them.
+    pub(crate) fn watch_runtime(&self, mailbox: Mailbox) -> AbortHandle {
+        let canary = Canary(mailbox);
+        let watch = async move {
+            let _canary = canary;
+            std::future::pending::<()>().await;
+        };
+        self.runtime.spawn(watch).abort_handle()
+    }
+
     pub(crate) fn run(&self, work: Work) {
         match work {
             Work::Start { job, task, seat, limit } => {
@@ -103,17 +128,17 @@ async fn run_job(
 }
 
 async fn call_handler(job: &Arc<Job>, task: Task, seat: Option<Seat>, limit: Option<Duration>) -> Result<(), Failure> {
-    let call = caught(Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), seat));
-    let Some(limit) = limit else { return call.await };
-    let mut call = pin!(call);
+    let mut call = Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), seat);
+    let Some(limit) = limit else { return caught(call).await };
     loop {
         let (index, began) = job.current_call();
-        if let Ok(result) = tokio::time::timeout_at(after(began.into_std(), limit).into(), &mut call).await {
+        if let Ok(result) = tokio::time::timeout_at(after(began.into_std(), limit).into(), caught(&mut call)).await {
             return result;
         }
         // A per-message handler may have gone on to another message since.
         if job.current_call() == (index, began) {
             job.time_out(index);
+            job.scope.discard(call);
             return Err(format!("timed out after {limit:?}").into());
         }
     }
@@ -136,13 +161,15 @@ async fn transact(scope: Arc<Scope>, ticket: u64, letter: Option<Record>) {
 
 async fn find_start(scope: Arc<Scope>, ticket: u64, limit: Duration) {
     let Some(find) = &scope.route.start_from else { return };
-    let asking = caught(async { find(scope.partition().clone()).await });
+    let asking = caught(async {
+        let found = tokio::time::timeout(limit, find(scope.partition().clone())).await;
+        found.unwrap_or_else(|_| Err(format!("timed out after {limit:?}").into()))
+    });
     let result = tokio::select! {
         biased;
         () = scope.coordinator.stopping() => return,
-        found = tokio::time::timeout(limit, asking) => found,
+        found = asking => found,
     };
-    let result = result.unwrap_or_else(|_| Err(format!("timed out after {limit:?}").into()));
     scope.services.mailbox.post(Note::StartFound { assignment: scope.id, ticket, result });
 }
 

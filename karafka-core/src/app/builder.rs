@@ -142,8 +142,8 @@ impl AppBuilder {
     }
 
     /// How long giving a partition up may take: its jobs, its `revoked` hooks and its last commit.
-    /// The group's rebalance waits for that. It is cut to fit under `max.poll.interval.ms` and
-    /// [`shutdown_timeout`](Self::shutdown_timeout). Default: 20 s.
+    /// The group's rebalance waits for that. It is cut to fit under `max.poll.interval.ms` less a
+    /// heartbeat's interval, and under [`shutdown_timeout`](Self::shutdown_timeout). Default: 20 s.
     pub fn revoke_timeout(mut self, limit: Duration) -> Self {
         self.revoke_timeout = limit;
         self

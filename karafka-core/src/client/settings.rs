@@ -24,6 +24,8 @@ pub(crate) struct ClientTraits {
     pub(crate) static_member: bool,
     pub(crate) read_committed: bool,
     pub(crate) max_poll_interval: Duration,
+    /// How long the group may have been waiting for a member when that hears of a rebalance.
+    pub(crate) rebalance_notice: Duration,
     /// A partition is fetched while its queue holds fewer messages and bytes than these.
     pub(crate) queue_messages: usize,
     pub(crate) queue_bytes: usize,
@@ -44,6 +46,11 @@ impl ClientTraits {
             static_member: !text("group.instance.id").is_empty(),
             read_committed: text("isolation.level") == "read_committed",
             max_poll_interval: Duration::from_millis(number("max.poll.interval.ms") as u64),
+            rebalance_notice: Duration::from_millis(if broker_assigns {
+                0
+            } else {
+                number("heartbeat.interval.ms") as u64
+            }),
             queue_messages: number("queued.min.messages"),
             queue_bytes: number("queued.max.messages.kbytes").saturating_mul(1024),
             fetch_bytes: number("fetch.message.max.bytes"),

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::queries::Queries;
 use super::slots::Slots;
@@ -110,6 +110,8 @@ pub(super) struct Env {
     pub(super) queries: Queries,
     /// For partitions that must not wait for the client's statistics.
     pub(super) first_insights: Vec<PartitionStatistics>,
+    /// When it had its first assignment, which may have been empty.
+    pub(super) joined_at: Option<SystemTime>,
     /// Somebody can't wait for the commit interval.
     pub(super) commit_wanted: bool,
     /// The first error that stops the app.
@@ -136,6 +138,7 @@ impl Env {
             work: Vec::new(),
             queries: Queries::default(),
             first_insights: Vec::new(),
+            joined_at: None,
             commit_wanted: false,
             fatal: None,
             tickets: 0,

@@ -73,6 +73,7 @@ impl Engine {
             self.partitions.insert(id, Entry { owned, timer: None });
             self.dirty.push(id);
         }
+        self.env.joined_at.get_or_insert(self.env.now.wall());
         self.intake.reshare();
     }
 
@@ -93,11 +94,13 @@ impl Engine {
         self.membership.revoking.get_or_insert_default().extend(partitions);
     }
 
-    /// The group gives up on a member that takes longer than `max.poll.interval.ms`.
+    /// The group gives up on a member that takes longer than `max.poll.interval.ms`, and may have
+    /// been counting for a heartbeat's interval when the member hears of it.
     fn revoke_limit(&self) -> Duration {
         let settings = &self.env.settings;
         let poll_interval = settings.traits.max_poll_interval;
-        settings.revoke_timeout.min(settings.shutdown_timeout).min(poll_interval - reserve(poll_interval))
+        let left = poll_interval.saturating_sub(settings.traits.rebalance_notice).max(poll_interval / 4);
+        settings.revoke_timeout.min(settings.shutdown_timeout).min(left - reserve(poll_interval))
     }
 
     fn take(&mut self, partition: &TopicPartition) -> Option<Owned> {

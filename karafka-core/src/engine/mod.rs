@@ -34,7 +34,7 @@ pub(crate) use intake::full_queue;
 pub(crate) use offset_set::OffsetSet;
 pub use planner::{Offered, Planner};
 
-use crate::error::CommandError;
+use crate::error::{CommandError, RunError};
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase, Source};
 use crate::handler::{AssignmentId, Note, Services};
 use crate::insights::Statistics;
@@ -243,6 +243,14 @@ impl Engine {
             Note::Transacted { assignment, ticket, result } => {
                 self.with(assignment, |owned, env| owned.transacted_aside(ticket, result, env));
             }
+            Note::DropPanicked { partition, panic } => {
+                let error = ErrorEvent::new(ErrorKind::HOOK, panic).with_partition(&partition);
+                self.env.source.report(error.with_consequence("that was a drop, for which no message is blamed"));
+            }
+            Note::RuntimeGone if self.phase() < Phase::Stopping => self.env.fail(RunError::System(
+                "the tokio runtime that the app was started in has shut down; stop the app before its runtime".into(),
+            )),
+            Note::RuntimeGone => {}
             Note::Query(query) => self.env.ask_for_observer(query),
             Note::Status(reply) => reply.send(Ok(self.status())),
             Note::Quiet => self.quiet(),

@@ -22,9 +22,13 @@ impl Scheduler {
 
     /// Nothing more is scheduled, and the app stops.
     pub(super) fn fail(&mut self, fault: Failure) {
-        let inner = self.inner.take();
-        let _ = Failure::catch(|| drop(inner));
+        let _ = self.retire();
         self.fault = Some(fault);
+    }
+
+    pub(super) fn retire(&mut self) -> Result<(), Failure> {
+        let inner = self.inner.take();
+        Failure::catch(|| drop(inner))
     }
 
     pub(super) fn take_fault(&mut self) -> Option<Failure> {

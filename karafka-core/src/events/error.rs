@@ -27,7 +27,7 @@ impl ErrorKind {
     pub const FATAL: Self = Self("fatal.error");
     /// A handler failed, panicked or timed out.
     pub const HANDLER: Self = Self("handler.error");
-    /// A consumer's factory, one of its hooks, or `start_from` failed.
+    /// A consumer's factory, one of its hooks, its drop, or `start_from` failed.
     pub const HOOK: Self = Self("hook.error");
     /// The offset to read is not in the log.
     pub const OUT_OF_RANGE: Self = Self("offset.out_of_range");

@@ -9,8 +9,27 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{BlockingConsumer, BoxFuture, Consumer, Context, Flag, Handler, Hook, Lane, Task, Threads};
+use super::{BlockingConsumer, BoxFuture, Consumer, Context, Flag, Handler, Hook, Lane, Scope, Task, Threads};
 use crate::failure::Failure;
+
+/// A user's consumer, whose drop may panic wherever it happens: under a message that has nothing
+/// to do with it, or while another panic unwinds.
+struct Instance<C> {
+    consumer: Option<C>,
+    scope: Arc<Scope>,
+}
+
+impl<C> Instance<C> {
+    fn consumer(&mut self) -> &mut C {
+        self.consumer.as_mut().expect("only its drop takes it")
+    }
+}
+
+impl<C> Drop for Instance<C> {
+    fn drop(&mut self) {
+        self.scope.discard(self.consumer.take());
+    }
+}
 
 /// Where a lane's instance waits between jobs.
 #[derive(Clone, Debug, Default)]
@@ -65,15 +84,16 @@ where
     fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
         Box::pin(async move {
             let seat = seat.unwrap_or_default();
-            let mut consumer = match seat.take::<C>() {
-                Some(consumer) => consumer,
+            let mut instance = match seat.take::<Instance<C>>() {
+                Some(instance) => instance,
                 None => {
                     ctx.0.set(Flag::Opening);
                     let consumer = self.0(ctx.lane()).await?;
-                    let Some(consumer) = opened(consumer, &ctx, &seat) else { return Ok(()) };
-                    consumer
+                    let Some(instance) = opened(consumer, &ctx, &seat) else { return Ok(()) };
+                    instance
                 }
             };
+            let consumer = instance.consumer();
             let result = match &task {
                 Task::Consume(batch) => consumer.consume(batch, &ctx).await,
                 Task::Hook(Hook::Tick) => consumer.tick(&ctx).await,
@@ -81,7 +101,7 @@ where
                 Task::Hook(Hook::Revoked(revocation)) => consumer.revoked(*revocation, &ctx).await,
                 Task::Hook(Hook::Shutdown) => consumer.shutdown(&ctx).await,
             };
-            finish(consumer, &task, &ctx, &seat, result)
+            finish(instance, &task, &ctx, &seat, result)
         })
     }
 
@@ -107,14 +127,15 @@ where
         let job = Arc::clone(&ctx.0);
         let work = move || {
             let seat = seat.unwrap_or_default();
-            let mut consumer = match seat.take::<C>() {
-                Some(consumer) => consumer,
+            let mut instance = match seat.take::<Instance<C>>() {
+                Some(instance) => instance,
                 None => {
                     ctx.0.set(Flag::Opening);
-                    let Some(consumer) = opened(self.0(ctx.lane())?, &ctx, &seat) else { return Ok(()) };
-                    consumer
+                    let Some(instance) = opened(self.0(ctx.lane())?, &ctx, &seat) else { return Ok(()) };
+                    instance
                 }
             };
+            let consumer = instance.consumer();
             let result = match &task {
                 Task::Consume(batch) => consumer.consume(batch, &ctx),
                 Task::Hook(Hook::Tick) => consumer.tick(&ctx),
@@ -122,7 +143,7 @@ where
                 Task::Hook(Hook::Revoked(revocation)) => consumer.revoked(*revocation, &ctx),
                 Task::Hook(Hook::Shutdown) => consumer.shutdown(&ctx),
             };
-            finish(consumer, &task, &ctx, &seat, result)
+            finish(instance, &task, &ctx, &seat, result)
         };
         Box::pin(Threads::call(job, work))
     }
@@ -133,19 +154,20 @@ where
 }
 
 /// Opening may have taken so long that the job is no longer wanted, or has a successor.
-fn opened<C: Any + Send>(consumer: C, ctx: &Context, seat: &Seat) -> Option<Box<C>> {
+fn opened<C: Any + Send>(consumer: C, ctx: &Context, seat: &Seat) -> Option<Box<Instance<C>>> {
+    let instance = Box::new(Instance { consumer: Some(consumer), scope: Arc::clone(&ctx.0.scope) });
     if !ctx.0.has(Flag::Abandoned) {
         ctx.0.unset(Flag::Opening);
     }
     if ctx.0.begin_call() {
-        return Some(Box::new(consumer));
+        return Some(instance);
     }
-    seat.put(Box::new(consumer));
+    seat.put(instance);
     None
 }
 
 fn finish<C: Any + Send>(
-    consumer: Box<C>,
+    instance: Box<Instance<C>>,
     task: &Task,
     ctx: &Context,
     seat: &Seat,
@@ -153,10 +175,10 @@ fn finish<C: Any + Send>(
 ) -> Result<(), Failure> {
     match task {
         // Dropping it here means that its `Drop` has run before the partition is given up.
-        Task::Hook(Hook::Revoked(_) | Hook::Shutdown) => drop(consumer),
-        Task::Hook(_) => seat.put(consumer),
+        Task::Hook(Hook::Revoked(_) | Hook::Shutdown) => drop(instance),
+        Task::Hook(_) => seat.put(instance),
         Task::Consume(batch) => {
-            seat.put(consumer);
+            seat.put(instance);
             if result.is_ok() {
                 ctx.0.succeeded_through(batch.len());
             }

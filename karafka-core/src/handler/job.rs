@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::{Mailbox, Threads};
+use super::{Mailbox, Note, Threads};
 use crate::commit_metadata::TEXT_OVERHEAD;
 use crate::coordinator::Coordinator;
 use crate::extension::Transact;
+use crate::failure::Failure;
 use crate::insights::{InlineInsights, PartitionStatistics};
 use crate::message::{LaneId, Offset, TopicPartition};
 use crate::meters::Meters;
@@ -98,6 +99,13 @@ impl Scope {
 
     pub(crate) fn next_generation(&self) {
         self.generation.fetch_add(1, Release);
+    }
+
+    /// Drops a value of the user's. A panic in that is reported, and fails no job.
+    pub(crate) fn discard<T>(&self, value: T) {
+        if let Err(panic) = Failure::catch(|| drop(value)) {
+            self.services.mailbox.post(Note::DropPanicked { partition: self.partition().clone(), panic });
+        }
     }
 
     pub(crate) fn insights(&self, now: Instant) -> Option<PartitionStatistics> {

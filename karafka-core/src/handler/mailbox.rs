@@ -64,6 +64,13 @@ pub(crate) enum Note {
         ticket: u64,
         result: Result<(), Uncommitted>,
     },
+    /// A consumer, or a call that was cancelled, has panicked in its drop.
+    DropPanicked {
+        partition: TopicPartition,
+        panic: Failure,
+    },
+    /// No job can run any more.
+    RuntimeGone,
     Query(OffsetQuery),
     Status(Replier<GroupStatus>),
     Quiet,

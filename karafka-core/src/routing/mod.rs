@@ -24,7 +24,8 @@ pub enum InitialOffset {
     /// At the oldest message.
     #[default]
     Earliest,
-    /// At the next message to be written.
+    /// At the next message to be written. A partition that an app gets later, such as one that is
+    /// added to the topic, starts at the first message stamped since the app joined its group.
     Latest,
 }
 

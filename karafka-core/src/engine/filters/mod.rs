@@ -55,6 +55,10 @@ impl Filters {
         self.filters.is_empty()
     }
 
+    pub(super) fn take(&mut self) -> Vec<Box<dyn Filter>> {
+        std::mem::take(&mut self.filters)
+    }
+
     pub(super) fn is_blocking(&self) -> bool {
         self.waits.holds(self.cursor) || self.waits.is_shut() || self.seek.is_some()
     }

@@ -60,6 +60,16 @@ impl Leaving {
         *self.deadlines.get(self.stage as usize)?
     }
 
+    /// Whether its stage has run out of time. If the listener has overslept that, the later stages
+    /// still get theirs, or the last commit would not even be sent.
+    fn expire(&mut self, now: Instant) -> bool {
+        let Some(overdue) = self.deadline().and_then(|deadline| now.checked_duration_since(deadline)) else {
+            return false;
+        };
+        self.deadlines[self.stage as usize..].iter_mut().flatten().for_each(|at| *at = after(*at, overdue));
+        true
+    }
+
     pub(super) fn is_finishing_jobs(&self) -> bool {
         self.stage == Stage::Jobs
     }
@@ -140,13 +150,12 @@ impl Owned {
     }
 
     pub(super) fn advance_leaving(&mut self, env: &mut Env) {
-        while let Some(leaving) = &self.leaving {
-            let late = leaving.deadline().is_some_and(|deadline| deadline <= env.instant());
+        while let Some(leaving) = &mut self.leaving {
+            let (stage, late) = (leaving.stage, leaving.expire(env.instant()));
             let busy = self.running > 0 || self.moving.is_some() || self.transactions.is_aside();
             // It may be waiting for a slot in which to close a hole.
             let has_holes = self.ledger.len() > 0 && Some(self.ledger.done_until()) <= self.ceiling();
             let in_line = self.waiting.is_some() && has_holes;
-            let stage = leaving.stage;
             let next = match stage {
                 Stage::Jobs if late || !(busy || in_line || self.letters_in_flight > 0) => {
                     self.report_open_holes(late && has_holes && self.running == 0, env);

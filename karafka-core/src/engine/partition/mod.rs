@@ -38,7 +38,7 @@ use crate::events::{ErrorEvent, ErrorKind};
 use crate::extension::{Coordinate, Partitioner, SplitLanes};
 use crate::failure::Failure;
 use crate::handler::{AssignmentId, Flag, Scope, Services};
-use crate::message::{Offset, TopicPartition};
+use crate::message::{Offset, SeekTarget, TopicPartition};
 use crate::meters::{PartitionGauges, TopicMeters};
 use crate::time::earliest;
 
@@ -80,6 +80,9 @@ pub(super) struct Owned {
     letters_due: BTreeSet<Offset>,
     letters_in_flight: usize,
     recovery: Recovery,
+    /// Where `InitialOffset::Latest` starts it. One that comes after the first assignment may have
+    /// been added to its topic since, and producers write to it before the group hears of that.
+    latest: SeekTarget,
     /// The ledger's frontier means something.
     positioned: bool,
     moving: Option<position::Move>,
@@ -142,6 +145,7 @@ impl Owned {
             letters_due: BTreeSet::new(),
             letters_in_flight: 0,
             recovery: Recovery::default(),
+            latest: env.joined_at.map_or(SeekTarget::End, SeekTarget::Time),
             positioned: false,
             moving: Some(first_move),
             moved: false,
@@ -188,9 +192,11 @@ impl Owned {
         self.start_filtered_jobs(cramped, env);
         self.start_eofed(env);
         self.advance_leaving(env);
-        // Filters may have dropped messages since, or a deadline cancelled the job.
-        self.send_letters(env);
-        self.advance_transactions(env);
+        if self.is_transactional() {
+            // Filters may have dropped messages since, or a deadline cancelled the job.
+            self.send_letters(env);
+            self.advance_transactions(env);
+        }
         self.expire_commit_waits(env);
         let held = self.ledger.bytes();
         if cramped {
@@ -278,6 +284,12 @@ impl Owned {
         self.cancel_jobs(env);
         self.expire_filter_waits(env);
         self.refuse_all();
+        // One by one, since a second panic in the same drop would abort the process.
+        let filters = self.filters.take().into_iter().map(|filter| Failure::catch(|| drop(filter)));
+        for panic in filters.chain([self.scheduler.retire()]).filter_map(Result::err) {
+            let error = self.error(ErrorKind::EXTENSION, panic);
+            env.source.report(error.with_consequence("that was the drop of a filter or a strategy; the app goes on"));
+        }
         env.routes[self.route].slots.remove_partition(self.waiting);
         env.work.extend(
             self.lanes.drain(..).filter_map(|lane| lane.seat).filter(|seat| !seat.is_empty()).map(Work::Retire),

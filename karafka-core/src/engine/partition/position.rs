@@ -280,7 +280,7 @@ impl Owned {
         let now = env.instant();
         let Some(offset) = offset else {
             let latest = self.scope.route.initial_offset == InitialOffset::Latest;
-            self.moving = Some(Move::to(Why::Start, if latest { SeekTarget::End } else { SeekTarget::Start }, now));
+            self.moving = Some(Move::to(Why::Start, if latest { self.latest } else { SeekTarget::Start }, now));
             return;
         };
         self.reposition(offset, cause, env);
