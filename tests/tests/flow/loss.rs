@@ -1,7 +1,9 @@
 //! No commit covers a message that isn't done.
 
+use karafka_core::extension::{Filter, FilterContext, Verdict};
 use karafka_core::prelude::*;
-use karafka_core::{CommandError, ErrorKind};
+use karafka_core::{CommandError, ErrorKind, PartitionState};
+use karafka_pro::prelude::*;
 use karafka_tests::{Fixture, Gate, Log, until, until_eq};
 
 use crate::process::Process;
@@ -92,6 +94,62 @@ async fn a_group_that_starts_at_the_end_keeps_that_start_when_its_owner_dies() {
     next.stop().await;
     assert_eq!(seen.of(0), offsets(100..150));
 }
+
+async fn a_group_that_starts_at_the_end_reads_an_added_partition_whole(protocol: Protocol) {
+    let (fixture, seen, thaw) = (Fixture::new(1), Seen::default(), Gate::default());
+    fixture.fill(0, 10);
+    let held = thaw.clone();
+    // This gives producers the head start that they have when consumers learn of the partition later.
+    let route = seen.route(&fixture.topic).initial_offset(InitialOffset::Latest).start_from(move |partition| {
+        let held = held.clone();
+        async move {
+            if partition.partition() == 1 {
+                held.pass().await;
+            }
+            Ok(None)
+        }
+    });
+    let app = protocol.app(&fixture).consumer_kafka("topic.metadata.refresh.interval.ms", 200);
+    let member = Member::start(app, route).await;
+    commit_reaches(&fixture, 0, 10).await;
+    fixture.kafka.add_partitions(&fixture.topic, 2).unwrap();
+    fixture.fill(1, 5);
+    thaw.open();
+    commit_reaches(&fixture, 1, 5).await;
+    member.stop().await;
+    assert_eq!([seen.of(0), seen.of(1)], [vec![], offsets(0..5)]);
+}
+under_each_protocol!(a_group_that_starts_at_the_end_reads_an_added_partition_whole);
+
+async fn what_a_filter_holds_at_a_handover_is_left_for_the_next_owner(protocol: Protocol) {
+    /// Drops every odd offset, and holds offset 10.
+    struct Picky;
+
+    impl Filter for Picky {
+        fn check(&mut self, message: &Message, _: &FilterContext<'_>) -> Verdict {
+            match message.offset().get() {
+                10 => Verdict::Hold(HOUR),
+                offset if offset % 2 == 1 => Verdict::Drop,
+                _ => Verdict::Pass,
+            }
+        }
+    }
+
+    let (fixture, first, rest) = (Fixture::new(2), Seen::default(), Seen::default());
+    fixture.fill_all(20);
+    let route = first.route(&fixture.topic).filter(|_| Picky).parallel_keys(ParallelKeys::by_key());
+    let app = protocol.app(&fixture).commit_interval(HOUR).revoke_timeout(HOUR).shutdown_timeout(HOUR);
+    let resident = Member::start(app, route).await;
+    resident.reaches(0, PartitionState::Held).await;
+    resident.reaches(1, PartitionState::Held).await;
+    let guest = Member::start(protocol.app(&fixture), rest.route(&fixture.topic)).await;
+    commit_reaches(&fixture, guest.owns(1).await[0], 20).await;
+    resident.stop().await;
+    fixture.caught_up().await;
+    guest.stop().await;
+    assert_eq!((first.len(), [rest.of(0), rest.of(1)]), (10, [offsets(10..20), offsets(10..20)]));
+}
+under_each_protocol!(what_a_filter_holds_at_a_handover_is_left_for_the_next_owner);
 
 async fn rebalances_over_a_backlog_miss_and_repeat_nothing(protocol: Protocol) {
     let fixture = Fixture::new(32);

@@ -2,13 +2,17 @@
 
 mod basics;
 mod batches;
+mod buffers;
 mod commands;
+mod drops;
 mod groups;
 mod health;
 mod hooks;
 mod loss;
+mod outages;
 mod ownership;
 mod process;
+mod promptness;
 mod retention;
 mod revocation;
 mod simulation;
@@ -17,3 +21,4 @@ mod stalls;
 mod stopping;
 mod support;
 mod transactions;
+mod waits;

@@ -158,6 +158,39 @@ async fn members_that_stop_while_they_join_leave_nobody_for_the_group_to_wait_fo
 }
 under_each_protocol!(members_that_stop_while_they_join_leave_nobody_for_the_group_to_wait_for);
 
+async fn a_seek_during_a_revocation_is_where_the_next_owner_starts(protocol: Protocol) {
+    let (fixture, gate, seeks) = (Fixture::new(2), Gate::default(), Log::default());
+    fixture.fill_all(20);
+    let state = (gate.clone(), seeks.clone());
+    let route = Route::each_with(&fixture.topic, state, |(gate, seeks), message: Message, ctx| async move {
+        if message.offset() == 15 {
+            tokio::select! {
+                () = gate.pass() => return Ok(()),
+                () = ctx.stopping() => {}
+            }
+            // Neither the commit that is on its way nor the later mark may undo the seek.
+            ctx.mark_as_consumed(&message)?;
+            let commit = ctx.commit();
+            seeks.push((ctx.seek(Offset::new(3)).await, commit.await, ctx.mark_as_consumed(&message)));
+        }
+        Ok(())
+    });
+    let resident = Member::start(protocol.app(&fixture), route).await;
+    until("both handlers", || gate.waiting() == 2).await;
+    let seen = Seen::default();
+    let guest = Member::start(protocol.app(&fixture), seen.route(&fixture.topic)).await;
+    let moved = guest.owns(1).await[0];
+    gate.open();
+    fixture.caught_up().await;
+    guest.stop().await;
+    resident.stop().await;
+
+    assert_eq!(seen.of(moved), offsets(3..20));
+    let as_promised = |outcome: &_| matches!(outcome, (Ok(()), Ok(()), Err(CommandError::Superseded(_))));
+    assert!(!seeks.is_empty() && seeks.all().iter().all(as_promised), "{seeks:?}");
+}
+under_each_protocol!(a_seek_during_a_revocation_is_where_the_next_owner_starts);
+
 #[tokio::test(flavor = "multi_thread")]
 async fn rejected_commits_are_reported_and_tried_again_without_more_traffic() {
     let broker = EmbeddedBroker::start().unwrap();

@@ -1,7 +1,7 @@
 //! Revocations that don't drain: hung handlers, and assignments that are lost.
 
 use karafka_core::prelude::*;
-use karafka_core::{ErrorKind, Event};
+use karafka_core::{AppBuilder, ErrorKind, Event};
 use karafka_tests::{Fixture, Gate, until, until_eq};
 
 use crate::hooks::{Call, Calls};
@@ -9,13 +9,17 @@ use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offse
 
 /// Takes one of two partitions from a member whose handlers hang at offset 5. Returns both members,
 /// and that partition.
-async fn take_over(protocol: Protocol, fixture: &Fixture, route: Route, gate: &Gate) -> ([Member; 2], i32) {
+async fn take_over(
+    [resident, guest]: [AppBuilder; 2],
+    fixture: &Fixture,
+    route: Route,
+    gate: &Gate,
+) -> ([Member; 2], i32) {
     fixture.fill_all(10);
-    // `revoke_timeout` is left at 20 s, so the deadline has to be cut to fit the poll interval.
-    let resident = Member::start(protocol.impatient_app(fixture).commit_interval(HOUR), route).await;
+    let resident = Member::start(resident.commit_interval(HOUR), route).await;
     until("both handlers to hang", || gate.waiting() == 2).await;
     let seen = Seen::default();
-    let guest = Member::start(protocol.impatient_app(fixture), seen.route(&fixture.topic)).await;
+    let guest = Member::start(guest, seen.route(&fixture.topic)).await;
     let moved = guest.owns(1).await[0];
     commit_reaches(fixture, moved, 10).await;
 
@@ -27,16 +31,65 @@ async fn take_over(protocol: Protocol, fixture: &Fixture, route: Route, gate: &G
 }
 
 async fn at_the_revoke_deadline_an_async_handler_is_cancelled(protocol: Protocol) {
-    let (fixture, gate) = (Fixture::new(2), Gate::default());
-    let (members, _) =
-        take_over(protocol, &fixture, Seen::default().gated_route(&fixture.topic, 5, &gate), &gate).await;
+    let fixture = Fixture::new(2);
+    cancel_at_the_deadline(protocol.app(&fixture).revoke_timeout(millis(1000)), &fixture).await;
+}
+under_each_protocol!(at_the_revoke_deadline_an_async_handler_is_cancelled);
+
+/// The group's clock starts when the guest joins, and the resident hears of that only with its next heartbeat.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn the_revoke_deadline_comes_before_the_group_gives_up_on_a_member_that_heard_late() {
+    let fixture = Fixture::new(2);
+    let app = Protocol::Eager.app(&fixture).consumer_kafka("heartbeat.interval.ms", 4000);
+    let app = app.consumer_kafka("session.timeout.ms", 12_000).consumer_kafka("max.poll.interval.ms", 12_000);
+    cancel_at_the_deadline(app, &fixture).await;
+}
+
+/// An observer that blocks stalls the listener, as a starved or frozen process would.
+async fn a_listener_that_oversleeps_every_deadline_still_commits(protocol: Protocol) {
+    let (fixture, gate, stalls) = (Fixture::new(2), Gate::default(), Gate::default());
+    let stall = stalls.clone();
+    let app = protocol.app(&fixture).revoke_timeout(millis(1000)).on_event(move |event| {
+        if matches!(event, Event::EventsPolled { .. }) && stall.waiting() > 0 && !stall.is_open() {
+            stall.open();
+            // The length of the stall is what is tested.
+            std::thread::sleep(millis(1200));
+        }
+    });
+    let state = (gate.clone(), stalls);
+    let route = Route::each_with(&fixture.topic, state, |(gate, stalls), message: Message, ctx| async move {
+        if message.offset() == 5 {
+            let asks_for_the_stall = async {
+                ctx.stopping().await;
+                stalls.pass().await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = gate.pass() => {}
+                () = asks_for_the_stall => {}
+            }
+        }
+        Ok(())
+    });
+    let (members, _) = take_over([app, protocol.app(&fixture)], &fixture, route, &gate).await;
+    gate.open();
+    for member in members {
+        member.stop().await;
+    }
+}
+under_each_protocol!(a_listener_that_oversleeps_every_deadline_still_commits);
+
+async fn cancel_at_the_deadline(app: AppBuilder, fixture: &Fixture) {
+    let gate = Gate::default();
+    let route = Seen::default().gated_route(&fixture.topic, 5, &gate);
+    let (members, _) = take_over([app.clone(), app], fixture, route, &gate).await;
     until_eq("the handlers that still hang", 1, || gate.waiting()).await;
     gate.open();
     for member in members {
         member.stop().await;
     }
 }
-under_each_protocol!(at_the_revoke_deadline_an_async_handler_is_cancelled);
 
 async fn at_the_revoke_deadline_a_blocking_handler_is_abandoned_and_gets_no_more(protocol: Protocol) {
     let (fixture, seen, gate) = (Fixture::new(2), Seen::default(), Gate::default());
@@ -48,7 +101,8 @@ async fn at_the_revoke_deadline_a_blocking_handler_is_abandoned_and_gets_no_more
         state.0.note(&message);
         Ok(())
     });
-    let (members, moved) = take_over(protocol, &fixture, route, &gate).await;
+    let apps = [protocol.app(&fixture).revoke_timeout(millis(1000)), protocol.app(&fixture)];
+    let (members, moved) = take_over(apps, &fixture, route, &gate).await;
     gate.open();
     until("the abandoned call to end", || seen.of(moved).contains(&5)).await;
     until("the partition that stayed", || seen.of(1 - moved).contains(&9)).await;

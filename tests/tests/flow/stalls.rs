@@ -3,12 +3,33 @@
 use std::sync::Arc;
 
 use karafka_core::prelude::*;
-use karafka_core::{ErrorKind, PartitionState, Phase};
+use karafka_core::{AppBuilder, ErrorKind, PartitionState, Phase};
 use karafka_testing::Kafka;
 use karafka_tests::{Fixture, Gate, Log, Writer, eventually, until, until_eq};
 use rdkafka::producer::BaseRecord;
 
 use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol};
+
+/// Puts off, beyond a test's patience, whatever would get a forgotten partition going by chance.
+fn without_timers(app: AppBuilder) -> AppBuilder {
+    let app = app.commit_interval(HOUR).statistics_interval(HOUR);
+    app.consumer_kafka("topic.metadata.refresh.interval.ms", 715_827)
+}
+
+/// With such a refresh interval, a member would never get a partition.
+#[test]
+fn times_that_overflow_in_librdkafka_are_refused() {
+    for (name, most) in [
+        ("topic.metadata.refresh.interval.ms", 715_827),
+        ("metadata.max.age.ms", 2_147_483),
+        ("reconnect.backoff.max.ms", 2_147_483),
+    ] {
+        let app = |value| App::builder("shop").brokers("127.0.0.1:1").kafka(name, value);
+        assert!(app(most).route(Seen::default().route("orders")).build().is_ok(), "{name}");
+        let error = app(most + 1).route(Seen::default().route("orders")).build().unwrap_err().to_string();
+        assert!(error.contains(name) && error.contains(&format!("at most {most}")), "{error}");
+    }
+}
 
 async fn a_pause_does_not_outlast_the_assignment(protocol: Protocol) {
     let fixture = Fixture::new(2);
@@ -19,7 +40,7 @@ async fn a_pause_does_not_outlast_the_assignment(protocol: Protocol) {
         ctx.mark_as_consumed(&message)?;
         Ok(ctx.pause(HOUR)?)
     });
-    let resident = Member::start(protocol.app(&fixture), route).await;
+    let resident = Member::start(without_timers(protocol.app(&fixture)), route).await;
     resident.reaches(0, PartitionState::Paused).await;
     resident.reaches(1, PartitionState::Paused).await;
     let guest = Member::start(protocol.app(&fixture), Seen::default().route(&fixture.topic)).await;
@@ -90,7 +111,7 @@ async fn each_burst_after_a_lull_is_handled_without_a_later_one_to_wake_the_list
     let fixture = Fixture::new(2);
     let (seen, reports) = (Seen::default(), Log::default());
     let counter = reports.clone();
-    let app = fixture.app().statistics_interval(millis(100)).on_event(move |event| {
+    let app = without_timers(fixture.app()).statistics_interval(millis(100)).on_event(move |event| {
         if matches!(event, karafka_core::Event::Statistics { .. }) {
             counter.push(());
         }
@@ -208,17 +229,18 @@ async fn a_stuck_topic_with_a_backlog_beyond_the_budget_does_not_hold_up_another
     let fixture = Fixture::new(4);
     let fast_topic = fixture.another_topic("fast", 1);
     fixture.write(&fixture.topic, (0..8000).map(|n| (n % 4, "key", [b'x'; 1000])));
-    let (fast, gate) = (Seen::default(), Gate::default());
-    let app = fixture.app().memory_budget(1 << 20).route(fast.route(&fast_topic));
-    let member = Member::start(app, Seen::default().gated_route(&fixture.topic, 0, &gate)).await;
+    let (slow, fast, gate) = (Seen::default(), Seen::default(), Gate::default());
+    let app = without_timers(fixture.app()).memory_budget(1 << 20).route(fast.route(&fast_topic));
+    let member = Member::start(app, slow.gated_route(&fixture.topic, 0, &gate)).await;
     until("the slow topic to be stuck", || gate.waiting() == 4).await;
     for count in 1..=5 {
         fixture.write(&fast_topic, [(0, "key", "value")]);
         until_eq("the fast message", count, || fast.len()).await;
     }
     gate.open();
-    fixture.caught_up().await;
+    until_eq("the backlog", 8000, || slow.len()).await;
     member.stop().await;
+    slow.assert_once_each(4, 2000);
 }
 
 #[tokio::test(flavor = "multi_thread")]

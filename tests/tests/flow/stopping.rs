@@ -1,41 +1,13 @@
 //! Stops and quiets, by signal and by call.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use karafka_core::prelude::*;
 use karafka_core::{CommandError, ErrorKind, PartitionState, Phase, RunError};
-use karafka_testing::Kafka;
 use karafka_tests::{Entry, Fixture, Gate, until, until_eq};
 
 use crate::process::Process;
 use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, revocations, under_each_protocol};
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Java; run tests/run"]
-async fn with_the_broker_gone_a_process_exits_in_time_and_says_that_the_last_commit_failed() {
-    let kafka = Arc::new(Kafka::start().unwrap());
-    let mut processes = Vec::new();
-    for protocol in Protocol::ALL {
-        let fixture = Fixture::on(Arc::clone(&kafka), 1);
-        fixture.fill(0, 10);
-        let process = Process::start(&fixture, protocol, &["commit-ms=3600000", "shutdown-ms=2000"]);
-        process.prints("handled 0 9").await;
-        processes.push(process);
-    }
-    kafka.kill_broker(0).unwrap();
-    let signalled = Instant::now();
-    processes.iter().for_each(|process| process.signal(libc::SIGTERM));
-    for mut process in processes {
-        let (status, errors) = process.exit().await;
-        assert!(signalled.elapsed() < millis(4000), "it took {:?}", signalled.elapsed());
-        assert_eq!(status.code(), Some(1), "{errors}");
-        assert!(
-            errors.lines().any(|line| line.starts_with("Error") && line.contains("last commit failed")),
-            "{errors}"
-        );
-    }
-}
 
 async fn members_that_start_together_and_are_stopped_in_mid_rebalance_all_exit_cleanly(protocol: Protocol) {
     let fixture = Fixture::new(10);
