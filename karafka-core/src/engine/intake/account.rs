@@ -2,7 +2,7 @@
 
 use super::{Demand, Flow};
 use crate::client::ClientTraits;
-use crate::engine::env::Env;
+use crate::engine::env::{EngineSettings, Env};
 use crate::events::{Event, PauseReason};
 use crate::message::{Message, TopicPartition};
 use crate::protocol::{Action, Drained};
@@ -14,10 +14,22 @@ const WIRE_OVERHEAD: usize = 10;
 /// The size that messages are taken to have until some have come.
 pub(super) const GUESSED_SIZE: usize = 1024;
 
-/// What a full queue of messages of this size takes, with the fetch that overshoots it.
+/// The least that a queue's keys and headers must come to, for it to be paused and not left unread.
+const LEAST_OVERFLOW: usize = 4 << 20;
+
+/// How many messages fill a queue. librdkafka counts only the bytes of their values.
+fn capacity(value_size: usize, traits: ClientTraits) -> usize {
+    traits.queue_messages.min(traits.queue_bytes / value_size.max(1))
+}
+
+/// What a queue of so many messages of this size takes, with the fetch that overshoots it.
+fn queue_of(count: usize, size: usize, traits: ClientTraits) -> usize {
+    (count + traits.fetch_bytes / (size + WIRE_OVERHEAD) + 2).saturating_mul(size + QUEUED_OVERHEAD)
+}
+
+/// What a full queue takes, of messages whose values have this size.
 pub(crate) fn full_queue(size: usize, traits: ClientTraits) -> usize {
-    let queued = traits.queue_messages.min(traits.queue_bytes / size.max(1));
-    (queued + traits.fetch_bytes / (size + WIRE_OVERHEAD) + 2).saturating_mul(size + QUEUED_OVERHEAD)
+    queue_of(capacity(size, traits), size, traits)
 }
 
 /// What the drain that empties a queue says of its partition.
@@ -47,6 +59,8 @@ pub(super) struct Account {
     pub(super) mean_size: usize,
     /// What its queue takes if left unread, once messages have come.
     pub(super) queue_cost: Option<usize>,
+    /// Its messages are mostly keys and headers, so its queue would outgrow the budget if left unread.
+    pub(super) overflows: bool,
     /// The messages drained since the queue was last empty.
     burst: usize,
     pub(super) reported: Option<PauseReason>,
@@ -67,6 +81,7 @@ impl Account {
             heard_from: false,
             mean_size: GUESSED_SIZE,
             queue_cost: None,
+            overflows: false,
             burst: 0,
             reported: None,
         }
@@ -92,11 +107,15 @@ impl Account {
         self.parked = true;
     }
 
-    pub(super) fn drained(&mut self, drained: &Drained, traits: ClientTraits) -> Option<Pace> {
-        let (count, left) = (drained.messages.len(), drained.left);
+    pub(super) fn drained(&mut self, drained: &Drained, settings: &EngineSettings) -> Option<Pace> {
+        let (count, left, traits) = (drained.messages.len(), drained.left, settings.traits);
         if let Some(mean) = drained.messages.iter().map(Message::size).sum::<usize>().checked_div(count) {
+            let values = drained.messages.iter().filter_map(Message::payload).map(<[u8]>::len).sum::<usize>() / count;
+            let uncounted = capacity(values, traits).saturating_mul(mean - values);
+            self.overflows = uncounted > LEAST_OVERFLOW.max(settings.prefetch_bytes / 4);
+            let full = queue_of(capacity(if self.overflows { mean } else { values }, traits), mean, traits);
             // The limits on a fetch apply before decompression, so a queue may be far larger than they say.
-            let seen = (count + left).saturating_mul(mean + QUEUED_OVERHEAD).max(full_queue(mean, traits));
+            let seen = (count + left).saturating_mul(mean + QUEUED_OVERHEAD).max(full);
             (self.mean_size, self.queue_cost) = (mean, self.queue_cost.filter(|_| self.burst > 0).max(Some(seen)));
         }
         self.backed_up &= left >= traits.queue_messages || left * self.mean_size >= traits.queue_bytes;

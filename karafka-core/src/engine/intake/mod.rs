@@ -5,7 +5,7 @@
 //! filled their larger parts, and for messages larger than a part.
 //!
 //! A partition without room is left unread, which makes librdkafka stop fetching it once its queue
-//! is full. That queue then needs a [turn](turns).
+//! is full. That queue then needs a [turn](turns). One that librdkafka would never call full is paused.
 
 mod account;
 mod turns;
@@ -74,6 +74,8 @@ pub(super) struct Intake {
     turns: Turns,
     /// The last cost of a queue that was learnt, for partitions that have had no messages yet.
     queue_cost: usize,
+    /// Likewise, whether it overflows.
+    overflows: bool,
     /// Some partition may be flowing that hasn't been heard from.
     has_strangers: bool,
     /// The partition whose drain is unanswered.
@@ -94,6 +96,7 @@ impl Intake {
             turns: Turns::new(env.settings.prefetch_bytes),
             queue_cost: full_queue(GUESSED_SIZE, env.settings.traits),
             has_strangers: false,
+            overflows: false,
             draining: None,
         }
     }
@@ -158,9 +161,11 @@ impl Intake {
             account.set_flowing(false, env);
             self.turns.forget(id);
         } else if account.parked {
-            let has_use = demand.appetite == usize::MAX && self.pooled < self.budget / 2;
-            if demand.held == 0 || (!demand.resting && (has_use || demand.held <= self.share.min(demand.appetite) / 2))
-            {
+            // One that overflows would lose what it fetched, unless there is room for it.
+            let margin = if account.overflows { DRAIN_BYTES } else { 0 };
+            let has_use = demand.appetite == usize::MAX && self.pooled + margin < self.budget / 2;
+            let runs_low = !demand.resting && (has_use || demand.held <= self.share.min(demand.appetite) / 2);
+            if !account.starved && (demand.held == 0 || runs_low) {
                 self.turns.ask(id, account.queue_cost.unwrap_or(self.queue_cost));
             }
         } else if demand.moved || !account.flowing {
@@ -196,6 +201,8 @@ impl Intake {
             let Some(account) = self.accounts.get_mut(&id) else { continue };
             (account.in_line, account.starved) = (false, false);
             if !account.can_drain() {
+                // It has waited for the budget, and may now ask for a turn.
+                cramped.extend((account.parked && first_starved.is_some()).then_some(id));
                 continue;
             }
             let Demand { held, appetite, .. } = account.demand;
@@ -217,7 +224,13 @@ impl Intake {
             }
             account.backed_up = true;
             account.report(env);
-            if self.keep_flowing(id, cramped, env) && held == 0 {
+            let overflows = account.queue_cost.map_or(self.overflows, |_| account.overflows);
+            if overflows {
+                account.park(env);
+                self.turns.forget(id);
+                cramped.push(id);
+            }
+            if (overflows || self.keep_flowing(id, cramped, env)) && held == 0 {
                 self.accounts.entry(id).and_modify(|account| (account.in_line, account.starved) = (true, true));
                 self.starved.push_back(id);
             }
@@ -253,9 +266,9 @@ impl Intake {
     ) -> Option<AssignmentId> {
         let id = self.draining.take()?;
         let account = self.accounts.get_mut(&id)?;
-        let pace = account.drained(drained, env.settings.traits);
+        let pace = account.drained(drained, &env.settings);
         if let Some(cost) = account.queue_cost.filter(|_| !drained.messages.is_empty()) {
-            self.queue_cost = cost;
+            (self.queue_cost, self.overflows) = (cost, account.overflows);
             self.turns.served(id, cost, env.instant());
         }
         match pace {
