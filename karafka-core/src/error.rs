@@ -42,11 +42,14 @@ impl ErrorCode {
     pub const CLOSED: Self = Self(-197);
     pub(crate) const ALL_BROKERS_DOWN: Self = Self(-187);
     pub(crate) const ASSIGNMENT_LOST: Self = Self(-142);
+    pub(crate) const BAD_COMPRESSION: Self = Self(-198);
     pub(crate) const FAILED: Self = Self(-196);
     pub(crate) const FATAL: Self = Self(-150);
     pub(crate) const FENCED_INSTANCE: Self = Self(82);
     pub(crate) const FENCED_MEMBER_EPOCH: Self = Self(110);
+    pub(crate) const GARBLED: Self = Self(-199);
     pub(crate) const GROUP_AUTHORIZATION: Self = Self(30);
+    pub(crate) const INVALID_RECORD: Self = Self(87);
     pub(crate) const MESSAGE_TIMED_OUT: Self = Self(-192);
     pub(crate) const NO_LEADER: Self = Self(-156);
     pub(crate) const NOT_IMPLEMENTED: Self = Self(-170);
@@ -54,10 +57,14 @@ impl ErrorCode {
     pub(crate) const PARTITION_EOF: Self = Self(-191);
     pub(crate) const QUEUE_FULL: Self = Self(-184);
     pub(crate) const STALE_MEMBER_EPOCH: Self = Self(113);
+    pub(crate) const TLS_FAILED: Self = Self(-181);
+    pub(crate) const TOPIC_AUTHORIZATION: Self = Self(29);
     pub(crate) const TRANSACTION_AUTHORIZATION: Self = Self(53);
     pub(crate) const TRANSACTION_TIMEOUT_INVALID: Self = Self(50);
     pub(crate) const UNKNOWN_PARTITION: Self = Self(-190);
     pub(crate) const UNKNOWN_TOPIC: Self = Self(-188);
+    /// Kafka calls it a corrupt message.
+    pub(crate) const UNREADABLE_BATCH: Self = Self(2);
     pub(crate) const UNRELEASED_INSTANCE: Self = Self(111);
 
     /// Wraps a number.
@@ -75,6 +82,11 @@ impl ErrorCode {
         const TRANSPORT: ErrorCode = ErrorCode(-195);
         const REQUEST_TIMED_OUT: ErrorCode = ErrorCode(7);
         matches!(self, Self::TIMED_OUT | TRANSPORT | REQUEST_TIMED_OUT)
+    }
+
+    /// Whether, among a partition's messages, it stands for a batch that can't be read.
+    pub(crate) fn means_bad_batch(self) -> bool {
+        matches!(self, Self::GARBLED | Self::BAD_COMPRESSION | Self::NOT_IMPLEMENTED | Self::UNREADABLE_BATCH)
     }
 
     pub(crate) fn means_no_such_topic(self) -> bool {

@@ -71,7 +71,7 @@ pub struct PartitionStatus {
     pub blocker: Option<Blocker>,
     /// Where its route's dead letters go, if anywhere.
     pub dead_letter_queue: Option<Topic>,
-    /// The last error in finding its position or in committing, if it hasn't succeeded since.
+    /// The last error in finding its position, reading a batch or committing, if it hasn't succeeded since.
     pub error: Option<String>,
 }
 

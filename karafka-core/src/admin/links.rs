@@ -20,7 +20,6 @@ use crate::properties::Properties;
 const MOST_CLIENTS: usize = 8;
 /// Nobody serves an idle client's events, or renews its token.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
-const TLS_FAILED: ErrorCode = ErrorCode::new(-181);
 
 pub(super) struct Links {
     properties: Properties,
@@ -107,7 +106,7 @@ impl Links {
                     oauth::refresh(source.as_ref(), client.handle());
                 }
                 Event::Error { error, .. } => match error.code() {
-                    ErrorCode::AUTHENTICATION | TLS_FAILED => return Err(Miss::Barred(error)),
+                    ErrorCode::AUTHENTICATION | ErrorCode::TLS_FAILED => return Err(Miss::Barred(error)),
                     // It only counts the brokers, whose own errors say why.
                     ErrorCode::ALL_BROKERS_DOWN => drop(outage.get_or_insert(error)),
                     _ => *outage = Some(error),

@@ -26,6 +26,8 @@ pub(super) struct Listener {
 enum Next {
     Go,
     Sleep(Instant),
+    /// The connection is to be replaced.
+    Renew,
     Close(Instant),
 }
 
@@ -44,6 +46,7 @@ impl Listener {
             match next {
                 Next::Go => {}
                 Next::Sleep(until) => self.doorbell.wait(seen, until),
+                Next::Renew => self.client.reset(),
                 Next::Close(deadline) => {
                     self.client.disconnect(deadline, true);
                     return self.machine.closed();
@@ -83,8 +86,15 @@ fn round(connection: &mut Connection, machine: &mut Machine) -> Next {
                 machine.notify(Notice::Identified { request, result: connection.identity() }, Now::system());
             }
             Action::Release => connection.release(),
-            Action::Close { deadline } => return Next::Close(deadline),
+            Action::Close { deadline } => {
+                connection.look_back(deadline).into_iter().for_each(|notice| machine.notify(notice, Now::system()));
+                return Next::Close(deadline);
+            }
         }
+    }
+    if let Some(failures) = connection.retire() {
+        failures.into_iter().for_each(|notice| machine.notify(notice, Now::system()));
+        return Next::Renew;
     }
     let now = Instant::now();
     let wake = earliest([connection.sync(now), machine.deadline()]);

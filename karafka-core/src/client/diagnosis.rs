@@ -1,7 +1,59 @@
 //! Turns librdkafka's errors into something that a user can act on.
 
+use std::time::{Duration, Instant};
+
 use crate::error::{ErrorCode, KafkaError};
 use crate::properties::Properties;
+
+/// How long a refusal explains an outage. librdkafka repeats one that lasts every 30 s.
+const REFUSAL_STANDS: Duration = Duration::from_secs(45);
+
+/// Explains one client's errors. librdkafka counts a broker that refuses the credentials, or that
+/// speaks another protocol, as down, and says so right after the error that names the cause.
+#[derive(Default)]
+pub(crate) struct Diagnosis {
+    refusal: Option<(KafkaError, Instant)>,
+}
+
+impl Diagnosis {
+    pub(crate) fn explain(&mut self, error: KafkaError, properties: &Properties) -> KafkaError {
+        if let Some((refusal, at)) = &self.refusal
+            && error.code() == ErrorCode::ALL_BROKERS_DOWN
+            && at.elapsed() < REFUSAL_STANDS
+        {
+            return KafkaError::new(error.code(), format!("no connection could be set up: {refusal}"));
+        }
+        let error = advise(error, properties);
+        if [ErrorCode::AUTHENTICATION, ErrorCode::TLS_FAILED, ErrorCode::GARBLED].contains(&error.code())
+            || hung_up_on_tls(&error)
+        {
+            self.refusal = Some((error.clone(), Instant::now()));
+        }
+        error
+    }
+
+    /// A broker has answered.
+    pub(crate) fn forget(&mut self) {
+        self.refusal = None;
+    }
+}
+
+/// It has the code of any other lost connection.
+fn hung_up_on_tls(error: &KafkaError) -> bool {
+    let text = error.to_string();
+    text.contains("Disconnected") && text.contains("in state SSL_HANDSHAKE")
+}
+
+/// Says what follows from a batch of messages that can't be read.
+pub(super) fn advise_on_batch(error: KafkaError) -> KafkaError {
+    let remedy = if error.code() == ErrorCode::NOT_IMPLEMENTED && !cfg!(feature = "zstd") {
+        "if the topic is compressed with zstd, enable the Cargo feature `zstd` of karafka-core"
+    } else {
+        "if the log is damaged, move the partition to a sound replica, or seek past the batch"
+    };
+    let text = format!("cannot read a batch, nor anything behind it: {error}; {remedy}");
+    KafkaError::new(ErrorCode::UNREADABLE_BATCH, text)
+}
 
 /// Adds the remedy to an error that has a usual one.
 pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
@@ -22,9 +74,14 @@ pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
         ErrorCode::TRANSACTION_TIMEOUT_INVALID => {
             error.advise("lower the transactions' timeout(), or raise the broker's transaction.max.timeout.ms")
         }
-        ErrorCode::NOT_IMPLEMENTED if !cfg!(feature = "zstd") => {
-            error.advise("if the topic is compressed with zstd, enable the Cargo feature `zstd` of karafka-core")
+        ErrorCode::TOPIC_AUTHORIZATION => error.advise("give this principal an ACL that allows Read on the topic"),
+        ErrorCode::GROUP_AUTHORIZATION => {
+            let group = properties.get("group.id").map_or("the group".into(), |id| format!("the group {id:?}"));
+            error.advise(format_args!("give this principal an ACL that allows Read on {group}"))
         }
+        ErrorCode::GARBLED => error
+            .advise("the answer is not Kafka's protocol: check the port, and whether it wants TLS (security.protocol)"),
+        _ if hung_up_on_tls(&error) => error.advise("check that this port speaks TLS, as security.protocol says"),
         _ => error,
     }
 }

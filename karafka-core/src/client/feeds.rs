@@ -26,6 +26,8 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 const PRESUMED_HALTED: Duration = Duration::from_secs(3);
 /// Where librdkafka puts a partition that has no position yet. It is paused, so this is never fetched.
 const PLACEHOLDER: Offset = Offset::new(0);
+/// How long a partition is left alone after a batch that can't be read.
+const REST: Duration = Duration::from_secs(1);
 
 struct Feed {
     queue: PartitionQueue,
@@ -50,6 +52,8 @@ pub(super) struct Feeds {
     stale: BTreeSet<TopicPartition>,
     /// What librdkafka has paused. A pause outlives the assignment, and so each begins with one.
     paused: BTreeSet<TopicPartition>,
+    /// Partitions that have met a batch that can't be read, and when they try it again.
+    resting: BTreeMap<TopicPartition, Instant>,
     readable: Arc<Mutex<Vec<TopicPartition>>>,
     doorbell: Arc<Doorbell>,
     incremental: bool,
@@ -61,6 +65,7 @@ impl Feeds {
             feeds: BTreeMap::new(),
             stale: BTreeSet::new(),
             paused: BTreeSet::new(),
+            resting: BTreeMap::new(),
             readable: Arc::default(),
             doorbell,
             incremental,
@@ -133,7 +138,21 @@ impl Feeds {
             feed.flowing = flowing.unwrap_or(feed.flowing);
             feed.next = from.or(feed.next);
             self.stale.insert(partition.clone());
+            self.resting.remove(partition);
         }
+    }
+
+    pub(super) fn end_rests(&mut self, now: Instant) {
+        self.resting.retain(|partition, until| {
+            if *until <= now && self.feeds.contains_key(partition) {
+                self.stale.insert(partition.clone());
+            }
+            *until > now
+        });
+    }
+
+    fn flows(&self, partition: &TopicPartition) -> bool {
+        self.feeds.get(partition).and_then(Feed::wanted).is_some() && !self.resting.contains_key(partition)
     }
 
     pub(super) fn take_readable(&mut self) -> Vec<TopicPartition> {
@@ -146,9 +165,8 @@ impl Feeds {
         max_messages: usize,
         max_bytes: usize,
     ) -> (Drained, Vec<KafkaError>) {
-        let Some(feed) =
-            self.feeds.get_mut(partition).filter(|feed| feed.wanted().is_some() && !self.stale.contains(partition))
-        else {
+        let is_ready = self.flows(partition) && !self.stale.contains(partition);
+        let Some(feed) = self.feeds.get_mut(partition).filter(|_| is_ready) else {
             return Default::default();
         };
         let mut taken = feed.queue.drain(feed.next, max_messages, max_bytes);
@@ -156,15 +174,20 @@ impl Feeds {
         let out_of_range = taken.errors.iter().any(|error| error.code() == ErrorCode::OFFSET_RESET);
         taken.errors.retain(|error| error.code() != ErrorCode::OFFSET_RESET);
         feed.halted |= out_of_range;
+        // librdkafka either skips the batch or fetches it again without a break. A pause undoes both.
+        if taken.bad_batch {
+            self.resting.insert(partition.clone(), Instant::now() + REST);
+            self.stale.insert(partition.clone());
+        }
         (Drained { messages: taken.messages, end: taken.end, left: feed.queue.len(), out_of_range }, taken.errors)
     }
 
     /// Carries out the wishes. `undisturbed` says that no rebalance or commit is under way: an
     /// assignment made during a rebalance would be taken for the answer to it.
     pub(super) fn sync(&mut self, client: &NativeConsumer, undisturbed: bool, now: Instant) -> Result<(), KafkaError> {
-        let (flowing, resting): (Vec<_>, Vec<_>) =
-            self.stale.iter().cloned().partition(|partition| self.feeds[partition].wanted().is_some());
-        self.pause(client, resting)?;
+        let (flowing, still): (Vec<_>, Vec<_>) =
+            self.stale.iter().cloned().partition(|partition| self.flows(partition));
+        self.pause(client, still)?;
         if undisturbed {
             self.revive(client, &flowing)?;
         }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 pub use builder::ClientBuilder;
 pub(crate) use connection::Connection;
-pub(crate) use diagnosis::advise;
+pub(crate) use diagnosis::{Diagnosis, advise};
 pub use session::Rebalance;
 pub(crate) use settings::{ClientSettings, ClientTraits};
 

@@ -21,6 +21,8 @@ pub(super) struct Membership {
     pub(super) lacking: Vec<String>,
     /// The error that has cut the client off, until a broker is heard from again.
     pub(super) outage: Option<String>,
+    /// The last error since it last joined, which may be why it hasn't again.
+    hindrance: Option<String>,
     failed_commits: Vec<String>,
 }
 
@@ -35,6 +37,7 @@ impl Membership {
             joined: false,
             lacking: Vec::new(),
             outage,
+            hindrance: None,
             failed_commits: Vec::new(),
         }
     }
@@ -47,13 +50,14 @@ impl Membership {
     pub(super) fn problem(&self, direct: bool) -> Option<String> {
         let waiting = if direct { "it has not found its partitions yet" } else { "it has not joined its group yet" };
         let known = self.outage.as_ref().or(self.lacking.first());
-        known.cloned().or_else(|| (!self.joined).then(|| waiting.to_owned()))
+        let why = self.hindrance.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        known.cloned().or_else(|| (!self.joined).then(|| format!("{waiting}{why}")))
     }
 }
 
 impl Engine {
     pub(super) fn assigned(&mut self, partitions: Vec<TopicPartition>) {
-        (self.membership.joined, self.membership.outage) = (true, None);
+        (self.membership.joined, self.membership.outage, self.membership.hindrance) = (true, None, None);
         self.lose(partitions.iter().filter(|partition| self.names.contains_key(partition)).cloned().collect());
         self.env.source.emit(Event::Assigned { partitions: &partitions });
         for partition in partitions {
@@ -164,12 +168,19 @@ impl Engine {
         }
         if error.is_fatal() {
             self.lose(self.names.keys().cloned().collect());
-            self.env.fail(error.into());
-        } else {
-            self.env.source.report(
-                partition.into_iter().fold(ErrorEvent::new(ErrorKind::CLIENT, error), ErrorEvent::with_partition),
-            );
+            return self.env.fail(error.into());
         }
+        if let Some(id) = partition.and_then(|partition| self.names.get(partition))
+            && error.code() == ErrorCode::UNREADABLE_BATCH
+        {
+            self.with(*id, |owned, env| owned.met_bad_batch(&error, env));
+        }
+        if !self.membership.joined && !cut_off {
+            self.membership.hindrance = Some(error.to_string());
+        }
+        let kind =
+            if error.code() == ErrorCode::OFFSET_OUT_OF_RANGE { ErrorKind::OUT_OF_RANGE } else { ErrorKind::CLIENT };
+        self.env.source.report(partition.into_iter().fold(ErrorEvent::new(kind, error), ErrorEvent::with_partition));
     }
 
     pub(super) fn quiet(&mut self) {

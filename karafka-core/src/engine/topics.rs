@@ -1,4 +1,4 @@
-//! Topics that come and go, for routes with a pattern or with fixed partitions.
+//! Topics that come and go.
 
 use std::collections::BTreeMap;
 

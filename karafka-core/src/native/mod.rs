@@ -12,6 +12,7 @@ mod config;
 mod consumer;
 mod event;
 mod handle;
+mod headers;
 mod list;
 mod lookups;
 mod metadata;

@@ -1,12 +1,12 @@
 //! librdkafka's queues: one of events for each client, and one of messages for each partition.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
 use super::bare::is_bare;
-use super::{Event, Handle, bytes, code_at, event, sys, text};
+use super::{Event, Handle, bytes, code_at, event, headers, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{ChunkBuilder, Message, Offset, TopicPartition};
 
@@ -87,6 +87,8 @@ pub(crate) struct Taken {
     /// The partition's end, if nothing was taken after reaching it.
     pub(crate) end: Option<Offset>,
     pub(crate) errors: Vec<KafkaError>,
+    /// A batch could not be read. Nothing behind it was taken.
+    pub(crate) bad_batch: bool,
 }
 
 /// One partition's prefetched messages. It needs `&mut`, because a batch call must not run beside
@@ -136,16 +138,25 @@ impl PartitionQueue {
                 let message = slot.assume_init();
                 let offset = Offset::new((*message).offset);
                 match ErrorCode::new(code_at(&raw const (*message).err)) {
+                    _ if taken.bad_batch => {}
                     code if code.get() == 0 => {
                         if next.is_none_or(|next| offset >= next) {
                             next = Some(offset.next());
                             taken.end = None;
-                            copy(message, &mut chunk);
+                            if !copy(message, &mut chunk) {
+                                let text = format!(
+                                    "offset {offset} comes without its headers: librdkafka reads 100,000 at most"
+                                );
+                                taken.errors.push(KafkaError::new(ErrorCode::FAILED, text));
+                            }
                         }
                     }
                     ErrorCode::PARTITION_EOF if next.is_none_or(|next| offset >= next) => taken.end = Some(offset),
                     ErrorCode::PARTITION_EOF => {}
-                    code => taken.errors.push(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message)))),
+                    code => {
+                        taken.bad_batch = code.means_bad_batch();
+                        taken.errors.push(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message))));
+                    }
                 }
                 sys::rd_kafka_message_destroy(message);
             }
@@ -163,10 +174,12 @@ unsafe fn size_of_message(message: *const sys::rd_kafka_message_t) -> usize {
     unsafe { (*message).len + (*message).key_len }
 }
 
+/// Returns whether it could read the headers.
+///
 /// # Safety
 /// `message` must be live, not an error, and used by no other thread.
 #[inline]
-unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder) {
+unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder) -> bool {
     // SAFETY: the caller's promise. The key, the value and the headers live as long as the message.
     unsafe {
         chunk.push(
@@ -175,19 +188,6 @@ unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder
             bytes((*message).key.cast(), (*message).key_len),
             bytes((*message).payload.cast(), (*message).len),
         );
-        let mut headers = ptr::null_mut();
-        if is_bare((*message).payload.cast(), (*message).len)
-            || sys::rd_kafka_message_headers(message, &raw mut headers) as i32 != 0
-        {
-            return;
-        }
-        let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
-        for index in 0.. {
-            if sys::rd_kafka_header_get_all(headers, index, &raw mut name, &raw mut value, &raw mut length) as i32 != 0
-            {
-                return;
-            }
-            chunk.push_header(CStr::from_ptr(name).to_bytes(), bytes(value.cast(), length));
-        }
+        is_bare((*message).payload.cast(), (*message).len) || headers::copy(message, chunk)
     }
 }

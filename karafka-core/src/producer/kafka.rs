@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::affinity::{PartitionCounts, count_partitions};
 use super::kafka_transactions::Offspring;
 use super::{Outlet, Receipt, Record, StepError, TransactionalOutlet, closed};
-use crate::client::advise;
+use crate::client::{Diagnosis, advise};
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Source};
@@ -228,9 +228,10 @@ impl Shared {
     }
 
     fn serve(self: &Arc<Self>, client: &Arc<NativeProducer>, alive: Sender<()>) {
+        let mut diagnosis = Diagnosis::default();
         loop {
             let seen = self.doorbell.rings();
-            let broken = self.serve_events(client);
+            let broken = self.serve_events(client, &mut diagnosis);
             let mut state = self.state.lock();
             while let Some(send) = state.overflow.pop_front() {
                 if let Some(unsent) = self.produce(client, &mut state.partitions, send) {
@@ -250,19 +251,20 @@ impl Shared {
             self.doorbell.wait(seen, wake);
         }
         client.purge();
-        self.serve_events(client);
+        self.serve_events(client, &mut diagnosis);
         drop(alive);
     }
 
     /// Whether the client has met a fatal error.
-    fn serve_events(&self, client: &NativeProducer) -> bool {
+    fn serve_events(&self, client: &NativeProducer, diagnosis: &mut Diagnosis) -> bool {
         let mut broken = false;
         while let Some(event) = client.poll() {
             match event {
                 Event::Error { error, .. } => {
                     let fatal = client.handle().fatal_error();
                     broken |= fatal.is_some();
-                    let event = ErrorEvent::new(ErrorKind::PRODUCER, advise(fatal.unwrap_or(error), &self.properties));
+                    let error = diagnosis.explain(fatal.unwrap_or(error), &self.properties);
+                    let event = ErrorEvent::new(ErrorKind::PRODUCER, error);
                     self.source.report(if broken {
                         event.with_consequence("unacknowledged sends fail, and the next makes a new producer")
                     } else {

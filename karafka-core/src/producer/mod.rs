@@ -184,6 +184,8 @@ fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
             error.advise("create the topic, or check its name")
         }
         ErrorCode::MESSAGE_TOO_LARGE => error.advise("raise the topic's max.message.bytes"),
+        ErrorCode::INVALID_RECORD => error.advise("if the topic is compacted, it takes no record without a key"),
+        ErrorCode::TOPIC_AUTHORIZATION => error.advise("give this principal an ACL that allows Write on the topic"),
         ErrorCode::UNKNOWN_PARTITION => error.advise("the topic has no such partition"),
         // librdkafka has a second code for this, and users are given one to match on.
         ErrorCode::TIMED_OUT | ErrorCode::MESSAGE_TIMED_OUT => KafkaError::new(ErrorCode::TIMED_OUT, error.to_string())

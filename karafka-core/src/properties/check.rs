@@ -39,9 +39,14 @@ const OVERFLOWING: [(&str, u32); 6] = [
     ("reconnect.backoff.max.ms", MOST_MILLIS),
 ];
 
+const WITH_TLS: &str = "enable the Cargo feature `tls` of karafka-core";
+
 /// Words in librdkafka's refusals, and what to do about each.
-const REMEDIES: [(&str, &str); 5] = [
-    ("OpenSSL not available", "enable the Cargo feature `tls` of karafka-core"),
+const REMEDIES: [(&str, &str); 8] = [
+    ("OpenSSL not available", WITH_TLS),
+    ("OpenSSL >= 1.", WITH_TLS),
+    ("No provider for SASL mechanism SCRAM", WITH_TLS),
+    ("No provider for SASL mechanism OAUTHBEARER", WITH_TLS),
     ("libzstd not available", "enable the Cargo feature `zstd` of karafka-core"),
     ("OIDC", "leave it out, and supply tokens with oauth()"),
     ("Java JAAS", "set sasl.username and sasl.password"),
@@ -175,10 +180,13 @@ mod tests {
     #[test]
     fn a_missing_library_names_its_cargo_feature() {
         let explained = |name, text| explain(name, "value", &KafkaError::new(ErrorCode::INVALID_ARGUMENT, text));
-        assert!(
-            explained("security.protocol", "Unsupported value \"ssl\": OpenSSL not available at build time")
-                .ends_with("feature `tls` of karafka-core")
-        );
+        for (name, text) in [
+            ("security.protocol", "Unsupported value \"ssl\": OpenSSL not available at build time"),
+            ("ssl.curves.list", "not supported in this build: OpenSSL >= 1.0.2 not available at build time"),
+            ("sasl.mechanism", "No provider for SASL mechanism SCRAM-SHA-256: recompile librdkafka with libsasl2"),
+        ] {
+            assert!(explained(name, text).ends_with("feature `tls` of karafka-core"), "{name}");
+        }
         assert!(
             explained("compression.type", "Unsupported value \"zstd\": libzstd not available at build time")
                 .ends_with("feature `zstd` of karafka-core")

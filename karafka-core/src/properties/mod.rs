@@ -106,6 +106,8 @@ impl Properties {
             properties.set("partition.assignment.strategy", "cooperative-sticky");
         }
         properties.set("group.id", group);
+        // Or a batch that was damaged on a broker's disk would reach handlers as it is.
+        properties.set("check.crcs", true);
         properties.set("enable.auto.commit", false);
         properties.set("enable.auto.offset.store", false);
         properties.set("enable.partition.eof", true);

@@ -186,7 +186,6 @@ impl Queries {
 /// Whether asking again would get the same error.
 pub(super) fn is_final(code: ErrorCode) -> bool {
     const INVALID_TOPIC: ErrorCode = ErrorCode::new(17);
-    const TOPIC_AUTHORIZATION: ErrorCode = ErrorCode::new(29);
     matches!(
         code,
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
@@ -196,7 +195,7 @@ pub(super) fn is_final(code: ErrorCode) -> bool {
             | ErrorCode::METADATA_TOO_LARGE
             | ErrorCode::UNKNOWN_MEMBER
             | ErrorCode::GROUP_AUTHORIZATION
-            | TOPIC_AUTHORIZATION
+            | ErrorCode::TOPIC_AUTHORIZATION
             | INVALID_TOPIC
     )
 }

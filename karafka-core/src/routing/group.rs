@@ -15,12 +15,13 @@ pub struct SubscriptionGroup {
     /// By name. No two take the same topic.
     routes: Vec<(Topic, Reach)>,
     discovery_interval: Option<Duration>,
+    review_interval: Option<Duration>,
 }
 
 impl SubscriptionGroup {
     pub(crate) fn new(name: String, consumer_group: String, topics: Vec<Topic>) -> Self {
         let routes = topics.iter().map(|topic| (topic.clone(), Reach::Named)).collect();
-        Self { name, consumer_group, topics, routes, discovery_interval: None }
+        Self { name, consumer_group, topics, routes, discovery_interval: None, review_interval: None }
     }
 
     pub(crate) fn of_routes(name: String, consumer_group: String, routes: &[&RouteSpec]) -> Self {
@@ -32,6 +33,7 @@ impl SubscriptionGroup {
             topics: named.map(|route| route.topic.clone()).collect(),
             routes: routes.iter().map(|route| (route.topic.clone(), route.reach.clone())).collect(),
             discovery_interval: discovering.map(|route| route.discovery_interval).min(),
+            review_interval: routes.iter().map(|route| route.discovery_interval).min(),
         }
     }
 
@@ -82,6 +84,11 @@ impl SubscriptionGroup {
     /// `None` if its routes only name topics, and leave the rest to the consumer group.
     pub(crate) fn discovery_interval(&self) -> Option<Duration> {
         self.discovery_interval
+    }
+
+    /// How often to ask whether its topics are still the same ones. `None` for a client without routes.
+    pub(crate) fn review_interval(&self) -> Option<Duration> {
+        self.review_interval
     }
 }
 

@@ -342,7 +342,8 @@ impl Route {
         self
     }
 
-    /// How often a route with a [pattern](Self::topics) asks the cluster for its topics, or one with
+    /// How often it asks the cluster whether its topics were deleted or made anew. A route with a
+    /// [pattern](Self::topics) then looks for new topics too, and one with
     /// [fixed partitions](Self::fixed_partitions) for those. Default: 10 s.
     pub fn discovery_interval(mut self, interval: Duration) -> Self {
         self.0.discovery_interval = interval;

@@ -56,6 +56,7 @@ fn of_route(route: &RouteSpec, group: &str) -> Lines {
         ("max_wait_time", duration(route.max_wait_time)),
         ("timeout", or_none(route.timeout.map(duration))),
         ("tick_interval", duration(route.tick_interval)),
+        ("discovery_interval", duration(route.discovery_interval)),
         ("offset_metadata_limit", size(route.offset_metadata_limit)),
         ("initial_offset", name_of(&INITIAL_OFFSETS, &route.initial_offset)),
         ("out_of_range", name_of(&OUT_OF_RANGE, &route.out_of_range)),
@@ -63,9 +64,6 @@ fn of_route(route: &RouteSpec, group: &str) -> Lines {
         ("backoff.longest", duration(route.backoff.longest)),
         ("backoff.jitter", route.backoff.jitter.to_string()),
     ]);
-    if route.reach.needs_discovery() {
-        lines.push(("discovery_interval".into(), duration(route.discovery_interval)));
-    }
     if let Some(rule) = route.give_up() {
         lines.extend(rule.topic.iter().map(|topic| ("dead_letter_queue.topic".into(), topic.to_string())));
         let retries = if rule.topic.is_some() { "dead_letter_queue.max_retries" } else { "skip.max_retries" };

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Connection;
+use crate::protocol::Notice;
 
 /// How long closing waits for a classic group to give a new member its id.
 const FIRST_JOIN_PATIENCE: Duration = Duration::from_secs(1);
@@ -47,9 +48,20 @@ impl Connection {
     }
 
     fn serve_until(&mut self, deadline: Instant, done: impl Fn(&Self) -> bool) -> bool {
+        self.serve_noting(deadline, done, drop)
+    }
+
+    /// Serves events once the partitions are finished with, so any that is asked for is given back.
+    pub(super) fn serve_noting(
+        &mut self,
+        deadline: Instant,
+        done: impl Fn(&Self) -> bool,
+        mut note: impl FnMut(Notice),
+    ) -> bool {
         loop {
             let seen = self.doorbell.rings();
-            while self.poll().is_some() {
+            while let Some(notice) = self.poll() {
+                note(notice);
                 self.release();
             }
             let now = Instant::now();

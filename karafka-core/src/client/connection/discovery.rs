@@ -1,4 +1,5 @@
-//! Follows the cluster's topics, for routes with a pattern or with fixed partitions.
+//! Follows the cluster's topics: those that any route reads, which may be deleted or made anew, and
+//! those that a route with a pattern or with fixed partitions may want.
 //!
 //! Patterns are matched here and subscribed to by name. librdkafka's own can leave nothing out,
 //! and mean different things to a classic and to a KIP-848 group.
@@ -7,15 +8,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::renewal::Renewal;
 use super::{Connection, PROBE_INTERVAL, QUERY_TIMEOUT};
-use crate::error::KafkaError;
-use crate::message::{Topic, TopicPartition};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{SeekTarget, Topic, TopicPartition};
 use crate::native::{Description, Findings, Survey, TopicId, Wanted};
 use crate::protocol::{Answer, Notice};
+use crate::routing::SubscriptionGroup;
 use crate::time::after;
 
 /// The least time between two surveys that errors bring about.
 const BREATHER: Duration = Duration::from_millis(250);
+/// How long a survey of named topics may take. Lookups of commits wait behind it.
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(2);
+
+type OffsetQuery = (u64, Vec<(TopicPartition, SeekTarget)>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -26,9 +33,10 @@ enum Fate {
 }
 
 pub(super) struct Discovery {
-    interval: Duration,
-    /// When to look for new topics and partitions.
-    due: Instant,
+    /// When to look for new topics and partitions, if any route wants them.
+    search_at: Option<Instant>,
+    /// When to ask what has become of the assigned topics.
+    review_at: Instant,
     /// Something suggests that a topic is no longer what it was.
     in_doubt: bool,
     answered_at: Instant,
@@ -37,12 +45,31 @@ pub(super) struct Discovery {
     found: BTreeMap<Topic, i32>,
     /// For assigned partitions, once a survey has covered them.
     fates: BTreeMap<TopicPartition, Fate>,
+    /// The last id of each topic that this client has been assigned.
+    ids: BTreeMap<Topic, TopicId>,
+    /// Set while queries for offsets wait for a survey.
+    kept_back: Option<Vec<OffsetQuery>>,
 }
 
 impl Discovery {
-    pub(super) fn new(interval: Duration) -> Self {
-        let (now, found, fates) = (Instant::now(), BTreeMap::new(), BTreeMap::new());
-        Self { interval, due: now, in_doubt: false, answered_at: now, in_flight: 0, found, fates }
+    pub(super) fn of(group: &SubscriptionGroup) -> Option<Self> {
+        let now = Instant::now();
+        Some(Self {
+            search_at: group.discovery_interval().map(|_| now),
+            review_at: after(now, group.review_interval()?),
+            in_doubt: false,
+            answered_at: now,
+            in_flight: 0,
+            found: BTreeMap::new(),
+            fates: BTreeMap::new(),
+            ids: BTreeMap::new(),
+            kept_back: None,
+        })
+    }
+
+    /// Whether a query must wait for a survey, after which it is sent.
+    pub(super) fn keeps_back(&mut self, request: u64, targets: &[(TopicPartition, SeekTarget)]) -> bool {
+        self.kept_back.as_mut().map(|queries| queries.push((request, targets.to_vec()))).is_some()
     }
 
     pub(super) fn forget(&mut self, partitions: &[TopicPartition]) {
@@ -55,10 +82,12 @@ impl Connection {
         // A list of topics makes librdkafka review the subscription, which disturbs a rebalance.
         let calm = self.revocation.is_none();
         let Some(discovery) = self.discovery.as_mut().filter(|discovery| discovery.in_flight == 0) else { return };
-        if discovery.due <= now && calm {
-            discovery.due = after(now, discovery.interval);
+        let group = &self.settings.group;
+        let doubts = discovery.in_doubt && discovery.answered_at + BREATHER <= now;
+        if calm && discovery.search_at.is_some_and(|at| at <= now) {
+            discovery.search_at = group.discovery_interval().map(|interval| after(now, interval));
             self.survey(true);
-        } else if discovery.in_doubt && discovery.answered_at + BREATHER <= now {
+        } else if doubts || (discovery.review_at <= now && self.outage.is_none()) {
             self.survey(false);
         }
     }
@@ -68,28 +97,42 @@ impl Connection {
         self.discovery.is_some() && self.survey(false)
     }
 
+    pub(super) fn is_surveying(&self) -> bool {
+        self.discovery.as_ref().is_some_and(|discovery| discovery.in_flight > 0)
+    }
+
+    /// An offset is out of range. If that is because its topic is new, it is better known before the
+    /// partition moves, or what is read in between would come twice.
+    pub(super) fn survey_before_offsets(&mut self) {
+        if self.survey_now() {
+            self.discovery.iter_mut().for_each(|discovery| _ = discovery.kept_back.get_or_insert_default());
+        }
+    }
+
     fn survey(&mut self, for_new: bool) -> bool {
         let group = Arc::clone(&self.settings.group);
         let describe = if group.is_direct() {
             group.topics().to_vec()
         } else {
             let assigned: BTreeSet<_> = self.feeds.partitions().map(TopicPartition::topic).collect();
-            assigned.into_iter().filter(|topic| group.matches(topic)).cloned().collect()
+            assigned.into_iter().cloned().collect()
         };
+        let timeout = if group.discovery_interval().is_some() { QUERY_TIMEOUT } else { REVIEW_TIMEOUT };
+        let review_at = after(Instant::now(), group.review_interval().unwrap_or_default());
         let list =
             (for_new && !group.is_direct()).then(|| Box::new(move |topic: &Topic| group.matches(topic)) as Wanted);
         let Some(discovery) = &mut self.discovery else { return false };
-        discovery.in_doubt = false;
+        (discovery.in_doubt, discovery.review_at) = (false, review_at);
         if list.is_none() && describe.is_empty() {
             return false;
         }
         discovery.in_flight += 1;
-        let sent = self.client.survey(Survey { list, describe }, QUERY_TIMEOUT);
+        let sent = self.client.survey(Survey { list, describe }, timeout);
         sent.map_err(|error| self.surveyed(Err(error))).is_ok()
     }
 
     /// Makes a survey follow soon.
-    pub(super) fn doubt_topics(&mut self) {
+    fn doubt_topics(&mut self) {
         self.discovery.iter_mut().for_each(|discovery| discovery.in_doubt = true);
     }
 
@@ -112,12 +155,15 @@ impl Connection {
         discovery.in_flight -= 1;
         discovery.answered_at = Instant::now();
         let is_last = discovery.in_flight == 0;
+        let kept_back = discovery.kept_back.take_if(|_| is_last);
         match result {
             Ok(findings) => self.take_in(findings),
             Err(error) => {
-                discovery.due = discovery.due.min(discovery.answered_at + PROBE_INTERVAL);
-                // An outage has been reported already.
-                if self.outage.is_none() || error.is_fatal() {
+                let soon = discovery.answered_at + PROBE_INTERVAL;
+                discovery.search_at = discovery.search_at.map(|at| at.min(soon));
+                discovery.review_at = discovery.review_at.min(soon);
+                // An outage has been reported already, and named topics are read all the same.
+                if (self.outage.is_none() && discovery.search_at.is_some()) || error.is_fatal() {
                     self.report(error.during("cannot look for topics"), None);
                 }
             }
@@ -129,6 +175,7 @@ impl Connection {
         if is_last {
             self.tell_revocation();
         }
+        kept_back.into_iter().flatten().for_each(|(request, targets)| self.find_offsets(request, &targets));
         self.doorbell.ring();
     }
 
@@ -138,22 +185,27 @@ impl Connection {
             discovery.found = listed;
         }
         let (mut known, mut errors) = (BTreeMap::new(), Vec::new());
+        let group = &self.settings.group;
         for (topic, result) in described {
             match result {
+                // The subscription reports what is wrong with a named topic.
+                _ if !group.is_direct() && !group.matches(&topic) => {}
                 Ok(Some(description)) => _ = discovery.found.insert(topic.clone(), description.partitions),
                 Ok(None) => _ = discovery.found.remove(&topic),
                 Err(ref error) => errors.push(error.clone().during(format_args!("cannot describe topic {topic}"))),
             }
             known.extend(result.map(|description| (topic, description)));
         }
-        let found = discovery.found.clone();
-        self.outage = None;
+        let found = discovery.search_at.map(|_| discovery.found.clone());
         errors.into_iter().for_each(|error| self.report(error, None));
         self.review(&known);
         if self.settings.group.is_direct() {
             self.take_fixed(&known);
         }
-        self.notices.push_back(Notice::Topics(found));
+        if let Some(found) = found {
+            self.outage = None;
+            self.notices.push_back(Notice::Topics(found));
+        }
     }
 
     /// Says which of the assigned partitions are gone, back, or parts of a new topic.
@@ -175,6 +227,16 @@ impl Connection {
             }
             discovery.fates.extend(id.map(|id| (partition.clone(), Fate::Reading(id))));
         }
+        for (topic, description) in known {
+            let Some(Description { id, .. }) = *description else { continue };
+            if discovery.ids.insert(topic.clone(), id).is_some_and(|old| old != id) {
+                self.renewal.get_or_insert(Renewal::Wanted);
+            }
+        }
+        // The word of a deletion may have come from a broker that is behind.
+        if !deleted.is_empty() || discovery.fates.values().any(|fate| *fate == Fate::Deleted) {
+            discovery.review_at = discovery.review_at.min(discovery.answered_at + PROBE_INTERVAL);
+        }
         self.note_deleted(deleted);
         self.notices.extend((!back.is_empty()).then_some(Notice::Assigned(back)));
         self.notices.extend((!remade.is_empty()).then_some(Notice::Remade(remade)));
@@ -188,6 +250,12 @@ impl Connection {
             for partition in &partitions {
                 discovery.fates.insert(partition.clone(), Fate::Deleted);
                 self.feeds.steer(partition, Some(false), None);
+            }
+            let topics: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).collect();
+            for topic in self.settings.group.topics().iter().filter(|topic| topics.contains(topic)) {
+                let error = KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("topic {topic} is deleted"));
+                let error = error.advise("it is read again once it is made");
+                self.notices.push_back(Notice::Error { error, partition: None });
             }
         }
         self.notices.push_back(Notice::Deleted(partitions));
@@ -214,7 +282,8 @@ impl Connection {
     /// Subscribes to the topics that routes name, and to those that were found.
     fn follow(&mut self) -> Result<(), KafkaError> {
         let group = &self.settings.group;
-        let Some(discovery) = self.discovery.as_ref().filter(|_| !group.is_direct()) else { return Ok(()) };
+        let has_patterns = group.discovery_interval().is_some() && !group.is_direct();
+        let Some(discovery) = self.discovery.as_ref().filter(|_| has_patterns) else { return Ok(()) };
         let topics: Vec<_> = group.topics().iter().chain(discovery.found.keys()).cloned().collect();
         if topics == self.subscription {
             return Ok(());

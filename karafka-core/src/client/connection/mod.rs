@@ -5,14 +5,15 @@ mod closing;
 mod discovery;
 mod heartbeats;
 mod identity;
+mod renewal;
 mod revocation;
 mod subscription;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::diagnosis::advise;
+use super::diagnosis::{Diagnosis, advise_on_batch};
 use super::feeds::{Feeds, RETRY_INTERVAL};
 use super::settings::ClientSettings;
 use crate::doorbell::Doorbell;
@@ -48,6 +49,9 @@ pub(crate) struct Connection {
     /// librdkafka calls the assignment lost, but only topics are, and the member keeps the others.
     shedding: bool,
     commit_in_flight: Option<u64>,
+    unanswered: BTreeSet<u64>,
+    renewal: Option<renewal::Renewal>,
+    diagnosis: Diagnosis,
     /// When it last had no event left to serve.
     served_at: Instant,
     check_topics_at: Option<Instant>,
@@ -73,14 +77,15 @@ enum Probe {
 const TOPIC_CHECK: u64 = usize::MAX as u64;
 const PROBE: u64 = TOPIC_CHECK - 1;
 const REJOIN: u64 = TOPIC_CHECK - 2;
+const REWIND: u64 = TOPIC_CHECK - 3;
 
 impl Connection {
     /// A consumer of its subscription group's routes.
     pub(crate) fn open(settings: &Arc<ClientSettings>, doorbell: &Arc<Doorbell>) -> Result<Self, KafkaError> {
         let mut connection = Self::unsubscribed(settings, doorbell)?;
-        connection.discovery = settings.group.discovery_interval().map(Discovery::new);
+        connection.discovery = Discovery::of(&settings.group);
         // Otherwise the first survey says what to take, which saves the group a rebalance.
-        if connection.discovery.is_none() {
+        if settings.group.discovery_interval().is_none() {
             connection.subscribe(settings.group.topics().to_vec())?;
         }
         Ok(connection)
@@ -102,6 +107,9 @@ impl Connection {
             revocation: None,
             shedding: false,
             commit_in_flight: None,
+            unanswered: BTreeSet::new(),
+            renewal: None,
+            diagnosis: Diagnosis::default(),
             served_at: Instant::now(),
             check_topics_at: None,
             check_joined_at: None,
@@ -162,9 +170,16 @@ impl Connection {
     }
 
     fn serve(&mut self, event: Event) {
+        if let Event::Answer { request, result } = &event {
+            self.unanswered.remove(request);
+            if result.iter().flatten().any(|(_, found)| found.is_ok()) {
+                self.diagnosis.forget();
+            }
+        }
         match event {
             Event::Assign(partitions) => {
                 self.check_joined_at = None;
+                self.restart_renewal();
                 self.notice_readmission();
                 let renewed = self.renew_ownership();
                 self.notices.extend((!renewed.is_empty()).then_some(Notice::Assigned(renewed)));
@@ -224,7 +239,8 @@ impl Connection {
 
     fn report(&mut self, error: KafkaError, partition: Option<TopicPartition>) {
         if !self.foretells_deletion(&error, partition.as_ref()) {
-            self.notices.push_back(Notice::Error { error: advise(error, &self.settings.properties), partition });
+            let error = self.diagnosis.explain(error, &self.settings.properties);
+            self.notices.push_back(Notice::Error { error, partition });
             self.doorbell.ring();
         }
     }
@@ -259,10 +275,11 @@ impl Connection {
     pub(crate) fn drain(&mut self, partition: &TopicPartition, max_messages: usize, max_bytes: usize) -> Drained {
         let (drain, errors) = self.feeds.drain(partition, max_messages, max_bytes);
         for error in errors {
+            let error = if error.code().means_bad_batch() { advise_on_batch(error) } else { error };
             self.report(error, Some(partition.clone()));
         }
         if drain.out_of_range {
-            self.doubt_topics();
+            self.survey_before_offsets();
         }
         drain
     }
@@ -281,6 +298,8 @@ impl Connection {
         self.rejoin_if_due(now);
         self.watch_revocation(now);
         self.survey_if_due(now);
+        self.prepare_renewal();
+        self.feeds.end_rests(now);
         if self.feeds.is_stale() {
             let undisturbed = self.revocation.is_none() && self.commit_in_flight.is_none() && !self.client.has_events();
             if let Err(error) = self.feeds.sync(&self.client, undisturbed, now) {
@@ -309,6 +328,7 @@ impl Connection {
 
     pub(crate) fn find_committed(&mut self, request: u64, partitions: &[TopicPartition]) {
         if self.evicted {
+            self.unanswered.insert(request);
             return self.postponed.push((request, partitions.to_vec()));
         }
         let sent = self.client.find_committed(request, self.settings.group.consumer_group(), partitions, QUERY_TIMEOUT);
@@ -317,6 +337,10 @@ impl Connection {
 
     /// Finds the offsets of starts, ends and times. A partition may appear once.
     pub(crate) fn find_offsets(&mut self, request: u64, targets: &[(TopicPartition, SeekTarget)]) {
+        if self.discovery.as_mut().is_some_and(|discovery| discovery.keeps_back(request, targets)) {
+            self.unanswered.insert(request);
+            return;
+        }
         let timestamp = |target: &SeekTarget| match *target {
             SeekTarget::Start => -2,
             SeekTarget::Time(time) => epoch_millis(time),
@@ -334,9 +358,13 @@ impl Connection {
     }
 
     fn answer_if_unsent(&mut self, request: u64, sent: Result<(), KafkaError>) {
-        if let Err(error) = sent {
-            self.notices.push_back(Notice::Answer { request: RequestId(request), result: Err(error) });
-            self.doorbell.ring();
+        match sent {
+            Ok(()) => _ = self.unanswered.insert(request),
+            Err(error) => {
+                self.unanswered.remove(&request);
+                self.notices.push_back(Notice::Answer { request: RequestId(request), result: Err(error) });
+                self.doorbell.ring();
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::renewal::Renewal;
 use super::{Connection, PROBE_INTERVAL};
 use crate::error::KafkaError;
 use crate::message::{Topic, TopicPartition};
@@ -18,8 +19,14 @@ pub(super) struct Revocation {
     /// It is kept back until it is known what has become of its topics, or until then. The last
     /// commit for a topic that was made anew would make the next owner skip messages.
     untold_until: Option<Instant>,
-    /// The group has not asked for anything yet, but will when these topics are subscribed to.
-    makes_way_for: Option<Vec<Topic>>,
+    /// Set if the group has not asked for anything yet.
+    makes_way_for: Option<Change>,
+}
+
+/// What the partitions must be finished with for.
+pub(super) enum Change {
+    Subscription(Vec<Topic>),
+    Renewal,
 }
 
 impl Connection {
@@ -38,7 +45,8 @@ impl Connection {
             partitions.dedup();
         }
         let (lost, now) = (self.assignment_lost(), Instant::now());
-        let untold_until = Some(now + SURVEY_PATIENCE);
+        // It comes out of the time that the group allows for the answer.
+        let untold_until = Some(now + SURVEY_PATIENCE.min(self.settings.traits.max_poll_interval / 20));
         self.revocation = Some(Revocation { partitions, lost, untold_until, makes_way_for: None });
         if lost || !self.survey_now() {
             self.tell_revocation();
@@ -51,15 +59,22 @@ impl Connection {
         let must_make_way = !self.settings.traits.incremental && self.feeds.partitions().next().is_some();
         match &self.revocation {
             Some(Revocation { makes_way_for: Some(_), .. }) => {}
-            None if must_make_way => {
-                let partitions: Vec<_> = self.feeds.partitions().cloned().collect();
-                self.notices.push_back(Notice::Revoked { partitions: partitions.clone(), lost: false });
-                self.revocation =
-                    Some(Revocation { partitions, lost: false, untold_until: None, makes_way_for: Some(topics) });
-            }
+            None if must_make_way => self.finish_with_all(Change::Subscription(topics)),
             _ => return self.subscribe(topics),
         }
         Ok(())
+    }
+
+    pub(super) fn finish_with_all(&mut self, change: Change) {
+        let partitions: Vec<_> = self.feeds.partitions().cloned().collect();
+        self.notices.push_back(Notice::Revoked { partitions: partitions.clone(), lost: false });
+        self.revocation = Some(Revocation { partitions, lost: false, untold_until: None, makes_way_for: Some(change) });
+        self.doorbell.ring();
+    }
+
+    /// Partitions that arrive while the others make way for a new client must be finished with too.
+    pub(super) fn restart_renewal(&mut self) {
+        self.revocation.take_if(|revocation| matches!(revocation.makes_way_for, Some(Change::Renewal)));
     }
 
     /// librdkafka calls a cooperative member's assignment lost when it has only lost a deleted
@@ -109,19 +124,22 @@ impl Connection {
     /// Answers the revocation.
     pub(crate) fn release(&mut self) {
         let Some(Revocation { partitions, lost, makes_way_for, .. }) = self.revocation.take() else { return };
-        if let Some(topics) = makes_way_for {
+        match makes_way_for {
+            Some(Change::Renewal) => self.renewal = Some(Renewal::Due),
             // A connection that is closing has no discovery.
-            if self.discovery.is_some()
-                && let Err(error) = self.subscribe(topics)
-            {
-                self.report(error.during("cannot subscribe").into_fatal(), None);
+            Some(Change::Subscription(_)) if self.discovery.is_none() => {}
+            Some(Change::Subscription(topics)) => {
+                if let Err(error) = self.subscribe(topics) {
+                    self.report(error.during("cannot subscribe").into_fatal(), None);
+                }
             }
-            return;
+            None => {
+                if lost && self.settings.traits.broker_assigns {
+                    self.check_joined_at = Some(Instant::now() + PROBE_INTERVAL);
+                }
+                self.unassign(&partitions);
+            }
         }
-        if lost && self.settings.traits.broker_assigns {
-            self.check_joined_at = Some(Instant::now() + PROBE_INTERVAL);
-        }
-        self.unassign(&partitions);
     }
 
     pub(super) fn unassign(&mut self, partitions: &[TopicPartition]) {

@@ -30,6 +30,7 @@ impl Owned {
         }
         self.end = self.end.max(Some(self.ledger.frontier()));
         self.thin_ages();
+        self.bad_batch.take_if(|_| self.ledger.frontier() > before);
         self.forget_vanished(before);
         if drained.out_of_range {
             self.find_range(env);

@@ -94,6 +94,8 @@ pub(super) struct Owned {
     /// A handler has stopped the app. No hole is closed, which would run its message again.
     halted: bool,
     end: Option<Offset>,
+    /// Why the batch at the frontier can't be read.
+    bad_batch: Option<String>,
     hooks: hooks::Hooks,
     commits: commits::Commits,
     transactions: transactions::Transactions,
@@ -153,6 +155,7 @@ impl Owned {
             paused_until: None,
             halted: false,
             end: None,
+            bad_batch: None,
             hooks: hooks::Hooks::default(),
             commits: commits::Commits::default(),
             transactions: transactions::Transactions::default(),

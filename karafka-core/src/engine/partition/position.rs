@@ -273,7 +273,18 @@ impl Owned {
 
     /// For a topic that was made anew. The group's commit may be from the old one, and is replaced.
     pub(in crate::engine) fn start_at_zero(&mut self, env: &mut Env) {
-        self.start_at(Some(Offset::new(0)), PositionCause::InitialOffset, env);
+        self.start_at(Some(Offset::new(0)), PositionCause::OutOfRange, env);
+        let (route, error) =
+            (&self.scope.route, self.error(ErrorKind::OUT_OF_RANGE, "its topic was deleted and made anew"));
+        let error = error.with_consequence(match route.out_of_range {
+            _ if route.start_from.is_some() => "start_from is asked again, so correct the offset that it has",
+            OutOfRange::Stop => "the next start reads it from 0",
+            OutOfRange::Earliest | OutOfRange::Latest => "reading goes on from 0",
+        });
+        env.source.report(error.clone());
+        if route.out_of_range == OutOfRange::Stop {
+            env.fail(RunError::Fatal(error.to_string()));
+        }
     }
 
     fn start_at(&mut self, offset: Option<Offset>, cause: PositionCause, env: &mut Env) {
@@ -336,9 +347,17 @@ impl Owned {
         self.filters.restart_at(offset);
         self.filters.waits.end_hold();
         (self.highest_handled, self.recovery) = (None, Recovery::default());
+        self.bad_batch = None;
         (self.positioned, self.moved, self.dormant, self.hooks.at_end) = (true, true, false, false);
         self.scheduler.call(|scheduler| scheduler.clear(Cleared::Seek));
         env.source.emit(Event::Positioned { partition: self.partition(), offset, cause });
+    }
+
+    /// The client tries the batch again by itself.
+    pub(in crate::engine) fn met_bad_batch(&mut self, error: &KafkaError, env: &Env) {
+        if self.bad_batch.replace(error.to_string()).is_none() {
+            env.source.report(self.error(ErrorKind::STUCK, error.clone()).with_offset(self.ledger.frontier()));
+        }
     }
 
     fn apply_range_policy(&mut self, wanted: Offset, start: Offset, end: Offset, env: &mut Env) {

@@ -30,7 +30,7 @@ impl Owned {
         let failing = failing.map(|failing| blocker_of(failing, env));
         let blocker = hung.or(failing).or_else(|| self.overtaken_job(env)).map(|blocker| self.name_key(blocker));
         let committed = self.committed();
-        let moving_error = self.moving.as_ref().and_then(|moving| moving.error.clone());
+        let reading_error = self.moving.as_ref().and_then(|moving| moving.error.clone()).or(self.bad_batch.clone());
         PartitionStatus {
             consumer_group: self.scope.services.group.consumer_group().to_owned(),
             partition: self.partition().clone(),
@@ -49,7 +49,7 @@ impl Owned {
             running_jobs: self.running,
             blocker,
             dead_letter_queue: self.scope.route.give_up().and_then(|rule| rule.topic.clone()),
-            error: moving_error.or_else(|| self.commits.error.as_ref().map(|error| format!("cannot commit: {error}"))),
+            error: reading_error.or_else(|| self.commits.error.as_ref().map(|error| format!("cannot commit: {error}"))),
         }
     }
 
@@ -91,7 +91,7 @@ impl Owned {
             () if self.leaving.is_some() => PartitionState::Leaving,
             () if self.moving.is_some() || self.transactions.is_out_of_step() => PartitionState::Positioning,
             () if self.paused_until.is_some() => PartitionState::Paused,
-            () if self.stuck().is_some() => PartitionState::Stuck,
+            () if self.stuck().is_some() || self.bad_batch.is_some() => PartitionState::Stuck,
             () if self.first_failing().is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
                 PartitionState::Retrying
             }

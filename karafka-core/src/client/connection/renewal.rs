@@ -1,0 +1,79 @@
+//! What it takes to get over a topic that was deleted and made anew.
+//!
+//! librdkafka remembers each partition's leader epoch for as long as the client lives. A new topic's
+//! epochs begin again at 0, so it takes them for stale news and never fetches. Only a new client helps.
+
+use std::time::{Duration, Instant};
+
+use super::revocation::Change;
+use super::{Connection, REWIND};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::{Commit, Offset, TopicPartition};
+use crate::protocol::{Answers, Notice, RequestId};
+
+/// The longest that a stop waits to learn what has become of its topics.
+const LAST_LOOK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Renewal {
+    /// The partitions are to be finished with first.
+    Wanted,
+    Due,
+}
+
+impl Connection {
+    pub(super) fn prepare_renewal(&mut self) {
+        if self.renewal == Some(Renewal::Wanted) && self.revocation.is_none() {
+            self.finish_with_all(Change::Renewal);
+        }
+    }
+
+    /// If the connection must now be replaced: the failures of the requests that it won't answer.
+    pub(crate) fn retire(&mut self) -> Option<Vec<Notice>> {
+        self.renewal.take_if(|renewal| *renewal == Renewal::Due)?;
+        let group = self.settings.group.consumer_group();
+        tracing::info!(target: "karafka", group, "connecting again, as a topic was made anew");
+        let error = KafkaError::new(ErrorCode::CLOSED, "the client was replaced, as a topic was made anew");
+        let failure = |request| Notice::Answer { request: RequestId(request), result: Err(error.clone()) };
+        Some(std::mem::take(&mut self.unanswered).into_iter().map(failure).collect())
+    }
+
+    /// Looks at the topics once more after the last commits. One that went to a topic that was made
+    /// anew would make the next owner skip messages, and is replaced. Returns the errors that say so.
+    pub(crate) fn look_back(&mut self, deadline: Instant) -> Vec<Notice> {
+        let share = |parts| Instant::now() + deadline.saturating_duration_since(Instant::now()) / parts;
+        let mut remade = Vec::new();
+        if self.outage.is_none() && self.survey_now() {
+            let is_over = |connection: &Self| connection.outage.is_some() || !connection.is_surveying();
+            self.serve_noting(share(4).min(Instant::now() + LAST_LOOK), is_over, |notice| {
+                if let Notice::Remade(partitions) = notice {
+                    remade.extend(partitions);
+                }
+            });
+        }
+        if remade.is_empty() {
+            return Vec::new();
+        }
+        let start = |partition: &TopicPartition| (partition.clone(), Commit::new(Offset::new(0)));
+        self.commit(REWIND, &remade.iter().map(start).collect::<Vec<_>>());
+        let mut answer = Err(KafkaError::new(ErrorCode::TIMED_OUT, "the broker did not answer"));
+        let is_over = |connection: &Self| connection.commit_in_flight.is_none();
+        self.serve_noting(share(2), is_over, |notice| {
+            if let Notice::Answer { request: RequestId(REWIND), result } = notice {
+                answer = result;
+            }
+        });
+        let answers = Answers::new(answer);
+        let report = |partition| {
+            let error = KafkaError::new(ErrorCode::OFFSET_OUT_OF_RANGE, "its topic was deleted and made anew");
+            let error = match answers.of(&partition) {
+                Ok(_) => error.advise("the next owner reads it from 0"),
+                Err(why) => {
+                    error.advise(format_args!("reset the group's offset, which could not be moved to 0: {why}"))
+                }
+            };
+            Notice::Error { error, partition: Some(partition) }
+        };
+        remade.into_iter().map(report).collect()
+    }
+}
