@@ -19,6 +19,7 @@ async fn main() -> anyhow::Result<()> {
     let mut app = App::builder(group).brokers(brokers).on_event(print);
     let (mut delay, mut hang_at, mut initial) = (Duration::ZERO, None, InitialOffset::Earliest);
     let (mut keys, mut copy_to, mut transactions) = (None, None, Transactions::new("member"));
+    let (mut fail_at, mut batch_delay, mut hung) = (None, None, 0);
     for setting in settings {
         let (name, value) = setting.split_once('=').with_context(|| format!("{setting} is not NAME=VALUE"))?;
         let millis = || value.parse().map(Duration::from_millis);
@@ -27,6 +28,10 @@ async fn main() -> anyhow::Result<()> {
             "shutdown-ms" => app = app.shutdown_timeout(millis()?),
             "delay-ms" => delay = millis()?,
             "hang-at" => hang_at = Some(Offset::new(value.parse()?)),
+            "fail-at" => fail_at = Some(Offset::new(value.parse()?)),
+            "batch-ms" => batch_delay = Some(millis()?),
+            "hung-partitions" => hung = value.parse()?,
+            "budget" => app = app.memory_budget(value.parse()?),
             "parallel-keys" => keys = Some(ParallelKeys::by_key().concurrency(value.parse()?)),
             "copy-to" => copy_to = Some(value.to_owned()),
             "transaction-ms" => transactions = transactions.timeout(millis()?),
@@ -37,6 +42,9 @@ async fn main() -> anyhow::Result<()> {
     }
     let handler = move |message: Message, _: Context| {
         println!("began {} {}", message.partition(), message.offset());
+        if fail_at == Some(message.offset()) {
+            return Err("it fails for ever".into());
+        }
         std::thread::sleep(if hang_at == Some(message.offset()) { Duration::MAX } else { delay });
         println!("handled {} {}", message.partition(), message.offset());
         Ok(())
@@ -46,11 +54,21 @@ async fn main() -> anyhow::Result<()> {
         std::io::stdin().lines().map_while(Result::ok).for_each(drop);
         std::process::exit(2);
     });
-    let route = match copy_to {
-        Some(to) => Route::batch_with(topic, (to, delay), copy).transactional(transactions),
-        None => keys.into_iter().fold(Route::each_blocking(topic, handler), Route::parallel_keys),
+    let route = match (copy_to, batch_delay) {
+        (Some(to), _) => Route::batch_with(topic, (to, delay), copy).transactional(transactions),
+        (None, Some(delay)) => Route::batch_with(topic, (delay, hung), tally),
+        (None, None) => keys.into_iter().fold(Route::each_blocking(topic, handler), Route::parallel_keys),
     };
+    let route = if fail_at.is_some() { route.backoff(Backoff::fixed(Duration::from_millis(10))) } else { route };
     Ok(app.route(route.initial_offset(initial)).build()?.run().await?)
+}
+
+/// It never returns for the first `hung` partitions.
+async fn tally((delay, hung): (Duration, i32), batch: Batch, _: Context) -> Result<(), Failure> {
+    let partition = batch[0].partition();
+    println!("batch {partition} {}", batch.len());
+    tokio::time::sleep(if partition.get() < hung { Duration::MAX } else { delay }).await;
+    Ok(())
 }
 
 /// Sends each message's place to a topic with two partitions. From "holding" to "sealing", the

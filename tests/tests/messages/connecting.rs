@@ -1,5 +1,7 @@
 //! Compressed topics, and mistakes in where to connect.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use karafka_core::prelude::*;
@@ -44,6 +46,55 @@ async fn an_address_without_a_broker_is_named_and_the_app_is_live_but_not_ready(
     assert_eq!((health.live, health.ready), (true, false));
     assert_says(health.problems.concat(), &[&address]);
     running.stop().await.unwrap();
+}
+
+/// Waits until the app is not ready for a reason that has these words, and no error denies that there was an answer.
+pub(crate) async fn cannot_connect(app: AppBuilder, words: &[&str]) {
+    let (running, journal) = start(app, accepting("orders").0).await;
+    until("a second error", || complaints(&journal).len() >= 2).await;
+    let health = running.handle().health().await;
+    running.stop().await.unwrap();
+    assert_eq!((health.live, health.ready), (true, false));
+    assert_says(health.problems.concat(), words);
+    assert!(!complaints(&journal).concat().contains("no broker answers"), "{:?}", complaints(&journal));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_port_that_speaks_another_protocol_is_named_as_such() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for mut client in server.incoming().flatten().take(100) {
+            let mut request = [0; 4096];
+            // The client may hang up at any point.
+            let _ = (
+                client.read(&mut request),
+                client.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n"),
+                client.read(&mut request),
+            );
+        }
+    });
+    cannot_connect(App::builder("shop").brokers(&address), &[&address, "not Kafka's protocol"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn tls_to_a_port_without_it_is_named() {
+    cannot_connect(Fixture::new(1).app().kafka("security.protocol", "SSL"), &["speaks TLS"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn dead_addresses_beside_a_good_one_keep_nothing_from_working() {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 3);
+    let letters = fixture.another_topic("dlq", 1);
+    let brokers = [closed_port(), closed_port(), fixture.kafka.brokers(), closed_port()].join(",");
+    let (running, journal) = start(fixture.app().brokers(brokers), refusing_all(&fixture.topic, &letters)).await;
+    fixture.caught_up().await;
+    assert!(running.handle().health().await.ready);
+    running.stop().await.unwrap();
+    assert_eq!(dead_lettered(&journal), all(0..3));
 }
 
 async fn names_a_misspelt_topic(fixture: &Fixture, app: AppBuilder) {

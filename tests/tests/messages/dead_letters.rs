@@ -4,15 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use karafka_core::prelude::*;
 use karafka_core::{Client, ErrorKind, Headers, PartitionState};
-use karafka_tests::{Fixture, Log, Writer, eventually, shared_kafka, until};
+use karafka_tests::{Fixture, Log, Writer, eventually, until};
 use rdkafka::message::{Header, Message as _, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
 use crate::support::*;
-
-fn refusing_all(topic: &str, letters: &str) -> Route {
-    judging(topic, |_, _| Err(Failure::permanent("poison"))).0.dead_letter_queue(DeadLetterQueue::new(letters))
-}
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
@@ -93,24 +89,27 @@ async fn odd_headers_reach_the_handler_and_the_dead_letter_in_order() {
     let (running, _) = start(fixture.app(), route.dead_letter_queue(DeadLetterQueue::new(&letters))).await;
     // The rdkafka crate can neither write nor read a name that isn't UTF-8, so our own clients do.
     let record = Record::to(&fixture.topic).header("a", "1").null_header("b").header("a", "2").header("c", "");
-    let record = record.header(*b"\xff\xfe", *b"\xc3\x28\x00").header("", "nameless");
+    let record =
+        record.header(*b"\xff\xfe", *b"\xc3\x28\x00").header("", "nameless").header("x\0y", "1").null_header("\0z");
     running.handle().producer().send(record).await.unwrap();
     fixture.caught_up().await;
     running.stop().await.unwrap();
 
-    let expected: [(&[u8], Option<&[u8]>); 6] = [
+    let expected: [(&[u8], Option<&[u8]>); 8] = [
         (b"a", Some(b"1")),
         (b"b", None),
         (b"a", Some(b"2")),
         (b"c", Some(b"")),
         (b"\xff\xfe", Some(b"\xc3\x28\x00")),
         (b"", Some(b"nameless")),
+        (b"x\0y", Some(b"1")),
+        (b"\0z", None),
     ];
     let expected = expected.map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
     assert_eq!(seen.all(), std::slice::from_ref(&expected));
     let reader = Client::builder(&fixture.group).brokers(fixture.kafka.brokers()).topic(&letters).build().unwrap();
     let letter = eventually("the dead letter", async || reader.batch_poll(|| false).unwrap().pop()).await;
-    assert_eq!(copy(letter.headers())[..6], expected);
+    assert_eq!(copy(letter.headers())[..8], expected);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -181,11 +180,9 @@ async fn the_commit_waits_for_a_missing_topic_and_goes_on_when_a_narrower_one_is
 
 /// A message of 3 MB that fails with an error of 2 MB, and a small one behind it.
 fn huge_failure(letter_limit: &str) -> (Fixture, String, Vec<u8>, Route) {
-    let (kafka, id) = (shared_kafka(), fastrand::u64(..));
-    let (topic, letters) = (format!("huge-{id:x}"), format!("huge-{id:x}.dlq"));
-    kafka.create_topic_with(&topic, 1, &[("max.message.bytes", "5000000")]).unwrap();
-    kafka.create_topic_with(&letters, 1, &[("max.message.bytes", letter_limit)]).unwrap();
-    let fixture = Fixture { kafka, topic, group: format!("group-{id:x}"), partitions: 1 };
+    let fixture = topic_with(&[("max.message.bytes", "5000000")]);
+    let letters = format!("{}.dlq", fixture.topic);
+    fixture.kafka.create_topic_with(&letters, 1, &[("max.message.bytes", letter_limit)]).unwrap();
     let mut payload = vec![0; 3_000_000];
     fastrand::fill(&mut payload);
     fixture.write(&fixture.topic, [(0, "huge", &payload[..]), (0, "small", b"")]);

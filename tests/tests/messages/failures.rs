@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use karafka_core::prelude::*;
-use karafka_core::{ErrorKind, Event, PauseReason, RunError};
-use karafka_tests::{Entry, Fixture, Log, until, until_eq};
+use karafka_core::{ErrorKind, RunError};
+use karafka_tests::{Entry, Fixture, Log, until_eq};
 
 use crate::support::*;
 
@@ -215,41 +215,4 @@ async fn a_failing_factory_blames_no_message() {
     assert_eq!(handled.all(), [(0, 1), (1, 1), (2, 1)]);
     assert_eq!((journal.errors(ErrorKind::HOOK).len(), journal.errors(ErrorKind::HANDLER).len()), (3, 0));
     assert_says(&journal.errors(ErrorKind::HOOK)[0], &["no connection", "could not be made"]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Java; run tests/run"]
-async fn memory_stays_flat_while_the_first_of_a_million_messages_fails() {
-    const BUDGET: usize = 16 << 20;
-    let (fixture, reports) = (Fixture::new(1), Log::default());
-    fixture.write(&fixture.topic, std::iter::repeat_n((0, "", [b'x'; 50]), 1_000_000));
-    let log = reports.clone();
-    let app = fixture.app().memory_budget(BUDGET).statistics_interval(Duration::from_millis(50));
-    let app = app.on_event(move |event| {
-        if let Event::Statistics { statistics, .. } = event {
-            statistics.partitions().iter().for_each(|figures| log.push(figures.clone()));
-        }
-    });
-    let (running, _) = start(app, judging(&fixture.topic, |_, _| Err("for ever".into())).0).await;
-    let after_attempts = async |attempts| {
-        let status = partition_where(&running.handle(), |status| {
-            assert!(status.held_bytes <= BUDGET / 2, "{status:?}");
-            let full = status.paused == Some(PauseReason::Backoff);
-            full && status.blocker.as_ref().is_some_and(|blocker| blocker.attempts >= attempts)
-        })
-        .await;
-        let seen = reports.len();
-        until("fresh statistics", || reports.len() > seen).await;
-        (status, reports.all().pop().unwrap())
-    };
-    let (early, _) = after_attempts(100).await;
-    let (late, figures) = after_attempts(300).await;
-    running.stop().await.unwrap();
-
-    assert_eq!((late.held_bytes, late.committed), (early.held_bytes, Some(Offset::new(0))));
-    let most_prefetched = reports.all().iter().map(|figures| figures.prefetched_bytes()).max().unwrap();
-    assert!((1..=BUDGET as u64 / 8).contains(&most_prefetched), "{most_prefetched}");
-    // Retries run from memory: all that was ever fetched is still held or prefetched.
-    assert!(figures.fetched_messages() < 100_000, "{figures:?}");
-    assert!(figures.fetched_messages() <= late.unfinished as u64 + figures.prefetched_messages(), "{figures:?}");
 }

@@ -2,7 +2,8 @@
 
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, RunError};
-use karafka_tests::{Fixture, PATIENCE, eventually, until_eq};
+use karafka_tests::{Fixture, PATIENCE, eventually, until, until_eq};
+use rdkafka::Message as _;
 use rdkafka::producer::{BaseRecord, Producer as _};
 
 use crate::support::*;
@@ -28,6 +29,86 @@ async fn the_commit_gets_past_an_aborted_transaction_at_the_end() {
     let status = partition_where(&running.handle(), |status| status.committed == Some(Offset::new(112))).await;
     assert_eq!((status.lag, fixture.committed(0), handled.all()), (Some(0), Some(112), all(0..100)));
     running.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn aborted_messages_beyond_the_budget_are_passed_and_an_open_transaction_is_waited_for() {
+    let fixture = Fixture::new(1);
+    let (producer, value) = (transactional_producer(&fixture), [b'x'; 1000]);
+    let begin = |count| {
+        producer.begin_transaction().unwrap();
+        (0..count).for_each(|_| producer.send(BaseRecord::to(&fixture.topic).key("k").payload(&value)).unwrap());
+        producer.flush(PATIENCE).unwrap();
+    };
+    for _ in 0..5 {
+        begin(999);
+        producer.abort_transaction(PATIENCE).unwrap();
+    }
+    begin(10);
+    fixture.fill(0, 5);
+
+    let (route, handled) = accepting(&fixture.topic);
+    let (running, journal) = start(fixture.app().memory_budget(1 << 20), route).await;
+    until_eq("the commit", Some(5000), || fixture.committed(0)).await;
+    running.stop().await.unwrap();
+    assert_eq!((handled.len(), fixture.committed(0), complaints(&journal)), (0, Some(5000), vec![]));
+
+    // A group that starts at the end must not start beyond what the transaction will bring.
+    let late = Fixture {
+        group: format!("{}.late", fixture.group),
+        topic: fixture.topic.clone(),
+        kafka: fixture.kafka.clone(),
+        ..fixture
+    };
+    let (route, handled) = accepting(&late.topic);
+    let (running, _) = start(late.app(), route.initial_offset(InitialOffset::Latest)).await;
+    until_eq("the start", Some(5000), || late.committed(0)).await;
+    producer.commit_transaction(PATIENCE).unwrap();
+    until_eq("the commit", Some(5016), || late.committed(0)).await;
+    running.stop().await.unwrap();
+    assert_eq!(handled.all(), all(5000..5015));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_commit_in_a_hole_that_compaction_left_loses_nothing_and_is_no_error() {
+    let fixture =
+        topic_with(&[("cleanup.policy", "compact"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")]);
+    let key = |number: i64| if number % 25 == 0 { format!("once-{number}") } else { format!("often-{}", number % 10) };
+    fixture.write(&fixture.topic, (0..100).map(|number| (0, key(number), "value")));
+    fixture.kafka.commit(&fixture.group, &fixture.topic, 0, 30, b"").unwrap();
+    // Only a write closes a segment, and only closed ones are compacted.
+    until("the compaction", || {
+        fixture.write(&fixture.topic, [(0, fastrand::u64(..).to_string(), "value")]);
+        read(&fixture, &fixture.topic, 0).iter().filter(|message| message.offset() < 90).count() == 4
+    })
+    .await;
+
+    let (route, handled) = accepting(&fixture.topic);
+    let (running, journal) = start(fixture.app(), route).await;
+    let end = fixture.kafka.end_offset(&fixture.topic, 0).unwrap();
+    let status = partition_where(&running.handle(), |status| status.committed == Some(Offset::new(end))).await;
+    running.stop().await.unwrap();
+    assert_eq!(handled.all(), [vec![50, 75], all(90..end)].concat());
+    assert_eq!((status.lag, status.remaining, complaints(&journal)), (Some(0), Some(0), vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_commit_that_another_tool_set_far_beyond_the_end_is_reported_and_skips_nothing() {
+    for commit in [11, i64::MAX] {
+        let fixture = Fixture::new(1);
+        fixture.fill(0, 10);
+        fixture.kafka.commit(&fixture.group, &fixture.topic, 0, commit, b"").unwrap();
+        let (route, handled) = accepting(&fixture.topic);
+        let (running, journal) = start(fixture.app(), route).await;
+        let status = partition_where(&running.handle(), |status| status.committed == Some(Offset::new(10))).await;
+        running.stop().await.unwrap();
+        assert_eq!((handled.all(), status.lag), (all(0..10), Some(0)));
+        let [error] = &complaints(&journal)[..] else { panic!("{:?}", complaints(&journal)) };
+        assert_says(error, &[&format!("offset {commit}"), "from 0 to 10", "goes on from 0"]);
+    }
 }
 
 /// A log from 500 to 600, and a commit at 100.

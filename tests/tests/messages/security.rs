@@ -8,18 +8,24 @@ use karafka_core::admin::AdminError;
 use karafka_core::prelude::*;
 use karafka_core::settings::Settings;
 use karafka_core::{AppBuilder, Client, ErrorKind, OAuthToken};
-use karafka_testing::Kafka;
+use karafka_testing::{Kafka, KafkaTool};
 use karafka_tests::{Fixture, Log, PATIENCE, until};
 use tracing::Level;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
+use crate::connecting::cannot_connect;
 use crate::support::*;
 
 const PASSWORD: &str = "correct-horse-battery";
 
-fn secured() -> Fixture {
-    static KAFKA: LazyLock<Arc<Kafka>> =
-        LazyLock::new(|| Arc::new(Kafka::builder().tls().sasl_user("ann", PASSWORD).oauth().start().unwrap()));
+/// On a broker of these tests' own, where what has no ACL is allowed.
+pub(crate) fn secured() -> Fixture {
+    static KAFKA: LazyLock<Arc<Kafka>> = LazyLock::new(|| {
+        let kafka = Kafka::builder().tls().sasl_user("ann", PASSWORD).oauth();
+        let kafka = kafka.config("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+        let kafka = kafka.config("allow.everyone.if.no.acl.found", "true").config("super.users", "User:ANONYMOUS");
+        Arc::new(kafka.start().unwrap())
+    });
     let fixture = Fixture::on(Arc::clone(&KAFKA), 1);
     fixture.fill(0, 3);
     fixture
@@ -171,6 +177,51 @@ async fn a_wrong_password_is_an_authentication_error_that_shows_no_secret() {
     let shown = is_refused(&fixture, app, &["uthentication", "check the credentials"]).await;
     assert!(logged().contains("check the credentials"));
     assert!(!shown.contains(wrong) && !logged().contains(wrong));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_refused_connection_keeps_its_cause_and_a_tls_port_without_tls_points_to_the_settings() {
+    let fixture = secured();
+    let tls = || fixture.app().brokers(fixture.kafka.tls_brokers().unwrap());
+    tokio::join!(
+        cannot_connect(scram(&fixture, "SCRAM-SHA-256", "wrong"), &["check the credentials"]),
+        cannot_connect(tls().kafka("security.protocol", "SSL"), &["certificate"]),
+        is_refused(&fixture, tls(), &["check the address and the security settings"]),
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_missing_acl_is_named_for_a_topic_a_group_and_a_dead_letter_topic_and_work_goes_on_once_it_is_given() {
+    let [of_topic, of_group, of_letters] = [secured(), secured(), secured()];
+    let letters = of_letters.another_topic("dlq", 1);
+    let allow = |principal| {
+        let resources = ["--topic", &of_topic.topic, "--topic", &letters, "--group", &of_group.group];
+        let arguments = ["--add", "--operation", "All", "--allow-principal", principal];
+        of_topic.kafka.tool(KafkaTool::Acls, arguments.into_iter().chain(resources)).unwrap();
+    };
+    allow("User:bob");
+    let app = |fixture| scram(fixture, "SCRAM-SHA-256", PASSWORD).kafka("topic.metadata.refresh.interval.ms", 500);
+    let route = refusing_all(&of_letters.topic, &letters).backoff(Backoff::fixed(Duration::from_millis(200)));
+    let apps = [
+        start(app(&of_topic), accepting(&of_topic.topic).0).await,
+        start(app(&of_group), accepting(&of_group.topic).0).await,
+        start(app(&of_letters), route).await,
+    ];
+    for ((running, journal), name) in apps.iter().zip([&of_topic.topic, &of_group.group]) {
+        error_with(journal, ErrorKind::CLIENT, &[name, "an ACL that allows Read"]).await;
+        let health = running.handle().health().await;
+        assert_eq!((health.live, health.ready), (true, false));
+        assert_says(health.problems.concat(), &[name, "ACL"]);
+    }
+    error_with(&apps[2].1, ErrorKind::DEAD_LETTER, &[&letters, "an ACL that allows Write"]).await;
+
+    allow("User:ann");
+    for (fixture, (running, _)) in [&of_topic, &of_group, &of_letters].into_iter().zip(apps) {
+        fixture.caught_up().await;
+        running.stop().await.unwrap();
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

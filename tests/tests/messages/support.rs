@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, ErrorKind, Handle, PartitionState, PartitionStatus, RunError, Running};
-use karafka_tests::{Entry, Fixture, Journal, Log, PATIENCE, Writer, eventually};
+use karafka_tests::{Entry, Fixture, Journal, Log, PATIENCE, Writer, eventually, shared_kafka};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::message::{Headers as _, Message as _, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
@@ -85,6 +85,18 @@ pub(crate) fn assert_says(text: impl ToString, words: &[&str]) {
     assert!(words.iter().all(|word| text.contains(word)), "expected {words:?} in: {text}");
 }
 
+/// A fixture whose topic has these settings.
+pub(crate) fn topic_with(config: &[(&str, &str)]) -> Fixture {
+    let (kafka, id) = (shared_kafka(), fastrand::u64(..));
+    let (topic, group) = (format!("topic-{id:x}"), format!("group-{id:x}"));
+    kafka.create_topic_with(&topic, 1, config).unwrap();
+    Fixture { kafka, topic, group, partitions: 1 }
+}
+
+pub(crate) fn refusing_all(topic: &str, letters: &str) -> Route {
+    judging(topic, |_, _| Err(Failure::permanent("poison"))).0.dead_letter_queue(DeadLetterQueue::new(letters))
+}
+
 /// A loopback address that was free a moment ago.
 pub(crate) fn closed_port() -> String {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
@@ -119,7 +131,7 @@ pub(crate) fn read(fixture: &Fixture, topic: &str, partition: i32) -> Vec<OwnedM
     reader.assign(&from_the_start).unwrap();
     let (end, deadline) = (fixture.kafka.end_offset(topic, partition).unwrap(), Instant::now() + PATIENCE);
     let mut messages = Vec::new();
-    while (messages.len() as i64) < end {
+    while messages.last().map_or(0, |last: &OwnedMessage| last.offset() + 1) < end {
         assert!(Instant::now() < deadline, "read only {} of {end} messages", messages.len());
         messages.extend(reader.poll(Duration::from_millis(50)).map(|message| message.unwrap().detach()));
     }
