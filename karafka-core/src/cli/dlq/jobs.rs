@@ -237,6 +237,14 @@ impl<'a> Jobs<'a> {
         letters
     }
 
+    /// Drops the partition's instance without a hook, and keeps its unmarked letters. Returns their number.
+    pub(super) async fn reseat(&mut self, partition: &TopicPartition) -> usize {
+        let letters = self.retire(partition).await;
+        let count = letters.len();
+        letters.into_iter().for_each(|letter| self.admit(letter));
+        count
+    }
+
     /// Drops the partition's instance without a hook, and returns its unmarked letters.
     pub(super) async fn retire(&mut self, partition: &TopicPartition) -> Vec<Letter> {
         self.sittings.get(partition).into_iter().for_each(|sitting| sitting.scope.closed.store(true, SeqCst));

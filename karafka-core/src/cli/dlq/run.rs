@@ -163,6 +163,9 @@ impl Run<'_, '_> {
                 Err(_) => return result,
                 Ok(()) => pause,
             };
+            // As in the app, a consumer that buffers may have lost what it held when it failed.
+            let in_doubt =
+                if result.is_err() && self.sender.route.manual_offsets { self.jobs.reseat(partition).await } else { 0 };
             match wait {
                 _ if self.means.stop.is_asked() => return Ok(()),
                 Some(wait) if wait > LONGEST_WAIT => {
@@ -170,6 +173,7 @@ impl Run<'_, '_> {
                 }
                 Some(wait) if tokio::time::timeout(wait, self.means.stop.asked()).await.is_ok() => return Ok(()),
                 _ if !self.jobs.has_unmarked(partition) => return Ok(()),
+                _ if in_doubt > 1 => return result,
                 Some(_) => {}
                 None if self.sender.route.manual_offsets && !broke_off => return Ok(()),
                 None => return Err("the handler tried to seek, which a replay refuses, and marked nothing".into()),

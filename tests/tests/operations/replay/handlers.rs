@@ -64,6 +64,37 @@ async fn a_failed_flush_is_narrowed_down_to_its_letter() {
 
 #[tokio::test]
 #[ignore = "needs Java; run tests/run"]
+async fn a_flush_that_is_put_off_loses_no_buffered_letter() {
+    /// Flushes at three letters. The first flush of all loses them, and asks for a retry.
+    struct Uploader(Vec<Message>, Log<Vec<i64>>);
+
+    impl Consumer for Uploader {
+        async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure> {
+            self.0.extend(batch.iter().cloned());
+            if self.0.len() < 3 { Ok(()) } else { self.shutdown(ctx).await }
+        }
+
+        async fn shutdown(&mut self, ctx: &Context) -> Result<(), Failure> {
+            let held = std::mem::take(&mut self.0);
+            if self.1.is_empty() {
+                self.1.push(Vec::new());
+                return Err(Failure::retry_after(Duration::from_millis(1)));
+            }
+            self.1.push(held.iter().map(|message| message.offset().get()).collect());
+            Ok(held.last().map_or(Ok(()), |last| ctx.mark_as_consumed(last))?)
+        }
+    }
+
+    let (office, flushes) = (Office::new(), Log::default());
+    office.post(1..=4);
+    let log = flushes.clone();
+    let route = Route::consumer(office.topic(), move |_| std::future::ready(Ok(Uploader(Vec::new(), log.clone()))));
+    office.dlq(&route.manual_offsets(), "replay --yes").await.exits(0, &["Replayed 4 of 4"]);
+    assert_eq!(flushes.all().concat(), [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+#[ignore = "needs Java; run tests/run"]
 async fn with_manual_offsets_only_marks_count_also_late_ones() {
     let office = Office::new();
     office.post(1..=3);
