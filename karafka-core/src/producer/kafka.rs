@@ -74,10 +74,6 @@ impl KafkaOutlet {
         state.client.clone().ok_or_else(closed)
     }
 
-    pub(super) fn has_overflow(&self) -> bool {
-        !self.0.state.lock().overflow.is_empty()
-    }
-
     pub(super) fn discard_overflow(&self) {
         self.0.state.lock().overflow.clear();
     }

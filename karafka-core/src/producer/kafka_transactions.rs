@@ -103,19 +103,14 @@ impl Stepper {
     }
 
     fn take(&self, step: &Step) -> Result<(), StepError> {
-        match step {
-            Step::Abort => {
-                self.outlet.discard_overflow();
-                // While a partition is being added, librdkafka may end a transaction that the broker
-                // hasn't begun, which is fatal, or leave open one that it has.
-                holds_within(SETTLING, || self.client.outstanding() == 0);
+        if matches!(step, Step::Abort) {
+            self.outlet.discard_overflow();
+            // While a partition is being added, librdkafka may end a transaction that the broker
+            // hasn't begun, which is fatal, or leave open one that it has.
+            let deadline = Instant::now() + SETTLING;
+            while self.client.outstanding() > 0 && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
             }
-            // librdkafka would commit without the records that it has had no room for yet.
-            Step::Commit if !holds_within(self.limit, || !self.outlet.has_overflow()) => {
-                let error = KafkaError::new(ErrorCode::TIMED_OUT, "its records were not all sent in time");
-                return Err(StepError::Abortable(error));
-            }
-            _ => {}
         }
         self.client.take(step, self.limit).map_err(|error| match self.outlet.explain(error) {
             // librdkafka would go on after an abort, though the request may yet reach the group.
@@ -125,15 +120,4 @@ impl Stepper {
             other => other,
         })
     }
-}
-
-fn holds_within(limit: Duration, holds: impl Fn() -> bool) -> bool {
-    let deadline = Instant::now() + limit;
-    while !holds() {
-        if Instant::now() >= deadline {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    true
 }

@@ -61,7 +61,7 @@ impl Producer {
     /// acknowledges it within `message.timeout.ms`, or the app has stopped.
     pub fn send(&self, record: Record) -> Delivery {
         let (topic, (receipt, outcome)) = (record.topic().clone(), Receipt::one());
-        if let Some((record, receipt)) = admit(record, receipt, topic.flaw()) {
+        if let Some((record, receipt)) = self.admit(record, receipt, topic.flaw()) {
             self.0.send(record.sent_from(traces::current().as_ref()), receipt);
         }
         Delivery { topic, outcome }
@@ -94,7 +94,7 @@ impl Producer {
             if runs.last().is_none_or(|(_, topic, _)| topic != record.topic()) {
                 runs.push((index, record.topic().clone(), record.topic().flaw()));
             }
-            sends.extend(admit(
+            sends.extend(self.admit(
                 record.sent_from(trace.as_ref()),
                 receipt,
                 runs.last().and_then(|(.., flaw)| flaw.clone()),
@@ -108,16 +108,16 @@ impl Producer {
             })
         }
     }
-}
 
-/// Fails a record that can't be sent anywhere. `flaw` is what is wrong with its topic's name.
-fn admit(record: Record, receipt: Receipt, flaw: Option<String>) -> Option<(Record, Receipt)> {
-    let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
-    let Some(flaw) = flaw.or_else(|| Some(format!("there is no partition {}", negative?))) else {
-        return Some((record, receipt));
-    };
-    receipt.fail(KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw));
-    None
+    /// Fails a record that can't be sent anywhere. `flaw` is what is wrong with its topic's name.
+    fn admit(&self, record: Record, receipt: Receipt, flaw: Option<String>) -> Option<(Record, Receipt)> {
+        let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
+        let Some(flaw) = flaw.or_else(|| Some(format!("there is no partition {}", negative?))) else {
+            return Some((record, receipt));
+        };
+        self.0.refuse(receipt, KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw));
+        None
+    }
 }
 
 impl fmt::Debug for Producer {
@@ -134,6 +134,11 @@ pub trait Outlet: Send + Sync + 'static {
     /// Takes several records, in order.
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
         sends.into_iter().for_each(|(record, receipt)| self.send(record, receipt));
+    }
+
+    /// Fails a record that is unfit to be sent.
+    fn refuse(&self, receipt: Receipt, error: KafkaError) {
+        receipt.fail(error);
     }
 
     /// An outlet to the same place, for [`Producer::transactional`].

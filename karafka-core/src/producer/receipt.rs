@@ -16,7 +16,7 @@ pub(super) type Outcomes = Result<Vec<Delivered>, (usize, KafkaError)>;
 /// An [`Outlet`](super::Outlet)'s duty to say what became of a record. Dropping it fails the send.
 #[derive(Debug)]
 #[must_use = "dropping it fails the send"]
-pub struct Receipt(Addressee);
+pub struct Receipt(Addressee, Option<Witness>);
 
 #[derive(Debug)]
 enum Addressee {
@@ -28,7 +28,7 @@ enum Addressee {
 impl Receipt {
     pub(super) fn one() -> (Self, oneshot::Receiver<Result<Delivered, KafkaError>>) {
         let (sender, outcome) = oneshot::channel();
-        (Self(Addressee::Own(sender)), outcome)
+        (Self(Addressee::Own(sender), None), outcome)
     }
 
     /// Receipts for `count` records. The outcomes come when all are settled.
@@ -37,13 +37,21 @@ impl Receipt {
         let places = (0..count).map(|_| (AtomicI32::new(UNSETTLED), AtomicI64::new(0))).collect();
         let tally = Arc::new(Tally { places, failure: OnceLock::new(), sender: Some(sender) });
         (
-            std::iter::repeat_n(tally, count).zip(0..).map(|(tally, index)| Self(Addressee::Shared(tally, index))),
+            std::iter::repeat_n(tally, count)
+                .zip(0..)
+                .map(|(tally, index)| Self(Addressee::Shared(tally, index), None)),
             outcomes,
         )
     }
 
+    /// Tells `audit` of the record's fate too.
+    pub(super) fn audited(self, audit: &Arc<Audit>) -> Self {
+        Self(self.0, Some(Witness(Some(Arc::clone(audit)))))
+    }
+
     /// The record is in the log.
     pub fn acknowledge(self, partition: Partition, offset: Offset) {
+        self.1.into_iter().for_each(|mut witness| witness.0 = None);
         match self.0 {
             // The sender may have stopped waiting.
             Addressee::Own(sender) => _ = sender.send(Ok(Delivered { partition, offset })),
@@ -56,10 +64,52 @@ impl Receipt {
 
     /// The record may not be in the log.
     pub fn fail(self, error: KafkaError) {
+        self.1.into_iter().for_each(|mut witness| witness.tell(|| error.clone()));
         match self.0 {
             Addressee::Own(sender) => _ = sender.send(Err(error)),
             Addressee::Shared(tally, index) => _ = tally.failure.set((index, error)),
         }
+    }
+}
+
+/// Reports the first of any number of records to fail, once all are settled and its maker lets it go.
+#[derive(Debug)]
+pub(super) struct Audit {
+    failure: OnceLock<KafkaError>,
+    sender: Option<oneshot::Sender<KafkaError>>,
+}
+
+impl Audit {
+    /// If no record failed, the channel just closes.
+    pub(super) fn new() -> (Arc<Self>, oneshot::Receiver<KafkaError>) {
+        let (sender, failure) = oneshot::channel();
+        (Arc::new(Self { failure: OnceLock::new(), sender: Some(sender) }), failure)
+    }
+}
+
+impl Drop for Audit {
+    fn drop(&mut self) {
+        if let Some((sender, failure)) = self.sender.take().zip(self.failure.take()) {
+            let _ = sender.send(failure);
+        }
+    }
+}
+
+/// Holds an audit until its record is settled.
+#[derive(Debug)]
+struct Witness(Option<Arc<Audit>>);
+
+impl Witness {
+    fn tell(&mut self, error: impl FnOnce() -> KafkaError) {
+        if let Some(audit) = self.0.take() {
+            audit.failure.get_or_init(error);
+        }
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.tell(closed);
     }
 }
 

@@ -5,7 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::sync::oneshot;
 
+use super::receipt::Audit;
 use super::{Outlet, Producer, Receipt, Record};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, GroupMetadata, TopicPartition};
@@ -84,11 +86,15 @@ pub trait TransactionalOutlet: Outlet {
 pub struct TransactionalProducer {
     outlet: Arc<dyn TransactionalOutlet>,
     open: Option<Arc<Opening>>,
+    /// Says how the open transaction's records fared. librdkafka would commit without one that
+    /// was refused before it was queued.
+    audit: Option<oneshot::Receiver<KafkaError>>,
+    lacks: Option<KafkaError>,
 }
 
 impl TransactionalProducer {
     pub(super) fn new(outlet: Arc<dyn TransactionalOutlet>) -> Self {
-        Self { outlet, open: None }
+        Self { outlet, open: None, audit: None, lacks: None }
     }
 
     /// The first step. It fences older producers with this id, and settles what they left open.
@@ -106,7 +112,9 @@ impl TransactionalProducer {
     /// If it has not been initialised, has a transaction open, or has been fenced.
     pub async fn begin(&mut self) -> Result<Producer, StepError> {
         self.take(Step::Begin).await?;
-        let opening = self.open.insert(Arc::new(Opening(RwLock::new(Some(Arc::clone(&self.outlet))))));
+        let (audit, failure) = Audit::new();
+        (self.audit, self.lacks) = (Some(failure), None);
+        let opening = self.open.insert(Arc::new(Opening(RwLock::new(Some((Arc::clone(&self.outlet), audit))))));
         Ok(Producer::new(Arc::clone(opening) as _))
     }
 
@@ -137,6 +145,14 @@ impl TransactionalProducer {
 
     async fn take(&mut self, step: Step) -> Result<(), StepError> {
         self.end_sends();
+        if matches!(step, Step::Offer(_) | Step::Commit) {
+            if let Some(audit) = &mut self.audit {
+                (self.lacks, self.audit) = (audit.await.ok(), None);
+            }
+            if let Some(error) = self.lacks.clone() {
+                return Err(StepError::Abortable(error.during("one of its records failed")));
+            }
+        }
         self.outlet.take(step).await
     }
 
@@ -158,20 +174,29 @@ impl fmt::Debug for TransactionalProducer {
 }
 
 /// The way into one transaction, while it takes records.
-struct Opening(RwLock<Option<Arc<dyn TransactionalOutlet>>>);
+struct Opening(RwLock<Option<(Arc<dyn TransactionalOutlet>, Arc<Audit>)>>);
 
 impl Outlet for Opening {
     fn send(&self, record: Record, receipt: Receipt) {
         match &*self.0.read() {
-            Some(outlet) => outlet.send(record, receipt),
+            Some((outlet, audit)) => outlet.send(record, receipt.audited(audit)),
             None => receipt.fail(over()),
         }
     }
 
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
         match &*self.0.read() {
-            Some(outlet) => outlet.send_all(sends),
+            Some((outlet, audit)) => {
+                outlet.send_all(sends.into_iter().map(|(record, receipt)| (record, receipt.audited(audit))).collect());
+            }
             None => sends.into_iter().for_each(|(_, receipt)| receipt.fail(over())),
+        }
+    }
+
+    fn refuse(&self, receipt: Receipt, error: KafkaError) {
+        match &*self.0.read() {
+            Some((_, audit)) => receipt.audited(audit).fail(error),
+            None => receipt.fail(error),
         }
     }
 }

@@ -55,6 +55,30 @@ async fn a_failed_jobs_records_are_aborted_whether_or_not_they_had_arrived() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
+async fn a_record_that_is_refused_before_it_is_queued_aborts_its_transaction_though_nobody_awaits_it() {
+    let (fixture, calls) = (Fixture::new(1), Log::default());
+    let outputs = Outputs::new(&fixture);
+    fixture.fill(0, 1);
+    let handler = async |(outputs, calls): (Outputs, Log<()>), message: Message, ctx: Context| {
+        let record = outputs.record(&message);
+        ctx.producer().send(record.clone()).await?;
+        let unfit = [record.clone().partition(7), record.clone().payload(vec![0; 20_000]), Record::to("no topic")];
+        drop(unfit.into_iter().nth(calls.len()).map(|record| ctx.producer().send(record)));
+        calls.push(());
+        Ok(())
+    };
+    let route = Route::each_with(&fixture.topic, (outputs.clone(), calls.clone()), handler).transactional("test");
+    let app = fixture.app().producer_kafka("message.max.bytes", 10_000);
+    let member = Member::start(app, route.backoff(Backoff::fixed(millis(1)))).await;
+    fixture.caught_up().await;
+    let errors = member.stop().await.errors(ErrorKind::TRANSACTION);
+    assert_eq!((calls.len(), errors.len()), (4, 3), "{errors:?}");
+    assert!(errors.iter().all(|error| error.to_string().contains("one of its records failed")), "{errors:?}");
+    outputs.assert_once_each(&fixture, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
 async fn a_dead_letter_waits_for_its_topic_and_then_takes_the_place_of_its_messages_record() {
     let fixture = Fixture::new(1);
     let (outputs, letters) = (Outputs::new(&fixture), format!("{}.dlq", fixture.topic));
