@@ -122,7 +122,11 @@ async fn run_job(
     let call = pin!(call_handler(job, task, seat, limit));
     match job.scope.transact.as_deref().filter(|_| job.span.is_some()) {
         // Boxed, so that other routes' tasks don't grow by its size.
-        Some(transact) => Box::pin(caught(enclose(job, transact, traces::within(span, call)))).await,
+        Some(transact) => {
+            // The handler's own panics are caught further in. After this one, the outcome is unknown.
+            let enclosed = Box::pin(caught(async { Ok(enclose(job, transact, traces::within(span, call)).await) }));
+            enclosed.await.unwrap_or_else(|panic| Err(Failure::fatal(format!("the route's transactions {panic}"))))
+        }
         None => traces::within(span, call).await,
     }
 }

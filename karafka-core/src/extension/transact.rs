@@ -15,7 +15,8 @@ pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// other commit. Any number may be open at once, and a later release may open several for one
 /// partition. Unlike the other traits, this one is called on the app's runtime.
 pub trait Transact: Send + Sync + 'static {
-    /// A new transaction. The future may be dropped unfinished.
+    /// A new transaction. The future may be dropped unfinished. Like those of a [`Transaction`], it
+    /// must end by itself, if only with an error: no timeout of the route's covers it.
     fn begin(&self) -> Pending<Result<Box<dyn Transaction>, KafkaError>>;
 
     /// How long a transaction may be open. Jobs are kept to half of that.

@@ -131,6 +131,12 @@ impl RouteSpec {
                 "a route has one dead letter queue or one skip rule, not several",
             ),
             (
+                self.strategy()
+                    .is_some_and(|strategy| strategy.check(&outline).is_empty() && strategy.concurrency() == Some(0)),
+                "strategy",
+                "its concurrency must be at least 1",
+            ),
+            (
                 self.strategies.len() > 1,
                 "strategy",
                 "a route splits its partitions in one way, and this one is given several",

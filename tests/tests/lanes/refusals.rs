@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use karafka_core::extension::{Coordinate, Strategy};
 use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Partitioner};
 use karafka_pro::prelude::*;
@@ -110,4 +111,22 @@ fn the_largest_settings_and_fixed_lanes_with_manual_offsets_are_accepted() {
     ] {
         assert_eq!(refusals(app(route)), [""; 0]);
     }
+}
+
+#[test]
+fn a_strategy_that_would_start_no_job_is_refused() {
+    struct Idle;
+
+    impl Strategy for Idle {
+        fn coordinate(&self, partition: &TopicPartition) -> Box<dyn Coordinate> {
+            ParallelKeys::by_key().coordinate(partition)
+        }
+
+        fn concurrency(&self) -> Option<usize> {
+            Some(0)
+        }
+    }
+
+    let refusals = refusals(app(route().strategy(Idle)));
+    assert!(matches!(&refusals[..], [only] if only.contains("concurrency must be at least 1")), "{refusals:?}");
 }

@@ -1,7 +1,8 @@
 //! Transactions that fail, and those whose outcome is unknown.
 
-use karafka_core::ErrorKind;
+use karafka_core::extension::{GroupCommit, Pending, Transact, Transaction, Uncommitted};
 use karafka_core::prelude::*;
+use karafka_core::{ErrorKind, KafkaError, Producer};
 use karafka_testing::{Harness, TransactionFault};
 
 use super::{assert_done, copying, each, unforgiving};
@@ -91,4 +92,41 @@ async fn a_commit_alone_that_a_rebalance_refuses_is_no_error_unless_that_goes_on
         assert_done(&harness, [0, 1, 1], 2);
         assert_eq!(harness.errors_of(ErrorKind::COMMIT).len(), errors);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_jobs_transaction_stops_the_app_and_blames_no_message() {
+    /// Commits that have no job succeed.
+    struct Brittle;
+
+    impl Transact for Brittle {
+        fn begin(&self) -> Pending<Result<Box<dyn Transaction>, KafkaError>> {
+            Box::pin(async { Ok(Box::new(Self) as _) })
+        }
+
+        fn timeout(&self) -> std::time::Duration {
+            30 * SECOND
+        }
+    }
+
+    impl Transaction for Brittle {
+        fn producer(&self) -> Producer {
+            panic!("no producer")
+        }
+
+        fn commit(self: Box<Self>, _: GroupCommit) -> Pending<Result<(), Uncommitted>> {
+            Box::pin(async { Ok(()) })
+        }
+
+        fn abort(self: Box<Self>) -> Pending<Result<(), KafkaError>> {
+            Box::pin(async { Ok(()) })
+        }
+    }
+
+    let route = copying(&Calls::default()).skip(SkipRule::permanent_failures().max_retries(0));
+    let harness = Harness::new(route.transactions(|_| Brittle)).await;
+    harness.send_all(distinct(1)).await;
+    let error = harness.stop().await.unwrap_err().to_string();
+    assert!(error.contains("transactions panicked: no producer"), "{error}");
+    assert_eq!(harness.errors_of(ErrorKind::HANDLER).len(), 0);
 }
