@@ -174,7 +174,9 @@ impl fmt::Debug for TransactionalProducer {
 }
 
 /// The way into one transaction, while it takes records.
-struct Opening(RwLock<Option<(Arc<dyn TransactionalOutlet>, Arc<Audit>)>>);
+struct Opening(RwLock<Option<Way>>);
+
+type Way = (Arc<dyn TransactionalOutlet>, Arc<Audit>);
 
 impl Outlet for Opening {
     fn send(&self, record: Record, receipt: Receipt) {

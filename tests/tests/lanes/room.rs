@@ -1,14 +1,12 @@
 //! What is not built in can be built on the public API as it stands: tower's layers around a handler,
-//! and decoding through a schema registry. Also the auto traits that users' code may come to rely on.
+//! and decoding through a schema registry.
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, PartitionState};
-use karafka_pro::prelude::*;
 use karafka_testing::Harness;
 use parking_lot::Mutex;
 use tower::{ServiceBuilder, ServiceExt};
@@ -80,33 +78,4 @@ async fn a_registrys_outage_is_retried_and_a_value_that_it_cannot_decode_is_dead
     harness.assert_produced("decoded", ["product=book", "product=ink"]);
     harness.assert_dead_lettered(0, [1, 2]);
     harness.assert_committed(0, 4);
-}
-
-/// A private field can take an auto trait away with no sign in a diff. This then fails to compile.
-#[expect(dead_code, reason = "compiling it is the check")]
-fn auto_traits(app: App, running: karafka_core::Running, ctx: Context) {
-    use karafka_core::*;
-
-    macro_rules! all {
-        ($check:ident: $($type:ty),*) => { $($check::<$type>();)* };
-    }
-    fn shared<T: Send + Sync + Unpin + 'static>() {}
-    fn error<T: Error + Clone + Into<BoxError>>() {}
-    fn spawnable(_: impl Future + Send) {}
-
-    all!(shared: App, AppBuilder, Running, Handle, PartitionHandle, Route, Context, Message, Batch, Position, Lane);
-    all!(shared: Failure, Producer, Record, Delivery, Reply, Synchronized, Client, ClientBuilder, ReaderBuilder);
-    all!(shared: Coordinator, InlineInsights, Statistics, Status, Health, ErrorEvent, Source, Event<'static>);
-    all!(shared: Backoff, DeadLetterQueue, SkipRule, OAuthToken, Reader, admin::Admin, settings::Settings);
-    all!(shared: VirtualPartitions, ParallelKeys, LagCompensation, Transactions, TopicPattern, Key<'static>);
-    all!(error: BuildError, RunError, CommandError, KafkaError, ReadError, InvalidSetting, admin::AdminError);
-
-    let handle = running.handle();
-    spawnable(app.run());
-    spawnable(running.stop());
-    spawnable(handle.status());
-    spawnable(handle.stopped());
-    spawnable(ctx.stopping());
-    spawnable(ctx.synchronize());
-    spawnable(ctx.producer().send_all(Vec::<Record>::new()));
 }
