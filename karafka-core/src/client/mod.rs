@@ -354,11 +354,14 @@ impl Client {
     ) -> Result<Option<T>, CommandError> {
         loop {
             let seen = self.doorbell.rings();
-            let (found, again) = self.with(|session| {
+            let (found, again, is_spent) = self.with(|session| {
                 self.queries.try_iter().for_each(|query| session.ask_for_observer(query));
                 let again = session.serve(&self.source);
-                (look(session), again)
+                (look(session), again, session.connection.must_be_replaced())
             })?;
+            if is_spent {
+                self.reset();
+            }
             let now = Instant::now();
             if found.is_some() || now >= deadline {
                 return Ok(found);

@@ -10,6 +10,7 @@ mod health;
 mod hooks;
 mod loss;
 mod outages;
+mod overtaken;
 mod ownership;
 mod process;
 mod promptness;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Connection;
+use super::{Connection, Round};
 use crate::protocol::Notice;
 
 /// How long closing waits for a classic group to give a new member its id.
@@ -15,8 +15,11 @@ impl Connection {
         // Or it would subscribe again.
         self.discovery = None;
         self.release();
-        // An unsubscribe leaves the group, and a static member means to keep its place.
-        if self.is_subscribed() && !self.settings.traits.static_member {
+        // An unsubscribe leaves the group, and a static member means to keep its place. One that was
+        // overtaken would put the unsubscribe off for ever.
+        if self.round == Round::Overtaken {
+            self.decline(false);
+        } else if self.is_subscribed() && !self.settings.traits.static_member {
             self.await_id(deadline);
             // During a rebalance it is put off until a coordinator answers, so it is asked for again.
             self.serve_until(deadline, |connection| connection.client.unsubscribe().is_err() || connection.may_close());

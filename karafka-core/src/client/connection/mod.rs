@@ -5,6 +5,7 @@ mod closing;
 mod discovery;
 mod heartbeats;
 mod identity;
+mod overtaking;
 mod renewal;
 mod revocation;
 mod subscription;
@@ -24,6 +25,7 @@ use crate::native::{Event, NativeConsumer};
 use crate::oauth;
 use crate::protocol::{Drained, Notice, RequestId};
 use discovery::Discovery;
+use overtaking::Round;
 use revocation::Revocation;
 use subscription::TOPIC_CHECK_AFTER;
 
@@ -46,6 +48,7 @@ pub(crate) struct Connection {
     discovery: Option<Discovery>,
     notices: VecDeque<Notice>,
     revocation: Option<Revocation>,
+    round: Round,
     /// librdkafka calls the assignment lost, but only topics are, and the member keeps the others.
     shedding: bool,
     commit_in_flight: Option<u64>,
@@ -105,6 +108,7 @@ impl Connection {
             discovery: None,
             notices: VecDeque::new(),
             revocation: None,
+            round: Round::Settled,
             shedding: false,
             commit_in_flight: None,
             unanswered: BTreeSet::new(),
@@ -149,12 +153,18 @@ impl Connection {
     pub(crate) fn poll(&mut self) -> Option<Notice> {
         while self.notices.is_empty() {
             let Some(event) = self.client.poll() else {
+                self.notice_overtaking(false);
                 self.notice_loss();
                 self.served_at = Instant::now();
                 self.notices.extend(self.feeds.take_readable().into_iter().map(Notice::Readable));
                 break;
             };
+            let is_revocation = matches!(event, Event::Revoke(_));
             self.serve(event);
+            // What waits behind it may show that the group has gone on already.
+            while is_revocation && let Some(event) = self.client.poll() {
+                self.serve(event);
+            }
         }
         self.notices.pop_front()
     }
@@ -177,7 +187,10 @@ impl Connection {
             }
         }
         match event {
+            Event::Assign(_) if self.notice_overtaking(true) => self.decline(true),
+            Event::Revoke(_) if self.notice_overtaking(false) => self.decline(false),
             Event::Assign(partitions) => {
+                self.round = Round::Settled;
                 self.check_joined_at = None;
                 self.restart_renewal();
                 self.notice_readmission();

@@ -28,12 +28,17 @@ impl Connection {
         }
     }
 
+    pub(crate) fn must_be_replaced(&self) -> bool {
+        self.renewal == Some(Renewal::Due)
+    }
+
     /// If the connection must now be replaced: the failures of the requests that it won't answer.
     pub(crate) fn retire(&mut self) -> Option<Vec<Notice>> {
         self.renewal.take_if(|renewal| *renewal == Renewal::Due)?;
         let group = self.settings.group.consumer_group();
-        tracing::info!(target: "karafka", group, "connecting again, as a topic was made anew");
-        let error = KafkaError::new(ErrorCode::CLOSED, "the client was replaced, as a topic was made anew");
+        let why = if self.is_overtaken() { "changed during a rebalance" } else { "was made anew" };
+        tracing::info!(target: "karafka", group, "connecting again, as a topic {why}");
+        let error = KafkaError::new(ErrorCode::CLOSED, format!("the client was replaced, as a topic {why}"));
         let failure = |request| Notice::Answer { request: RequestId(request), result: Err(error.clone()) };
         Some(std::mem::take(&mut self.unanswered).into_iter().map(failure).collect())
     }

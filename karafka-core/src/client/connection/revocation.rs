@@ -31,16 +31,19 @@ pub(super) enum Change {
 
 impl Connection {
     pub(crate) fn assignment_lost(&self) -> bool {
-        self.evicted || (!self.shedding && self.client.assignment_lost())
+        self.evicted || (!self.shedding && self.client.assignment_lost()) || self.is_overtaken()
     }
 
     pub(super) fn revoked(&mut self, mut partitions: Vec<TopicPartition>) {
+        self.begin_round(&partitions);
         self.shedding = self.sheds_whole_topics(&partitions);
         if self.shedding {
             self.note_deleted(partitions.clone());
-            // librdkafka sends this even while it awaits an answer, and takes one for both.
-            let earlier = self.revocation.take().map(|earlier| earlier.partitions);
-            partitions.extend(earlier.into_iter().flatten());
+        }
+        // librdkafka may ask again while it awaits an answer, and takes one for both.
+        if let Some(earlier) = self.revocation.take().filter(|earlier| self.shedding || earlier.makes_way_for.is_none())
+        {
+            partitions.extend(earlier.partitions);
             partitions.sort();
             partitions.dedup();
         }
@@ -66,9 +69,17 @@ impl Connection {
     }
 
     pub(super) fn finish_with_all(&mut self, change: Change) {
+        self.ask_for_all(change, false);
+    }
+
+    pub(super) fn lose_all_for_renewal(&mut self) {
+        self.ask_for_all(Change::Renewal, true);
+    }
+
+    fn ask_for_all(&mut self, change: Change, lost: bool) {
         let partitions: Vec<_> = self.feeds.partitions().cloned().collect();
-        self.notices.push_back(Notice::Revoked { partitions: partitions.clone(), lost: false });
-        self.revocation = Some(Revocation { partitions, lost: false, untold_until: None, makes_way_for: Some(change) });
+        self.notices.push_back(Notice::Revoked { partitions: partitions.clone(), lost });
+        self.revocation = Some(Revocation { partitions, lost, untold_until: None, makes_way_for: Some(change) });
         self.doorbell.ring();
     }
 
@@ -137,6 +148,7 @@ impl Connection {
                 if lost && self.settings.traits.broker_assigns {
                     self.check_joined_at = Some(Instant::now() + PROBE_INTERVAL);
                 }
+                self.round_answered();
                 self.unassign(&partitions);
             }
         }

@@ -230,3 +230,23 @@ fn resets_and_a_stop_among_busy_threads_end_every_call() {
     });
     assert_refuses_everything(&client, &message);
 }
+
+#[test]
+#[ignore = "needs Java; run tests/run"]
+fn a_client_whose_topic_grows_while_a_revocation_waits_for_its_next_poll_joins_again() {
+    let fixture = Fixture::new(2);
+    let watchful = || member(&fixture).kafka("topic.metadata.refresh.interval.ms", 200);
+    let (busy, journal) = joined(&fixture, watchful());
+    let guest = watchful().build().unwrap();
+    // The round that gives the guest nothing asks the other for a partition.
+    serve_until(&[&guest], "the first round", || guest.group_metadata().is_ok_and(|member| member.generation() > 0));
+    fixture.kafka.add_partitions(&fixture.topic, 4).unwrap();
+    serve_until(&[&guest], "the group to go on", || guest.assignment().len() == 2);
+
+    serve_until(&[&busy, &guest], "the reset", || {
+        journal.all().iter().any(|entry| matches!(entry, karafka_tests::Entry::Reset))
+    });
+    serve_until(&[&busy, &guest], "even shares", || [&busy, &guest].map(|client| client.assignment().len()) == [2, 2]);
+    assert!(guest.stop(PATIENCE));
+    serve_until(&[&busy], "all partitions", || busy.assignment().len() == 4);
+}
