@@ -50,7 +50,7 @@ pub(crate) enum Note {
     StartFound {
         assignment: AssignmentId,
         ticket: u64,
-        result: Result<Option<Offset>, Failure>,
+        result: Result<Option<SeekTarget>, Failure>,
     },
     /// A transaction has sent its records, and asks what to commit. `None` aborts it.
     Seal {

@@ -11,7 +11,7 @@ use crate::extension::{
 };
 use crate::failure::Failure;
 use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
-use crate::message::{Batch, Message, Offset, Topic, TopicPartition};
+use crate::message::{Batch, Message, SeekTarget, Topic, TopicPartition};
 use crate::producer::Producer;
 
 /// A topic, its handler and its policies.
@@ -265,9 +265,9 @@ impl Route {
     }
 
     /// For those who keep offsets in their own database: `find` runs on each assignment, before
-    /// fetching, and returns the next offset to read, or `None` for the group's commit. A failure
-    /// is tried again after a backoff, and holds up only its partition.
-    pub fn start_from<Fut: HandlerFuture<Option<Offset>> + Send + 'static>(
+    /// fetching, and returns where to read next, or `None` for the group's commit. A failure is
+    /// tried again after a backoff, and holds up only its partition.
+    pub fn start_from<Fut: HandlerFuture<Option<SeekTarget>> + Send + 'static>(
         mut self,
         find: impl Fn(TopicPartition) -> Fut + Send + Sync + 'static, // to pass state, use `start_from_with`
     ) -> Self {
@@ -276,7 +276,7 @@ impl Route {
     }
 
     /// Like [`start_from`](Self::start_from), with a clone of `state` for each call.
-    pub fn start_from_with<S, Fut: HandlerFuture<Option<Offset>> + Send + 'static>(
+    pub fn start_from_with<S, Fut: HandlerFuture<Option<SeekTarget>> + Send + 'static>(
         self,
         state: S,
         find: impl Fn(S, TopicPartition) -> Fut + Send + Sync + 'static,

@@ -9,11 +9,11 @@ use crate::error::InvalidSetting;
 use crate::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy, Transact};
 use crate::failure::Failure;
 use crate::handler::{BoxFuture, Handler};
-use crate::message::{Offset, Topic, TopicPartition};
+use crate::message::{SeekTarget, Topic, TopicPartition};
 use crate::producer::Producer;
 use crate::properties::Properties;
 
-pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<Offset>, Failure>> + Send + Sync>;
+pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
 pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
 
 #[derive(Clone)]

@@ -47,14 +47,19 @@ impl Database {
         Ok(client)
     }
 
-    async fn next_offset(self: Arc<Self>, at: TopicPartition) -> Result<Option<Offset>, Failure> {
+    async fn next_offset(self: Arc<Self>, at: TopicPartition) -> Result<Option<SeekTarget>, Failure> {
         let (topic, partition) = (at.topic().as_str(), at.partition().get());
         let row = self.connect().await?.query_opt(READ_OFFSET, &[&topic, &partition]).await?;
         // Not `None`, which means the group's commit: an empty database needs the whole topic.
         let next = row.map_or(Ok(0), |row| row.try_get(0))?;
         self.seen.lock().insert(partition, next);
-        Ok(Some(Offset::new(next)))
+        Ok(Some(place(next)))
     }
+}
+
+/// A database that has nothing yet takes what the log still has.
+fn place(next: i64) -> SeekTarget {
+    if next == 0 { SeekTarget::Start } else { next.into() }
 }
 
 /// The writer of one partition.
@@ -82,7 +87,7 @@ impl Consumer for Mirror {
         if Some(&next) < self.database.seen.lock().get(&partition) {
             tracing::warn!(topic, partition, next, "the database has lost changes, as in a failover; going back");
             transaction.rollback().await?;
-            ctx.seek(if next == 0 { SeekTarget::Start } else { next.into() }).await?;
+            ctx.seek(place(next)).await?;
             self.database.seen.lock().insert(partition, next);
             return Ok(());
         }

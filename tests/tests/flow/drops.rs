@@ -110,7 +110,7 @@ async fn a_start_from_that_panics_as_it_is_cancelled_is_asked_again() {
                 let _bomb = Bomb;
                 std::future::pending::<()>().await;
             }
-            Ok(Some(Offset::new(1)))
+            Ok(Some(1.into()))
         }
     });
     let harness = Harness::new(route).await;

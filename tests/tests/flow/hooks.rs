@@ -186,9 +186,9 @@ async fn start_from_overrides_the_commit_and_its_failure_holds_only_its_partitio
     let database = mended.clone();
     let route = seen.route(&fixture.topic).backoff(Backoff::fixed(millis(10))).start_from(move |partition| {
         std::future::ready(match partition.partition().get() {
-            0 => Ok(Some(Offset::new(5))),
+            0 => Ok(Some(5.into())),
             1 => Ok(None),
-            _ if database.is_open() => Ok(Some(Offset::new(15))),
+            _ if database.is_open() => Ok(Some(15.into())),
             _ => Err("the database is away".into()),
         })
     });
@@ -203,10 +203,28 @@ async fn start_from_overrides_the_commit_and_its_failure_holds_only_its_partitio
     assert_eq!([0, 1, 2].map(|partition| seen.of(partition)), [5..20, 10..20, 15..20].map(offsets));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn start_from_may_name_the_logs_start_its_end_or_a_time() {
+    let (fixture, seen) = (Fixture::new(3), Seen::default());
+    fixture.fill_all(20);
+    for partition in 0..3 {
+        fixture.kafka.commit(&fixture.group, &fixture.topic, partition, 10, b"").unwrap();
+        fixture.kafka.delete_records(&fixture.topic, partition, 4).unwrap();
+    }
+    let targets = [SeekTarget::Start, SeekTarget::End, SeekTarget::Time(std::time::SystemTime::UNIX_EPOCH)];
+    let find = move |at: TopicPartition| std::future::ready(Ok(Some(targets[at.partition().get() as usize])));
+    let member =
+        Member::start(fixture.app(), seen.route(&fixture.topic).out_of_range(OutOfRange::Stop).start_from(find)).await;
+    fixture.caught_up().await;
+    member.stop().await;
+    assert_eq!([0, 1, 2].map(|partition| seen.of(partition)), [4..20, 0..0, 4..20].map(offsets));
+}
+
 async fn start_from_is_asked_on_each_assignment(protocol: Protocol) {
     let (fixture, seen) = (Fixture::new(2), Seen::default());
     fixture.fill_all(10);
-    let route = seen.route(&fixture.topic).start_from(|_| async { Ok(Some(Offset::new(8))) });
+    let route = seen.route(&fixture.topic).start_from(|_| async { Ok(Some(8.into())) });
     let resident = Member::start(protocol.app(&fixture), route).await;
     fixture.caught_up().await;
     let guest = Member::start(protocol.app(&fixture), Seen::default().route(&fixture.topic)).await;

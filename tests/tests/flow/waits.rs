@@ -92,7 +92,7 @@ async fn a_start_from_that_hangs_holds_no_rebalance_and_is_asked_anew(protocol: 
         let gate = gate.clone();
         async move {
             gate.pass().await;
-            Ok(Some(Offset::new(offset)))
+            Ok(Some(offset.into()))
         }
     });
     let resident = Member::start(patient(protocol.app(&fixture)), route).await;

@@ -23,7 +23,7 @@ use crate::time::after;
 const AFTER_FAILED_SEEK: Duration = Duration::from_secs(1);
 
 enum Why {
-    Start,
+    Start(PositionCause),
     Seek(Option<Replier>),
     Filter,
     OutOfRange,
@@ -63,7 +63,7 @@ impl Move {
     }
 
     pub(super) fn start(now: Instant) -> Self {
-        Self::new(Why::Start, Step::Committed, SeekTarget::Start, now)
+        Self::new(Why::Start(PositionCause::Commit), Step::Committed, SeekTarget::Start, now)
     }
 
     /// The one that an assignment begins with.
@@ -139,7 +139,7 @@ impl Owned {
         env: &Env,
     ) -> Result<(), (String, Option<Replier>)> {
         match self.moving.as_ref().map(|moving| &moving.why) {
-            Some(Why::Start | Why::OutOfRange) => Err(("it is still finding its position".into(), reply)),
+            Some(Why::Start(_) | Why::OutOfRange) => Err(("it is still finding its position".into(), reply)),
             Some(Why::Seek(_)) => Err(("another seek is under way".into(), reply)),
             Some(Why::Filter) | None => {
                 let after = from.and_then(|job| self.at_stake(job));
@@ -231,13 +231,18 @@ impl Owned {
     pub(in crate::engine) fn start_found(
         &mut self,
         ticket: u64,
-        result: Result<Option<Offset>, Failure>,
+        result: Result<Option<SeekTarget>, Failure>,
         env: &mut Env,
     ) {
         let Some(moving) = self.moving.take_if(|moving| moving.ticket == ticket) else { return };
         let failure = match result {
-            Ok(Some(offset)) if offset.get() < 0 => format!("it returned the negative offset {offset}").into(),
-            Ok(Some(offset)) => return self.start_at(Some(offset), PositionCause::StartFrom, env),
+            Ok(Some(SeekTarget::Offset(offset))) if offset.get() < 0 => {
+                format!("it returned the negative offset {offset}").into()
+            }
+            Ok(Some(SeekTarget::Offset(offset))) => return self.start_at(Some(offset), PositionCause::StartFrom, env),
+            Ok(Some(target)) => {
+                return self.moving = Some(Move::to(Why::Start(PositionCause::StartFrom), target, env.instant()));
+            }
             Ok(None) => return self.start_at(self.committed(), PositionCause::Commit, env),
             Err(failure) => failure,
         };
@@ -260,7 +265,7 @@ impl Owned {
 
     fn move_failed(&mut self, moving: Move, cause: CommandError, env: &Env) {
         let error = self.error(ErrorKind::POSITION, cause.clone());
-        if matches!(moving.why, Why::Start | Why::OutOfRange) {
+        if matches!(moving.why, Why::Start(_) | Why::OutOfRange) {
             let wait = broker_backoff(moving.failures);
             return self.try_again(moving, error.with_consequence("its position is asked for again"), wait, env);
         }
@@ -291,7 +296,11 @@ impl Owned {
         let now = env.instant();
         let Some(offset) = offset else {
             let latest = self.scope.route.initial_offset == InitialOffset::Latest;
-            self.moving = Some(Move::to(Why::Start, if latest { self.latest } else { SeekTarget::Start }, now));
+            self.moving = Some(Move::to(
+                Why::Start(PositionCause::InitialOffset),
+                if latest { self.latest } else { SeekTarget::Start },
+                now,
+            ));
             return;
         };
         self.reposition(offset, cause, env);
@@ -304,7 +313,7 @@ impl Owned {
 
     fn arrive(&mut self, moving: Move, offset: Offset, env: &mut Env) {
         let reply = match moving.why {
-            Why::Start => return self.start_at(Some(offset), PositionCause::InitialOffset, env),
+            Why::Start(cause) => return self.start_at(Some(offset), cause, env),
             Why::Seek(reply) => reply,
             Why::Filter | Why::OutOfRange => {
                 let from = self.filters.cursor;
