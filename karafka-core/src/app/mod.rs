@@ -13,6 +13,7 @@ mod signals;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use blueprint::Surroundings;
 pub use builder::AppBuilder;
@@ -77,11 +78,14 @@ impl App {
     /// the brokers: an outage is reported to observers and in [`Handle::health`].
     ///
     /// # Errors
-    /// If there is no tokio runtime, or a client or a thread can't be made.
+    /// If there is no tokio runtime with timers, or a client or a thread can't be made.
     pub async fn start(self) -> Result<Running, RunError> {
         let (mut blueprint, errors) = (self.0, Arc::new(RecentErrors::default()));
         blueprint.monitor.observers.push(Arc::clone(&errors) as _);
         let runtime = tokio::runtime::Handle::try_current().map_err(|error| RunError::System(error.to_string()))?;
+        // Otherwise each job with a timeout would die unexplained, and be tried again for ever.
+        Failure::catch(|| drop(tokio::time::sleep(Duration::ZERO)))
+            .map_err(|_| RunError::System("the tokio runtime has no timers; build it with enable_all()".into()))?;
         let tokens = blueprint.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
         let outlet = blueprint.outlet(tokens.clone());
         let producer = Producer::new(Arc::clone(&outlet) as _);

@@ -1,4 +1,4 @@
-//! Users' values that panic when they are dropped, and a runtime that is dropped under the app.
+//! Users' values that panic when they are dropped, and runtimes that are dropped or unfit.
 
 use karafka_core::extension::Filter;
 use karafka_core::prelude::*;
@@ -164,4 +164,11 @@ fn an_app_whose_runtime_shuts_down_commits_and_hands_its_partitions_on() {
         next.stop().await;
         assert_eq!((seen.of(0), rest.of(0)), (offsets(0..6), offsets(5..10)));
     });
+}
+
+#[test]
+fn a_runtime_without_timers_is_refused_at_the_start() {
+    let app = App::builder("shop").brokers("127.0.0.1:1").route(Seen::default().route("orders")).build().unwrap();
+    let error = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(app.start()).unwrap_err();
+    assert!(matches!(&error, RunError::System(text) if text.contains("enable_all")), "{error}");
 }

@@ -13,12 +13,11 @@ use crate::process::Process;
 use crate::support::{HOUR, Member, Protocol, Seen, commit_reaches, millis, offsets, under_each_protocol};
 
 /// Processes of each protocol with progress that isn't committed, and 2 s for a stop.
-async fn with_progress_to_commit(kafka: &Arc<Kafka>) -> Vec<Process> {
+async fn with_progress_to_commit(fixtures: &[Fixture; 3]) -> Vec<Process> {
     let mut processes = Vec::new();
-    for protocol in Protocol::ALL {
-        let fixture = Fixture::on(Arc::clone(kafka), 1);
+    for (protocol, fixture) in Protocol::ALL.into_iter().zip(fixtures) {
         fixture.fill(0, 10);
-        let process = Process::start(&fixture, protocol, &["commit-ms=3600000", "shutdown-ms=2000"]);
+        let process = Process::start(fixture, protocol, &["commit-ms=3600000", "shutdown-ms=2000"]);
         process.prints("handled 0 9").await;
         processes.push(process);
     }
@@ -43,18 +42,20 @@ async fn exit_in_time_saying_that_the_last_commit_failed(processes: Vec<Process>
 #[ignore = "needs Java; run tests/run"]
 async fn with_the_broker_frozen_or_gone_a_process_exits_in_time_and_says_that_the_last_commit_failed() {
     let kafka = Arc::new(Kafka::start().unwrap());
-    let (witness, processes) = (Fixture::on(Arc::clone(&kafka), 1), with_progress_to_commit(&kafka).await);
+    // A broker that has just thawed may refuse new topics.
+    let [first, second] = [(); 2].map(|()| Protocol::ALL.map(|_| Fixture::on(Arc::clone(&kafka), 1)));
+    let processes = with_progress_to_commit(&first).await;
     let frozen = Arc::clone(&kafka);
     let thaw = tokio::task::spawn_blocking(move || frozen.freeze_broker(0, millis(5000)));
     let unanswered = async || {
-        let (kafka, topic) = (Arc::clone(&kafka), witness.topic.clone());
+        let (kafka, topic) = (Arc::clone(&kafka), first[0].topic.clone());
         tokio::time::timeout(millis(300), tokio::task::spawn_blocking(move || kafka.end_offset(&topic, 0))).await.err()
     };
     eventually("the broker to fall silent", unanswered).await;
     exit_in_time_saying_that_the_last_commit_failed(processes).await;
     thaw.await.unwrap().unwrap();
 
-    let processes = with_progress_to_commit(&kafka).await;
+    let processes = with_progress_to_commit(&second).await;
     kafka.kill_broker(0).unwrap();
     exit_in_time_saying_that_the_last_commit_failed(processes).await;
 }
