@@ -1,8 +1,7 @@
-//! Running an app's decisions on a client of your own, such as a simulated one.
+//! Runs an app's decisions on a simulated client, for `karafka-testing`.
 //!
-//! The listener drives the same [`Machine`] with a real client, so what a simulator sees is what
-//! production does. An application has no need of this module.
-
+//! The listener drives the same [`Machine`] with a real client, so what the simulator sees is what
+//! production does. This is the engine's own protocol, and no part of the API: any release may change it.
 use std::fmt;
 use std::sync::Arc;
 

@@ -192,32 +192,6 @@ pub enum CommandError {
     Stopped,
 }
 
-/// Why an app could not start, or did not stop cleanly.
-#[derive(Clone, thiserror::Error)]
-#[non_exhaustive]
-pub enum RunError {
-    /// A client could not be made, or met an error that it can't recover from.
-    #[error(transparent)]
-    Kafka(#[from] KafkaError),
-    /// A handler, an extension or a route's policy stopped the app. The text says which, and why.
-    #[error("{0}")]
-    Fatal(String),
-    /// Finished work could not be committed before the deadline, so the next owner repeats it.
-    #[error("{0}")]
-    LastCommitFailed(String),
-    /// The operating system refused a thread or a signal handler, a listener died or hung, or the
-    /// tokio runtime shut down before the app.
-    #[error("{0}")]
-    System(String),
-}
-
-/// Prints the message, because `main` returning an error shows this.
-impl fmt::Debug for RunError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 /// One invalid setting.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{setting}: {reason}")]

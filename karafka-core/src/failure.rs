@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::message::Position;
+use crate::ids::Position;
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn Error + Send + Sync>;

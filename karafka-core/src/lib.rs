@@ -41,6 +41,10 @@
 //! | `cli` | off | `cli`: a command line for your own binary, with the three above |
 //! | `opentelemetry` | off | Joins the spans of jobs to the traces in messages' headers |
 
+// What is public must be able to grow, and say how it fails.
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
+
 mod access;
 #[cfg(feature = "admin")]
 pub mod admin;
@@ -48,10 +52,13 @@ mod app;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod client;
+#[cfg(feature = "admin")]
+mod cluster;
 mod commit_metadata;
 mod coordinator;
 mod dead_letter;
 mod doorbell;
+#[doc(hidden)]
 pub mod driver;
 mod engine;
 mod error;
@@ -61,6 +68,7 @@ mod failure;
 mod handler;
 #[cfg(feature = "http")]
 pub mod http;
+mod ids;
 mod insights;
 mod machine;
 mod message;
@@ -68,15 +76,19 @@ mod meters;
 mod native;
 mod oauth;
 mod operator;
+mod outlet;
 mod producer;
 mod properties;
 mod protocol;
 mod reader;
 mod reply;
 mod routing;
+mod run_error;
 #[cfg(feature = "settings")]
 pub mod settings;
+mod statistics;
 mod status;
+mod subscription;
 mod suggest;
 mod time;
 mod traces;
@@ -86,12 +98,12 @@ mod workers;
 pub use app::{App, AppBuilder, Handle, RecentError, Running};
 pub use client::{Client, ClientBuilder, Rebalance};
 pub use coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
-pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError, RunError};
+pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError};
 pub use events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
 pub use extension::Partitioner;
 pub use failure::{BoxError, Failure, FailureKind, ResultExt};
 pub use handler::{BlockingConsumer, Consumer, Context, HandlerFuture, Lane, Revocation};
-pub use insights::{InlineInsights, PartitionStatistics, Statistics};
+pub use insights::InlineInsights;
 pub use message::{
     Batch, BrokerId, Commit, GroupMetadata, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition,
     Position, SeekTarget, Topic, TopicPartition,
@@ -101,10 +113,11 @@ pub use operator::PartitionHandle;
 pub use producer::{Delivered, Delivery, Producer, Record};
 pub use reader::{Fetched, ReadError, Reader, ReaderBuilder};
 pub use reply::Reply;
-pub use routing::{
-    Backoff, DeadLetterQueue, FloodGuard, InitialOffset, OutOfRange, Route, SkipRule, SubscriptionGroup,
-};
+pub use routing::{Backoff, DeadLetterQueue, FloodGuard, OutOfRange, Route, SkipRule};
+pub use run_error::RunError;
+pub use statistics::{PartitionStatistics, Statistics};
 pub use status::{Blocker, Health, PartitionState, PartitionStatus, Status};
+pub use subscription::{InitialOffset, SubscriptionGroup};
 pub use time::Now;
 
 /// What most applications need, in one import.

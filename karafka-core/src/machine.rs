@@ -8,14 +8,15 @@ use crossbeam_channel::Receiver;
 use tokio::task::AbortHandle;
 
 use crate::engine::{Engine, EngineSettings};
-use crate::error::RunError;
 use crate::events::{Monitor, Phase, Source};
 use crate::handler::{Note, Services};
 use crate::message::TopicPartition;
 use crate::operator::PartitionHandle;
 use crate::protocol::{Action, Drained, Notice};
-use crate::routing::{RouteSpec, SubscriptionGroup};
+use crate::routing::RouteSpec;
+use crate::run_error::RunError;
 use crate::status::PartitionStatus;
+use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
 use crate::workers::Workers;
 

@@ -8,7 +8,7 @@ use crate::error::CommandError;
 use crate::handler::{Command, Mailbox, Note};
 use crate::message::{Offset, SeekTarget, TopicPartition};
 use crate::reply::Reply;
-use crate::routing::SubscriptionGroup;
+use crate::subscription::SubscriptionGroup;
 
 /// An operator's commands for one partition. Each fails with [`CommandError::NotOwner`] in a
 /// process that doesn't own it, and none outlasts the assignment.

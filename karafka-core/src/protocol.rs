@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use crate::error::{ErrorCode, KafkaError};
-use crate::insights::Statistics;
 use crate::message::{Commit, GroupMetadata, Message, Offset, SeekTarget, Topic, TopicPartition};
+use crate::statistics::Statistics;
 
 /// Ties an [`Answer`] to the [`Action`] that asked for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

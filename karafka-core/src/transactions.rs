@@ -5,10 +5,9 @@ use std::future::pending;
 use std::sync::Arc;
 
 use crate::error::{CommandError, ErrorCode, KafkaError};
-use crate::extension::{Transact, Transaction, Uncommitted};
 use crate::failure::{Failure, FailureKind};
 use crate::handler::{Flag, Job, Note, Scope, Sealing};
-use crate::producer::Record;
+use crate::producer::{Record, Transact, Transaction, Uncommitted};
 use crate::reply::Reply;
 
 /// Makes a handler's `call` inside a transaction, and commits that if the call succeeds.

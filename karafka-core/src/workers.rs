@@ -12,12 +12,10 @@ use tokio::task::AbortHandle;
 
 use crate::engine::Work;
 use crate::error::{ErrorCode, KafkaError};
-use crate::extension::Uncommitted;
 use crate::failure::Failure;
-use crate::handler::{Context, Flag, Job, Mailbox, Note, Scope, Seat, Task, Threads};
-use crate::producer::Record;
+use crate::handler::{Context, Flag, Job, Mailbox, Note, Scope, Seat, Task, Threads, spans};
+use crate::producer::{Record, Uncommitted};
 use crate::time::after;
-use crate::traces;
 use crate::transactions::{enclose, transact_aside};
 
 pub(crate) struct Workers {
@@ -118,16 +116,16 @@ async fn run_job(
     if job.has(Flag::Yield) {
         return Ok(());
     }
-    let span = traces::job_span(job, &task);
+    let span = spans::job_span(job, &task);
     let call = pin!(call_handler(job, task, seat, limit));
     match job.scope.transact.as_deref().filter(|_| job.span.is_some()) {
         // Boxed, so that other routes' tasks don't grow by its size.
         Some(transact) => {
             // The handler's own panics are caught further in. After this one, the outcome is unknown.
-            let enclosed = Box::pin(caught(async { Ok(enclose(job, transact, traces::within(span, call)).await) }));
+            let enclosed = Box::pin(caught(async { Ok(enclose(job, transact, spans::within(span, call)).await) }));
             enclosed.await.unwrap_or_else(|panic| Err(Failure::fatal(format!("the route's transactions {panic}"))))
         }
-        None => traces::within(span, call).await,
+        None => spans::within(span, call).await,
     }
 }
 

@@ -13,6 +13,10 @@
 //!
 //! It uses only core's public API, chiefly [`karafka_core::extension`], so a crate of your own can do the same.
 
+// What is public must be able to grow, and say how it fails.
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
+
 mod filters;
 mod iterator;
 mod key;

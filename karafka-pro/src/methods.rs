@@ -55,7 +55,7 @@ pub trait RouteExt: sealed::Sealed {
 
     /// Consumes the topics whose whole name matches, and those that are made later. It takes a
     /// regular expression, or a [`TopicPattern`]. What the route was given as its topic is then only
-    /// its name. [`Route::topics`] says which topics are left out.
+    /// its name. [`Route::topic_matcher`] says which topics are left out.
     fn matching(self, pattern: impl Into<TopicPattern>) -> Route;
 
     /// Consumes these partitions without joining the consumer group, and so without rebalances.

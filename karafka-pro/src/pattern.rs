@@ -42,7 +42,7 @@ impl TopicPattern {
             Ok(Compiled { wanted, unwanted, source: self })
         });
         match compiled {
-            Ok(compiled) => route.topics(compiled),
+            Ok(compiled) => route.topic_matcher(compiled),
             Err(reason) => route.refuse(InvalidSetting::new("matching", reason)),
         }
     }

@@ -13,6 +13,10 @@
 //! Both listen on loopback only and stop when dropped. Their methods block, take `&self`, and may
 //! be called from any thread, a tokio runtime's included.
 
+// What is public must be able to grow, and say how it fails.
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
+
 mod embedded;
 mod error;
 mod harness;

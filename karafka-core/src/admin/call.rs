@@ -10,7 +10,7 @@ use super::{Admin, AdminError};
 use crate::client::advise;
 use crate::error::{ErrorCode, KafkaError};
 use crate::native::{NativeAdmin, Pending};
-use crate::routing::check_group_name;
+use crate::subscription::check_group_name;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);

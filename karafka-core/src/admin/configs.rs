@@ -2,59 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
 use super::call::{Call, Repeat};
 use super::error::legal;
-use super::{Admin, AdminError};
+use super::{Admin, AdminError, ConfigChange, TopicConfig};
 use crate::message::Topic;
-
-/// What one of a topic's configs is now.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct TopicConfig {
-    /// `None` if it has none, or the broker keeps it secret.
-    pub value: Option<String>,
-    /// Whether it is set on the topic, and not taken from the cluster's defaults.
-    pub overridden: bool,
-}
-
-/// A change to one of a topic's configs.
-///
-/// ```no_run
-/// use karafka_core::admin::{Admin, AdminError, ConfigChange};
-///
-/// async fn compact(admin: &Admin) -> Result<(), AdminError> {
-///     let changes = [ConfigChange::set("cleanup.policy", "compact"), ConfigChange::unset("retention.ms")];
-///     admin.alter_topic_configs("prices", &changes).await
-/// }
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[must_use = "pass it to Admin::alter_topic_configs"]
-pub struct ConfigChange {
-    pub(crate) name: String,
-    pub(crate) value: Option<String>,
-}
-
-impl ConfigChange {
-    /// Gives the topic a value of its own.
-    pub fn set(name: impl Into<String>, value: impl ToString) -> Self {
-        Self { name: name.into(), value: Some(value.to_string()) }
-    }
-
-    /// Goes back to the cluster's default.
-    pub fn unset(name: impl Into<String>) -> Self {
-        Self { name: name.into(), value: None }
-    }
-
-    fn shows_in(&self, configs: &BTreeMap<String, TopicConfig>) -> bool {
-        let own = configs.get(&self.name).filter(|config| config.overridden);
-        match &self.value {
-            Some(value) => own.is_some_and(|config| config.means(value)),
-            None => own.is_none(),
-        }
-    }
-}
 
 impl TopicConfig {
     /// Brokers give a value back in their own spelling: `0.5` for `.50`, `a,b` for `a, b`.
@@ -68,6 +19,16 @@ impl TopicConfig {
             let (has, wanted) = (value.split(',').map(str::trim), wanted.split(',').map(str::trim));
             has.clone().count() == wanted.clone().count() && has.zip(wanted).all(same)
         })
+    }
+}
+
+impl ConfigChange {
+    fn shows_in(&self, configs: &BTreeMap<String, TopicConfig>) -> bool {
+        let own = configs.get(&self.name).filter(|config| config.overridden);
+        match &self.value {
+            Some(value) => own.is_some_and(|config| config.means(value)),
+            None => own.is_none(),
+        }
     }
 }
 

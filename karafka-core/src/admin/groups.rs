@@ -6,22 +6,12 @@ use serde::Serialize;
 
 use super::call::{Call, Repeat};
 use super::error::legal;
-use super::{Admin, AdminError, TopicInfo, Watermarks};
+use super::{Admin, AdminError, Member, TopicInfo, Watermarks};
 use crate::error::ErrorCode;
 use crate::message::{Offset, Topic, TopicPartition};
 
 const NON_EMPTY_GROUP: ErrorCode = ErrorCode::new(68);
 const GROUP_ID_NOT_FOUND: ErrorCode = ErrorCode::new(69);
-
-/// A consumer in a group.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Member {
-    /// Its `client.id`.
-    pub client_id: String,
-    /// The address that it connects from.
-    pub host: String,
-}
 
 /// How far a group is behind in one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -22,7 +22,6 @@ mod groups;
 mod links;
 mod migration;
 mod reset;
-mod spec;
 mod topics;
 
 use std::fmt;
@@ -30,15 +29,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::AdminBuilder;
-pub use configs::{ConfigChange, TopicConfig};
 pub use error::AdminError;
-pub use groups::{Member, PartitionLag};
+pub use groups::PartitionLag;
 pub use migration::{TopicChange, TopicPlan, TopicProblem};
 pub use reset::{OffsetMove, OffsetReset, ResetPlan};
-pub use spec::TopicSpec;
-pub use topics::{PartitionInfo, TopicInfo, Watermarks};
+pub use topics::Watermarks;
 
 use crate::client::ClientTraits;
+pub use crate::cluster::{ConfigChange, Member, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
 use crate::native::NativeAdmin;
 use crate::oauth::TokenProvider;
 use crate::properties::Properties;

@@ -6,38 +6,14 @@ use serde::Serialize;
 
 use super::call::{Call, Repeat};
 use super::error::legal;
-use super::{Admin, AdminError, TopicSpec};
+use super::{Admin, AdminError, TopicInfo, TopicSpec};
 use crate::error::ErrorCode;
-use crate::message::{BrokerId, Offset, Partition, Topic, TopicPartition};
+use crate::message::{Offset, Topic, TopicPartition};
 
 const TOPIC_ALREADY_EXISTS: ErrorCode = ErrorCode::new(36);
 /// What stands for a log's ends among timestamps.
 const START: i64 = -2;
 const END: i64 = -1;
-
-/// A topic as the cluster has it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct TopicInfo {
-    /// Its name.
-    pub name: Topic,
-    /// Its partitions, in order.
-    pub partitions: Vec<PartitionInfo>,
-}
-
-/// Where a partition is kept.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct PartitionInfo {
-    /// Its number.
-    pub partition: Partition,
-    /// The broker that serves it; `None` while it is offline.
-    pub leader: Option<BrokerId>,
-    /// The brokers that should have a copy.
-    pub replicas: Vec<BrokerId>,
-    /// Those whose copy is up to date.
-    pub in_sync: Vec<BrokerId>,
-}
 
 /// The ends of a partition's log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -13,6 +13,13 @@ pub(super) struct Administration {
 }
 
 impl AppBuilder {
+    /// Says what a topic should be like, for [`App::plan_topics`](crate::App::plan_topics) and the
+    /// command line's `topics`. Starting the app creates and changes nothing.
+    pub fn declare_topic(mut self, topic: TopicSpec) -> Self {
+        self.declared_topics.push(topic);
+        self
+    }
+
     pub(super) fn administration(&self) -> Administration {
         let properties = Admin::properties_from(&self.properties.clone().and(&self.consumer_properties));
         Administration { properties, topics: self.declared_topics.clone() }
@@ -66,13 +73,15 @@ impl App {
 #[cfg(feature = "cli")]
 impl App {
     /// With the properties of one of its subscription groups.
-    pub(crate) fn admin_of(&self, group: &crate::SubscriptionGroup) -> Admin {
+    pub(crate) fn admin_of(&self, group: &crate::subscription::SubscriptionGroup) -> Admin {
         let plan = self.0.groups.iter().find(|plan| *plan.group == *group);
         plan.map_or_else(|| self.admin(), |plan| Admin::new(plan.properties.clone(), self.0.tokens.clone()))
     }
 
     /// Those of one subscription group come together.
-    pub(crate) fn routes(&self) -> impl Iterator<Item = (&crate::SubscriptionGroup, &crate::routing::RouteSpec)> {
+    pub(crate) fn routes(
+        &self,
+    ) -> impl Iterator<Item = (&crate::subscription::SubscriptionGroup, &crate::routing::RouteSpec)> {
         self.0.groups.iter().flat_map(|plan| plan.routes.iter().map(|route| (&*plan.group, &**route)))
     }
 }

@@ -15,9 +15,11 @@ use crate::insights::InlineInsights;
 use crate::machine::{Machine, Parts};
 use crate::meters::{ErrorMeters, Meters};
 use crate::oauth::{TokenProvider, TokenSource};
-use crate::producer::{KafkaOutlet, Producer};
+use crate::outlet::KafkaOutlet;
+use crate::producer::Producer;
 use crate::properties::Properties;
-use crate::routing::{RouteSpec, SubscriptionGroup, check_group_name};
+use crate::routing::RouteSpec;
+use crate::subscription::{SubscriptionGroup, check_group_name};
 use crate::time::Now;
 use crate::workers::Workers;
 
@@ -211,7 +213,8 @@ impl AppBuilder {
             prefetch_bytes: half_budget,
             traits: ClientTraits::of(&properties),
         };
-        let group = Arc::new(SubscriptionGroup::of_routes(name, consumer_group.to_owned(), routes));
+        let wishes: Vec<_> = routes.iter().map(|route| route.wish()).collect();
+        let group = Arc::new(SubscriptionGroup::of_routes(name, consumer_group.to_owned(), &wishes));
         GroupPlan {
             group,
             properties,

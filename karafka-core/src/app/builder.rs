@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::App;
 use crate::error::{BuildError, InvalidSetting};
-use crate::events::{ErrorEvent, Event, Monitor};
-use crate::extension::{DecorateStatistics, Observe, OnEvent};
+use crate::events::{DecorateStatistics, ErrorEvent, Event, Monitor, Observe, OnEvent};
 use crate::failure::Failure;
 use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;

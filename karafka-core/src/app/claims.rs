@@ -2,7 +2,8 @@
 
 use super::AppBuilder;
 use crate::error::InvalidSetting;
-use crate::routing::{Reach, RouteSpec};
+use crate::routing::RouteSpec;
+use crate::subscription::Reach;
 
 impl AppBuilder {
     /// Takes from each pattern the app's dead letter topics, and within its consumer group the

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::recent::{RecentError, RecentErrors};
-use crate::error::RunError;
 use crate::events::Phase;
 use crate::handler::{Mailbox, Note};
 use crate::message::{Partition, Topic, TopicPartition};
 use crate::operator::PartitionHandle;
-use crate::producer::{KafkaOutlet, Producer};
+use crate::outlet::KafkaOutlet;
+use crate::producer::Producer;
 use crate::reply::Reply;
-use crate::routing::SubscriptionGroup;
+use crate::run_error::RunError;
 use crate::status::{GroupStatus, Health, PartitionState, Status};
+use crate::subscription::SubscriptionGroup;
 use crate::time::after;
 
 /// A listener that takes longer than this to answer counts as stalled.
@@ -220,10 +221,7 @@ impl Handle {
         let mut close_by = None;
         self.0.life.send_modify(|life| {
             life.phases[index] = Phase::Stopped;
-            // A fatal error says more than the failed commit that it may have caused elsewhere.
-            if result.is_err() && matches!(life.error, None | Some(RunError::LastCommitFailed(_))) {
-                life.error = result.err();
-            }
+            life.error = life.error.take().into_iter().chain(result.err()).reduce(RunError::and);
             close_by = life.stop_by.filter(|_| life.phases.iter().all(|phase| *phase == Phase::Stopped));
         });
         if let Some(deadline) = close_by {

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use crate::client::{Client, Connection};
 use crate::doorbell::Doorbell;
-use crate::error::{CommandError, RunError};
+use crate::error::CommandError;
 use crate::events::Phase;
 use crate::machine::Machine;
 use crate::protocol::{Action, Notice};
+use crate::run_error::RunError;
 use crate::time::{Now, earliest};
 
 /// After this many drains the client's events are served again, however much there is to read.

@@ -24,12 +24,12 @@ pub(crate) use recent::unix_seconds;
 
 use crate::client::{Client, ClientSettings, Polling};
 use crate::doorbell::Doorbell;
-use crate::error::RunError;
 use crate::events::Monitor;
 use crate::failure::Failure;
 use crate::handler::Threads;
 use crate::producer::Producer;
-use crate::routing::SubscriptionGroup;
+use crate::run_error::RunError;
+use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
 use blueprint::Blueprint;
 use listener::Listener;

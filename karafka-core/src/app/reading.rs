@@ -34,7 +34,7 @@ impl App {
 
 #[cfg(feature = "cli")]
 impl App {
-    pub(crate) fn outlet(&self) -> std::sync::Arc<crate::producer::KafkaOutlet> {
+    pub(crate) fn outlet(&self) -> std::sync::Arc<crate::outlet::KafkaOutlet> {
         self.0.outlet(self.0.tokens.as_ref().map(|provider| provider.on(tokio::runtime::Handle::current())))
     }
 

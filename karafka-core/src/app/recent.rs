@@ -6,8 +6,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 
-use crate::events::{ErrorEvent, ErrorKind, Event, Source};
-use crate::extension::Observe;
+use crate::events::{ErrorEvent, ErrorKind, Event, Observe, Source};
 use crate::message::{Offset, Partition, TopicPartition};
 
 /// Each kind has room of its own, so that a flood of one doesn't push out the error that explains it.

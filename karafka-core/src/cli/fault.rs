@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use crate::admin::AdminError;
-use crate::error::{BuildError, RunError};
+use crate::error::BuildError;
+use crate::run_error::RunError;
 
 /// Scripts rely on the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

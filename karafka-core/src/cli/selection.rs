@@ -6,7 +6,8 @@ use super::fault::Fault;
 use crate::admin::Admin;
 use crate::app::App;
 use crate::message::Topic;
-use crate::routing::{RouteSpec, SubscriptionGroup};
+use crate::routing::RouteSpec;
+use crate::subscription::SubscriptionGroup;
 use crate::suggest::closest;
 
 /// The most names that an error lists.

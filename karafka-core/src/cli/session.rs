@@ -7,8 +7,8 @@ use super::arguments::Options;
 use super::fault::Fault;
 use crate::admin::Admin;
 use crate::app::{App, AppBuilder};
-use crate::routing::SubscriptionGroup;
 use crate::settings::Settings;
+use crate::subscription::SubscriptionGroup;
 
 pub(super) struct Session {
     pub(super) app: App,

@@ -8,13 +8,12 @@ use super::settings::{ClientSettings, ClientTraits};
 use super::{Client, Polling};
 use crate::access::Access;
 use crate::error::{BuildError, InvalidSetting};
-use crate::events::Monitor;
-use crate::extension::{DecorateStatistics, Observe};
+use crate::events::{DecorateStatistics, Monitor, Observe};
 use crate::failure::Failure;
 use crate::message::Topic;
 use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;
-use crate::routing::{InitialOffset, SubscriptionGroup, check_group_name};
+use crate::subscription::{InitialOffset, SubscriptionGroup, check_group_name};
 
 /// What a client on its own may prefetch, which sets the size of each partition's queue.
 const PREFETCH: usize = 128 << 20;

@@ -28,7 +28,7 @@ use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{Event, Monitor, OffsetQuery, PauseReason, PositionCause, Source};
 use crate::message::{GroupMetadata, Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::Answers;
-use crate::routing::{InitialOffset, SubscriptionGroup};
+use crate::subscription::{InitialOffset, SubscriptionGroup};
 use crate::time::{Now, after, earliest};
 use session::Session;
 

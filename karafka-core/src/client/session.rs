@@ -10,7 +10,7 @@ use crate::error::{CommandError, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, PositionCause, Source};
 use crate::message::{Commit, Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::{Answers, Notice};
-use crate::routing::InitialOffset;
+use crate::subscription::InitialOffset;
 use crate::time::{Now, earliest};
 
 /// How long a revocation waits for its last commit.

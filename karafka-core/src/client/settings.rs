@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::oauth::TokenSource;
 use crate::properties::Properties;
-use crate::routing::SubscriptionGroup;
+use crate::subscription::SubscriptionGroup;
 
 pub(crate) struct ClientSettings {
     pub(crate) group: Arc<SubscriptionGroup>,

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::connection::Connection;
-use crate::engine::broker_backoff;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause, Source};
 use crate::message::{Offset, SeekTarget, TopicPartition};
 use crate::protocol::Answers;
-use crate::routing::InitialOffset;
+use crate::subscription::InitialOffset;
+use crate::time::broker_backoff;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {

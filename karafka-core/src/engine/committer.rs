@@ -3,13 +3,12 @@
 use std::time::Instant;
 
 use super::Engine;
-use super::env::broker_backoff;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind};
 use crate::handler::AssignmentId;
 use crate::message::{Commit, TopicPartition};
 use crate::protocol::{Action, Answers, RequestId};
-use crate::time::after;
+use crate::time::{after, broker_backoff};
 
 pub(super) const ROUTINE_REFUSALS: u32 = 5;
 

@@ -8,15 +8,15 @@ use std::time::{Duration, Instant, SystemTime};
 use super::queries::Queries;
 use super::slots::Slots;
 use crate::client::ClientTraits;
-use crate::error::RunError;
 use crate::events::{ErrorEvent, ErrorKind, Source};
-use crate::extension::{Filter, MakeFilter, Transact};
+use crate::extension::{Filter, MakeFilter};
 use crate::handler::{Job, Scope, Seat, Task};
-use crate::insights::PartitionStatistics;
 use crate::message::{Offset, TopicPartition};
-use crate::producer::{Producer, Record};
+use crate::producer::{Producer, Record, Transact};
 use crate::protocol::{Action, RequestId};
 use crate::routing::RouteSpec;
+use crate::run_error::RunError;
+use crate::statistics::PartitionStatistics;
 use crate::time::Now;
 
 #[derive(Clone, Copy, Debug)]
@@ -165,9 +165,4 @@ impl Env {
         self.source.report(ErrorEvent::new(ErrorKind::FATAL, error.clone()).with_consequence("the app is stopping"));
         self.fatal.get_or_insert(error);
     }
-}
-
-/// The wait before asking a broker again, after so many failures in a row.
-pub(crate) fn broker_backoff(failures: u32) -> Duration {
-    Duration::from_millis(50 << failures.min(5))
 }

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::partition::{Departure, Loss, Owned};
 use super::{Engine, Entry, reserve};
-use crate::error::{ErrorCode, KafkaError, RunError};
+use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase};
 use crate::message::TopicPartition;
 use crate::protocol::Action;
+use crate::run_error::RunError;
 use crate::time::after;
 
 pub(super) struct Membership {
@@ -23,7 +24,7 @@ pub(super) struct Membership {
     pub(super) outage: Option<String>,
     /// The last error since it last joined, which may be why it hasn't again.
     hindrance: Option<String>,
-    failed_commits: Vec<String>,
+    failed_commits: Vec<ErrorEvent>,
 }
 
 impl Membership {
@@ -115,7 +116,7 @@ impl Engine {
         }
         self.intake.remove(id);
         if self.membership.phase == Phase::Stopping {
-            self.membership.failed_commits.extend(owned.last_commit_failure().map(str::to_owned));
+            self.membership.failed_commits.extend(owned.last_commit_failure().cloned());
         }
         Some(owned)
     }
@@ -133,9 +134,8 @@ impl Engine {
             let Some(owned) = self.take(partition) else { continue };
             let owes_a_commit = self.membership.phase == Phase::Stopping && loss == Loss::Assignment;
             if owes_a_commit && !owned.has_left() && owned.has_uncommitted_work(&self.env) {
-                self.membership
-                    .failed_commits
-                    .push(format!("{partition}: the last commit failed: the assignment is lost"));
+                let error = ErrorEvent::new(ErrorKind::COMMIT, "the last commit failed: the assignment is lost");
+                self.membership.failed_commits.push(error.with_partition(partition));
             }
             owned.lose(loss, within, &mut self.env);
         }
@@ -251,10 +251,7 @@ impl Engine {
         match (self.env.fatal.clone(), &self.membership.failed_commits[..]) {
             (Some(fatal), _) => Err(fatal),
             (None, []) => Ok(()),
-            (None, [only]) => Err(RunError::LastCommitFailed(only.clone())),
-            (None, [first, rest @ ..]) => {
-                Err(RunError::LastCommitFailed(format!("{first}; likewise for {} more", rest.len())))
-            }
+            (None, failed) => Err(RunError::LastCommitFailed(failed.to_vec())),
         }
     }
 }

@@ -28,19 +28,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use env::{EngineSettings, Work, broker_backoff};
+pub(crate) use env::{EngineSettings, Work};
 pub(crate) use intake::full_queue;
 #[cfg(feature = "cli")]
 pub(crate) use offset_set::OffsetSet;
 pub use planner::{Offered, Planner};
 
-use crate::error::{CommandError, RunError};
+use crate::error::CommandError;
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase, Source};
 use crate::handler::{AssignmentId, Note, Services};
-use crate::insights::Statistics;
 use crate::message::TopicPartition;
 use crate::protocol::{Action, Answers, Drained, Notice, RequestId};
 use crate::routing::RouteSpec;
+use crate::run_error::RunError;
+use crate::statistics::Statistics;
 use crate::status::GroupStatus;
 use crate::time::{Now, after, earliest};
 use committer::Committer;

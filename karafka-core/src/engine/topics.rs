@@ -6,9 +6,9 @@ use super::Engine;
 use super::partition::Loss;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind};
-use crate::extension::FixedPartitions;
-use crate::insights::Statistics;
 use crate::message::{Topic, TopicPartition};
+use crate::statistics::Statistics;
+use crate::subscription::FixedPartitions;
 
 impl Engine {
     pub(super) fn topics_found(&mut self, found: &BTreeMap<Topic, i32>) {

@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 
 use super::text::{one_line, summary};
 use super::throttle::Throttle;
-use super::{ErrorEvent, ErrorKind, Event, Phase, PositionCause, Source};
-use crate::extension::Observe;
+use super::{ErrorEvent, ErrorKind, Event, Observe, Phase, PositionCause, Source};
 use crate::message::{Offset, TopicPartition};
 
 /// The kinds of line that are no error's, and can come by the thousand too.

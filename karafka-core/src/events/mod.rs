@@ -2,6 +2,7 @@
 
 mod error;
 mod logger;
+mod observe;
 mod source;
 mod text;
 mod throttle;
@@ -11,6 +12,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use error::{ErrorEvent, ErrorKind};
+pub(crate) use observe::OnEvent;
+pub use observe::{DecorateStatistics, Observe};
 pub use source::Source;
 pub(crate) use source::{Monitor, OffsetQuery};
 #[cfg(feature = "opentelemetry")]
@@ -19,8 +22,8 @@ pub(crate) use text::one_line;
 pub(crate) use text::steers;
 
 use crate::failure::Failure;
-use crate::insights::Statistics;
 use crate::message::{Commit, LaneId, Message, Offset, Topic, TopicPartition};
+use crate::statistics::Statistics;
 use crate::time::Now;
 
 /// Something that happened. Match with `..`, as variants and fields may be added.

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::logger::Logger;
-use super::{ErrorEvent, ErrorKind, Event};
+use super::{DecorateStatistics, ErrorEvent, ErrorKind, Event, Observe, OnEvent};
 use crate::error::{ErrorCode, KafkaError};
-use crate::extension::{DecorateStatistics, Observe, OnEvent};
 use crate::failure::Failure;
-use crate::insights::Statistics;
 use crate::message::{Offset, TopicPartition};
-use crate::routing::SubscriptionGroup;
+use crate::statistics::Statistics;
+use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
 
 /// An app's observers and decorators.

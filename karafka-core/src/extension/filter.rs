@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::InvalidSetting;
 use crate::handler::Scope;
-use crate::insights::PartitionStatistics;
 use crate::message::{Message, SeekTarget, TopicPartition};
+use crate::statistics::PartitionStatistics;
 use crate::time::Now;
 
 /// Decides on one partition's messages: in offset order when a lane is ready for more, and again

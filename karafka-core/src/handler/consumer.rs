@@ -8,6 +8,9 @@ use crate::message::{Batch, LaneId, Partition, Topic, TopicPartition};
 
 /// A handler with state. Each lane has its own instance, and no two of its methods run at once.
 ///
+/// What follows a failure of `consume` depends on its [kind](crate::FailureKind). A hook's failure is
+/// reported, and the hook is not retried; a fatal one stops the app.
+///
 /// ```
 /// use karafka_core::prelude::*;
 ///
@@ -26,6 +29,7 @@ use crate::message::{Batch, LaneId, Partition, Topic, TopicPartition};
     note = "implement `Consumer` with `async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>`",
     note = "a `BlockingConsumer` goes in `Route::blocking_consumer`"
 )]
+#[allow(clippy::missing_errors_doc, reason = "the trait's text covers its methods")]
 pub trait Consumer: Send + 'static {
     /// Handles a batch. Success marks all of it, unless the route has manual offsets, or the job
     /// paused, sought, or saw that it is stopping or revoked: then only its own marks count.

@@ -9,10 +9,10 @@ use super::{Command, Flag, Job, Lane, Note};
 use crate::coordinator::Synchronized;
 use crate::error::CommandError;
 use crate::failure::Failure;
-use crate::insights::PartitionStatistics;
 use crate::message::{Position, SeekTarget};
 use crate::producer::Producer;
 use crate::reply::{Reply, block_on};
+use crate::statistics::PartitionStatistics;
 
 /// A job's link to its partition. Cheap to clone.
 ///

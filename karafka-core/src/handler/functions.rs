@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::shedding::Shedder;
+use super::spans::Calls;
 use super::{BoxFuture, Context, Handler, Seat, Task, Threads};
 use crate::failure::Failure;
 use crate::message::{Batch, Message};
-use crate::traces::Calls;
 
 /// What an async handler returns: any future of `Result<T, Failure>`. There is nothing to implement;
 /// it is here so that the compiler can say what is wrong with a handler.

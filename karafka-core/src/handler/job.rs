@@ -15,13 +15,14 @@ use tokio::task::AbortHandle;
 use super::{Mailbox, Note, Threads};
 use crate::commit_metadata::TEXT_OVERHEAD;
 use crate::coordinator::Coordinator;
-use crate::extension::Transact;
 use crate::failure::Failure;
-use crate::insights::{InlineInsights, PartitionStatistics};
+use crate::insights::InlineInsights;
 use crate::message::{LaneId, Offset, TopicPartition};
 use crate::meters::Meters;
-use crate::producer::Producer;
-use crate::routing::{RouteSpec, SubscriptionGroup};
+use crate::producer::{Producer, Transact};
+use crate::routing::RouteSpec;
+use crate::statistics::PartitionStatistics;
+use crate::subscription::SubscriptionGroup;
 
 /// Names one assignment of one partition. It is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

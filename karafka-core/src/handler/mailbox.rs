@@ -8,10 +8,9 @@ use crossbeam_channel::{Receiver, Sender};
 use super::{AssignmentId, Job};
 use crate::error::KafkaError;
 use crate::events::OffsetQuery;
-use crate::extension::Uncommitted;
 use crate::failure::Failure;
 use crate::message::{Offset, SeekTarget, TopicPartition};
-use crate::producer::GroupCommit;
+use crate::producer::{GroupCommit, Uncommitted};
 use crate::reply::Replier;
 use crate::status::GroupStatus;
 

@@ -7,6 +7,7 @@ mod instances;
 mod job;
 mod mailbox;
 mod shedding;
+pub(crate) mod spans;
 mod threads;
 
 use std::pin::Pin;

@@ -40,7 +40,7 @@ use std::sync::Arc;
 pub use prometheus::install_metrics;
 pub use server::{HttpError, Server};
 
-use crate::Handle;
+use crate::app::Handle;
 use prometheus::Render;
 use token::Guard;
 

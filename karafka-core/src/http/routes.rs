@@ -14,7 +14,8 @@ use super::prometheus::{Render, without_retired_gauges};
 use super::token::Guard;
 use super::{commands, page};
 use crate::app::unix_seconds;
-use crate::{Handle, Health, RecentError, Status};
+use crate::app::{Handle, RecentError};
+use crate::status::{Health, Status};
 
 pub(super) struct Site {
     pub(super) handle: Handle,

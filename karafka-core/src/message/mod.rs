@@ -1,14 +1,12 @@
-//! Messages, and the names of places in Kafka.
+//! Messages. It also passes on the names of places in Kafka, which most of its users need too.
 
 mod batch;
 mod builder;
 mod chunk;
 mod headers;
-mod ids;
 #[cfg(feature = "json")]
 mod json;
 mod member;
-mod numbers;
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,11 +16,10 @@ pub use batch::Batch;
 pub use builder::MessageBuilder;
 pub(crate) use chunk::{ChunkBuilder, repack};
 pub use headers::{Header, Headers};
-pub use ids::{Commit, Position, SeekTarget, Topic, TopicPartition};
 pub use member::GroupMetadata;
-pub use numbers::{BrokerId, LaneId, Offset, Partition};
 
 use crate::failure::Failure;
+pub use crate::ids::{BrokerId, Commit, LaneId, Offset, Partition, Position, SeekTarget, Topic, TopicPartition};
 use chunk::{Chunk, Entry};
 
 /// What the framework spends on a message besides its bytes: the index entry, the handles in the

@@ -6,8 +6,7 @@ use metrics::Counter;
 use parking_lot::Mutex;
 
 use super::catalogue::{ERRORS, Labels};
-use crate::events::{ErrorKind, Event, Source};
-use crate::extension::Observe;
+use crate::events::{ErrorKind, Event, Observe, Source};
 
 pub(crate) struct ErrorMeters {
     labels: Labels,

@@ -6,8 +6,8 @@ use super::REASONS;
 use super::catalogue::{self, Labels, Level};
 use crate::events::PauseReason;
 use crate::message::{Offset, TopicPartition};
-use crate::routing::SubscriptionGroup;
 use crate::status::PartitionState;
+use crate::subscription::SubscriptionGroup;
 
 const STATES: [(PartitionState, &str); 11] = [
     (PartitionState::Positioning, "positioning"),

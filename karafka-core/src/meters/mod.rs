@@ -14,11 +14,10 @@ use parking_lot::RwLock;
 pub(crate) use errors::ErrorMeters;
 pub(crate) use gauges::{GroupGauges, PartitionGauges, Reading, Totals};
 
-use crate::events::{Event, PauseReason, Source};
-use crate::extension::Observe;
+use crate::events::{Event, Observe, PauseReason, Source};
 use crate::failure::Failure;
 use crate::message::{Topic, TopicPartition};
-use crate::routing::SubscriptionGroup;
+use crate::subscription::SubscriptionGroup;
 use catalogue::Labels;
 
 const REASONS: [(PauseReason, &str); 4] = [

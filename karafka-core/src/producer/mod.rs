@@ -1,10 +1,8 @@
 //! Sending messages.
 
-mod affinity;
-mod kafka;
-mod kafka_transactions;
 mod receipt;
 mod record;
+mod transact;
 mod transactional;
 
 use std::fmt;
@@ -15,9 +13,9 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-pub(crate) use kafka::KafkaOutlet;
 pub use receipt::Receipt;
 pub use record::Record;
+pub use transact::{Pending, Transact, Transaction, Uncommitted};
 pub use transactional::{GroupCommit, Step, StepError, TransactionalOutlet, TransactionalProducer};
 
 use crate::error::{ErrorCode, KafkaError};
@@ -178,7 +176,7 @@ impl Future for Delivery {
     }
 }
 
-fn closed() -> KafkaError {
+pub(crate) fn closed() -> KafkaError {
     KafkaError::new(ErrorCode::CLOSED, "the producer has stopped")
 }
 

@@ -53,12 +53,13 @@ impl Record {
     /// # Errors
     /// A permanent failure, if `value` has no JSON form.
     #[cfg(feature = "json")]
-    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, crate::Failure> {
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, crate::failure::Failure> {
         match serde_json::to_vec(value) {
             Ok(payload) => Ok(self.payload(payload)),
-            Err(error) => {
-                Err(crate::Failure::permanent(format!("cannot write a record for {} as JSON: {error}", self.topic)))
-            }
+            Err(error) => Err(crate::failure::Failure::permanent(format!(
+                "cannot write a record for {} as JSON: {error}",
+                self.topic
+            ))),
         }
     }
 

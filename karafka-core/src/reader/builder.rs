@@ -18,7 +18,7 @@ use crate::failure::Failure;
 use crate::message::Topic;
 use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;
-use crate::routing::SubscriptionGroup;
+use crate::subscription::SubscriptionGroup;
 
 /// librdkafka fetches nothing without a group's name. The group is never joined, and needn't be allowed.
 const UNUSED_GROUP: &str = "karafka-reader";

@@ -99,7 +99,7 @@ impl Reader {
             let offset = offsets.entry(partition).or_default();
             *offset = found.or(offset.take());
         }
-        let known = |(partition, found): (TopicPartition, Option<crate::Commit>)| match found {
+        let known = |(partition, found): (TopicPartition, Option<crate::message::Commit>)| match found {
             Some(found) => Ok((partition, found.offset())),
             None => Err(KafkaError::new(ErrorCode::FAILED, format!("the broker gave no offset for {partition}"))),
         };

@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::reach::Pattern;
-use super::{Backoff, DeadLetterQueue, InitialOffset, OutOfRange, Reach, RouteSpec, SkipRule};
+use super::{Backoff, DeadLetterQueue, OutOfRange, RouteSpec, SkipRule};
 use crate::error::InvalidSetting;
-use crate::extension::{
-    Coordinate, Filter, FilterPolicy, FixedPartitions, MatchTopics, Plain, Split, SplitLanes, Strategy, Transact,
-};
+use crate::extension::{Coordinate, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy};
 use crate::failure::Failure;
 use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
 use crate::message::{Batch, Message, SeekTarget, Topic, TopicPartition};
-use crate::producer::Producer;
+use crate::producer::{Producer, Transact};
+use crate::subscription::{FixedPartitions, InitialOffset, MatchTopics, Pattern, Reach};
 
 /// A topic, its handler and its policies.
 ///
@@ -154,7 +152,7 @@ impl Route {
         Self::new(topic, handler::BlockingInstances::new(open))
     }
 
-    /// The topic, or the name of a route with a [pattern](Self::topics).
+    /// The topic, or the name of a route with a [pattern](Self::topic_matcher).
     pub fn topic(&self) -> &Topic {
         &self.0.topic
     }
@@ -320,7 +318,7 @@ impl Route {
 
     /// Commits only through transactions, which come from what `make` returns when the app starts.
     /// It gets the app's producer, to make [transactional](Producer::transactional) ones from.
-    pub fn transactions<T: Transact>(mut self, make: impl Fn(&Producer) -> T + Send + Sync + 'static) -> Self {
+    pub fn transaction_source<T: Transact>(mut self, make: impl Fn(&Producer) -> T + Send + Sync + 'static) -> Self {
         self.0.transactions = Some(Arc::new(move |producer| Arc::new(make(producer))));
         self
     }
@@ -330,7 +328,7 @@ impl Route {
     ///
     /// It leaves out Kafka's own topics and the app's dead letter topics. In its consumer group it
     /// also leaves out the topics that routes name, and those that earlier patterns match.
-    pub fn topics(mut self, pattern: impl MatchTopics) -> Self {
+    pub fn topic_matcher(mut self, pattern: impl MatchTopics) -> Self {
         self.0.set_reach(Reach::Matching(Pattern::new(pattern)));
         self
     }
@@ -343,7 +341,7 @@ impl Route {
     }
 
     /// How often it asks the cluster whether its topics were deleted or made anew. A route with a
-    /// [pattern](Self::topics) then looks for new topics too, and one with
+    /// [pattern](Self::topic_matcher) then looks for new topics too, and one with
     /// [fixed partitions](Self::fixed_partitions) for those. Default: 10 s.
     pub fn discovery_interval(mut self, interval: Duration) -> Self {
         self.0.discovery_interval = interval;

@@ -4,14 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Backoff, GiveUp, InitialOffset, OutOfRange, Reach, check_group_name};
+use super::{Backoff, GiveUp, OutOfRange};
 use crate::error::InvalidSetting;
-use crate::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy, Transact};
+use crate::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy};
 use crate::failure::Failure;
 use crate::handler::{BoxFuture, Handler};
 use crate::message::{SeekTarget, Topic, TopicPartition};
-use crate::producer::Producer;
+use crate::producer::{Producer, Transact};
 use crate::properties::Properties;
+use crate::subscription::{InitialOffset, Reach, Wish, check_group_name};
 
 pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
 pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
@@ -92,6 +93,10 @@ impl RouteSpec {
 
     pub(crate) fn give_up(&self) -> Option<&GiveUp> {
         self.give_up.first()
+    }
+
+    pub(crate) fn wish(&self) -> Wish<'_> {
+        Wish { topic: &self.topic, reach: &self.reach, discovery_interval: self.discovery_interval }
     }
 
     pub(crate) fn strategy(&self) -> Option<&dyn Strategy> {

@@ -2,7 +2,8 @@
 
 use super::values::{Parsed, address, count, duration, flag, one_of, or_none, size, token};
 use crate::app::AppBuilder;
-use crate::routing::{Backoff, DeadLetterQueue, GiveUp, InitialOffset, OutOfRange, RouteSpec};
+use crate::routing::{Backoff, DeadLetterQueue, GiveUp, OutOfRange, RouteSpec};
+use crate::subscription::InitialOffset;
 
 pub(super) type Setter<T> = fn(&mut T, &str) -> Parsed<()>;
 

@@ -13,10 +13,10 @@ const LONGEST_PART: usize = 256;
 /// A valid `traceparent`, with its `tracestate` if that is valid too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TraceContext {
-    pub(super) trace: u128,
-    pub(super) span: u64,
-    pub(super) flags: u8,
-    pub(super) state: String,
+    pub(crate) trace: u128,
+    pub(crate) span: u64,
+    pub(crate) flags: u8,
+    pub(crate) state: String,
 }
 
 impl TraceContext {

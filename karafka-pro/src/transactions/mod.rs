@@ -55,7 +55,9 @@ impl Transactions {
     }
 
     pub(crate) fn install(self, route: Route) -> Route {
-        self.check().fold(route, Route::refuse).transactions(move |producer| Pool::new(self.clone(), producer.clone()))
+        self.check()
+            .fold(route, Route::refuse)
+            .transaction_source(move |producer| Pool::new(self.clone(), producer.clone()))
     }
 
     fn check(&self) -> impl Iterator<Item = InvalidSetting> + use<> {

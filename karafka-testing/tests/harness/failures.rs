@@ -76,6 +76,6 @@ async fn an_operator_skips_a_message_that_is_stuck() {
 async fn a_fatal_failure_is_what_the_stop_returns() {
     let harness = Harness::new(Route::each(TOPIC, async |_, _| Err(Failure::fatal("the disk is full")))).await;
     harness.send(order("book")).await;
-    assert!(matches!(harness.stop().await, Err(RunError::Fatal(why)) if why.contains("the disk is full")));
+    assert!(matches!(harness.stop().await, Err(RunError::Fatal(why)) if why.to_string().contains("the disk is full")));
     harness.assert_committed(0, 0);
 }

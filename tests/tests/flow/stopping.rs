@@ -170,6 +170,8 @@ async fn a_fatal_failure_stops_every_subscription_group_and_commits_what_came_be
     });
     let member = Member::start(fixture.app().commit_interval(HOUR).route(other), route).await;
     let error = member.handle.stopped().await.unwrap_err();
-    assert!(matches!(&error, RunError::Fatal(text) if text.contains("offset 5: the schema is wrong")), "{error}");
+    assert!(error.to_string().contains("offset 5: the schema is wrong"), "{error}");
+    let RunError::Fatal(event) = error else { panic!("expected a fatal error") };
+    assert_eq!((event.kind(), event.offset()), (karafka_core::ErrorKind::HANDLER, Some(Offset::new(5))));
     assert_eq!((member.handle.phase(), fixture.committed(0)), (Phase::Stopped, Some(5)));
 }

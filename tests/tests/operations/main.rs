@@ -8,5 +8,6 @@ mod reading;
 mod replay;
 mod security;
 mod settings;
+mod structure;
 mod traces;
 mod traits;

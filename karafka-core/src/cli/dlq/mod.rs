@@ -23,7 +23,8 @@ use crate::dead_letter::Letter;
 use crate::error::KafkaError;
 use crate::message::Topic;
 use crate::reader::{GroupClient, ReaderBuilder};
-use crate::routing::{RouteSpec, SubscriptionGroup};
+use crate::routing::RouteSpec;
+use crate::subscription::SubscriptionGroup;
 
 #[derive(Subcommand)]
 pub(super) enum Command {

@@ -14,7 +14,7 @@ use crate::error::{ErrorCode, KafkaError};
 use crate::message::{SeekTarget, Topic, TopicPartition};
 use crate::native::{Description, Findings, Survey, TopicId, Wanted};
 use crate::protocol::{Answer, Notice};
-use crate::routing::SubscriptionGroup;
+use crate::subscription::SubscriptionGroup;
 use crate::time::after;
 
 /// The least time between two surveys that errors bring about.

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::Owned;
 use super::transactions::UNSURE;
-use crate::engine::env::{Env, broker_backoff};
+use crate::engine::env::Env;
 use crate::engine::lane::Running;
 use crate::error::KafkaError;
 use crate::events::ErrorKind;
 use crate::failure::{Failure, FailureKind};
 use crate::handler::{Flag, Job};
 use crate::message::Offset;
-use crate::time::after;
+use crate::time::{after, broker_backoff};
 
 const NO_WAY_OUT: &str = "the failure is permanent and the route can't give up on a message: mend the handler, \
     add a dead_letter_queue() or a skip() rule, or skip this offset with an operator's command";

@@ -6,12 +6,12 @@ use super::Owned;
 use crate::engine::env::{Env, Work};
 use crate::engine::lane::{LaneState, Running};
 use crate::engine::planner::{Draft, Planner};
-use crate::error::RunError;
 use crate::events::{ErrorKind, Event};
 use crate::extension::{FilterContext, JobEnd, Plan};
 use crate::failure::{Failure, FailureKind};
 use crate::handler::{Flag, Hook, Job, Seat, Task};
 use crate::message::{LaneId, Message, Offset};
+use crate::run_error::RunError;
 
 impl Owned {
     pub(super) fn may_start_jobs(&self) -> bool {
@@ -137,9 +137,9 @@ impl Owned {
         let Some(ended) = self.close_job(job.lane, &result, env) else { return };
         if let Some(fatal) = result.as_ref().err().filter(|failure| failure.kind() == FailureKind::Fatal) {
             let offset = fatal.culprit().map(|culprit| culprit.offset()).or(ended.offsets.get(ended.done).copied());
-            let error =
-                offset.into_iter().fold(self.error(ErrorKind::FATAL, fatal.clone()), |error, at| error.with_offset(at));
-            env.fail(RunError::Fatal(format!("a handler stopped the app: {error}")));
+            let kind = if ended.hook.is_some() { ErrorKind::HOOK } else { ErrorKind::HANDLER };
+            let error = offset.into_iter().fold(self.error(kind, fatal.clone()), |error, at| error.with_offset(at));
+            env.fail(RunError::Fatal(error.with_consequence("that was a handler's fatal failure")));
             self.halted = true;
         }
         match ended.hook {
@@ -194,7 +194,7 @@ impl Owned {
         self.consuming -= 1;
         env.routes[self.route].slots.ended(self.consuming);
         if let Err(invalid) = self.scope.coordinator.job_finished(lane, result.clone()) {
-            env.fail(RunError::Fatal(invalid.to_string()));
+            env.fail(RunError::Fatal(self.error(ErrorKind::FATAL, invalid)));
         }
         if self.is_transactional() {
             self.job_transacted(&mut ended, result, env);

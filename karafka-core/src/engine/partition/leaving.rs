@@ -8,7 +8,7 @@ use super::Owned;
 use crate::engine::env::{Env, Work};
 use crate::engine::reserve;
 use crate::error::CommandError;
-use crate::events::ErrorKind;
+use crate::events::{ErrorEvent, ErrorKind};
 use crate::handler::{Command, Hook, Job, Revocation, Task};
 use crate::message::{LaneId, Offset};
 use crate::time::{after, earliest};
@@ -52,7 +52,7 @@ pub(super) struct Leaving {
     /// The last commit's metadata will describe the holes, so none need be closed.
     described: bool,
     group_waits: bool,
-    commit_failure: Option<String>,
+    commit_failure: Option<ErrorEvent>,
 }
 
 impl Leaving {
@@ -145,8 +145,8 @@ impl Owned {
     }
 
     /// Why its last commit isn't known to have arrived.
-    pub(in crate::engine) fn last_commit_failure(&self) -> Option<&str> {
-        self.leaving.as_ref()?.commit_failure.as_deref()
+    pub(in crate::engine) fn last_commit_failure(&self) -> Option<&ErrorEvent> {
+        self.leaving.as_ref()?.commit_failure.as_ref()
     }
 
     pub(super) fn advance_leaving(&mut self, env: &mut Env) {
@@ -211,7 +211,7 @@ impl Owned {
                 let cause = self.commits.failure().during("the last commit failed");
                 let error = self.error(ErrorKind::COMMIT, cause).with_offset(commit.offset());
                 let error = error.with_consequence("the next owner repeats what was done since the commit before");
-                self.leaving.iter_mut().for_each(|leaving| leaving.commit_failure = Some(error.to_string()));
+                self.leaving.iter_mut().for_each(|leaving| leaving.commit_failure = Some(error.clone()));
                 env.source.report(error);
             }
         }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::Owned;
 use super::transactions::UNSURE;
 use crate::dead_letter;
-use crate::engine::env::{Env, Work, broker_backoff};
+use crate::engine::env::{Env, Work};
 use crate::engine::troubles::Letter;
 use crate::error::KafkaError;
 use crate::events::{ErrorKind, Event};
 use crate::message::{LaneId, Offset};
 use crate::reply::Replier;
-use crate::time::after;
+use crate::time::{after, broker_backoff};
 
 impl Owned {
     pub(super) fn skip(&mut self, offset: Offset, env: &Env) {

@@ -33,13 +33,13 @@ use super::offset_set::OffsetSet;
 use super::scheduler::Scheduler;
 use super::slots::Waiting;
 use super::troubles::Troubles;
-use crate::error::RunError;
 use crate::events::{ErrorEvent, ErrorKind};
 use crate::extension::{Coordinate, Partitioner, SplitLanes};
 use crate::failure::Failure;
 use crate::handler::{AssignmentId, Flag, Scope, Services};
 use crate::message::{Offset, SeekTarget, TopicPartition};
 use crate::meters::{PartitionGauges, TopicMeters};
+use crate::run_error::RunError;
 use crate::time::earliest;
 
 /// Why no job of the partition starts, after a failure under manual offsets.
@@ -211,7 +211,7 @@ impl Owned {
                 .error(ErrorKind::EXTENSION, fault)
                 .with_consequence("that was the route's strategy, partitioner or filter");
             env.source.report(error.clone());
-            env.fail(RunError::Fatal(error.to_string()));
+            env.fail(RunError::Fatal(error));
         }
     }
 

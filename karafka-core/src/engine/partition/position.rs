@@ -5,19 +5,21 @@ use std::time::{Duration, Instant};
 
 use super::{Owned, Recovery};
 use crate::engine::ages::Ages;
-use crate::engine::env::{Env, Work, broker_backoff};
+use crate::engine::env::{Env, Work};
 use crate::engine::ledger::Ledger;
 use crate::engine::offset_set::OffsetSet;
 use crate::engine::queries::{Query, Question};
-use crate::error::{CommandError, ErrorCode, KafkaError, RunError};
+use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause};
 use crate::extension::Cleared;
 use crate::failure::{Failure, FailureKind};
 use crate::handler::Job;
 use crate::message::{Commit, Offset, SeekTarget};
 use crate::reply::Replier;
-use crate::routing::{InitialOffset, OutOfRange, RouteSpec};
-use crate::time::after;
+use crate::routing::{OutOfRange, RouteSpec};
+use crate::run_error::RunError;
+use crate::subscription::InitialOffset;
+use crate::time::{after, broker_backoff};
 
 /// How long a filter's partition is held after its seek has failed, before it is asked again.
 const AFTER_FAILED_SEEK: Duration = Duration::from_secs(1);
@@ -251,7 +253,8 @@ impl Owned {
             _ => self.scope.route.backoff.after(moving.failures.saturating_add(1), &mut env.random),
         };
         if failure.kind() == FailureKind::Fatal {
-            env.fail(RunError::Fatal(format!("start_from stopped the app: {}: {failure}", self.partition())));
+            let error = self.error(ErrorKind::HOOK, failure.clone());
+            env.fail(RunError::Fatal(error.with_consequence("that was start_from's fatal failure")));
         }
         let consequence = format!("that was start_from, which is asked again in {wait:.1?}");
         self.try_again(moving, self.error(ErrorKind::HOOK, failure).with_consequence(consequence), wait, env);
@@ -288,7 +291,7 @@ impl Owned {
         });
         env.source.report(error.clone());
         if route.out_of_range == OutOfRange::Stop {
-            env.fail(RunError::Fatal(error.to_string()));
+            env.fail(RunError::Fatal(error));
         }
     }
 
@@ -388,7 +391,7 @@ impl Owned {
             OutOfRange::Stop => {
                 let error = error.with_consequence("move the group's offset, or change the route's out_of_range()");
                 env.source.report(error.clone());
-                return env.fail(RunError::Fatal(error.to_string()));
+                return env.fail(RunError::Fatal(error));
             }
         };
         env.source.report(error.with_consequence(format!("reading goes on from {offset}")));

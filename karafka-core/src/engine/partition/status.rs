@@ -8,9 +8,9 @@ use crate::engine::intake::Room;
 use crate::engine::lane::Running;
 use crate::engine::troubles::Trouble;
 use crate::events::{ErrorKind, PauseReason};
-use crate::insights::PartitionStatistics;
 use crate::message::{Commit, Offset};
 use crate::meters::{PartitionGauges, Reading};
+use crate::statistics::PartitionStatistics;
 use crate::status::{Blocker, PartitionState, PartitionStatus};
 
 const LONGEST_KEY: usize = 100;

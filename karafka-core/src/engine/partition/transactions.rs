@@ -7,15 +7,15 @@ use std::time::Instant;
 use super::Owned;
 use super::position::Move;
 use crate::engine::committer::ROUTINE_REFUSALS;
-use crate::engine::env::{Env, Work, broker_backoff};
+use crate::engine::env::{Env, Work};
 use crate::engine::lane::Running;
 use crate::error::KafkaError;
 use crate::events::{ErrorKind, PositionCause};
-use crate::extension::Uncommitted;
 use crate::failure::Failure;
 use crate::handler::{Flag, Job, Remark, Sealing};
 use crate::message::{Commit, Offset};
-use crate::producer::Record;
+use crate::producer::{Record, Uncommitted};
+use crate::time::broker_backoff;
 
 pub(super) const UNSURE: &str = "the partition goes on from the group's commit, once that is decided";
 

@@ -9,7 +9,7 @@ use std::ptr;
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
 use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, explained, garbled, offsets_of, only};
-use crate::admin::Member;
+use crate::cluster::Member;
 use crate::error::KafkaError;
 use crate::message::{Offset, TopicPartition};
 use crate::native::list::{self, List};

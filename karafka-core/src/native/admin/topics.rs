@@ -12,7 +12,7 @@ use std::time::Duration;
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
 use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, elements, explained, garbled, offsets_of, only};
-use crate::admin::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
+use crate::cluster::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{BrokerId, Offset, Partition, Topic, TopicPartition};
 use crate::native::list::List;

@@ -90,7 +90,7 @@ async fn the_group_refuses_an_offset_that_is_offered_after_its_partition_has_mov
     (0..2).for_each(|partition| fixture.kafka.commit(&fixture.group, &fixture.topic, partition, 0, b"").unwrap());
     fixture.fill_all(1);
     let state = (gate.clone(), offers.clone());
-    let route = outputs.route(&fixture).backoff(Backoff::fixed(millis(10))).transactions(move |maker| Dawdling {
+    let route = outputs.route(&fixture).backoff(Backoff::fixed(millis(10))).transaction_source(move |maker| Dawdling {
         maker: maker.clone(),
         gate: state.0.clone(),
         offers: state.1.clone(),

@@ -186,7 +186,7 @@ async fn a_panic_in_a_filter_stops_the_app_and_commits_nothing_unhandled() {
     let route = ruled(Calls::default().taking(|_| 0), |_| std::panic::resume_unwind(Box::new("no verdict"))).0;
     let harness = Harness::new(route).await;
     harness.send_all(distinct(2)).await;
-    assert!(matches!(harness.stop().await, Err(RunError::Fatal(why)) if why.contains("no verdict")));
+    assert!(matches!(harness.stop().await, Err(RunError::Fatal(why)) if why.to_string().contains("no verdict")));
     assert_eq!(harness.errors_of(ErrorKind::EXTENSION).len(), 1);
     harness.assert_committed(0, 0);
 }

@@ -124,7 +124,7 @@ async fn a_panic_in_a_jobs_transaction_stops_the_app_and_blames_no_message() {
     }
 
     let route = copying(&Calls::default()).skip(SkipRule::permanent_failures().max_retries(0));
-    let harness = Harness::new(route.transactions(|_| Brittle)).await;
+    let harness = Harness::new(route.transaction_source(|_| Brittle)).await;
     harness.send_all(distinct(1)).await;
     let error = harness.stop().await.unwrap_err().to_string();
     assert!(error.contains("transactions panicked: no producer"), "{error}");

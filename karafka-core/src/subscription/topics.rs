@@ -31,7 +31,7 @@ use crate::message::{Partition, Topic};
 ///     }
 /// }
 ///
-/// let events = Route::each("events", |_: Message, _: Context| async { Ok(()) }).topics(Prefix("events."));
+/// let events = Route::each("events", |_: Message, _: Context| async { Ok(()) }).topic_matcher(Prefix("events."));
 /// ```
 #[diagnostic::on_unimplemented(
     note = "for a regular expression, see `matching` in karafka-pro; for a few topics, add a route for each"

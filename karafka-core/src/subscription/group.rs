@@ -2,9 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Reach, RouteSpec};
-use crate::extension::FixedPartitions;
+use super::{FixedPartitions, Reach};
 use crate::message::{Topic, TopicPartition};
+
+/// What one route asks of its client.
+pub(crate) struct Wish<'a> {
+    pub(crate) topic: &'a Topic,
+    pub(crate) reach: &'a Reach,
+    pub(crate) discovery_interval: Duration,
+}
 
 /// Routes that share a consumer group and client settings, and so one client and one thread.
 #[derive(Clone, Debug)]
@@ -24,7 +30,7 @@ impl SubscriptionGroup {
         Self { name, consumer_group, topics, routes, discovery_interval: None, review_interval: None }
     }
 
-    pub(crate) fn of_routes(name: String, consumer_group: String, routes: &[&RouteSpec]) -> Self {
+    pub(crate) fn of_routes(name: String, consumer_group: String, routes: &[Wish<'_>]) -> Self {
         let named = routes.iter().filter(|route| route.reach.pattern().is_none());
         let discovering = routes.iter().filter(|route| route.reach.needs_discovery());
         Self {
@@ -47,13 +53,13 @@ impl SubscriptionGroup {
         &self.consumer_group
     }
 
-    /// The topics that its routes name. Those that a [pattern](crate::Route::topics) finds are not among them.
+    /// The topics that its routes name. Those that a [pattern](crate::Route::topic_matcher) finds are not among them.
     pub fn topics(&self) -> &[Topic] {
         &self.topics
     }
 
     /// The name of the route that would consume a partition, if one would. Only with a
-    /// [pattern](crate::Route::topics) does it differ from the topic's.
+    /// [pattern](crate::Route::topic_matcher) does it differ from the topic's.
     pub fn route_of(&self, partition: &TopicPartition) -> Option<&Topic> {
         self.route_index(partition).map(|index| &self.routes[index].0)
     }

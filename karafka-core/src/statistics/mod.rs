@@ -1,5 +1,7 @@
 //! The part of librdkafka's statistics that describes a consumer.
 
+mod prune;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -64,7 +66,7 @@ impl Statistics {
     }
 
     pub(crate) fn parse(json: &str, read_committed: bool) -> Result<Self, serde_json::Error> {
-        let pruned = super::prune::prune(json.as_bytes()).unwrap_or_default();
+        let pruned = prune::prune(json.as_bytes()).unwrap_or_default();
         let report: Report<'_> = serde_json::from_slice(&pruned).or_else(|_| serde_json::from_str(json))?;
         let known = |offset: i64| (offset >= 0).then_some(Offset::new(offset));
         let mut partitions = Vec::new();

@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use super::{GroupCommit, Producer};
 use crate::error::KafkaError;
-use crate::producer::{GroupCommit, Producer};
 
 /// A future that a trait object returns.
 pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;

@@ -1,4 +1,4 @@
-//! Picks the partition of a record with an [affinity](super::Record::affinity), which librdkafka
+//! Picks the partition of a record with an [affinity](crate::Record::affinity), which librdkafka
 //! can't do. That takes the number of its topic's partitions.
 
 use std::collections::HashMap;

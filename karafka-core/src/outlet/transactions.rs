@@ -7,10 +7,10 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{KafkaOutlet, Outlet, Receipt, Record, Step, StepError, TransactionalOutlet, closed};
+use super::KafkaOutlet;
 use crate::error::{ErrorCode, KafkaError};
-use crate::handler::BoxFuture;
 use crate::native::NativeProducer;
+use crate::producer::{Outlet, Pending, Receipt, Record, Step, StepError, TransactionalOutlet, closed};
 
 /// How long an abort waits for records that are on their way.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ impl Outlet for KafkaTransactions {
 }
 
 impl TransactionalOutlet for KafkaTransactions {
-    fn take(&self, step: Step) -> BoxFuture<Result<(), StepError>> {
+    fn take(&self, step: Step) -> Pending<Result<(), StepError>> {
         let (reply, outcome) = oneshot::channel();
         // If the thread has ended, the reply is dropped.
         let _ = self.orders.send(Some((step, reply)));

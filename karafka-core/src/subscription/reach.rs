@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use super::{FixedPartitions, MatchTopics};
 use crate::error::InvalidSetting;
-use crate::extension::{FixedPartitions, MatchTopics};
 use crate::message::{Topic, TopicPartition};
 
 /// How the names of Kafka's own topics begin.
@@ -48,7 +48,7 @@ impl Reach {
         !matches!(self, Self::Named)
     }
 
-    pub(super) fn check(&self) -> Option<InvalidSetting> {
+    pub(crate) fn check(&self) -> Option<InvalidSetting> {
         let reason = match self.fixed()?.0.as_ref()?.first() {
             None => "names no partition".to_owned(),
             Some(lowest) if lowest.get() < 0 => format!("there is no partition {lowest}: they are numbered from 0"),
@@ -67,7 +67,7 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    pub(super) fn new(matcher: impl MatchTopics) -> Self {
+    pub(crate) fn new(matcher: impl MatchTopics) -> Self {
         Self { matcher: Arc::new(matcher), ceded: BTreeSet::new(), stronger: Vec::new() }
     }
 

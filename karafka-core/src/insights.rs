@@ -1,7 +1,4 @@
-//! librdkafka's statistics, typed, and the tracker that lets a consumer read its own partition's.
-
-mod prune;
-mod statistics;
+//! The tracker that lets a consumer read its own partition's statistics.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,11 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-pub use statistics::{PartitionStatistics, Statistics};
-
-use crate::events::{Event, Source};
-use crate::extension::Observe;
+use crate::events::{Event, Observe, Source};
 use crate::message::TopicPartition;
+use crate::statistics::{PartitionStatistics, Statistics};
 
 /// Long enough for a job that outlives its assignment to still have figures.
 const LIFETIME: Duration = Duration::from_secs(5 * 60);

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::app::AppBuilder;
 use crate::error::InvalidSetting;
 use crate::message::Topic;
 
 /// librdkafka's limit.
 const MOST_PARTITIONS: u32 = 100_000;
 
-/// A topic to [create](super::Admin::create_topic), or to [declare](AppBuilder::declare_topic).
+/// A topic to [create](crate::admin::Admin::create_topic), or to [declare](crate::AppBuilder::declare_topic).
 ///
 /// ```
 /// use karafka_core::admin::TopicSpec;
@@ -95,14 +94,5 @@ impl TopicSpec {
         parts.extend(self.replication.map(|factor| format!("replication {factor}")));
         parts.extend(self.configs.iter().map(|(name, value)| format!("{name}={value}")));
         parts.join(", ")
-    }
-}
-
-impl AppBuilder {
-    /// Says what a topic should be like, for [`App::plan_topics`](crate::App::plan_topics) and the
-    /// command line's `topics`. Starting the app creates and changes nothing.
-    pub fn declare_topic(mut self, topic: TopicSpec) -> Self {
-        self.declared_topics.push(topic);
-        self
     }
 }

@@ -1,5 +1,8 @@
 //! The outlet to real Kafka: a librdkafka producer, and a thread that serves its reports.
 
+mod affinity;
+mod transactions;
+
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -8,9 +11,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use super::affinity::{PartitionCounts, count_partitions};
-use super::kafka_transactions::Offspring;
-use super::{Outlet, Receipt, Record, StepError, TransactionalOutlet, closed};
+use self::affinity::{PartitionCounts, count_partitions};
+use self::transactions::Offspring;
 use crate::client::{Diagnosis, advise};
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
@@ -18,6 +20,7 @@ use crate::events::{ErrorEvent, ErrorKind, Source};
 use crate::message::Topic;
 use crate::native::{Event, NativeProducer};
 use crate::oauth::{self, TokenSource};
+use crate::producer::{Outlet, Receipt, Record, StepError, TransactionalOutlet, closed};
 use crate::properties::Properties;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -68,17 +71,17 @@ impl KafkaOutlet {
         }
     }
 
-    pub(super) fn client(&self) -> Result<Arc<NativeProducer>, KafkaError> {
+    fn client(&self) -> Result<Arc<NativeProducer>, KafkaError> {
         let mut state = self.0.state.lock();
         self.0.connect(&mut state)?;
         state.client.clone().ok_or_else(closed)
     }
 
-    pub(super) fn discard_overflow(&self) {
+    fn discard_overflow(&self) {
         self.0.state.lock().overflow.clear();
     }
 
-    pub(super) fn explain(&self, error: StepError) -> StepError {
+    fn explain(&self, error: StepError) -> StepError {
         let advised = |error| advise(error, &self.0.properties);
         match error {
             StepError::Retriable(error) => StepError::Retriable(advised(error)),

@@ -1,5 +1,7 @@
 //! Typed names for topics, their partitions and the places in those.
 
+mod numbers;
+
 use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
@@ -8,7 +10,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Offset, Partition};
+pub use numbers::{BrokerId, LaneId, Offset, Partition};
 
 /// A topic's name. Cheap to clone.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
