@@ -2,6 +2,7 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -26,6 +27,7 @@ pub(crate) struct NativeConsumer {
     handle: Arc<Handle>,
     requests: Mutex<Requests>,
     lookups: Lookups,
+    closing: AtomicBool,
 }
 
 impl NativeConsumer {
@@ -39,7 +41,7 @@ impl NativeConsumer {
             check(sys::rd_kafka_poll_set_consumer(handle.as_ptr()) as i32)?;
             Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), Box::new(move || on_answer()))?
         };
-        Ok(Self { events, handle, requests: Mutex::default(), lookups })
+        Ok(Self { events, handle, requests: Mutex::default(), lookups, closing: AtomicBool::new(false) })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
@@ -206,12 +208,17 @@ impl NativeConsumer {
     }
 
     pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
+        let closed = || super::error_of(crate::error::ErrorCode::CLOSED.get());
+        // A request that is still queued when the group's end is reached is never answered.
+        if self.closing.load(SeqCst) {
+            return Err(closed());
+        }
         let (mut buffer, mut size) = (ptr::null_mut(), 0);
         // SAFETY: the metadata and the buffer are ours, and are freed after the copies.
         unsafe {
             let metadata = sys::rd_kafka_consumer_group_metadata(self.client());
             if metadata.is_null() {
-                return Err(super::error_of(crate::error::ErrorCode::CLOSED.get()));
+                return Err(closed());
             }
             let written =
                 take_error(sys::rd_kafka_consumer_group_metadata_write(metadata, &raw mut buffer, &raw mut size));
@@ -236,6 +243,7 @@ impl NativeConsumer {
 
     /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).
     pub(crate) fn begin_close(&self) -> Result<(), KafkaError> {
+        self.closing.store(true, SeqCst);
         // SAFETY: the client and the queue are live, and a returned error is ours. The call forwards
         // the consumer's queue to the one given, which for that queue itself does nothing.
         unsafe { take_error(sys::rd_kafka_consumer_close_queue(self.client(), self.events.as_ptr())) }
