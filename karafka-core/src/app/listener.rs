@@ -93,8 +93,8 @@ fn round(connection: &mut Connection, machine: &mut Machine) -> Next {
             }
         }
     }
-    if let Some(failures) = connection.retire() {
-        failures.into_iter().for_each(|notice| machine.notify(notice, Now::system()));
+    if let Some(notices) = connection.retire() {
+        notices.into_iter().for_each(|notice| machine.notify(notice, Now::system()));
         return Next::Renew;
     }
     let now = Instant::now();

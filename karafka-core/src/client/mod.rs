@@ -10,6 +10,7 @@ mod settings;
 mod starts;
 mod stored;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -61,6 +62,8 @@ impl Default for Polling {
 struct State {
     session: Option<Box<Session>>,
     resets: u64,
+    /// The pauses of a session that was replaced without the caller asking for it.
+    paused: BTreeSet<TopicPartition>,
     stopped: bool,
 }
 
@@ -276,6 +279,11 @@ impl Client {
     /// Closes the connection and forgets pauses and stored offsets. It waits up to 5 s to leave
     /// the group. The next call connects again.
     pub fn reset(&self) {
+        self.reconnect(BTreeSet::new());
+    }
+
+    fn reconnect(&self, paused: BTreeSet<TopicPartition>) {
+        self.state.lock().paused = paused;
         let closed = self.disconnect(Instant::now() + CLOSE_TIMEOUT, false).is_some();
         if closed || !self.state.lock().stopped {
             self.source.emit(Event::Reset);
@@ -311,13 +319,15 @@ impl Client {
         if state.stopped {
             return Err(CommandError::Stopped);
         }
-        let serial = state.resets;
-        let session = match &mut state.session {
+        let State { session, resets, paused, .. } = &mut *state;
+        let session = match session {
             Some(session) => session,
             vacant => {
                 let connection = Connection::open(&self.settings, &self.doorbell)?;
                 self.source.set_client_name(&connection.name());
-                vacant.insert(Box::new(Session::new(connection, serial, self.polling.initial_offset)))
+                let session = vacant.insert(Box::new(Session::new(connection, *resets, self.polling.initial_offset)));
+                session.paused = std::mem::take(paused);
+                session
             }
         };
         Ok(work(session))
@@ -354,13 +364,13 @@ impl Client {
     ) -> Result<Option<T>, CommandError> {
         loop {
             let seen = self.doorbell.rings();
-            let (found, again, is_spent) = self.with(|session| {
+            let (found, again, spent) = self.with(|session| {
                 self.queries.try_iter().for_each(|query| session.ask_for_observer(query));
                 let again = session.serve(&self.source);
-                (look(session), again, session.connection.must_be_replaced())
+                (look(session), again, session.connection.must_be_replaced().then(|| session.paused.clone()))
             })?;
-            if is_spent {
-                self.reset();
+            if let Some(paused) = spent {
+                self.reconnect(paused);
             }
             let now = Instant::now();
             if found.is_some() || now >= deadline {

@@ -70,7 +70,9 @@ impl Engine {
             };
             let mut owned = Owned::new(partition.clone(), route, &self.services, &mut self.env);
             if self.membership.phase > Phase::Running {
-                owned.leave(Departure::Shutdown, None, &self.env);
+                let left = self.membership.stop_deadline.map(|at| at.saturating_duration_since(self.env.instant()));
+                let for_leaving = reserve(self.env.settings.shutdown_timeout);
+                owned.leave(Departure::Shutdown, left.map(|left| left.saturating_sub(for_leaving)), &self.env);
             }
             let id = owned.id();
             self.intake.add(id, partition.clone(), owned.demand());
@@ -101,7 +103,7 @@ impl Engine {
 
     /// The group gives up on a member that takes longer than `max.poll.interval.ms`, and may have
     /// been counting for a heartbeat's interval when the member hears of it.
-    fn revoke_limit(&self) -> Duration {
+    pub(super) fn revoke_limit(&self) -> Duration {
         let settings = &self.env.settings;
         let poll_interval = settings.traits.max_poll_interval;
         let left = poll_interval.saturating_sub(settings.traits.rebalance_notice).max(poll_interval / 4);
@@ -151,14 +153,20 @@ impl Engine {
     }
 
     /// Gives partitions that the client still has a new assignment, unless they are on their way out.
-    pub(super) fn start_again(&mut self, mut partitions: Vec<TopicPartition>) {
-        if partitions.is_empty() {
-            return;
+    fn start_again(&mut self, mut partitions: Vec<TopicPartition>) {
+        if !partitions.is_empty() {
+            partitions.retain(|partition| !self.is_going(partition));
+            self.pause_and_assign(partitions);
         }
-        partitions
-            .retain(|partition| !self.membership.revoking.as_ref().is_some_and(|going| going.contains(partition)));
+    }
+
+    pub(super) fn pause_and_assign(&mut self, partitions: Vec<TopicPartition>) {
         self.env.actions.extend(partitions.iter().map(|partition| Action::Pause { partition: partition.clone() }));
         self.assigned(partitions);
+    }
+
+    pub(super) fn is_going(&self, partition: &TopicPartition) -> bool {
+        self.membership.revoking.as_ref().is_some_and(|going| going.contains(partition))
     }
 
     pub(super) fn client_error(&mut self, error: KafkaError, partition: Option<&TopicPartition>) {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Engine;
-use super::partition::Loss;
+use super::partition::{Departure, Loss};
+use super::{Engine, reserve};
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind};
 use crate::message::{Topic, TopicPartition};
@@ -37,11 +37,22 @@ impl Engine {
 
     pub(super) fn remade(&mut self, mut partitions: Vec<TopicPartition>) {
         partitions.retain(|partition| self.names.contains_key(partition));
+        if partitions.is_empty() {
+            return;
+        }
         self.deleted(partitions.clone());
-        self.start_again(partitions.clone());
+        // One that is on its way out too: its last commit must replace what it may have committed here.
+        self.pause_and_assign(partitions.clone());
+        let within = reserve(self.revoke_limit());
         for partition in &partitions {
+            let is_going = self.is_going(partition);
             if let Some(id) = self.names.get(partition) {
-                self.with(*id, |owned, env| owned.start_at_zero(env));
+                self.with(*id, |owned, env| {
+                    owned.start_at_zero(env);
+                    if is_going {
+                        owned.leave(Departure::Revoked, Some(within), env);
+                    }
+                });
             }
         }
     }

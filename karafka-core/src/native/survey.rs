@@ -35,9 +35,19 @@ pub(crate) struct Description {
     pub(crate) partitions: i32,
 }
 
-/// Tells a topic from an earlier one of its name. Before Kafka 2.8 all have the same.
+/// Tells a topic from an earlier one of its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct TopicId(i64, i64);
+
+impl TopicId {
+    /// What a broker before Kafka 2.8 gives for every topic.
+    const UNKNOWN: Self = Self(0, 0);
+
+    /// An upgrade of the cluster gives a topic an id, and doesn't make it another.
+    pub(crate) fn is_other_than(self, other: Self) -> bool {
+        self != other && self != Self::UNKNOWN && other != Self::UNKNOWN
+    }
+}
 
 impl Survey {
     pub(super) fn carry_out(&self, client: &Handle, deadline: Instant) -> Result<Findings, KafkaError> {
@@ -114,5 +124,17 @@ unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Option<
         let id = TopicId(sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id));
         let count = elements(|count| sys::rd_kafka_TopicDescription_partitions(topic, count)).len();
         Ok(Some(Description { id, partitions: i32::try_from(count).unwrap_or(i32::MAX) }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TopicId;
+
+    #[test]
+    fn a_topic_that_gains_or_loses_its_id_is_the_same_topic() {
+        let (first, second) = (TopicId(1, 2), TopicId(1, 3));
+        assert!(first.is_other_than(second) && !first.is_other_than(first));
+        assert!(!TopicId::UNKNOWN.is_other_than(first) && !first.is_other_than(TopicId::UNKNOWN));
     }
 }

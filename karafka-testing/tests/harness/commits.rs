@@ -68,3 +68,38 @@ async fn nothing_newer_follows_a_commit_that_timed_out_until_its_copies_have_lan
     let (_, after_a_refusal) = next_commit(machine, 4, short).await.unwrap();
     assert_eq!((later, after_a_refusal), (4, 5));
 }
+
+/// A machine whose handler hangs on offset 0, which it has been given.
+async fn busy_machine() -> Machine {
+    let route = Route::each("orders", |_: Message, _: Context| std::future::pending());
+    let mut machine =
+        Driver::new(Arc::new(Nowhere), || {}).machines(App::builder("shop").route(route), now()).unwrap().remove(0);
+    machine.notify(Notice::Assigned(vec![orders()]), now());
+    assert_eq!(next_commit(&mut machine, 0, Duration::from_millis(400)).await, None);
+    machine
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_is_made_anew_during_a_revocation_gets_a_last_commit_of_zero() {
+    let machine = &mut busy_machine().await;
+    machine.notify(Notice::Revoked { partitions: vec![orders()], lost: false }, now());
+    machine.notify(Notice::Remade(vec![orders()]), now());
+    let (request, offset) = next_commit(machine, 0, Duration::from_millis(400)).await.unwrap();
+    assert_eq!(offset, 0);
+    answer(machine, request, Ok(0));
+    assert!(std::iter::from_fn(|| machine.poll(now())).any(|action| matches!(action, Action::Release)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_is_made_anew_during_a_stop_does_not_put_its_deadline_off() {
+    let machine = &mut busy_machine().await;
+    machine.stop();
+    assert_eq!(next_commit(machine, 0, Duration::from_secs(10)).await, None);
+    machine.notify(Notice::Remade(vec![orders()]), now());
+    // The commit of 0 is never answered.
+    let deadline = now().instant() + Duration::from_secs(15);
+    while !matches!(machine.poll(now()), Some(Action::Close { .. })) {
+        assert!(now().instant() < deadline, "the stop has outlasted its 25 s");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

@@ -205,3 +205,32 @@ async fn a_topic_whose_leader_had_changed_does_not_stall() {
     reader.misses_the_change(&fixture, 2 * OLD).await;
     reader.reads_all(&fixture, 2 * OLD).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_new_topic_that_a_rebalance_brings_to_light_costs_no_other_partition() {
+    let fixture = with_old_messages(Fixture::new(1));
+    let other = fixture.another_topic("other", 4);
+    let (route, handled) = accepting(&other);
+    let route = route.discovery_interval(NEVER);
+    let never = |route: Route| route.discovery_interval(NEVER);
+    let reader = Reader::beside(&fixture, Way::Cooperative, never, |app| app.route(route.clone())).await;
+    reader.running.handle().partition(&fixture.topic, 0).pause().await.unwrap();
+    until("the pause", || reader.journal.all().iter().any(|entry| matches!(entry, Entry::Paused(..)))).await;
+    reader.misses_the_change(&fixture, 2 * OLD).await;
+
+    let (guest, _) = start(fixture.app(), route).await;
+    until("the client to be replaced", || {
+        // Work that isn't committed keeps the partitions from going at once.
+        fixture.write(&other, (0..4).map(|partition| (partition, "key", "value")));
+        let errors = complaints(&reader.journal);
+        assert!(!errors.iter().any(|text| text.contains("during a rebalance")), "{errors:?}");
+        !reader.new.is_empty()
+    })
+    .await;
+    guest.stop().await.unwrap();
+    let journal = reader.reads_all(&fixture, 2 * OLD).await;
+    let is_lost =
+        |entry: &Entry| matches!(entry, Entry::Revoked { partition, lost: true } if *partition.topic() == *other);
+    assert!(!handled.is_empty() && !journal.all().iter().any(is_lost), "{:?}", journal.all());
+}

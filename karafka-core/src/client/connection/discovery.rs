@@ -222,14 +222,14 @@ impl Connection {
                 (Some(Fate::Deleted), Some(_)) if is_going(partition) => continue,
                 // The group may never have noticed, and then doesn't assign it again.
                 (Some(Fate::Deleted), Some(_)) => back.push(partition.clone()),
-                (Some(Fate::Reading(old)), Some(id)) if *old != id => remade.push(partition.clone()),
+                (Some(Fate::Reading(old)), Some(id)) if id.is_other_than(*old) => remade.push(partition.clone()),
                 (_, Some(_)) => {}
             }
             discovery.fates.extend(id.map(|id| (partition.clone(), Fate::Reading(id))));
         }
         for (topic, description) in known {
             let Some(Description { id, .. }) = *description else { continue };
-            if discovery.ids.insert(topic.clone(), id).is_some_and(|old| old != id) {
+            if discovery.ids.insert(topic.clone(), id).is_some_and(|old| id.is_other_than(old)) {
                 self.renewal.get_or_insert(Renewal::Wanted);
             }
         }

@@ -52,7 +52,7 @@ impl Connection {
     /// too. Says whether it has.
     pub(super) fn notice_overtaking(&mut self, is_assigned: bool) -> bool {
         let Round::Asked { .. } = self.round else { return self.round == Round::Overtaken };
-        if !(self.is_overtaken() || (is_assigned && self.revocation.is_some())) {
+        if !(self.is_overtaken() || (is_assigned && self.group_waits())) {
             return false;
         }
         self.round = Round::Overtaken;

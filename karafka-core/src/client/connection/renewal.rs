@@ -32,7 +32,7 @@ impl Connection {
         self.renewal == Some(Renewal::Due)
     }
 
-    /// If the connection must now be replaced: the failures of the requests that it won't answer.
+    /// If the connection must now be replaced: its last word on every request, and on its topics.
     pub(crate) fn retire(&mut self) -> Option<Vec<Notice>> {
         self.renewal.take_if(|renewal| *renewal == Renewal::Due)?;
         let group = self.settings.group.consumer_group();
@@ -40,33 +40,38 @@ impl Connection {
         tracing::info!(target: "karafka", group, "connecting again, as a topic {why}");
         let error = KafkaError::new(ErrorCode::CLOSED, format!("the client was replaced, as a topic {why}"));
         let failure = |request| Notice::Answer { request: RequestId(request), result: Err(error.clone()) };
-        Some(std::mem::take(&mut self.unanswered).into_iter().map(failure).collect())
+        // The new client won't know which topics these were.
+        let mut last = if self.is_overtaken() { Vec::new() } else { self.look_back(Instant::now() + 4 * LAST_LOOK) };
+        last.extend(self.notices.drain(..).filter(|notice| matches!(notice, Notice::Answer { .. })));
+        last.extend(std::mem::take(&mut self.unanswered).into_iter().map(failure));
+        Some(last)
     }
 
     /// Looks at the topics once more after the last commits. One that went to a topic that was made
-    /// anew would make the next owner skip messages, and is replaced. Returns the errors that say so.
+    /// anew would make the next owner skip messages, and is replaced. Returns the errors that say so,
+    /// and the answers that came meanwhile.
     pub(crate) fn look_back(&mut self, deadline: Instant) -> Vec<Notice> {
         let share = |parts| Instant::now() + deadline.saturating_duration_since(Instant::now()) / parts;
-        let mut remade = Vec::new();
+        let (mut remade, mut last) = (Vec::new(), Vec::new());
         if self.outage.is_none() && self.survey_now() {
             let is_over = |connection: &Self| connection.outage.is_some() || !connection.is_surveying();
-            self.serve_noting(share(4).min(Instant::now() + LAST_LOOK), is_over, |notice| {
-                if let Notice::Remade(partitions) = notice {
-                    remade.extend(partitions);
-                }
+            self.serve_noting(share(4).min(Instant::now() + LAST_LOOK), is_over, |notice| match notice {
+                Notice::Remade(partitions) => remade.extend(partitions),
+                Notice::Answer { .. } => last.push(notice),
+                _ => {}
             });
         }
         if remade.is_empty() {
-            return Vec::new();
+            return last;
         }
         let start = |partition: &TopicPartition| (partition.clone(), Commit::new(Offset::new(0)));
         self.commit(REWIND, &remade.iter().map(start).collect::<Vec<_>>());
         let mut answer = Err(KafkaError::new(ErrorCode::TIMED_OUT, "the broker did not answer"));
         let is_over = |connection: &Self| connection.commit_in_flight.is_none();
-        self.serve_noting(share(2), is_over, |notice| {
-            if let Notice::Answer { request: RequestId(REWIND), result } = notice {
-                answer = result;
-            }
+        self.serve_noting(share(2), is_over, |notice| match notice {
+            Notice::Answer { request: RequestId(REWIND), result } => answer = result,
+            Notice::Answer { .. } => last.push(notice),
+            _ => {}
         });
         let answers = Answers::new(answer);
         let report = |partition| {
@@ -79,6 +84,6 @@ impl Connection {
             };
             Notice::Error { error, partition: Some(partition) }
         };
-        remade.into_iter().map(report).collect()
+        last.into_iter().chain(remade.into_iter().map(report)).collect()
     }
 }

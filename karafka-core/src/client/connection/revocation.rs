@@ -34,6 +34,11 @@ impl Connection {
         self.evicted || (!self.shedding && self.client.assignment_lost()) || self.is_overtaken()
     }
 
+    /// Whether a demand of the group's is unanswered, and not just one of our own.
+    pub(super) fn group_waits(&self) -> bool {
+        self.revocation.as_ref().is_some_and(|revocation| revocation.makes_way_for.is_none())
+    }
+
     pub(super) fn revoked(&mut self, mut partitions: Vec<TopicPartition>) {
         self.begin_round(&partitions);
         self.shedding = self.sheds_whole_topics(&partitions);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::{DeadLetterQueue, SkipRule};
 
-const EVERY_KEY: [(&str, &str); 34] = [
+const EVERY_KEY: [(&str, &str); 35] = [
     ("brokers", "localhost:1,localhost:2"),
     ("consumer_group", "shop-staging"),
     ("memory_budget", "1 GB"),
@@ -28,6 +28,7 @@ const EVERY_KEY: [(&str, &str); 34] = [
     ("routes.orders.max_wait_time", "250ms"),
     ("routes.orders.timeout", "40s"),
     ("routes.orders.tick_interval", "9s"),
+    ("routes.orders.discovery_interval", "7s"),
     ("routes.orders.offset_metadata_limit", "2 KiB"),
     ("routes.orders.initial_offset", "latest"),
     ("routes.orders.out_of_range", "stop"),

@@ -237,6 +237,7 @@ fn a_client_whose_topic_grows_while_a_revocation_waits_for_its_next_poll_joins_a
     let fixture = Fixture::new(2);
     let watchful = || member(&fixture).kafka("topic.metadata.refresh.interval.ms", 200);
     let (busy, journal) = joined(&fixture, watchful());
+    (0..2).for_each(|number| busy.pause(&partition(&fixture, number), None).unwrap());
     let guest = watchful().build().unwrap();
     // The round that gives the guest nothing asks the other for a partition.
     serve_until(&[&guest], "the first round", || guest.group_metadata().is_ok_and(|member| member.generation() > 0));
@@ -249,4 +250,12 @@ fn a_client_whose_topic_grows_while_a_revocation_waits_for_its_next_poll_joins_a
     serve_until(&[&busy, &guest], "even shares", || [&busy, &guest].map(|client| client.assignment().len()) == [2, 2]);
     assert!(guest.stop(PATIENCE));
     serve_until(&[&busy], "all partitions", || busy.assignment().len() == 4);
+
+    fixture.fill(0, 1);
+    for _ in 0..3 {
+        fixture.fill(2, 1);
+        assert!(take(&busy, 1).iter().all(|message| message.partition() == 2), "a pause was forgotten");
+    }
+    busy.resume(&partition(&fixture, 0)).unwrap();
+    assert_eq!(take(&busy, 1)[0].partition(), 0);
 }
