@@ -83,3 +83,6 @@ mod tracing {}
 
 #[doc = include_str!("../../docs/transactions.md")]
 mod transactions {}
+
+#[doc = include_str!("../../docs/compatibility.md")]
+mod compatibility {}
