@@ -29,7 +29,6 @@ use crate::message::{Batch, LaneId, Partition, Topic, TopicPartition};
     note = "implement `Consumer` with `async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>`",
     note = "a `BlockingConsumer` goes in `Route::blocking_consumer`"
 )]
-#[allow(clippy::missing_errors_doc, reason = "the trait's text covers its methods")]
 pub trait Consumer: Send + 'static {
     /// Handles a batch. Success marks all of it, unless the route has manual offsets, or the job
     /// paused, sought, or saw that it is stopping or revoked: then only its own marks count.
@@ -63,6 +62,7 @@ pub trait Consumer: Send + 'static {
     note = "implement `BlockingConsumer` with `fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>`",
     note = "an async `Consumer` goes in `Route::consumer`"
 )]
+#[expect(clippy::missing_errors_doc, reason = "`Consumer` says what follows a failure")]
 pub trait BlockingConsumer: Send + 'static {
     /// See [`Consumer::consume`].
     fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>;
