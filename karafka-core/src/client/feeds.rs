@@ -156,7 +156,15 @@ impl Feeds {
     }
 
     pub(super) fn take_readable(&mut self) -> Vec<TopicPartition> {
-        std::mem::take(&mut self.readable.lock())
+        let mut readable = std::mem::take(&mut *self.readable.lock());
+        // A fetch that was in flight may land after the pause.
+        readable.retain(|partition| !self.discard_if_paused(partition));
+        readable
+    }
+
+    fn discard_if_paused(&mut self, partition: &TopicPartition) -> bool {
+        let paused = self.feeds.get_mut(partition).filter(|_| self.paused.contains(partition));
+        paused.map(|feed| feed.queue.discard()).is_some()
     }
 
     pub(super) fn drain(
@@ -228,7 +236,8 @@ impl Feeds {
         let failed = if running.is_empty() { Vec::new() } else { client.pause(&running)? };
         for partition in partitions.into_iter().filter(|partition| failed.iter().all(|(other, _)| other != partition)) {
             self.stale.remove(&partition);
-            self.paused.insert(partition);
+            self.paused.insert(partition.clone());
+            self.discard_if_paused(&partition);
         }
         Ok(())
     }

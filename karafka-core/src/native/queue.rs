@@ -105,6 +105,12 @@ impl PartitionQueue {
         self.queue.len()
     }
 
+    /// Frees what a paused partition had prefetched. librdkafka means to, but its purge stops at the
+    /// barrier that the pause has put at the front, and the messages stay until the queue is read.
+    pub(crate) fn discard(&mut self) {
+        self.drain(Some(Offset::new(i64::MAX)), DRAIN_LIMIT, usize::MAX);
+    }
+
     /// Copies messages into one buffer until about `max_bytes`, and at least one if there is any.
     /// Offsets below `next` are dropped: a rebalance can make librdkafka deliver a batch again.
     pub(crate) fn drain(&mut self, mut next: Option<Offset>, max_messages: usize, max_bytes: usize) -> Taken {

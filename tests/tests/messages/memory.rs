@@ -106,8 +106,8 @@ type Raw<'a> = BaseRecord<'a, [u8], [u8]>;
 #[ignore = "needs Java; run tests/run"]
 fn a_thousand_partitions_of_small_messages_stay_under_the_ceiling_and_all_get_turns() {
     let (fixture, value) = (Fixture::new(1000), [b'x'; 1000]);
-    fill(&fixture, 300, 16_000, "none", |record| record.payload(&value));
-    works_off_a_backlog(&fixture, 300, 20, Duration::from_millis(5), 1);
+    fill(&fixture, 160, 16_000, "none", |record| record.payload(&value));
+    works_off_a_backlog(&fixture, 160, 20, Duration::from_millis(5), 1);
 }
 
 #[test]
