@@ -1,6 +1,7 @@
 //! The resident memory of a whole process, against the formula in the manual.
 #![cfg(target_os = "linux")]
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -74,14 +75,19 @@ fn stays_flat(
     assert!(quarters[3] <= quarters[0].max(quarters[1]) + BUDGET + unpacked, "it grows: {figures}");
 }
 
+/// The partition and the size, if a member's line tells of a batch.
+fn batch_of(line: &str) -> Option<(usize, usize)> {
+    let (partition, size) = line.strip_prefix("batch ")?.split_once(' ')?;
+    partition.parse().ok().zip(size.parse().ok())
+}
+
 /// A slow handler works through `count` messages in each partition, but hangs on the first `hung`
 /// partitions, whose queues stay full. So the others get to their ends only if turns go round.
 fn works_off_a_backlog(fixture: &Fixture, count: usize, hung: usize, delay: Duration, expansion: usize) {
     let settings = [format!("batch-ms={}", delay.as_millis()), format!("hung-partitions={hung}")];
     let mut handled = vec![0; fixture.partitions as usize];
     stays_flat(fixture, &[&settings[0], &settings[1]], expansion, count * (handled.len() - hung), |line| {
-        let mut numbers = line.strip_prefix("batch ").into_iter().flat_map(|rest| rest.split(' ').flat_map(str::parse));
-        let (Some(partition), Some(size)) = (numbers.next(), numbers.next()) else { return 0 };
+        let Some((partition, size)) = batch_of(line) else { return 0 };
         handled[partition] += size;
         if partition < hung { 0 } else { size }
     });
@@ -107,7 +113,12 @@ type Raw<'a> = BaseRecord<'a, [u8], [u8]>;
 fn a_thousand_partitions_of_small_messages_stay_under_the_ceiling_and_all_get_turns() {
     let (fixture, value) = (Fixture::new(1000), [b'x'; 1000]);
     fill(&fixture, 160, 16_000, "none", |record| record.payload(&value));
-    works_off_a_backlog(&fixture, 160, 20, Duration::from_millis(5), 1);
+    // No handler returns, so each turn ends with a full queue, which must be freed.
+    let mut served = BTreeSet::new();
+    stays_flat(&fixture, &["batch-ms=0", "hung-partitions=1000"], 1, 1000, |line| {
+        batch_of(line).is_some_and(|(partition, _)| served.insert(partition)).into()
+    });
+    fixture.kafka.delete_topic(&fixture.topic).unwrap();
 }
 
 #[test]
