@@ -3,16 +3,7 @@
 //! It reads the fetched record around the value, and so rests on the value's pointing into that
 //! record. librdkafka doesn't promise it, so any version but the one that was read is asked instead.
 
-use std::sync::LazyLock;
-
-use super::sys;
-
-/// The major and minor version of librdkafka whose `rdkafka_msgset_reader.c` this was checked against.
-const CHECKED: i32 = 0x02_10;
-
-/// By the library that is linked, which need not be the one that the bindings came with.
-// SAFETY: no preconditions.
-static APPLIES: LazyLock<bool> = LazyLock::new(|| unsafe { sys::rd_kafka_version() } >> 16 == CHECKED);
+use super::version::is_checked;
 
 /// Whether a message is known to have no headers.
 ///
@@ -28,7 +19,7 @@ pub(super) unsafe fn is_bare(value: *const u8, length: usize) -> bool {
         0x10_0000..0x800_0000 => 4,
         _ => return false,
     };
-    if !*APPLIES {
+    if !is_checked() {
         return false;
     }
     // SAFETY: every record format has at least four bytes before the value, in the same buffer.
@@ -55,11 +46,6 @@ mod tests {
     fn varint(length: usize) -> Vec<u8> {
         let groups = std::iter::successors(Some(length * 2), |rest| Some(rest >> 7).filter(|rest| *rest > 0));
         groups.map(|rest| (rest & 0x7f) as u8 | if rest > 0x7f { 0x80 } else { 0 }).collect()
-    }
-
-    #[test]
-    fn the_locked_librdkafka_is_the_one_that_was_checked() {
-        assert!(*APPLIES, "check that a value still points into its fetched record, and then change CHECKED");
     }
 
     #[test]

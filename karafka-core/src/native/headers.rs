@@ -4,12 +4,13 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::offset_of;
 use std::ptr;
 
+use super::version::is_checked;
 use super::{bytes, sys};
 use crate::message::ChunkBuilder;
 
 const NO_HEADERS: i32 = -156;
 
-/// How librdkafka has kept each header since it first had them. Its calls give a name as a C
+/// How librdkafka keeps each header. Its calls give a name as a C
 /// string, which would end at a NUL, though Kafka allows those.
 #[repr(C)]
 struct Stored {
@@ -44,14 +45,13 @@ pub(super) unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut C
 /// # Safety
 /// The arguments must be those that librdkafka gave for one live header.
 unsafe fn whole_name<'a>(name: *const c_char, value: *const c_void, value_size: usize) -> &'a [u8] {
-    // SAFETY: the name is the last field of a `Stored`, in one allocation with it and with all its
-    // bytes. The length is believed only if the fields around it are what they should be.
+    // SAFETY: in the checked version the name is the last field of a `Stored`, in one allocation with
+    // it and with all its bytes. In any, it ends in a NUL.
     unsafe {
-        let stored = name.byte_sub(offset_of!(Stored, name)).cast::<Stored>().read();
-        if (stored.value, stored.value_size) == (value, value_size) {
-            std::slice::from_raw_parts(name.cast(), stored.name_size)
-        } else {
-            CStr::from_ptr(name).to_bytes()
+        let stored = is_checked().then(|| name.byte_sub(offset_of!(Stored, name)).cast::<Stored>().read());
+        match stored.filter(|stored| (stored.value, stored.value_size) == (value, value_size)) {
+            Some(stored) => std::slice::from_raw_parts(name.cast(), stored.name_size),
+            None => CStr::from_ptr(name).to_bytes(),
         }
     }
 }

@@ -24,6 +24,7 @@ mod queue;
 mod requests;
 mod survey;
 mod transactions;
+mod version;
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::time::Duration;
