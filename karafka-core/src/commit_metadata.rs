@@ -191,6 +191,13 @@ mod tests {
     }
 
     #[test]
+    fn a_text_is_stored_as_the_manual_shows() {
+        let commit = Commit::new(100.into()).with_metadata("karafka:1:693f5990::v1");
+        assert_eq!(super::encode(&orders(), 100.into(), std::iter::empty(), "v1", 4096).commit, commit);
+        assert_eq!(super::decode(&orders(), &commit), Ok(Decoded { done: Vec::new(), text: "v1".into() }));
+    }
+
+    #[test]
     fn foreign_metadata_says_nothing_and_a_later_version_is_named() {
         assert_eq!(stored(0, "written by another tool"), Ok(Vec::new()));
         assert_eq!(stored(0, "karafka:2:whatever"), Err(Unreadable::Version));

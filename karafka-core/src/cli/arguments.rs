@@ -58,7 +58,7 @@ pub(super) struct Options {
     /// How long each administrative call to the cluster may take [default: 15s]
     #[arg(long, global = true, value_name = "DURATION", value_parser = time::limit)]
     pub(super) timeout: Option<Duration>,
-    /// Print one JSON value, and nothing else, on standard output
+    /// Print one JSON object, and nothing else, on standard output
     #[arg(long, global = true)]
     pub(super) json: bool,
 }

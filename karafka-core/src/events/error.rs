@@ -54,6 +54,7 @@ impl ErrorKind {
         Self::HOOK,
         Self::OUT_OF_RANGE,
         Self::POSITION,
+        Self::TRANSACTION,
         Self::STUCK,
         Self::ABANDONED,
     ];

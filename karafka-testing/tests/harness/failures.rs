@@ -79,3 +79,14 @@ async fn a_fatal_failure_is_what_the_stop_returns() {
     assert!(matches!(harness.stop().await, Err(RunError::Fatal(why)) if why.to_string().contains("the disk is full")));
     harness.assert_committed(0, 0);
 }
+
+#[tokio::test]
+async fn an_operators_dead_letter_of_a_message_that_never_failed_says_so() {
+    let route = Route::batch(TOPIC, async |_, _| Ok(())).min_messages(2).max_wait_time(10 * MINUTE);
+    let harness = Harness::new(route.dead_letter_queue(DeadLetterQueue::new("dlq"))).await;
+    harness.send(order("book")).await;
+    harness.partition(0).dead_letter(0).await.unwrap();
+    let letter = &harness.dead_letters()[0];
+    let headers = ["source_attempts", "source_error"].map(|name| letter.header(name).unwrap().text());
+    assert_eq!(headers, [Some("0"), Some("an operator's command")]);
+}

@@ -7,6 +7,7 @@ mod blame;
 mod commands;
 mod commits;
 mod filtering;
+mod gaps;
 mod hooks;
 mod jobs;
 mod leaving;

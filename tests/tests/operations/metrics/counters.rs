@@ -58,6 +58,7 @@ async fn retries_dead_letters_and_errors_are_counted() {
     let prometheus = Prometheus::install();
     let harness = start(scripted().dead_letter_queue(DeadLetterQueue::new("orders.dlq"))).await;
     prometheus.assert("errors_total", "group=shop kind=handler.error", 0);
+    prometheus.assert("errors_total", "group=shop kind=transaction.error", 0);
     harness.send_all(orders("ok bad flaky bad")).await;
     harness.advance(HOUR).await;
     harness.assert_committed(0, 4);
