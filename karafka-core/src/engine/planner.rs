@@ -182,6 +182,7 @@ impl Planner<'_> {
     /// what is unmarked comes again. Nothing more can be added until then.
     ///
     /// Returns whether it will. It won't if nothing is unmarked, or while the partition is being given up.
+    /// One that still waits for a hook when that begins is called off.
     pub fn rewind(&mut self) -> bool {
         self.draft.rewind |= self.ceiling.is_none() && self.lowest_unmarked().is_some();
         self.draft.rewind

@@ -20,11 +20,11 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
 }
 
 /// Four once found a stop that left holes open: after a recall, at the deadline, after an
-/// operator's skip, and after memory was given back. The last found a commit from before a seek
-/// being sent again.
+/// operator's skip, and after memory was given back. The fifth found a commit from before a seek
+/// being sent again. The last two found holes left open for a rewind that would never come.
 #[test]
 fn seeds_that_have_found_a_bug_stay_clean() {
-    for seed in ["105631", "82230", "89448", "99773", "5826"] {
+    for seed in ["105631", "82230", "89448", "99773", "5826", "409652", "437132"] {
         assert_eq!(simulate(&[seed]), format!("seed {seed}: clean\n"));
     }
 }

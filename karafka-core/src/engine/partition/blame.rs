@@ -201,7 +201,7 @@ impl Owned {
     /// With manual offsets, a failed instance may hold part of a batch, so it never runs again.
     pub(super) fn begin_recovery(&mut self, job: &Job) {
         self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.spoil());
-        self.recovery.rewind = true;
+        (self.recovery.rewind, self.recovery.optional) = (true, false);
         self.recall_jobs();
     }
 

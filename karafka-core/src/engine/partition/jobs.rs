@@ -55,7 +55,9 @@ impl Owned {
         let busy = plan.flatten().is_some_and(|plan| !planner.is_free(plan.lane));
         let mut draft = planner.draft;
         self.ripens = draft.ripens;
-        self.recovery.rewind |= draft.rewind;
+        if draft.rewind && !self.recovery.rewind {
+            (self.recovery.rewind, self.recovery.optional) = (true, true);
+        }
         self.count_as_dropped(&draft.dropped, env);
         let misuse = match plan {
             None => return false,

@@ -99,6 +99,8 @@ impl Owned {
             self.scope.coordinator.request_stop();
             self.recall_jobs();
             self.moving.take_if(|moving| !moving.is_users());
+            // It would keep the holes below finished work open.
+            self.recovery.rewind &= !self.recovery.optional;
         }
         let leaving = self.leaving.get_or_insert(Leaving {
             why,

@@ -43,11 +43,13 @@ use crate::meters::{PartitionGauges, TopicMeters};
 use crate::run_error::RunError;
 use crate::time::earliest;
 
-/// Why no job of the partition starts, after a failure under manual offsets.
+/// Why no job of the partition starts, under manual offsets.
 #[derive(Default)]
 struct Recovery {
     /// Reading goes back to the lowest unmarked offset as soon as no job runs.
     rewind: bool,
+    /// Only the scheduler wants that. No buffer is in doubt, so a stop can do without.
+    optional: bool,
     until: Option<Instant>,
     /// Failures that no message was blamed for, since the last mark.
     failures: u32,
