@@ -9,9 +9,10 @@ use crate::app::{AppBuilder, Surroundings};
 use crate::error::{BuildError, InvalidSetting};
 use crate::handler::Threads;
 pub use crate::machine::Machine;
+pub use crate::message::TopicId;
 use crate::producer::Producer;
 pub use crate::producer::{Outlet, Receipt, Step, TransactionalOutlet};
-pub use crate::protocol::{Action, Answer, Drained, Notice, RequestId};
+pub use crate::protocol::{Action, Answer, Divergence, Drained, Notice, RequestId, TopicDescription};
 use crate::time::Now;
 
 /// Makes the machines of one process.

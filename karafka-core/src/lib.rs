@@ -105,8 +105,8 @@ pub use failure::{BoxError, Failure, FailureKind, ResultExt};
 pub use handler::{BlockingConsumer, Consumer, Context, HandlerFuture, Lane, Revocation};
 pub use insights::InlineInsights;
 pub use message::{
-    Batch, BrokerId, Commit, GroupMetadata, Header, Headers, LaneId, Message, MessageBuilder, Offset, Partition,
-    Position, SeekTarget, Topic, TopicPartition,
+    Batch, BrokerId, Commit, GroupMetadata, Header, Headers, LaneId, LeaderEpoch, Message, MessageBuilder, Offset,
+    Partition, Position, SeekTarget, Topic, TopicPartition,
 };
 pub use oauth::OAuthToken;
 pub use operator::PartitionHandle;

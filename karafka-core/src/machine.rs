@@ -7,8 +7,8 @@ use std::time::Instant;
 use crossbeam_channel::Receiver;
 use tokio::task::AbortHandle;
 
-use crate::engine::{Engine, EngineSettings};
-use crate::events::{Monitor, Phase, Source};
+use crate::engine::{Engine, EngineSettings, Isolation};
+use crate::events::{Event, Monitor, Phase, Source};
 use crate::handler::{Note, Services};
 use crate::message::TopicPartition;
 use crate::operator::PartitionHandle;
@@ -31,6 +31,7 @@ pub(crate) struct Parts<'a> {
     pub(crate) notes: Receiver<Note>,
     pub(crate) monitor: Monitor,
     pub(crate) workers: Workers,
+    pub(crate) isolation: Isolation,
     pub(crate) seed: u64,
 }
 
@@ -49,13 +50,13 @@ pub struct Machine {
 
 impl Machine {
     pub(crate) fn new(
-        Parts { settings, routes, services, notes, monitor, workers, seed }: Parts<'_>,
+        Parts { settings, routes, services, notes, monitor, workers, isolation, seed }: Parts<'_>,
         now: Now,
     ) -> Self {
         let (mailbox, services) = (services.mailbox.clone(), Arc::new(services));
         let source =
             Source::new(monitor, Some(Arc::clone(&services.group)), move |query| mailbox.post(Note::Query(query)));
-        let engine = Engine::new(settings, routes, Arc::clone(&services), source.clone(), seed, now);
+        let engine = Engine::new(settings, routes, Arc::clone(&services), source.clone(), isolation, seed, now);
         let watch = workers.watch_runtime(services.mailbox.clone());
         Self { engine, services, source, notes, workers, watch }
     }
@@ -68,6 +69,14 @@ impl Machine {
     /// Sets the name by which observers tell its client from others.
     pub fn set_client_name(&mut self, name: &str) {
         self.source.set_client_name(name);
+    }
+
+    /// Its client has been closed, and one of another name takes its place.
+    pub fn client_replaced(&mut self, name: &str) {
+        // Under the old name, so that observers can drop what they keep by it.
+        self.source.emit(Event::Reset);
+        self.set_client_name(name);
+        self.engine.notify(Notice::SessionConfirmed);
     }
 
     /// Takes in something that the client has noticed.

@@ -1,10 +1,10 @@
 //! What a consumer client and the state machine say to each other.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Commit, GroupMetadata, Message, Offset, SeekTarget, Topic, TopicPartition};
+use crate::message::{Commit, GroupMetadata, LeaderEpoch, Message, Offset, SeekTarget, Topic, TopicId, TopicPartition};
 use crate::statistics::Statistics;
 
 /// Ties an [`Answer`] to the [`Action`] that asked for it.
@@ -14,8 +14,47 @@ pub struct RequestId(pub(crate) u64);
 /// A broker's answer: an error for the whole request, or a result for each partition.
 ///
 /// A result is the commit that was stored or found, or an offset in the log as a commit without
-/// metadata. It is `None` if the group has no commit, or no message is as late as the time asked for.
-pub type Answer = Result<Vec<(TopicPartition, Result<Option<Commit>, KafkaError>)>, KafkaError>;
+/// metadata. The log's end comes with its leader's current epoch. A result is `None` if the group has no commit, or no message is as late as the time asked for.
+pub type Answer = Result<Vec<PartitionAnswer>, KafkaError>;
+
+type PartitionAnswer = (TopicPartition, Result<Option<Commit>, KafkaError>);
+
+/// What the cluster says of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicDescription {
+    /// Brokers before Kafka 2.8 give none.
+    pub id: Option<TopicId>,
+    /// How many partitions it has.
+    pub partitions: i32,
+}
+
+impl TopicDescription {
+    /// Makes one, as a simulated client does.
+    pub fn new(id: Option<TopicId>, partitions: i32) -> Self {
+        Self { id, partitions }
+    }
+
+    /// Whether the topic was recreated between the two. An upgrade of the cluster gives a topic an
+    /// id, and doesn't make it another.
+    pub(crate) fn is_other_than(self, other: Self) -> bool {
+        self.id.zip(other.id).is_some_and(|(one, other)| one != other)
+    }
+}
+
+/// Topics by name: `None` for one that doesn't exist, and an error for one that the client may not see.
+pub(crate) type Descriptions = BTreeMap<Topic, Result<Option<TopicDescription>, KafkaError>>;
+
+/// Where a truncated log parts from the one that was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Divergence {
+    /// The two agree below `offset`, which is where this epoch now ends.
+    #[allow(missing_docs, reason = "the variant's text covers its fields")]
+    At { offset: Offset, epoch: LeaderEpoch },
+    /// The leader has never had the epoch that was read, so its log is another one.
+    Everywhere,
+}
 
 /// Something that a client tells its user.
 #[derive(Clone, Debug)]
@@ -30,7 +69,15 @@ pub enum Notice {
     /// The topics that exist, of those that patterns match or that have fixed partitions, each with
     /// its number of partitions.
     Topics(BTreeMap<Topic, i32>),
-    /// Assigned partitions no longer exist, and are paused. The group may yet ask for them.
+    /// What has become of the topics that routes name, and of those that are assigned. It precedes
+    /// the answer to the first query for an assignment's commits, and any notice that follows from it.
+    Described { cluster: Option<String>, topics: Descriptions },
+    /// The coordinator has been silent for so long that the group may have dropped this member, and
+    /// given its partitions to others. No handler may be called until [`Notice::SessionConfirmed`].
+    SessionInDoubt { silent_for: Duration },
+    /// The partitions that the member still has are its own.
+    SessionConfirmed,
+    /// Assigned partitions no longer exist, or may no longer be read, and are paused. The group may yet ask for them.
     Deleted(Vec<TopicPartition>),
     /// The topics of assigned partitions were deleted and made again, so their offsets mean nothing.
     Remade(Vec<TopicPartition>),
@@ -52,9 +99,10 @@ pub enum Notice {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Action {
-    /// Discard what was prefetched, and fetch from this offset.
+    /// Discard what was prefetched, and fetch from this offset, once the leader has confirmed that
+    /// the log below it is the one that was read under `epoch`.
     #[non_exhaustive]
-    Fetch { partition: TopicPartition, from: Offset },
+    Fetch { partition: TopicPartition, from: Offset, epoch: Option<LeaderEpoch> },
     /// Stop fetching, and discard what was prefetched.
     #[non_exhaustive]
     Pause { partition: TopicPartition },
@@ -94,6 +142,12 @@ pub struct Drained {
     pub left: usize,
     /// The broker doesn't have the offset that was being fetched, so fetching has stopped.
     pub out_of_range: bool,
+    /// Set if that is because the log was truncated below the position.
+    pub divergence: Option<Divergence>,
+    /// Why the last fetch failed. The client tries again by itself.
+    pub failure: Option<KafkaError>,
+    /// Each leader epoch above those that the fetch has known, with the first offset seen of it.
+    pub epochs: Vec<(Offset, LeaderEpoch)>,
 }
 
 /// An [`Answer`], for looking partitions up.
@@ -105,6 +159,10 @@ impl Answers {
             entries.sort_by(|(a, _), (b, _)| a.cmp(b));
         }
         Self(answer)
+    }
+
+    pub(crate) fn all(&self) -> Result<&[PartitionAnswer], KafkaError> {
+        self.0.as_deref().map_err(Clone::clone)
     }
 
     pub(crate) fn of(&self, partition: &TopicPartition) -> Result<Option<Commit>, KafkaError> {

@@ -19,6 +19,9 @@ pub struct Status {
     pub partitions: Vec<PartitionStatus>,
     /// The subscription groups whose listener didn't answer, and whose partitions are missing.
     pub unresponsive: Vec<String>,
+    /// What keeps routes from messages, besides what their partitions say: an outage, a group that
+    /// hasn't been joined, or a topic that is missing or may not be read.
+    pub problems: Vec<String>,
 }
 
 /// What one listener answers.
@@ -26,7 +29,9 @@ pub struct Status {
 pub(crate) struct GroupStatus {
     pub(crate) partitions: Vec<PartitionStatus>,
     /// Why its client isn't ready for work.
-    pub(crate) problem: Option<String>,
+    pub(crate) problems: Vec<String>,
+    /// Each partition that is kept from its messages, with the cause.
+    pub(crate) stalled: Vec<String>,
 }
 
 /// One partition at one moment.
@@ -71,7 +76,8 @@ pub struct PartitionStatus {
     pub blocker: Option<Blocker>,
     /// Where its route's dead letters go, if anywhere.
     pub dead_letter_queue: Option<Topic>,
-    /// The last error in finding its position, reading a batch or committing, if it hasn't succeeded since.
+    /// What keeps it from its messages or its commit, for as long as that lasts; or else that the commit
+    /// has no room to say all that is done.
     pub error: Option<String>,
 }
 
@@ -90,6 +96,8 @@ pub enum PartitionState {
     Retrying,
     /// A message will not get through until somebody acts, or a long time has passed.
     Stuck,
+    /// Something other than its handler keeps it from its messages. The status's `error` says what.
+    Stalled,
     /// A handler call has run for longer than `hung_after`.
     Hung,
     /// A handler or an operator has paused it.
@@ -135,9 +143,10 @@ pub struct Health {
     /// False if a listener has stalled, a handler is hung, or the app has stopped. Retries, pauses
     /// and a broker outage don't count, since a restart wouldn't mend them.
     pub live: bool,
-    /// True while it is running and each of its clients has joined its group.
+    /// True while it is running, each of its clients has joined its group, its topics can be read,
+    /// and no partition is stalled.
     pub ready: bool,
-    /// Why either is false.
+    /// Why either is false; and the partitions that a message holds up, which change neither.
     pub problems: Vec<String>,
 }
 

@@ -243,6 +243,7 @@ impl Blueprint {
         let (insights, mut monitor) = (Arc::new(InlineInsights::new()), self.monitor.clone());
         monitor.observers.insert(0, Arc::clone(&insights) as _);
         let permits = self.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
+        let isolation = crate::engine::Isolation::default();
         let machine = |(index, plan): (usize, &GroupPlan)| {
             let ((mailbox, notes), mut monitor) = (Mailbox::new(wake(index)), monitor.clone());
             let meters = Arc::new(Meters::new(&plan.group));
@@ -258,7 +259,13 @@ impl Blueprint {
             };
             let workers = Workers { runtime: runtime.clone(), threads: threads.clone(), permits: permits.clone() };
             let (settings, routes, seed) = (plan.settings, &plan.routes, seed.wrapping_add(index as u64));
-            (Machine::new(Parts { settings, routes, services, notes, monitor, workers, seed }, now), mailbox)
+            (
+                Machine::new(
+                    Parts { settings, routes, services, notes, monitor, workers, isolation: isolation.clone(), seed },
+                    now,
+                ),
+                mailbox,
+            )
         };
         self.groups.iter().enumerate().map(machine).collect()
     }

@@ -15,7 +15,7 @@ use crate::outlet::KafkaOutlet;
 use crate::producer::Producer;
 use crate::reply::Reply;
 use crate::run_error::RunError;
-use crate::status::{GroupStatus, Health, PartitionState, Status};
+use crate::status::{GroupStatus, Health, PartitionState, PartitionStatus, Status};
 use crate::subscription::SubscriptionGroup;
 use crate::time::after;
 
@@ -161,7 +161,7 @@ impl Handle {
 
     /// The status and the health from one answer of each listener, so that they agree.
     pub(crate) async fn examine(&self) -> (Status, Health) {
-        let (mut dead, mut unready) = (Vec::new(), Vec::new());
+        let (mut dead, mut problems, mut stalled) = (Vec::new(), Vec::new(), Vec::new());
         let (mut partitions, mut unresponsive) = (Vec::new(), Vec::new());
         for (name, answer) in self.ask_listeners().await {
             let Some(group) = answer else {
@@ -169,7 +169,8 @@ impl Handle {
                 unresponsive.push(name);
                 continue;
             };
-            unready.extend(group.problem.map(|problem| format!("{name}: {problem}")));
+            problems.extend(group.problems.iter().map(|problem| format!("{name}: {problem}")));
+            stalled.extend(group.stalled);
             for hung in group.partitions.iter().filter(|partition| partition.state == PartitionState::Hung) {
                 let call =
                     hung.blocker.as_ref().map(|call| format!(" at offset {}, for {:.0?}", call.offset, call.age));
@@ -177,7 +178,8 @@ impl Handle {
             }
             partitions.extend(group.partitions);
         }
-        let phase = self.phase();
+        let (phase, mut unready) = (self.phase(), [problems.clone(), first_few(stalled, "are stalled")].concat());
+        let held_up = first_few(partitions.iter().filter_map(held_up).collect(), "are held up");
         match phase {
             Phase::Running => {}
             Phase::Stopped => dead.push("the app has stopped".into()),
@@ -185,8 +187,8 @@ impl Handle {
             Phase::Quieting | Phase::Quiet => unready.push("the app is quiet".into()),
         }
         let ready = unready.is_empty() && phase == Phase::Running;
-        let health = Health { live: dead.is_empty(), ready, problems: [dead, unready].concat() };
-        (Status { phase, partitions, unresponsive }, health)
+        let health = Health { live: dead.is_empty(), ready, problems: [dead, unready, held_up].concat() };
+        (Status { phase, partitions, unresponsive, problems }, health)
     }
 
     /// Each listener's name, with its answer if it gives one in time. One that has ended is left out.
@@ -229,6 +231,29 @@ impl Handle {
             self.0.life.send_modify(|life| life.ended = true);
         }
     }
+}
+
+/// Says so if a partition has work that it can't get on with, though it can reach its messages.
+fn held_up(status: &PartitionStatus) -> Option<String> {
+    const FAILING_FOR_LONG: Duration = Duration::from_secs(60);
+    let (partition, blocker) = (&status.partition, status.blocker.as_ref());
+    let at = blocker.map(|blocker| format!(" at offset {}", blocker.offset)).unwrap_or_default();
+    let cause = blocker.and_then(|blocker| blocker.error.as_deref()).or(status.error.as_deref());
+    match status.state {
+        PartitionState::Stuck => Some(format!("{partition} is stuck{at}: {}", cause?)),
+        PartitionState::Retrying if blocker?.age >= FAILING_FOR_LONG => {
+            Some(format!("{partition} has been waiting{at} for {:.0?}: {}", blocker?.age, cause?))
+        }
+        _ => None,
+    }
+}
+
+/// One cause may befall a thousand partitions.
+fn first_few(mut problems: Vec<String>, what: &str) -> Vec<String> {
+    const SHOWN: usize = 5;
+    let more = problems.drain(SHOWN.min(problems.len())..).count();
+    problems.extend((more > 0).then(|| format!("{more} more partitions {what}")));
+    problems
 }
 
 impl fmt::Debug for Handle {

@@ -9,6 +9,7 @@ use crate::doorbell::Doorbell;
 use crate::error::CommandError;
 use crate::events::Phase;
 use crate::machine::Machine;
+use crate::message::Commit;
 use crate::protocol::{Action, Notice};
 use crate::run_error::RunError;
 use crate::time::{Now, earliest};
@@ -47,7 +48,11 @@ impl Listener {
             match next {
                 Next::Go => {}
                 Next::Sleep(until) => self.doorbell.wait(seen, until),
-                Next::Renew => self.client.reset(),
+                Next::Renew => {
+                    self.client.reset();
+                    let name = self.client.with_connection(|connection| connection.name()).map_err(unusable)?;
+                    self.machine.client_replaced(&name);
+                }
                 Next::Close(deadline) => {
                     self.client.disconnect(deadline, true);
                     return self.machine.closed();
@@ -74,7 +79,9 @@ fn round(connection: &mut Connection, machine: &mut Machine) -> Next {
         && let Some(action) = machine.poll(Now::system())
     {
         match action {
-            Action::Fetch { partition, from } => connection.fetch(&partition, Some(from)),
+            Action::Fetch { partition, from, epoch } => {
+                connection.fetch(&partition, Some(&Commit::new(from).with_leader_epoch(epoch)));
+            }
             Action::Pause { partition } => connection.pause(&partition),
             Action::Drain { partition, max_messages, max_bytes } => {
                 machine.drained(connection.drain(&partition, max_messages, max_bytes));

@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::doorbell::Doorbell;
-use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Offset, TopicPartition};
-use crate::native::{NativeConsumer, PartitionQueue};
-use crate::protocol::Drained;
+use crate::error::KafkaError;
+use crate::message::{Commit, LeaderEpoch, Offset, TopicPartition};
+use crate::native::{NativeConsumer, PartitionQueue, Taken};
+use crate::protocol::{Divergence, Drained};
 
 /// A seek is refused until librdkafka has started the partition, a moment after the assignment.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
@@ -26,13 +26,20 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 const PRESUMED_HALTED: Duration = Duration::from_secs(3);
 /// Where librdkafka puts a partition that has no position yet. It is paused, so this is never fetched.
 const PLACEHOLDER: Offset = Offset::new(0);
-/// How long a partition is left alone after a batch that can't be read.
+/// How long a partition is left alone after a fetch that failed.
 const REST: Duration = Duration::from_secs(1);
+/// For how long a leader must deny the epoch that was read. One that has been deposed and doesn't
+/// know it yet does so too, and believing it would repeat the whole log.
+const DEPOSED_LEADER: Duration = Duration::from_secs(15);
 
 struct Feed {
     queue: PartitionQueue,
     /// The offset after the last one delivered. It stays paused until it is given one.
     next: Option<Offset>,
+    /// The latest leader epoch under which the log below `next` was read.
+    epoch: Option<LeaderEpoch>,
+    /// Since when the leader has been saying that its log diverges below `next`.
+    diverges_since: Option<Instant>,
     flowing: bool,
     /// librdkafka stopped fetching at an offset out of range. Only a new assignment restarts it.
     halted: bool,
@@ -44,6 +51,26 @@ impl Feed {
     fn wanted(&self) -> Option<Offset> {
         self.next.filter(|_| self.flowing)
     }
+
+    fn position(&self) -> Option<Commit> {
+        Some(Commit::new(self.next?).with_leader_epoch(self.epoch))
+    }
+
+    fn move_to(&mut self, offset: Offset, epoch: Option<LeaderEpoch>) {
+        // What vouches for an offset vouches for those below it.
+        let epoch = epoch.or(self.epoch.filter(|_| Some(offset) <= self.next));
+        self.diverges_since.take_if(|_| (self.next, self.epoch) != (Some(offset), epoch));
+        (self.next, self.epoch) = (Some(offset), epoch);
+    }
+
+    /// librdkafka's verdict may be about a position from before a seek, or about its own, which is
+    /// ahead of ours. So ours is validated once more before anybody is told.
+    fn confirms(&mut self, divergence: Divergence, now: Instant) -> bool {
+        let patience = if divergence == Divergence::Everywhere { DEPOSED_LEADER } else { Duration::ZERO };
+        let confirmed = self.epoch.is_none() || self.diverges_since.is_some_and(|since| now - since >= patience);
+        self.diverges_since.get_or_insert(now);
+        confirmed
+    }
 }
 
 pub(super) struct Feeds {
@@ -52,7 +79,7 @@ pub(super) struct Feeds {
     stale: BTreeSet<TopicPartition>,
     /// What librdkafka has paused. A pause outlives the assignment, and so each begins with one.
     paused: BTreeSet<TopicPartition>,
-    /// Partitions that have met a batch that can't be read, and when they try it again.
+    /// Partitions whose fetch has failed, and when they try again.
     resting: BTreeMap<TopicPartition, Instant>,
     readable: Arc<Mutex<Vec<TopicPartition>>>,
     doorbell: Arc<Doorbell>,
@@ -94,7 +121,15 @@ impl Feeds {
             let queue = client.partition_queue(partition, Box::new(signal))?;
             self.feeds.insert(
                 partition.clone(),
-                Feed { queue, next: None, flowing: false, halted: false, refused_since: None },
+                Feed {
+                    queue,
+                    next: None,
+                    epoch: None,
+                    diverges_since: None,
+                    flowing: false,
+                    halted: false,
+                    refused_since: None,
+                },
             );
         }
         if let Some((partition, error)) = client.pause(partitions)?.pop() {
@@ -133,13 +168,24 @@ impl Feeds {
     }
 
     /// Changes whether a partition flows, or where it goes on from, or both.
-    pub(super) fn steer(&mut self, partition: &TopicPartition, flowing: Option<bool>, from: Option<Offset>) {
+    pub(super) fn steer(&mut self, partition: &TopicPartition, flowing: Option<bool>, from: Option<&Commit>) {
         if let Some(feed) = self.feeds.get_mut(partition) {
             feed.flowing = flowing.unwrap_or(feed.flowing);
-            feed.next = from.or(feed.next);
+            from.into_iter().for_each(|from| feed.move_to(from.offset(), from.leader_epoch()));
             self.stale.insert(partition.clone());
             self.resting.remove(partition);
         }
+    }
+
+    /// Pauses a partition until it is given a new position.
+    pub(super) fn forget_position(&mut self, partition: &TopicPartition) {
+        self.steer(partition, Some(false), None);
+        self.feeds.entry(partition.clone()).and_modify(|feed| (feed.next, feed.epoch) = (None, None));
+    }
+
+    /// The latest leader epoch under which a partition was read.
+    pub(super) fn epoch(&self, partition: &TopicPartition) -> Option<LeaderEpoch> {
+        self.feeds.get(partition)?.epoch
     }
 
     pub(super) fn end_rests(&mut self, now: Instant) {
@@ -164,7 +210,7 @@ impl Feeds {
 
     fn discard_if_paused(&mut self, partition: &TopicPartition) -> bool {
         let paused = self.feeds.get_mut(partition).filter(|_| self.paused.contains(partition));
-        paused.map(|feed| feed.queue.discard()).is_some()
+        paused.map(|feed| feed.halted |= feed.queue.discard()).is_some()
     }
 
     pub(super) fn drain(
@@ -177,17 +223,27 @@ impl Feeds {
         let Some(feed) = self.feeds.get_mut(partition).filter(|_| is_ready) else {
             return Default::default();
         };
-        let mut taken = feed.queue.drain(feed.next, max_messages, max_bytes);
-        feed.next = taken.end.or(taken.messages.last().map(|last| last.offset().next())).or(feed.next);
-        let out_of_range = taken.errors.iter().any(|error| error.code() == ErrorCode::OFFSET_RESET);
-        taken.errors.retain(|error| error.code() != ErrorCode::OFFSET_RESET);
-        feed.halted |= out_of_range;
-        // librdkafka either skips the batch or fetches it again without a break. A pause undoes both.
-        if taken.bad_batch {
-            self.resting.insert(partition.clone(), Instant::now() + REST);
-            self.stale.insert(partition.clone());
+        let Taken { messages, end, epochs, errors, failed, halted, divergence } =
+            feed.queue.drain(feed.next, feed.epoch, max_messages, max_bytes);
+        if let Some(next) = end.or(messages.last().map(|last| last.offset().next())) {
+            (feed.next, feed.diverges_since) = (Some(next), None);
         }
-        (Drained { messages: taken.messages, end: taken.end, left: feed.queue.len(), out_of_range }, taken.errors)
+        feed.epoch = epochs.last().map(|(_, epoch)| *epoch).or(feed.epoch);
+        feed.halted |= halted;
+        let out_of_range = halted && divergence.is_none_or(|divergence| feed.confirms(divergence, Instant::now()));
+        if out_of_range {
+            (feed.epoch, feed.diverges_since) = (None, None);
+        } else if halted || failed {
+            self.stale.insert(partition.clone());
+            // librdkafka skips a bad batch or fetches it again without a break, and says only once that
+            // it may not read the topic. A pause undoes all three.
+            if failed || divergence == Some(Divergence::Everywhere) {
+                self.resting.insert(partition.clone(), Instant::now() + REST);
+            }
+        }
+        let (left, divergence) = (feed.queue.len(), divergence.filter(|_| out_of_range));
+        let failure = errors.last().filter(|_| failed).cloned();
+        (Drained { messages, end, left, out_of_range, divergence, failure, epochs }, errors)
     }
 
     /// Carries out the wishes. `undisturbed` says that no rebalance or commit is under way: an
@@ -250,8 +306,10 @@ impl Feeds {
         now: Instant,
     ) -> Result<Vec<TopicPartition>, KafkaError> {
         partitions.retain(|partition| !self.feeds[partition].halted);
-        let targets: Vec<_> =
-            partitions.iter().filter_map(|partition| Some((partition.clone(), self.feeds[partition].next?))).collect();
+        let targets: Vec<_> = partitions
+            .iter()
+            .filter_map(|partition| Some((partition.clone(), self.feeds[partition].position()?)))
+            .collect();
         let refused: BTreeMap<_, _> =
             if targets.is_empty() { BTreeMap::new() } else { client.seek(&targets)?.into_iter().collect() };
         partitions.retain(|partition| {
@@ -272,6 +330,9 @@ impl Feeds {
         }
         // An eager group can only replace its whole assignment.
         let again = if self.incremental { halted } else { self.feeds.keys().cloned().collect() };
+        // An assignment's position is not validated, so nothing may be fetched before the seek.
+        client.pause(&again)?;
+        self.paused.extend(again.iter().cloned());
         if self.incremental {
             client.unassign(&again, true)?;
         }

@@ -9,6 +9,7 @@ mod session;
 mod settings;
 mod starts;
 mod stored;
+mod straggler;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -20,14 +21,16 @@ use parking_lot::Mutex;
 
 pub use builder::ClientBuilder;
 pub(crate) use connection::Connection;
+use connection::StaleRequests;
 pub(crate) use diagnosis::{Diagnosis, advise};
 pub use session::Rebalance;
 pub(crate) use settings::{ClientSettings, ClientTraits};
+pub(crate) use straggler::Straggler;
 
 use crate::doorbell::Doorbell;
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{Event, Monitor, OffsetQuery, PauseReason, PositionCause, Source};
-use crate::message::{GroupMetadata, Message, Offset, SeekTarget, TopicPartition};
+use crate::message::{Commit, GroupMetadata, Message, Offset, SeekTarget, TopicPartition};
 use crate::protocol::Answers;
 use crate::subscription::{InitialOffset, SubscriptionGroup};
 use crate::time::{Now, after, earliest};
@@ -64,6 +67,7 @@ struct State {
     resets: u64,
     /// The pauses of a session that was replaced without the caller asking for it.
     paused: BTreeSet<TopicPartition>,
+    stale_requests: StaleRequests,
     stopped: bool,
 }
 
@@ -209,7 +213,7 @@ impl Client {
             session.paused.insert(partition.clone());
             session.connection.pause(partition);
             if let Some(offset) = restart_at {
-                session.seek(partition, offset);
+                session.seek(partition, &Commit::new(offset));
             }
         })?;
         self.source.emit(Event::Paused { partition, reason: PauseReason::User, now: Now::system() });
@@ -244,16 +248,18 @@ impl Client {
     /// the client is stopped. The partition then stays where it was.
     pub fn seek(&self, partition: &TopicPartition, target: impl Into<SeekTarget>) -> Result<Offset, CommandError> {
         self.steer(partition, |_| {})?;
-        let find = |target| -> Result<Option<Offset>, CommandError> {
+        let find = |target| -> Result<Option<Commit>, CommandError> {
             let answer =
                 self.ask(|connection, request| connection.find_offsets(request, &[(partition.clone(), target)]))?;
-            Ok(answer.offset_of(partition)?)
+            Ok(answer.of(partition)?)
         };
         let edge = |target| find(target)?.ok_or_else(|| CommandError::from(timed_out("query for offsets")));
-        let offset = match target.into() {
+        let position = match target.into() {
             SeekTarget::Offset(wanted) => {
-                let (start, end) = (edge(SeekTarget::Start)?, edge(SeekTarget::End)?);
-                let in_log = (start..=end).contains(&wanted).then_some(wanted);
+                let (start, last) = (edge(SeekTarget::Start)?.offset(), edge(SeekTarget::End)?);
+                let end = last.offset();
+                let in_log =
+                    (start..=end).contains(&wanted).then(|| Commit::new(wanted).with_leader_epoch(last.leader_epoch()));
                 in_log.ok_or_else(|| CommandError::OutOfRange { partition: partition.clone(), wanted, start, end })?
             }
             time @ SeekTarget::Time(_) => {
@@ -263,7 +269,8 @@ impl Client {
             }
             start_or_end => edge(start_or_end)?,
         };
-        self.steer(partition, |session| session.seek(partition, offset))?;
+        self.steer(partition, |session| session.seek(partition, &position))?;
+        let offset = position.offset();
         self.source.emit(Event::Positioned { partition, offset, cause: PositionCause::Seek });
         Ok(offset)
     }
@@ -304,6 +311,7 @@ impl Client {
         state.stopped |= for_good;
         state.resets += 1;
         let session = state.session.take();
+        state.stale_requests = session.as_ref().map_or(state.stale_requests, |session| session.connection.bequest());
         drop(state);
         self.doorbell.ring();
         Some(session?.connection.close(deadline))
@@ -319,11 +327,12 @@ impl Client {
         if state.stopped {
             return Err(CommandError::Stopped);
         }
-        let State { session, resets, paused, .. } = &mut *state;
+        let State { session, resets, paused, stale_requests, .. } = &mut *state;
         let session = match session {
             Some(session) => session,
             vacant => {
-                let connection = Connection::open(&self.settings, &self.doorbell)?;
+                let mut connection = Connection::open(&self.settings, &self.doorbell)?;
+                connection.succeed(*stale_requests);
                 self.source.set_client_name(&connection.name());
                 let session = vacant.insert(Box::new(Session::new(connection, *resets, self.polling.initial_offset)));
                 session.paused = std::mem::take(paused);

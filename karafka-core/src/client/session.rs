@@ -7,8 +7,8 @@ use super::connection::Connection;
 use super::starts::Starts;
 use super::stored::{Stamp, StoredOffsets};
 use crate::error::{CommandError, KafkaError};
-use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, PositionCause, Source};
-use crate::message::{Commit, Message, Offset, SeekTarget, TopicPartition};
+use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, Source};
+use crate::message::{Commit, Message, SeekTarget, TopicPartition};
 use crate::protocol::{Answers, Notice};
 use crate::subscription::InitialOffset;
 use crate::time::{Now, earliest};
@@ -121,7 +121,9 @@ impl Session {
                 }
                 Notice::Readable(_) | Notice::Identified { .. } => {}
                 // Its topics are all named.
-                Notice::Topics(_) | Notice::Deleted(_) | Notice::Remade(_) => {}
+                Notice::Topics(_) | Notice::Described { .. } | Notice::Deleted(_) | Notice::Remade(_) => {}
+                Notice::SessionInDoubt { silent_for } => source.report(ErrorEvent::session_in_doubt(silent_for)),
+                Notice::SessionConfirmed => {}
                 Notice::Answer { request, result } => self.answered(request.0, Answers::new(result), source),
                 Notice::Statistics(statistics) => drop(source.publish(statistics, now)),
                 Notice::Error { error, partition } => {
@@ -138,8 +140,9 @@ impl Session {
         self.release_if_ready(now.instant(), source);
         let again = [self.ask_for_starts(now.instant()), self.connection.sync(now.instant())];
         // Only now, since a halted partition is restarted only between two commits.
+        self.commit_wanted |= self.offsets.end_stragglers(now.instant());
         self.send_commit();
-        earliest(again)
+        earliest(again.into_iter().chain([self.offsets.deadline()]))
     }
 
     fn ask_for_starts(&mut self, now: Instant) -> Option<Instant> {
@@ -147,16 +150,16 @@ impl Session {
     }
 
     /// Moves a partition, and leaves it flowing or paused.
-    pub(super) fn seek(&mut self, partition: &TopicPartition, offset: Offset) {
+    pub(super) fn seek(&mut self, partition: &TopicPartition, to: &Commit) {
         self.starts.cancel(partition);
         self.offsets.note_seek(partition);
-        self.connection.seek(partition, offset);
+        self.connection.seek(partition, to);
     }
 
     fn assigned(&mut self, partitions: Vec<TopicPartition>, source: &Source, now: Instant) {
         for partition in &partitions {
             self.offsets.assign(partition);
-            self.starts.begin(partition, PositionCause::Commit, now);
+            self.starts.begin(partition, now);
             if !self.paused.contains(partition) {
                 self.connection.fetch(partition, None);
             }
@@ -187,16 +190,18 @@ impl Session {
     /// Takes up to `limit` messages, in equal shares from the partitions that have any.
     pub(super) fn gather(&mut self, limit: usize) -> Vec<Message> {
         let mut messages = Vec::new();
-        while messages.len() < limit && !self.readable.is_empty() {
+        while messages.len() < limit && !self.readable.is_empty() && !self.connection.session_in_doubt() {
             let share = ((limit - messages.len()) / self.readable.len()).max(1);
             for _ in 0..self.readable.len().min(limit - messages.len()) {
                 let Some(partition) = self.readable.pop_front() else { break };
+                let before = self.connection.epoch(&partition);
                 let drain = self.connection.drain(&partition, share, DRAIN_BYTES);
-                self.offsets.hand_out(&drain.messages);
+                let epoch = drain.epochs.last().map(|(_, epoch)| *epoch).or(before);
+                self.offsets.hand_out(&drain.messages, epoch);
                 messages.extend(drain.messages);
                 if drain.out_of_range {
                     let now = Instant::now();
-                    self.starts.begin(&partition, PositionCause::OutOfRange, now);
+                    self.starts.recover(&partition, drain.divergence, epoch, now);
                     self.ask_for_starts(now);
                 } else if drain.left > 0 {
                     self.readable.push_back(partition);
@@ -226,7 +231,7 @@ impl Session {
         if self.commit_in_flight.is_some() || !std::mem::take(&mut self.commit_wanted) {
             return;
         }
-        let (commits, sent) = self.offsets.take_unsent();
+        let (commits, sent) = self.offsets.take_unsent(self.releasing.is_some());
         if !commits.is_empty() {
             self.requests += 1;
             self.connection.commit(self.requests, &commits);
@@ -238,7 +243,7 @@ impl Session {
         if let Some(in_flight) = self.commit_in_flight.take_if(|in_flight| in_flight.request == request) {
             for (partition, commit) in in_flight.commits {
                 let refusal = result.of(&partition).err();
-                self.offsets.settle(&partition, in_flight.sent, refusal.as_ref());
+                self.offsets.settle(&partition, &commit, in_flight.sent, refusal.as_ref(), Instant::now());
                 match refusal {
                     None => source.emit(Event::Committed { partition: &partition, commit: &commit }),
                     Some(error) => source.report(ErrorEvent::new(ErrorKind::COMMIT, error).with_partition(&partition)),
@@ -249,8 +254,9 @@ impl Session {
         } else if let Some(slot) = self.awaited.get_mut(&request) {
             *slot = Some(result);
         } else {
-            for (partition, offset) in self.starts.answered(request, &result, source, Instant::now()) {
-                self.seek(&partition, offset);
+            for (partition, position) in self.starts.answered(request, &result, source, Instant::now()) {
+                self.offsets.forget_from(&partition, position.offset());
+                self.seek(&partition, &position);
             }
         }
     }

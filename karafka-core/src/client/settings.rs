@@ -24,6 +24,8 @@ pub(crate) struct ClientTraits {
     pub(crate) static_member: bool,
     pub(crate) read_committed: bool,
     pub(crate) max_poll_interval: Duration,
+    /// A classic group's. The brokers set that of a KIP-848 group.
+    pub(crate) session_timeout: Duration,
     /// How long the group may have been waiting for a member when that hears of a rebalance.
     pub(crate) rebalance_notice: Duration,
     /// A partition is fetched while its queue holds fewer messages and bytes than these.
@@ -46,6 +48,7 @@ impl ClientTraits {
             static_member: !text("group.instance.id").is_empty(),
             read_committed: text("isolation.level") == "read_committed",
             max_poll_interval: Duration::from_millis(number("max.poll.interval.ms") as u64),
+            session_timeout: Duration::from_millis(number("session.timeout.ms") as u64),
             rebalance_notice: Duration::from_millis(if broker_assigns {
                 0
             } else {

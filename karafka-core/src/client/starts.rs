@@ -9,8 +9,8 @@ use std::time::Instant;
 use super::connection::Connection;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause, Source};
-use crate::message::{Offset, SeekTarget, TopicPartition};
-use crate::protocol::Answers;
+use crate::message::{Commit, LeaderEpoch, SeekTarget, TopicPartition};
+use crate::protocol::{Answers, Divergence};
 use crate::subscription::InitialOffset;
 use crate::time::broker_backoff;
 
@@ -23,8 +23,23 @@ enum Step {
 struct Search {
     /// For [`PositionCause::Commit`] the group is asked, and otherwise the partition's leader.
     cause: PositionCause,
+    /// Set while it is asked whether an election explains a log that has diverged.
+    truncation: Option<Truncation>,
     step: Step,
     failures: u32,
+}
+
+impl Search {
+    fn new(cause: PositionCause, now: Instant) -> Self {
+        Self { cause, truncation: None, step: Step::Due(now), failures: 0 }
+    }
+}
+
+struct Truncation {
+    /// Where the log diverges.
+    at: Commit,
+    /// The epoch under which it was read.
+    read_in: Option<LeaderEpoch>,
 }
 
 pub(super) struct Starts {
@@ -38,8 +53,25 @@ impl Starts {
         Self { initial, searches: BTreeMap::new() }
     }
 
-    pub(super) fn begin(&mut self, partition: &TopicPartition, cause: PositionCause, now: Instant) {
-        self.searches.insert(partition.clone(), Search { cause, step: Step::Due(now), failures: 0 });
+    pub(super) fn begin(&mut self, partition: &TopicPartition, now: Instant) {
+        self.searches.insert(partition.clone(), Search::new(PositionCause::Commit, now));
+    }
+
+    /// For a partition whose position the log doesn't have.
+    pub(super) fn recover(
+        &mut self,
+        partition: &TopicPartition,
+        divergence: Option<Divergence>,
+        read_in: Option<LeaderEpoch>,
+        now: Instant,
+    ) {
+        let truncation = match divergence {
+            Some(Divergence::At { offset, epoch }) => {
+                Some(Truncation { at: Commit::new(offset).with_leader_epoch(Some(epoch)), read_in })
+            }
+            _ => None,
+        };
+        self.searches.insert(partition.clone(), Search { truncation, ..Search::new(PositionCause::OutOfRange, now) });
     }
 
     pub(super) fn cancel(&mut self, partition: &TopicPartition) {
@@ -64,7 +96,11 @@ impl Starts {
             connection.find_committed(request, &partitions);
         }
         if let Some((request, partitions)) = take_due(false) {
-            let targets: Vec<_> = partitions.into_iter().map(|partition| (partition, self.initial)).collect();
+            let target = |search: &Search| if search.truncation.is_some() { SeekTarget::End } else { self.initial };
+            let targets: Vec<_> = partitions
+                .into_iter()
+                .map(|partition| (partition.clone(), target(&self.searches[&partition])))
+                .collect();
             connection.find_offsets(request, &targets);
         }
         self.searches.values().filter_map(|search| if let Step::Due(at) = search.step { Some(at) } else { None }).min()
@@ -77,22 +113,36 @@ impl Starts {
         answers: &Answers,
         source: &Source,
         now: Instant,
-    ) -> Vec<(TopicPartition, Offset)> {
+    ) -> Vec<(TopicPartition, Commit)> {
         let mut found = Vec::new();
         for (partition, search) in self.searches.iter_mut().filter(|(_, search)| search.step == Step::Asked(request)) {
             let report =
                 |event: ErrorEvent, next: &str| source.report(event.with_partition(partition).with_consequence(next));
-            match answers.offset_of(partition) {
-                Ok(Some(offset)) => {
+            match answers.of(partition) {
+                Ok(Some(answer)) => {
+                    let (position, cause) = match search.truncation.take() {
+                        None => (answer, "the offset to read is not in the log"),
+                        Some(Truncation { at, read_in }) if answer.leader_epoch() > read_in => {
+                            (at, "the log was truncated after a leader election")
+                        }
+                        // Without an election, it is another topic of the same name.
+                        Some(_) => {
+                            *search = Search::new(PositionCause::OutOfRange, now);
+                            continue;
+                        }
+                    };
+                    let offset = position.offset();
                     if search.cause == PositionCause::OutOfRange {
-                        let event = ErrorEvent::new(ErrorKind::OUT_OF_RANGE, "the offset to read is not in the log");
-                        report(event, &format!("reading goes on from {offset}"));
+                        report(
+                            ErrorEvent::new(ErrorKind::OUT_OF_RANGE, cause),
+                            &format!("reading goes on from {offset}"),
+                        );
                     }
                     source.emit(Event::Positioned { partition, offset, cause: search.cause });
-                    found.push((partition.clone(), offset));
+                    found.push((partition.clone(), position));
                 }
                 Ok(None) if search.cause == PositionCause::Commit => {
-                    *search = Search { cause: PositionCause::InitialOffset, step: Step::Due(now), failures: 0 };
+                    *search = Search::new(PositionCause::InitialOffset, now);
                 }
                 miss => {
                     let error =

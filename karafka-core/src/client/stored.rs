@@ -1,9 +1,11 @@
 //! The offsets that a [`Client`](super::Client) on its own has stored, and what became of them.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
+use super::Straggler;
 use crate::error::KafkaError;
-use crate::message::{Commit, Message, Offset, TopicPartition};
+use crate::message::{Commit, LeaderEpoch, Message, Offset, TopicPartition};
 
 /// Orders assignments, stores and refusals, so that a waiting commit can tell its own result from
 /// that of an earlier commit or another thread's.
@@ -28,8 +30,13 @@ struct Slot {
     assigned: Stamp,
     /// The lowest and the highest offset handed out in this assignment.
     handed: Option<(Offset, Offset)>,
+    /// The latest leader epoch under which those were read.
+    epoch: Option<LeaderEpoch>,
     commit: Option<Commit>,
+    straggler: Option<Straggler>,
     stored: Stamp,
+    /// The store that the last commit sent carries.
+    carried: Stamp,
     acknowledged: Stamp,
     refusal: Option<Refusal>,
     /// Not sent yet, or sent and refused.
@@ -69,13 +76,23 @@ impl StoredOffsets {
     }
 
     /// Notes messages of one partition, in offset order, that the caller is given.
-    pub(super) fn hand_out(&mut self, messages: &[Message]) {
+    pub(super) fn hand_out(&mut self, messages: &[Message], epoch: Option<LeaderEpoch>) {
         if let (Some(first), Some(last)) = (messages.first(), messages.last())
             && let Some(slot) = self.slots.get_mut(first.topic_partition())
         {
             let (low, high) = slot.handed.unwrap_or((first.offset(), last.offset()));
             slot.handed = Some((low.min(first.offset()), high.max(last.offset())));
+            slot.epoch = epoch;
         }
+    }
+
+    /// The log no longer has what was handed out from `offset` on, so no commit may pass that.
+    pub(super) fn forget_from(&mut self, partition: &TopicPartition, offset: Offset) {
+        let Some(slot) = self.slots.get_mut(partition) else { return };
+        slot.handed = slot
+            .handed
+            .filter(|(low, _)| *low < offset)
+            .map(|(low, high)| (low, high.min(Offset::new(offset.get() - 1))));
     }
 
     /// False for a message that this assignment hasn't handed out. Other members may have committed
@@ -85,34 +102,66 @@ impl StoredOffsets {
         let has_handed = |slot: &&mut Slot| slot.handed.is_some_and(|(low, high)| (low..=high).contains(&offset));
         let Some(slot) = self.slots.get_mut(message.topic_partition()).filter(has_handed) else { return false };
         if slot.sought || slot.commit.as_ref().is_none_or(|old| old.offset() <= offset.next()) {
-            slot.commit = Some(Commit::new(offset.next()).with_metadata(metadata));
+            slot.commit = Some(Commit::new(offset.next()).with_leader_epoch(slot.epoch).with_metadata(metadata));
             (slot.stored, slot.unsent, slot.sought) = (self.clock.tick(), true, false);
         }
         true
     }
 
     pub(super) fn note_seek(&mut self, partition: &TopicPartition) {
-        self.slots.entry(partition.clone()).and_modify(|slot| slot.sought = true);
+        self.slots.entry(partition.clone()).and_modify(|slot| (slot.sought, slot.straggler) = (true, None));
     }
 
-    /// What the next commit carries, and the stamp to [`settle`](Self::settle) it with.
-    pub(super) fn take_unsent(&mut self) -> (Vec<(TopicPartition, Commit)>, Stamp) {
+    /// What the next commit carries, and the stamp to [`settle`](Self::settle) it with. A `last` one
+    /// can't wait for stragglers.
+    pub(super) fn take_unsent(&mut self, last: bool) -> (Vec<(TopicPartition, Commit)>, Stamp) {
         let unsent = self.slots.iter_mut().filter_map(|(partition, slot)| {
-            std::mem::take(&mut slot.unsent).then(|| Some((partition.clone(), slot.commit.clone()?)))?
+            slot.straggler.take_if(|_| last);
+            let commit = match &slot.straggler {
+                Some(straggler) => straggler.to_resend(),
+                None if std::mem::take(&mut slot.unsent) => {
+                    slot.carried = slot.stored;
+                    slot.commit.clone()
+                }
+                None => None,
+            };
+            Some((partition.clone(), commit?))
         });
         (unsent.collect(), self.clock)
     }
 
     /// Takes in the broker's answer for one partition of a commit.
-    pub(super) fn settle(&mut self, partition: &TopicPartition, sent: Stamp, refusal: Option<&KafkaError>) {
+    pub(super) fn settle(
+        &mut self,
+        partition: &TopicPartition,
+        commit: &Commit,
+        sent: Stamp,
+        refusal: Option<&KafkaError>,
+        now: Instant,
+    ) {
         let Some(slot) = self.slots.get_mut(partition).filter(|slot| slot.assigned <= sent) else { return };
-        match refusal {
-            None => slot.acknowledged = sent,
-            Some(error) => {
+        match (refusal, &mut slot.straggler) {
+            (None, straggler) => {
+                straggler.iter_mut().for_each(|straggler| straggler.acknowledged(now));
+                (slot.acknowledged, slot.unsent) = (slot.carried, slot.carried < slot.stored);
+            }
+            (Some(error), straggler) => {
+                *straggler = Straggler::after(commit, error).filter(|_| !slot.sought).or(straggler.take());
                 slot.refusal = Some(Refusal { at: self.clock.tick(), of: sent, error: error.clone() });
                 slot.unsent = true;
             }
         }
+    }
+
+    /// Forgets the stragglers that have had their time. Returns whether that frees a commit.
+    pub(super) fn end_stragglers(&mut self, now: Instant) -> bool {
+        let ended =
+            |slot: &mut Slot| slot.straggler.take_if(|straggler| straggler.has_landed(now)).is_some() && slot.unsent;
+        self.slots.values_mut().map(ended).fold(false, |any, ended| any | ended)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.slots.values().filter_map(|slot| slot.straggler.as_ref()?.deadline()).min()
     }
 
     pub(super) fn owed(&self) -> Owed {

@@ -1,10 +1,10 @@
 //! Sends commits: one at a time, on the interval or when one is wanted, and again until they arrive.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::error::{ErrorCode, KafkaError};
-use crate::events::{ErrorEvent, ErrorKind};
+use crate::events::{ErrorEvent, ErrorKind, Phase};
 use crate::handler::AssignmentId;
 use crate::message::{Commit, TopicPartition};
 use crate::protocol::{Action, Answers, RequestId};
@@ -12,9 +12,14 @@ use crate::time::{after, broker_backoff};
 
 pub(super) const ROUTINE_REFUSALS: u32 = 5;
 
+/// How often to look for commits that haven't been sent since the last look. Kafka deletes an idle
+/// commit after `offsets.retention.minutes`, which can be as short as one.
+const RENEWAL: Duration = Duration::from_secs(10);
+
 pub(super) struct Committer {
     in_flight: Option<(RequestId, Vec<(AssignmentId, Commit)>)>,
     due: Instant,
+    renew_at: Instant,
     /// Failed requests in a row. While there are any, not even a wanted commit goes before it is due.
     failures: u32,
     /// There was nothing to commit, no job was running, and nothing has happened since.
@@ -22,8 +27,12 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub(super) fn new(due: Instant) -> Self {
-        Self { in_flight: None, due, failures: 0, idle: true }
+    pub(super) fn new(now: Instant, interval: Duration) -> Self {
+        Self { in_flight: None, due: after(now, interval), renew_at: now + RENEWAL, failures: 0, idle: true }
+    }
+
+    pub(super) fn next_renewal(&self) -> Instant {
+        self.renew_at
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -36,6 +45,21 @@ impl Committer {
 }
 
 impl Engine {
+    pub(super) fn renew_commits_if_due(&mut self) {
+        if self.env.instant() < self.committer.renew_at {
+            return;
+        }
+        self.committer.renew_at = self.env.instant() + RENEWAL;
+        for id in self.partitions.keys().copied().collect::<Vec<_>>() {
+            // One that is on its way out has a last commit, after which no other may follow.
+            let stays = self.phase() < Phase::Stopping && !self.is_going(self.partitions[&id].owned.partition());
+            if stays && self.partitions.get_mut(&id).is_some_and(|entry| entry.owned.renew_commit_if_idle()) {
+                self.env.commit_wanted = true;
+                self.dirty.push(id);
+            }
+        }
+    }
+
     pub(super) fn commit_if_due(&mut self) {
         let (committer, env) = (&mut self.committer, &mut self.env);
         let due = (!committer.idle && committer.due <= env.instant()) || (env.commit_wanted && committer.failures == 0);
@@ -78,8 +102,9 @@ impl Engine {
                     None => failures.push((error.clone(), vec![owned.partition().clone()])),
                 }
             }
+            let awaited = owned.follows_commits();
             owned.commit_answered(commit, result, &mut self.env);
-            if owned.follows_commits() {
+            if awaited || owned.follows_commits() {
                 self.dirty.push(id);
             }
         }
@@ -98,7 +123,7 @@ impl Engine {
                 String::new()
             };
             let consequence = if error.code() == ErrorCode::METADATA_TOO_LARGE {
-                "the plain offset is committed, and later commits describe less; lower the route's metadata limit to the broker's offset.metadata.max.bytes"
+                "it is sent again with less metadata; lower the route's metadata limit to the broker's offset.metadata.max.bytes"
             } else {
                 "it is tried again"
             };

@@ -3,8 +3,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
+use super::catalog::Catalog;
+use super::crashes::Isolation;
 use super::queries::Queries;
 use super::slots::Slots;
 use crate::client::ClientTraits;
@@ -67,7 +69,9 @@ pub(super) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) slots: Slots,
     pub(super) transact: Option<Arc<dyn Transact>>,
-    /// The bytes of metadata that a commit may have. It shrinks when the broker refuses one for size.
+    /// The bytes of metadata that a commit may have, and those that it may have if it describes done
+    /// offsets. They shrink when the broker refuses one for size.
+    pub(super) metadata_room: usize,
     pub(super) metadata_limit: usize,
     /// False once the hook is known to be the trait's default.
     pub(super) has_tick: bool,
@@ -85,6 +89,7 @@ impl RouteState {
         Self {
             slots: Slots::new(cap),
             transact,
+            metadata_room: spec.offset_metadata_limit.max(metadata_limit),
             metadata_limit,
             has_tick: hooks,
             has_eofed: hooks,
@@ -110,8 +115,10 @@ pub(super) struct Env {
     pub(super) queries: Queries,
     /// For partitions that must not wait for the client's statistics.
     pub(super) first_insights: Vec<PartitionStatistics>,
-    /// When it had its first assignment, which may have been empty.
-    pub(super) joined_at: Option<SystemTime>,
+    pub(super) catalog: Catalog,
+    pub(super) isolation: Isolation,
+    /// Set, to the reason, while the group may have given the partitions to others.
+    pub(super) session_in_doubt: Option<String>,
     /// Somebody can't wait for the commit interval.
     pub(super) commit_wanted: bool,
     /// The first error that stops the app.
@@ -125,6 +132,7 @@ impl Env {
         routes: &[Arc<RouteSpec>],
         producer: &Producer,
         source: Source,
+        isolation: Isolation,
         seed: u64,
         now: Now,
     ) -> Self {
@@ -138,7 +146,9 @@ impl Env {
             work: Vec::new(),
             queries: Queries::default(),
             first_insights: Vec::new(),
-            joined_at: None,
+            catalog: Catalog::default(),
+            isolation,
+            session_in_doubt: None,
             commit_wanted: false,
             fatal: None,
             tickets: 0,

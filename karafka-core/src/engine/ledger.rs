@@ -166,6 +166,13 @@ impl Ledger {
         self.done_ahead.remove_below(self.frontier);
     }
 
+    /// Forgets what was done from `offset` on, and is yet to be fetched. Returns whether there was any.
+    pub(super) fn forget_done_from(&mut self, offset: Offset) -> bool {
+        let any = self.done_ahead.ranges().any(|range| range.end > offset);
+        self.done_ahead.remove(offset..Offset::new(i64::MAX));
+        any
+    }
+
     /// Finds an unfinished message.
     #[inline(always)]
     pub(super) fn find(&self, offset: Offset) -> Option<Place> {

@@ -75,12 +75,11 @@ impl Engine {
                 owned.leave(Departure::Shutdown, left.map(|left| left.saturating_sub(for_leaving)), &self.env);
             }
             let id = owned.id();
-            self.intake.add(id, partition.clone(), owned.demand());
+            self.intake.add(id, partition.clone(), owned.demand(&self.env));
             self.names.insert(partition, id);
             self.partitions.insert(id, Entry { owned, timer: None });
             self.dirty.push(id);
         }
-        self.env.joined_at.get_or_insert(self.env.now.wall());
         self.intake.reshare();
     }
 
@@ -133,7 +132,7 @@ impl Engine {
         }
         let within = self.revoke_limit();
         for partition in &partitions {
-            let Some(owned) = self.take(partition) else { continue };
+            let Some(mut owned) = self.take(partition) else { continue };
             let owes_a_commit = self.membership.phase == Phase::Stopping && loss == Loss::Assignment;
             if owes_a_commit && !owned.has_left() && owned.has_uncommitted_work(&self.env) {
                 let error = ErrorEvent::new(ErrorKind::COMMIT, "the last commit failed: the assignment is lost");
@@ -189,6 +188,16 @@ impl Engine {
         let kind =
             if error.code() == ErrorCode::OFFSET_OUT_OF_RANGE { ErrorKind::OUT_OF_RANGE } else { ErrorKind::CLIENT };
         self.env.source.report(partition.into_iter().fold(ErrorEvent::new(kind, error), ErrorEvent::with_partition));
+    }
+
+    /// Stops all handler calls for the reason given, or lets them go on.
+    pub(super) fn doubt_session(&mut self, reason: Option<ErrorEvent>) {
+        self.env.session_in_doubt = reason.as_ref().map(ToString::to_string);
+        for (id, entry) in &self.partitions {
+            reason.iter().for_each(|_| entry.owned.recall_jobs());
+            self.dirty.push(*id);
+        }
+        reason.into_iter().for_each(|reason| self.env.source.report(reason));
     }
 
     pub(super) fn quiet(&mut self) {

@@ -5,13 +5,16 @@
 
 mod ages;
 mod bucket;
+mod catalog;
 mod committer;
+mod crashes;
 mod env;
 mod filters;
 mod gauges;
 mod intake;
 mod lane;
 mod ledger;
+mod log_end;
 mod membership;
 mod offset_set;
 mod partition;
@@ -23,11 +26,14 @@ mod slots;
 mod topics;
 mod troubles;
 mod unmarked;
+mod waiting_keys;
+mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use crashes::Isolation;
 pub(crate) use env::{EngineSettings, Work};
 pub(crate) use intake::full_queue;
 #[cfg(feature = "cli")]
@@ -43,7 +49,7 @@ use crate::routing::RouteSpec;
 use crate::run_error::RunError;
 use crate::statistics::Statistics;
 use crate::status::GroupStatus;
-use crate::time::{Now, after, earliest};
+use crate::time::{Now, earliest};
 use committer::Committer;
 use env::Env;
 use gauges::Gauges;
@@ -79,6 +85,7 @@ pub(crate) struct Engine {
     seals: BTreeMap<RequestId, seals::Seal>,
     membership: Membership,
     next_pulse: Instant,
+    next_watch: Instant,
     gauges: Option<Gauges>,
 }
 
@@ -88,10 +95,11 @@ impl Engine {
         routes: &[Arc<RouteSpec>],
         services: Arc<Services>,
         source: Source,
+        isolation: Isolation,
         seed: u64,
         now: Now,
     ) -> Self {
-        let env = Env::new(settings, routes, &services.producer, source, seed, now);
+        let env = Env::new(settings, routes, &services.producer, source, isolation, seed, now);
         Self {
             services,
             partitions: BTreeMap::new(),
@@ -99,10 +107,11 @@ impl Engine {
             dirty: Vec::new(),
             timers: BTreeSet::new(),
             intake: Intake::new(&env),
-            committer: Committer::new(after(now.instant(), settings.commit_interval)),
+            committer: Committer::new(now.instant(), settings.commit_interval),
             seals: BTreeMap::new(),
             membership: Membership::new(),
             next_pulse: now.instant(),
+            next_watch: now.instant(),
             gauges: Gauges::new(now.instant()),
             env,
         }
@@ -134,7 +143,9 @@ impl Engine {
     /// When [`poll`](Self::poll) next has something to do without an input.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
-        earliest([timer, self.committer.deadline(), self.intake.deadline()]).filter(|_| !self.membership.is_closing())
+        let renewal = (!self.partitions.is_empty()).then(|| self.committer.next_renewal());
+        earliest([timer, self.committer.deadline(), renewal, self.intake.deadline()])
+            .filter(|_| !self.membership.is_closing())
     }
 
     /// Runs `change` on a partition, if the assignment still stands.
@@ -151,6 +162,9 @@ impl Engine {
             Notice::Assigned(partitions) => self.assigned(partitions),
             Notice::Revoked { partitions, lost } => self.revoked(partitions, lost),
             Notice::Topics(found) => self.topics_found(&found),
+            Notice::Described { cluster, topics } => self.described(cluster, topics),
+            Notice::SessionInDoubt { silent_for } => self.doubt_session(Some(ErrorEvent::session_in_doubt(silent_for))),
+            Notice::SessionConfirmed => self.doubt_session(None),
             Notice::Deleted(partitions) => self.deleted(partitions),
             Notice::Remade(partitions) => self.remade(partitions),
             Notice::Readable(partition) => {
@@ -179,7 +193,15 @@ impl Engine {
             return self.commit_answered(answers);
         }
         match self.env.queries.answered(request) {
-            Some(Asker::Observer(query)) => query.answer(|partition| answers.offset_of(partition), &self.env.source),
+            Some(Asker::Ends(partitions, observer)) => self.ends_found(&partitions, observer, answers),
+            Some(Asker::Topic(topic, queries)) => {
+                let result = self.first_partitions_found(&topic, answers);
+                for query in queries {
+                    self.with(query.assignment, |owned, env| {
+                        owned.answered(query.ticket, result.clone().map(|()| None), env)
+                    });
+                }
+            }
             Some(Asker::Partitions(queries)) => {
                 for query in queries {
                     self.with(query.assignment, |owned, env| {
@@ -252,7 +274,7 @@ impl Engine {
                 "the tokio runtime that the app was started in has shut down; stop the app before its runtime".into(),
             )),
             Note::RuntimeGone => {}
-            Note::Query(query) => self.env.ask_for_observer(query),
+            Note::Query(query) => self.env.ask_for_ends(query.partitions.clone(), Some(query)),
             Note::Status(reply) => reply.send(Ok(self.status())),
             Note::Quiet => self.quiet(),
             Note::Stop => self.stop(),
@@ -262,18 +284,26 @@ impl Engine {
     pub(crate) fn status(&mut self) -> GroupStatus {
         // The notes before this one may have changed a partition, and not yet its fetching.
         self.settle();
-        let mut partitions = Vec::new();
+        let (mut partitions, mut stalled) = (Vec::new(), Vec::new());
         for id in self.names.values().copied().collect::<Vec<_>>() {
             let ((paused, starved), room) = (self.intake.status(id), self.intake.room(id));
-            self.with(id, |owned, env| partitions.push(owned.status(paused, starved, room, env)));
+            self.with(id, |owned, env| {
+                owned.watch(paused.is_none() && !starved, env);
+                stalled.extend(owned.stall().map(|cause| format!("{} is stalled: {cause}", owned.partition())));
+                partitions.push(owned.status(paused, starved, room, env));
+            });
         }
-        GroupStatus { partitions, problem: self.membership.problem(self.services.group.is_direct()) }
+        let is_direct = self.services.group.is_direct();
+        // A route with fixed partitions says itself which it lacks.
+        let problems = self.membership.problem(is_direct).into_iter().chain(self.env.catalog.problems(!is_direct));
+        GroupStatus { partitions, problems: problems.collect(), stalled }
     }
 
     /// The next action, or `None` until an input comes or the [deadline](Self::deadline) passes.
     pub(crate) fn poll(&mut self) -> Option<Action> {
         while self.env.actions.is_empty() && !self.membership.is_closing() {
             self.fire_timers();
+            self.renew_commits_if_due();
             self.publish_first_insights();
             self.settle();
             self.advance_membership();
@@ -283,7 +313,7 @@ impl Engine {
             if self.dirty.is_empty()
                 && let Some(id) = self.intake.next_to_give_back()
             {
-                self.with(id, |owned, _| owned.give_memory_back());
+                self.with(id, |owned, env| owned.give_memory_back(env));
             }
             if self.dirty.is_empty() && self.env.actions.is_empty() && self.slot_winner().is_none() {
                 let drain = self.intake.next_drain(&mut self.dirty, &mut self.env);
@@ -301,6 +331,7 @@ impl Engine {
         if self.next_pulse <= now {
             self.next_pulse = now + PULSE;
             self.env.source.emit(Event::EventsPolled { now: self.env.now });
+            self.watch_partitions();
             self.refresh_gauges();
         }
     }
@@ -321,7 +352,7 @@ impl Engine {
             let Some(Entry { owned, timer }) = self.partitions.get_mut(&id) else { continue };
             owned.advance(self.intake.room(id), &mut self.env);
             self.committer.idle = false;
-            self.intake.update(id, owned.demand(), &mut self.env);
+            self.intake.update(id, owned.demand(&self.env), &mut self.env);
             let deadline = owned.deadline();
             if *timer != deadline {
                 if let Some(old) = std::mem::replace(timer, deadline) {

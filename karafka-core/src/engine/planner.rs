@@ -62,6 +62,8 @@ pub struct Planner<'a> {
     pub(super) ceiling: Option<Offset>,
     /// No more messages can come for now, so no batch should wait for them.
     pub(super) cramped: bool,
+    /// A job gets only one message.
+    pub(super) serial: bool,
 }
 
 impl Planner<'_> {
@@ -148,7 +150,7 @@ impl Planner<'_> {
     /// Whether the job has as many messages as it may.
     #[inline]
     pub fn is_full(&self) -> bool {
-        let most = self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages);
+        let most = if self.serial { 1 } else { self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages) };
         self.draft.offsets.len() >= self.draft.allowed.map_or(most, |allowed| allowed.min(most))
     }
 

@@ -6,12 +6,14 @@ use std::mem::discriminant;
 use super::env::Env;
 use crate::events::OffsetQuery;
 use crate::handler::AssignmentId;
-use crate::message::{SeekTarget, TopicPartition};
+use crate::message::{SeekTarget, Topic, TopicPartition};
 use crate::protocol::{Action, RequestId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Question {
     Committed,
+    /// The commits of all of the topic's partitions.
+    TopicCommits,
     InLog(SeekTarget),
 }
 
@@ -28,6 +30,7 @@ impl Query {
     fn goes_with(&self, other: &Self) -> bool {
         match (self.question, other.question) {
             (Question::Committed, Question::Committed) => true,
+            (Question::TopicCommits, Question::TopicCommits) => self.partition.topic() == other.partition.topic(),
             (Question::InLog(a), Question::InLog(b)) => {
                 !self.alone && !other.alone && discriminant(&a) == discriminant(&b)
             }
@@ -38,7 +41,9 @@ impl Query {
 
 pub(super) enum Asker {
     Partitions(Vec<Query>),
-    Observer(OffsetQuery),
+    Topic(Topic, Vec<Query>),
+    /// The watchdog, or else an observer.
+    Ends(Vec<TopicPartition>, Option<OffsetQuery>),
 }
 
 #[derive(Default)]
@@ -72,9 +77,16 @@ impl Env {
         }
         for queries in requests {
             let request = self.request();
+            if queries[0].question == Question::TopicCommits {
+                let topic = queries[0].partition.topic().clone();
+                let partitions = self.catalog.partitions(&topic).collect();
+                self.actions.push_back(Action::FindCommitted { request, partitions });
+                self.queries.sent.insert(request, Asker::Topic(topic, queries));
+                continue;
+            }
             let target = |query: &Query| match query.question {
                 Question::InLog(target) => Some((query.partition.clone(), target)),
-                Question::Committed => None,
+                Question::Committed | Question::TopicCommits => None,
             };
             self.actions.push_back(match queries.iter().map(target).collect() {
                 Some(targets) => Action::FindOffsets { request, targets },
@@ -87,13 +99,13 @@ impl Env {
         }
     }
 
-    pub(super) fn ask_for_observer(&mut self, query: OffsetQuery) {
-        if query.partitions.is_empty() {
-            return query.answer(|_| Ok(None), &self.source);
+    pub(super) fn ask_for_ends(&mut self, partitions: Vec<TopicPartition>, observer: Option<OffsetQuery>) {
+        if partitions.is_empty() {
+            return observer.into_iter().for_each(|query| query.answer(|_| Ok(None), &self.source));
         }
         let request = self.request();
-        let targets = query.partitions.iter().map(|partition| (partition.clone(), SeekTarget::End)).collect();
+        let targets = partitions.iter().map(|partition| (partition.clone(), SeekTarget::End)).collect();
         self.actions.push_back(Action::FindOffsets { request, targets });
-        self.queries.sent.insert(request, Asker::Observer(query));
+        self.queries.sent.insert(request, Asker::Ends(partitions, observer));
     }
 }

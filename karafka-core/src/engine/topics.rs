@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::catalog::Change;
 use super::partition::{Departure, Loss};
 use super::{Engine, reserve};
+use crate::commit_metadata;
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind};
 use crate::message::{Topic, TopicPartition};
+use crate::protocol::{Answers, Descriptions};
 use crate::statistics::Statistics;
 use crate::subscription::FixedPartitions;
 
@@ -16,6 +19,7 @@ impl Engine {
         if group.discovery_interval().is_none() {
             return;
         }
+        self.env.catalog.list(found, |topic| group.topics().contains(topic));
         membership.outage = None;
         // With nothing to subscribe to, there is no group to wait for.
         membership.joined |= group.is_direct() || (group.topics().is_empty() && found.is_empty());
@@ -26,6 +30,36 @@ impl Engine {
             self.env.source.report(error.with_consequence("the app is not ready until it is there"));
         }
         membership.lacking = lacking;
+    }
+
+    pub(super) fn described(&mut self, cluster: Option<String>, topics: Descriptions) {
+        self.env.catalog.set_cluster(cluster);
+        for (topic, answer) in topics {
+            let group = &self.services.group;
+            let is_named = group.topics().contains(&topic);
+            let error = match self.env.catalog.describe(&topic, answer, is_named) {
+                Some(Change::Deleted) if is_named && !group.is_direct() => {
+                    KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("topic {topic} is deleted"))
+                        .advise("it is read again once it is made")
+                }
+                Some(Change::Refused(error)) => error.during(format_args!("cannot describe topic {topic}")),
+                _ => continue,
+            };
+            self.env.source.report(ErrorEvent::new(ErrorKind::CLIENT, error));
+        }
+    }
+
+    /// Takes in the group's commits for all of a topic's partitions. Those that don't say how many
+    /// it had at first count as none, so that a partition without a commit loses nothing.
+    pub(super) fn first_partitions_found(&mut self, topic: &Topic, answers: &Answers) -> Result<(), KafkaError> {
+        let mut stored = None;
+        for (partition, commit) in answers.all()? {
+            let noted = |commit| commit_metadata::decode(partition, commit).ok()?.notes.first_partitions;
+            let commit = commit.as_ref().map_err(Clone::clone)?;
+            stored = stored.max(commit.as_ref().map(|commit| noted(commit).unwrap_or(0)));
+        }
+        self.env.catalog.set_first_partitions(topic, stored);
+        Ok(())
     }
 
     /// There is nothing left to commit for, so they go as lost ones do.

@@ -1,5 +1,6 @@
 //! The messages that have failed, or are suspected of it, with their attempts and their timers.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Instant;
@@ -7,6 +8,14 @@ use std::time::Instant;
 use crate::failure::Failure;
 use crate::message::{LaneId, Offset};
 use crate::reply::Replier;
+
+/// What a failing message counts for in the memory budget, besides itself.
+pub(super) const TROUBLE_WEIGHT: usize = 384;
+/// The bytes kept of an error: a little more than a dead letter carries, so that it shows the cut.
+const LONG_ERROR: usize = 1028;
+/// With this many failing messages, only the first keeps that much.
+const MANY: usize = 64;
+const SHORT_ERROR: usize = 96;
 
 /// A message's way to the dead letter topic.
 #[derive(Debug)]
@@ -26,9 +35,10 @@ pub(super) struct Trouble {
     /// Set while a batch is narrowed down: the most messages in a job that starts here.
     pub(super) narrowed_to: Option<usize>,
     pub(super) letter: Option<Letter>,
-    pub(super) error: Option<Failure>,
+    /// The start of the last error's text. The error itself may hold any amount of memory.
+    pub(super) error: Option<Box<str>>,
     /// What to do, if retries alone won't get it through.
-    pub(super) remedy: Option<String>,
+    pub(super) remedy: Option<Cow<'static, str>>,
     pub(super) lane: LaneId,
     pub(super) since: Instant,
     hold: Option<Instant>,
@@ -54,6 +64,17 @@ impl Troubles {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.troubles.is_empty()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.troubles.len()
+    }
+
+    /// Keeps as much of the error as a dead letter needs, until the message is made to [wait](Self::hold).
+    pub(super) fn set_error(&mut self, offset: Offset, error: &Failure) {
+        self.troubles
+            .entry(offset)
+            .and_modify(|trouble| trouble.error = Some(start_of(&error.to_string(), LONG_ERROR)));
     }
 
     #[inline]
@@ -100,7 +121,11 @@ impl Troubles {
 
     /// Sets or ends a message's wait.
     pub(super) fn hold(&mut self, offset: Offset, until: Option<Instant>) {
+        let is_crowded = self.troubles.len() > MANY && self.troubles.keys().next() != Some(&offset);
         let Some(trouble) = self.troubles.get_mut(&offset) else { return };
+        if is_crowded && until.is_some() {
+            trouble.error = trouble.error.take().map(|error| start_of(&error, SHORT_ERROR));
+        }
         if let Some(old) = std::mem::replace(&mut trouble.hold, until) {
             self.timers.remove(&(old, offset));
         }
@@ -116,5 +141,12 @@ impl Troubles {
         let (_, offset) = *self.timers.first().filter(|(at, _)| now.is_none_or(|now| *at <= now))?;
         self.hold(offset, None);
         Some(offset)
+    }
+}
+
+fn start_of(text: &str, bytes: usize) -> Box<str> {
+    match (0..=bytes).rfind(|end| text.is_char_boundary(*end)).filter(|end| *end < text.len()) {
+        Some(end) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
     }
 }

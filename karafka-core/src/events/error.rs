@@ -1,6 +1,7 @@
 //! The one error stream.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -17,8 +18,10 @@ impl ErrorKind {
     pub const CLIENT: Self = Self("client.error");
     /// A commit was not acknowledged.
     pub const COMMIT: Self = Self("commit.error");
-    /// A commit's metadata claims to be this framework's and can't be read, or is too long to store.
+    /// A commit's metadata claims to be this framework's and can't be read, or has no room for what it should say.
     pub const METADATA: Self = Self("commit.metadata");
+    /// A partition's owners keep dying, and a message is suspected of it or found to cause it.
+    pub const CRASH: Self = Self("process.crash");
     /// A dead letter was not acknowledged.
     pub const DEAD_LETTER: Self = Self("dead_letter.error");
     /// An extension panicked or broke its contract.
@@ -29,7 +32,7 @@ impl ErrorKind {
     pub const HANDLER: Self = Self("handler.error");
     /// A consumer's factory, one of its hooks, its drop, or `start_from` failed.
     pub const HOOK: Self = Self("hook.error");
-    /// The offset to read is not in the log.
+    /// The offset to read is not in the log, or the log is no longer the one that was read.
     pub const OUT_OF_RANGE: Self = Self("offset.out_of_range");
     /// A starting position or the target of a seek could not be found.
     pub const POSITION: Self = Self("position.error");
@@ -47,6 +50,7 @@ impl ErrorKind {
         Self::CLIENT,
         Self::COMMIT,
         Self::METADATA,
+        Self::CRASH,
         Self::DEAD_LETTER,
         Self::EXTENSION,
         Self::FATAL,
@@ -91,6 +95,14 @@ impl ErrorEvent {
     /// An error that belongs to no partition.
     pub fn new(kind: ErrorKind, cause: impl Into<Failure>) -> Self {
         Self { kind, cause: cause.into(), consequence: None, partition: None, offset: None, messages: Vec::new() }
+    }
+
+    pub(crate) fn session_in_doubt(silent_for: Duration) -> Self {
+        let cause = format!(
+            "the group's coordinator has not answered for {silent_for:.0?}, so this member's session may have expired"
+        );
+        Self::new(ErrorKind::CLIENT, cause)
+            .with_consequence("no message is handled until the group confirms its partitions")
     }
 
     /// Names the partition.

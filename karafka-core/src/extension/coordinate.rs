@@ -32,6 +32,12 @@ pub trait Strategy: Send + Sync + 'static {
     fn done_offsets_limit(&self) -> usize {
         0
     }
+
+    /// Whether messages with the same [`key_of`](Coordinate::key_of) always finish in offset order.
+    /// If the done offsets then don't fit, a commit names the keys that wait instead. Default: no.
+    fn orders_by_key(&self) -> bool {
+        false
+    }
 }
 
 /// What a [`Strategy`] may need to know about its route.
@@ -79,7 +85,8 @@ pub trait Coordinate: Send + 'static {
     /// than its share of the memory budget.
     fn wants_more(&self) -> bool;
 
-    /// The key that status shows for a message that holds the commit back. Default: its own.
+    /// The key by which a message keeps its order, which status shows for one that holds the commit
+    /// back. Default: its own.
     fn key_of(&self, message: &Message) -> Option<Vec<u8>> {
         message.key().map(<[u8]>::to_vec)
     }

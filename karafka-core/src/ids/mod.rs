@@ -4,13 +4,14 @@ mod numbers;
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-pub use numbers::{BrokerId, LaneId, Offset, Partition};
+pub use numbers::{BrokerId, LaneId, LeaderEpoch, Offset, Partition, TopicId};
 
 /// A topic's name. Cheap to clone.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -220,17 +221,38 @@ impl From<SystemTime> for SeekTarget {
     }
 }
 
-/// A consumer group's place in one partition.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// A consumer group's place in one partition. Two are equal if their offsets and their metadata are.
+#[derive(Clone, Debug)]
 pub struct Commit {
     offset: Offset,
+    leader_epoch: Option<LeaderEpoch>,
     metadata: Vec<u8>,
+}
+
+impl PartialEq for Commit {
+    fn eq(&self, other: &Self) -> bool {
+        (self.offset, &self.metadata) == (other.offset, &other.metadata)
+    }
+}
+
+impl Eq for Commit {}
+
+impl Hash for Commit {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.offset, &self.metadata).hash(state);
+    }
 }
 
 impl Commit {
     /// A commit after which reading goes on at `offset`.
     pub fn new(offset: Offset) -> Self {
-        Self { offset, metadata: Vec::new() }
+        Self { offset, leader_epoch: None, metadata: Vec::new() }
+    }
+
+    /// Adds a leader epoch under which the log was read up to the offset.
+    #[must_use]
+    pub fn with_leader_epoch(self, leader_epoch: Option<LeaderEpoch>) -> Self {
+        Self { leader_epoch, ..self }
     }
 
     /// Adds metadata.
@@ -243,6 +265,11 @@ impl Commit {
     /// The next offset to read.
     pub fn offset(&self) -> Offset {
         self.offset
+    }
+
+    /// The leader epoch that was committed with it, by which the next reader notices a truncated log.
+    pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
+        self.leader_epoch
     }
 
     /// What was stored beside the offset. Other tools may have written any bytes.

@@ -94,6 +94,17 @@ number! {
 }
 
 number! {
+    /// Counts the elections of a partition's leader. Beside an offset, it lets a broker say whether
+    /// the log below that offset is still the one that was read.
+    LeaderEpoch(i32)
+}
+
+number! {
+    /// Tells a topic from an earlier one of its name.
+    TopicId(u128)
+}
+
+number! {
     /// The number of a lane: a sequence of one partition's messages that is handled in order.
     LaneId(u16)
 }

@@ -19,7 +19,9 @@ pub use headers::{Header, Headers};
 pub use member::GroupMetadata;
 
 use crate::failure::Failure;
-pub use crate::ids::{BrokerId, Commit, LaneId, Offset, Partition, Position, SeekTarget, Topic, TopicPartition};
+pub use crate::ids::{
+    BrokerId, Commit, LaneId, LeaderEpoch, Offset, Partition, Position, SeekTarget, Topic, TopicId, TopicPartition,
+};
 use chunk::{Chunk, Entry};
 
 /// What the framework spends on a message besides its bytes: the index entry, the handles in the

@@ -9,12 +9,13 @@ use crate::message::{Offset, TopicPartition};
 use crate::status::PartitionState;
 use crate::subscription::SubscriptionGroup;
 
-const STATES: [(PartitionState, &str); 11] = [
+const STATES: [(PartitionState, &str); 12] = [
     (PartitionState::Positioning, "positioning"),
     (PartitionState::Idle, "idle"),
     (PartitionState::Working, "working"),
     (PartitionState::Retrying, "retrying"),
     (PartitionState::Stuck, "stuck"),
+    (PartitionState::Stalled, "stalled"),
     (PartitionState::Hung, "hung"),
     (PartitionState::Paused, "paused"),
     (PartitionState::Held, "held"),

@@ -27,6 +27,7 @@ pub(crate) struct NativeConsumer {
     handle: Arc<Handle>,
     requests: Mutex<Requests>,
     lookups: Lookups,
+    pings: Lookups,
     closing: AtomicBool,
 }
 
@@ -35,13 +36,13 @@ impl NativeConsumer {
         let events = sys::RD_KAFKA_EVENT_REBALANCE | sys::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, events)?;
         let on_answer: Arc<dyn Fn() + Send + Sync> = on_event.into();
-        let lookups = Lookups::new(Arc::clone(&on_answer));
+        let (lookups, pings) = (Lookups::new(Arc::clone(&on_answer)), Lookups::new(Arc::clone(&on_answer)));
         // SAFETY: the client is live, and the queue reference that it returns is ours.
         let events = unsafe {
             check(sys::rd_kafka_poll_set_consumer(handle.as_ptr()) as i32)?;
             Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), Box::new(move || on_answer()))?
         };
-        Ok(Self { events, handle, requests: Mutex::default(), lookups, closing: AtomicBool::new(false) })
+        Ok(Self { events, handle, requests: Mutex::default(), lookups, pings, closing: AtomicBool::new(false) })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
@@ -54,7 +55,8 @@ impl NativeConsumer {
 
     /// The next event. Asking also resets `max.poll.interval.ms`.
     pub(crate) fn poll(&self) -> Option<Event> {
-        self.events.poll().map(|event| self.requests.lock().close(event)).or_else(|| self.lookups.poll())
+        let event = self.events.poll().map(|event| self.requests.lock().close(event));
+        event.or_else(|| self.lookups.poll()).or_else(|| self.pings.poll())
     }
 
     pub(crate) fn has_events(&self) -> bool {
@@ -141,8 +143,10 @@ impl NativeConsumer {
         Ok(list.failures())
     }
 
-    pub(crate) fn seek(&self, targets: &[(TopicPartition, Offset)]) -> Result<Failures, KafkaError> {
-        let list = List::at(targets.iter().map(|(partition, offset)| (partition, offset.get())))?;
+    /// A target with a leader epoch is validated before it is fetched. If the log has been truncated
+    /// below it, the partition halts, with an error in its queue.
+    pub(crate) fn seek(&self, targets: &[(TopicPartition, Commit)]) -> Result<Failures, KafkaError> {
+        let list = List::of_commits(targets.iter().map(|(partition, target)| (partition, target)))?;
         // SAFETY: the client and the list are live, and a returned error is ours.
         unsafe { take_error(sys::rd_kafka_seek_partitions(self.client(), list.as_ptr(), millis(SEEK_TIMEOUT))) }?;
         Ok(list.failures())
@@ -150,8 +154,7 @@ impl NativeConsumer {
 
     /// The result comes as [`Event::Answer`].
     pub(crate) fn commit(&self, request: u64, commits: &[(TopicPartition, Commit)]) -> Result<(), KafkaError> {
-        let list =
-            List::new(commits.iter().map(|(partition, commit)| (partition, commit.offset().get(), commit.metadata())))?;
+        let list = List::of_commits(commits.iter().map(|(partition, commit)| (partition, commit)))?;
         let opaque = self.requests.lock().open(request, Vec::new());
         // SAFETY: the list is copied. With a queue, the call doesn't wait.
         let code =
@@ -169,6 +172,20 @@ impl NativeConsumer {
         timeout: Duration,
     ) -> Result<(), KafkaError> {
         self.look_up(Question::Commits { request, group: group.to_owned(), partitions: partitions.to_vec() }, timeout)
+    }
+
+    /// Asks the group's coordinator a question that it can answer at once, on the connection that
+    /// heartbeats use. It waits behind no other lookup. The result comes as [`Event::Answer`].
+    pub(crate) fn ping_coordinator(&self, request: u64, topic: &Topic, timeout: Duration) -> Result<(), KafkaError> {
+        // The commit of a real partition would be kept back while a transaction is about to change it.
+        let partitions = vec![TopicPartition::new(topic, i32::MAX)];
+        let question = Question::Commits { request, group: String::new(), partitions };
+        self.pings.ask(&self.handle, Lookup { question, deadline: Instant::now() + timeout })
+    }
+
+    /// Asks for the timers of a KIP-848 group. The result comes as [`Event::SessionSettings`].
+    pub(crate) fn find_session_settings(&self, group: &str, timeout: Duration) -> Result<(), KafkaError> {
+        self.look_up(Question::SessionSettings { group: group.to_owned() }, timeout)
     }
 
     /// Asks a broker which partitions a topic has. The result comes as [`Event::Answer`].

@@ -1,6 +1,6 @@
 //! librdkafka's events, copied into values of our own.
 
-use super::{Findings, check, code_at, list, offsets, rd_kafka_event_error, sys, text};
+use super::{Findings, SessionSettings, check, code_at, list, offsets, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, Partition, TopicPartition};
 use crate::producer::Receipt;
@@ -24,6 +24,7 @@ pub(crate) enum Event {
     },
     Statistics(String),
     Surveyed(Result<Findings, KafkaError>),
+    SessionSettings(Result<SessionSettings, KafkaError>),
     TokenWanted,
     /// A message that came outside its partition's queue, and was dropped.
     Stray(TopicPartition),

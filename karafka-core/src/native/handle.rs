@@ -16,10 +16,12 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    pub(super) fn new(kind: sys::rd_kafka_type_t, config: Config, events: i32) -> Result<Arc<Self>, KafkaError> {
+    pub(super) fn new(kind: sys::rd_kafka_type_t, mut config: Config, events: i32) -> Result<Arc<Self>, KafkaError> {
         const ALWAYS: i32 =
             sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_STATS | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
 
+        let level = config.get("log_level").and_then(|level| level.parse().ok()).unwrap_or(process::TIMEOUTS_LEVEL);
+        config.set("log_level", &level.max(process::TIMEOUTS_LEVEL).to_string())?;
         let mut why = Explanation::new();
         // SAFETY: the configuration is ours, and passes to the client only if one is returned.
         let client = unsafe {
@@ -31,6 +33,7 @@ impl Handle {
             return Err(why.into_error(ErrorCode::INVALID_ARGUMENT).into_fatal());
         }
         std::mem::forget(config);
+        process::CLIENTS.lock().insert(client.addr(), process::Logged { level, lost_heartbeat: false });
         Ok(Arc::new(Self(client)))
     }
 
@@ -45,7 +48,7 @@ impl Handle {
 
     /// Whether it has given up on a KIP-848 heartbeat since it was last asked.
     pub(crate) fn take_lost_heartbeat(&self) -> bool {
-        process::LOST_HEARTBEATS.lock().remove(&self.0.addr())
+        process::CLIENTS.lock().get_mut(&self.0.addr()).is_some_and(|logged| std::mem::take(&mut logged.lost_heartbeat))
     }
 
     /// The error that has made this client useless, if any.
@@ -95,9 +98,10 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        // Before the address can be another client's.
+        process::CLIENTS.lock().remove(&self.0.addr());
         // SAFETY: every queue holds this handle, so none is left. A consumer has been closed
         // already, or has run out of time for it.
         unsafe { sys::rd_kafka_destroy_flags(self.0, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };
-        self.take_lost_heartbeat();
     }
 }

@@ -1,7 +1,7 @@
 //! Lists of partitions. One that went through a call pins librdkafka's partitions and would block
 //! the client's destruction, so none outlives the function that made it.
 
-use super::{PerPartition, bytes, c_string, check, code_at, sys, text};
+use super::{PerPartition, bytes, c_string, check, code_at, leader_epoch, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, TopicPartition};
 
@@ -31,6 +31,21 @@ impl List {
                     (*element).metadata = copy;
                     (*element).metadata_size = metadata.len();
                 }
+            }
+        }
+        Ok(list)
+    }
+
+    /// With each commit's leader epoch and metadata.
+    pub(super) fn of_commits<'a>(
+        commits: impl IntoIterator<Item = (&'a TopicPartition, &'a Commit)> + Clone,
+    ) -> Result<Self, KafkaError> {
+        let entries = commits.clone().into_iter();
+        let list = Self::new(entries.map(|(partition, commit)| (partition, commit.offset().get(), commit.metadata())))?;
+        for (index, (_, commit)) in commits.into_iter().enumerate() {
+            if let Some(epoch) = commit.leader_epoch() {
+                // SAFETY: the list has an element for each commit.
+                unsafe { sys::rd_kafka_topic_partition_set_leader_epoch((*list.0).elems.add(index), epoch.get()) };
             }
         }
         Ok(list)
@@ -87,7 +102,9 @@ pub(super) unsafe fn read_element(
         let partition = TopicPartition::new(text((*element).topic), (*element).partition);
         let metadata = bytes((*element).metadata.cast(), (*element).metadata_size).unwrap_or_default();
         let offset = (*element).offset;
-        let commit = (offset >= 0).then(|| Commit::new(Offset::new(offset)).with_metadata(metadata));
+        let epoch = leader_epoch(sys::rd_kafka_topic_partition_get_leader_epoch(element));
+        let commit =
+            (offset >= 0).then(|| Commit::new(Offset::new(offset)).with_leader_epoch(epoch).with_metadata(metadata));
         (partition, check(code_at(&raw const (*element).err)).map(|()| commit))
     }
 }

@@ -11,6 +11,7 @@ mod bare;
 mod config;
 mod consumer;
 mod event;
+mod group_config;
 mod handle;
 mod headers;
 mod list;
@@ -24,6 +25,7 @@ mod queue;
 mod requests;
 mod survey;
 mod transactions;
+mod truncation;
 mod version;
 
 use std::ffi::{CStr, CString, c_char, c_int};
@@ -36,12 +38,14 @@ pub(crate) use admin::{NativeAdmin, Pending};
 pub(crate) use config::Config;
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::{Event, PerPartition};
+pub(crate) use group_config::SessionSettings;
 pub(crate) use handle::Handle;
 pub(crate) use producer::NativeProducer;
-pub(crate) use queue::PartitionQueue;
-pub(crate) use survey::{Description, Findings, Survey, TopicId, Wanted};
+pub(crate) use queue::{PartitionQueue, Taken};
+pub(crate) use survey::{Findings, Survey, Wanted};
 
 use crate::error::{ErrorCode, KafkaError};
+use crate::message::LeaderEpoch;
 
 // The bindings return error codes as a Rust enum, and a broker may send a code that it lacks,
 // which would be undefined behaviour. These declarations take and return plain integers.
@@ -51,6 +55,7 @@ unsafe extern "C" {
         list: *mut sys::rd_kafka_topic_partition_list_t,
         timeout: c_int,
     ) -> c_int;
+    fn rd_kafka_ConfigResource_error(resource: *const sys::rd_kafka_ConfigResource_t) -> c_int;
     fn rd_kafka_err2str(code: c_int) -> *const c_char;
     fn rd_kafka_error_code(error: *const sys::rd_kafka_error_t) -> c_int;
     fn rd_kafka_event_error(event: *mut sys::rd_kafka_event_t) -> c_int;
@@ -118,6 +123,12 @@ unsafe fn take_error(error: *mut sys::rd_kafka_error_t) -> Result<(), KafkaError
 
 fn c_string(text: &str) -> Result<CString, KafkaError> {
     CString::new(text).map_err(|_| KafkaError::new(ErrorCode::INVALID_ARGUMENT, "it contains a NUL character"))
+}
+
+/// librdkafka's -1 means none.
+#[inline]
+fn leader_epoch(number: i32) -> Option<LeaderEpoch> {
+    (number >= 0).then_some(LeaderEpoch::new(number))
 }
 
 fn millis(duration: Duration) -> c_int {

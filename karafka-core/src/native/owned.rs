@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use super::{Explanation, Handle, millis, sys};
+use super::{Explanation, Handle, error_of, event, millis, sys};
 use crate::error::{ErrorCode, KafkaError};
 
 /// One of librdkafka's objects, and the function that destroys it.
@@ -39,6 +39,33 @@ pub(super) fn options(
                 .then_some(())
         })?;
         Ok(options)
+    }
+}
+
+/// Sends an admin request to a queue of its own, and waits for the answer.
+///
+/// # Safety
+/// `send` must only pass the options and the queue to one of `client`'s admin calls.
+pub(super) unsafe fn call(
+    client: &Handle,
+    operation: sys::rd_kafka_admin_op_t,
+    timeout: Duration,
+    send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t) -> Result<(), KafkaError>,
+) -> Result<Owned<sys::rd_kafka_event_t>, KafkaError> {
+    /// How much longer than a request's own timeout its answer is waited for.
+    const GRACE: Duration = Duration::from_secs(1);
+
+    let options = options(client, operation, timeout)?;
+    // SAFETY: the queue and the event are ours, and a request keeps its queue alive by itself.
+    unsafe {
+        let answers = sys::rd_kafka_queue_new(client.as_ptr());
+        let answers = Owned::new(answers, sys::rd_kafka_queue_destroy).ok_or_else(garbled)?;
+        send(options.0, answers.0)?;
+        let answer = sys::rd_kafka_queue_poll(answers.0, millis(timeout + GRACE));
+        let answer =
+            Owned::new(answer, sys::rd_kafka_event_destroy).ok_or_else(|| error_of(ErrorCode::TIMED_OUT.get()))?;
+        event::error(answer.0)?;
+        Ok(answer)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What librdkafka does to the process as a whole: its log, and its exit.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 
 use parking_lot::Mutex;
@@ -8,8 +8,19 @@ use parking_lot::Mutex;
 use super::{sys, text};
 use crate::failure::Failure;
 
-/// The addresses of the clients that have given up on a KIP-848 heartbeat, which only the log tells.
-pub(super) static LOST_HEARTBEATS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+/// The level at which librdkafka logs a request that has timed out.
+pub(super) const TIMEOUTS_LEVEL: c_int = 5;
+
+/// What the log's callback knows of a client.
+pub(super) struct Logged {
+    /// The user's `log_level`. librdkafka itself runs at [`TIMEOUTS_LEVEL`] or more.
+    pub(super) level: c_int,
+    /// It has given up on a KIP-848 heartbeat, for which librdkafka has no event.
+    pub(super) lost_heartbeat: bool,
+}
+
+/// By the client's address.
+pub(super) static CLIENTS: Mutex<BTreeMap<usize, Logged>> = Mutex::new(BTreeMap::new());
 
 /// Passes a line to `tracing`, on whichever thread wrote it. As events, lines would jump the queue,
 /// and with debugging on each poll writes one, so no other event would ever be served.
@@ -21,8 +32,12 @@ pub(super) unsafe extern "C" fn log(
 ) {
     // SAFETY: both strings live until this returns.
     let (facility, line) = unsafe { (text(facility), text(line)) };
-    if facility == "REQTMOUT" && line.contains("Timed out ConsumerGroupHeartbeatRequest in flight") {
-        LOST_HEARTBEATS.lock().insert(client.addr());
+    if let Some(logged) = CLIENTS.lock().get_mut(&client.addr()) {
+        // The facility and the request's name in the protocol, so that the line's wording doesn't matter.
+        logged.lost_heartbeat |= facility == "REQTMOUT" && line.contains("ConsumerGroupHeartbeat");
+        if level > logged.level && level <= TIMEOUTS_LEVEL {
+            return;
+        }
     }
     // A subscriber's panic must not unwind into C.
     let _ = Failure::catch(|| match (level, facility.as_str()) {

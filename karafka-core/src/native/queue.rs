@@ -6,9 +6,11 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::bare::is_bare;
-use super::{Event, Handle, bytes, code_at, event, headers, sys, text};
+use super::list::{self, List};
+use super::{Event, Handle, bytes, code_at, event, headers, leader_epoch, sys, text, truncation};
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{ChunkBuilder, Message, Offset, TopicPartition};
+use crate::message::{ChunkBuilder, LeaderEpoch, Message, Offset, TopicPartition};
+use crate::protocol::Divergence;
 
 /// The most messages that one drain takes.
 const DRAIN_LIMIT: usize = 2048;
@@ -21,7 +23,7 @@ pub(super) struct Queue {
     pointer: *mut sys::rd_kafka_queue_t,
     /// Shared, so that librdkafka can hold a thin pointer to it while this moves.
     _on_ready: Arc<OnReady>,
-    _client: Arc<Handle>,
+    client: Arc<Handle>,
 }
 
 // SAFETY: a queue has its own lock, and may be used from any thread.
@@ -48,7 +50,7 @@ impl Queue {
         let on_ready = Arc::new(on_ready);
         // SAFETY: the closure stays at this address until `drop`.
         unsafe { sys::rd_kafka_queue_cb_event_enable(pointer, Some(ready), Arc::as_ptr(&on_ready).cast_mut().cast()) };
-        Ok(Self { pointer, _on_ready: on_ready, _client: Arc::clone(client) })
+        Ok(Self { pointer, _on_ready: on_ready, client: Arc::clone(client) })
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_queue_t {
@@ -86,9 +88,15 @@ pub(crate) struct Taken {
     pub(crate) messages: Vec<Message>,
     /// The partition's end, if nothing was taken after reaching it.
     pub(crate) end: Option<Offset>,
+    /// Each leader epoch above the one given, with the first offset seen of it.
+    pub(crate) epochs: Vec<(Offset, LeaderEpoch)>,
     pub(crate) errors: Vec<KafkaError>,
-    /// A batch could not be read. Nothing behind it was taken.
-    pub(crate) bad_batch: bool,
+    /// A fetch failed, or a batch could not be read. Nothing behind that was taken.
+    pub(crate) failed: bool,
+    /// librdkafka has stopped fetching, as the broker doesn't have the position.
+    pub(crate) halted: bool,
+    /// Set if that is because the log was truncated.
+    pub(crate) divergence: Option<Divergence>,
 }
 
 /// One partition's prefetched messages. It needs `&mut`, because a batch call must not run beside
@@ -107,13 +115,21 @@ impl PartitionQueue {
 
     /// Frees what a paused partition had prefetched. librdkafka means to, but its purge stops at the
     /// barrier that the pause has put at the front, and the messages stay until the queue is read.
-    pub(crate) fn discard(&mut self) {
-        self.drain(Some(Offset::new(i64::MAX)), DRAIN_LIMIT, usize::MAX);
+    ///
+    /// Returns whether the partition has halted.
+    pub(crate) fn discard(&mut self) -> bool {
+        self.drain(Some(Offset::new(i64::MAX)), None, DRAIN_LIMIT, usize::MAX).halted
     }
 
     /// Copies messages into one buffer until about `max_bytes`, and at least one if there is any.
     /// Offsets below `next` are dropped: a rebalance can make librdkafka deliver a batch again.
-    pub(crate) fn drain(&mut self, mut next: Option<Offset>, max_messages: usize, max_bytes: usize) -> Taken {
+    pub(crate) fn drain(
+        &mut self,
+        mut next: Option<Offset>,
+        mut epoch: Option<LeaderEpoch>,
+        max_messages: usize,
+        max_bytes: usize,
+    ) -> Taken {
         let mut slots = [MaybeUninit::<*mut sys::rd_kafka_message_t>::uninit(); DRAIN_LIMIT];
         let limit = max_messages.min(DRAIN_LIMIT);
         let (mut count, mut size) = (0, 0);
@@ -144,11 +160,20 @@ impl PartitionQueue {
                 let message = slot.assume_init();
                 let offset = Offset::new((*message).offset);
                 match ErrorCode::new(code_at(&raw const (*message).err)) {
-                    _ if taken.bad_batch => {}
+                    ErrorCode::OFFSET_RESET => {
+                        taken.halted = true;
+                        taken.divergence = truncation::divergence(&text(sys::rd_kafka_message_errstr(message)));
+                    }
+                    _ if taken.failed => {}
                     code if code.get() == 0 => {
                         if next.is_none_or(|next| offset >= next) {
                             next = Some(offset.next());
                             taken.end = None;
+                            let written_in = leader_epoch(sys::rd_kafka_message_leader_epoch(message));
+                            if written_in > epoch {
+                                epoch = written_in;
+                                taken.epochs.extend(epoch.map(|epoch| (offset, epoch)));
+                            }
                             if !copy(message, &mut chunk) {
                                 let text = format!(
                                     "offset {offset} comes without its headers: librdkafka reads 100,000 at most"
@@ -160,15 +185,32 @@ impl PartitionQueue {
                     ErrorCode::PARTITION_EOF if next.is_none_or(|next| offset >= next) => taken.end = Some(offset),
                     ErrorCode::PARTITION_EOF => {}
                     code => {
-                        taken.bad_batch = code.means_bad_batch();
+                        taken.failed = true;
                         taken.errors.push(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message))));
                     }
                 }
                 sys::rd_kafka_message_destroy(message);
             }
         }
+        // A transaction's marker may be of a later epoch than the last message. An offset behind it
+        // would not validate with the earlier one.
+        if let Some(next) = next.filter(|next| Some(*next) < taken.end) {
+            let later = self.last_epoch().filter(|last| Some(*last) > epoch);
+            taken.epochs.extend(later.map(|epoch| (next, epoch)));
+        }
         taken.messages = chunk.finish(&self.partition);
         taken
+    }
+
+    /// The epoch of the last message or marker that was drained.
+    fn last_epoch(&self) -> Option<LeaderEpoch> {
+        let list = List::of([&self.partition]).ok()?;
+        // SAFETY: the client and the list are live, and the call fills the list in.
+        let (_, position) = unsafe {
+            sys::rd_kafka_position(self.queue.client.as_ptr(), list.as_ptr());
+            list::read(list.as_ptr()).pop()?
+        };
+        position.ok()??.leader_epoch()
     }
 }
 

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::time::{Duration, Instant};
 
-use super::owned::{Owned, elements, garbled, options};
-use super::{Handle, c_string, error_of, event, metadata, millis, read_error, sys, text};
+use super::owned::{Owned, call, elements, garbled};
+use super::{Handle, c_string, metadata, millis, read_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::failure::Failure;
-use crate::message::Topic;
-
-/// How much longer than a request's own timeout its answer is waited for.
-const GRACE: Duration = Duration::from_secs(1);
+use crate::message::{Topic, TopicId};
+use crate::protocol::{Descriptions, TopicDescription};
 
 pub(crate) type Wanted = Box<dyn Fn(&Topic) -> bool + Send>;
 
@@ -25,28 +23,8 @@ pub(crate) struct Survey {
 pub(crate) struct Findings {
     /// Each with its number of partitions.
     pub(crate) listed: Option<BTreeMap<Topic, i32>>,
-    /// `None` for a topic that doesn't exist.
-    pub(crate) described: BTreeMap<Topic, Result<Option<Description>, KafkaError>>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Description {
-    pub(crate) id: TopicId,
-    pub(crate) partitions: i32,
-}
-
-/// Tells a topic from an earlier one of its name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TopicId(i64, i64);
-
-impl TopicId {
-    /// What a broker before Kafka 2.8 gives for every topic.
-    const UNKNOWN: Self = Self(0, 0);
-
-    /// An upgrade of the cluster gives a topic an id, and doesn't make it another.
-    pub(crate) fn is_other_than(self, other: Self) -> bool {
-        self != other && self != Self::UNKNOWN && other != Self::UNKNOWN
-    }
+    pub(crate) described: Descriptions,
+    pub(crate) cluster: Option<String>,
 }
 
 impl Survey {
@@ -60,7 +38,7 @@ impl Survey {
         let listed = self.list.as_ref().map(list).transpose()?;
         let described =
             if self.describe.is_empty() { BTreeMap::new() } else { describe(client, &self.describe, left())? };
-        Ok(Findings { listed, described })
+        Ok(Findings { listed, described, cluster: cluster_id(client) })
     }
 }
 
@@ -86,22 +64,12 @@ pub(super) unsafe fn ask_to_describe(
 }
 
 /// Only this request shows topics' ids.
-fn describe(
-    client: &Handle,
-    topics: &[Topic],
-    timeout: Duration,
-) -> Result<BTreeMap<Topic, Result<Option<Description>, KafkaError>>, KafkaError> {
-    let options = options(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout)?;
-    // SAFETY: the queue and the event are ours, and a request keeps its queue alive by itself.
-    // The event is read only as the type that it is, and copied before it is destroyed.
+fn describe(client: &Handle, topics: &[Topic], timeout: Duration) -> Result<Descriptions, KafkaError> {
+    let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
+    // SAFETY: the event is read only as the type that it is, and copied before it is destroyed.
     unsafe {
-        let answers = sys::rd_kafka_queue_new(client.as_ptr());
-        let answers = Owned::new(answers, sys::rd_kafka_queue_destroy).ok_or_else(garbled)?;
-        ask_to_describe(client, topics, options.0, answers.0)?;
-        let answer = sys::rd_kafka_queue_poll(answers.0, millis(timeout + GRACE));
         let answer =
-            Owned::new(answer, sys::rd_kafka_event_destroy).ok_or_else(|| error_of(ErrorCode::TIMED_OUT.get()))?;
-        event::error(answer.0)?;
+            call(client, operation, timeout, |options, queue| ask_to_describe(client, topics, options, queue))?;
         let result = sys::rd_kafka_event_DescribeTopics_result(answer.0);
         if result.is_null() {
             return Err(garbled());
@@ -113,7 +81,7 @@ fn describe(
 
 /// # Safety
 /// `topic` must be part of a live event.
-unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Option<Description>, KafkaError> {
+unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Option<TopicDescription>, KafkaError> {
     // SAFETY: the caller's promise. The id is a field of the description, and so never null.
     unsafe {
         match read_error(sys::rd_kafka_TopicDescription_error(topic)) {
@@ -121,20 +89,22 @@ unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Option<
             other => other?,
         }
         let id = sys::rd_kafka_TopicDescription_topic_id(topic);
-        let id = TopicId(sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id));
+        let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
+        let id = halves.into_iter().fold(0, |id, half| id << 64 | u128::from(half.cast_unsigned()));
+        // A broker before Kafka 2.8 gives zero for every topic.
+        let id = (id != 0).then_some(TopicId::new(id));
         let count = elements(|count| sys::rd_kafka_TopicDescription_partitions(topic, count)).len();
-        Ok(Some(Description { id, partitions: i32::try_from(count).unwrap_or(i32::MAX) }))
+        Ok(Some(TopicDescription { id, partitions: i32::try_from(count).unwrap_or(i32::MAX) }))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::TopicId;
-
-    #[test]
-    fn a_topic_that_gains_or_loses_its_id_is_the_same_topic() {
-        let (first, second) = (TopicId(1, 2), TopicId(1, 3));
-        assert!(first.is_other_than(second) && !first.is_other_than(first));
-        assert!(!TopicId::UNKNOWN.is_other_than(first) && !first.is_other_than(TopicId::UNKNOWN));
+/// The id that the last metadata had.
+fn cluster_id(client: &Handle) -> Option<String> {
+    // SAFETY: the client is live. The text is ours, and is freed after the copy.
+    unsafe {
+        let id = sys::rd_kafka_clusterid(client.as_ptr(), 0);
+        let copy = (!id.is_null()).then(|| text(id));
+        sys::rd_kafka_mem_free(client.as_ptr(), id.cast());
+        copy
     }
 }

@@ -15,8 +15,8 @@ use super::{Fetched, ReadError};
 use crate::client::Connection;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Message, OVERHEAD, Offset, SeekTarget, TopicPartition};
-use crate::protocol::Notice;
+use crate::message::{Commit, Message, OVERHEAD, Offset, SeekTarget, TopicPartition};
+use crate::protocol::{Divergence, Notice};
 
 /// How often it looks at deadlines, and whether the reader has been dropped.
 const TICK: Duration = Duration::from_millis(100);
@@ -156,7 +156,8 @@ impl Pump {
                 Notice::Revoked { lost: true, .. } => drop(self.standing.send_replace(Standing::Lost)),
                 Notice::Revoked { .. } => self.connection.release(),
                 Notice::Identified { .. } | Notice::Statistics(_) => {}
-                Notice::Topics(_) | Notice::Deleted(_) | Notice::Remade(_) => {}
+                Notice::Topics(_) | Notice::Described { .. } | Notice::Deleted(_) | Notice::Remade(_) => {}
+                Notice::SessionInDoubt { .. } | Notice::SessionConfirmed => {}
             }
         }
     }
@@ -170,7 +171,7 @@ impl Pump {
     fn steer(&mut self, now: Instant) {
         self.cursors.take_pauses().iter().for_each(|partition| self.connection.pause(partition));
         while let Some((partition, from)) = self.cursors.grant_turn(now) {
-            self.connection.fetch(&partition, Some(from));
+            self.connection.fetch(&partition, Some(&Commit::new(from)));
         }
     }
 
@@ -184,14 +185,19 @@ impl Pump {
                 continue;
             };
             let drained = self.connection.drain(&partition, usize::MAX, DRAIN_BYTES.min(self.room));
-            let (left, out_of_range) = (drained.left, drained.out_of_range);
+            let (left, out_of_range, divergence) = (drained.left, drained.out_of_range, drained.divergence);
             // An error among these messages may stand for a batch that was skipped, so it comes first.
             self.serve_notices(readable, now);
             if let Some((ticket, fetched)) = self.cursors.advance(&partition, drained, now) {
                 self.queries.heard();
                 self.send(Some(ticket), Ok(fetched));
             }
-            if let Some(wanted) = self.cursors.next_offset(&partition).filter(|_| out_of_range) {
+            if let Some(Divergence::At { offset, .. }) = divergence {
+                let text = format!(
+                    "its log was truncated to offset {offset}, or the topic was made anew; what was read from there on is gone"
+                );
+                self.fail(&partition, KafkaError::new(ErrorCode::OFFSET_OUT_OF_RANGE, text));
+            } else if let Some(wanted) = self.cursors.next_offset(&partition).filter(|_| out_of_range) {
                 self.cursors.rest(&partition);
                 let start = Question::offsets(std::slice::from_ref(&partition), SeekTarget::Start);
                 self.queries.ask(start, Asker::Cursor(partition, wanted), now);

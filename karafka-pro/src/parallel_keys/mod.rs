@@ -105,6 +105,10 @@ impl Strategy for ParallelKeys {
     fn done_offsets_limit(&self) -> usize {
         self.metadata_limit
     }
+
+    fn orders_by_key(&self) -> bool {
+        true
+    }
 }
 
 impl fmt::Debug for ParallelKeys {

@@ -53,6 +53,7 @@ impl Client {
 impl World {
     /// Says whether the client could take the assignment.
     pub(super) fn assign(&mut self, id: ClientId, partitions: Vec<TopicPartition>) -> bool {
+        self.describe_topics(id, partitions.iter().map(|partition| partition.topic().clone()));
         let now = self.now();
         let Some(client) = self.clients.get_mut(&id).filter(|client| client.revoking.is_none()) else { return false };
         for partition in &partitions {

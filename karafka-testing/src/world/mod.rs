@@ -98,6 +98,8 @@ pub(crate) struct World {
     /// What the wall clock said at the start, or would have if it has been set since.
     pub(crate) epoch: SystemTime,
     pub(crate) transactions: Transactions,
+    /// How often each topic has been deleted, from which its id follows.
+    deletions: BTreeMap<Topic, u128>,
     protocol: Protocol,
     clients: BTreeMap<ClientId, Client>,
     groups: BTreeMap<String, Group>,
@@ -126,6 +128,7 @@ impl World {
             order_of: Box::new(|_| None),
             epoch: SystemTime::UNIX_EPOCH + EPOCH,
             transactions: Transactions::default(),
+            deletions: BTreeMap::new(),
             protocol,
             clients: BTreeMap::new(),
             groups: BTreeMap::new(),

@@ -11,7 +11,8 @@ use super::Sender;
 use super::scan::Ranges;
 use crate::cli::console::Console;
 use crate::cli::fault::Fault;
-use crate::commit_metadata::{self, Encoded};
+use crate::commit_metadata;
+use crate::commit_metadata::v1::{self, Encoded};
 use crate::engine::OffsetSet;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, TopicPartition};
@@ -113,7 +114,7 @@ fn first_left(done: &OffsetSet) -> Offset {
 
 fn encode(partition: &TopicPartition, done: &OffsetSet, limit: usize) -> Encoded {
     let first = first_left(done);
-    commit_metadata::encode(partition, first, done.ranges().filter(|range| range.start > first), "", limit)
+    v1::encode(partition, first, done.ranges().filter(|range| range.start > first), limit)
 }
 
 /// What a commit says is done, and what is odd about it. In doubt, letters count as left.

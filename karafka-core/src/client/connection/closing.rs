@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Connection, Round};
+use super::Connection;
 use crate::protocol::Notice;
 
 /// How long closing waits for a classic group to give a new member its id.
@@ -17,7 +17,7 @@ impl Connection {
         self.release();
         // An unsubscribe leaves the group, and a static member means to keep its place. One that was
         // overtaken would put the unsubscribe off for ever.
-        if self.round == Round::Overtaken {
+        if self.is_abandoned() {
             self.decline(false);
         } else if self.is_subscribed() && !self.settings.traits.static_member {
             self.await_id(deadline);

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use super::renewal::Renewal;
 use super::{Connection, PROBE_INTERVAL, QUERY_TIMEOUT};
+use crate::client::diagnosis::advise;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{SeekTarget, Topic, TopicPartition};
-use crate::native::{Description, Findings, Survey, TopicId, Wanted};
-use crate::protocol::{Answer, Notice};
+use crate::native::{Findings, Survey, Wanted};
+use crate::protocol::{Answer, Notice, TopicDescription};
 use crate::subscription::SubscriptionGroup;
 use crate::time::after;
 
@@ -26,8 +27,8 @@ type OffsetQuery = (u64, Vec<(TopicPartition, SeekTarget)>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
-    /// It is being read from the topic with this id.
-    Reading(TopicId),
+    /// It is being read from this topic.
+    Reading(TopicDescription),
     /// It was called deleted, and the group has not asked for it yet.
     Deleted,
 }
@@ -45,8 +46,10 @@ pub(super) struct Discovery {
     found: BTreeMap<Topic, i32>,
     /// For assigned partitions, once a survey has covered them.
     fates: BTreeMap<TopicPartition, Fate>,
-    /// The last id of each topic that this client has been assigned.
-    ids: BTreeMap<Topic, TopicId>,
+    /// The last description of each topic that this client has been assigned.
+    ids: BTreeMap<Topic, TopicDescription>,
+    /// Assigned topics that went or could not be described. They are followed until that is settled.
+    unclear: BTreeSet<Topic>,
     /// Set while queries for offsets wait for a survey.
     kept_back: Option<Vec<OffsetQuery>>,
 }
@@ -56,13 +59,14 @@ impl Discovery {
         let now = Instant::now();
         Some(Self {
             search_at: group.discovery_interval().map(|_| now),
-            review_at: after(now, group.review_interval()?),
+            review_at: group.review_interval().map(|_| now)?,
             in_doubt: false,
             answered_at: now,
             in_flight: 0,
             found: BTreeMap::new(),
             fates: BTreeMap::new(),
             ids: BTreeMap::new(),
+            unclear: BTreeSet::new(),
             kept_back: None,
         })
     }
@@ -111,12 +115,10 @@ impl Connection {
 
     fn survey(&mut self, for_new: bool) -> bool {
         let group = Arc::clone(&self.settings.group);
-        let describe = if group.is_direct() {
-            group.topics().to_vec()
-        } else {
-            let assigned: BTreeSet<_> = self.feeds.partitions().map(TopicPartition::topic).collect();
-            assigned.into_iter().cloned().collect()
-        };
+        let unclear = self.discovery.iter().flat_map(|discovery| &discovery.unclear);
+        let topics: BTreeSet<_> =
+            self.feeds.partitions().map(TopicPartition::topic).chain(group.topics()).chain(unclear).collect();
+        let describe: Vec<_> = topics.into_iter().cloned().collect();
         let timeout = if group.discovery_interval().is_some() { QUERY_TIMEOUT } else { REVIEW_TIMEOUT };
         let review_at = after(Instant::now(), group.review_interval().unwrap_or_default());
         let list =
@@ -179,25 +181,31 @@ impl Connection {
         self.doorbell.ring();
     }
 
-    fn take_in(&mut self, Findings { listed, described }: Findings) {
+    fn take_in(&mut self, Findings { listed, mut described, cluster }: Findings) {
         let Some(discovery) = &mut self.discovery else { return };
         if let Some(listed) = listed {
             discovery.found = listed;
         }
-        let (mut known, mut errors) = (BTreeMap::new(), Vec::new());
-        let group = &self.settings.group;
-        for (topic, result) in described {
-            match result {
-                // The subscription reports what is wrong with a named topic.
-                _ if !group.is_direct() && !group.matches(&topic) => {}
-                Ok(Some(description)) => _ = discovery.found.insert(topic.clone(), description.partitions),
-                Ok(None) => _ = discovery.found.remove(&topic),
-                Err(ref error) => errors.push(error.clone().during(format_args!("cannot describe topic {topic}"))),
+        let (mut known, group) = (BTreeMap::new(), &self.settings.group);
+        for (topic, result) in &mut described {
+            let description = match result {
+                Ok(description) => *description,
+                Err(error) => {
+                    *error = advise(error.clone(), &self.settings.properties);
+                    discovery.unclear.insert(topic.clone());
+                    continue;
+                }
+            };
+            match description {
+                _ if !group.is_direct() && !group.matches(topic) => {}
+                Some(description) => _ = discovery.found.insert(topic.clone(), description.partitions),
+                None => _ = discovery.found.remove(topic),
             }
-            known.extend(result.map(|description| (topic, description)));
+            discovery.unclear.remove(topic);
+            known.insert(topic.clone(), description);
         }
         let found = discovery.search_at.map(|_| discovery.found.clone());
-        errors.into_iter().for_each(|error| self.report(error, None));
+        self.notices.push_back(Notice::Described { cluster, topics: described });
         self.review(&known);
         if self.settings.group.is_direct() {
             self.take_fixed(&known);
@@ -209,13 +217,13 @@ impl Connection {
     }
 
     /// Says which of the assigned partitions are gone, back, or parts of a new topic.
-    fn review(&mut self, known: &BTreeMap<Topic, Option<Description>>) {
+    fn review(&mut self, known: &BTreeMap<Topic, Option<TopicDescription>>) {
         let Some(discovery) = &mut self.discovery else { return };
         let is_going = |partition| self.revocation.as_ref().is_some_and(|going| going.partitions.contains(partition));
         let (mut deleted, mut back, mut remade) = (Vec::new(), Vec::new(), Vec::new());
         for partition in self.feeds.partitions() {
             let Some(description) = known.get(partition.topic()) else { continue };
-            let id = description.filter(|topic| partition.partition().get() < topic.partitions).map(|topic| topic.id);
+            let id = description.filter(|topic| partition.partition().get() < topic.partitions);
             match (discovery.fates.get(partition), id) {
                 (Some(Fate::Deleted), None) => {}
                 (_, None) => deleted.push(partition.clone()),
@@ -227,14 +235,18 @@ impl Connection {
             }
             discovery.fates.extend(id.map(|id| (partition.clone(), Fate::Reading(id))));
         }
-        for (topic, description) in known {
-            let Some(Description { id, .. }) = *description else { continue };
+        let assigned: BTreeSet<_> = self.feeds.partitions().map(TopicPartition::topic).collect();
+        for (topic, description) in known.iter().filter(|(topic, _)| assigned.contains(topic)) {
+            let Some(id) = *description else { continue };
             if discovery.ids.insert(topic.clone(), id).is_some_and(|old| id.is_other_than(old)) {
                 self.renewal.get_or_insert(Renewal::Wanted);
             }
         }
         // The word of a deletion may have come from a broker that is behind.
-        if !deleted.is_empty() || discovery.fates.values().any(|fate| *fate == Fate::Deleted) {
+        if !deleted.is_empty()
+            || !discovery.unclear.is_empty()
+            || discovery.fates.values().any(|fate| *fate == Fate::Deleted)
+        {
             discovery.review_at = discovery.review_at.min(discovery.answered_at + PROBE_INTERVAL);
         }
         self.note_deleted(deleted);
@@ -249,27 +261,24 @@ impl Connection {
         } else {
             for partition in &partitions {
                 discovery.fates.insert(partition.clone(), Fate::Deleted);
+                discovery.unclear.insert(partition.topic().clone());
                 self.feeds.steer(partition, Some(false), None);
             }
-            let topics: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).collect();
-            for topic in self.settings.group.topics().iter().filter(|topic| topics.contains(topic)) {
-                let error = KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("topic {topic} is deleted"));
-                let error = error.advise("it is read again once it is made");
-                self.notices.push_back(Notice::Error { error, partition: None });
-            }
+            // librdkafka drops a topic that the client may no longer see as it does a deleted one.
+            discovery.in_doubt = true;
         }
         self.notices.push_back(Notice::Deleted(partitions));
     }
 
     /// Takes on the routes' fixed partitions that exist, and that it doesn't have yet.
-    fn take_fixed(&mut self, known: &BTreeMap<Topic, Option<Description>>) {
+    fn take_fixed(&mut self, known: &BTreeMap<Topic, Option<TopicDescription>>) {
         let Some(discovery) = &mut self.discovery else { return };
         let mut new = Vec::new();
         for (topic, fixed) in self.settings.group.fixed() {
             let Some(Some(description)) = known.get(topic) else { continue };
             for partition in (0..description.partitions).map(|number| TopicPartition::new(topic, number)) {
                 if fixed.contains(partition.partition()) && !discovery.fates.contains_key(&partition) {
-                    discovery.fates.insert(partition.clone(), Fate::Reading(description.id));
+                    discovery.fates.insert(partition.clone(), Fate::Reading(*description));
                     new.push(partition);
                 }
             }
@@ -302,6 +311,9 @@ impl Connection {
         };
         for error in errors {
             discovery.in_doubt |= error.code().means_no_such_topic();
+            if error.code() == ErrorCode::TOPIC_AUTHORIZATION {
+                *error = advise(error.clone(), &self.settings.properties);
+            }
             if of_commit && group.is_direct() && error.code().questions_ownership() {
                 *error = error.clone().advise(format_args!(
                     "group {:?} has members, and meanwhile takes no commit from a route with assigned partitions: \

@@ -19,7 +19,7 @@ impl Connection {
     }
 
     /// Takes note of an assignment that is about to be accepted. Returns the partitions that were
-    /// kept from another membership, paused, which count as assigned anew.
+    /// kept from another membership, paused and without a position, which count as assigned anew.
     pub(super) fn renew_ownership(&mut self) -> Vec<TopicPartition> {
         let id = self.group_metadata().map(|member| member.member_id).unwrap_or_default();
         let kept: Vec<_> = self.feeds.partitions().cloned().collect();
@@ -27,7 +27,7 @@ impl Connection {
             return Vec::new();
         }
         self.owner_id = id;
-        kept.iter().for_each(|partition| self.pause(partition));
+        kept.iter().for_each(|partition| self.feeds.forget_position(partition));
         kept
     }
 }

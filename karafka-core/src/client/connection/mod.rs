@@ -3,8 +3,10 @@
 
 mod closing;
 mod discovery;
+mod fencing;
 mod heartbeats;
 mod identity;
+mod lease;
 mod overtaking;
 mod renewal;
 mod revocation;
@@ -14,17 +16,19 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::diagnosis::{Diagnosis, advise_on_batch};
+use super::diagnosis::{Diagnosis, advise, advise_on_batch};
 use super::feeds::{Feeds, RETRY_INTERVAL};
 use super::settings::ClientSettings;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Commit, GroupMetadata, Offset, SeekTarget, Topic, TopicPartition, epoch_millis};
+use crate::message::{Commit, GroupMetadata, LeaderEpoch, SeekTarget, Topic, TopicPartition, epoch_millis};
 use crate::native::{Event, NativeConsumer};
 use crate::oauth;
 use crate::protocol::{Drained, Notice, RequestId};
 use crate::statistics::Statistics;
 use discovery::Discovery;
+pub(crate) use fencing::StaleRequests;
+use lease::Lease;
 use overtaking::Round;
 use revocation::Revocation;
 use subscription::TOPIC_CHECK_AFTER;
@@ -54,6 +58,10 @@ pub(crate) struct Connection {
     commit_in_flight: Option<u64>,
     unanswered: BTreeSet<u64>,
     renewal: Option<renewal::Renewal>,
+    /// It is not replaced before this.
+    replace_at: Instant,
+    stale_requests: StaleRequests,
+    lease: Lease,
     diagnosis: Diagnosis,
     /// When it last had no event left to serve.
     served_at: Instant,
@@ -81,6 +89,7 @@ const TOPIC_CHECK: u64 = usize::MAX as u64;
 const PROBE: u64 = TOPIC_CHECK - 1;
 const REJOIN: u64 = TOPIC_CHECK - 2;
 const REWIND: u64 = TOPIC_CHECK - 3;
+const PING: u64 = TOPIC_CHECK - 4;
 
 impl Connection {
     /// A consumer of its subscription group's routes.
@@ -113,6 +122,9 @@ impl Connection {
             commit_in_flight: None,
             unanswered: BTreeSet::new(),
             renewal: None,
+            replace_at: Instant::now(),
+            stale_requests: StaleRequests::None,
+            lease: Lease::new(settings.traits),
             diagnosis: Diagnosis::default(),
             served_at: Instant::now(),
             check_topics_at: None,
@@ -151,6 +163,10 @@ impl Connection {
 
     /// The next notice. Asking keeps the membership alive.
     pub(crate) fn poll(&mut self) -> Option<Notice> {
+        // Before any answer, which may have waited while the process stood still.
+        if self.notices.is_empty() {
+            self.watch_lease(Instant::now());
+        }
         while self.notices.is_empty() {
             let Some(event) = self.client.poll() else {
                 self.notice_overtaking(false);
@@ -193,6 +209,8 @@ impl Connection {
                 self.round = Round::Settled;
                 self.check_joined_at = None;
                 self.restart_renewal();
+                self.membership_confirmed();
+                self.renew_lease();
                 self.notice_readmission();
                 let renewed = self.renew_ownership();
                 self.notices.extend((!renewed.is_empty()).then_some(Notice::Assigned(renewed)));
@@ -208,7 +226,9 @@ impl Connection {
             Event::Answer { request: TOPIC_CHECK, .. } => {
                 self.check_topics_at = Some(Instant::now() + TOPIC_CHECK_AFTER)
             }
-            Event::Answer { request: REJOIN, result } => self.coordinator_answered(result.is_ok()),
+            Event::Answer { request: REJOIN, result } => self.coordinator_answered(lease::reached_coordinator(&result)),
+            Event::Answer { request: PING, result } => self.ping_answered(&result),
+            Event::SessionSettings(settings) => self.session_settings_found(settings),
             Event::Answer { request: PROBE, result } => {
                 let reached = result.iter().flatten().any(|(_, found)| found.is_ok());
                 self.outage = (!reached).then(|| Probe::Due(Instant::now() + PROBE_INTERVAL));
@@ -216,6 +236,10 @@ impl Connection {
             }
             Event::Answer { request, mut result } => {
                 let of_commit = self.commit_in_flight.take_if(|in_flight| *in_flight == request).is_some();
+                if of_commit && result.iter().flatten().any(|(_, stored)| stored.is_ok()) {
+                    self.membership_confirmed();
+                    self.commit_stored();
+                }
                 self.examine(&mut result, of_commit);
                 self.notices.push_back(Notice::Answer { request: RequestId(request), result });
             }
@@ -224,11 +248,16 @@ impl Connection {
                 if [ErrorCode::ALL_BROKERS_DOWN, ErrorCode::AUTHENTICATION].contains(&error.code()) {
                     self.outage.get_or_insert(Probe::Due(Instant::now() + PROBE_INTERVAL));
                 }
+                if error.code() == ErrorCode::ALL_BROKERS_DOWN || error.code().means_no_answer() {
+                    self.membership_disturbed();
+                }
                 self.evicted |= error.code() == POLL_INTERVAL_EXCEEDED;
                 // The event of a fatal error carries the code of its cause, like any other.
                 let fatal = self.client.handle().fatal_error();
                 let fatal = fatal.filter(|fatal| [fatal.code(), ErrorCode::FATAL].contains(&error.code()));
-                self.report(fatal.unwrap_or(error), partition);
+                if !fatal.as_ref().is_some_and(|fatal| self.recover_from_fencing(fatal)) {
+                    self.report(fatal.unwrap_or(error), partition);
+                }
             }
             Event::Statistics(json) => match Statistics::parse(&json, self.settings.traits.read_committed) {
                 Ok(statistics) => self.notices.push_back(Notice::Statistics(statistics)),
@@ -271,7 +300,8 @@ impl Connection {
     }
 
     /// Lets a partition flow: from `from`, or else right after the last message delivered.
-    pub(crate) fn fetch(&mut self, partition: &TopicPartition, from: Option<Offset>) {
+    /// A position with a leader epoch is validated first.
+    pub(crate) fn fetch(&mut self, partition: &TopicPartition, from: Option<&Commit>) {
         self.feeds.steer(partition, Some(true), from);
     }
 
@@ -281,16 +311,20 @@ impl Connection {
     }
 
     /// Moves a partition, and leaves it flowing or paused.
-    pub(crate) fn seek(&mut self, partition: &TopicPartition, offset: Offset) {
-        self.feeds.steer(partition, None, Some(offset));
+    pub(crate) fn seek(&mut self, partition: &TopicPartition, to: &Commit) {
+        self.feeds.steer(partition, None, Some(to));
+    }
+
+    /// The latest leader epoch under which a partition was read.
+    pub(crate) fn epoch(&self, partition: &TopicPartition) -> Option<LeaderEpoch> {
+        self.feeds.epoch(partition)
     }
 
     pub(crate) fn drain(&mut self, partition: &TopicPartition, max_messages: usize, max_bytes: usize) -> Drained {
-        let (drain, errors) = self.feeds.drain(partition, max_messages, max_bytes);
-        for error in errors {
-            let error = if error.code().means_bad_batch() { advise_on_batch(error) } else { error };
-            self.report(error, Some(partition.clone()));
-        }
+        let (mut drain, errors) = self.feeds.drain(partition, max_messages, max_bytes);
+        let of_batch = |error: KafkaError| if error.code().means_bad_batch() { advise_on_batch(error) } else { error };
+        drain.failure = drain.failure.map(|error| advise(of_batch(error), &self.settings.properties));
+        errors.into_iter().for_each(|error| self.report(of_batch(error), Some(partition.clone())));
         if drain.out_of_range {
             self.survey_before_offsets();
         }
@@ -335,6 +369,7 @@ impl Connection {
         };
         if sent.is_ok() {
             self.commit_in_flight = Some(request);
+            self.commit_sent(Instant::now());
         }
         self.answer_if_unsent(request, sent);
     }

@@ -14,11 +14,9 @@ pub(super) enum Round {
     Settled,
     /// The group asked for partitions in this generation. If `then_assigns`, the round is over only
     /// with the assignment that follows the answer.
-    Asked {
-        generation: i32,
-        then_assigns: bool,
-    },
-    Overtaken,
+    Asked { generation: i32, then_assigns: bool },
+    /// This client takes no further part in the group.
+    Abandoned,
 }
 
 impl Connection {
@@ -44,22 +42,33 @@ impl Connection {
         match self.round {
             Round::Settled => false,
             Round::Asked { generation, .. } => self.client.standing().is_some_and(|(now, _)| now > generation),
-            Round::Overtaken => true,
+            Round::Abandoned => true,
         }
     }
 
     /// Gives up all partitions if it has been overtaken, which an assignment before the answer proves
     /// too. Says whether it has.
     pub(super) fn notice_overtaking(&mut self, is_assigned: bool) -> bool {
-        let Round::Asked { .. } = self.round else { return self.round == Round::Overtaken };
+        let Round::Asked { .. } = self.round else { return self.is_abandoned() };
         if !(self.is_overtaken() || (is_assigned && self.group_waits())) {
             return false;
         }
-        self.round = Round::Overtaken;
-        let error = "a topic changed during a rebalance, and the group went on without waiting for this member";
-        self.report(KafkaError::new(ErrorCode::ASSIGNMENT_LOST, error).advise("it joins again"), None);
-        self.lose_all_for_renewal();
+        self.abandon_membership(
+            "a topic changed during a rebalance, and the group went on without waiting for this member",
+        );
         true
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.round == Round::Abandoned
+    }
+
+    /// Counts all partitions as lost, and has the client replaced.
+    pub(super) fn abandon_membership(&mut self, cause: &str) {
+        if std::mem::replace(&mut self.round, Round::Abandoned) != Round::Abandoned {
+            self.report(KafkaError::new(ErrorCode::ASSIGNMENT_LOST, cause).advise("it joins again"), None);
+            self.lose_all_for_renewal();
+        }
     }
 
     /// Answers a rebalance's event for a client that is about to be closed, and takes nothing on.

@@ -1,4 +1,4 @@
-//! What it takes to get over a topic that was deleted and made anew.
+//! Replacing a client that can't go on: one that has abandoned its membership, or whose topic was recreated.
 //!
 //! librdkafka remembers each partition's leader epoch for as long as the client lives. A new topic's
 //! epochs begin again at 0, so it takes them for stale news and never fetches. Only a new client helps.
@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::revocation::Change;
-use super::{Connection, REWIND};
+use super::{Connection, REWIND, StaleRequests};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, TopicPartition};
 use crate::protocol::{Answers, Notice, RequestId};
@@ -29,16 +29,30 @@ impl Connection {
     }
 
     pub(crate) fn must_be_replaced(&self) -> bool {
-        self.renewal == Some(Renewal::Due)
+        self.renewal == Some(Renewal::Due) && self.replace_at <= Instant::now()
+    }
+
+    /// What the connection that replaces this one must be [told](Self::succeed). The group may not
+    /// have heard of this one's leaving by then.
+    pub(crate) fn bequest(&self) -> StaleRequests {
+        let mut stale = self.stale_requests;
+        if self.renewal.is_some() {
+            stale.disturbed(Instant::now());
+        }
+        stale
+    }
+
+    pub(crate) fn succeed(&mut self, stale_requests: StaleRequests) {
+        self.stale_requests = stale_requests;
     }
 
     /// If the connection must now be replaced: its last word on every request, and on its topics.
     pub(crate) fn retire(&mut self) -> Option<Vec<Notice>> {
-        self.renewal.take_if(|renewal| *renewal == Renewal::Due)?;
+        self.must_be_replaced().then_some(())?;
         let group = self.settings.group.consumer_group();
-        let why = if self.is_overtaken() { "changed during a rebalance" } else { "was made anew" };
-        tracing::info!(target: "karafka", group, "connecting again, as a topic {why}");
-        let error = KafkaError::new(ErrorCode::CLOSED, format!("the client was replaced, as a topic {why}"));
+        let why = if self.is_overtaken() { "it lost its place in the group" } else { "a topic was recreated" };
+        tracing::info!(target: "karafka", group, "connecting again, as {why}");
+        let error = KafkaError::new(ErrorCode::CLOSED, format!("the client was replaced, as {why}"));
         let failure = |request| Notice::Answer { request: RequestId(request), result: Err(error.clone()) };
         // The new client won't know which topics these were.
         let mut last = if self.is_overtaken() { Vec::new() } else { self.look_back(Instant::now() + 4 * LAST_LOOK) };

@@ -53,6 +53,9 @@ impl Connection {
             partitions.dedup();
         }
         let (lost, now) = (self.assignment_lost(), Instant::now());
+        if lost {
+            self.membership_disturbed();
+        }
         // It comes out of the time that the group allows for the answer.
         let untold_until = Some(now + SURVEY_PATIENCE.min(self.settings.traits.max_poll_interval / 20));
         self.revocation = Some(Revocation { partitions, lost, untold_until, makes_way_for: None });
@@ -93,8 +96,8 @@ impl Connection {
         self.revocation.take_if(|revocation| matches!(revocation.makes_way_for, Some(Change::Renewal)));
     }
 
-    /// librdkafka calls a cooperative member's assignment lost when it has only lost a deleted
-    /// topic. A member that has lost its place is asked for all its partitions.
+    /// librdkafka calls a cooperative member's assignment lost when it has only lost a topic that is
+    /// deleted or hidden from it. A member that has lost its place is asked for all its partitions.
     fn sheds_whole_topics(&self, going: &[TopicPartition]) -> bool {
         if self.discovery.is_none() || self.evicted || !self.client.assignment_lost() || self.has_no_id() {
             return false;

@@ -93,7 +93,8 @@ impl Account {
 
     pub(super) fn set_flowing(&mut self, flowing: bool, env: &mut Env) {
         if flowing {
-            env.actions.push_back(Action::Fetch { partition: self.partition.clone(), from: self.demand.from });
+            let Demand { from, epoch, .. } = self.demand;
+            env.actions.push_back(Action::Fetch { partition: self.partition.clone(), from, epoch });
         } else if self.flowing {
             env.actions.push_back(Action::Pause { partition: self.partition.clone() });
         }

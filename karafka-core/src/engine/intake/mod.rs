@@ -16,7 +16,7 @@ use std::time::Instant;
 use super::env::Env;
 use crate::events::PauseReason;
 use crate::handler::AssignmentId;
-use crate::message::{OVERHEAD, Offset, TopicPartition};
+use crate::message::{LeaderEpoch, OVERHEAD, Offset, TopicPartition};
 use crate::protocol::{Action, Drained};
 pub(crate) use account::full_queue;
 use account::{Account, GUESSED_SIZE, Pace};
@@ -50,6 +50,7 @@ pub(super) struct Demand {
     /// Why it isn't fetched, whenever it isn't.
     pub(super) reason: PauseReason,
     pub(super) from: Offset,
+    pub(super) epoch: Option<LeaderEpoch>,
     /// `from` is not where the last drain ended.
     pub(super) moved: bool,
     pub(super) may_drain: bool,

@@ -5,6 +5,7 @@ use crate::engine::env::Env;
 use crate::engine::intake::{Demand, Flow};
 use crate::engine::ledger::Ledger;
 use crate::engine::offset_set::OffsetSet;
+use crate::error::ErrorCode;
 use crate::events::{Event, PauseReason, PositionCause};
 use crate::extension::Cleared;
 use crate::message::Offset;
@@ -12,6 +13,14 @@ use crate::protocol::Drained;
 
 impl Owned {
     pub(in crate::engine) fn drained(&mut self, drained: Drained, env: &mut Env) {
+        if !drained.messages.is_empty() || drained.end.is_some() || drained.failure.is_some() {
+            self.stalls.fetch_error =
+                drained.failure.clone().filter(|error| error.code() != ErrorCode::UNREADABLE_BATCH);
+        }
+        if self.progress.is_scanning() {
+            return self.scan(drained, env);
+        }
+        drained.epochs.iter().for_each(|(first, epoch)| self.enter_epoch(*first, Some(*epoch), env));
         let before = self.ledger.frontier();
         let new = self.ledger.push(drained.messages, env.instant());
         if let Some(last) = new.last() {
@@ -27,13 +36,16 @@ impl Owned {
             self.ledger.advance(end);
             self.ages.saw_end(end, self.ledger.frontier(), env.now.wall());
             self.hooks.at_end = true;
+            self.end.set(self.ledger.frontier(), env.instant());
+            self.crashes.reached_end(end);
+        } else if self.ledger.frontier() > before {
+            self.end.fetched_until(self.ledger.frontier());
         }
-        self.end = self.end.max(Some(self.ledger.frontier()));
         self.thin_ages();
         self.bad_batch.take_if(|_| self.ledger.frontier() > before);
         self.forget_vanished(before);
         if drained.out_of_range {
-            self.find_range(env);
+            self.find_range(drained.divergence, env);
         }
     }
 
@@ -51,7 +63,7 @@ impl Owned {
     }
 
     /// What it needs of the client and of the memory budget.
-    pub(in crate::engine) fn demand(&mut self) -> Demand {
+    pub(in crate::engine) fn demand(&mut self, env: &Env) -> Demand {
         let backing_off = self.troubles.deadline().is_some() || self.recovery.until.is_some();
         let reason = match () {
             () if self.paused_until.is_some() => PauseReason::User,
@@ -65,15 +77,16 @@ impl Owned {
             () => Flow::On,
         };
         let can_work =
-            flow == Flow::On && self.waiting.is_none() && !self.filters_have_enough() && self.may_start_jobs();
+            flow == Flow::On && self.waiting.is_none() && !self.filters_have_enough() && self.may_start_jobs(env);
         let only_waits = self.paused_until.is_some() || backing_off || self.is_held_for_long();
         Demand {
             flow,
             reason,
-            from: self.ledger.frontier(),
+            from: self.fetch_position(),
+            epoch: self.epoch,
             moved: std::mem::take(&mut self.moved),
             may_drain: self.moving.is_none() && !self.recovery.rewind,
-            held: self.ledger.bytes(),
+            held: self.held_bytes(),
             appetite: if can_work && self.wants_more() {
                 usize::MAX
             } else {
@@ -84,7 +97,9 @@ impl Owned {
     }
 
     /// Frees its messages, to fetch them again when its wait is over. No job may have any.
-    pub(in crate::engine) fn give_memory_back(&mut self) {
+    pub(in crate::engine) fn give_memory_back(&mut self, env: &Env) {
+        // Which notes the keys of its messages, if later commits will need them.
+        self.describe(env.routes[self.route].metadata_limit, env);
         let from = self.ledger.done_until();
         let mut done = OffsetSet::default();
         done.extend(self.ledger.done_ranges(from));

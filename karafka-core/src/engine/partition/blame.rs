@@ -1,6 +1,7 @@
 //! What follows a failure: which message is blamed, and whether it waits, is narrowed down to, or
 //! is given up on.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::Owned;
@@ -66,12 +67,13 @@ impl Owned {
             return None;
         };
 
-        self.troubles.entry(offset, job.lane, env.instant()).error = Some(failure.clone());
+        self.troubles.entry(offset, job.lane, env.instant());
+        self.troubles.set_error(offset, failure);
         let report = report.with_offset(offset).with_messages(self.ledger.get(offset).cloned().into_iter().collect());
         let consequence = match self.sentence(offset, culprit.is_some(), ended, failure, env) {
             Sentence::Wait(wait) => self.back_off(offset, wait, job, env),
             Sentence::Stuck(remedy) => {
-                self.declare_stuck(offset, remedy.into(), env);
+                self.declare_stuck(offset, failure.clone(), remedy.into(), env);
                 self.back_off(offset, self.scope.route.backoff.after(u32::MAX, &mut env.random), job, env)
             }
             Sentence::Narrow => self.narrow(ended, env),
@@ -189,11 +191,9 @@ impl Owned {
         )
     }
 
-    pub(super) fn declare_stuck(&mut self, offset: Offset, remedy: String, env: &Env) {
+    pub(super) fn declare_stuck(&mut self, offset: Offset, cause: Failure, remedy: Cow<'static, str>, env: &Env) {
         let Some(trouble) = self.troubles.get_mut(offset) else { return };
-        if trouble.remedy.replace(remedy.clone()).is_none()
-            && let Some(cause) = trouble.error.clone()
-        {
+        if trouble.remedy.replace(remedy.clone()).is_none() && trouble.error.is_some() {
             env.source.report(self.error(ErrorKind::STUCK, cause).with_offset(offset).with_consequence(remedy));
         }
     }

@@ -70,6 +70,7 @@ impl Owned {
             }
             Command::RetryNow => {
                 self.recovery.until = None;
+                self.crashes.retry_culprit();
                 self.release_holds(None);
             }
         }
@@ -105,7 +106,12 @@ impl Owned {
                     let jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref());
                     jobs.filter(|job| job.offsets.contains(&offset)).for_each(|running| running.job.set(Flag::Yield));
                     self.orders.push(order);
-                } else if order.dead_letter {
+                    continue;
+                }
+                if trouble.is_none() && offset > self.ledger.done_until() {
+                    self.progress.out_of_turn = self.progress.out_of_turn.max(Some(offset));
+                }
+                if order.dead_letter {
                     self.queue_letter(offset, order.reply, env);
                 } else {
                     self.skip(offset, env);

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::Owned;
-use crate::commit_metadata::{self, Decoded, Encoded};
+use crate::client::Straggler;
+use crate::commit_metadata::Parts;
 use crate::engine::env::Env;
-use crate::engine::offset_set::OffsetSet;
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{ErrorKind, Event};
 use crate::handler::Remark;
@@ -17,16 +17,6 @@ use crate::time::earliest;
 
 /// How long an awaited commit is tried before its caller is told of the failure.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How long the copies of an unanswered commit have to land, once the broker answers again.
-const STRAGGLERS_LAND: Duration = Duration::from_millis(500);
-
-/// A commit that got no answer. Copies of it may wait on a broken connection, and the broker
-/// would store them over any later one. So nothing else is sent until they have had their time.
-struct Straggler {
-    commit: Commit,
-    /// Set once the same commit has been acknowledged.
-    until: Option<Instant>,
-}
 
 struct Waiter {
     reply: Replier,
@@ -35,11 +25,22 @@ struct Waiter {
     sent: bool,
 }
 
+/// How long ago the broker was last sent the commit, which it deletes when that is too long.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Renewal {
+    Fresh,
+    #[default]
+    Aging,
+    /// It is sent until it is acknowledged, even if it says nothing new.
+    Due,
+}
+
 #[derive(Default)]
 pub(super) struct Commits {
     pub(super) acknowledged: Option<Commit>,
-    /// A commit was sent and not acknowledged, so the broker may have either.
+    /// A commit of new work was sent and not acknowledged, so the broker may have either.
     pub(super) in_doubt: bool,
+    renewal: Renewal,
     /// The last commit was refused for the size of its metadata, so the next describes no offsets.
     too_large: bool,
     pub(super) error: Option<KafkaError>,
@@ -55,7 +56,35 @@ pub(super) struct Commits {
 
 impl Commits {
     pub(super) fn deadline(&self) -> Option<Instant> {
-        earliest([self.waiters.first().map(|waiter| waiter.deadline), self.straggler.as_ref().and_then(|at| at.until)])
+        earliest([
+            self.waiters.first().map(|waiter| waiter.deadline),
+            self.straggler.as_ref().and_then(Straggler::deadline),
+        ])
+    }
+
+    /// The commit that the broker was found to have.
+    pub(super) fn found(&mut self, commit: Commit) {
+        (self.acknowledged, self.in_doubt) = (Some(commit), false);
+    }
+
+    fn is_new_work(&self, commit: &Commit) -> bool {
+        self.in_doubt || !self.acknowledged.as_ref().is_some_and(|stored| Parts::same_work(stored, commit))
+    }
+
+    pub(super) fn is_too_large(&self) -> bool {
+        self.too_large
+    }
+
+    pub(super) fn renew(&mut self) {
+        self.renewal = Renewal::Due;
+    }
+
+    pub(super) fn is_renewal_due(&self) -> bool {
+        self.renewal == Renewal::Due
+    }
+
+    pub(super) fn forgo_renewal(&mut self) {
+        self.renewal = Renewal::Aging;
     }
 
     pub(super) fn outdate(&mut self) {
@@ -75,20 +104,6 @@ impl Commits {
 }
 
 impl Owned {
-    /// The commit that says all that is done, as far as `limit` bytes of metadata allow.
-    pub(super) fn describe(&self, limit: usize) -> Encoded {
-        let offset = self.done_until();
-        let done = self.ledger.done_ranges(offset).take(if limit == 0 { 0 } else { usize::MAX });
-        commit_metadata::encode(self.partition(), offset, done, &self.scope.text.lock(), limit)
-    }
-
-    /// A commit that describes no offsets beyond it, with the text of `remark` or else the current one.
-    pub(super) fn commit_at(&self, offset: Offset, remark: Option<&Remark>) -> Commit {
-        let current = self.scope.text.lock();
-        let text = remark.map_or(&*current, |remark| &remark.text);
-        commit_metadata::encode(self.partition(), offset, std::iter::empty(), text, 0).commit
-    }
-
     /// Makes a mark's text the partition's, unless a later message has stored one.
     #[inline]
     pub(super) fn adopt(&mut self, remark: Option<Remark>) {
@@ -98,35 +113,35 @@ impl Owned {
         }
     }
 
-    /// What the broker should have, unless it is known to.
-    pub(super) fn uncommitted(&self, env: &Env) -> Option<Commit> {
+    /// The commit that the broker should have, and where its description of done offsets ends.
+    fn wanted(&mut self, env: &Env) -> Option<(Commit, Option<Offset>)> {
         let limit = if self.commits.too_large { 0 } else { env.routes[self.route].metadata_limit };
-        let wanted = (self.positioned && !self.transactions.is_unsure()).then(|| self.describe(limit).commit)?;
-        (self.commits.in_doubt || self.commits.acknowledged.as_ref() != Some(&wanted)).then_some(wanted)
+        (self.positioned && !self.transactions.is_unsure()).then(|| self.describe(limit, env))
     }
 
-    pub(in crate::engine) fn has_uncommitted_work(&self, env: &Env) -> bool {
+    /// What the broker should have, if the next owner would otherwise repeat work.
+    pub(super) fn uncommitted(&mut self, env: &Env) -> Option<Commit> {
+        self.wanted(env).map(|(commit, _)| commit).filter(|commit| self.commits.is_new_work(commit))
+    }
+
+    pub(in crate::engine) fn has_uncommitted_work(&mut self, env: &Env) -> bool {
         self.uncommitted(env).is_some()
     }
 
-    /// Takes in the commit that an assignment found, and returns what it says is done beyond it.
-    pub(super) fn inherit(&mut self, found: Option<Commit>, env: &Env) -> OffsetSet {
-        let (mut done, Some(commit)) = (OffsetSet::default(), found) else { return OffsetSet::default() };
-        match commit_metadata::decode(self.partition(), &commit) {
-            Ok(Decoded { done: ranges, text }) => {
-                done.extend(ranges);
-                *self.scope.text.lock() = text.into();
-            }
-            Err(cause) => {
-                let error = self.error(ErrorKind::METADATA, cause).with_offset(commit.offset());
-                env.source.report(error.with_consequence("whatever was done beyond this offset comes again"));
-            }
-        }
-        // Metadata that this route wouldn't write is no reason for a commit.
-        let ours = env.routes[self.route].metadata_limit > 0 && done != OffsetSet::default();
-        self.commits.acknowledged = Some(if ours { commit } else { self.commit_at(commit.offset(), None) });
-        self.commits.in_doubt = false;
-        done
+    /// What should be sent: new work, new notes, or a renewal.
+    pub(super) fn due_commit(&mut self, env: &Env) -> Option<Commit> {
+        let (commit, cut_at) = self.wanted(env)?;
+        self.note_undescribed(cut_at, env);
+        let is_renewal = self.commits.renewal == Renewal::Due;
+        let has_news = self.commits.in_doubt || self.commits.acknowledged.as_ref() != Some(&commit);
+        (is_renewal || (!self.has_left() && (has_news || self.crashes.awaits_commit()))).then_some(commit)
+    }
+
+    /// Makes its commit due again if none was acknowledged since the last call. Returns whether it did.
+    pub(in crate::engine) fn renew_commit_if_idle(&mut self) -> bool {
+        let is_idle = self.positioned && self.commits.renewal != Renewal::Fresh;
+        self.commits.renewal = if is_idle { Renewal::Due } else { Renewal::Aging };
+        is_idle
     }
 
     /// Its part of a commit that is about to be sent. No other may be in flight.
@@ -138,58 +153,78 @@ impl Owned {
         }
         // A last commit can't wait.
         if let Some(straggler) = self.commits.straggler.as_ref().filter(|_| self.leaving.is_none()) {
-            return straggler.until.is_none().then(|| straggler.commit.clone());
+            return straggler.to_resend();
         }
-        let Some(commit) = self.uncommitted(env).filter(|_| !self.has_left()) else {
+        let commit = self.due_commit(env);
+        let is_new_work = commit.as_ref().is_some_and(|commit| self.commits.is_new_work(commit));
+        if !is_new_work {
             self.commits.answer_all(&Ok(()));
-            return None;
-        };
-        if Some(commit.offset()) > self.commits.acknowledged.as_ref().map(Commit::offset) {
-            self.recovery.failures = 0;
         }
-        self.scope.coordinator.mark(commit.offset());
-        self.given_up.remove_below(commit.offset());
-        self.forget_troubles_below(commit.offset());
-        (self.commits.in_doubt, self.commits.outdated) = (true, false);
-        self.commits.waiters.iter_mut().for_each(|waiter| waiter.sent = true);
+        let commit = commit?;
+        if is_new_work {
+            if Some(commit.offset()) > self.commits.acknowledged.as_ref().map(Commit::offset) {
+                self.recovery.failures = 0;
+            }
+            self.scope.coordinator.mark(commit.offset());
+            self.given_up.remove_below(commit.offset());
+            self.forget_troubles_below(commit.offset());
+            self.commits.in_doubt = true;
+            self.commits.waiters.iter_mut().for_each(|waiter| waiter.sent = true);
+        }
+        // Until it is acknowledged, the broker may have these notes or the last.
+        (self.commits.outdated, self.commits.renewal) = (false, Renewal::Due);
+        self.crashes.commit_sent();
         Some(commit)
     }
 
     pub(in crate::engine) fn commit_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &mut Env) {
         self.meters().failed_commits.increment(result.is_err().into());
-        let too_large = result.as_ref().is_err_and(|error| error.code() == ErrorCode::METADATA_TOO_LARGE);
-        if too_large && self.commits.too_large && !commit.metadata().is_empty() {
-            self.drop_text(&commit, env);
-        }
+        self.crashes.commit_answered(result.is_ok());
         let commits = &mut self.commits;
         commits.error = result.err();
-        if too_large {
-            let limit = &mut env.routes[self.route].metadata_limit;
-            (*limit, commits.too_large) = ((commit.metadata().len() / 2).min(*limit), true);
-            commits.straggler = None;
-        } else if !commits.outdated && commits.error.as_ref().is_some_and(|error| error.code().means_no_answer()) {
-            commits.straggler = Some(Straggler { commit: commit.clone(), until: None });
-        }
         let refused = commits.error.as_ref().is_some_and(|error| error.code().questions_ownership());
         commits.refused_since = refused.then(|| commits.refused_since.unwrap_or(env.instant()));
-        if commits.error.is_none() {
-            commits.straggler.iter_mut().for_each(|straggler| straggler.until = Some(env.instant() + STRAGGLERS_LAND));
-            env.source.emit(Event::Committed { partition: self.scope.partition(), commit: &commit });
-            (commits.acknowledged, commits.in_doubt, commits.too_large) = (Some(commit), false, false);
-            commits.waiters.extract_if(.., |waiter| waiter.sent).for_each(|waiter| waiter.reply.send(Ok(())));
+        match &commits.error {
+            Some(error) if error.code() == ErrorCode::METADATA_TOO_LARGE => self.shrink_metadata(&commit, env),
+            Some(_) if commits.outdated => {}
+            Some(error) => commits.straggler = Straggler::after(&commit, error).or(commits.straggler.take()),
+            None => {
+                commits.straggler.iter_mut().for_each(|straggler| straggler.acknowledged(env.instant()));
+                if commits.is_new_work(&commit) {
+                    env.source.emit(Event::Committed { partition: self.scope.partition(), commit: &commit });
+                }
+                (commits.acknowledged, commits.in_doubt, commits.too_large) = (Some(commit), false, false);
+                commits.renewal = Renewal::Fresh;
+                commits.waiters.extract_if(.., |waiter| waiter.sent).for_each(|waiter| waiter.reply.send(Ok(())));
+            }
         }
     }
 
-    /// The broker has refused a commit whose metadata was the consumer's text alone.
-    fn drop_text(&mut self, refused: &Commit, env: &Env) {
-        let length = refused.metadata().len().saturating_sub(commit_metadata::TEXT_OVERHEAD);
-        self.scope.longest_text.fetch_min(length.saturating_sub(1), SeqCst);
-        *self.scope.text.lock() = Arc::default();
-        let error =
-            self.error(ErrorKind::METADATA, format!("the broker has no room for {length} bytes of offset metadata"));
-        env.source.report(error.with_consequence(
-            "offsets are committed without it; set the route's offset_metadata_limit() to the broker's offset.metadata.max.bytes",
-        ));
+    /// The broker has refused a commit for its size. The next leaves out the least important part
+    /// that this had: the done offsets, the notes, the consumer's text, and at last everything.
+    fn shrink_metadata(&mut self, refused: &Commit, env: &mut Env) {
+        let (parts, length, route) = (Parts::of(refused), refused.metadata().len(), &mut env.routes[self.route]);
+        (self.commits.too_large, self.commits.straggler) = (true, None);
+        let earlier_room = route.metadata_room;
+        route.metadata_room = earlier_room.min(length.saturating_sub(1));
+        let (cause, consequence) = match parts {
+            Parts { progress: [_, ..], .. } => return route.metadata_limit = route.metadata_limit.min(length / 2),
+            Parts { notes: [_, ..], .. } => return,
+            Parts { text: [_, ..], .. } => {
+                self.scope.longest_text.fetch_min(parts.text.len() - 1, SeqCst);
+                *self.scope.text.lock() = Arc::default();
+                (
+                    format!("the broker has no room for {} bytes of offset metadata", parts.text.len()),
+                    "offsets are committed without it; set the route's offset_metadata_limit() to the broker's offset.metadata.max.bytes",
+                )
+            }
+            _ if earlier_room < length => return,
+            _ => (
+                "the broker stores no metadata with commits".to_owned(),
+                "offsets are committed without it, so no owner can tell the next of a crash, or which topic a commit is for",
+            ),
+        };
+        env.source.report(self.error(ErrorKind::METADATA, cause).with_consequence(consequence));
     }
 
     pub(super) fn await_commit(&mut self, reply: Option<Replier>, env: &mut Env) {
@@ -203,7 +238,7 @@ impl Owned {
 
     pub(super) fn expire_commit_waits(&mut self, env: &mut Env) {
         let now = env.instant();
-        env.commit_wanted |= self.commits.straggler.take_if(|at| at.until.is_some_and(|until| until <= now)).is_some();
+        env.commit_wanted |= self.commits.straggler.take_if(|straggler| straggler.has_landed(now)).is_some();
         while self.commits.waiters.first().is_some_and(|waiter| waiter.deadline <= now) {
             let error = self.commits.failure().during(format_args!("cannot commit {}", self.partition()));
             self.commits.waiters.remove(0).reply.send(Err(error.into()));
@@ -216,5 +251,7 @@ impl Owned {
             || self.moving.is_some()
             || self.filters.seek.is_some()
             || self.commits.straggler.is_some()
+            || !self.crashes.is_announced()
+            || !self.crashes.is_calm()
     }
 }

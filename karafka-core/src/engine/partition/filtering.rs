@@ -31,6 +31,7 @@ impl Owned {
         let Sifted { passed, dropped } = Failure::catch(|| self.filters.sift(messages, afresh, &cx))
             .map_err(|panic| self.scheduler.fail(panic))
             .unwrap_or_default();
+        self.progress.out_of_turn = self.progress.out_of_turn.max(dropped.last().copied());
         self.count_as_dropped(&dropped, env);
         if !passed.is_empty() {
             self.scheduler.call(|scheduler| scheduler.admit(&passed, &env.source));

@@ -60,7 +60,7 @@ impl Owned {
 
     fn start_due_hooks(&mut self, env: &mut Env) {
         let unsettled = self.moving.is_some() || self.stale > 0 || self.recovery.rewind || self.halted;
-        if self.hooks.due.is_empty() || unsettled || self.leaving.is_some() {
+        if self.hooks.due.is_empty() || unsettled || self.leaving.is_some() || env.session_in_doubt.is_some() {
             return;
         }
         let mut due = std::mem::take(&mut self.hooks.due);

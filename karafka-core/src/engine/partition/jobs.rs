@@ -14,19 +14,32 @@ use crate::message::{LaneId, Message, Offset};
 use crate::run_error::RunError;
 
 impl Owned {
-    pub(super) fn may_start_jobs(&self) -> bool {
+    pub(super) fn may_start_jobs(&self, env: &Env) -> bool {
         let waits = self.paused_until.is_some() || self.recovery.rewind || self.recovery.until.is_some();
         let allowed = self.leaving.is_none() || self.ceiling().is_some();
         let settled = !self.transactions.is_aside() && !self.transactions.is_out_of_step();
-        self.moving.is_none() && self.stale == 0 && settled && !waits && !self.halted && allowed
+        let is_owner = env.session_in_doubt.is_none() && self.crashes.is_announced();
+        self.moving.is_none()
+            && self.stale == 0
+            && settled
+            && !waits
+            && !self.halted
+            && allowed
+            && is_owner
+            && self.has_room_for_job()
+    }
+
+    fn has_room_for_job(&self) -> bool {
+        self.consuming == 0 || !self.crashes.is_serial()
     }
 
     pub(super) fn start_jobs(&mut self, cramped: bool, env: &mut Env) {
         self.ripens = None;
-        if !self.may_start_jobs() {
+        if !self.may_start_jobs(env) {
             return env.routes[self.route].slots.leave_line(self.waiting.take());
         }
         while !self.recovery.rewind
+            && self.has_room_for_job()
             && env.routes[self.route].slots.ask(self.scope.id, self.consuming, &mut self.waiting)
         {
             if !self.plan_job(cramped, env) && !self.filter(env) {
@@ -39,7 +52,7 @@ impl Owned {
 
     /// Returns whether asking again may bring more.
     fn plan_job(&mut self, cramped: bool, env: &mut Env) -> bool {
-        let ceiling = self.ceiling().into_iter().chain(self.transactions.ceiling()).min();
+        let ceiling = self.ceiling().into_iter().chain(self.transactions.ceiling()).chain(self.crashes.culprit()).min();
         let mut planner = Planner {
             draft: Draft::default(),
             ledger: &mut self.ledger,
@@ -50,6 +63,7 @@ impl Owned {
             cx: FilterContext { scope: &self.scope, now: env.now },
             source: &env.source,
             ceiling,
+            serial: self.crashes.is_serial(),
         };
         let plan = self.scheduler.call(|scheduler| scheduler.next_job(&mut planner));
         let busy = plan.flatten().is_some_and(|plan| !planner.is_free(plan.lane));
@@ -203,6 +217,12 @@ impl Owned {
         }
         if ended.job.is_current() {
             self.settle_offsets(&mut ended, result.is_err(), env);
+        }
+        if !self.crashes.is_calm() {
+            let failed = result.as_ref().is_err_and(|failure| failure.kind() != FailureKind::Interrupted);
+            let broke_off = result.is_ok() && ended.job.has(Flag::OwnMarksOnly);
+            let returned = ended.done > 0 || broke_off || (failed && !ended.job.is_blameless());
+            self.crashes.job_ended(&ended.job, returned);
         }
         let (partition, elapsed) = (self.partition(), env.instant() - ended.began);
         self.meters().job_ended(elapsed, result.as_ref().err());

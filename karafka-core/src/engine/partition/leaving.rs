@@ -17,8 +17,11 @@ use crate::time::{after, earliest};
 /// waiting for this very member, and then refuses for as long as the partition is held.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long a last commit is waited for if it carries no work, and only renews the one before.
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(1);
+
 const TOO_LATE: &str = "the deadline for giving the partition up has passed";
-const DELETED: &str = "its topic is deleted";
+const DELETED: &str = "its topic is deleted, or may no longer be read";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::engine) enum Departure {
@@ -137,7 +140,7 @@ impl Owned {
     pub(super) fn review_holes(&mut self, env: &Env) {
         let limit = env.routes[self.route].metadata_limit;
         if self.consuming == 0 && self.leaving.as_ref().is_some_and(Leaving::is_finishing_jobs) {
-            let described = limit > 0 && self.describe(limit).complete;
+            let described = limit > 0 && self.describe(limit, env).1.is_none();
             self.leaving.iter_mut().for_each(|leaving| leaving.described = described);
         }
     }
@@ -171,6 +174,8 @@ impl Owned {
                     self.moving.take().into_iter().for_each(|moving| moving.abandon(too_late.clone()));
                     self.scope.closed.store(true, SeqCst);
                     self.commits.refused_since = None;
+                    self.crashes.release();
+                    self.commits.renew();
                     env.commit_wanted = true;
                     Stage::Commit
                 }
@@ -182,7 +187,7 @@ impl Owned {
         }
     }
 
-    fn report_open_holes(&self, too_late: bool, env: &Env) {
+    fn report_open_holes(&mut self, too_late: bool, env: &Env) {
         let cause = match () {
             () if too_late => TOO_LATE,
             () if Some(self.ledger.frontier()) <= self.ceiling() => {
@@ -191,10 +196,22 @@ impl Owned {
             () if Some(self.ledger.done_until()) <= self.ceiling() && self.filters.is_blocking() => {
                 "a filter holds its unfinished messages"
             }
-            () => return,
+            () => return self.report_undescribed(env),
         };
         let error = self.error(ErrorKind::ABANDONED, cause).with_offset(self.ledger.done_until());
         env.source.report(error.with_consequence("what was done beyond this offset comes again"));
+    }
+
+    /// No stop waits for a retry, so finished messages may lie behind one that the commit can't pass.
+    fn report_undescribed(&mut self, env: &Env) {
+        let cut_at = self.positioned.then(|| self.describe(env.routes[self.route].metadata_limit, env).1).flatten();
+        // Under manual offsets the last hooks may yet mark them.
+        if let Some(from) = cut_at.filter(|from| self.highest_handled > Some(*from) && !self.scope.route.manual_offsets)
+        {
+            let cause = "it is given up with finished messages behind unfinished ones, and the commit can't say which";
+            let error = self.error(ErrorKind::METADATA, cause).with_offset(from);
+            env.source.report(error.with_consequence("what was done beyond this offset comes again"));
+        }
     }
 
     fn last_commit_is_over(&mut self, late: bool, env: &mut Env) -> bool {
@@ -204,6 +221,12 @@ impl Owned {
         let hopeless =
             late || (refused && (outsider || self.leaving.as_ref().is_some_and(|leaving| leaving.group_waits)));
         match self.uncommitted(env) {
+            None if !late && self.commits.refused_since.is_none() && self.due_commit(env).is_some() => {
+                let deadline = self.leaving.as_mut().map(|leaving| &mut leaving.deadlines[Stage::Commit as usize]);
+                deadline.into_iter().for_each(|at| *at = earliest([*at, Some(env.instant() + RENEWAL_PATIENCE)]));
+                env.commit_wanted = true;
+                return false;
+            }
             None => self.commits.answer_all(&Ok(())),
             Some(_) if !hopeless => {
                 env.commit_wanted = true;
@@ -217,6 +240,7 @@ impl Owned {
                 env.source.report(error);
             }
         }
+        self.commits.forgo_renewal();
         self.refuse_all();
         true
     }

@@ -91,13 +91,14 @@ impl Owned {
                 .report(self.error(ErrorKind::DEAD_LETTER, error).with_offset(offset).with_consequence(UNSURE));
         }
         trouble.waits = trouble.waits.saturating_add(1);
+        let cause = trouble.error.as_deref().unwrap_or_default().into();
         // A rebalance refuses a letter's transaction as it does a job's.
         let (waits, routine) = (trouble.waits, error.code().questions_ownership());
         let wait =
             if routine { broker_backoff(waits - 1) } else { self.scope.route.backoff.after(waits, &mut env.random) };
         self.troubles.hold(offset, Some(after(env.instant(), wait)));
         if !routine {
-            self.declare_stuck(offset, format!("its dead letter is not acknowledged: {error}"), env);
+            self.declare_stuck(offset, cause, format!("its dead letter is not acknowledged: {error}").into(), env);
         }
         let consequence = format!("the commit waits for this dead letter, which is sent again in {wait:.1?}");
         env.source.report(self.error(ErrorKind::DEAD_LETTER, error).with_offset(offset).with_consequence(consequence));

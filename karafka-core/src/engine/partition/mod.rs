@@ -6,6 +6,7 @@ mod admission;
 mod blame;
 mod commands;
 mod commits;
+mod crashes;
 mod filtering;
 mod gaps;
 mod hooks;
@@ -14,6 +15,8 @@ mod leaving;
 mod letters;
 mod marks;
 mod position;
+mod progress;
+mod stalls;
 mod status;
 mod transactions;
 
@@ -25,20 +28,22 @@ pub(super) use leaving::{Departure, Loss};
 
 use super::ages::Ages;
 use super::bucket::Bucket;
+use super::crashes::CrashWatch;
 use super::env::{Env, Work};
 use super::filters::Filters;
 use super::intake::Room;
 use super::lane::LaneState;
 use super::ledger::Ledger;
+use super::log_end::LogEnd;
 use super::offset_set::OffsetSet;
 use super::scheduler::Scheduler;
 use super::slots::Waiting;
-use super::troubles::Troubles;
+use super::troubles::{TROUBLE_WEIGHT, Troubles};
 use crate::events::{ErrorEvent, ErrorKind};
 use crate::extension::{Coordinate, Partitioner, SplitLanes};
 use crate::failure::Failure;
 use crate::handler::{AssignmentId, Flag, Scope, Services};
-use crate::message::{Offset, SeekTarget, TopicPartition};
+use crate::message::{LeaderEpoch, Offset, TopicPartition};
 use crate::meters::{PartitionGauges, TopicMeters};
 use crate::run_error::RunError;
 use crate::time::earliest;
@@ -76,16 +81,15 @@ pub(super) struct Owned {
     highest_handled: Option<Offset>,
     /// With manual offsets: what was dead-lettered or skipped, so that a rewind leaves it out.
     given_up: OffsetSet,
-    /// What the last owner did beyond its commit, until the position is known.
-    inherited: OffsetSet,
+    progress: progress::Progress,
+    crashes: CrashWatch,
     /// It has been reported that messages behind a failing one fill its part of the budget.
     reported_full: bool,
     letters_due: BTreeSet<Offset>,
     letters_in_flight: usize,
     recovery: Recovery,
-    /// Where `InitialOffset::Latest` starts it. One that comes after the first assignment may have
-    /// been added to its topic since, and producers write to it before the group hears of that.
-    latest: SeekTarget,
+    /// The latest leader epoch under which anything was read that the ledger knows of.
+    epoch: Option<LeaderEpoch>,
     /// The ledger's frontier means something.
     positioned: bool,
     moving: Option<position::Move>,
@@ -96,7 +100,8 @@ pub(super) struct Owned {
     paused_until: Option<Instant>,
     /// A handler has stopped the app. No hole is closed, which would run its message again.
     halted: bool,
-    end: Option<Offset>,
+    end: LogEnd,
+    stalls: stalls::Stalls,
     /// Why the batch at the frontier can't be read.
     bad_batch: Option<String>,
     hooks: hooks::Hooks,
@@ -145,19 +150,21 @@ impl Owned {
             ripens: None,
             highest_handled: None,
             given_up: OffsetSet::default(),
-            inherited: OffsetSet::default(),
+            progress: progress::Progress::default(),
+            crashes: CrashWatch::new(),
             reported_full: false,
             letters_due: BTreeSet::new(),
             letters_in_flight: 0,
             recovery: Recovery::default(),
-            latest: env.joined_at.map_or(SeekTarget::End, SeekTarget::Time),
+            epoch: None,
             positioned: false,
             moving: Some(first_move),
             moved: false,
             dormant: false,
             paused_until: None,
             halted: false,
-            end: None,
+            end: LogEnd::new(env.instant()),
+            stalls: stalls::Stalls::default(),
             bad_batch: None,
             hooks: hooks::Hooks::default(),
             commits: commits::Commits::default(),
@@ -181,7 +188,8 @@ impl Owned {
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.ledger.bytes()
+        // Only for messages in memory, so that a partition which has given those back can fetch again.
+        self.ledger.bytes() + self.troubles.len().min(self.ledger.len()) * TROUBLE_WEIGHT
     }
 
     /// Does whatever can be done now.
@@ -189,13 +197,21 @@ impl Owned {
         let cramped = room != Room::Enough;
         self.expire_waits(env);
         self.carry_out_orders(env);
+        if !self.crashes.is_calm() {
+            self.settle_culprit(env);
+            self.clear_suspects();
+        }
         self.send_letters(env);
         self.rewind_if_due(env);
         self.advance_move(env);
         self.advance_transactions(env);
         self.start_hooks(env);
         self.review_holes(env);
+        let earlier = env.work.len();
         self.start_filtered_jobs(cramped, env);
+        if !self.crashes.is_calm() {
+            self.record_jobs(earlier, env);
+        }
         self.start_eofed(env);
         self.advance_leaving(env);
         if self.is_transactional() {
@@ -230,6 +246,7 @@ impl Owned {
             self.moving.as_ref().and_then(position::Move::deadline),
             self.leaving.as_ref().and_then(leaving::Leaving::deadline),
             self.commits.deadline(),
+            self.crashes.deadline(),
             self.transaction_deadline(),
             self.orders.first().map(commands::Order::deadline),
         ])
@@ -271,7 +288,7 @@ impl Owned {
     }
 
     /// Asks per-message jobs to end after their current message, and queued ones not to begin.
-    fn recall_jobs(&self) {
+    pub(super) fn recall_jobs(&self) {
         let jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref());
         jobs.filter(|running| running.hook.is_none()).for_each(|running| running.job.set(Flag::Yield));
     }

@@ -14,9 +14,10 @@ use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause};
 use crate::extension::Cleared;
 use crate::failure::{Failure, FailureKind};
 use crate::handler::Job;
-use crate::message::{Commit, Offset, SeekTarget};
+use crate::message::{Commit, LeaderEpoch, Offset, SeekTarget};
+use crate::protocol::Divergence;
 use crate::reply::Replier;
-use crate::routing::RouteSpec;
+use crate::routing::{OutOfRange, RouteSpec};
 use crate::run_error::RunError;
 use crate::subscription::InitialOffset;
 use crate::time::{after, broker_backoff};
@@ -24,11 +25,27 @@ use crate::time::{after, broker_backoff};
 /// How long a filter's partition is held after its seek has failed, before it is asked again.
 const AFTER_FAILED_SEEK: Duration = Duration::from_secs(1);
 
+/// How long it may look for its position before that counts as a stall.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// An offset, and a leader epoch under which the log reached it.
+#[derive(Clone, Copy)]
+pub(super) struct LogPosition {
+    pub(super) offset: Offset,
+    pub(super) epoch: Option<LeaderEpoch>,
+}
+
+impl From<&Commit> for LogPosition {
+    fn from(commit: &Commit) -> Self {
+        Self { offset: commit.offset(), epoch: commit.leader_epoch() }
+    }
+}
+
 enum Why {
     Start(PositionCause),
     Seek(Option<Replier>),
     Filter,
-    OutOfRange,
+    OutOfRange(Option<Divergence>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +54,11 @@ enum Step {
     Measure,
     Committed,
     Hook,
+    /// The commits of the topic's other partitions, which say whether this one is new to the group.
+    Siblings,
     InLog(SeekTarget),
+    /// The leader's epoch, for a start that came without one.
+    Epoch(Offset),
     /// The starting position is being committed.
     Anchor,
 }
@@ -49,8 +70,9 @@ pub(super) struct Move {
     /// The message that must be committed before the partition moves.
     after: Option<Offset>,
     /// The log's start and end, as far as they have been asked for.
-    start: Option<Offset>,
-    end: Option<Offset>,
+    start: Option<LogPosition>,
+    end: Option<LogPosition>,
+    began: Instant,
     ticket: u64,
     /// When to take the step, unless it has been.
     due: Option<Instant>,
@@ -61,7 +83,7 @@ pub(super) struct Move {
 impl Move {
     fn new(why: Why, step: Step, target: SeekTarget, now: Instant) -> Self {
         let (after, start, end) = (None, None, None);
-        Self { why, step, target, after, start, end, ticket: 0, due: Some(now), failures: 0, error: None }
+        Self { why, step, target, after, start, end, began: now, ticket: 0, due: Some(now), failures: 0, error: None }
     }
 
     pub(super) fn start(now: Instant) -> Self {
@@ -109,6 +131,19 @@ impl Owned {
         self.moving.as_ref().is_some_and(|moving| moving.step == Step::Anchor)
     }
 
+    /// Why it has been without a position for long.
+    pub(super) fn position_obstacle(&self, now: Instant) -> Option<String> {
+        let moving = self.moving.as_ref().filter(|moving| now - moving.began >= PATIENCE)?;
+        let cause = match (&moving.error, moving.step) {
+            (Some(error), _) => error.clone(),
+            (None, Step::Anchor) => format!("cannot commit it: {}", self.commits.failure()),
+            (None, Step::Hook) => "start_from has not returned".into(),
+            (None, Step::Committed | Step::Siblings) => "the group's coordinator has not answered".into(),
+            (None, _) => "its leader has not answered".into(),
+        };
+        Some(format!("it has been finding its position for {:.0?}: {cause}", now - moving.began))
+    }
+
     pub(super) fn advance_move(&mut self, env: &mut Env) {
         if self.is_anchoring() && self.commits.acknowledged.is_some() {
             self.moving = None;
@@ -120,7 +155,8 @@ impl Owned {
         moving.ticket = env.ticket();
         let (scope, ticket) = (&self.scope, moving.ticket);
         let question = match moving.step {
-            Step::Measure => Question::InLog(SeekTarget::End),
+            Step::Measure | Step::Epoch(_) => Question::InLog(SeekTarget::End),
+            Step::Siblings => Question::TopicCommits,
             Step::Committed => Question::Committed,
             Step::InLog(target) => Question::InLog(target),
             Step::Anchor => return env.commit_wanted = true,
@@ -141,7 +177,7 @@ impl Owned {
         env: &Env,
     ) -> Result<(), (String, Option<Replier>)> {
         match self.moving.as_ref().map(|moving| &moving.why) {
-            Some(Why::Start(_) | Why::OutOfRange) => Err(("it is still finding its position".into(), reply)),
+            Some(Why::Start(_) | Why::OutOfRange(_)) => Err(("it is still finding its position".into(), reply)),
             Some(Why::Seek(_)) => Err(("another seek is under way".into(), reply)),
             Some(Why::Filter) | None => {
                 let after = from.and_then(|job| self.at_stake(job));
@@ -163,8 +199,8 @@ impl Owned {
         }
     }
 
-    pub(super) fn find_range(&mut self, env: &Env) {
-        self.moving = Some(Move::to(Why::OutOfRange, self.ledger.frontier().into(), env.instant()));
+    pub(super) fn find_range(&mut self, divergence: Option<Divergence>, env: &Env) {
+        self.moving = Some(Move::to(Why::OutOfRange(divergence), self.ledger.frontier().into(), env.instant()));
     }
 
     pub(in crate::engine) fn answered(
@@ -179,28 +215,19 @@ impl Owned {
             Ok(found) => found,
             Err(error) => return self.move_failed(moving, error.into(), env),
         };
-        let offset = found.as_ref().map(Commit::offset);
-        match (moving.step, offset) {
-            (Step::Measure, Some(end)) => {
-                (self.end, self.moving) = (Some(end), moving.then(Step::Committed, now));
-                return;
-            }
-            (Step::Committed, _) => {
-                self.inherited = self.inherit(found, env);
-                // What was skipped beyond the commit stays skipped.
-                if let Some(commit) = offset.filter(|_| self.transactions.is_unsure()) {
-                    self.inherited.extend(self.ledger.done_ranges(commit));
-                }
-                if self.scope.route.start_from.is_some() {
-                    self.moving = moving.then(Step::Hook, now);
-                } else {
-                    self.start_at(offset, PositionCause::Commit, env);
-                }
-                return;
-            }
+        let position = found.as_ref().map(LogPosition::from);
+        if let (Step::Measure | Step::Epoch(_) | Step::InLog(SeekTarget::End), Some(end)) = (moving.step, position) {
+            self.end.set(end.offset, now);
+        }
+        match (moving.step, position) {
+            (Step::Measure, Some(_)) => return self.moving = moving.then(Step::Committed, now),
+            (Step::Committed, _) => return self.commit_found(moving, found, env),
+            (Step::Siblings, _) => return self.start_at_initial_offset(env),
+            (Step::Epoch(offset), Some(end)) => return self.arrive(moving, LogPosition { offset, ..end }, env),
             (Step::InLog(SeekTarget::Start), Some(start)) => moving.start = Some(start),
-            (Step::InLog(SeekTarget::End), Some(end)) => (moving.end, self.end) = (Some(end), Some(end)),
-            (Step::InLog(SeekTarget::Time(_)), _) => moving.target = offset.map_or(SeekTarget::End, SeekTarget::Offset),
+            (Step::InLog(SeekTarget::End), Some(end)) => moving.end = Some(end),
+            (Step::InLog(SeekTarget::Time(_)), Some(first)) => return self.arrive(moving, first, env),
+            (Step::InLog(SeekTarget::Time(_)), None) => moving.target = SeekTarget::End,
             _ => {
                 return self.move_failed(
                     moving,
@@ -209,24 +236,50 @@ impl Owned {
                 );
             }
         }
-        let timed = matches!(moving.step, Step::InLog(SeekTarget::Time(_)));
         match (moving.target, moving.start, moving.end) {
-            (SeekTarget::Start, Some(offset), _) | (SeekTarget::End, _, Some(offset)) => {
-                self.arrive(moving, offset, env)
-            }
-            (SeekTarget::Offset(offset), ..) if timed => self.arrive(moving, offset, env),
+            (SeekTarget::Start, Some(edge), _) | (SeekTarget::End, _, Some(edge)) => self.arrive(moving, edge, env),
             (SeekTarget::Offset(wanted), Some(start), Some(end)) => {
-                if matches!(moving.why, Why::OutOfRange) {
-                    self.apply_range_policy(wanted, start, end, env);
-                } else if (start..=end).contains(&wanted) {
-                    self.arrive(moving, wanted, env);
+                if let Why::OutOfRange(divergence) = moving.why {
+                    self.recover_position(wanted, divergence, start, end, env);
+                } else if (start.offset..=end.offset).contains(&wanted) {
+                    self.arrive(moving, LogPosition { offset: wanted, ..end }, env);
                 } else {
-                    let partition = self.partition().clone();
+                    let (partition, start, end) = (self.partition().clone(), start.offset, end.offset);
                     self.move_failed(moving, CommandError::OutOfRange { partition, wanted, start, end }, env);
                 }
             }
             (time @ SeekTarget::Time(_), ..) => self.moving = moving.then(Step::InLog(time), now),
             _ => self.moving = moving.then(Step::InLog(SeekTarget::End), now),
+        }
+    }
+
+    fn commit_found(&mut self, moving: Move, found: Option<Commit>, env: &mut Env) {
+        let origin = match env.catalog.origin(self.partition().topic()) {
+            Ok(origin) => origin,
+            Err(error) => return self.move_failed(moving, error.into(), env),
+        };
+        self.progress.inherited = None;
+        found.into_iter().for_each(|commit| self.inherit(commit, origin, env));
+        if !self.positioned {
+            self.progress.set_origin(origin);
+        }
+        match &mut self.progress.inherited {
+            Some(found) if found.cause == PositionCause::OutOfRange => {
+                if self.scope.route.start_from.is_none() || self.scope.route.out_of_range == OutOfRange::Stop {
+                    return self.start_at_zero(env);
+                }
+                self.report_recreated(env);
+            }
+            // What was skipped beyond the commit stays skipped.
+            Some(found) if self.transactions.is_unsure() => {
+                found.done.extend(self.ledger.done_ranges(found.position.offset()));
+            }
+            _ => {}
+        }
+        if self.scope.route.start_from.is_some() {
+            self.moving = moving.then(Step::Hook, env.instant());
+        } else {
+            self.start_at_commit(env);
         }
     }
 
@@ -241,11 +294,16 @@ impl Owned {
             Ok(Some(SeekTarget::Offset(offset))) if offset.get() < 0 => {
                 format!("it returned the negative offset {offset}").into()
             }
-            Ok(Some(SeekTarget::Offset(offset))) => return self.start_at(Some(offset), PositionCause::StartFrom, env),
+            Ok(Some(SeekTarget::Offset(offset))) => {
+                // The commit's epoch vouches for no offset beyond it.
+                let commit = self.progress.inherited.as_ref().map(|found| LogPosition::from(&found.position));
+                let epoch = commit.filter(|commit| offset <= commit.offset).and_then(|commit| commit.epoch);
+                return self.start_with_epoch(LogPosition { offset, epoch }, PositionCause::StartFrom, env);
+            }
             Ok(Some(target)) => {
                 return self.moving = Some(Move::to(Why::Start(PositionCause::StartFrom), target, env.instant()));
             }
-            Ok(None) => return self.start_at(self.committed(), PositionCause::Commit, env),
+            Ok(None) => return self.start_at_commit(env),
             Err(failure) => failure,
         };
         let wait = match failure.kind() {
@@ -268,7 +326,7 @@ impl Owned {
 
     fn move_failed(&mut self, moving: Move, cause: CommandError, env: &Env) {
         let error = self.error(ErrorKind::POSITION, cause.clone());
-        if matches!(moving.why, Why::Start(_) | Why::OutOfRange) {
+        if matches!(moving.why, Why::Start(_) | Why::OutOfRange(_)) {
             let wait = broker_backoff(moving.failures);
             return self.try_again(moving, error.with_consequence("its position is asked for again"), wait, env);
         }
@@ -279,52 +337,87 @@ impl Owned {
         moving.abandon(cause);
     }
 
-    pub(super) fn start_at(&mut self, offset: Option<Offset>, cause: PositionCause, env: &mut Env) {
-        let now = env.instant();
-        let Some(offset) = offset else {
-            let latest = self.scope.route.initial_offset == InitialOffset::Latest;
-            self.moving = Some(Move::to(
-                Why::Start(PositionCause::InitialOffset),
-                if latest { self.latest } else { SeekTarget::Start },
-                now,
-            ));
-            return;
-        };
-        self.reposition(offset, cause, env);
-        env.first_insights.extend(self.first_insights(offset));
-        // If this owner dies before its first commit, the next must not pick a later start.
-        if self.commits.acknowledged.is_none() {
-            self.moving = Move::start(now).then(Step::Anchor, now);
+    fn start_at_commit(&mut self, env: &mut Env) {
+        match &self.progress.inherited {
+            Some(found) => self.start_with_epoch((&found.position).into(), found.cause, env),
+            None => self.start_at_initial_offset(env),
         }
     }
 
-    fn arrive(&mut self, moving: Move, offset: Offset, env: &mut Env) {
+    /// `Latest` passes over only what was there when the group first read the topic. A partition
+    /// that was added since has nothing so old, and starts at its start.
+    fn start_at_initial_offset(&mut self, env: &Env) {
+        let (why, now, mut target) = (Why::Start(PositionCause::InitialOffset), env.instant(), SeekTarget::Start);
+        if self.scope.route.initial_offset == InitialOffset::Latest {
+            let Some(count) = env.catalog.first_partitions(self.partition()) else {
+                return self.moving = Some(Move::new(why, Step::Siblings, target, now));
+            };
+            self.progress.first_partitions = Some(count).filter(|count| *count > 0);
+            if self.partition().partition().get() < count {
+                target = SeekTarget::End;
+            }
+        }
+        self.moving = Some(Move::to(why, target, now));
+    }
+
+    /// Without an epoch, a later truncation of the log could not be noticed.
+    fn start_with_epoch(&mut self, position: LogPosition, cause: PositionCause, env: &mut Env) {
+        if position.epoch.is_some() {
+            return self.start_at(position, cause, env);
+        }
+        let (step, target) = (Step::Epoch(position.offset), position.offset.into());
+        self.moving = Some(Move::new(Why::Start(cause), step, target, env.instant()));
+    }
+
+    pub(super) fn start_at(&mut self, position: LogPosition, cause: PositionCause, env: &mut Env) {
+        self.reposition(position, cause, env);
+        env.first_insights.extend(self.first_insights(position.offset));
+        // It renews the commit's retention, and tells the next owner that this one had the partition.
+        self.commits.renew();
+        env.commit_wanted = true;
+        // If this owner dies before its first commit, the next must not pick a later start.
+        if self.commits.acknowledged.is_none() {
+            self.moving = Move::start(env.instant()).then(Step::Anchor, env.instant());
+        }
+    }
+
+    fn arrive(&mut self, moving: Move, position: LogPosition, env: &mut Env) {
         let reply = match moving.why {
-            Why::Start(cause) => return self.start_at(Some(offset), cause, env),
+            Why::Start(cause) => return self.start_at(position, cause, env),
             Why::Seek(reply) => reply,
-            Why::Filter | Why::OutOfRange => {
+            Why::Filter | Why::OutOfRange(_) => {
                 let from = self.filters.cursor;
-                self.reposition(offset, PositionCause::Seek, env);
+                self.reposition(position, PositionCause::Seek, env);
                 env.commit_wanted = true;
                 return self.filter_has_sought(from, env);
             }
         };
         match moving.after.filter(|after| self.done_until() <= *after) {
-            Some(after) => self.seek_after(after, offset),
-            None => self.seek_for_user(offset, env),
+            Some(after) => self.seek_after(after, position),
+            None => self.seek_for_user(position, env),
         }
         reply.into_iter().for_each(|reply| reply.send(Ok(())));
     }
 
-    pub(super) fn seek_for_user(&mut self, offset: Offset, env: &mut Env) {
-        self.reposition(offset, PositionCause::Seek, env);
-        self.scope.coordinator.seek_manually(offset);
+    pub(super) fn seek_for_user(&mut self, position: LogPosition, env: &mut Env) {
+        self.reposition(position, PositionCause::Seek, env);
+        self.scope.coordinator.seek_manually(position.offset);
         env.commit_wanted = true;
         self.filters.waits.forget_seeks();
     }
 
-    /// Starts a new generation at `offset`.
-    pub(super) fn reposition(&mut self, offset: Offset, cause: PositionCause, env: &Env) {
+    /// Starts a new generation at a position. Only the group's commit brings anything done with it.
+    pub(super) fn reposition(&mut self, position: LogPosition, cause: PositionCause, env: &Env) {
+        self.progress.inherited.take_if(|_| cause != PositionCause::Commit);
+        let (done, waiting) =
+            self.progress.inherited.clone().map(|found| (found.done, found.waiting)).unwrap_or_default();
+        self.restart_at(position, done, cause, env);
+        self.progress.restart(position.offset, waiting);
+    }
+
+    pub(super) fn restart_at(&mut self, position: LogPosition, done: OffsetSet, cause: PositionCause, env: &Env) {
+        let offset = position.offset;
+        self.epoch = position.epoch;
         self.recall_jobs();
         self.scope.next_generation();
         self.scope.coordinator.seek(offset);
@@ -337,8 +430,6 @@ impl Owned {
             // A buffer from before the move could otherwise mark messages that come again after it.
             lane.seat.iter().filter(|_| self.scope.route.manual_offsets).for_each(|seat| seat.spoil());
         }
-        let done =
-            Some(std::mem::take(&mut self.inherited)).filter(|_| cause == PositionCause::Commit).unwrap_or_default();
         (self.ledger, self.ages, self.given_up) = (Ledger::new(offset, done), Ages::default(), OffsetSet::default());
         self.filters.restart_at(offset);
         self.filters.waits.end_hold();

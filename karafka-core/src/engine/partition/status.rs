@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Owned;
+use super::progress::undescribed;
 use crate::engine::env::Env;
 use crate::engine::intake::Room;
 use crate::engine::lane::Running;
@@ -15,6 +16,8 @@ use crate::status::{Blocker, PartitionState, PartitionStatus};
 
 const LONGEST_KEY: usize = 100;
 const LONGEST_ERROR: usize = 1000;
+/// A message that is held for this long has no next attempt.
+const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 impl Owned {
     pub(in crate::engine) fn status(
@@ -31,6 +34,8 @@ impl Owned {
         let blocker = hung.or(failing).or_else(|| self.overtaken_job(env)).map(|blocker| self.name_key(blocker));
         let committed = self.committed();
         let reading_error = self.moving.as_ref().and_then(|moving| moving.error.clone()).or(self.bad_batch.clone());
+        let reading_error = reading_error.or_else(|| self.stall().map(str::to_owned));
+        let commit_error = self.commits.error.as_ref().map(|error| format!("cannot commit: {error}"));
         PartitionStatus {
             consumer_group: self.scope.services.group.consumer_group().to_owned(),
             partition: self.partition().clone(),
@@ -39,17 +44,17 @@ impl Owned {
             committed,
             done_until: self.positioned.then(|| self.done_until()),
             fetched_until: self.positioned.then(|| self.ledger.frontier()),
-            end: self.end,
+            end: self.end.get(),
             lag: self.lag(),
             lag_time: self.lag_time(env),
-            remaining: self.end.filter(|_| self.positioned).map(|end| self.ledger.remaining(end)),
+            remaining: self.end.get().filter(|_| self.positioned).map(|end| self.ledger.remaining(end)),
             unfinished: self.ledger.len(),
             memory_full: room == Room::Full,
-            held_bytes: self.ledger.bytes(),
+            held_bytes: self.held_bytes(),
             running_jobs: self.running,
             blocker,
             dead_letter_queue: self.scope.route.give_up().and_then(|rule| rule.topic.clone()),
-            error: reading_error.or_else(|| self.commits.error.as_ref().map(|error| format!("cannot commit: {error}"))),
+            error: reading_error.or(commit_error).or_else(|| self.progress.undescribed_from.map(undescribed)),
         }
     }
 
@@ -67,13 +72,13 @@ impl Owned {
             route: self.route,
             state,
             paused,
-            stuck: matches!(state, PartitionState::Stuck | PartitionState::Hung)
+            stuck: matches!(state, PartitionState::Stuck | PartitionState::Stalled | PartitionState::Hung)
                 || (room == Room::Full && failing.is_some()),
             lag: self.lag(),
             lag_time: self.lag_time(env),
             committed: self.committed(),
             failing_for: failing.map_or(Duration::ZERO, |(_, trouble)| env.instant() - trouble.since),
-            held_bytes: self.ledger.bytes(),
+            held_bytes: self.held_bytes(),
             running_jobs: self.running,
         }
     }
@@ -92,6 +97,8 @@ impl Owned {
             () if self.moving.is_some() || self.transactions.is_out_of_step() => PartitionState::Positioning,
             () if self.paused_until.is_some() => PartitionState::Paused,
             () if self.stuck().is_some() || self.bad_batch.is_some() => PartitionState::Stuck,
+            () if self.stall().is_some() => PartitionState::Stalled,
+            () if self.progress.is_scanning() => PartitionState::Positioning,
             () if self.first_failing().is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
                 PartitionState::Retrying
             }
@@ -102,19 +109,24 @@ impl Owned {
         }
     }
 
+    /// What keeps it from its messages, as of the last [look](Self::watch).
+    pub(in crate::engine) fn stall(&self) -> Option<&str> {
+        self.stalls.cause()
+    }
+
     pub(super) fn committed(&self) -> Option<Offset> {
         self.commits.acknowledged.as_ref().map(Commit::offset)
     }
 
     fn lag(&self) -> Option<u64> {
-        Some(self.end?.since(self.committed()?))
+        Some(self.end.get()?.since(self.committed()?))
     }
 
     fn lag_time(&self, env: &Env) -> Option<Duration> {
         let first = self.positioned.then(|| self.done_until())?;
         let written = match self.ledger.get(first) {
             Some(message) => message.timestamp()?,
-            None if self.end? <= first => return Some(Duration::ZERO),
+            None if self.end.get()? <= first => return Some(Duration::ZERO),
             None => self.ages.written(first)?,
         };
         // The writer's clock may be ahead of ours.
@@ -228,7 +240,7 @@ impl Owned {
         self.committed().into_iter().for_each(|committed| figures.set_committed_offset(committed));
         // A report from before the first fetch must not take away what the first insights said.
         if self.scope.route.reach.pattern().is_some() && figures.end_offset().is_none() {
-            self.end.into_iter().for_each(|end| figures.set_end_offset(end));
+            self.end.get().into_iter().for_each(|end| figures.set_end_offset(end));
         }
     }
 
@@ -242,9 +254,9 @@ impl Owned {
     }
 
     pub(in crate::engine) fn learn(&mut self, figures: &PartitionStatistics, env: &Env) {
-        if let Some(end) = figures.end_offset() {
+        self.end.read_statistics(figures, env.instant());
+        if let Some(end) = figures.end_offset().and(self.end.get()) {
             self.ages.saw_end(end, self.ledger.frontier(), env.now.wall());
-            self.end = Some(end.max(self.ledger.frontier()));
         }
     }
 }
@@ -255,9 +267,9 @@ fn blocker_of((offset, trouble): (Offset, &Trouble), env: &Env) -> Blocker {
         lane: trouble.lane,
         key: None,
         attempts: trouble.failures,
-        error: trouble.error.as_ref().map(|error| error.to_string().chars().take(LONGEST_ERROR).collect()),
-        remedy: trouble.remedy.clone(),
+        error: trouble.error.as_ref().map(|error| error.chars().take(LONGEST_ERROR).collect()),
+        remedy: trouble.remedy.as_deref().map(str::to_owned),
         age: env.instant() - trouble.since,
-        next_retry: trouble.held_until().map(|at| at - env.instant()),
+        next_retry: trouble.held_until().map(|at| at - env.instant()).filter(|wait| *wait < NEVER),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Owned;
-use super::position::Move;
+use super::position::{LogPosition, Move};
 use crate::engine::committer::ROUTINE_REFUSALS;
 use crate::engine::env::{Env, Work};
 use crate::engine::lane::Running;
@@ -38,7 +38,7 @@ struct Sealed {
 #[derive(Clone, Copy)]
 struct Detour {
     after: Offset,
-    target: Offset,
+    target: LogPosition,
 }
 
 #[derive(Default)]
@@ -83,7 +83,7 @@ impl Owned {
     }
 
     fn is_between_transactions(&self) -> bool {
-        self.is_transactional() && self.consuming == 0 && self.transactions.aside.is_none()
+        self.is_transactional() && self.consuming == self.crashes.pending() && self.transactions.aside.is_none()
     }
 
     pub(super) fn transaction_deadline(&self) -> Option<Instant> {
@@ -116,7 +116,7 @@ impl Owned {
         offsets[..count].last().copied()
     }
 
-    pub(super) fn seek_after(&mut self, after: Offset, target: Offset) {
+    pub(super) fn seek_after(&mut self, after: Offset, target: LogPosition) {
         self.transactions.detour = Some(Detour { after, target });
     }
 
@@ -137,15 +137,15 @@ impl Owned {
         }
         self.transactions.adrift = self.transactions.adrift && self.uncommitted(env).is_some();
         let retries = self.transactions.retry_at.take_if(|at| *at <= now).is_some();
-        if retries || self.transactions.adrift || self.leaving.is_some() {
+        let is_awaited = self.commits.is_renewal_due() || self.crashes.awaits_commit();
+        if retries || is_awaited || self.transactions.adrift || self.leaving.is_some() {
             self.commit_alone(env);
         }
     }
 
-    /// Commits what no job carries: a start, a seek, skipped messages.
+    /// Commits what no job carries: a start, a seek, skipped messages, a renewal.
     pub(super) fn commit_alone(&mut self, env: &mut Env) {
-        let may = self.is_between_transactions() && self.transactions.retry_at.is_none() && !self.has_left();
-        if may && self.uncommitted(env).is_some() {
+        if self.is_between_transactions() && self.transactions.retry_at.is_none() && self.due_commit(env).is_some() {
             self.transact_aside(env.ticket(), None, env);
         }
     }
@@ -166,7 +166,8 @@ impl Owned {
                 }
             }
         };
-        let commit = self.commit_at(done_until, remark.as_ref());
+        let commit = self.commit_at(done_until, remark.as_ref(), env);
+        self.crashes.commit_sent();
         self.commits.outdated = false;
         self.transactions.sealed = Some(Sealed { commit: commit.clone(), count, remark });
         Some(commit)
@@ -204,7 +205,10 @@ impl Owned {
     /// Takes in the end of a job's transaction. Only one that is committed makes messages done.
     pub(super) fn job_transacted(&mut self, ended: &mut Running, result: &Result<(), Failure>, env: &mut Env) {
         let job = Arc::clone(&ended.job);
-        if let Some(Sealed { commit, count, remark }) = self.transactions.sealed.take() {
+        // A job that was recalled before it began may end during a transaction that isn't its own.
+        if let Some(Sealed { commit, count, remark }) =
+            self.transactions.sealed.take_if(|_| self.transactions.aside.is_none())
+        {
             let cause =
                 |failure: &Failure| failure.error().downcast_ref().cloned().unwrap_or_else(|| self.commits.failure());
             let outcome = result.as_ref().copied().map_err(cause);
@@ -255,7 +259,10 @@ impl Owned {
         let (result, sealed) = (result.map_err(KafkaError::from), self.transactions.sealed.take());
         match (sealed, &result) {
             (Some(sealed), _) => self.transaction_answered(sealed.commit, result.clone(), env),
-            (None, Err(error)) if letter.is_none() => self.commits.error = Some(error.clone()),
+            (None, Err(error)) if letter.is_none() => {
+                self.commits.error = Some(error.clone());
+                self.crashes.commit_answered(false);
+            }
             (None, _) => {}
         }
         if unknown {

@@ -23,7 +23,6 @@ use crate::native::{
 // These return numbers from a broker, which the bindings' enums may lack.
 unsafe extern "C" {
     fn rd_kafka_ConfigEntry_source(entry: *const sys::rd_kafka_ConfigEntry_t) -> c_int;
-    fn rd_kafka_ConfigResource_error(resource: *const sys::rd_kafka_ConfigResource_t) -> c_int;
     fn rd_kafka_topic_result_error(result: *const sys::rd_kafka_topic_result_t) -> c_int;
 }
 
@@ -260,7 +259,10 @@ unsafe fn outcome(result: *const sys::rd_kafka_topic_result_t) -> Result<(), Kaf
 unsafe fn resource_outcome(resource: *const sys::rd_kafka_ConfigResource_t) -> Result<(), KafkaError> {
     // SAFETY: the shared precondition.
     unsafe {
-        verdict(rd_kafka_ConfigResource_error(resource), text(sys::rd_kafka_ConfigResource_error_string(resource)))
+        verdict(
+            crate::native::rd_kafka_ConfigResource_error(resource),
+            text(sys::rd_kafka_ConfigResource_error_string(resource)),
+        )
     }
 }
 

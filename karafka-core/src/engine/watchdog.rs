@@ -1,0 +1,43 @@
+//! Once a second: refreshes the ends of partitions, and looks for those that get nowhere. It sets
+//! no deadline, and so never wakes a listener.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Engine;
+use crate::error::{ErrorCode, KafkaError};
+use crate::events::OffsetQuery;
+use crate::message::TopicPartition;
+use crate::protocol::Answers;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+impl Engine {
+    pub(super) fn watch_partitions(&mut self) {
+        let now = self.env.instant();
+        if now < self.next_watch {
+            return;
+        }
+        self.next_watch = now + INTERVAL;
+        let mut requests = BTreeMap::<_, Vec<_>>::new();
+        for (id, entry) in &mut self.partitions {
+            let (paused, starved) = self.intake.status(*id);
+            entry.owned.watch(paused.is_none() && !starved, &self.env);
+            if let Some(request) = entry.owned.ask_for_end_if_due(now) {
+                requests.entry(request).or_default().push(entry.owned.partition().clone());
+            }
+        }
+        requests.into_values().for_each(|partitions| self.env.ask_for_ends(partitions, None));
+    }
+
+    /// The answer to an observer's query serves the partitions' own figures too, and puts their next query off.
+    pub(super) fn ends_found(&mut self, partitions: &[TopicPartition], asker: Option<OffsetQuery>, answers: &Answers) {
+        let missing = || KafkaError::new(ErrorCode::FAILED, "the broker gave no end offset");
+        for partition in partitions {
+            let Some(entry) = self.names.get(partition).and_then(|id| self.partitions.get_mut(id)) else { continue };
+            let end = answers.offset_of(partition).and_then(|end| end.ok_or_else(missing));
+            entry.owned.end_found(end, &self.env);
+        }
+        asker.into_iter().for_each(|query| query.answer(|partition| answers.offset_of(partition), &self.env.source));
+    }
+}
