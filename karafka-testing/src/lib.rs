@@ -11,7 +11,8 @@
 //! | [`Kafka`] | Java 17 or later, and Maven | everything, transactions, administration, TLS and SASL included |
 //!
 //! Both listen on loopback only and stop when dropped. Their methods block, take `&self`, and may
-//! be called from any thread, a tokio runtime's included.
+//! be called from any thread, a tokio runtime's included. A [`Proxy`] in front of either breaks the
+//! network for some clients and spares the others.
 
 // What is public must be able to grow, and say how it fails.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
@@ -23,6 +24,7 @@ mod harness;
 mod history;
 mod kafka;
 mod probe;
+mod proxy;
 mod simulation;
 mod wait;
 mod world;
@@ -33,5 +35,6 @@ pub use harness::{Harness, HarnessBuilder, WhichPartition};
 pub use history::{Entry, Fact, Guarantee, History, Violation};
 pub use kafka::{GroupDescription, Kafka, KafkaBuilder, KafkaTool, PartitionLag};
 pub use probe::StoredCommit;
+pub use proxy::{ApiKey, Proxy};
 pub use simulation::{Report, Simulation, Variant};
 pub use world::TransactionFault;

@@ -4,3 +4,4 @@ mod clients;
 mod embedded;
 mod kafka;
 mod launcher;
+mod proxy;
