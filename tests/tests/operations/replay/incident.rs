@@ -44,7 +44,8 @@ async fn a_stuck_message_is_found_through_the_status_dead_lettered_and_replayed(
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
 
     let stuck = eventually("a blocker in the status", async || {
-        let mut response = agent.get(format!("http://{}/status", server.address())).call().unwrap();
+        let request = agent.get(format!("http://{}/status", server.address()));
+        let mut response = request.header("Authorization", "Bearer operator-token").call().unwrap();
         let status: Value = serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap();
         status["partitions"].as_array()?.iter().find(|partition| partition["blocker"]["error"].is_string()).cloned()
     })
