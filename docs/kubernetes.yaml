@@ -30,6 +30,7 @@ spec:
           env:
             - name: KARAFKA_BROKERS
               value: kafka:9092
+            # For commands, and for reading keys and errors. Probes and scrapes need no token.
             - name: KARAFKA_HTTP_TOKEN
               valueFrom:
                 secretKeyRef: { name: shop, key: http-token }

@@ -21,13 +21,16 @@
 //! | `GET /status` | The [`Status`](crate::Status), the health and the [recent errors](Handle::recent_errors) as JSON. |
 //! | `POST /partitions/{topic}/{partition}/{command}` | `pause`, `resume`, `retry`, `seek`, `skip` or `dead-letter`, if there is a [token](Http::token). |
 //!
-//! Reading needs no token, and shows the keys of failing messages and the texts of errors.
+//! Anyone may read states and figures. The keys of failing messages and the texts of errors need the
+//! [token](Http::token). Without one, only a server on loopback shows them, to direct requests.
 
 mod commands;
 mod gauges;
 mod order;
 mod page;
 mod prometheus;
+mod readers;
+mod redaction;
 mod refusal;
 mod routes;
 mod server;
@@ -42,6 +45,7 @@ pub use server::{HttpError, Server};
 
 use crate::app::Handle;
 use prometheus::Render;
+use readers::Exposure;
 use token::Guard;
 
 /// The settings of an app's HTTP interface, which [serves](Self::serve) on a port of its own or
@@ -66,11 +70,11 @@ impl Http {
         self
     }
 
-    /// Turns commands on, for requests with `Authorization: Bearer TOKEN`. White space around it
-    /// is dropped, such as the line break that ends a file.
+    /// Turns commands on for requests with `Authorization: Bearer TOKEN`, and shows keys and errors'
+    /// texts only to those. White space around it is dropped, such as the line break that ends a file.
     ///
     /// A token that is blank, or isn't printable ASCII, makes [`serve`](Self::serve) fail. A
-    /// [`router`](Self::router) logs that, and refuses every command.
+    /// [`router`](Self::router) logs that, refuses every command and hides those details.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.guard = Guard::new(&token.into());
         self
@@ -85,6 +89,9 @@ impl Http {
 
     /// The routes, to merge into your own router or to nest under any prefix.
     ///
+    /// A router can't know who reaches it, so it shows keys and errors' texts only with the
+    /// [token](Self::token).
+    ///
     /// The result is axum 0.8's, and stays so. Nothing else in this crate names a type of axum's.
     ///
     /// ```
@@ -95,6 +102,10 @@ impl Http {
     /// }
     /// ```
     pub fn router(self, handle: Handle) -> axum::Router {
+        self.routes(handle, Exposure::Network)
+    }
+
+    fn routes(self, handle: Handle, exposure: Exposure) -> axum::Router {
         if let Guard::Unusable(flaw) = self.guard {
             tracing::error!(target: "karafka", "commands over HTTP are off, because the token {flaw}");
         }
@@ -102,7 +113,7 @@ impl Http {
         if let Err(why) = metrics {
             tracing::warn!(target: "karafka", "/metrics has nothing to show: {why}");
         }
-        routes::router(routes::Site { handle, guard: self.guard, metrics })
+        routes::router(routes::Site { handle, guard: self.guard, exposure, metrics })
     }
 
     /// Listens, and then serves in the background until the [`Server`] is dropped. It goes on
@@ -114,7 +125,8 @@ impl Http {
         if let Guard::Unusable(flaw) = self.guard {
             return Err(HttpError::token(flaw));
         }
-        Server::start(self.address, self.router(handle)).await
+        let address = self.address;
+        Server::start(address, self.routes(handle, Exposure::of(address))).await
     }
 }
 

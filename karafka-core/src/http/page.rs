@@ -10,6 +10,7 @@ const BODY: &str = include_str!("page/body.html");
 const STYLE: &str = include_str!("page/style.css");
 const SCRIPT: &str = concat!(
     include_str!("page/text.js"),
+    include_str!("page/token.js"),
     include_str!("page/trouble.js"),
     include_str!("page/chart.js"),
     include_str!("page/table.js"),

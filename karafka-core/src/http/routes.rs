@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::extract::State;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::prometheus::{Render, without_retired_gauges};
+use super::readers::{Exposure, Hidden, hidden_from};
+use super::redaction::{public_health, redact_health, redact_report};
 use super::token::Guard;
 use super::{commands, page};
 use crate::app::unix_seconds;
@@ -20,8 +23,19 @@ use crate::status::{Health, Status};
 pub(super) struct Site {
     pub(super) handle: Handle,
     pub(super) guard: Guard,
+    pub(super) exposure: Exposure,
     /// Or why there are none.
     pub(super) metrics: Result<Render, &'static str>,
+}
+
+impl Site {
+    /// The status and the health, and why this request may read only what is public, if so.
+    async fn examine(&self, headers: &HeaderMap) -> (Status, Health, Option<Hidden>) {
+        let (status, health) = self.handle.examine().await;
+        let hidden = hidden_from(headers, &self.guard, self.exposure);
+        let health = if hidden.is_some() { public_health(health, &status) } else { health };
+        (status, health, hidden)
+    }
 }
 
 /// It has no fallback, which would replace that of a router it is merged into.
@@ -50,18 +64,27 @@ async fn protect(mut response: Response) -> Response {
     response
 }
 
-async fn livez(State(site): State<Arc<Site>>) -> Response {
-    let health = site.handle.health().await;
-    probe(health.live, health)
+async fn livez(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
+    probe(&site, &headers, |health| health.live).await
 }
 
-async fn readyz(State(site): State<Arc<Site>>) -> Response {
-    let health = site.handle.health().await;
-    probe(health.ready, health)
+async fn readyz(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
+    probe(&site, &headers, |health| health.ready).await
 }
 
-fn probe(passes: bool, health: Health) -> Response {
-    (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health)).into_response()
+async fn probe(site: &Site, headers: &HeaderMap, passes: fn(&Health) -> bool) -> Response {
+    let (_, health, hidden) = site.examine(headers).await;
+    let code = if passes(&health) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (code, json(health, hidden, redact_health)).into_response()
+}
+
+fn json(body: impl Serialize, hidden: Option<Hidden>, redact: fn(&mut Value)) -> Response {
+    if hidden.is_none() {
+        return Json(body).into_response();
+    }
+    let Ok(mut body) = serde_json::to_value(body) else { return StatusCode::INTERNAL_SERVER_ERROR.into_response() };
+    redact(&mut body);
+    Json(body).into_response()
 }
 
 async fn metrics(State(site): State<Arc<Site>>) -> Response {
@@ -83,13 +106,14 @@ struct Report {
     time: SystemTime,
     health: Health,
     commands: bool,
+    hidden: Option<Hidden>,
     #[serde(flatten)]
     status: Status,
     recent_errors: Vec<RecentError>,
 }
 
-async fn status(State(site): State<Arc<Site>>) -> Json<Report> {
-    let (status, health) = site.handle.examine().await;
-    let recent_errors = site.handle.recent_errors();
-    Json(Report { time: SystemTime::now(), health, commands: site.guard.is_on(), status, recent_errors })
+async fn status(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
+    let (status, health, hidden) = site.examine(&headers).await;
+    let (time, commands, recent_errors) = (SystemTime::now(), site.guard.is_on(), site.handle.recent_errors());
+    json(Report { time, health, commands, hidden, status, recent_errors }, hidden, redact_report)
 }

@@ -91,7 +91,6 @@ function showOutcome(tone, text) {
   Object.assign($('outcome'), { className: `banner ${tone}`, textContent: visible(text) });
 }
 
-// The token stays in its field, and so goes when the page does.
 async function sendCommand() {
   const [asked, name, value] = [target, $('command').value, $('argument').value.trim()];
   const { path = name, argument, query } = COMMANDS[name];
@@ -102,9 +101,8 @@ async function sendCommand() {
   showOutcome('plain', 'Waiting for the answer…');
   let answer;
   try {
-    const headers = { Authorization: `Bearer ${$('token').value.trim()}` };
     const url = `${BASE}partitions/${nameOf(asked)}/${path}?${parameters}`;
-    answer = await (await fetch(url, { method: 'POST', headers })).json();
+    answer = await (await fetch(url, { method: 'POST', headers: authorization() })).json();
   } catch (error) {
     answer = { error: `no answer (${error.message}); see whether it was carried out before you repeat it` };
   }

@@ -64,6 +64,7 @@ function show(status) {
   Object.assign($('main'), { hidden: false, className: '' });
   recordLag(totalLag(latest));
   showHeader(latest);
+  showHidden(latest);
   showProblems(latest);
   showSummary(latest);
   showChart();
@@ -84,13 +85,15 @@ function showOffline(error) {
 }
 
 async function fetchStatus() {
-  const response = await fetch(`${BASE}status`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(`${BASE}status`, { headers: authorization(), signal: AbortSignal.timeout(PATIENCE_MS) });
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   return response.json();
 }
 
+const update = () => fetchStatus().then(show, showOffline);
+
 function refresh() {
-  fetchStatus().then(show, showOffline).finally(() => setTimeout(refresh, REFRESH_MS));
+  update().finally(() => setTimeout(refresh, REFRESH_MS));
 }
 
 $('main').addEventListener('click', event => {

@@ -111,7 +111,7 @@ function showErrors(view) {
       html('td', {}, error.kind),
       html('td', {}, where),
       html('td', { class: 'number', title: since }, count(error.count)),
-      html('td', { class: 'prose' }, quote(error.error), html('small', {}, error.consequence)));
+      html('td', { class: 'prose' }, quote(error.error), !view.hidden && html('small', {}, error.consequence)));
   };
   const rows = view.recent_errors.map(row);
   patch($('errors'), rows.length ? rows : [emptyRow(5, 'None since the app started.')]);

@@ -43,6 +43,7 @@ function blockerFacts(blocker) {
 function adviceFor(partition) {
   const remedy = partition.blocker?.remedy;
   if (partition.state === 'paused' || !remedy) return stateOf(partition).advice;
+  if (remedy === HIDDEN) return 'Read the error and its remedy, with the token or in the log.';
   return `${remedy[0].toUpperCase()}${remedy.slice(1)}.`;
 }
 
@@ -78,7 +79,7 @@ function card(partition, view) {
 function commonError(troubled) {
   const errors = new Map();
   for (const error of troubled.map(partition => partition.blocker?.error ?? partition.error).filter(Boolean)) {
-    errors.set(error, (errors.get(error) ?? 0) + 1);
+    if (error !== HIDDEN) errors.set(error, (errors.get(error) ?? 0) + 1);
   }
   const [error, times] = [...errors].sort((one, other) => other[1] - one[1])[0] ?? [];
   return times > MOST_CARDS && html('p', { class: 'banner warn' },

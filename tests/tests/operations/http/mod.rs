@@ -4,6 +4,7 @@ mod browser;
 mod commands;
 mod metrics;
 mod page;
+mod privacy;
 mod probes;
 mod serving;
 mod status;

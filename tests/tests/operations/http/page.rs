@@ -9,6 +9,12 @@ use super::support::{HOSTILE, Service, TOKEN, mount, orders, shop};
 
 const NAMES: &str = "#partitions td:first-child";
 
+fn unlock(page: &mut Browser) {
+    page.enter("#reader-token", TOKEN);
+    page.click("#show");
+    page.wait("!document.querySelector('#locked').checkVisibility()");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Chromium; run tests/run"]
 async fn it_says_why_a_partition_is_stuck_in_plain_text_and_mends_it_after_a_confirmation() {
@@ -18,6 +24,15 @@ async fn it_says_why_a_partition_is_stuck_in_plain_text_and_mends_it_after_a_con
     service.lists("a stuck partition", |at| at["state"] == "stuck" && at["lag"] == 2).await;
 
     let mut page = Browser::open(&service.url("/"));
+    let public = page.text(".card");
+    for fact in ["orders/2", "stuck", "offset 1, key (hidden)", "1 failed attempt in ", "2 messages"] {
+        assert!(public.contains(fact), "{fact} in {public}");
+    }
+    assert!(page.text("#locked").contains("Enter the token") && !page.text("body").contains("no customer"));
+    page.enter("#reader-token", "a guess, 猜");
+    page.click("#show");
+    page.wait_for_text("#locked", "the token is wrong");
+    unlock(&mut page);
     let (card, hostile) = (page.text(".card"), r#"</script><img src=x onerror="window.ran=1">\u{1b}[2J\n\u{202e}'&"#);
     let (message, error) = (format!("offset 1, key {hostile}"), format!("no customer {hostile}"));
     for fact in ["orders/2", "stuck", &message, &error, "1 failed attempt in ", "2 messages", "mend the handler"] {
@@ -70,9 +85,10 @@ async fn it_works_under_a_prefix_and_says_when_its_connection_is_lost() {
         mount(axum::Router::new().nest_service("/ops/kafka", Http::new().router(service.running.handle()))).await;
 
     let mut page = Browser::open(&format!("{site}/ops/kafka"));
-    assert!(page.text(".card").contains("the database is away"));
+    assert!(page.text(".card").contains("offset 0, key (hidden)"));
     page.visit(&format!("{site}/ops/kafka/?from=an-alert"));
-    assert!(page.text(".card").contains("the database is away"));
+    assert!(page.text(".card").contains("offset 0, key (hidden)"));
+    assert!(page.text("#locked").contains("Start the app with a token") && page.texts("#unlock").is_empty());
     assert!(page.texts("[data-command]").is_empty() && page.text("#footer").contains("Commands are off"));
 
     let [light, dark] = ["light", "dark"].map(|scheme| {
@@ -83,6 +99,7 @@ async fn it_works_under_a_prefix_and_says_when_its_connection_is_lost() {
     assert!(light > 200 && dark < 50, "{light} {dark}");
 
     page.visit(&service.url("/"));
+    assert!(page.text(".card").contains("the database is away") && page.texts("#locked").is_empty());
     assert_eq!(page.text("#offline"), "");
     page.call("Network.enable", json!({}));
     page.call("Network.setBlockedURLs", json!({ "urls": ["*/status"] }));
@@ -117,6 +134,8 @@ async fn among_a_thousand_partitions_trouble_comes_first_and_any_is_found() {
     let mut page = Browser::open(&service.url("/"));
     assert_eq!(page.texts("#summary strong")[..3], ["6", "1,000", "8"]);
     assert_eq!(page.texts(".card h3"), ["orders/917", "orders/500", "orders/501"]);
+    assert!(!page.text("#trouble").contains("the same error"), "hidden errors may differ");
+    unlock(&mut page);
     assert!(page.text("#trouble").contains("5 partitions have the same error"));
     assert!(page.text("#errors").contains("and 4 more partitions"));
     let names = page.texts(NAMES);

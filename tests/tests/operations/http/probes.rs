@@ -36,6 +36,8 @@ async fn a_hung_handler_fails_liveness_and_is_named_but_retries_do_not() {
     fixture.fill(2, 3);
     let dead = service.answers("/livez", 503).await;
     assert!(dead.text.contains(&format!("{}/2 is hung at offset 1", fixture.topic)), "{dead:?}");
+    let public = request("GET", &service.url("/livez"), None).await;
+    assert!(public.status == 503 && public.text.contains("/2 is hung at offset 1"), "{public:?}");
     gate.open();
     service.answers("/livez", 200).await;
     service.stop().await;

@@ -42,10 +42,14 @@ impl Answer {
     }
 }
 
-/// It runs on a thread that tokio doesn't know of, so that a paused clock goes on meanwhile.
 pub(super) async fn request(method: &str, url: &str, authorization: Option<&str>) -> Answer {
+    request_with(method, url, authorization.map(|value| ("Authorization", value)).as_slice()).await
+}
+
+/// It runs on a thread that tokio doesn't know of, so that a paused clock goes on meanwhile.
+pub(super) async fn request_with(method: &str, url: &str, headers: &[(&str, &str)]) -> Answer {
     let request = Request::builder().method(method).uri(url);
-    let request = authorization.into_iter().fold(request, |request, value| request.header("Authorization", value));
+    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     let (request, (sender, answer)) = (request.body(()).unwrap(), tokio::sync::oneshot::channel());
     std::thread::spawn(move || {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
@@ -80,8 +84,9 @@ impl Service {
         format!("http://{}{path}", self.server.address())
     }
 
+    /// With the token.
     pub(super) async fn get(&self, path: &str) -> Answer {
-        request("GET", &self.url(path), None).await
+        request("GET", &self.url(path), Some(&format!("Bearer {TOKEN}"))).await
     }
 
     /// Posts to `/partitions/{rest}`, with the token.

@@ -1,0 +1,153 @@
+//! What anyone may read: names of groups and topics, states and figures, and no free text.
+//!
+//! Only what is listed here gets through, so a field that is added to the status is hidden until
+//! somebody decides that it can quote neither a message nor an error.
+
+use serde_json::Value;
+
+use crate::events::Phase;
+use crate::status::{Health, PartitionState, Status};
+
+/// Takes the place of a value, so that a reader can tell a hidden error from none. The page knows it.
+const HIDDEN: &str = "(hidden)";
+
+/// The public fields of a JSON object, or of each object in an array.
+struct Public {
+    /// Each is a number, a name or a list of those.
+    plain: &'static [&'static str],
+    nested: &'static [(&'static str, Public)],
+}
+
+const REPORT: Public = Public {
+    plain: &["time", "commands", "hidden", "phase", "unresponsive"],
+    nested: &[("health", HEALTH), ("partitions", PARTITION), ("recent_errors", RECENT_ERROR)],
+};
+/// Its `problems` must come from [`public_health`].
+const HEALTH: Public = Public { plain: &["live", "ready", "problems"], nested: &[] };
+const PARTITION: Public = Public {
+    plain: &[
+        "consumer_group",
+        "topic",
+        "partition",
+        "state",
+        "paused",
+        "committed",
+        "done_until",
+        "fetched_until",
+        "end",
+        "lag",
+        "lag_seconds",
+        "remaining",
+        "unfinished",
+        "held_bytes",
+        "memory_full",
+        "running_jobs",
+        "dead_letter_queue",
+    ],
+    nested: &[("blocker", BLOCKER)],
+};
+const BLOCKER: Public =
+    Public { plain: &["offset", "lane", "attempts", "age_seconds", "next_retry_seconds"], nested: &[] };
+const RECENT_ERROR: Public = Public {
+    plain: &[
+        "kind",
+        "consumer_group",
+        "topic",
+        "partition",
+        "offset",
+        "count",
+        "partitions",
+        "first_seen",
+        "last_seen",
+    ],
+    nested: &[],
+};
+
+impl Public {
+    fn redact(&self, value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact(item)),
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    match self.nested.iter().find(|(nested, _)| nested == name) {
+                        Some((_, public)) => public.redact(field),
+                        None if self.plain.contains(&name.as_str()) && is_plain(field) => {}
+                        None => hide(field),
+                    }
+                }
+            }
+            other => hide(other),
+        }
+    }
+}
+
+/// A listed field that has grown fields of its own is no longer what was allowed.
+fn is_plain(value: &Value) -> bool {
+    value.as_array().map_or(!value.is_object(), |items| items.iter().all(is_plain))
+}
+
+fn hide(value: &mut Value) {
+    if !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()) {
+        *value = HIDDEN.into();
+    }
+}
+
+/// Redacts the body of `/status`.
+pub(super) fn redact_report(report: &mut Value) {
+    REPORT.redact(report);
+}
+
+/// Redacts the body of a probe.
+pub(super) fn redact_health(health: &mut Value) {
+    HEALTH.redact(health);
+}
+
+/// A problem is free text that can quote an error. So those that the public fields explain are
+/// worded again from them, and the others are only counted.
+pub(super) fn public_health(health: Health, status: &Status) -> Health {
+    let silent = status.unresponsive.iter().map(|name| format!("the listener of {name} has not answered"));
+    let hung = status.partitions.iter().filter(|partition| partition.state == PartitionState::Hung).map(|hung| {
+        let call = hung.blocker.as_ref().map(|call| format!(" at offset {}, for {:.0?}", call.offset, call.age));
+        format!("a handler of {} is hung{}", hung.partition, call.unwrap_or_default())
+    });
+    let phase = match status.phase {
+        Phase::Running => None,
+        Phase::Quieting | Phase::Quiet => Some("the app is quiet"),
+        Phase::Stopping => Some("the app is stopping"),
+        Phase::Stopped => Some("the app has stopped"),
+    };
+    let mut problems: Vec<_> = silent.chain(hung).chain(phase.map(str::to_owned)).collect();
+    match health.problems.len().saturating_sub(problems.len()) {
+        0 => {}
+        1 => problems.push("1 problem is hidden; send the app's token to read it".into()),
+        count => problems.push(format!("{count} problems are hidden; send the app's token to read them")),
+    }
+    Health { problems, ..health }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_field_that_is_not_listed_is_hidden_at_any_depth() {
+        let mut report = json!({
+            "phase": "running",
+            "added": { "anna": 1 },
+            "health": { "live": true, "added": ["anna"] },
+            "partitions": [{ "lag": 1, "added": 7, "paused": { "by": "anna" }, "blocker": { "added": "anna" } }],
+            "recent_errors": ["anna", { "count": 2, "added": null }],
+        });
+        redact_report(&mut report);
+        let expected = json!({
+            "phase": "running",
+            "added": HIDDEN,
+            "health": { "live": true, "added": HIDDEN },
+            "partitions": [{ "lag": 1, "added": HIDDEN, "paused": HIDDEN, "blocker": { "added": HIDDEN } }],
+            "recent_errors": [HIDDEN, { "count": 2, "added": null }],
+        });
+        assert_eq!(report, expected);
+    }
+}
