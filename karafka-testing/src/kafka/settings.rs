@@ -5,37 +5,37 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::KafkaBuilder;
-use super::java::Tuning;
 use super::port::Port;
 use super::security::{Certificate, KEYSTORE_PASSWORD, SCRAM_MECHANISMS};
 
-/// Kafka's defaults suit a cluster that runs for years. These suit one that runs for seconds.
+/// Where a cluster that runs for seconds can't do with Kafka's default. A setting that differs can
+/// hide a fault from every test, so each needs a reason, here and in the manual.
 const FOR_TESTS: &[(&str, &str)] = &[
-    ("auto.create.topics.enable", "false"),
-    // Groups form at once, and may choose to notice a dead member quickly.
+    // Every test would wait 3 s for its group to form.
     ("group.initial.rebalance.delay.ms", "0"),
+    // Lower bounds only: a test may choose to have a dead member noticed quickly.
     ("group.min.session.timeout.ms", "100"),
-    // A KIP-848 client can't choose these itself.
-    ("group.consumer.session.timeout.ms", "6000"),
     ("group.consumer.min.session.timeout.ms", "500"),
-    ("group.consumer.heartbeat.interval.ms", "200"),
     ("group.consumer.min.heartbeat.interval.ms", "50"),
-    ("group.consumer.assignment.interval.ms", "0"),
+    // A KIP-848 client can't choose these itself, and each step of a rebalance waits for a heartbeat.
+    ("group.consumer.session.timeout.ms", "6000"),
+    ("group.consumer.heartbeat.interval.ms", "200"),
+    // Fifty partitions each are slow to create. Three still give each broker a coordinator.
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),
     ("share.coordinator.state.topic.num.partitions", "3"),
+    // The transaction of a killed process would block its successor for up to 10 s more.
     ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "1000"),
     // A broker joins at its next heartbeat, and a killed one is replaced when its session ends.
     ("broker.heartbeat.interval.ms", "200"),
     ("broker.session.timeout.ms", "5000"),
-    ("controller.quorum.append.linger.ms", "2"),
-    // Retention and compaction act within a test's patience.
+    // By default, no test would live to see retention or compaction act.
     ("log.initial.task.delay.ms", "1000"),
     ("log.retention.check.interval.ms", "1000"),
     ("log.cleaner.backoff.ms", "1000"),
+    // The default takes 128 MiB of each JVM's heap.
     ("log.cleaner.dedupe.buffer.size", "8388608"),
-    ("log.segment.delete.delay.ms", "1000"),
-    // Tests date their messages freely, so age removes none unless a topic asks for it.
+    // Tests date their messages freely, and the checks above would delete old ones within a second.
     ("log.retention.ms", "-1"),
 ];
 
@@ -89,10 +89,6 @@ impl Settings {
         for (key, value) in FOR_TESTS {
             settings.set(key, value);
         }
-        if plan.tuning == Tuning::QuickStart {
-            settings.set("num.network.threads", 2);
-            settings.set("num.io.threads", 4);
-        }
         settings.set("controller.quorum.voters", voter);
         settings.set("controller.listener.names", Listener::Controller.name());
         settings.set("inter.broker.listener.name", Listener::Plain.name());
@@ -122,6 +118,8 @@ impl Settings {
         node.0.iter().map(|(key, value)| escape(key) + "=" + &escape(value) + "\n").collect()
     }
 
+    /// Kafka's defaults want three brokers for internal topics, and give other topics one replica,
+    /// which wouldn't outlive a stopped broker.
     fn replicate(&mut self, brokers: usize) {
         let replicas = brokers.min(3);
         let in_sync = if replicas == 3 { 2 } else { 1 };

@@ -39,6 +39,18 @@ async fn a_topic_can_be_grown_trimmed_and_recreated_inside_a_runtime() {
     assert_eq!(KAFKA.end_offset(&topic, 0).unwrap(), 1);
 }
 
+/// A broker that refused would hide clients that create topics by accident.
+#[test]
+#[ignore = "needs Java; run tests/run"]
+fn a_client_that_allows_it_creates_a_missing_topic_and_our_questions_do_not() {
+    let (written, asked_for) = (unique("written"), unique("asked-for"));
+    assert!(matches!(KAFKA.end_offset(&asked_for, 0), Err(BrokerError::NotFound { .. })));
+    let impatient = [("topic.metadata.propagation.max.ms", "10000")];
+    send(&config(&KAFKA.brokers(), &impatient).create().unwrap(), &written, 1, 10);
+    assert_eq!(KAFKA.end_offset(&written, 0).unwrap(), 1);
+    assert!(matches!(KAFKA.end_offset(&asked_for, 0), Err(BrokerError::NotFound { .. })));
+}
+
 #[test]
 #[ignore = "needs Java; run tests/run"]
 fn commits_are_seen_by_us_and_by_kafkas_tool() {
