@@ -4,18 +4,38 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use karafka_testing::{Entry, Fact, KafkaTool};
+use karafka_testing::{ApiKey, Entry, Fact, KafkaTool, Proxy};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::fleet::{self, Fleet};
-use crate::options::Fault;
+use crate::options::{Fault, Mode, Protocol};
 use crate::round::{Round, wait_for};
+use crate::traffic::Orders;
 use crate::{clock, witness};
+
+/// How often a crash loop kills every member.
+const CRASHES: usize = 5;
+
+impl Fault {
+    /// How many of this kind a deck has. Those that take many seconds or start a JVM are rare.
+    fn weight(self) -> usize {
+        match self {
+            Self::Reset => 8,
+            Self::Kill | Self::LoseResponses => 6,
+            Self::Term | Self::BlackHole => 4,
+            Self::FreezeBroker => 3,
+            Self::Freeze | Self::AddPartitions => 2,
+            Self::CrashLoop | Self::RestartBroker | Self::MoveLeaders => 1,
+        }
+    }
+}
 
 pub(crate) struct Saboteur<'a> {
     round: &'a Round<'a>,
+    traffic: &'a Mutex<Orders>,
     random: Rng,
-    /// Faults are dealt from a shuffled deck, so that even a short run has every kind.
+    /// Faults are dealt from a shuffled deck. It begins with one of each kind, so that a short run has all.
     deck: Vec<Fault>,
     /// Each topic, and how many partitions it has now.
     pub(crate) topics: Vec<(String, i32)>,
@@ -24,15 +44,14 @@ pub(crate) struct Saboteur<'a> {
 }
 
 impl<'a> Saboteur<'a> {
-    pub(crate) fn new(round: &'a Round<'a>, random: Rng) -> Self {
+    pub(crate) fn new(round: &'a Round<'a>, traffic: &'a Mutex<Orders>, random: Rng) -> Self {
         let topics = round.topics().into_iter().map(|topic| (topic, round.options.partitions.into())).collect();
-        Self { round, random, deck: Vec::new(), topics, notes: Vec::new() }
+        Self { round, traffic, random, deck: Vec::new(), topics, notes: Vec::new() }
     }
 
     pub(crate) fn strike(&mut self, fleet: &mut Fleet<'_>) -> Result<()> {
         if self.deck.is_empty() {
-            self.deck.clone_from(&self.round.options.kinds);
-            self.random.shuffle(&mut self.deck);
+            self.shuffle();
         }
         let (kafka, index) = (self.round.kafka, self.random.usize(..fleet::SIZE));
         let member = fleet.member(index);
@@ -48,6 +67,31 @@ impl<'a> Saboteur<'a> {
             Fault::Freeze => {
                 self.announce(format!("member {member} gets STOP, and CONT after its session"));
                 fleet.freeze(index)
+            }
+            Fault::CrashLoop => {
+                self.announce(format!("all members get KILL, {CRASHES} times, each soon after work has begun"));
+                self.crash_loop(fleet)
+            }
+            Fault::Reset => {
+                self.announce(format!("the connections of member {member} are reset"));
+                fleet.proxy(index).reset();
+                Ok(())
+            }
+            Fault::LoseResponses => self.lose_responses(member, fleet.proxy(index)),
+            Fault::BlackHole => {
+                self.announce(format!("member {member} is in a black hole for longer than its session"));
+                self.order_backlog();
+                fleet.black_hole(index);
+                Ok(())
+            }
+            Fault::FreezeBroker => {
+                // Shorter than the members' session, longer, or longer than the broker's own.
+                let time = Duration::from_secs([1, 3, 6][self.random.usize(..3)]);
+                let broker = self.random.usize(..self.round.options.brokers);
+                self.announce(format!("broker {broker} is frozen for {time:?}"));
+                kafka.freeze_broker(broker, time)?;
+                // It runs already, so this only waits until its replicas are in sync again.
+                Ok(kafka.start_broker(broker)?)
             }
             Fault::RestartBroker => {
                 let (broker, killed) = (self.random.usize(..self.round.options.brokers), self.random.bool());
@@ -72,6 +116,55 @@ impl<'a> Saboteur<'a> {
         }
     }
 
+    fn shuffle(&mut self) {
+        let kinds = &self.round.options.kinds;
+        self.deck = kinds.iter().chain(kinds.iter().flat_map(|kind| vec![kind; kind.weight() - 1])).copied().collect();
+        let (one_of_each, others) = self.deck.split_at_mut(kinds.len());
+        self.random.shuffle(one_of_each);
+        self.random.shuffle(others);
+    }
+
+    /// Gives every member seconds of work, and time to fetch it. Under parallel keys, that delays no other key.
+    fn order_backlog(&mut self) {
+        let which = self.round.options.modes.iter().position(|mode| *mode == Mode::ParallelKeys);
+        self.traffic.lock().backlog = Some(self.topics[which.unwrap_or(0)].clone());
+        std::thread::sleep(Duration::from_millis(300));
+    }
+
+    /// Owner after owner dies with the same messages in hand, and none of those is to blame.
+    fn crash_loop(&mut self, fleet: &mut Fleet<'_>) -> Result<()> {
+        self.order_backlog();
+        for _ in 0..CRASHES {
+            // No work may be left. A stall is found when the group has to catch up.
+            wait_for(Duration::from_secs(10), || fleet.has_worked())?;
+            std::thread::sleep(Duration::from_millis(self.random.u64(..300)));
+            fleet.replace_all()?;
+        }
+        Ok(())
+    }
+
+    /// The brokers act on a member's requests, and it hears so late or never.
+    fn lose_responses(&mut self, member: u32, proxy: &Proxy) -> Result<()> {
+        let heartbeat =
+            if self.round.protocol == Protocol::Kip848 { ApiKey::ConsumerGroupHeartbeat } else { ApiKey::Heartbeat };
+        let mut requests = vec![None, Some(heartbeat), Some(ApiKey::OffsetCommit), Some(ApiKey::Fetch)];
+        if self.round.options.modes.contains(&Mode::Transactional) {
+            requests.extend([ApiKey::Produce, ApiKey::TxnOffsetCommit, ApiKey::EndTxn].map(Some));
+        }
+        let (request, lost) = (requests[self.random.usize(..requests.len())], self.random.u8(..3) > 0);
+        let which = request.map_or("any request".into(), |request| format!("{request:?}"));
+        self.announce(format!("member {member}'s responses to {which} are {}", if lost { "lost" } else { "late" }));
+        request.map_or_else(|| proxy.hold_responses(), |request| proxy.hold_responses_to(request));
+        // A member without partitions sends no such request.
+        wait_for(Duration::from_secs(1), || Ok(proxy.held_responses() > 0))?;
+        std::thread::sleep(Duration::from_millis(self.random.u64(..700)));
+        if lost {
+            proxy.reset();
+        }
+        proxy.heal();
+        Ok(())
+    }
+
     fn announce(&mut self, what: String) {
         self.round.show_progress(format_args!("fault {} of {}: {what}", self.notes.len() + 1, self.round.faults));
         self.notes.push(Entry::new(clock::now(), 0, None, Fact::Note(what)));
@@ -80,8 +173,12 @@ impl<'a> Saboteur<'a> {
     /// Makes the next broker each partition's preferred leader, and holds an election.
     fn move_leaders(&self) -> Result<()> {
         let (kafka, brokers) = (self.round.kafka, self.round.options.brokers);
-        let internal =
-            [(witness::COMMITS.to_owned(), witness::COMMIT_PARTITIONS), (self.round.protocol.dead_letter_topic(), 1)];
+        let protocol = self.round.protocol;
+        let internal = [
+            (witness::COMMITS.to_owned(), witness::COMMIT_PARTITIONS),
+            (protocol.dead_letter_topic(), 1),
+            (protocol.output_topic(), 1),
+        ];
         let (mut plan, mut before) = (Vec::new(), Vec::new());
         for (topic, count) in self.topics.iter().chain(&internal) {
             for partition in 0..*count {

@@ -62,6 +62,11 @@ impl Journal {
     }
 }
 
+/// Whether a member, which may still run, has called a handler.
+pub(crate) fn has_a_call(path: &Path) -> Result<bool> {
+    Ok(String::from_utf8_lossy(&std::fs::read(path)?).lines().any(|line| line.split(' ').nth(1) == Some("started")))
+}
+
 /// What a member that has ended reported, in order.
 pub(crate) fn read(path: &Path, member: u32) -> Result<Vec<Entry>> {
     let (bytes, mut entries, mut topics) = (std::fs::read(path)?, Vec::new(), HashMap::new());

@@ -1,14 +1,18 @@
 //! `tests/run soak`: consumer processes on real Kafka, under faults, judged by the history checker.
 
 mod clock;
+mod cut_off;
 mod faults;
 mod fleet;
 mod journal;
 mod member;
 mod options;
+mod outputs;
 mod round;
+mod tally;
 mod tenures;
 mod traffic;
+mod verdict;
 mod witness;
 
 use std::process::ExitCode;

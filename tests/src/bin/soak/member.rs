@@ -8,17 +8,20 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use karafka_core::prelude::*;
-use karafka_core::{ErrorKind, Event, RunError};
+use karafka_core::{ErrorKind, Event, RunError, Topic};
 use karafka_pro::prelude::*;
 use parking_lot::Mutex;
 
 use crate::journal::{Journal, Step};
 use crate::options::{Mode, Protocol, SESSION, SHUTDOWN_TIMEOUT};
-use crate::traffic::{Fate, Payload};
+use crate::traffic::{Fate, LASTING_FAILURE, POISON, Payload};
 
 pub(crate) const FLAG: &str = "--member";
 /// The exit code of a stop that was orderly but for its last commit, which a rebalance or an outage can refuse.
 pub(crate) const LAST_COMMIT_FAILED: u8 = 3;
+
+/// A killed member's transaction holds up its successor for this long.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct State {
     journal: Journal,
@@ -33,7 +36,9 @@ struct State {
 type Shared = Arc<Mutex<State>>;
 
 pub(crate) fn run(arguments: &[String]) -> Result<ExitCode> {
-    let [journal, brokers, protocol, debug, modes @ ..] = arguments else { bail!("{FLAG} is for the soak's own use") };
+    let [journal, brokers, slot, protocol, debug, modes @ ..] = arguments else {
+        bail!("{FLAG} is for the soak's own use")
+    };
     end_with_parent();
     let (protocol, journal) = (protocol.parse::<Protocol>()?, Journal::create(Path::new(journal))?);
     let state = State { journal, ready: false, calls: 0, stumbled: HashSet::new(), cut_off: HashSet::new() };
@@ -50,6 +55,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<ExitCode> {
     app = match protocol {
         Protocol::Cooperative => classic,
         Protocol::Eager => classic.consumer_kafka("partition.assignment.strategy", "range"),
+        Protocol::Static => classic.consumer_kafka("group.instance.id", format!("slot-{slot}")),
         Protocol::Kip848 => app.consumer_kafka("group.protocol", "consumer"),
     };
     if !debug.is_empty() {
@@ -81,19 +87,30 @@ fn end_with_parent() {
 }
 
 fn route(protocol: Protocol, mode: Mode, state: &Shared) -> Route {
-    let route = Route::each_with(protocol.topic(mode), Arc::clone(state), handle)
+    let output = (mode == Mode::Transactional).then(|| protocol.output_topic().into());
+    let route = Route::each_with(protocol.topic(mode), (Arc::clone(state), output), handle)
         .backoff(Backoff::exponential(Duration::from_millis(10), Duration::from_millis(200)))
         .dead_letter_queue(DeadLetterQueue::new(protocol.dead_letter_topic()).max_retries(2));
     match mode {
         Mode::OneLane => route,
         Mode::VirtualPartitions => route.virtual_partitions(VirtualPartitions::by_key().max_partitions(8)),
         Mode::ParallelKeys => route.parallel_keys(ParallelKeys::by_key()),
+        Mode::Transactional => route.transactional(Transactions::new("soak").producers(4).timeout(TRANSACTION_TIMEOUT)),
     }
 }
 
-async fn handle(state: Shared, message: Message, ctx: Context) -> Result<(), Failure> {
+async fn handle((state, output): (Shared, Option<Topic>), message: Message, ctx: Context) -> Result<(), Failure> {
     let payload = Payload::decode(message.payload()).map_err(Failure::fatal)?;
     let mut call = Call::start(&state, &message, &ctx).ok_or_else(Failure::interrupted)?;
+    // Sent before the message can fail, so that a failure leaves a record to abort.
+    if let Some(output) = output {
+        let sending =
+            ctx.producer().send(Record::to(output).payload(format!("{} {}", message.partition(), message.offset())));
+        // The commit must wait for the others, too.
+        if message.offset().get() % 8 == 0 {
+            sending.await?;
+        }
+    }
     if !payload.work.is_zero() {
         tokio::time::sleep(payload.work).await;
     }
@@ -101,8 +118,8 @@ async fn handle(state: Shared, message: Message, ctx: Context) -> Result<(), Fai
     let result = match payload.fate {
         Fate::Stumbles if is_first_try() => Err("a passing failure".into()),
         Fate::Passes | Fate::Stumbles => Ok(()),
-        Fate::AlwaysFails => Err("a lasting failure".into()),
-        Fate::Poison => Err(Failure::permanent("poison")),
+        Fate::AlwaysFails => Err(LASTING_FAILURE.into()),
+        Fate::Poison => Err(Failure::permanent(POISON)),
     };
     call.ending = if result.is_ok() { Step::Done } else { Step::Failed };
     result

@@ -7,15 +7,16 @@ use anyhow::{Context, Result, bail, ensure};
 pub(crate) const USAGE: &str = "\
 usage: tests/run soak [--NAME VALUE]...
   --messages N      in all, divided among the protocols (100000)
-  --faults N        likewise (18)
+  --faults N        likewise (44)
   --seed N          picks the traffic and the faults (random)
   --time-limit S    seconds after which traffic and faults end early (1800)
-  --protocol LIST   cooperative,eager,kip-848, one after the other (all)
-  --mode LIST       one-lane,virtual-partitions,parallel-keys, a topic for each (all)
-  --kinds LIST      kill,term,freeze,restart-broker,move-leaders,add-partitions (all)
-  --interval S      the fewest seconds from one fault to the next (3)
+  --protocol LIST   cooperative,eager,static,kip-848, one after the other (all)
+  --mode LIST       one-lane,virtual-partitions,parallel-keys,transactional, a topic for each (all)
+  --kinds LIST      kill,term,freeze,crash-loop,reset,lose-responses,black-hole,
+                    freeze-broker,restart-broker,move-leaders,add-partitions (all)
+  --interval S      the fewest seconds from one fault to the next (2)
   --partitions N    of each topic at the start (6)
-  --brokers N       3, or 1 if no fault is a broker's (3)
+  --brokers N       3, or 1 without restart-broker and move-leaders (3)
   --debug LIST      librdkafka's debug contexts, such as cgrp, for the members' logs (none)";
 
 /// How long the group waits for a silent member, under every protocol.
@@ -51,12 +52,22 @@ macro_rules! choices {
     };
 }
 
-choices!(Protocol { Cooperative = "cooperative", Eager = "eager", Kip848 = "kip-848" });
-choices!(Mode { OneLane = "one-lane", VirtualPartitions = "virtual-partitions", ParallelKeys = "parallel-keys" });
+choices!(Protocol { Cooperative = "cooperative", Eager = "eager", Static = "static", Kip848 = "kip-848" });
+choices!(Mode {
+    OneLane = "one-lane",
+    VirtualPartitions = "virtual-partitions",
+    ParallelKeys = "parallel-keys",
+    Transactional = "transactional"
+});
 choices!(Fault {
     Kill = "kill",
     Term = "term",
     Freeze = "freeze",
+    CrashLoop = "crash-loop",
+    Reset = "reset",
+    LoseResponses = "lose-responses",
+    BlackHole = "black-hole",
+    FreezeBroker = "freeze-broker",
     RestartBroker = "restart-broker",
     MoveLeaders = "move-leaders",
     AddPartitions = "add-partitions"
@@ -73,6 +84,11 @@ impl Protocol {
 
     pub(crate) fn dead_letter_topic(self) -> String {
         format!("{self}.dlq")
+    }
+
+    /// Where the transactional route writes. It has one partition, so its order is the order of commits.
+    pub(crate) fn output_topic(self) -> String {
+        format!("{self}.output")
     }
 }
 
@@ -94,13 +110,13 @@ impl Options {
     pub(crate) fn parse(arguments: &[String]) -> Result<Self> {
         let mut options = Self {
             messages: 100_000,
-            faults: 18,
+            faults: 44,
             seed: fastrand::u64(..1_000_000),
             time_limit: Duration::from_secs(1800),
             protocols: Protocol::ALL.to_vec(),
             modes: Mode::ALL.to_vec(),
             kinds: Fault::ALL.to_vec(),
-            interval: Duration::from_secs(3),
+            interval: Duration::from_secs(2),
             partitions: 6,
             brokers: 3,
             debug: String::new(),

@@ -1,26 +1,27 @@
 //! One group under one protocol: traffic and faults, catching up, and the verdict.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use fastrand::Rng;
-use karafka_testing::{Entry, Fact, History, Kafka};
+use karafka_testing::Kafka;
 use parking_lot::Mutex;
 
 use crate::clock::{self, WallClock};
 use crate::faults::Saboteur;
 use crate::fleet::Fleet;
 use crate::options::{Options, Protocol};
-use crate::tenures;
-use crate::traffic::{self, Pace};
+use crate::tally::Tally;
+use crate::traffic::{self, Orders, Pace};
 use crate::witness::Witness;
+use crate::{cut_off, tenures, verdict};
 
 /// Once faults have stopped, a group whose lag doesn't shrink for this long has stalled.
 const STALL: Duration = Duration::from_secs(45);
+/// After this many, the group must catch up. A later kill would hide a member that hangs.
+const FAULTS_IN_A_ROW: u32 = 15;
 
 pub(crate) struct Round<'a> {
     pub(crate) kafka: &'a Kafka,
@@ -49,16 +50,18 @@ impl Round<'_> {
         // So that the broker, and not the member, says when a letter arrived.
         let stamped = [("message.timestamp.type", "LogAppendTime")];
         self.kafka.create_topic_with(&self.protocol.dead_letter_topic(), 1, &stamped)?;
+        self.kafka.create_topic(&self.protocol.output_topic(), 1)?;
 
-        let (mut fleet, mut saboteur) = (Fleet::start(self)?, Saboteur::new(self, random.fork()));
-        let (pace, random) = (Mutex::new(self.pace(self.faults)), random.fork());
+        let mut fleet = Fleet::start(self)?;
+        let orders = Mutex::new(Orders { pace: self.pace(self.faults), backlog: None });
+        let (mut saboteur, random) = (Saboteur::new(self, &orders, random.fork()), random.fork());
         let sent = std::thread::scope(|scope| {
-            let traffic = scope.spawn(|| traffic::send(&self.kafka.brokers(), &topics, self.messages, &pace, random));
-            let all_struck = self.disturb(&mut saboteur, &mut fleet, &pace);
-            *pace.lock() = if matches!(all_struck, Ok(true)) { Pace::AtOnce } else { Pace::Never };
+            let traffic = scope.spawn(|| traffic::send(&self.kafka.brokers(), &topics, self.messages, &orders, random));
+            let all_struck = self.disturb(&mut saboteur, &mut fleet, &orders);
+            orders.lock().pace = if matches!(all_struck, Ok(true)) { Pace::AtOnce } else { Pace::Never };
             all_struck.and(traffic.join().map_err(|_| anyhow!("the traffic could not be written")))
         })?;
-        self.catch_up(&saboteur.topics)?;
+        self.catch_up(&saboteur.topics, &mut fleet)?;
 
         let faults = saboteur.notes.len() as u32;
         let (kafka, protocol) = (self.kafka, self.protocol);
@@ -73,15 +76,19 @@ impl Round<'_> {
         }
         witness.dead_letters()?;
         witness.commits()?;
-        let mut entries = witness.entries;
+        let (outputs, aborted) = witness.outputs()?;
+        let (mut entries, mut late_call) = (witness.entries, None);
         for life in &lives {
-            entries.append(&mut tenures::entries_of(life)?);
+            let mut own = tenures::entries_of(life)?;
+            late_call =
+                late_call.or(cut_off::late_call(&own, &life.black_holes).map(|(call, after)| (call.clone(), after)));
+            entries.append(&mut own);
         }
-        entries.iter_mut().for_each(|entry| entry.at = entry.at.saturating_sub(began));
+        let all = entries.iter_mut().chain(late_call.iter_mut().map(|(call, _)| call));
+        all.for_each(|entry| entry.at = entry.at.saturating_sub(began));
         entries.sort_by_key(|entry| entry.at);
-        let history = History::from_iter(entries);
-        self.judge(&history)?;
-        let tally = Tally::of(&history, faults, judging.elapsed());
+        verdict::judge(self, &entries, &outputs, late_call)?;
+        let tally = Tally::of(&entries, faults, outputs.len(), aborted, judging.elapsed());
         ensure!(tally.messages == sent, "{sent} messages were sent, and the logs have {}", tally.messages);
         ensure!(tally.commits > 0, "no commit could be read from the brokers' log, so none was checked");
         Ok(tally)
@@ -92,54 +99,58 @@ impl Round<'_> {
     }
 
     /// Says whether there was time for every fault.
-    fn disturb(&self, saboteur: &mut Saboteur<'_>, fleet: &mut Fleet<'_>, pace: &Mutex<Pace>) -> Result<bool> {
+    fn disturb(&self, saboteur: &mut Saboteur<'_>, fleet: &mut Fleet<'_>, orders: &Mutex<Orders>) -> Result<bool> {
         let (mut next, began) = (Instant::now() + self.options.interval, Instant::now());
         for done in 0..self.faults {
             if next.max(Instant::now()) > self.deadline {
                 return Ok(false);
             }
             std::thread::sleep(next.saturating_duration_since(Instant::now()));
+            if done > 0 && done % FAULTS_IN_A_ROW == 0 {
+                self.catch_up(&saboteur.topics, fleet)?;
+            }
             next = Instant::now() + self.options.interval;
             saboteur.strike(fleet)?;
-            *pace.lock() = Pace::Until(Instant::now() + began.elapsed() / (done + 1) * (self.faults - done - 1));
+            orders.lock().pace = Pace::Until(Instant::now() + began.elapsed() / (done + 1) * (self.faults - done - 1));
         }
         Ok(true)
     }
 
-    /// Waits until every partition's end is committed, or the group has stalled.
-    fn catch_up(&self, topics: &[(String, i32)]) -> Result<()> {
+    /// Waits until all that every partition has now is committed. Fails if the group stalls.
+    fn catch_up(&self, topics: &[(String, i32)], fleet: &mut Fleet<'_>) -> Result<()> {
         let mut ends = Vec::new();
         for (topic, count) in topics {
             ends.push((0..*count).map(|number| self.kafka.end_offset(topic, number)).collect::<Result<Vec<_>, _>>()?);
         }
         let (mut least, mut progress, mut shown) = (i64::MAX, Instant::now(), None::<Instant>);
-        while least > 0 && progress.elapsed() < STALL {
-            let mut lag = 0;
+        while least > 0 {
+            fleet.check_alive()?;
+            let (mut lag, mut behind) = (0, Vec::new());
             for ((topic, _), ends) in topics.iter().zip(&ends) {
                 let commits = self.kafka.committed_offsets(&self.protocol.group(), topic)?;
-                lag +=
-                    (0..).zip(ends).map(|(number, end)| (end - commits.get(&number).unwrap_or(&-1)).abs()).sum::<i64>();
+                for (number, end) in (0..).zip(ends) {
+                    let committed = commits.get(&number).unwrap_or(&-1);
+                    if committed < end {
+                        lag += end - committed;
+                        behind.push(format!("{topic}/{number} at {committed} of {end}"));
+                    }
+                }
             }
             if lag < least {
                 (least, progress) = (lag, Instant::now());
             }
+            ensure!(
+                progress.elapsed() < STALL,
+                "guarantee 5 (NoSilentStall) is broken: with no fault for {STALL:?}, nothing moves {}",
+                behind.join(", ")
+            );
             if shown.is_none_or(|shown| shown.elapsed() > Duration::from_secs(5)) {
-                self.show_progress(format_args!("faults have stopped, and the lag is {lag}"));
+                self.show_progress(format_args!("the group must catch up, and its lag is {lag}"));
                 shown = Some(Instant::now());
             }
             std::thread::sleep(Duration::from_millis(100));
         }
         Ok(())
-    }
-
-    fn judge(&self, history: &History) -> Result<()> {
-        let Err(violation) = history.check() else { return Ok(()) };
-        let partition = violation.evidence().first().and_then(|entry| entry.partition.as_ref());
-        let concerns_it = |entry: &&Entry| entry.partition.is_none() || entry.partition.as_ref() == partition;
-        let mut file = BufWriter::new(File::create(self.folder.join("history.txt"))?);
-        history.entries().iter().filter(concerns_it).try_for_each(|entry| writeln!(file, "{entry}"))?;
-        file.flush()?;
-        bail!("{violation}\nhistory.txt, among the logs, has all that happened to this partition")
     }
 }
 
@@ -153,48 +164,4 @@ pub(crate) fn wait_for(limit: Duration, mut holds: impl FnMut() -> Result<bool>)
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(true)
-}
-
-/// How much a clean round put to the test.
-#[derive(Default)]
-pub(crate) struct Tally {
-    pub(crate) messages: u64,
-    pub(crate) faults: u32,
-    successes: u64,
-    failures: u64,
-    dead_letters: u64,
-    commits: u64,
-    released: u64,
-    lost: u64,
-    hindered: u64,
-    judged_in: Duration,
-}
-
-impl Tally {
-    fn of(history: &History, faults: u32, judged_in: Duration) -> Self {
-        let mut tally = Self { faults, judged_in, ..Self::default() };
-        for entry in history.entries() {
-            *match entry.fact {
-                Fact::Written { .. } => &mut tally.messages,
-                Fact::Done { .. } => &mut tally.successes,
-                Fact::Failed { .. } => &mut tally.failures,
-                Fact::GivenUp { .. } => &mut tally.dead_letters,
-                Fact::CommitStored { .. } => &mut tally.commits,
-                Fact::Released => &mut tally.released,
-                Fact::Lost => &mut tally.lost,
-                Fact::Hindered => &mut tally.hindered,
-                _ => continue,
-            } += 1;
-        }
-        tally
-    }
-}
-
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { messages, faults, successes, failures, dead_letters, commits, released, lost, hindered, .. } = self;
-        write!(f, "{messages} messages, {faults} faults, {successes} successes, {failures} failures, ")?;
-        write!(f, "{dead_letters} dead letters, {commits} commits, {released} partitions released, {lost} lost, ")?;
-        write!(f, "{hindered} drains cut short; read and checked in {:.1?}", self.judged_in)
-    }
 }

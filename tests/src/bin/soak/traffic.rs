@@ -11,6 +11,14 @@ use rdkafka::producer::BaseRecord;
 use crate::clock;
 
 const STEP: Duration = Duration::from_millis(10);
+/// A backlog is this many messages of one key, which together outlast a black hole.
+const BACKLOG_MESSAGES: usize = 22;
+const BACKLOG_WORK: Duration = Duration::from_millis(250);
+const KEYS: u16 = 2000;
+
+/// The handler's errors that lead to a dead letter.
+pub(crate) const LASTING_FAILURE: &str = "a lasting failure";
+pub(crate) const POISON: &str = "a poisoned message";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
@@ -34,7 +42,7 @@ pub(crate) struct Payload {
 impl Payload {
     fn random(random: &mut Rng) -> Self {
         // A few hot keys, so that one key often has several messages waiting.
-        let keys = if random.u8(..4) == 0 { 8 } else { 2000 };
+        let keys = if random.u8(..4) == 0 { 8 } else { KEYS };
         let work = match random.u32(..2000) {
             0 => 200,
             1..200 => random.u64(1..20),
@@ -67,9 +75,22 @@ impl Payload {
         decode().with_context(|| format!("the soak did not write the payload {bytes:?}"))
     }
 
-    pub(crate) fn deserves_a_dead_letter(&self) -> bool {
-        matches!(self.fate, Fate::AlwaysFails | Fate::Poison)
+    /// The error for which it deserves a dead letter, if it does.
+    pub(crate) fn dead_letter_cause(&self) -> Option<&'static str> {
+        match self.fate {
+            Fate::AlwaysFails => Some(LASTING_FAILURE),
+            Fate::Poison => Some(POISON),
+            Fate::Passes | Fate::Stumbles => None,
+        }
     }
+}
+
+/// What the thread that sends the traffic is told.
+pub(crate) struct Orders {
+    pub(crate) pace: Pace,
+    /// A topic, and how many of its partitions are to get a backlog of slow messages. Members keep
+    /// up with the usual traffic, so without one a fault would find them idle.
+    pub(crate) backlog: Option<(String, i32)>,
 }
 
 /// How the messages that are left are to be sent.
@@ -82,12 +103,12 @@ pub(crate) enum Pace {
 }
 
 /// Sends up to `count` messages, and returns how many once the brokers have them.
-pub(crate) fn send(brokers: &str, topics: &[String], count: u64, pace: &Mutex<Pace>, mut random: Rng) -> u64 {
+pub(crate) fn send(brokers: &str, topics: &[String], count: u64, orders: &Mutex<Orders>, mut random: Rng) -> u64 {
     let settings = [("topic.metadata.refresh.interval.ms", "1000"), ("reconnect.backoff.max.ms", "500")];
     let writer = Writer::new(brokers, &settings);
     let (mut sent, mut due, mut last) = (0, 0.0, Instant::now());
     while sent < count {
-        let (pace, now) = (*pace.lock(), Instant::now());
+        let (pace, now) = (orders.lock().pace, Instant::now());
         due = match pace {
             Pace::Until(end) => {
                 let horizon = end.saturating_duration_since(now).max(Duration::from_secs(2));
@@ -97,6 +118,18 @@ pub(crate) fn send(brokers: &str, topics: &[String], count: u64, pace: &Mutex<Pa
             Pace::Never => break,
         };
         last = now;
+        let backlog = orders.lock().backlog.take();
+        if let Some((topic, partitions)) = backlog {
+            let places = (0..BACKLOG_MESSAGES).flat_map(|_| 0..partitions);
+            for partition in places.take((count - sent) as usize) {
+                let payload =
+                    Payload { sent: clock::now(), key: KEYS, work: BACKLOG_WORK, fate: Fate::Passes }.encode();
+                writer.send(
+                    BaseRecord::to(&topic).partition(partition).key(&KEYS.to_be_bytes()[..]).payload(&payload[..]),
+                );
+                (sent, due) = (sent + 1, due + 1.0);
+            }
+        }
         while sent < count.min(due as u64) {
             let (topic, payload) = (&topics[random.usize(..topics.len())], Payload::random(&mut random));
             writer.send(BaseRecord::to(topic).key(&payload.key.to_be_bytes()[..]).payload(&payload.encode()[..]));

@@ -1,23 +1,27 @@
 //! What the brokers say happened, read from their logs with a client that shares no code with ours.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use karafka_core::{Topic, TopicPartition};
 use karafka_testing::{Entry, Fact, Kafka};
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::clock::{self, WallClock};
 use crate::options::{Mode, Protocol};
+use crate::outputs::Output;
+use crate::round::wait_for;
 use crate::traffic::Payload;
 
 /// The log of every commit that the brokers have stored, whether or not its sender lived to hear so.
 pub(crate) const COMMITS: &str = "__consumer_offsets";
 pub(crate) const COMMIT_PARTITIONS: i32 = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
+const COMMITTED: &str = "read_committed";
 
 pub(crate) struct Witness<'a> {
     pub(crate) kafka: &'a Kafka,
@@ -33,7 +37,7 @@ impl Witness<'_> {
 
     pub(crate) fn messages(&mut self, mode: Mode, partitions: i32) -> Result<()> {
         let topic = Topic::from(self.protocol.topic(mode));
-        read(self.kafka, topic.as_str(), partitions, |message| {
+        read(self.kafka, topic.as_str(), partitions, COMMITTED, |message| {
             let payload = Payload::decode(message.payload())?;
             let order = Some(if mode == Mode::OneLane { 0 } else { payload.key.into() });
             let partition = TopicPartition::new(&topic, message.partition());
@@ -43,27 +47,48 @@ impl Witness<'_> {
     }
 
     pub(crate) fn dead_letters(&mut self) -> Result<()> {
-        read(self.kafka, &self.protocol.dead_letter_topic(), 1, |letter| {
+        read(self.kafka, &self.protocol.dead_letter_topic(), 1, COMMITTED, |letter| {
             let header = |name| {
                 let found = letter.headers().and_then(|all| all.iter().find(|header| header.key == name)?.value);
                 anyhow::Ok(str::from_utf8(found.with_context(|| format!("a dead letter has no {name}"))?)?)
             };
             let partition = TopicPartition::new(header("source_topic")?, header("source_partition")?.parse::<i32>()?);
             let offset = header("source_offset")?.parse()?;
-            let deserved = Payload::decode(letter.payload())?.deserves_a_dead_letter();
+            let (cause, error) = (Payload::decode(letter.payload())?.dead_letter_cause(), header("source_error")?);
+            // A message that deserves its letter may still be blamed for something else, such as a crash.
             ensure!(
-                deserved,
-                "{partition}: offset {offset} is sound, and was dead-lettered: {}",
-                header("source_error")?
+                cause.is_some_and(|cause| error.contains(cause)),
+                "{partition}: offset {offset} was dead-lettered for what it didn't do: {error}"
             );
             self.add(self.wall.earliest(millis(letter)?), partition, Fact::GivenUp { offset });
             Ok(())
         })
     }
 
+    /// The transactional route's committed outputs, in order, and how many others were aborted.
+    pub(crate) fn outputs(&self) -> Result<(Vec<Output>, usize)> {
+        let (input, topic) = (Topic::from(self.protocol.topic(Mode::Transactional)), self.protocol.output_topic());
+        let (mut outputs, mut all) = (Vec::new(), 0);
+        read(self.kafka, &topic, 1, COMMITTED, |record| {
+            let text = str::from_utf8(record.payload().unwrap_or_default())?;
+            let (partition, offset) = text.split_once(' ').context("an output doesn't name its message")?;
+            outputs.push(Output {
+                partition: TopicPartition::new(&input, partition.parse::<i32>()?),
+                offset: offset.parse()?,
+            });
+            Ok(())
+        })?;
+        read(self.kafka, &topic, 1, "read_uncommitted", |_| {
+            all += 1;
+            Ok(())
+        })?;
+        let aborted = all - outputs.len();
+        Ok((outputs, aborted))
+    }
+
     pub(crate) fn commits(&mut self) -> Result<()> {
         let (group, mut last) = (self.protocol.group(), Duration::ZERO);
-        read(self.kafka, COMMITS, COMMIT_PARTITIONS, |record| {
+        read(self.kafka, COMMITS, COMMIT_PARTITIONS, COMMITTED, |record| {
             if let Some((partition, offset)) = commit_in(record, &group) {
                 // The log's order is the true one.
                 last = last.max(self.wall.latest(millis(record)?));
@@ -106,35 +131,37 @@ fn commit_in(record: &BorrowedMessage<'_>, group: &str) -> Option<(TopicPartitio
     Some((TopicPartition::new(topic, i32::from_be_bytes(*partition.first_chunk()?)), offset))
 }
 
-/// Shows `each` all that a topic has now.
+/// Shows `each` all that a topic has now, once its transactions have ended.
 fn read(
     kafka: &Kafka,
     topic: &str,
     partitions: i32,
+    isolation_level: &str,
     mut each: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", kafka.brokers()).set("group.id", "witness").set("enable.auto.commit", "false");
     config.set("fetch.queue.backoff.ms", "10").set("fetch.wait.max.ms", "10");
-    let (consumer, mut list, mut ends) = (config.create::<BaseConsumer>()?, TopicPartitionList::new(), BTreeMap::new());
+    config.set("isolation.level", isolation_level).set("enable.partition.eof", "true");
+    let (consumer, mut list) = (config.create::<BaseConsumer>()?, TopicPartitionList::new());
     for partition in 0..partitions {
         let end = kafka.end_offset(topic, partition)?;
-        if end > 0 {
-            list.add_partition_offset(topic, partition, Offset::Beginning)?;
-            ends.insert(partition, end);
-        }
+        // A `read_committed` client's watermark is the last stable offset.
+        let is_stable =
+            || Ok(consumer.fetch_watermarks(topic, partition, PATIENCE).is_ok_and(|(_, stable)| stable >= end));
+        ensure!(wait_for(PATIENCE, is_stable)?, "a transaction in {topic}/{partition} never ended");
+        list.add_partition_offset(topic, partition, Offset::Beginning)?;
     }
     consumer.assign(&list)?;
-    let mut progress = Instant::now();
-    while !ends.is_empty() {
-        ensure!(progress.elapsed() < PATIENCE, "cannot read {topic} up to the offsets {ends:?}");
-        if let Some(Ok(message)) = consumer.poll(Duration::from_millis(100)) {
-            each(&message)?;
-            if ends.get(&message.partition()).is_some_and(|end| message.offset() + 1 >= *end) {
-                ends.remove(&message.partition());
-            }
-            progress = Instant::now();
+    let (mut unread, mut progress) = (BTreeSet::from_iter(0..partitions), Instant::now());
+    while !unread.is_empty() {
+        ensure!(progress.elapsed() < PATIENCE, "cannot read the partitions {unread:?} of {topic} to their end");
+        match consumer.poll(Duration::from_millis(100)) {
+            Some(Ok(message)) => each(&message)?,
+            Some(Err(KafkaError::PartitionEOF(partition))) => _ = unread.remove(&partition),
+            Some(Err(_)) | None => continue,
         }
+        progress = Instant::now();
     }
     Ok(())
 }
