@@ -222,6 +222,9 @@ impl Engine {
             Note::LateMark { job, offset, text } => {
                 self.with(job.scope.id, |owned, env| owned.late_mark(&job, offset, text, env))
             }
+            Note::SendFailed { job, failure } => {
+                self.with(job.scope.id, |owned, env| owned.send_failed(&job, failure, env))
+            }
             Note::FromJob { job, command, reply } if self.partitions.contains_key(&job.scope.id) => {
                 self.with(job.scope.id, |owned, env| owned.command(command, Some(&job), reply, env));
             }

@@ -30,6 +30,11 @@ pub(crate) enum Note {
         offset: Offset,
         text: Option<Arc<str>>,
     },
+    /// With manual offsets, a send that nobody awaits has failed while its lane had no job running.
+    SendFailed {
+        job: Arc<Job>,
+        failure: Failure,
+    },
     FromJob {
         job: Arc<Job>,
         command: Command,

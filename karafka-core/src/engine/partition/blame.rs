@@ -205,6 +205,16 @@ impl Owned {
         self.recall_jobs();
     }
 
+    /// With manual offsets, a send that nobody awaits has failed between two jobs.
+    pub(in crate::engine) fn send_failed(&mut self, job: &Job, failure: Failure, env: &mut Env) {
+        if job.is_current() {
+            self.begin_recovery(job);
+            self.recover_after_backoff(env);
+            env.source
+                .report(self.error(ErrorKind::HANDLER, failure).with_consequence("what is not marked comes again"));
+        }
+    }
+
     pub(super) fn recover_after_backoff(&mut self, env: &mut Env) {
         self.recovery.failures = self.recovery.failures.saturating_add(1);
         let wait = self.scope.route.backoff.after(self.recovery.failures, &mut env.random);
