@@ -48,6 +48,9 @@ fn hung_up_on_tls(error: &KafkaError) -> bool {
 pub(super) fn advise_on_batch(error: KafkaError) -> KafkaError {
     let remedy = if error.code() == ErrorCode::NOT_IMPLEMENTED && !cfg!(feature = "zstd") {
         "if the topic is compressed with zstd, enable the Cargo feature `zstd` of karafka-core"
+    } else if error.code() == ErrorCode::BAD_COMPRESSION {
+        "if it is a zstd batch that unpacks to over 116 MB, set receive.message.max.bytes to three times that size; \
+         if the log is damaged, move the partition to a sound replica, or seek past the batch"
     } else {
         "if the log is damaged, move the partition to a sound replica, or seek past the batch"
     };
