@@ -23,7 +23,8 @@ use crate::events::ErrorEvent;
 #[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum RunError {
-    /// A client could not be made, or met an error that it can't recover from.
+    /// A client could not be made, or met an error that it can't recover from; or the producer had
+    /// to drop records that were unacknowledged when the stop's time ran out.
     #[error(transparent)]
     Kafka(#[from] KafkaError),
     /// A handler, an extension or a route's policy stopped the app. The event's kind says which,

@@ -38,6 +38,7 @@ impl Drop for Ending {
             self.job.abandon();
             Err(Failure::interrupted())
         });
+        self.job.sends.close();
         self.job.scope.services.mailbox.post(Note::JobEnded { job: Arc::clone(&self.job), result });
     }
 }
@@ -129,7 +130,14 @@ async fn run_job(
     }
 }
 
+/// Calls the handler, and waits for what it has sent. The route's timeout doesn't cover that wait.
 async fn call_handler(job: &Arc<Job>, task: Task, seat: Option<Seat>, limit: Option<Duration>) -> Result<(), Failure> {
+    job.sends.open(job);
+    let result = call_within(limit, job, task, seat).await;
+    job.sends.settle(job, result).await
+}
+
+async fn call_within(limit: Option<Duration>, job: &Arc<Job>, task: Task, seat: Option<Seat>) -> Result<(), Failure> {
     let mut call = Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), seat);
     let Some(limit) = limit else { return caught(call).await };
     loop {

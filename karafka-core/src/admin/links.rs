@@ -121,6 +121,9 @@ impl Links {
         let mut properties = self.properties.clone();
         properties.set("group.id", group.unwrap_or_default());
         properties.set("allow.auto.create.topics", false);
+        // A re-bootstrap leaves a request waiting for a coordinator that librdkafka has discarded.
+        // Each attempt after an error has a new client, which starts from the bootstrap servers anyway.
+        properties.set("metadata.recovery.strategy", "none");
         properties.set("statistics.interval.ms", 0);
         let ready = Arc::new(Notify::new());
         let signal = Arc::clone(&ready);

@@ -24,6 +24,8 @@ use crate::time::Now;
 use crate::workers::Workers;
 
 const SMALLEST_BUDGET: usize = 1024;
+/// However small the budget, this much may be sent and not awaited.
+const LEAST_UNAWAITED_BYTES: usize = 16 << 20;
 const LONGEST_STATISTICS_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct GroupPlan {
@@ -58,6 +60,7 @@ pub(crate) struct Blueprint {
     pub(super) tokens: Option<TokenProvider>,
     pub(crate) monitor: Monitor,
     concurrency: Option<usize>,
+    memory_budget: usize,
     pub(super) reading: super::reading::Reading,
     #[cfg(feature = "admin")]
     pub(super) administration: super::administration::Administration,
@@ -120,6 +123,7 @@ impl AppBuilder {
             tokens: self.tokens,
             monitor: self.monitor,
             concurrency: self.concurrency,
+            memory_budget: self.memory_budget,
         })
     }
 
@@ -228,7 +232,8 @@ impl Blueprint {
     pub(super) fn outlet(&self, tokens: Option<TokenSource>) -> Arc<KafkaOutlet> {
         let mut monitor = self.monitor.clone();
         monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
-        Arc::new(KafkaOutlet::new(self.producer_properties.clone(), tokens, Source::new(monitor, None, drop)))
+        let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(LEAST_UNAWAITED_BYTES));
+        Arc::new(KafkaOutlet::new(self.producer_properties.clone(), tokens, source, unawaited))
     }
 
     /// A machine for each subscription group, with the mailbox that reaches it. `wake` gives the

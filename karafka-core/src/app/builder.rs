@@ -121,7 +121,8 @@ impl AppBuilder {
 
     /// The bytes that fetched messages may take, whatever the backlog and the number of
     /// partitions. Half is for librdkafka's prefetching. Too small a budget costs throughput, but
-    /// never stalls: a message of any size gets in. Default: 256 MiB.
+    /// never stalls: a message of any size gets in. Unacknowledged records that nobody awaits may
+    /// take as much again, and at least 16 MiB; beyond that, sends fail. Default: 256 MiB.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self

@@ -27,7 +27,6 @@ use crate::doorbell::Doorbell;
 use crate::events::Monitor;
 use crate::failure::Failure;
 use crate::handler::Threads;
-use crate::producer::Producer;
 use crate::run_error::RunError;
 use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
@@ -88,7 +87,7 @@ impl App {
             .map_err(|_| RunError::System("the tokio runtime has no timers; build it with enable_all()".into()))?;
         let tokens = blueprint.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
         let outlet = blueprint.outlet(tokens.clone());
-        let producer = Producer::new(Arc::clone(&outlet) as _);
+        let producer = outlet.producer();
         let surroundings = Surroundings { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
 
         let doorbells: Vec<_> = blueprint.groups.iter().map(|_| Arc::new(Doorbell::default())).collect();

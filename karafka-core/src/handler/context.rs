@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use super::sends::Effect;
 use super::{Command, Flag, Job, Lane, Note};
 use crate::coordinator::Synchronized;
 use crate::error::CommandError;
@@ -48,7 +49,7 @@ impl Context {
     /// so they start again with each assignment.
     pub fn attempt(&self) -> u32 {
         // A per-message handler's later messages are on their first.
-        if self.0.scope.route.handler.is_per_message() && self.0.handled() > 0 { 1 } else { self.0.attempt }
+        if self.0.scope.route.handler.is_per_message() && self.0.returned() > 0 { 1 } else { self.0.attempt }
     }
 
     /// Whether the message is a dead letter that `dlq replay` has brought back. Later messages of
@@ -59,8 +60,11 @@ impl Context {
     }
 
     /// The app's producer. On a transactional route, what sends into this job's transaction.
+    ///
+    /// No message counts as done, by success or by a mark, until what was sent through it before
+    /// is acknowledged, or the handler has seen the failure and gone on.
     pub fn producer(&self) -> &Producer {
-        self.0.producer.get().unwrap_or(&self.0.scope.services.producer)
+        self.0.sends.producer(&self.0)
     }
 
     /// The latest statistics of this partition; `None` until the first report.
@@ -70,6 +74,8 @@ impl Context {
 
     /// Marks a message as done, and with it all that its lane was given before. The next commit
     /// covers it, even while the job runs. It takes a `&Message` or a [`Position`].
+    ///
+    /// A mark that follows unacknowledged sends counts once they are acknowledged.
     ///
     /// With manual offsets, a clone of the context may go on marking after its job has ended.
     ///
@@ -105,7 +111,8 @@ impl Context {
     /// of the partition or since.
     pub fn offset_metadata(&self) -> Option<String> {
         let own = self.0.progress().2.filter(|_| !self.0.has(Flag::Ended)).map(|remark| remark.text);
-        let text = own.unwrap_or_else(|| Arc::clone(&self.0.scope.text.lock()));
+        let held = self.0.busy_log().and_then(|log| log.held_text());
+        let text = held.or(own).unwrap_or_else(|| Arc::clone(&self.0.scope.text.lock()));
         (!text.is_empty()).then(|| text.to_string())
     }
 
@@ -119,28 +126,17 @@ impl Context {
         let foreign =
             || CommandError::ForeignMessage { partition: job.scope.partition().clone(), offset: position.offset() };
         let offset = position.offset_in(job.scope.fingerprint).ok_or_else(foreign)?;
-        let given = Some(offset) <= job.markable;
-        if given {
-            job.mark(offset, text.as_ref());
-        }
-        if !job.has(Flag::Ended) {
-            return if given { Ok(()) } else { Err(foreign()) };
-        }
-        if !job.scope.route.manual_offsets {
-            return Err(CommandError::Refused(
-                "cannot mark after the job has ended, unless the route has manual offsets".into(),
-            ));
-        }
-        if job.scope.closed.load(SeqCst) {
-            return Err(CommandError::Stopped);
-        }
-        job.scope.services.mailbox.post(Note::LateMark { job: Arc::clone(job), offset, text });
+        let Some(log) = job.busy_log() else { return job.accept_mark(offset, text) };
+        job.check_mark(offset)?;
+        log.after_sends(job, Effect::Mark(offset, text));
         Ok(())
     }
 
     /// Commits what is marked now, without waiting for the interval. The reply comes when the
     /// broker has acknowledged it, or has kept failing for 10 s. With lanes, the committed offset
     /// stops at the first unfinished message of any lane.
+    ///
+    /// It first waits for earlier sends, and is refused if one fails.
     ///
     /// On a transactional route it is refused, since a job is committed when it ends.
     pub fn commit(&self) -> Reply {
@@ -171,6 +167,7 @@ impl Context {
 
     /// Moves the partition. Once it has, no job that began before has any effect on offsets, this
     /// one included. If the seek fails, what isn't marked comes again, and nothing is skipped.
+    /// It first waits for earlier sends, and is refused if one fails.
     ///
     /// On a transactional route the partition moves once what the job has handled or marked so far
     /// is committed, which is after the reply.
@@ -255,7 +252,11 @@ impl Context {
             return Reply::ready(self.check_standing());
         }
         let (replier, reply) = Reply::channel();
-        self.0.scope.services.mailbox.post(Note::FromJob { job: Arc::clone(&self.0), command, reply: Some(replier) });
+        let effect = Effect::Command(command, replier);
+        match self.0.busy_log() {
+            Some(log) => log.after_sends(&self.0, effect),
+            None => effect.apply(&self.0),
+        }
         reply
     }
 }

@@ -12,9 +12,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::{Mailbox, Note, Threads};
+use super::sends::{Effect, LaneLogs, SendLog, Suspects};
+use super::{JobSends, Mailbox, Note, Threads};
 use crate::commit_metadata::TEXT_OVERHEAD;
 use crate::coordinator::Coordinator;
+use crate::error::CommandError;
 use crate::failure::Failure;
 use crate::insights::InlineInsights;
 use crate::message::{LaneId, Offset, TopicPartition};
@@ -61,6 +63,8 @@ pub(crate) struct Scope {
     pub(crate) text: Mutex<Arc<str>>,
     pub(crate) longest_text: AtomicUsize,
     pub(crate) transact: Option<Arc<dyn Transact>>,
+    pub(super) send_logs: LaneLogs,
+    pub(super) suspects: Suspects,
 }
 
 impl Scope {
@@ -86,6 +90,8 @@ impl Scope {
             generation,
             closed,
             strays: AtomicUsize::new(0),
+            send_logs: LaneLogs::default(),
+            suspects: Suspects::default(),
         }
     }
 
@@ -176,6 +182,9 @@ pub(crate) struct Job {
     remark: Mutex<Option<Remark>>,
     /// What sends into its transaction.
     pub(crate) producer: OnceLock<Producer>,
+    pub(crate) sends: JobSends,
+    /// How many messages its handler has succeeded with, and how many of those have nothing unacknowledged.
+    returned: AtomicUsize,
     handled: AtomicUsize,
     flags: AtomicU16,
     /// If the route has a timeout: when the job began, and how long after that the current call did.
@@ -184,6 +193,8 @@ pub(crate) struct Job {
     /// The index of the current call's message, and of the one that timed out.
     calling: AtomicUsize,
     timed_out_at: OnceLock<usize>,
+    /// The index of the message whose unawaited send has failed.
+    pub(super) send_failed_at: OnceLock<usize>,
     pub(crate) abort: OnceLock<AbortHandle>,
 }
 
@@ -202,12 +213,15 @@ impl Job {
             marks: [AtomicI64::new(NONE), AtomicI64::new(NONE)],
             remark: Mutex::default(),
             producer: OnceLock::new(),
+            sends: JobSends::default(),
+            returned: AtomicUsize::new(0),
             handled: AtomicUsize::new(0),
             flags: AtomicU16::new(0),
             watch: OnceLock::new(),
             call_began: AtomicU64::new(0),
             calling: AtomicUsize::new(0),
             timed_out_at: OnceLock::new(),
+            send_failed_at: OnceLock::new(),
             abort: OnceLock::new(),
         }
     }
@@ -254,6 +268,48 @@ impl Job {
         self.marks[usize::from(outside)].fetch_max(offset.get(), SeqCst);
     }
 
+    /// Makes a handler's mark count, also if the job has ended.
+    #[inline]
+    pub(super) fn accept_mark(self: &Arc<Self>, offset: Offset, text: Option<Arc<str>>) -> Result<(), CommandError> {
+        let given = Some(offset) <= self.markable;
+        if given {
+            self.mark(offset, text.as_ref());
+        }
+        if self.check_mark(offset)? {
+            self.scope.services.mailbox.post(Note::LateMark { job: Arc::clone(self), offset, text });
+        }
+        Ok(())
+    }
+
+    /// Whether a mark comes after the job's end, or why it can't count.
+    #[inline]
+    pub(super) fn check_mark(&self, offset: Offset) -> Result<bool, CommandError> {
+        if !self.has(Flag::Ended) {
+            let foreign = || CommandError::ForeignMessage { partition: self.scope.partition().clone(), offset };
+            return if Some(offset) <= self.markable { Ok(false) } else { Err(foreign()) };
+        }
+        if !self.scope.route.manual_offsets {
+            return Err(CommandError::Refused(
+                "cannot mark after the job has ended, unless the route has manual offsets".into(),
+            ));
+        }
+        if self.scope.closed.load(SeqCst) { Err(CommandError::Stopped) } else { Ok(true) }
+    }
+
+    /// The log of its sends, if that may hold something back.
+    #[inline]
+    pub(super) fn busy_log(&self) -> Option<&SendLog> {
+        self.sends.log().filter(|log| !log.is_clear())
+    }
+
+    /// Gives back its messages after the one at `index`.
+    pub(super) fn shed_after(self: &Arc<Self>, index: usize) {
+        match self.busy_log() {
+            Some(log) => log.shed_after(self, index),
+            None => Effect::Shed(index).apply(self),
+        }
+    }
+
     /// How many messages it has handled, its marks and its text, as of one moment.
     pub(crate) fn progress(&self) -> (usize, impl Iterator<Item = Offset> + use<>, Option<Remark>) {
         let remark = self.remark.lock();
@@ -261,15 +317,28 @@ impl Job {
         (handled, marks.into_iter().filter(|mark| *mark != NONE).map(Offset::new), remark.clone())
     }
 
-    /// Counts the first `count` messages as handled, unless only the job's own marks count.
-    /// Returns whether it did.
+    /// Counts the first `count` messages as handled once their sends are acknowledged, unless only
+    /// the job's own marks count. Returns whether the job should go on to another message.
     #[inline]
-    pub(crate) fn succeeded_through(&self, count: usize) -> bool {
-        let counts = !self.has(Flag::OwnMarksOnly);
-        if counts {
-            self.handled.store(count, Release);
+    pub(crate) fn succeeded_through(self: &Arc<Self>, count: usize) -> bool {
+        if self.has(Flag::OwnMarksOnly) {
+            return false;
         }
-        counts
+        self.returned.store(count, Release);
+        if let Some(log) = self.busy_log() {
+            return log.call_succeeded(self, count);
+        }
+        self.set_handled(count);
+        true
+    }
+
+    #[inline]
+    pub(super) fn set_handled(&self, count: usize) {
+        self.handled.store(count, Release);
+    }
+
+    pub(super) fn returned(&self) -> usize {
+        self.returned.load(Acquire)
     }
 
     pub(crate) fn handled(&self) -> usize {
@@ -281,7 +350,7 @@ impl Job {
     pub(crate) fn begin_call(&self) -> bool {
         if let Some(began) = self.watch.get() {
             self.call_began.store(u64::try_from(began.elapsed().as_nanos()).unwrap_or(u64::MAX), Relaxed);
-            self.calling.store(self.handled(), Release);
+            self.calling.store(self.returned(), Release);
         }
         !self.has(Flag::Yield)
     }
@@ -304,7 +373,7 @@ impl Job {
     /// The index of the message that a failure belongs to, for a handler that takes one at a time.
     /// A thread that has timed out may still have finished its message a moment later.
     pub(crate) fn failed_at(&self) -> usize {
-        self.timed_out_at.get().copied().unwrap_or_else(|| self.handled())
+        self.send_failed_at.get().or(self.timed_out_at.get()).copied().unwrap_or_else(|| self.returned())
     }
 }
 

@@ -6,6 +6,7 @@ mod functions;
 mod instances;
 mod job;
 mod mailbox;
+mod sends;
 mod shedding;
 pub(crate) mod spans;
 mod threads;
@@ -20,6 +21,7 @@ pub(crate) use functions::{Batches, Each, EachBlocking};
 pub(crate) use instances::{BlockingInstances, Instances, Seat};
 pub(crate) use job::{AssignmentId, Flag, Job, Remark, Scope, Services};
 pub(crate) use mailbox::{Command, Mailbox, Note, Sealing};
+pub(crate) use sends::JobSends;
 pub(crate) use threads::Threads;
 
 use crate::failure::Failure;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
 
-use super::{Job, Note};
+use super::Job;
 use crate::time::after;
 
 /// Watches the calls of one job. It does nothing for a call that never waits.
@@ -53,7 +53,7 @@ impl<'a> Shedder<'a> {
         let Some(patience) = self.job.sheds_after.filter(|_| !self.shed && index + 1 < self.messages) else { return };
         if patience.is_zero() || self.has_lasted(patience, first_wait, cx) {
             self.shed = true;
-            self.job.scope.services.mailbox.post(Note::Shed { job: Arc::clone(self.job), index });
+            self.job.shed_after(index);
         }
     }
 

@@ -22,6 +22,7 @@ mod process;
 mod producer;
 mod queue;
 mod requests;
+mod size_limit;
 mod survey;
 mod transactions;
 mod version;
@@ -37,7 +38,7 @@ pub(crate) use config::Config;
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::{Event, PerPartition};
 pub(crate) use handle::Handle;
-pub(crate) use producer::NativeProducer;
+pub(crate) use producer::{NativeProducer, ProducerEvent};
 pub(crate) use queue::PartitionQueue;
 pub(crate) use survey::{Description, Findings, Survey, TopicId, Wanted};
 

@@ -1,22 +1,44 @@
 //! The producer's calls. Only the count of a topic's partitions waits for a broker.
 
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::owned::{Owned, explained, garbled};
 use super::queue::{OnReady, Queue};
-use super::{Config, Event, Handle, c_string, metadata, survey, sys, take_error};
+use super::{Config, Event, Handle, c_string, check, code_at, event, metadata, size_limit, survey, sys, take_error};
 use crate::error::KafkaError;
-use crate::message::{Partition, Topic, epoch_millis};
-use crate::producer::{Receipt, Record};
+use crate::message::{Offset, Partition, Topic, epoch_millis};
+use crate::producer::Record;
 
 /// The least time between two requests for metadata, however many sends fail.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Tags are the caller's own numbers. librdkafka holds nothing else of ours, so the caller can
+/// settle every record even if librdkafka never reports on it.
+pub(crate) enum ProducerEvent {
+    /// The tags of records, and where each is stored.
+    Reports(Vec<(usize, Result<(Partition, Offset), KafkaError>)>),
+    SizeLimit {
+        tag: usize,
+        result: Result<usize, KafkaError>,
+    },
+    Other(Event),
+}
+
+/// Keeps a topic's settings in force.
+struct TopicHandle(#[expect(dead_code, reason = "held for its drop")] Owned<sys::rd_kafka_topic_t>);
+
+// SAFETY: librdkafka's topics may be used from any thread.
+unsafe impl Send for TopicHandle {}
+
 pub(crate) struct NativeProducer {
+    /// librdkafka wants these destroyed before the client.
+    topics: Mutex<Vec<TopicHandle>>,
     events: Queue,
     handle: Arc<Handle>,
     refreshed: Mutex<Option<Instant>>,
@@ -27,30 +49,67 @@ impl NativeProducer {
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, config, sys::RD_KAFKA_EVENT_DR)?;
         // SAFETY: the client is live, and the queue reference that it returns is ours.
         let events = unsafe { Queue::new(&handle, sys::rd_kafka_queue_get_main(handle.as_ptr()), on_event) }?;
-        Ok(Self { events, handle, refreshed: Mutex::default() })
+        Ok(Self { topics: Mutex::default(), events, handle, refreshed: Mutex::default() })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
         &self.handle
     }
 
-    /// The next event. Delivery reports go to their receipts on the way.
-    pub(crate) fn poll(&self) -> Option<Event> {
-        self.events.poll()
-    }
-
-    /// Records and reports that are still to be dealt with.
-    pub(crate) fn outstanding(&self) -> usize {
-        // SAFETY: the client is live.
-        usize::try_from(unsafe { sys::rd_kafka_outq_len(self.handle.as_ptr()) }).unwrap_or(0)
-    }
-
-    /// Fails every record that is not acknowledged yet.
-    pub(crate) fn purge(&self) {
-        // SAFETY: the client is live.
+    /// The next event, without waiting.
+    pub(crate) fn poll(&self) -> Option<ProducerEvent> {
+        // SAFETY: the queue is live, and an event that it returns is ours. It is read only as the
+        // type that it is, and copied before it is destroyed.
         unsafe {
-            sys::rd_kafka_purge(self.handle.as_ptr(), sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_INFLIGHT)
-        };
+            let event = sys::rd_kafka_queue_poll(self.events.as_ptr(), 0);
+            if event.is_null() {
+                return None;
+            }
+            let copy = match sys::rd_kafka_event_type(event) {
+                sys::RD_KAFKA_EVENT_DR => reports(event),
+                sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT => ProducerEvent::SizeLimit {
+                    tag: sys::rd_kafka_event_opaque(event).addr(),
+                    result: size_limit::read(event),
+                },
+                _ => return Some(ProducerEvent::Other(event::take(event))),
+            };
+            sys::rd_kafka_event_destroy(event);
+            Some(copy)
+        }
+    }
+
+    /// Stops librdkafka from sending what it still has, without waiting for its threads.
+    pub(crate) fn purge(&self) {
+        let all = sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_INFLIGHT;
+        // SAFETY: the client is live.
+        unsafe { sys::rd_kafka_purge(self.handle.as_ptr(), all | sys::RD_KAFKA_PURGE_F_NON_BLOCKING) };
+    }
+
+    /// Asks for the largest batch that a topic takes. The answer is an event with this tag.
+    pub(crate) fn ask_size_limit(&self, topic: &Topic, tag: usize, timeout: Duration) -> Result<(), KafkaError> {
+        // SAFETY: the queue is live, and the client's.
+        unsafe { size_limit::ask(&self.handle, topic, tag, timeout, self.events.as_ptr()) }
+    }
+
+    /// Gives one topic settings of its own. It has no effect once the client has used the topic.
+    pub(crate) fn configure_topic(&self, topic: &Topic, settings: &[(&str, &str)]) -> Result<(), KafkaError> {
+        let name = c_string(topic)?;
+        // SAFETY: the client is live. The configuration is ours until the topic takes it over,
+        // which it does whether or not it is made. All strings are copied.
+        unsafe {
+            let config = sys::rd_kafka_default_topic_conf_dup(self.handle.as_ptr());
+            let config = Owned::new(config, sys::rd_kafka_topic_conf_destroy).ok_or_else(garbled)?;
+            for (name, value) in settings {
+                let (name, value) = (c_string(name)?, c_string(value)?);
+                explained(|why, size| {
+                    let outcome = sys::rd_kafka_topic_conf_set(config.0, name.as_ptr(), value.as_ptr(), why, size);
+                    (outcome == sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK).then_some(())
+                })?;
+            }
+            let topic = sys::rd_kafka_topic_new(self.handle.as_ptr(), name.as_ptr(), ManuallyDrop::new(config).0);
+            self.topics.lock().push(TopicHandle(Owned::new(topic, sys::rd_kafka_topic_destroy).ok_or_else(garbled)?));
+        }
+        Ok(())
     }
 
     /// Makes librdkafka look at a topic again. By itself it takes minutes to notice new partitions.
@@ -72,22 +131,18 @@ impl NativeProducer {
         metadata::partitions(&self.handle, topic, patience).map(|partitions| partitions.len())
     }
 
-    /// Copies a record into the send queue, or gives the receipt back.
-    pub(crate) fn produce(&self, record: &Record, receipt: Receipt) -> Result<(), (KafkaError, Receipt)> {
+    /// Copies a record into the send queue. Its report has this tag.
+    pub(crate) fn produce(&self, record: &Record, partition: Option<Partition>, tag: usize) -> Result<(), KafkaError> {
         use sys::rd_kafka_vtype_t::*;
         use sys::{rd_kafka_vu_s__bindgen_ty_1 as Value, rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory};
 
-        let topic = match c_string(record.topic()) {
-            Ok(topic) => topic,
-            Err(error) => return Err((error, receipt)),
-        };
+        let topic = c_string(record.topic())?;
         let memory = |bytes| {
             let (ptr, size) = raw(bytes);
             Value { mem: Memory { ptr, size } }
         };
-        let receipt = hand_over(receipt);
         // SAFETY: the topic, key, value and headers are copied. On success librdkafka owns the
-        // header list, and the receipt until its report; on failure both are still ours.
+        // header list; on failure it is still ours.
         unsafe {
             let mut headers: *mut sys::rd_kafka_headers_t = ptr::null_mut();
             for header in record.headers() {
@@ -105,30 +160,39 @@ impl NativeProducer {
             }
             let arguments = [
                 (RD_KAFKA_VTYPE_TOPIC, Value { cstr: topic.as_ptr() }),
-                (RD_KAFKA_VTYPE_PARTITION, Value { i32_: record.chosen_partition().map_or(-1, Partition::get) }),
+                (RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition.map_or(-1, Partition::get) }),
                 (RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
                 (RD_KAFKA_VTYPE_KEY, memory(record.key_bytes())),
                 (RD_KAFKA_VTYPE_VALUE, memory(record.payload_bytes())),
                 (RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_: record.chosen_timestamp().map_or(0, epoch_millis) }),
-                (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: receipt.cast() }),
+                (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: ptr::without_provenance_mut(tag) }),
                 (RD_KAFKA_VTYPE_HEADERS, Value { headers }),
             ]
             .map(|(vtype, u)| sys::rd_kafka_vu_s { vtype, u });
-            take_error(sys::rd_kafka_produceva(self.handle.as_ptr(), arguments.as_ptr(), arguments.len())).map_err(
-                |error| {
-                    if !headers.is_null() {
-                        sys::rd_kafka_headers_destroy(headers);
-                    }
-                    (error, *Box::from_raw(receipt))
-                },
-            )
+            let result = take_error(sys::rd_kafka_produceva(self.handle.as_ptr(), arguments.as_ptr(), arguments.len()));
+            if result.is_err() && !headers.is_null() {
+                sys::rd_kafka_headers_destroy(headers);
+            }
+            result
         }
     }
 }
 
-/// The bound is why this is a function: whichever thread serves the report takes the value back.
-fn hand_over<T: Send>(value: T) -> *mut T {
-    Box::into_raw(Box::new(value))
+/// # Safety
+/// `event` must be live, and a delivery report.
+unsafe fn reports(event: *mut sys::rd_kafka_event_t) -> ProducerEvent {
+    // SAFETY: the caller's promise. Fields are read one by one, so `err` is never seen as an enum.
+    unsafe {
+        let mut reports = Vec::with_capacity(sys::rd_kafka_event_message_count(event));
+        loop {
+            let message = sys::rd_kafka_event_message_next(event);
+            if message.is_null() {
+                return ProducerEvent::Reports(reports);
+            }
+            let place = (Partition::new((*message).partition), Offset::new((*message).offset));
+            reports.push(((*message)._private.addr(), check(code_at(&raw const (*message).err)).map(|()| place)));
+        }
+    }
 }
 
 /// Null for null, and for an empty slice a pointer that C may pass to `memcpy`.

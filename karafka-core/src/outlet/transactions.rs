@@ -7,7 +7,11 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::KafkaOutlet;
+use super::Shared;
+use super::client::Profile;
+use super::dispatch::GRACE;
+use super::settings::Settings;
+use crate::client::advise;
 use crate::error::{ErrorCode, KafkaError};
 use crate::native::NativeProducer;
 use crate::producer::{Outlet, Pending, Receipt, Record, Step, StepError, TransactionalOutlet, closed};
@@ -23,11 +27,19 @@ type Order = Option<(Step, oneshot::Sender<Result<(), StepError>>)>;
 pub(super) struct Offspring(Mutex<Vec<(Sender<Order>, Receiver<()>)>>);
 
 impl Offspring {
-    /// `outlet` has a transactional id, and `limit` is its transactions' timeout.
-    pub(super) fn adopt(&self, outlet: KafkaOutlet, limit: Duration) -> Result<KafkaTransactions, KafkaError> {
-        let (outlet, (orders, to_do), (alive, ended)) =
-            (Arc::new(outlet), crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
-        let stepper = Stepper { client: outlet.client()?, outlet: Arc::clone(&outlet), limit };
+    /// A producer like the app's, for transactions that may be open for `limit`.
+    pub(super) fn make(&self, parent: &Settings, id: &str, limit: Duration) -> Result<KafkaTransactions, KafkaError> {
+        let (generation, properties) = (parent.family.generation(), parent.properties.clone().transactional(id, limit));
+        let properties =
+            if parent.family.limits.any_compressed() { properties.with_room_for_any_record() } else { properties };
+        let Settings { tokens, source, family, .. } = parent;
+        let outlet = Shared::new(Settings::new(properties, tokens.clone(), source.clone(), Arc::clone(family)));
+        let client = outlet.change(|state| {
+            let client = Arc::clone(&state.dispatcher.client(Profile::Configured, &outlet)?.native);
+            outlet.start(state).map(|()| client)
+        })?;
+        let ((orders, to_do), (alive, ended)) = (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
+        let stepper = Stepper { client, outlet: Arc::clone(&outlet), limit, generation };
         std::thread::Builder::new()
             .name("karafka-transactions".into())
             .spawn(move || stepper.serve(&to_do, alive))
@@ -35,7 +47,7 @@ impl Offspring {
         let mut all = self.0.lock();
         all.retain(|(_, ended)| ended.try_recv() != Err(TryRecvError::Disconnected));
         all.push((orders.clone(), ended));
-        Ok(KafkaTransactions { outlet, orders })
+        Ok(KafkaTransactions { outlet, orders, limit })
     }
 
     /// A transaction that is left open holds its topics' readers back until it times out.
@@ -47,26 +59,42 @@ impl Offspring {
 }
 
 pub(super) struct KafkaTransactions {
-    outlet: Arc<KafkaOutlet>,
+    outlet: Arc<Shared>,
     orders: Sender<Order>,
+    limit: Duration,
 }
 
 impl Outlet for KafkaTransactions {
     fn send(&self, record: Record, receipt: Receipt) {
-        self.outlet.send(record, receipt);
+        self.outlet.queue([(record, receipt)]);
     }
 
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
-        self.outlet.send_all(sends);
+        self.outlet.queue(sends);
     }
 }
 
 impl TransactionalOutlet for KafkaTransactions {
     fn take(&self, step: Step) -> Pending<Result<(), StepError>> {
         let (reply, outcome) = oneshot::channel();
+        // librdkafka remembers the group's coordinator, and waits for that broker for ever if it has
+        // left the cluster. A new producer gets further sooner than a wait for the full timeout.
+        let patience = if matches!(step, Step::Offer(_)) { self.limit / 3 } else { self.limit + SETTLING };
         // If the thread has ended, the reply is dropped.
         let _ = self.orders.send(Some((step, reply)));
-        Box::pin(async { outcome.await.unwrap_or_else(|_| Err(StepError::Fatal(closed()))) })
+        let (outlet, patience) = (Arc::clone(&self.outlet), patience + GRACE);
+        Box::pin(async move {
+            if let Ok(outcome) = tokio::time::timeout(patience, outcome).await {
+                return outcome.unwrap_or_else(|_| Err(StepError::Fatal(closed())));
+            }
+            // Some of librdkafka's waits ignore the timeout that it is given. The thread is left behind.
+            let why = format!("librdkafka has not finished a step of the transaction within {patience:?}");
+            let error = KafkaError::new(ErrorCode::TIMED_OUT, why);
+            // The idle ones remember the same coordinator.
+            outlet.settings.family.retire_transactional_producers();
+            outlet.give_up_on(Profile::Configured, error.clone());
+            Err(StepError::Fatal(error))
+        })
     }
 }
 
@@ -77,10 +105,17 @@ impl Drop for KafkaTransactions {
 }
 
 struct Stepper {
-    outlet: Arc<KafkaOutlet>,
-    /// After a fatal error the outlet makes another client, which must not be taken for this one.
+    outlet: Arc<Shared>,
     client: Arc<NativeProducer>,
     limit: Duration,
+    /// Its family's, when this producer was made.
+    generation: u64,
+}
+
+impl Drop for Stepper {
+    fn drop(&mut self) {
+        self.outlet.begin_close(Instant::now());
+    }
 }
 
 impl Stepper {
@@ -98,26 +133,34 @@ impl Stepper {
         if open {
             let _ = self.take(&Step::Abort);
         }
-        self.outlet.close(Instant::now());
+        self.outlet.begin_close(Instant::now());
         drop(alive);
     }
 
     fn take(&self, step: &Step) -> Result<(), StepError> {
+        let Settings { properties, family, .. } = &self.outlet.settings;
+        if matches!(step, Step::Begin) && family.generation() != self.generation {
+            let why =
+                "this producer must be replaced, since another has hung or has found that a topic needs compression";
+            return Err(StepError::Fatal(KafkaError::new(ErrorCode::CLOSED, why)));
+        }
         if matches!(step, Step::Abort) {
-            self.outlet.discard_overflow();
+            self.outlet.change(|state| state.dispatcher.fail_waiting(&closed(), |_, _| true));
             // While a partition is being added, librdkafka may end a transaction that the broker
             // hasn't begun, which is fatal, or leave open one that it has.
             let deadline = Instant::now() + SETTLING;
-            while self.client.outstanding() > 0 && Instant::now() < deadline {
+            while !self.outlet.change(|state| state.dispatcher.is_idle()) && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
-        self.client.take(step, self.limit).map_err(|error| match self.outlet.explain(error) {
+        self.client.take(step, self.limit).map_err(|error| match error {
             // librdkafka would go on after an abort, though the request may yet reach the group.
             StepError::Abortable(error) if matches!(step, Step::Offer(_)) && error.code().means_no_answer() => {
-                StepError::Retriable(error)
+                StepError::Retriable(advise(error, properties))
             }
-            other => other,
+            StepError::Retriable(error) => StepError::Retriable(advise(error, properties)),
+            StepError::Abortable(error) => StepError::Abortable(advise(error, properties)),
+            StepError::Fatal(error) => StepError::Fatal(advise(error, properties)),
         })
     }
 }

@@ -1,9 +1,12 @@
 //! Sending messages.
 
+mod explain;
 mod receipt;
 mod record;
+mod tracking;
 mod transact;
 mod transactional;
+mod unowned;
 
 use std::fmt;
 use std::pin::Pin;
@@ -11,12 +14,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
+pub(crate) use explain::{closed, is_collateral, may_be_collateral};
+use receipt::Outcome;
 pub use receipt::Receipt;
 pub use record::Record;
+use tracking::Ticket;
+pub(crate) use tracking::{Outstanding, Resolution, SendId, Tracker, UnawaitedBudget, Update};
 pub use transact::{Pending, Transact, Transaction, Uncommitted};
 pub use transactional::{GroupCommit, Step, StepError, TransactionalOutlet, TransactionalProducer};
+pub(crate) use unowned::UnownedSends;
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, Partition, Topic};
@@ -38,17 +44,39 @@ use crate::traces;
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Producer(Arc<dyn Outlet>);
+pub struct Producer {
+    outlet: Arc<dyn Outlet>,
+    /// A job's tracker. What it declines goes to `unowned`.
+    owner: Option<Arc<dyn Tracker>>,
+    unowned: Arc<UnownedSends>,
+}
 
 impl Producer {
+    /// One that neither bounds nor reports the sends that belong to no job.
     pub(crate) fn new(outlet: Arc<dyn Outlet>) -> Self {
-        Self(outlet)
+        Self::with_unowned(outlet, UnownedSends::new(usize::MAX, drop))
+    }
+
+    pub(crate) fn with_unowned(outlet: Arc<dyn Outlet>, unowned: Arc<UnownedSends>) -> Self {
+        Self { outlet, owner: None, unowned }
+    }
+
+    pub(crate) fn owned_by(&self, owner: Arc<dyn Tracker>) -> Self {
+        Self { outlet: Arc::clone(&self.outlet), owner: Some(owner), unowned: Arc::clone(&self.unowned) }
+    }
+
+    pub(crate) fn unawaited_budget(&self) -> Arc<UnawaitedBudget> {
+        Arc::clone(&self.unowned.budget)
     }
 
     /// Queues a record now, and returns a future for the broker's acknowledgement.
     ///
     /// Records keep the order of the calls, so to pipeline, send several and then await them all.
-    /// A handler must await its sends before it returns: its message is committed after that.
+    ///
+    /// A handler needn't await what it sends through [`Context::producer`](crate::Context::producer).
+    /// Its message is done only once the record is acknowledged, and a failure that the handler
+    /// hasn't seen by the time that it returns fails the job. Outside a job, a failure that nobody
+    /// awaits is reported as a `producer.error`.
     ///
     /// A record without a `traceparent` header gets the trace context of the current OpenTelemetry
     /// span, or else of the message that a per-message handler is being called with. See
@@ -56,13 +84,16 @@ impl Producer {
     ///
     /// # Errors
     /// The future's, if the topic or the partition doesn't exist, the record is too large, no broker
-    /// acknowledges it within `message.timeout.ms`, or the app has stopped.
+    /// acknowledges it within `message.timeout.ms`, or the app has stopped. Also if unacknowledged
+    /// records that nobody awaits have filled the app's memory budget.
     pub fn send(&self, record: Record) -> Delivery {
-        let (topic, (receipt, outcome)) = (record.topic().clone(), Receipt::one());
-        if let Some((record, receipt)) = self.admit(record, receipt, topic.flaw()) {
-            self.0.send(record.sent_from(traces::current().as_ref()), receipt);
+        let (ticket, room) = self.register(record.weight());
+        let (receipt, outcome) = Receipt::one(record.topic().clone(), ticket);
+        match room.and_then(|()| check(&record, record.topic().flaw())) {
+            Ok(()) => self.outlet.send(record.sent_from(traces::current().as_ref()), receipt),
+            Err(error) => self.outlet.refuse(receipt, error),
         }
-        Delivery { topic, outcome }
+        Delivery(outcome)
     }
 
     /// For extensions: another producer with the same settings, and this transactional id. The broker
@@ -71,7 +102,7 @@ impl Producer {
     /// # Errors
     /// If the app has stopped, the settings don't allow transactions, or this producer is a transaction's.
     pub fn transactional(&self, id: &str, timeout: Duration) -> Result<TransactionalProducer, KafkaError> {
-        self.0.transactional(id, timeout).map(TransactionalProducer::new)
+        self.outlet.transactional(id, timeout).map(TransactionalProducer::new)
     }
 
     /// Queues records now, in order, and returns a future for all their acknowledgements. If one
@@ -84,38 +115,36 @@ impl Producer {
         records: I,
     ) -> impl Future<Output = Result<Vec<Delivered>, KafkaError>> + Send + use<I> {
         let records: Vec<_> = records.into_iter().collect();
-        let (receipts, outcomes) = Receipt::many(records.len());
-        // Each run of one topic: the index that it begins at, the topic, and what is wrong with its name.
-        let mut runs: Vec<(usize, Topic, Option<String>)> = Vec::new();
+        let (ticket, room) = self.register(records.iter().map(Record::weight).sum());
+        let (receipts, outcomes) = Receipt::many(&records, ticket);
         let (mut sends, trace) = (Vec::with_capacity(records.len()), traces::current());
-        for (index, (record, receipt)) in records.into_iter().zip(receipts).enumerate() {
-            if runs.last().is_none_or(|(_, topic, _)| topic != record.topic()) {
-                runs.push((index, record.topic().clone(), record.topic().flaw()));
+        // A topic's name is checked once for each run of records to it.
+        let mut checked: Option<(Topic, Option<String>)> = None;
+        for (record, receipt) in records.into_iter().zip(receipts) {
+            checked.take_if(|(topic, _)| topic != record.topic());
+            let (_, flaw) = checked.get_or_insert_with(|| (record.topic().clone(), record.topic().flaw()));
+            match room.clone().and_then(|()| check(&record, flaw.clone())) {
+                Ok(()) => sends.push((record.sent_from(trace.as_ref()), receipt)),
+                Err(error) => self.outlet.refuse(receipt, error),
             }
-            sends.extend(self.admit(
-                record.sent_from(trace.as_ref()),
-                receipt,
-                runs.last().and_then(|(.., flaw)| flaw.clone()),
-            ));
         }
-        self.0.send_all(sends);
-        async move {
-            outcomes.await.map_err(|_| closed())?.map_err(|(index, error)| {
-                let (_, topic, _) = &runs[runs.partition_point(|(first, ..)| *first <= index) - 1];
-                explain(error, topic)
-            })
-        }
+        self.outlet.send_all(sends);
+        outcomes
     }
 
-    /// Fails a record that can't be sent anywhere. `flaw` is what is wrong with its topic's name.
-    fn admit(&self, record: Record, receipt: Receipt, flaw: Option<String>) -> Option<(Record, Receipt)> {
-        let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
-        let Some(flaw) = flaw.or_else(|| Some(format!("there is no partition {}", negative?))) else {
-            return Some((record, receipt));
-        };
-        self.0.refuse(receipt, KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw));
-        None
+    /// A ticket for a send of `bytes`, and whether there is room for it.
+    fn register(&self, bytes: usize) -> (Ticket, Result<(), KafkaError>) {
+        let owned = self.owner.as_ref().and_then(|owner| Some((owner.register(bytes)?, Arc::clone(owner))));
+        let ((id, room), tracker) = owned.unwrap_or_else(|| (self.unowned.add(bytes), Arc::clone(&self.unowned) as _));
+        (Ticket { tracker, id }, room)
     }
+}
+
+/// Fails a record that can't be sent anywhere. `flaw` is what is wrong with its topic's name.
+fn check(record: &Record, flaw: Option<String>) -> Result<(), KafkaError> {
+    let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
+    let flaw = flaw.or_else(|| Some(format!("there is no partition {}", negative?)));
+    flaw.map_or(Ok(()), |flaw| Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw)))
 }
 
 impl fmt::Debug for Producer {
@@ -151,11 +180,8 @@ pub trait Outlet: Send + Sync + 'static {
 
 /// A record on its way. Await it, or [`wait`](Self::wait) for it in a blocking handler.
 #[derive(Debug)]
-#[must_use = "await it: until then the record may be lost"]
-pub struct Delivery {
-    topic: Topic,
-    outcome: oneshot::Receiver<Result<Delivered, KafkaError>>,
-}
+#[must_use = "await it to learn whether the record was stored, or drop it"]
+pub struct Delivery(Outcome<Delivered>);
 
 impl Delivery {
     /// Blocks the thread until the broker has answered.
@@ -171,29 +197,7 @@ impl Future for Delivery {
     type Output = Result<Delivered, KafkaError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let outcome = Pin::new(&mut self.outcome).poll(cx);
-        outcome.map(|outcome| outcome.unwrap_or_else(|_| Err(closed())).map_err(|error| explain(error, &self.topic)))
-    }
-}
-
-pub(crate) fn closed() -> KafkaError {
-    KafkaError::new(ErrorCode::CLOSED, "the producer has stopped")
-}
-
-fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
-    let error = error.during(format_args!("cannot send to topic {topic:.249}"));
-    match error.code() {
-        ErrorCode::UNKNOWN_TOPIC | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {
-            error.advise("create the topic, or check its name")
-        }
-        ErrorCode::MESSAGE_TOO_LARGE => error.advise("raise the topic's max.message.bytes"),
-        ErrorCode::INVALID_RECORD => error.advise("if the topic is compacted, it takes no record without a key"),
-        ErrorCode::TOPIC_AUTHORIZATION => error.advise("give this principal an ACL that allows Write on the topic"),
-        ErrorCode::UNKNOWN_PARTITION => error.advise("the topic has no such partition"),
-        // librdkafka has a second code for this, and users are given one to match on.
-        ErrorCode::TIMED_OUT | ErrorCode::MESSAGE_TIMED_OUT => KafkaError::new(ErrorCode::TIMED_OUT, error.to_string())
-            .advise("no broker acknowledged it within message.timeout.ms, though one may have stored it"),
-        _ => error,
+        Pin::new(&mut self.0).poll(cx)
     }
 }
 

@@ -1,17 +1,78 @@
 //! How the fate of a record gets back to its sender.
 
+use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicI64};
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{Delivered, closed};
+use super::explain::{closed, explain, is_collateral};
+use super::tracking::{Ticket, Update};
+use super::{Delivered, Record};
 use crate::error::KafkaError;
-use crate::message::{Offset, Partition};
+use crate::message::{Offset, Partition, Topic};
 
-/// What became of several records: where each stands, or the index of one that failed, and why.
-pub(super) type Outcomes = Result<Vec<Delivered>, (usize, KafkaError)>;
+/// The sender's end of one call of `send` or `send_all`. It tells the tracker whether the sender
+/// got to see a failure.
+#[derive(Debug)]
+pub(super) struct Outcome<T> {
+    receiver: oneshot::Receiver<Result<T, KafkaError>>,
+    ticket: Option<Ticket>,
+}
+
+impl<T> Future for Outcome<T> {
+    type Output = Result<T, KafkaError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = ready!(Pin::new(&mut self.receiver).poll(cx)).unwrap_or_else(|_| Err(closed()));
+        if let Some(ticket) = self.ticket.take().filter(|_| result.is_err()) {
+            ticket.update(Update::Seen);
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl<T> Drop for Outcome<T> {
+    fn drop(&mut self) {
+        self.ticket.take().into_iter().for_each(|ticket| ticket.update(Update::Dropped));
+    }
+}
+
+/// The other end of an [`Outcome`].
+#[derive(Debug)]
+struct Answer<T>(Option<(oneshot::Sender<Result<T, KafkaError>>, Ticket)>);
+
+impl<T> Answer<T> {
+    fn new(ticket: Ticket) -> (Self, Outcome<T>) {
+        let (sender, receiver) = oneshot::channel();
+        (Self(Some((sender, ticket.clone()))), Outcome { receiver, ticket: Some(ticket) })
+    }
+
+    /// The tracker hears first, so that a mark which follows an awaited send finds it acknowledged.
+    fn give(&mut self, result: impl FnOnce() -> Result<T, KafkaError>) {
+        let Some((sender, ticket)) = self.0.take() else { return };
+        let result = result();
+        ticket.update(result.as_ref().map_or_else(|error| Update::Failed(error.clone()), |_| Update::Acknowledged));
+        // The sender may have stopped waiting.
+        let _ = sender.send(result);
+    }
+}
+
+/// The addressee of a record that was sent alone.
+#[derive(Debug)]
+struct Single {
+    topic: Topic,
+    answer: Answer<Delivered>,
+}
+
+impl Drop for Single {
+    fn drop(&mut self) {
+        self.answer.give(|| Err(explain(closed(), &self.topic)));
+    }
+}
 
 /// An [`Outlet`](super::Outlet)'s duty to say what became of a record. Dropping it fails the send.
 #[derive(Debug)]
@@ -20,22 +81,31 @@ pub struct Receipt(Addressee, Option<Witness>);
 
 #[derive(Debug)]
 enum Addressee {
-    Own(oneshot::Sender<Result<Delivered, KafkaError>>),
+    Own(Single),
     /// A channel and a wake-up for each record of a batch would cost as much as sending it.
     Shared(Arc<Tally>, usize),
 }
 
 impl Receipt {
-    pub(super) fn one() -> (Self, oneshot::Receiver<Result<Delivered, KafkaError>>) {
-        let (sender, outcome) = oneshot::channel();
-        (Self(Addressee::Own(sender), None), outcome)
+    pub(super) fn one(topic: Topic, ticket: Ticket) -> (Self, Outcome<Delivered>) {
+        let (answer, outcome) = Answer::new(ticket);
+        (Self(Addressee::Own(Single { topic, answer }), None), outcome)
     }
 
-    /// Receipts for `count` records. The outcomes come when all are settled.
-    pub(super) fn many(count: usize) -> (impl Iterator<Item = Self>, oneshot::Receiver<Outcomes>) {
-        let (sender, outcomes) = oneshot::channel();
+    /// A receipt for each record. The outcome comes when all are settled.
+    pub(super) fn many(
+        records: &[Record],
+        ticket: Ticket,
+    ) -> (impl Iterator<Item = Self> + use<>, Outcome<Vec<Delivered>>) {
+        let ((answer, outcomes), count) = (Answer::new(ticket), records.len());
+        let mut topics: Vec<(usize, Topic)> = Vec::new();
+        for (index, record) in records.iter().enumerate() {
+            if topics.last().is_none_or(|(_, topic)| topic != record.topic()) {
+                topics.push((index, record.topic().clone()));
+            }
+        }
         let places = (0..count).map(|_| (AtomicI32::new(UNSETTLED), AtomicI64::new(0))).collect();
-        let tally = Arc::new(Tally { places, failure: OnceLock::new(), sender: Some(sender) });
+        let tally = Arc::new(Tally { places, topics, failure: Mutex::default(), answer });
         (
             std::iter::repeat_n(tally, count)
                 .zip(0..)
@@ -53,8 +123,7 @@ impl Receipt {
     pub fn acknowledge(self, partition: Partition, offset: Offset) {
         self.1.into_iter().for_each(|mut witness| witness.0 = None);
         match self.0 {
-            // The sender may have stopped waiting.
-            Addressee::Own(sender) => _ = sender.send(Ok(Delivered { partition, offset })),
+            Addressee::Own(mut single) => single.answer.give(|| Ok(Delivered { partition, offset })),
             Addressee::Shared(tally, index) => {
                 tally.places[index].0.store(partition.get(), Relaxed);
                 tally.places[index].1.store(offset.get(), Relaxed);
@@ -66,8 +135,15 @@ impl Receipt {
     pub fn fail(self, error: KafkaError) {
         self.1.into_iter().for_each(|mut witness| witness.tell(|| error.clone()));
         match self.0 {
-            Addressee::Own(sender) => _ = sender.send(Err(error)),
-            Addressee::Shared(tally, index) => _ = tally.failure.set((index, error)),
+            Addressee::Own(mut single) => {
+                let error = explain(error, &single.topic);
+                single.answer.give(|| Err(error));
+            }
+            Addressee::Shared(tally, index) => {
+                let mut failure = tally.failure.lock();
+                failure.take_if(|(_, first)| is_collateral(first) && !is_collateral(&error));
+                failure.get_or_insert((index, error));
+            }
         }
     }
 }
@@ -119,8 +195,10 @@ const UNSETTLED: i32 = i32::MIN;
 #[derive(Debug)]
 struct Tally {
     places: Vec<(AtomicI32, AtomicI64)>,
-    failure: OnceLock<(usize, KafkaError)>,
-    sender: Option<oneshot::Sender<Outcomes>>,
+    /// Each run of records to one topic, with the index that it begins at.
+    topics: Vec<(usize, Topic)>,
+    failure: Mutex<Option<(usize, KafkaError)>>,
+    answer: Answer<Vec<Delivered>>,
 }
 
 impl Drop for Tally {
@@ -129,10 +207,10 @@ impl Drop for Tally {
             UNSETTLED => Err((index, closed())),
             partition => Ok(Delivered { partition: Partition::new(partition), offset: Offset::new(*offset.get_mut()) }),
         };
-        let outcomes = self.failure.take().map_or_else(|| self.places.iter_mut().enumerate().map(place).collect(), Err);
-        if let Some(sender) = self.sender.take() {
-            let _ = sender.send(outcomes);
-        }
+        let failure = self.failure.get_mut().take();
+        let outcomes = failure.map_or_else(|| self.places.iter_mut().enumerate().map(place).collect(), Err);
+        let topic_at = |index| &self.topics[self.topics.partition_point(|(first, _)| *first <= index) - 1].1;
+        self.answer.give(|| outcomes.map_err(|(index, error)| explain(error, topic_at(index))));
     }
 }
 
@@ -140,31 +218,41 @@ impl Drop for Tally {
 mod tests {
     use super::*;
     use crate::error::ErrorCode;
+    use crate::producer::UnownedSends;
+
+    /// Receipts for a record to each topic.
+    fn many(topics: &[&str]) -> (impl Iterator<Item = Receipt> + use<>, Outcome<Vec<Delivered>>) {
+        let tracker = UnownedSends::new(usize::MAX, drop);
+        let ticket = Ticket { id: tracker.add(0).0, tracker };
+        Receipt::many(&Vec::from_iter(topics.iter().map(|topic| Record::to(*topic))), ticket)
+    }
 
     #[test]
     fn shared_receipts_report_in_the_order_sent_once_all_are_settled() {
-        let (receipts, mut outcomes) = Receipt::many(2);
+        let (receipts, mut outcomes) = many(&["a", "b"]);
         let [first, second] = <[_; 2]>::try_from(receipts.collect::<Vec<_>>()).unwrap();
         second.acknowledge(Partition::new(1), Offset::new(7));
-        assert!(outcomes.try_recv().is_err());
+        assert!(outcomes.receiver.try_recv().is_err());
         first.acknowledge(Partition::new(0), Offset::new(3));
-        let places: Vec<_> = outcomes.try_recv().unwrap().unwrap().iter().map(|at| at.offset().get()).collect();
+        let places: Vec<_> =
+            outcomes.receiver.try_recv().unwrap().unwrap().iter().map(|at| at.offset().get()).collect();
         assert_eq!(places, [3, 7]);
     }
 
     #[test]
     fn a_receipt_that_fails_or_is_dropped_fails_them_all() {
         for dropped in [false, true] {
-            let (mut receipts, mut outcomes) = Receipt::many(2);
+            let (mut receipts, mut outcomes) = many(&["a", "b"]);
             receipts.next().unwrap().acknowledge(Partition::new(0), Offset::new(0));
             let error = KafkaError::new(ErrorCode::MESSAGE_TOO_LARGE, "too large");
             receipts.filter(|_| !dropped).for_each(|receipt| receipt.fail(error.clone()));
-            assert_eq!(outcomes.try_recv().unwrap(), Err((1, if dropped { closed() } else { error })));
+            let expected = explain(if dropped { closed() } else { error }, &"b".into());
+            assert_eq!(outcomes.receiver.try_recv().unwrap(), Err(expected));
         }
     }
 
     #[test]
     fn no_records_are_settled_at_once() {
-        assert_eq!(Receipt::many(0).1.try_recv().unwrap(), Ok(Vec::new()));
+        assert_eq!(many(&[]).1.receiver.try_recv().unwrap(), Ok(Vec::new()));
     }
 }

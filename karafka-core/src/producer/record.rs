@@ -19,6 +19,7 @@ pub struct Record {
     headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// Its trace headers are settled, even if it has none.
     trace_as_is: bool,
+    dead_letter: bool,
 }
 
 impl Record {
@@ -33,6 +34,7 @@ impl Record {
             payload: None,
             headers: Vec::new(),
             trace_as_is: false,
+            dead_letter: false,
         }
     }
 
@@ -108,6 +110,32 @@ impl Record {
 
     pub(crate) fn with_trace_as_is(self) -> Self {
         Self { trace_as_is: true, ..self }
+    }
+
+    pub(crate) fn into_dead_letter(self) -> Self {
+        Self { dead_letter: true, ..self }
+    }
+
+    pub(crate) fn is_dead_letter(&self) -> bool {
+        self.dead_letter
+    }
+
+    /// The bytes in its key, value and headers.
+    pub(crate) fn size(&self) -> usize {
+        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + length(value)).sum();
+        length(&self.key) + length(&self.payload) + headers
+    }
+
+    /// The most bytes that it takes in an uncompressed batch.
+    pub(crate) fn wire_size(&self) -> usize {
+        // A record has one byte of attributes, a varint of 64 bits and five of 32; a header has two of 32.
+        self.size() + 36 + 10 * self.headers.len()
+    }
+
+    /// About what it takes in memory until it is acknowledged.
+    pub(super) fn weight(&self) -> usize {
+        self.wire_size() + 256
     }
 
     /// Puts it in the trace that it is sent from, unless it has its own.

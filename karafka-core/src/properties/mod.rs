@@ -17,6 +17,14 @@ pub(crate) use names::{JAVA_NAMES, known_names, same_property};
 use crate::error::KafkaError;
 use crate::native::Config;
 
+/// librdkafka unpacks a zstd batch into buffers that triple in size, and gives up when the next
+/// would exceed `receive.message.max.bytes`. So this reads any batch of up to 116 MB. It stays
+/// below the 352 MB that a TLS alert reads as, which is how a plaintext client finds a TLS port out.
+const RECEIVE_LIMIT: usize = 350_000_000;
+const PRODUCER_QUEUE_KBYTES: usize = 64 << 10;
+/// The most that librdkafka allows as `message.max.bytes`.
+const LARGEST_RECORD: usize = 1_000_000_000;
+
 /// Properties in the order that they apply: of two with one meaning, the later wins.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Properties(Vec<(String, String)>);
@@ -102,6 +110,9 @@ impl Properties {
         ] {
             properties.set(name, value);
         }
+        // librdkafka raises the limit to fit a fetch only if it is not set.
+        let fetch_limit = user.get("fetch.max.bytes").and_then(|bytes| bytes.trim().parse().ok()).unwrap_or(0_usize);
+        properties.set("receive.message.max.bytes", RECEIVE_LIMIT.max(fetch_limit.saturating_add(512)));
         if !user.follows_kip_848() {
             properties.set("partition.assignment.strategy", "cooperative-sticky");
         }
@@ -120,12 +131,20 @@ impl Properties {
         // Keys land on the partitions where Java's producer puts them.
         properties.set("partitioner", "murmur2_random");
         // The topic's own limit decides whether a large dead letter fits, not ours.
-        properties.set("message.max.bytes", 64 << 20);
-        properties.set("queue.buffering.max.kbytes", 64 << 10);
+        properties.set("message.max.bytes", LARGEST_RECORD);
+        properties.set("queue.buffering.max.kbytes", PRODUCER_QUEUE_KBYTES);
         properties.set("message.timeout.ms", 60_000);
         // How long a send to a topic that doesn't exist takes to fail.
         properties.set("topic.metadata.propagation.max.ms", 3000);
         properties
+    }
+
+    /// These, for a producer that must queue a record of any size, unless the user has set a limit.
+    pub(crate) fn with_room_for_any_record(mut self) -> Self {
+        if self.get("queue.buffering.max.kbytes") == Some(&PRODUCER_QUEUE_KBYTES.to_string()) {
+            self.set("queue.buffering.max.kbytes", LARGEST_RECORD >> 10);
+        }
+        self
     }
 
     /// These, for a producer of transactions that may be open for `timeout`.
@@ -144,6 +163,8 @@ impl Properties {
     fn for_any_client() -> Self {
         let mut properties = Self::default();
         properties.set("client.id", "karafka");
+        // Or a broker with Kafka's defaults would turn a misspelt name into a topic.
+        properties.set("allow.auto.create.topics", false);
         properties.set("socket.keepalive.enable", true);
         properties.set("socket.nagle.disable", true);
         properties.set("reconnect.backoff.max.ms", 2000);

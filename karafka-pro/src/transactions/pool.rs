@@ -71,7 +71,7 @@ impl Transact for Pool {
         Box::pin(async move {
             let mut loan = pool.lend().await?;
             loan.open = true;
-            let producer = loan.ready().await?.begin().await?;
+            let producer = loan.begin().await?;
             Ok(Box::new(Open { loan, producer }) as _)
         })
     }
@@ -112,6 +112,17 @@ impl Loan {
             }
         };
         Ok(self.seat.producer.insert(producer))
+    }
+
+    /// A producer may have become useless while it was idle, which need not cost a job its turn.
+    async fn begin(&mut self) -> Result<Producer, KafkaError> {
+        if let Some(producer) = &mut self.seat.producer {
+            match producer.begin().await {
+                Err(StepError::Fatal(_)) => self.seat.producer = None,
+                begun => return Ok(begun?),
+            }
+        }
+        Ok(self.ready().await?.begin().await?)
     }
 
     async fn commit(mut self, commit: GroupCommit) -> Result<(), Uncommitted> {

@@ -13,4 +13,6 @@ mod producer;
 mod remade;
 mod security;
 mod settings;
+mod size_limits;
 mod support;
+mod unawaited;

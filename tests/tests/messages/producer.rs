@@ -1,10 +1,13 @@
 //! The app's producer.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, ErrorCode, ErrorKind, Producer, Running};
-use karafka_tests::{Fixture, eventually};
+use karafka_pro::prelude::*;
+use karafka_testing::Kafka;
+use karafka_tests::{Fixture, Journal, eventually};
 use rdkafka::message::Message as _;
 
 use crate::support::*;
@@ -91,7 +94,7 @@ async fn a_refused_record_says_why_and_harms_no_other() {
         (Record::to("x".repeat(600)), "at most 249"),
         (to_topic().partition(-1), "no partition -1"),
         (to_topic().partition(9), "the topic has no such partition"),
-        (to_topic().payload(vec![0; 2 << 20]), "max.message.bytes"),
+        (to_topic().payload(noise(2 << 20)), "max.message.bytes"),
         (to_topic().payload(vec![0; 5 << 20]), "queue.buffering.max.kbytes"),
     ];
     for (offset, (record, why)) in (0..).zip(refused) {
@@ -138,4 +141,27 @@ async fn without_a_broker_a_send_times_out_and_the_address_is_named() {
     assert_eq!(error.code(), ErrorCode::TIMED_OUT);
     error_with(&journal, ErrorKind::PRODUCER, &["no broker answers at", &address]).await;
     running.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn no_client_makes_a_broker_create_a_missing_topic() {
+    let kafka = Kafka::builder().config("auto.create.topics.enable", "true").start().unwrap();
+    let fixture = Fixture::on(Arc::new(kafka), 1);
+    fixture.fill(0, 1);
+    let in_transactions = refusing_all(&fixture.topic, "typo.transactional").transactional("test");
+    let app = fixture.app().route(in_transactions.consumer_group("other")).route(accepting("typo.consumed").0);
+    let journal = Journal::default();
+    let app = app.route(refusing_all(&fixture.topic, "typo.dlq")).observer(journal.clone()).build().unwrap();
+    let (admin, running) = (app.admin(), app.start().await.unwrap());
+
+    let producer = running.handle().producer().clone();
+    producer.send(Record::to("typo.sent")).await.unwrap_err();
+    producer.send(Record::to("typo.piped").affinity(1)).await.unwrap_err();
+    admin.topic_configs("typo.admin").await.unwrap_err();
+    error_with(&journal, ErrorKind::DEAD_LETTER, &["typo.dlq", "create the topic"]).await;
+    error_with(&journal, ErrorKind::DEAD_LETTER, &["typo.transactional"]).await;
+    running.stop().await.unwrap();
+    let topics = admin.topics().await.unwrap();
+    assert!(!topics.iter().any(|topic| topic.starts_with("typo")), "{topics:?}");
 }

@@ -93,6 +93,13 @@ pub(crate) fn topic_with(config: &[(&str, &str)]) -> Fixture {
     Fixture { kafka, topic, group, partitions: 1 }
 }
 
+/// Bytes that no codec makes smaller.
+pub(crate) fn noise(bytes: usize) -> Vec<u8> {
+    let mut noise = vec![0; bytes];
+    fastrand::fill(&mut noise);
+    noise
+}
+
 pub(crate) fn refusing_all(topic: &str, letters: &str) -> Route {
     judging(topic, |_, _| Err(Failure::permanent("poison"))).0.dead_letter_queue(DeadLetterQueue::new(letters))
 }

@@ -1,6 +1,5 @@
 //! `dlq replay`: the plan, the consent, and the report.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -16,7 +15,6 @@ use crate::cli::console::Console;
 use crate::cli::fault::{Exit, Fault};
 use crate::cli::session::Session;
 use crate::message::Topic;
-use crate::producer::Producer;
 use crate::reader::{GroupClient, Reader};
 
 /// How long the end waits for records that a handler sent and did not await.
@@ -137,7 +135,7 @@ async fn carry_out(
     let (outlet, patience) = (session.app.outlet(), session.app.shutdown_timeout());
     let stop =
         Stop::listen(patience).map_err(|error| Fault::failed(format_args!("cannot listen for signals: {error}")))?;
-    let means = Means { producer: Producer::new(Arc::clone(&outlet) as _), stop, requeue, patience };
+    let means = Means { producer: outlet.producer(), stop, requeue, patience };
     let mut outcome = Ok(());
     for (plan, tally) in &mut *plans {
         if outcome.is_ok() && !means.stop.is_asked() {
@@ -145,7 +143,8 @@ async fn carry_out(
         }
     }
     // It fails only if the runtime is shutting down.
-    let _ = tokio::task::spawn_blocking(move || outlet.close(Instant::now() + FLUSH_TIMEOUT)).await;
+    let flushed = tokio::task::spawn_blocking(move || outlet.close(Instant::now() + FLUSH_TIMEOUT)).await;
+    let outcome = outcome.and(flushed.unwrap_or(Ok(())).map_err(Fault::from));
 
     let sum = |of: fn(&(Plan, Tally)) -> u64| plans.iter().map(of).sum::<u64>();
     let (planned, unreadable) = (sum(|(plan, _)| plan.counts.to_replay), sum(|(plan, _)| plan.counts.unreadable));

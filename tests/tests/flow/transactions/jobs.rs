@@ -55,7 +55,7 @@ async fn a_failed_jobs_records_are_aborted_whether_or_not_they_had_arrived() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
-async fn a_record_that_is_refused_before_it_is_queued_aborts_its_transaction_though_nobody_awaits_it() {
+async fn a_record_that_is_refused_before_it_is_queued_aborts_its_transaction_though_the_handler_ignores_it() {
     let (fixture, calls) = (Fixture::new(1), Log::default());
     let outputs = Outputs::new(&fixture);
     fixture.fill(0, 1);
@@ -63,7 +63,10 @@ async fn a_record_that_is_refused_before_it_is_queued_aborts_its_transaction_tho
         let record = outputs.record(&message);
         ctx.producer().send(record.clone()).await?;
         let unfit = [record.clone().partition(7), record.clone().payload(vec![0; 20_000]), Record::to("no topic")];
-        drop(unfit.into_iter().nth(calls.len()).map(|record| ctx.producer().send(record)));
+        match unfit.into_iter().cycle().take(6).nth(calls.len()).map(|record| ctx.producer().send(record)) {
+            Some(delivery) if calls.len() < 3 => _ = delivery.await.unwrap_err(),
+            unawaited => drop(unawaited),
+        }
         calls.push(());
         Ok(())
     };
@@ -71,9 +74,13 @@ async fn a_record_that_is_refused_before_it_is_queued_aborts_its_transaction_tho
     let app = fixture.app().producer_kafka("message.max.bytes", 10_000);
     let member = Member::start(app, route.backoff(Backoff::fixed(millis(1)))).await;
     fixture.caught_up().await;
-    let errors = member.stop().await.errors(ErrorKind::TRANSACTION);
-    assert_eq!((calls.len(), errors.len()), (4, 3), "{errors:?}");
-    assert!(errors.iter().all(|error| error.to_string().contains("one of its records failed")), "{errors:?}");
+    let journal = member.stop().await;
+    for (kind, words) in [(ErrorKind::TRANSACTION, "one of its records failed"), (ErrorKind::HANDLER, "did not await")]
+    {
+        let errors = journal.errors(kind);
+        assert_eq!((calls.len(), errors.len()), (7, 3), "{errors:?}");
+        assert!(errors.iter().all(|error| error.to_string().contains(words)), "{errors:?}");
+    }
     outputs.assert_once_each(&fixture, 1);
 }
 

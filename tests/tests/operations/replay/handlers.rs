@@ -7,6 +7,19 @@ use karafka_pro::prelude::*;
 
 use super::*;
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_letter_whose_unawaited_send_fails_is_not_done() {
+    let office = Office::new();
+    office.post(0..3);
+    let route = Route::each_with(office.topic(), office.fixture.another_topic("out", 1), async |out, message, ctx| {
+        drop(ctx.producer().send(Record::to(out).partition(if message.offset() == 1 { 9 } else { 0 })));
+        Ok(())
+    });
+    office.dlq(&route, "replay --yes").await.exits(1, &["offset 1", "did not await", "no such partition"]);
+    assert_eq!(office.replayed("").await, [1, 2]);
+}
+
 /// Buffers, and writes each flush to `log`. A flush fails while it holds `poison`.
 struct Buffer {
     held: Vec<Message>,

@@ -1,0 +1,57 @@
+//! Which message a send's failure belongs to.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::state::Loss;
+use crate::failure::{Failure, FailureKind};
+use crate::handler::Job;
+use crate::message::Offset;
+use crate::producer::{is_collateral, may_be_collateral};
+
+/// The offsets among which is a message whose record made others fail too. A per-message handler
+/// gets them one round trip at a time, which shows the culprit.
+#[derive(Default)]
+pub(in crate::handler) struct Suspects(Mutex<Option<RangeInclusive<Offset>>>);
+
+impl Suspects {
+    pub(super) fn lead(&self, job: &Job) -> bool {
+        job.span.as_ref().is_some_and(|span| self.0.lock().as_ref().is_some_and(|range| range.contains(span.start())))
+    }
+
+    fn add(&self, span: &RangeInclusive<Offset>) {
+        let mut suspects = self.0.lock();
+        // Another lane's may still be under way.
+        let other = suspects.take().filter(|other| other.end() >= span.start()).unwrap_or_else(|| span.clone());
+        *suspects = Some(*other.start().min(span.start())..=*other.end().max(span.end()));
+    }
+}
+
+/// The failure of a job that has met a loss: the handler's own, unless the loss belongs to an earlier
+/// message. `is_the_jobs` is false if an earlier job of the lane made the send.
+pub(super) fn blame(job: &Job, loss: &Loss, is_the_jobs: bool, result: Result<(), Failure>) -> Failure {
+    let returned = job.returned();
+    let index = Some(loss.index).filter(|index| is_the_jobs && *index <= returned);
+    let calls = returned + usize::from(result.is_err());
+    let is_earlier = index.is_some_and(|index| index < returned) && !is_collateral(&loss.error);
+    if let Err(own) = result
+        && (!is_earlier || own.kind() == FailureKind::Fatal)
+    {
+        return own;
+    }
+    job.send_failed_at.get_or_init(|| index.unwrap_or_else(|| job.handled()));
+    let is_unclear = job.scope.route.handler.is_per_message() && calls > 1 && may_be_collateral(&loss.error);
+    match job.span.as_ref().filter(|_| is_unclear && index.is_some()) {
+        Some(span) => {
+            job.scope.suspects.add(span);
+            Failure::retry_after(Duration::ZERO)
+        }
+        None => failure(loss),
+    }
+}
+
+pub(super) fn failure(loss: &Loss) -> Failure {
+    loss.error.clone().during("a send that the handler did not await has failed").into()
+}

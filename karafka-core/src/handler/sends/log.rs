@@ -1,0 +1,208 @@
+//! Joins a job, or a lane's jobs, to the acknowledgements of their sends.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::blame::{blame, failure};
+use super::state::{Loss, State};
+use super::{Effect, JobSends};
+use crate::error::KafkaError;
+use crate::failure::Failure;
+use crate::handler::job::Generation;
+use crate::handler::{Job, Note, Scope};
+use crate::message::LaneId;
+use crate::producer::{SendId, Tracker, Update};
+
+/// With this many bytes unacknowledged, a per-message job takes no further message.
+const WINDOW: usize = 1 << 20;
+
+pub(in crate::handler) struct SendLog {
+    inner: Mutex<Inner>,
+    /// [`State::is_clear`], so that a mark takes no lock while nothing is outstanding.
+    clear: AtomicBool,
+    changed: Notify,
+    scope: Weak<Scope>,
+    lane: LaneId,
+    generation: Generation,
+    manual_offsets: bool,
+}
+
+struct Inner {
+    state: State,
+    running: Option<Running>,
+    /// The running job waits until the sends before this are answered.
+    settling: Option<SendId>,
+}
+
+struct Running {
+    job: Arc<Job>,
+    first_send: SendId,
+    /// It takes no further message while a send is outstanding. A message that has failed may well
+    /// fail again, and all that was sent behind it would then be repeated.
+    is_wary: bool,
+}
+
+impl Inner {
+    fn running(&self, job: &Arc<Job>) -> Option<&Running> {
+        self.running.as_ref().filter(|running| Arc::ptr_eq(&running.job, job))
+    }
+}
+
+impl SendLog {
+    pub(super) fn new(job: &Job) -> Arc<Self> {
+        let state = State::new(job.scope.services.producer.unawaited_budget());
+        Arc::new(Self {
+            inner: Mutex::new(Inner { state, running: None, settling: None }),
+            clear: AtomicBool::new(true),
+            changed: Notify::new(),
+            scope: Arc::downgrade(&job.scope),
+            lane: job.lane,
+            generation: job.generation,
+            manual_offsets: job.scope.route.manual_offsets,
+        })
+    }
+
+    /// With manual offsets a loss voids all later marks, until the partition has been rewound.
+    pub(super) fn is_superseded_by(&self, job: &Job) -> bool {
+        self.manual_offsets && job.generation != self.generation
+    }
+
+    #[inline]
+    pub(in crate::handler) fn is_clear(&self) -> bool {
+        self.clear.load(Acquire)
+    }
+
+    pub(super) fn attach(&self, job: &Arc<Job>) {
+        let is_wary = job.attempt > 1 || job.scope.suspects.lead(job);
+        self.change(|inner| {
+            self.end_job(inner);
+            inner.running = Some(Running { job: Arc::clone(job), first_send: inner.state.next_id(), is_wary });
+        });
+    }
+
+    pub(super) fn detach(&self, of: &JobSends) {
+        self.change(|inner| {
+            if inner.running.as_ref().is_some_and(|running| std::ptr::eq(&running.job.sends, of)) {
+                self.end_job(inner);
+            }
+        });
+    }
+
+    fn end_job(&self, inner: &mut Inner) {
+        (inner.running, inner.settling) = (None, None);
+        if self.manual_offsets { inner.state.uphold_seen() } else { inner.state.reset() }
+    }
+
+    pub(in crate::handler) fn after_sends(&self, job: &Arc<Job>, effect: Effect) {
+        self.change(|inner| inner.state.hold(job, effect));
+    }
+
+    pub(in crate::handler) fn shed_after(&self, job: &Arc<Job>, index: usize) {
+        self.change(|inner| inner.state.hold_behind_handled(job, Effect::Shed(index)));
+    }
+
+    /// The text of the highest mark that is held back with one.
+    pub(in crate::handler) fn held_text(&self) -> Option<Arc<str>> {
+        self.inner.lock().state.held_text()
+    }
+
+    /// The handler has returned `Ok` for the job's first `count` messages. Returns whether the job
+    /// should take another.
+    pub(in crate::handler) fn call_succeeded(&self, job: &Arc<Job>, count: usize) -> bool {
+        self.change(|inner| {
+            let Some(&Running { is_wary, .. }) = inner.running(job) else { return false };
+            self.call_returned(job, &mut inner.state);
+            inner.state.hold(job, Effect::Handled(count));
+            !is_wary && inner.state.loss().is_none() && inner.state.unacknowledged_bytes() < WINDOW
+        })
+    }
+
+    /// A failure that the handler sees after its message is done can't be its to ignore. With manual
+    /// offsets only a mark makes a message done, so it may keep other sends for a later call to await.
+    fn call_returned(&self, job: &Arc<Job>, state: &mut State) {
+        state.stop_awaiting(if self.manual_offsets { state.marked_before(job) } else { state.next_id() });
+    }
+
+    pub(super) async fn settle(&self, job: &Arc<Job>, result: Result<(), Failure>) -> Result<(), Failure> {
+        let before = self.change(|inner| {
+            let state = &mut inner.state;
+            if result.is_ok() {
+                state.excuse_seen()
+            } else {
+                state.uphold_seen()
+            }
+            self.call_returned(job, state);
+            // After a failure of its own, only what the handler had finished is worth waiting for.
+            let all = result.is_ok() || state.loss().is_some();
+            *inner.settling.insert(if all { state.next_id() } else { state.holding_before() })
+        });
+        loop {
+            let changed = self.changed.notified();
+            if !self.inner.lock().state.any_unacknowledged(before) {
+                break;
+            }
+            changed.await;
+        }
+        self.change(|inner| {
+            let first = inner.running(job).map_or(before, |running| running.first_send);
+            let result = match inner.state.loss() {
+                Some(loss) => Err(blame(job, loss, loss.id >= first, result)),
+                None => {
+                    // A failure that a later call may yet see doesn't undo that messages are buffered.
+                    inner.state.release_handled();
+                    inner.state.excuse_seen();
+                    result
+                }
+            };
+            self.end_job(inner);
+            result
+        })
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Inner) -> T) -> T {
+        let inner = &mut *self.inner.lock();
+        let changed = change(inner);
+        inner.state.release();
+        self.clear.store(inner.state.is_clear(), Release);
+        changed
+    }
+
+    /// No job is running that could fail, so the engine is told to rewind.
+    fn report(&self, loss: &Loss) {
+        let Some(scope) = self.scope.upgrade() else { return };
+        let job = Job::new(&scope, self.lane, None);
+        if job.generation == self.generation {
+            scope.services.mailbox.post(Note::SendFailed { job: Arc::new(job), failure: failure(loss) });
+        }
+    }
+}
+
+impl Tracker for SendLog {
+    fn register(&self, bytes: usize) -> Option<(SendId, Result<(), KafkaError>)> {
+        self.change(|inner| {
+            // Once a handler has returned, only marks can still make its messages done.
+            let calling = inner.running.as_ref().filter(|_| inner.settling.is_none());
+            let index = calling.map(|running| running.job.returned());
+            (index.is_some() || self.manual_offsets).then(|| inner.state.add(bytes, index.unwrap_or(usize::MAX)))
+        })
+    }
+
+    fn update(&self, id: SendId, update: Update) {
+        let is_settled = self.change(|inner| {
+            let had_loss = inner.state.loss().is_some();
+            inner.state.update(id, update);
+            if inner.running.is_none() {
+                inner.state.excuse_seen();
+                inner.state.loss().filter(|_| !had_loss).into_iter().for_each(|loss| self.report(loss));
+            }
+            inner.settling.is_some_and(|before| !inner.state.any_unacknowledged(before))
+        });
+        if is_settled {
+            self.changed.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! One librdkafka producer, and the records that it has been given.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::codec::Codec;
+use crate::client::Diagnosis;
+use crate::doorbell::Doorbell;
+use crate::error::KafkaError;
+use crate::native::NativeProducer;
+use crate::producer::{Receipt, Record};
+use crate::properties::Properties;
+
+/// What sets an outlet's clients apart. librdkafka has one `batch.size` for all of a client's
+/// topics, and one codec for all of a topic's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Profile {
+    Configured,
+    SmallBatches(usize),
+    Compressing(Codec),
+}
+
+impl Profile {
+    fn apply(self, mut properties: Properties) -> Properties {
+        match self {
+            Self::Configured => properties,
+            Self::SmallBatches(bytes) => {
+                properties.set("batch.size", bytes);
+                properties
+            }
+            Self::Compressing(codec) => {
+                codec.settings().iter().for_each(|(name, value)| properties.set(*name, value));
+                properties.with_room_for_any_record()
+            }
+        }
+    }
+}
+
+/// A record that librdkafka has not reported on.
+pub(super) struct InFlight {
+    pub(super) receipt: Receipt,
+    /// The index of its topic's queue.
+    pub(super) topic: usize,
+    pub(super) wire_size: usize,
+    pub(super) since: Instant,
+    /// The record and the codec that is being tried, if the broker may find it too large.
+    pub(super) doubtful: Option<Box<(Record, Codec)>>,
+}
+
+pub(super) struct Client {
+    pub(super) profile: Profile,
+    pub(super) native: Arc<NativeProducer>,
+    pub(super) diagnosis: Diagnosis,
+    /// By the tag that librdkafka reports a record with.
+    in_flight: Vec<Option<InFlight>>,
+    free_tags: Vec<usize>,
+}
+
+impl Client {
+    pub(super) fn new(profile: Profile, properties: &Properties, doorbell: &Arc<Doorbell>) -> Result<Self, KafkaError> {
+        let (config, doorbell) = (profile.apply(properties.clone()).to_config()?, Arc::clone(doorbell));
+        let native = Arc::new(NativeProducer::new(config, Box::new(move || doorbell.ring()))?);
+        Ok(Self { profile, native, diagnosis: Diagnosis::default(), in_flight: Vec::new(), free_tags: Vec::new() })
+    }
+
+    /// The tag that [`keep`](Self::keep) gives the next record.
+    pub(super) fn next_tag(&self) -> usize {
+        self.free_tags.last().copied().unwrap_or(self.in_flight.len())
+    }
+
+    pub(super) fn keep(&mut self, record: InFlight) {
+        match self.free_tags.pop() {
+            Some(tag) => self.in_flight[tag] = Some(record),
+            None => self.in_flight.push(Some(record)),
+        }
+    }
+
+    pub(super) fn take(&mut self, tag: usize) -> Option<InFlight> {
+        let record = self.in_flight.get_mut(tag)?.take()?;
+        self.free_tags.push(tag);
+        Some(record)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight.len() == self.free_tags.len()
+    }
+
+    pub(super) fn oldest(&self) -> Option<Instant> {
+        self.in_flight.iter().flatten().map(|record| record.since).min()
+    }
+
+    /// Gives up on the client, and returns its records.
+    pub(super) fn abandon(self) -> impl Iterator<Item = InFlight> {
+        let native = self.native;
+        // Destroying a client joins its threads, which has no deadline.
+        let _ = std::thread::Builder::new().name("karafka-producer".into()).spawn(move || native.purge());
+        self.in_flight.into_iter().flatten()
+    }
+}

@@ -1,0 +1,107 @@
+//! The thread that serves an outlet's clients, and keeps its deadlines.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Shared;
+use super::client::Profile;
+use super::dispatch::GRACE;
+use crate::error::{ErrorCode, KafkaError};
+use crate::events::{ErrorEvent, ErrorKind};
+use crate::native::{Event, NativeProducer, ProducerEvent};
+use crate::oauth;
+
+/// How often deadlines are looked at.
+const TICK: Duration = Duration::from_secs(1);
+
+impl Shared {
+    /// Returns once the outlet is closed, and has settled every record.
+    pub(super) fn serve(self: &Arc<Self>) {
+        let mut searched = Instant::now();
+        loop {
+            let seen = self.doorbell.rings();
+            let clients: Vec<_> = self.change(|state| {
+                state.dispatcher.clients().iter().map(|client| (client.profile, Arc::clone(&client.native))).collect()
+            });
+            clients.into_iter().for_each(|(profile, native)| self.serve_events(profile, native));
+            let now = Instant::now();
+            if now - searched >= TICK {
+                self.replace_hung(now);
+                searched = now;
+            }
+            let (deadline, is_idle) = self.change(|state| {
+                state.dispatcher.send_waiting(now, self);
+                (state.closing.as_ref().map(|closing| closing.deadline), state.dispatcher.is_idle())
+            });
+            if deadline.is_some_and(|deadline| is_idle || now >= deadline) {
+                return self.drop_the_rest();
+            }
+            self.doorbell.wait(seen, deadline.map_or(now + TICK, |deadline| deadline.min(now + TICK)));
+        }
+    }
+
+    fn serve_events(self: &Arc<Self>, profile: Profile, native: Arc<NativeProducer>) {
+        let mut fatal = None;
+        while let Some(event) = native.poll() {
+            match event {
+                ProducerEvent::Reports(reports) => self.change(|state| {
+                    state.dispatcher.reported(profile, reports, &self.settings);
+                    // Reports may keep coming for as long as other topics are busy.
+                    state.dispatcher.send_waiting(Instant::now(), self);
+                }),
+                ProducerEvent::SizeLimit { tag, result } => {
+                    self.change(|state| state.dispatcher.limit_read(tag, result, Instant::now()));
+                }
+                ProducerEvent::Other(Event::Error { error, .. }) => match native.handle().fatal_error() {
+                    Some(error) => fatal = Some(self.diagnose(profile, error)),
+                    None => {
+                        self.settings.source.report(ErrorEvent::new(ErrorKind::PRODUCER, self.diagnose(profile, error)))
+                    }
+                },
+                ProducerEvent::Other(Event::TokenWanted) => {
+                    oauth::refresh(self.settings.tokens.as_ref(), native.handle())
+                }
+                ProducerEvent::Other(_) => {}
+            }
+        }
+        // The last hold on a client must not be this thread's, since destroying it blocks.
+        drop(native);
+        fatal.into_iter().for_each(|error| self.give_up_on(profile, error));
+    }
+
+    fn diagnose(&self, profile: Profile, error: KafkaError) -> KafkaError {
+        self.change(|state| match state.dispatcher.clients().iter_mut().find(|client| client.profile == profile) {
+            Some(client) => client.diagnosis.explain(error, &self.settings.properties),
+            None => error,
+        })
+    }
+
+    /// Replaces each client that has let a record's timeout pass without a report.
+    fn replace_hung(&self, now: Instant) {
+        let limit = self.settings.message_timeout + GRACE;
+        let hung: Vec<_> = self.change(|state| {
+            let is_late = |since| now.saturating_duration_since(since) > limit;
+            let clients = state.dispatcher.clients().iter();
+            clients.filter(|client| client.oldest().is_some_and(is_late)).map(|client| client.profile).collect()
+        });
+        for profile in hung {
+            let why = format!("librdkafka has not reported on a record for {limit:?}");
+            self.give_up_on(profile, KafkaError::new(ErrorCode::TIMED_OUT, why));
+        }
+    }
+
+    pub(super) fn give_up_on(&self, profile: Profile, error: KafkaError) {
+        self.change(|state| {
+            // Another client would not be part of the transaction.
+            if self.settings.is_transactional {
+                state.begin_close(Instant::now(), error.clone());
+            }
+            state.dispatcher.abandon(&error, |other| other == profile);
+        });
+        self.doorbell.ring();
+        let event = ErrorEvent::new(ErrorKind::PRODUCER, error);
+        self.settings
+            .source
+            .report(event.with_consequence("unacknowledged sends fail, and the next makes a new producer"));
+    }
+}

@@ -1,0 +1,44 @@
+//! The words of a send's errors.
+
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::Topic;
+
+/// The broker refused the record's batch because of another record in it.
+const INVALID_DIFFERENT_RECORD: ErrorCode = ErrorCode::new(-138);
+
+pub(crate) fn closed() -> KafkaError {
+    KafkaError::new(ErrorCode::CLOSED, "the producer has stopped")
+}
+
+pub(super) fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
+    let error = error.during(format_args!("cannot send to topic {topic:.249}"));
+    match error.code() {
+        ErrorCode::UNKNOWN_TOPIC | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {
+            error.advise("create the topic, or check its name")
+        }
+        ErrorCode::MESSAGE_TOO_LARGE => error.advise("raise the topic's max.message.bytes"),
+        ErrorCode::INVALID_RECORD => error.advise("if the topic is compacted, it takes no record without a key"),
+        ErrorCode::TOPIC_AUTHORIZATION => error.advise("give this principal an ACL that allows Write on the topic"),
+        ErrorCode::UNKNOWN_PARTITION => error.advise("the topic has no such partition"),
+        // librdkafka has a second code for this, and users are given one to match on.
+        ErrorCode::TIMED_OUT | ErrorCode::MESSAGE_TIMED_OUT => KafkaError::new(ErrorCode::TIMED_OUT, error.to_string())
+            .advise("no broker acknowledged it within message.timeout.ms, though one may have stored it"),
+        _ => error,
+    }
+}
+
+/// Whether another record may be the cause. A broker refuses a whole batch for one invalid record,
+/// and librdkafka then gives every record in it the same error.
+pub(crate) fn may_be_collateral(error: &KafkaError) -> bool {
+    const INVALID_TIMESTAMP: ErrorCode = ErrorCode::new(32);
+    let invalid = matches!(error.code(), ErrorCode::INVALID_RECORD | INVALID_TIMESTAMP | ErrorCode::UNREADABLE_BATCH);
+    invalid || is_collateral(error)
+}
+
+/// Whether the record failed only because another did: in its batch, or in its transaction.
+pub(crate) fn is_collateral(error: &KafkaError) -> bool {
+    const PURGED_IN_QUEUE: ErrorCode = ErrorCode::new(-152);
+    const PURGED_IN_FLIGHT: ErrorCode = ErrorCode::new(-151);
+    const TRANSACTION_MUST_ABORT: ErrorCode = ErrorCode::new(-172);
+    matches!(error.code(), INVALID_DIFFERENT_RECORD | PURGED_IN_QUEUE | PURGED_IN_FLIGHT | TRANSACTION_MUST_ABORT)
+}

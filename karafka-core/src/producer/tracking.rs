@@ -1,0 +1,184 @@
+//! Follows each send until it is acknowledged, or its failure has reached somebody.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::error::{ErrorCode, KafkaError};
+
+/// A sender with less than this unawaited is never refused, so one that floods fails no other.
+const ALWAYS_ALLOWED: usize = 2 << 20;
+
+/// Numbers one tracker's calls of `send` and `send_all`, in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SendId(u64);
+
+/// What happens to a send. The broker's answer always comes before `Seen`.
+pub(crate) enum Update {
+    Acknowledged,
+    Failed(KafkaError),
+    /// The sender has been given the failure.
+    Seen,
+    /// The sender has dropped the future without an outcome.
+    Dropped,
+}
+
+/// Answers for the sends of a [`Producer`](super::Producer) that their sender doesn't await.
+pub(crate) trait Tracker: Send + Sync + 'static {
+    /// Takes on a send of `bytes`, and says whether there is room for it. `None` declines it.
+    fn register(&self, bytes: usize) -> Option<(SendId, Result<(), KafkaError>)>;
+
+    fn update(&self, id: SendId, update: Update);
+}
+
+/// One send's link to its tracker.
+#[derive(Clone)]
+pub(super) struct Ticket {
+    pub(super) tracker: Arc<dyn Tracker>,
+    pub(super) id: SendId,
+}
+
+impl Ticket {
+    pub(super) fn update(self, update: Update) {
+        self.tracker.update(self.id, update);
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id.fmt(f)
+    }
+}
+
+/// Bounds an app's unacknowledged records that nobody awaits. `send` can't wait for room, so
+/// beyond the bound it fails.
+pub(crate) struct UnawaitedBudget {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl UnawaitedBudget {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0) })
+    }
+}
+
+/// How a failed send ends.
+pub(crate) enum Resolution<T> {
+    /// The sender knows. The send stays outstanding until it is [removed](Outstanding::remove).
+    Seen,
+    /// The sender will never know.
+    Unseen(KafkaError, T),
+}
+
+/// The sends that are unacknowledged, or have failed and are not dealt with. Each has a `T`.
+pub(crate) struct Outstanding<T> {
+    sends: BTreeMap<SendId, Entry<T>>,
+    next: SendId,
+    unacknowledged_bytes: usize,
+    unawaited_bytes: usize,
+    budget: Arc<UnawaitedBudget>,
+}
+
+struct Entry<T> {
+    bytes: usize,
+    state: State,
+    origin: T,
+}
+
+enum State {
+    /// Unacknowledged, and the sender still has the future.
+    Held,
+    Unawaited,
+    /// The sender still has the future.
+    Failed(KafkaError),
+    Seen,
+}
+
+impl<T> Outstanding<T> {
+    pub(crate) fn new(budget: Arc<UnawaitedBudget>) -> Self {
+        Self { sends: BTreeMap::new(), next: SendId::default(), unacknowledged_bytes: 0, unawaited_bytes: 0, budget }
+    }
+
+    pub(crate) fn add(&mut self, bytes: usize, origin: T) -> (SendId, Result<(), KafkaError>) {
+        let id = self.next;
+        self.next.0 += 1;
+        self.sends.insert(id, Entry { bytes, state: State::Held, origin });
+        self.unacknowledged_bytes += bytes;
+        if self.unawaited_bytes < ALWAYS_ALLOWED || self.budget.used.load(Relaxed) < self.budget.limit {
+            return (id, Ok(()));
+        }
+        let why = format!(
+            "{} MiB of records that nobody awaits are unacknowledged; await sends before making more, or raise \
+             memory_budget()",
+            self.budget.limit >> 20
+        );
+        (id, Err(KafkaError::new(ErrorCode::QUEUE_FULL, why)))
+    }
+
+    pub(crate) fn update(&mut self, id: SendId, update: Update) -> Option<Resolution<T>> {
+        let entry = self.sends.get_mut(&id)?;
+        if matches!(update, Update::Acknowledged | Update::Failed(_)) {
+            self.unacknowledged_bytes -= entry.bytes;
+            if matches!(entry.state, State::Unawaited) {
+                self.unawaited_bytes -= entry.bytes;
+                self.budget.used.fetch_sub(entry.bytes, Relaxed);
+            }
+        }
+        match (update, &entry.state) {
+            (Update::Acknowledged, _) => self.remove(id),
+            (Update::Failed(error), State::Held) => entry.state = State::Failed(error),
+            (Update::Dropped, State::Held) => {
+                entry.state = State::Unawaited;
+                self.unawaited_bytes += entry.bytes;
+                self.budget.used.fetch_add(entry.bytes, Relaxed);
+            }
+            (Update::Seen, State::Failed(_)) => {
+                entry.state = State::Seen;
+                return Some(Resolution::Seen);
+            }
+            (Update::Failed(error), _) => return Some(Resolution::Unseen(error, self.sends.remove(&id)?.origin)),
+            (Update::Dropped, State::Failed(error)) => {
+                let error = error.clone();
+                return Some(Resolution::Unseen(error, self.sends.remove(&id)?.origin));
+            }
+            (Update::Seen | Update::Dropped, _) => {}
+        }
+        None
+    }
+
+    /// Forgets a send that the broker has answered.
+    pub(crate) fn remove(&mut self, id: SendId) {
+        self.sends.remove(&id);
+    }
+
+    /// The id that the next send gets.
+    pub(crate) fn next_id(&self) -> SendId {
+        self.next
+    }
+
+    pub(crate) fn unacknowledged_bytes(&self) -> usize {
+        self.unacknowledged_bytes
+    }
+
+    /// The ids in a range, which may be empty or inverted.
+    pub(crate) fn ids(&self, range: Range<SendId>) -> impl Iterator<Item = SendId> {
+        self.entries(range).map(|(id, _)| *id)
+    }
+
+    pub(crate) fn any_unacknowledged(&self, range: Range<SendId>) -> bool {
+        self.entries(range).any(|(_, entry)| matches!(entry.state, State::Held | State::Unawaited))
+    }
+
+    /// The first failure that the sender could still look at.
+    pub(crate) fn unseen_failure(&self, range: Range<SendId>) -> Option<&KafkaError> {
+        self.entries(range)
+            .find_map(|(_, entry)| if let State::Failed(error) = &entry.state { Some(error) } else { None })
+    }
+
+    fn entries(&self, range: Range<SendId>) -> impl Iterator<Item = (&SendId, &Entry<T>)> {
+        self.sends.range(range.start..range.end.max(range.start))
+    }
+}
