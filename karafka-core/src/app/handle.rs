@@ -77,7 +77,7 @@ impl Handle {
         });
         Self(Arc::new(Shared {
             groups,
-            producer: Producer::new(Arc::clone(&outlet) as _),
+            producer: outlet.producer(),
             outlet,
             shutdown_timeout,
             life,
@@ -125,7 +125,8 @@ impl Handle {
     /// Waits until the app has stopped, whether it was asked to or met a fatal error.
     ///
     /// # Errors
-    /// The fatal error; or that the last commit failed, so that work will be repeated.
+    /// The fatal error; that records were dropped unacknowledged; or that the last commit failed, so
+    /// that work will be repeated.
     pub async fn stopped(&self) -> Result<(), RunError> {
         let mut life = self.0.life.subscribe();
         let stop_by = life.wait_for(|life| life.stop_by.is_some()).await.ok().and_then(|life| life.stop_by);
@@ -225,8 +226,11 @@ impl Handle {
             close_by = life.stop_by.filter(|_| life.phases.iter().all(|phase| *phase == Phase::Stopped));
         });
         if let Some(deadline) = close_by {
-            self.0.outlet.close(deadline);
-            self.0.life.send_modify(|life| life.ended = true);
+            let dropped = self.0.outlet.close(deadline).err().map(RunError::Kafka);
+            self.0.life.send_modify(|life| {
+                life.error = life.error.take().into_iter().chain(dropped).reduce(RunError::and);
+                life.ended = true;
+            });
         }
     }
 }
