@@ -1,9 +1,8 @@
 //! librdkafka's events, copied into values of our own.
 
-use super::{Findings, check, code_at, list, offsets, rd_kafka_event_error, sys, text};
+use super::{Findings, list, offsets, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Commit, Offset, Partition, TopicPartition};
-use crate::producer::Receipt;
+use crate::message::{Commit, TopicPartition};
 
 /// An answer that can fail for each partition on its own.
 pub(crate) type PerPartition<T> = Vec<(TopicPartition, Result<T, KafkaError>)>;
@@ -27,7 +26,7 @@ pub(crate) enum Event {
     TokenWanted,
     /// A message that came outside its partition's queue, and was dropped.
     Stray(TopicPartition),
-    /// Dealt with already, as delivery reports are, or of no interest.
+    /// Of no interest.
     Other,
 }
 
@@ -58,10 +57,6 @@ pub(super) unsafe fn take(event: *mut sys::rd_kafka_event_t) -> Event {
             sys::RD_KAFKA_EVENT_STATS => Event::Statistics(text(sys::rd_kafka_event_stats(event))),
             sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => Event::TokenWanted,
             sys::RD_KAFKA_EVENT_FETCH => partition_of(event).map_or(Event::Other, Event::Stray),
-            sys::RD_KAFKA_EVENT_DR => {
-                deliver(event);
-                Event::Other
-            }
             _ => Event::Other,
         };
         sys::rd_kafka_event_destroy(event);
@@ -106,23 +101,5 @@ unsafe fn partition_of(event: *mut sys::rd_kafka_event_t) -> Option<TopicPartiti
         let (partition, _) = list::read_element(element);
         sys::rd_kafka_topic_partition_destroy(element);
         (partition.partition().get() >= 0).then_some(partition)
-    }
-}
-
-unsafe fn deliver(event: *mut sys::rd_kafka_event_t) {
-    // SAFETY: the shared precondition. Every message was produced with a boxed receipt as its
-    // opaque pointer, and gets one report at most. A receipt may change threads, as `produce` checks.
-    unsafe {
-        loop {
-            let message = sys::rd_kafka_event_message_next(event);
-            if message.is_null() {
-                return;
-            }
-            let receipt = Box::from_raw((*message)._private.cast::<Receipt>());
-            match check(code_at(&raw const (*message).err)) {
-                Ok(()) => receipt.acknowledge(Partition::new((*message).partition), Offset::new((*message).offset)),
-                Err(error) => receipt.fail(error),
-            }
-        }
     }
 }
