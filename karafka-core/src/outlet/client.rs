@@ -51,6 +51,8 @@ pub(super) struct Client {
     pub(super) profile: Profile,
     pub(super) native: Arc<NativeProducer>,
     pub(super) diagnosis: Diagnosis,
+    /// The broker has refused a batch, whose sequence numbers are now missing.
+    pub(super) has_sequence_gap: bool,
     /// By the tag that librdkafka reports a record with.
     in_flight: Vec<Option<InFlight>>,
     free_tags: Vec<usize>,
@@ -60,7 +62,14 @@ impl Client {
     pub(super) fn new(profile: Profile, properties: &Properties, doorbell: &Arc<Doorbell>) -> Result<Self, KafkaError> {
         let (config, doorbell) = (profile.apply(properties.clone()).to_config()?, Arc::clone(doorbell));
         let native = Arc::new(NativeProducer::new(config, Box::new(move || doorbell.ring()))?);
-        Ok(Self { profile, native, diagnosis: Diagnosis::default(), in_flight: Vec::new(), free_tags: Vec::new() })
+        Ok(Self {
+            profile,
+            native,
+            diagnosis: Diagnosis::default(),
+            has_sequence_gap: false,
+            in_flight: Vec::new(),
+            free_tags: Vec::new(),
+        })
     }
 
     /// The tag that [`keep`](Self::keep) gives the next record.

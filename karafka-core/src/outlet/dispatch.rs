@@ -297,6 +297,7 @@ impl Dispatcher {
             let Some(InFlight { receipt, topic, wire_size, doubtful, .. }) = self.clients[client].take(tag) else {
                 continue;
             };
+            self.clients[client].has_sequence_gap |= outcome.as_ref().is_err_and(|error| error.code().get() > 0);
             let queue = &mut self.topics[topic];
             let batch = queue.landed(wire_size).unwrap_or(settings.batch_size);
             match (outcome, doubtful.map(|boxed| *boxed)) {

@@ -137,11 +137,16 @@ impl Stepper {
         drop(alive);
     }
 
+    /// librdkafka doesn't renumber after an abort, so a gap would fail the next transaction too.
+    fn is_retired(&self) -> bool {
+        let has_gap = self.outlet.change(|state| state.dispatcher.clients().iter().any(|it| it.has_sequence_gap));
+        has_gap || self.outlet.settings.family.generation() != self.generation
+    }
+
     fn take(&self, step: &Step) -> Result<(), StepError> {
-        let Settings { properties, family, .. } = &self.outlet.settings;
-        if matches!(step, Step::Begin) && family.generation() != self.generation {
-            let why =
-                "this producer must be replaced, since another has hung or has found that a topic needs compression";
+        let properties = &self.outlet.settings.properties;
+        if matches!(step, Step::Begin) && self.is_retired() {
+            let why = "this producer must be replaced, after a refused record or another producer's hang";
             return Err(StepError::Fatal(KafkaError::new(ErrorCode::CLOSED, why)));
         }
         if matches!(step, Step::Abort) {

@@ -27,12 +27,22 @@ pub(super) fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
     }
 }
 
+/// Whether the record itself or its topic was found wanting, and not the cluster or the transaction.
+pub(crate) fn is_refusal(error: &KafkaError) -> bool {
+    let unfit = [ErrorCode::INVALID_ARGUMENT, ErrorCode::MESSAGE_TOO_LARGE, ErrorCode::QUEUE_FULL];
+    let is_barred = error.code().means_no_such_topic() || error.code() == ErrorCode::TOPIC_AUTHORIZATION;
+    unfit.contains(&error.code()) || is_barred || is_invalid(error)
+}
+
+fn is_invalid(error: &KafkaError) -> bool {
+    const INVALID_TIMESTAMP: ErrorCode = ErrorCode::new(32);
+    matches!(error.code(), ErrorCode::INVALID_RECORD | INVALID_TIMESTAMP | ErrorCode::UNREADABLE_BATCH)
+}
+
 /// Whether another record may be the cause. A broker refuses a whole batch for one invalid record,
 /// and librdkafka then gives every record in it the same error.
 pub(crate) fn may_be_collateral(error: &KafkaError) -> bool {
-    const INVALID_TIMESTAMP: ErrorCode = ErrorCode::new(32);
-    let invalid = matches!(error.code(), ErrorCode::INVALID_RECORD | INVALID_TIMESTAMP | ErrorCode::UNREADABLE_BATCH);
-    invalid || is_collateral(error)
+    is_invalid(error) || is_collateral(error)
 }
 
 /// Whether the record failed only because another did: in its batch, or in its transaction.

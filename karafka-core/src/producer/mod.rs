@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-pub(crate) use explain::{closed, is_collateral, may_be_collateral};
+pub(crate) use explain::{closed, is_collateral, is_refusal, may_be_collateral};
 use receipt::Outcome;
 pub use receipt::Receipt;
 pub use record::Record;

@@ -153,6 +153,10 @@ impl Properties {
         self.0.insert(0, ("linger.ms".into(), "1".into()));
         self.set("transactional.id", id);
         self.set("enable.idempotence", true);
+        // A re-bootstrap, which follows any loss of all connections, discards the brokers but not
+        // librdkafka's note of the group's coordinator, and the next offsets wait for it for ever.
+        // A producer that can't reach the brokers that it knows is replaced instead.
+        self.set("metadata.recovery.strategy", "none");
         self.set("transaction.timeout.ms", timeout.as_millis());
         // librdkafka refuses waits that are longer than the transaction.
         self.set("message.timeout.ms", timeout.as_millis());

@@ -74,9 +74,13 @@ fn every_form() -> Vec<(&'static str, Route)> {
 
 /// Five messages, of which the copy of offset 2 goes to a topic that refuses it.
 async fn with_one_refused(route: Route) -> Harness {
+    with_one_sent_to("closed", route).await
+}
+
+async fn with_one_sent_to(topic: &str, route: Route) -> Harness {
     let harness = Harness::new(route).await;
     harness.fail_sends_to("closed");
-    let record = |n| Record::to("orders").key(format!("key-{n}")).payload(if n == 2 { "closed" } else { "copies" });
+    let record = |n| Record::to("orders").key(format!("key-{n}")).payload(if n == 2 { topic } else { "copies" });
     harness.send_all((0..5).map(record)).await;
     harness
 }
@@ -90,8 +94,12 @@ async fn a_message_is_done_only_once_its_send_is_acknowledged() {
     for (form, route) in every_form() {
         let harness = with_one_refused(route.backoff(Backoff::fixed(HOUR))).await;
         assert!(committed(&harness) <= 2, "{form} committed {}", committed(&harness));
-        let errors = harness.errors_of(ErrorKind::HANDLER);
-        assert_says(errors.first().expect(form), &["cannot send to topic closed", "did not await"]);
+        // A transaction without an acknowledgement is aborted, at no message's cost.
+        let (kind, words) = match form.starts_with("transactional") {
+            true => (ErrorKind::TRANSACTION, "one of its records failed"),
+            false => (ErrorKind::HANDLER, "did not await"),
+        };
+        assert_says(harness.errors_of(kind).first().expect(form), &["cannot send to topic closed", words]);
 
         harness.heal_sends();
         harness.advance(2 * HOUR).await;
@@ -101,9 +109,11 @@ async fn a_message_is_done_only_once_its_send_is_acknowledged() {
 
 #[tokio::test]
 async fn the_message_whose_send_failed_is_the_one_that_is_dead_lettered() {
-    for (form, route) in every_form() {
+    let unacknowledged = every_form().into_iter().filter(|(form, _)| !form.starts_with("transactional"));
+    let misnamed = every_form().into_iter().map(|form| (form, "no such name"));
+    for ((form, route), topic) in unacknowledged.map(|form| (form, "closed")).chain(misnamed) {
         let route = route.backoff(quickly()).dead_letter_queue(DeadLetterQueue::new("orders.dlq").max_retries(1));
-        let harness = with_one_refused(route).await;
+        let harness = with_one_sent_to(topic, route).await;
         harness.advance(Duration::from_secs(60)).await;
         let letters = harness.dead_letters();
         let offsets = letters.iter().map(|letter| letter.header("source_offset").unwrap().text().unwrap());

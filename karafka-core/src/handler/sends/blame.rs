@@ -6,10 +6,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::state::Loss;
+use crate::error::KafkaError;
 use crate::failure::{Failure, FailureKind};
-use crate::handler::Job;
+use crate::handler::{Flag, Job};
 use crate::message::Offset;
-use crate::producer::{is_collateral, may_be_collateral};
+use crate::producer::{Uncommitted, is_collateral, is_refusal, may_be_collateral};
 
 /// The offsets among which is a message whose record made others fail too. A per-message handler
 /// gets them one round trip at a time, which shows the culprit.
@@ -35,11 +36,18 @@ pub(super) fn blame(job: &Job, loss: &Loss, is_the_jobs: bool, result: Result<()
     let returned = job.returned();
     let index = Some(loss.index).filter(|index| is_the_jobs && *index <= returned);
     let calls = returned + usize::from(result.is_err());
-    let is_earlier = index.is_some_and(|index| index < returned) && !is_collateral(&loss.error);
+    // A transaction that breaks down is no message's fault, and spends no attempt.
+    let is_transactions = job.producer.get().is_some() && !is_refusal(&loss.error);
+    let is_earlier = index.is_some_and(|index| index < returned) && !is_collateral(&loss.error) && !is_transactions;
     if let Err(own) = result
         && (!is_earlier || own.kind() == FailureKind::Fatal)
     {
         return own;
+    }
+    if is_transactions {
+        job.set(Flag::Uncommitted);
+        job.set(Flag::Aborted);
+        return KafkaError::from(Uncommitted::Aborted(loss.error.clone().during("one of its records failed"))).into();
     }
     job.send_failed_at.get_or_init(|| index.unwrap_or_else(|| job.handled()));
     let is_unclear = job.scope.route.handler.is_per_message() && calls > 1 && may_be_collateral(&loss.error);

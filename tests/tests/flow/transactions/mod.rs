@@ -2,6 +2,7 @@
 
 mod jobs;
 mod kills;
+mod resets;
 mod zombies;
 
 use std::time::{Duration, Instant};
