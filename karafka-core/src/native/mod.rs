@@ -23,6 +23,7 @@ mod process;
 mod producer;
 mod queue;
 mod requests;
+mod size_limit;
 mod survey;
 mod transactions;
 mod truncation;
@@ -40,7 +41,7 @@ pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::{Event, PerPartition};
 pub(crate) use group_config::SessionSettings;
 pub(crate) use handle::Handle;
-pub(crate) use producer::NativeProducer;
+pub(crate) use producer::{NativeProducer, ProducerEvent};
 pub(crate) use queue::{PartitionQueue, Taken};
 pub(crate) use survey::{Findings, Survey, Wanted};
 
