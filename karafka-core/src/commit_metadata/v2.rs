@@ -261,13 +261,13 @@ mod tests {
     fn version_two_stays_as_it_is() {
         let (partition, notes) = (orders(), every_note());
         let draft = Draft::new(&partition, 100.into(), &notes, "v1", 4096);
-        let with_done = "@@A";
+        let with_done = "karafka:2:mvyD63972.cAAABitMq.pGg.oRwq.rMY.sMxM.dkT:v1";
         assert_eq!(str::from_utf8(draft.with_done(done().into_iter(), 4096).0.metadata()), Ok(with_done));
         let read = Metadata { notes: notes.clone(), done: done(), waiting: None, text: "v1".into() };
         assert_eq!(stored(100, with_done), Ok(read.clone()));
 
         let keys = WaitingKeys { firsts: vec![100.into(), 105.into()], until: 900.into(), count: 41, checksum: 77 };
-        let with_waiting = "@@B";
+        let with_waiting = "karafka:2:zTfZZ3972.cAAABitMq.pGg.oRwq.rMY.sMxM.wAGQgqAnTA:v1";
         assert_eq!(str::from_utf8(draft.with_waiting(&keys, 4096).unwrap().metadata()), Ok(with_waiting));
         assert_eq!(stored(100, with_waiting), Ok(Metadata { done: Vec::new(), waiting: Some(keys), ..read }));
     }

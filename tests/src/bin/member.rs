@@ -20,6 +20,7 @@ async fn main() -> anyhow::Result<()> {
     let (mut delay, mut hang_at, mut initial) = (Duration::ZERO, None, InitialOffset::Earliest);
     let (mut keys, mut copy_to, mut transactions) = (None, None, Transactions::new("member"));
     let (mut fail_at, mut batch_delay, mut hung) = (None, None, 0);
+    let (mut abort_on, mut letters) = (None, None);
     for setting in settings {
         let (name, value) = setting.split_once('=').with_context(|| format!("{setting} is not NAME=VALUE"))?;
         let millis = || value.parse().map(Duration::from_millis);
@@ -29,6 +30,8 @@ async fn main() -> anyhow::Result<()> {
             "delay-ms" => delay = millis()?,
             "hang-at" => hang_at = Some(Offset::new(value.parse()?)),
             "fail-at" => fail_at = Some(Offset::new(value.parse()?)),
+            "abort-on" => abort_on = Some(value.to_owned()),
+            "dead-letters" => letters = Some(DeadLetterQueue::new(value)),
             "batch-ms" => batch_delay = Some(millis()?),
             "hung-partitions" => hung = value.parse()?,
             "budget" => app = app.memory_budget(value.parse()?),
@@ -42,6 +45,9 @@ async fn main() -> anyhow::Result<()> {
     }
     let handler = move |message: Message, _: Context| {
         println!("began {} {}", message.partition(), message.offset());
+        if abort_on.as_deref().is_some_and(|payload| message.payload() == Some(payload.as_bytes())) {
+            std::process::abort();
+        }
         if fail_at == Some(message.offset()) {
             return Err("it fails for ever".into());
         }
@@ -60,6 +66,7 @@ async fn main() -> anyhow::Result<()> {
         (None, None) => keys.into_iter().fold(Route::each_blocking(topic, handler), Route::parallel_keys),
     };
     let route = if fail_at.is_some() { route.backoff(Backoff::fixed(Duration::from_millis(10))) } else { route };
+    let route = letters.into_iter().fold(route, Route::dead_letter_queue);
     Ok(app.route(route.initial_offset(initial)).build()?.run().await?)
 }
 

@@ -56,6 +56,10 @@ impl Process {
         assert_eq!(unsafe { libc::kill(self.child.id().try_into().unwrap(), signal) }, 0);
     }
 
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Waits for its end, and returns that with what it wrote to standard error.
     pub(crate) async fn exit(&mut self) -> (ExitStatus, String) {
         let status = eventually("the process to exit", async || self.child.try_wait().unwrap()).await;

@@ -6,6 +6,7 @@ mod dead_letters;
 mod failures;
 mod flood_guard;
 mod insights;
+mod latest;
 mod memory;
 mod oddities;
 mod offsets;

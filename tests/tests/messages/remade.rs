@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use karafka_core::extension::Observe;
 use karafka_core::prelude::*;
-use karafka_core::{AppBuilder, ErrorKind, RunError, Running};
+use karafka_core::{AppBuilder, ErrorKind, Event, RunError, Running, Source};
 use karafka_pro::prelude::*;
 use karafka_testing::Kafka;
 use karafka_tests::{Entry, Fixture, Gate, Journal, Log, until, until_eq};
@@ -233,4 +234,60 @@ async fn a_new_topic_that_a_rebalance_brings_to_light_costs_no_other_partition()
     let is_lost =
         |entry: &Entry| matches!(entry, Entry::Revoked { partition, lost: true } if *partition.topic() == *other);
     assert!(!handled.is_empty() && !journal.all().iter().any(is_lost), "{:?}", journal.all());
+}
+
+/// As after a process that was killed before it noticed.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn the_next_owner_knows_a_commit_of_the_old_topic_and_reads_the_new_one_from_its_start() {
+    let fixture = with_old_messages(Fixture::new(1));
+    consume_all(&fixture, accepting(&fixture.topic).0).await;
+    let old = fixture.kafka.committed_with_metadata(&fixture.group, &fixture.topic, 0).unwrap().unwrap();
+    fixture.kafka.delete_topic(&fixture.topic).unwrap();
+    make_anew(&fixture, 2 * OLD);
+    let ways: [fn(Route) -> Route; 4] = [
+        |route| route,
+        |route| route.initial_offset(InitialOffset::Latest).assign_all(),
+        |route| route.start_from(async |_| Ok(None)),
+        |route| route.transactional("remade"),
+    ];
+    for way in ways {
+        fixture.kafka.commit(&fixture.group, &fixture.topic, 0, old.offset, &old.metadata).unwrap();
+        let (route, handled) = accepting(&fixture.topic);
+        let journal = consume_all(&fixture, way(route)).await;
+        assert_eq!(handled.all(), all(0..2 * OLD as i64));
+        assert_says(&journal.errors(ErrorKind::OUT_OF_RANGE)[0], &["made anew"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn observers_hear_of_the_new_client_and_its_name() {
+    /// At each reset the source's name, and at each report that and the one in the statistics.
+    #[derive(Clone, Default)]
+    struct Names(Log<(String, Option<String>)>);
+
+    impl Observe for Names {
+        fn observe(&self, event: &Event<'_>, source: &Source) {
+            let reported = match event {
+                Event::Reset => None,
+                Event::Statistics { statistics, .. } => Some(statistics.client_name().to_owned()),
+                _ => return,
+            };
+            self.0.push((source.client_name().to_string(), reported));
+        }
+    }
+
+    let (fixture, names) = (with_old_messages(Fixture::new(1)), Names::default());
+    let watched = |app: AppBuilder| app.observer(names.clone()).statistics_interval(OFTEN);
+    let reader = Reader::beside(&fixture, Way::Cooperative, |route| route, watched).await;
+    until("the first client's report", || !names.0.is_empty()).await;
+    reader.misses_the_change(&fixture, 10).await;
+    let first = names.0.all().remove(0).0;
+    until("another client's report", || names.0.all().pop().unwrap().1.is_some_and(|name| name != first)).await;
+    reader.reads_all(&fixture, 10).await;
+    let mut seen = names.0.all();
+    seen.dedup();
+    let second = seen.last().unwrap().1.clone().unwrap();
+    assert_eq!(seen, [(first.clone(), Some(first.clone())), (first, None), (second.clone(), Some(second))]);
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 use karafka_core::admin::AdminError;
 use karafka_core::prelude::*;
 use karafka_core::settings::Settings;
-use karafka_core::{AppBuilder, Client, ErrorKind, OAuthToken};
+use karafka_core::{AppBuilder, Client, ErrorKind, OAuthToken, PartitionState};
 use karafka_testing::{Kafka, KafkaTool};
-use karafka_tests::{Fixture, Log, PATIENCE, until};
+use karafka_tests::{Fixture, Log, PATIENCE, eventually, until};
 use tracing::Level;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
@@ -221,6 +221,52 @@ async fn a_missing_acl_is_named_for_a_topic_a_group_and_a_dead_letter_topic_and_
     for (fixture, (running, _)) in [&of_topic, &of_group, &of_letters].into_iter().zip(apps) {
         fixture.caught_up().await;
         running.stop().await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_permission_that_is_taken_away_shows_with_its_true_cause_until_it_is_back() {
+    // With Describe the topic stays assigned; without, librdkafka drops it as it does a deleted one.
+    let [describable, hidden] = [secured(), secured()];
+    let beside = hidden.another_topic("beside", 1);
+    let allow = |operation, principal, topics: &[&str]| {
+        let arguments = ["--add", "--operation", operation, "--allow-principal", principal];
+        let resources = topics.iter().flat_map(|topic| ["--topic", topic]);
+        hidden.kafka.tool(KafkaTool::Acls, arguments.into_iter().chain(resources)).unwrap();
+    };
+    let app = |fixture| scram(fixture, "SCRAM-SHA-256", PASSWORD).kafka("topic.metadata.refresh.interval.ms", 500);
+    let apps = [
+        (&describable, start(app(&describable), accepting(&describable.topic).0).await),
+        (&hidden, start(app(&hidden).route(accepting(&beside).0), accepting(&hidden.topic).0).await),
+    ];
+    describable.caught_up().await;
+    hidden.caught_up().await;
+    allow("Describe", "User:ann", &[&describable.topic]);
+    allow("Read", "User:bob", &[&hidden.topic]);
+
+    let without_the_topic = async || (apps[1].1.0.handle().status().await.partitions.len() == 1).then_some(());
+    eventually("librdkafka to drop the hidden topic", without_the_topic).await;
+    for (fixture, (running, _)) in &apps {
+        let names_the_cause = async || {
+            let health = running.handle().health().await;
+            let says =
+                |problem: &String| problem.contains(&fixture.topic) && problem.contains("an ACL that allows Read");
+            (health.live && !health.ready && health.problems.iter().any(says)).then_some(())
+        };
+        eventually("the cause in health", names_the_cause).await;
+    }
+    assert_says(apps[1].1.0.handle().status().await.problems.concat(), &[&hidden.topic, "authorization"]);
+    let stalled = partition_where(&apps[0].1.0.handle(), |status| status.state == PartitionState::Stalled).await;
+    assert_says(stalled.error.unwrap(), &["authorization"]);
+
+    allow("Read", "User:ann", &[&describable.topic, &hidden.topic]);
+    for (fixture, (running, journal)) in apps {
+        eventually("the app to be ready", async || running.handle().health().await.ready.then_some(())).await;
+        fixture.fill(0, 1);
+        fixture.caught_up().await;
+        running.stop().await.unwrap();
+        assert!(!complaints(&journal).concat().contains("is deleted"), "{:?}", complaints(&journal));
     }
 }
 

@@ -5,6 +5,7 @@ mod failures;
 mod metadata;
 mod restarts;
 mod scheduling;
+mod waiting;
 
 use karafka_pro::ParallelKeys;
 

@@ -148,3 +148,20 @@ fn group_metadata_lets_a_transaction_commit_offsets() {
     producer.commit_transaction(PATIENCE).unwrap();
     assert_eq!(client.committed(None).unwrap()[0].1, Some(Commit::new(Offset::new(6))));
 }
+
+#[test]
+#[ignore = "needs Java; run tests/run"]
+fn a_commit_that_timed_out_is_sent_again_before_any_later_one() {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 10);
+    let proxy = karafka_testing::Proxy::start(fixture.kafka.brokers()).unwrap();
+    let (client, journal) =
+        joined(&fixture, builder(&fixture).brokers(proxy.brokers()).kafka("socket.timeout.ms", 1500));
+    let messages = take(&client, 10);
+    proxy.hold_responses_to(karafka_testing::ApiKey::OffsetCommit);
+    assert!(client.mark_as_consumed(&messages[2]) && client.commit_offsets().unwrap());
+    serve_until(&[&client], "the commit to time out", || !journal.errors(karafka_core::ErrorKind::COMMIT).is_empty());
+    proxy.heal();
+    assert!(client.mark_as_consumed_and_commit(&messages[9]).unwrap());
+    assert_eq!((journal.commits(0), fixture.committed(0)), (vec![3, 10], Some(10)));
+}
