@@ -1,9 +1,9 @@
 //! Transactions on real Kafka. librdkafka's steps block, so each producer has a thread for them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -24,7 +24,21 @@ type Order = Option<(Step, oneshot::Sender<Result<(), StepError>>)>;
 
 /// The transactional producers that were made from one app's producer.
 #[derive(Default)]
-pub(super) struct Offspring(Mutex<Vec<(Sender<Order>, Receiver<()>)>>);
+pub(super) struct Offspring(Mutex<Vec<Child>>);
+
+struct Child {
+    outlet: Weak<Shared>,
+    orders: Sender<Order>,
+    /// Disconnects when its thread ends.
+    ended: Receiver<()>,
+}
+
+impl Child {
+    /// One that has been given up on has nothing to abort, and its thread may never end.
+    fn is_open(&self) -> bool {
+        self.outlet.upgrade().is_some_and(|outlet| outlet.state.lock().closing.is_none())
+    }
+}
 
 impl Offspring {
     /// A producer like the app's, for transactions that may be open for `limit`.
@@ -45,16 +59,16 @@ impl Offspring {
             .spawn(move || stepper.serve(&to_do, alive))
             .map_err(|error| KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}")))?;
         let mut all = self.0.lock();
-        all.retain(|(_, ended)| ended.try_recv() != Err(TryRecvError::Disconnected));
-        all.push((orders.clone(), ended));
+        all.retain(Child::is_open);
+        all.push(Child { outlet: Arc::downgrade(&outlet), orders: orders.clone(), ended });
         Ok(KafkaTransactions { outlet, orders, limit })
     }
 
     /// A transaction that is left open holds its topics' readers back until it times out.
     pub(super) fn close(&self, deadline: Instant) {
         let all = std::mem::take(&mut *self.0.lock());
-        all.iter().for_each(|(orders, _)| _ = orders.send(None));
-        all.iter().for_each(|(_, ended)| _ = ended.recv_deadline(deadline));
+        all.iter().for_each(|child| _ = child.orders.send(None));
+        all.iter().filter(|child| child.is_open()).for_each(|child| _ = child.ended.recv_deadline(deadline));
     }
 }
 

@@ -61,8 +61,9 @@ impl Producer {
         Self { outlet, owner: None, unowned }
     }
 
-    pub(crate) fn owned_by(&self, owner: Arc<dyn Tracker>) -> Self {
-        Self { outlet: Arc::clone(&self.outlet), owner: Some(owner), unowned: Arc::clone(&self.unowned) }
+    /// The app's producer for a job. It sends where `destination` does, which may be into a transaction.
+    pub(crate) fn for_job(&self, destination: &Self, owner: Arc<dyn Tracker>) -> Self {
+        Self { outlet: Arc::clone(&destination.outlet), owner: Some(owner), unowned: Arc::clone(&self.unowned) }
     }
 
     pub(crate) fn unawaited_budget(&self) -> Arc<UnawaitedBudget> {

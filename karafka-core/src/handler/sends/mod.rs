@@ -77,7 +77,7 @@ impl JobSends {
 
 fn attach(log: Arc<SendLog>, job: &Arc<Job>) -> (Arc<SendLog>, Producer) {
     log.attach(job);
-    let producer = untracked(job).owned_by(Arc::clone(&log) as _);
+    let producer = job.scope.services.producer.for_job(untracked(job), Arc::clone(&log) as _);
     (log, producer)
 }
 

@@ -1,0 +1,76 @@
+//! Takes in the brokers' answers.
+
+use std::num::NonZeroU32;
+use std::time::Instant;
+
+use super::{Dispatcher, Outcome, is_too_large};
+use crate::error::KafkaError;
+use crate::outlet::affinity::PartitionCount;
+use crate::outlet::client::{InFlight, Profile};
+use crate::outlet::codec::Codec;
+use crate::outlet::settings::Settings;
+use crate::outlet::topic::Waiting;
+
+impl Dispatcher {
+    pub(in crate::outlet) fn reported(
+        &mut self,
+        profile: Profile,
+        reports: Vec<(usize, Outcome)>,
+        settings: &Settings,
+    ) {
+        let Some(client) = self.clients.iter().position(|client| client.profile == profile) else { return };
+        let now = Instant::now();
+        for (tag, outcome) in reports {
+            let Some(InFlight { receipt, topic, wire_size, doubtful, .. }) = self.clients[client].take(tag) else {
+                continue;
+            };
+            self.clients[client].has_sequence_gap |= outcome.as_ref().is_err_and(|error| error.code().get() > 0);
+            let queue = &mut self.topics[topic];
+            let batch = queue.landed(wire_size).unwrap_or(settings.batch_size);
+            match (outcome, doubtful.map(|boxed| *boxed)) {
+                (Ok(place), doubtful) => {
+                    // A compressed record's size says nothing of whether the next will fit.
+                    if !settings.compresses && doubtful.is_some_and(|(_, codec)| codec == Codec::Configured) {
+                        queue.limit.lock().accepted(wire_size);
+                    }
+                    queue.last_acknowledged = Some(now);
+                    self.settled.0.push((receipt, Ok(place)));
+                }
+                (Err(error), Some((record, tried))) if is_too_large(&error) => {
+                    match self.next_codec(topic, &record, tried, settings) {
+                        Some(codec) => self.send_again(topic, Waiting { record, receipt, since: now, codec }),
+                        None => self.fail(topic, receipt, error),
+                    }
+                }
+                (Err(error), _) => {
+                    if is_too_large(&error) {
+                        queue.limit.lock().refused(batch.min(settings.batch_size));
+                    }
+                    self.fail(topic, receipt, error);
+                }
+            }
+        }
+    }
+
+    /// Nothing has overtaken a record that went alone, so it keeps its place.
+    fn send_again(&mut self, topic: usize, send: Waiting) {
+        self.backlog.extend(Some(topic).filter(|_| self.topics[topic].waiting.is_empty()));
+        self.topics[topic].waiting.push_front(send);
+    }
+
+    pub(in crate::outlet) fn limit_read(&mut self, topic: usize, answer: Result<usize, KafkaError>, now: Instant) {
+        if let Some(queue) = self.topics.get_mut(topic) {
+            queue.asked = None;
+            queue.limit.lock().answered(answer, now);
+        }
+    }
+
+    /// Lets the records go on that waited for a topic's partitions to be counted, or fails them.
+    pub(in crate::outlet) fn counted(&mut self, topic: usize, count: Result<NonZeroU32, KafkaError>) {
+        self.topics[topic].partitions =
+            count.as_ref().map_or(PartitionCount::Unknown, |count| PartitionCount::Known(*count));
+        if let Err(error) = count {
+            self.fail_waiting(&error, |index, record| index == topic && record.chosen_affinity().is_some());
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Chooses a record's client, codec and partition, so that its batch fits the topic.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Dispatcher, GRACE};
+use crate::error::{ErrorCode, KafkaError};
+use crate::message::Partition;
+use crate::outlet::Shared;
+use crate::outlet::affinity::count_partitions;
+use crate::outlet::client::Profile;
+use crate::outlet::codec::Codec;
+use crate::outlet::limits::Fit;
+use crate::outlet::settings::Settings;
+use crate::outlet::topic::{TopicQueue, Waiting};
+use crate::producer::Record;
+
+/// How long a topic's first records wait for its limit.
+const LIMIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Route {
+    pub(super) profile: Profile,
+    pub(super) codec: Codec,
+    pub(super) fit: Fit,
+    pub(super) partition: Option<Partition>,
+}
+
+impl Dispatcher {
+    /// How a record goes, if it can go now.
+    pub(super) fn route(
+        &mut self,
+        index: usize,
+        send: &Waiting,
+        now: Instant,
+        shared: &Arc<Shared>,
+    ) -> Result<Option<Route>, KafkaError> {
+        let settings = &shared.settings;
+        let Some(mut fit) = self.fit(index, &send.record, now, shared)? else { return Ok(None) };
+        fit.doubtful |= send.codec > Codec::Configured;
+        let codec =
+            send.codec.max(if fit.needs_compression && !settings.compresses { Codec::Gzip } else { Codec::Configured });
+        let (profile, codec, batch_size) = if settings.is_transactional {
+            (Profile::Configured, self.fix_codec(index, codec, shared)?, settings.batch_size)
+        } else if codec > Codec::Configured {
+            (Profile::Compressing(codec), codec, settings.batch_size)
+        } else if fit.batch < settings.batch_size {
+            // Powers of two keep the clients few, however many limits there are.
+            let batch_size = 1 << fit.batch.max(1).ilog2();
+            (Profile::SmallBatches(batch_size), codec, batch_size)
+        } else {
+            (Profile::Configured, codec, settings.batch_size)
+        };
+        if !self.topics[index].may_depart(send.record.wire_size(), fit, profile, batch_size) {
+            return Ok(None);
+        }
+        let route = |partition| Route { profile, codec, fit, partition };
+        let Some(affinity) = send.record.chosen_affinity() else {
+            return Ok(Some(route(send.record.chosen_partition())));
+        };
+        let native = Arc::clone(&self.client(profile, shared)?.native);
+        let TopicQueue { name, partitions, .. } = &mut self.topics[index];
+        let ask = || {
+            let answered = Arc::clone(shared);
+            count_partitions(&native, settings.message_timeout, name, move |count| answered.counted(index, count))
+        };
+        Ok(partitions.pick(affinity, ask)?.map(|partition| route(Some(partition))))
+    }
+
+    /// How a record fits its topic, once that is known. Asks for the topic's limit if that is due.
+    fn fit(&mut self, index: usize, record: &Record, now: Instant, shared: &Shared) -> Result<Option<Fit>, KafkaError> {
+        // librdkafka may never answer a request that has met a lost connection.
+        if self.topics[index].asked.is_some_and(|asked| now.saturating_duration_since(asked) > LIMIT_TIMEOUT + GRACE) {
+            self.limit_read(index, Err(KafkaError::new(ErrorCode::TIMED_OUT, "no answer")), now);
+        }
+        let topic = &self.topics[index];
+        let limit = topic.limit.lock();
+        let (fit, is_due) = (limit.fit(record, shared.settings.assumed_limit, now), limit.is_due(now));
+        drop(limit);
+        if is_due && topic.asked.is_none() {
+            let name = topic.name.clone();
+            self.client(Profile::Configured, shared)?.native.ask_size_limit(&name, index, LIMIT_TIMEOUT)?;
+            self.topics[index].asked = Some(now);
+        }
+        Ok(fit)
+    }
+
+    /// In a transactional outlet, the topic's codec. Its first record decides, and `wanted` is that one's.
+    fn fix_codec(&mut self, index: usize, wanted: Codec, shared: &Shared) -> Result<Codec, KafkaError> {
+        if let Some(codec) = self.topics[index].codec {
+            return Ok(codec);
+        }
+        let (name, codec) =
+            (self.topics[index].name.clone(), wanted.max(self.topics[index].limit.lock().transactional_codec));
+        if codec > Codec::Configured {
+            self.client(Profile::Configured, shared)?.native.configure_topic(&name, codec.settings())?;
+        }
+        Ok(*self.topics[index].codec.insert(codec))
+    }
+
+    /// The codec with which to send a record again at once, after it was too large with `tried`.
+    pub(super) fn next_codec(&self, topic: usize, record: &Record, tried: Codec, settings: &Settings) -> Option<Codec> {
+        let codec = tried.stronger()?;
+        if !settings.is_transactional {
+            return Some(codec);
+        }
+        // The transaction is lost, and the codec will apply to all that transactions send to the
+        // topic. So zstd, which not every consumer reads, is kept for dead letter topics.
+        let is_allowed = codec == Codec::Gzip || record.is_dead_letter();
+        if is_allowed && settings.family.limits.raise_transactional_codec(&self.topics[topic].limit, codec) {
+            settings.family.retire_transactional_producers();
+        }
+        None
+    }
+}
