@@ -18,15 +18,14 @@ use crate::producer::Record;
 /// The least time between two requests for metadata, however many sends fail.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
+/// A record's tag, and where it is stored.
+type Report = (usize, Result<(Partition, Offset), KafkaError>);
+
 /// Tags are the caller's own numbers. librdkafka holds nothing else of ours, so the caller can
 /// settle every record even if librdkafka never reports on it.
 pub(crate) enum ProducerEvent {
-    /// The tags of records, and where each is stored.
-    Reports(Vec<(usize, Result<(Partition, Offset), KafkaError>)>),
-    SizeLimit {
-        tag: usize,
-        result: Result<usize, KafkaError>,
-    },
+    Reports(Vec<Report>),
+    SizeLimit { tag: usize, result: Result<usize, KafkaError> },
     Other(Event),
 }
 

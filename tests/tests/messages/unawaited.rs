@@ -190,6 +190,38 @@ async fn a_per_message_handler_goes_on_while_its_sends_are_on_their_way() {
     assert_eq!(jobs.all(), [jobs.all()[0]; 50], "one job handles them all");
 }
 
+#[tokio::test]
+async fn a_slow_key_holds_no_other_while_earlier_sends_are_on_their_way() {
+    let gate = Gate::default();
+    let route = Route::each_with("orders", gate.clone(), async |gate: Gate, message: Message, ctx: Context| {
+        forget(&message, &ctx);
+        if message.offset() == 450 {
+            gate.pass().await;
+        }
+        Ok(())
+    });
+    let harness = Harness::new(route.parallel_keys(ParallelKeys::by_key().concurrency(2))).await;
+    harness.send_all((0..500).map(|n| Record::to("orders").key(n.to_string()).payload("copies"))).await;
+    harness.advance(Duration::from_secs(1)).await;
+    assert_eq!((harness.produced("copies").len(), committed(&harness)), (500, 450));
+    gate.open();
+    harness.settle().await;
+    assert_eq!((harness.produced("copies").len(), committed(&harness)), (500, 500));
+}
+
+#[tokio::test]
+async fn the_text_of_a_mark_that_waits_can_be_read_back() {
+    let route = Route::each("orders", async |message, ctx| {
+        forget(&message, &ctx);
+        ctx.mark_with_metadata(&message, "sent")?;
+        assert_eq!(ctx.offset_metadata().as_deref(), Some("sent"));
+        Ok(())
+    });
+    let harness = Harness::new(route).await;
+    harness.send(Record::to("orders").payload("copies")).await;
+    assert_eq!((committed(&harness), harness.errors().len()), (1, 0));
+}
+
 /// Buffers, and on each tick sends and marks what it has.
 struct Flusher(Vec<Message>);
 
