@@ -57,6 +57,11 @@ impl Origin {
         Self { cluster: cluster.map(|id| hash(id.as_bytes())), topic: topic.map(|id| hash(&id.get().to_be_bytes())) }
     }
 
+    /// This, unless it lacks the topic's id.
+    pub(crate) fn or(self, other: Self) -> Self {
+        if self.topic.is_some() || other.topic.is_none() { self } else { other }
+    }
+
     /// Whether a mirroring tool has copied the commit here. The topic's id then differs too, and proves nothing.
     pub(crate) fn is_other_cluster(self, other: Self) -> bool {
         self.cluster.zip(other.cluster).is_some_and(|(ours, theirs)| ours != theirs)

@@ -26,8 +26,10 @@ pub(super) struct Catalog {
     listed: bool,
 }
 
-/// What a description changes for the worse.
+/// What a description changes.
 pub(super) enum Change {
+    /// The topic's id is known for the first time, though the topic was described before.
+    Identified,
     Deleted,
     Refused(KafkaError),
 }
@@ -55,8 +57,9 @@ impl Catalog {
                     // It was hidden, and may be old.
                     known.seen_at_start = known.seen_at_start.max(description.partitions);
                 }
-                (known.description, known.problem) = (Some(description), None);
-                None
+                known.problem = None;
+                let lacked_id = known.description.replace(description).is_some_and(|old| old.id.is_none());
+                (lacked_id && description.id.is_some()).then_some(Change::Identified)
             }
             Ok(None) => {
                 let missing = KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "it does not exist");

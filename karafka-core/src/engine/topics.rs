@@ -43,10 +43,24 @@ impl Engine {
                         .advise("it is read again once it is made")
                 }
                 Some(Change::Refused(error)) => error.during(format_args!("cannot describe topic {topic}")),
+                Some(Change::Identified) => {
+                    self.check_origins(&topic);
+                    continue;
+                }
                 _ => continue,
             };
             self.env.source.report(ErrorEvent::new(ErrorKind::CLIENT, error));
         }
+    }
+
+    /// For partitions that started before their topic's id was known, and took their commits on trust.
+    fn check_origins(&mut self, topic: &Topic) {
+        let Ok(origin) = self.env.catalog.origin(topic) else { return };
+        let of_topic = self.partitions.values_mut().map(|entry| &mut entry.owned);
+        let of_topic = of_topic.filter(|owned| owned.partition().topic() == topic);
+        let outdated = of_topic.filter_map(|owned| (!owned.confirm_origin(origin)).then(|| owned.partition().clone()));
+        let outdated = outdated.collect();
+        self.remade(outdated);
     }
 
     /// Takes in the group's commits for all of a topic's partitions. Those that don't say how many

@@ -185,7 +185,8 @@ impl NativeConsumer {
 
     /// Asks for the timers of a KIP-848 group. The result comes as [`Event::SessionSettings`].
     pub(crate) fn find_session_settings(&self, group: &str, timeout: Duration) -> Result<(), KafkaError> {
-        self.look_up(Question::SessionSettings { group: group.to_owned() }, timeout)
+        // SAFETY: the queue is live, and the client's.
+        unsafe { super::group_config::ask(&self.handle, group, timeout, self.events.as_ptr()) }
     }
 
     /// Asks a broker which partitions a topic has. The result comes as [`Event::Answer`].

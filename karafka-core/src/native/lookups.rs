@@ -13,14 +13,13 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::list::{self, List};
-use super::{Event, Handle, PerPartition, Survey, check, error_of, group_config, metadata, millis, rd_kafka_committed};
+use super::{Event, Handle, PerPartition, Survey, check, error_of, metadata, millis, rd_kafka_committed};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Topic, TopicPartition};
 
 pub(super) enum Question {
     Commits { request: u64, group: String, partitions: Vec<TopicPartition> },
     Partitions { request: u64, topic: Topic },
-    SessionSettings { group: String },
     Survey(Survey),
 }
 
@@ -44,10 +43,6 @@ impl Lookup {
                 let found = patience.and_then(|patience| metadata::partitions(client, &topic, patience));
                 let result = found.map(|found| found.into_iter().map(|partition| (partition, Ok(None))).collect());
                 Event::Answer { request, result }
-            }
-            Question::SessionSettings { group } => {
-                let timeout = self.deadline.saturating_duration_since(Instant::now());
-                Event::SessionSettings(patience.and_then(|_| group_config::session_settings(client, &group, timeout)))
             }
             Question::Survey(survey) => Event::Surveyed(patience.and_then(|_| survey.carry_out(client, self.deadline))),
         }

@@ -18,6 +18,8 @@ pub(crate) struct Survey {
     pub(crate) list: Option<Wanted>,
     /// No name may come twice.
     pub(crate) describe: Vec<Topic>,
+    /// Those of them that are worth describing without their ids, if no better is to be had.
+    pub(crate) unseen: Vec<Topic>,
 }
 
 pub(crate) struct Findings {
@@ -36,8 +38,14 @@ impl Survey {
                 .map_err(|panic| KafkaError::new(ErrorCode::FAILED, format!("a route's pattern {panic}")).into_fatal())
         };
         let listed = self.list.as_ref().map(list).transpose()?;
-        let described =
-            if self.describe.is_empty() { BTreeMap::new() } else { describe(client, &self.describe, left())? };
+        let timeout = left();
+        let described = match &self.describe[..] {
+            [] => BTreeMap::new(),
+            topics => describe(client, topics, timeout).or_else(|error| match &self.unseen[..] {
+                [] => Err(error),
+                unseen => describe_without_ids(client, unseen, timeout),
+            })?,
+        };
         Ok(Findings { listed, described, cluster: cluster_id(client) })
     }
 }
@@ -77,6 +85,22 @@ fn describe(client: &Handle, topics: &[Topic], timeout: Duration) -> Result<Desc
         let topics = elements(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
         Ok(topics.into_iter().map(|at| (text(sys::rd_kafka_TopicDescription_name(at)).into(), read(at))).collect())
     }
+}
+
+/// librdkafka asks for ids only of the broker that the cluster names as its controller. This asks any.
+fn describe_without_ids(client: &Handle, topics: &[Topic], timeout: Duration) -> Result<Descriptions, KafkaError> {
+    let deadline = Instant::now() + timeout;
+    let describe = |topic: &Topic| {
+        let found = metadata::partitions(client, topic, millis(deadline.saturating_duration_since(Instant::now())));
+        let answer = match found.map(|partitions| i32::try_from(partitions.len()).unwrap_or(i32::MAX)) {
+            Ok(partitions) => Ok(Some(TopicDescription { id: None, partitions })),
+            Err(error) if error.code().means_no_such_topic() => Ok(None),
+            Err(error) if error.code() == ErrorCode::TOPIC_AUTHORIZATION => Err(error),
+            Err(error) => return Err(error),
+        };
+        Ok((topic.clone(), answer))
+    };
+    topics.iter().map(describe).collect()
 }
 
 /// # Safety

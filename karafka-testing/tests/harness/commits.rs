@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use karafka_core::driver::{Action, Drained, Driver, Machine, Notice, Outlet, Receipt, RequestId};
+use karafka_core::driver::{Action, Drained, Driver, Machine, Notice, Outlet, Receipt, RequestId, TopicDescription};
 use karafka_core::prelude::*;
 use karafka_core::{Commit, ErrorCode, KafkaError, Now};
 
@@ -22,7 +22,8 @@ fn orders() -> TopicPartition {
 }
 
 fn answer(machine: &mut Machine, request: RequestId, found: Result<i64, ErrorCode>) {
-    let result = found.map(|offset| vec![(orders(), Ok(Some(Commit::new(offset.into()))))]);
+    let result =
+        found.map(|offset| vec![(orders(), Ok(Some(Commit::new(offset.into()).with_leader_epoch(Some(0.into())))))]);
     machine.notify(Notice::Answer { request, result: result.map_err(|code| KafkaError::new(code, "refused")) }, now());
 }
 
@@ -46,6 +47,16 @@ async fn next_commit(machine: &mut Machine, arrives: i64, limit: Duration) -> Op
     None
 }
 
+/// Assigns the partition, and acknowledges the commit with which every assignment begins.
+async fn assign(machine: &mut Machine) {
+    let topics = [(orders().topic().clone(), Ok(Some(TopicDescription::new(None, 1))))].into();
+    machine.notify(Notice::Described { cluster: None, topics }, now());
+    machine.notify(Notice::Assigned(vec![orders()]), now());
+    let (request, offset) = next_commit(machine, 0, Duration::from_millis(400)).await.unwrap();
+    assert_eq!(offset, 0);
+    answer(machine, request, Ok(0));
+}
+
 /// A broker that is stuck for a while stores the requests of a broken connection when it gets to
 /// them, over whatever came on the new one.
 #[tokio::test(start_paused = true)]
@@ -53,7 +64,7 @@ async fn nothing_newer_follows_a_commit_that_timed_out_until_its_copies_have_lan
     let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) });
     let app = App::builder("shop").route(route).commit_interval(Duration::from_millis(20));
     let machine = &mut Driver::new(Arc::new(Nowhere), || {}).machines(app, now()).unwrap().remove(0);
-    machine.notify(Notice::Assigned(vec![orders()]), now());
+    assign(machine).await;
     let short = Duration::from_millis(400);
 
     let (request, first) = next_commit(machine, 0, short).await.unwrap();
@@ -74,7 +85,7 @@ async fn busy_machine() -> Machine {
     let route = Route::each("orders", |_: Message, _: Context| std::future::pending());
     let mut machine =
         Driver::new(Arc::new(Nowhere), || {}).machines(App::builder("shop").route(route), now()).unwrap().remove(0);
-    machine.notify(Notice::Assigned(vec![orders()]), now());
+    assign(&mut machine).await;
     assert_eq!(next_commit(&mut machine, 0, Duration::from_millis(400)).await, None);
     machine
 }
@@ -101,5 +112,42 @@ async fn a_topic_that_is_made_anew_during_a_stop_does_not_put_its_deadline_off()
     while !matches!(machine.poll(now()), Some(Action::Close { .. })) {
         assert!(now().instant() < deadline, "the stop has outlasted its 25 s");
         tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_was_taken_on_trust_is_checked_once_the_topics_id_is_known() {
+    let describe = |machine: &mut Machine, id: Option<u128>| {
+        let topics = [(orders().topic().clone(), Ok(Some(TopicDescription::new(id.map(Into::into), 1))))].into();
+        machine.notify(Notice::Described { cluster: None, topics }, now());
+    };
+    let start = |id, found: Commit| {
+        let app = App::builder("shop").route(Route::each("orders", |_: Message, _: Context| async { Ok(()) }));
+        let mut machine = Driver::new(Arc::new(Nowhere), || {}).machines(app, now()).unwrap().remove(0);
+        describe(&mut machine, id);
+        machine.notify(Notice::Assigned(vec![orders()]), now());
+        let Some(Action::FindCommitted { request, .. }) = machine.poll(now()) else { panic!("it asks for the commit") };
+        machine.notify(Notice::Answer { request, result: Ok(vec![(orders(), Ok(Some(found)))]) }, now());
+        machine
+    };
+    let commit = |machine: &mut Machine| {
+        let sent = |action| {
+            if let Action::Commit { request, mut commits, .. } = action {
+                Some((request, commits.remove(0).1))
+            } else {
+                None
+            }
+        };
+        let (request, commit) = std::iter::from_fn(|| machine.poll(now())).find_map(sent)?;
+        answer(machine, request, Ok(0));
+        Some(commit)
+    };
+    let of_the_old_topic =
+        commit(&mut start(Some(1), Commit::new(50.into()).with_leader_epoch(Some(0.into())))).unwrap();
+    for (id, goes_on_from) in [(1, None), (2, Some(0))] {
+        let machine = &mut start(None, of_the_old_topic.clone());
+        assert_eq!(commit(machine).unwrap().offset(), 50);
+        describe(machine, Some(id));
+        assert_eq!(commit(machine).map(|commit| commit.offset().get()), goes_on_from);
     }
 }

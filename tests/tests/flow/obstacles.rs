@@ -96,7 +96,7 @@ async fn the_lag_follows_the_log_while_a_partition_is_paused_or_backed_up() {
     let stopped = async || member.handle.status().await.partitions.iter().all(|it| it.paused.is_some()).then_some(());
     eventually("fetching to stop", stopped).await;
     for round in 1..=2 {
-        [0, 1].map(|partition| fill(partition, 500));
+        (0..2).for_each(|partition| fill(partition, 500));
         let wanted = [Some(500 * round), Some(5000 + 500 * round)];
         let lags = async || member.handle.status().await.partitions.iter().map(|it| it.lag).eq(wanted).then_some(());
         eventually("the true lags", lags).await;

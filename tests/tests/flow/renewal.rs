@@ -40,7 +40,12 @@ async fn an_idle_commit_outlives_the_shortest_retention() {
 }
 
 fn commits_stored(harness: &Harness) -> usize {
-    harness.history().entries().iter().filter(|entry| matches!(entry.fact, Fact::CommitStored { .. })).count()
+    harness
+        .history()
+        .entries()
+        .iter()
+        .filter(|entry| matches!(entry.fact, Fact::CommitStored { .. } | Fact::Transacted { .. }))
+        .count()
 }
 
 #[tokio::test]

@@ -129,7 +129,11 @@ impl Connection {
             return false;
         }
         discovery.in_flight += 1;
-        let sent = self.client.survey(Survey { list, describe }, timeout);
+        // An assigned topic is not read until it has been described.
+        let is_unseen = |topic: &Topic| !discovery.ids.contains_key(topic);
+        let assigned: BTreeSet<_> = self.feeds.partitions().map(TopicPartition::topic).collect();
+        let unseen = assigned.into_iter().filter(|topic| is_unseen(topic)).cloned().collect();
+        let sent = self.client.survey(Survey { list, describe, unseen }, timeout);
         sent.map_err(|error| self.surveyed(Err(error))).is_ok()
     }
 

@@ -15,7 +15,6 @@ use crate::protocol::{Answer, Notice};
 const SHORTEST: Duration = Duration::from_secs(5);
 const PINGS_PER_LEASE: u32 = 4;
 const PING_BACKOFF: Duration = Duration::from_millis(250);
-const SETTINGS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Lease {
     length: Duration,
@@ -98,7 +97,7 @@ impl Connection {
             // The event may have waited since the queue was last seen empty.
             self.lease.start(self.served_at);
             // Without an answer the lease stays as short as it is.
-            let _ = self.client.find_session_settings(self.settings.group.consumer_group(), SETTINGS_TIMEOUT);
+            let _ = self.client.find_session_settings(self.settings.group.consumer_group(), QUERY_TIMEOUT);
         }
     }
 

@@ -259,10 +259,10 @@ impl Owned {
             Err(error) => return self.move_failed(moving, error.into(), env),
         };
         self.progress.inherited = None;
-        found.into_iter().for_each(|commit| self.inherit(commit, origin, env));
         if !self.positioned {
             self.progress.set_origin(origin);
         }
+        found.into_iter().for_each(|commit| self.inherit(commit, origin, env));
         match &mut self.progress.inherited {
             Some(found) if found.cause == PositionCause::OutOfRange => {
                 if self.scope.route.start_from.is_none() || self.scope.route.out_of_range == OutOfRange::Stop {

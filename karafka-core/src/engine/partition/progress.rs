@@ -65,6 +65,15 @@ impl Owned {
         self.progress.scan.as_ref().map_or_else(|| self.ledger.frontier(), KeyScan::next)
     }
 
+    /// Returns false if what it has read and committed belongs to an earlier topic of this name.
+    pub(in crate::engine) fn confirm_origin(&mut self, origin: Origin) -> bool {
+        let is_same = !self.progress.origin.is_other_topic(origin);
+        if is_same {
+            self.progress.origin = origin;
+        }
+        is_same
+    }
+
     fn notes(&self) -> Notes {
         let Progress { origin, first_partitions, .. } = self.progress;
         Notes { origin, first_partitions, crashes: self.crashes.record().clone() }
@@ -140,6 +149,7 @@ impl Owned {
         *self.scope.text.lock() = metadata.text.into();
         // A transactional route also looks its own commit up, to settle an unknown outcome.
         if !self.positioned {
+            self.progress.origin = origin.or(metadata.notes.origin);
             self.progress.first_partitions = metadata.notes.first_partitions;
             self.crashes = CrashWatch::after(metadata.notes.crashes);
             self.report_crashes(env);

@@ -98,7 +98,7 @@ impl Owned {
             () if self.paused_until.is_some() => PartitionState::Paused,
             () if self.stuck().is_some() || self.bad_batch.is_some() => PartitionState::Stuck,
             () if self.stall().is_some() => PartitionState::Stalled,
-            () if self.progress.is_scanning() => PartitionState::Positioning,
+            () if self.progress.is_scanning() || !self.crashes.is_announced() => PartitionState::Positioning,
             () if self.first_failing().is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
                 PartitionState::Retrying
             }

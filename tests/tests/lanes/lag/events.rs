@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use karafka_core::driver::{Action, Answer, Drained, Driver, Machine, Notice, Outlet, Receipt, RequestId};
+use karafka_core::driver::{
+    Action, Answer, Drained, Driver, Machine, Notice, Outlet, Receipt, RequestId, TopicDescription,
+};
+use karafka_core::extension::Observe;
 use karafka_core::prelude::*;
-use karafka_core::{Commit, ErrorCode, Event, KafkaError, Now, PartitionStatistics, Phase, Statistics};
+use karafka_core::{Commit, ErrorCode, Event, KafkaError, Now, PartitionStatistics, Phase, Source, Statistics};
 use karafka_pro::Refresher;
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
@@ -30,13 +33,30 @@ impl Outlet for NoProducer {
     }
 }
 
+/// How often a client's events are served.
+const PULSE: Duration = Duration::from_millis(100);
+
+/// A refresher that misses the pulses while it is told to wait.
+struct Pulsed(Refresher, Arc<AtomicBool>);
+
+impl Observe for Pulsed {
+    fn observe(&self, event: &Event<'_>, source: &Source) {
+        if !(matches!(event, Event::EventsPolled { .. }) && self.1.load(SeqCst)) {
+            self.0.observe(event, source);
+        }
+    }
+}
+
 /// Three partitions, refreshed every 10 s once they have been paused for the default 30 s.
 struct Rig {
     machine: Machine,
     woken: Arc<AtomicBool>,
+    refresher_waits: Arc<AtomicBool>,
     now: Instant,
     /// The unanswered queries for end offsets.
     queries: VecDeque<(RequestId, Vec<i32>)>,
+    /// How many core has made itself.
+    own_queries: usize,
     /// What the next drain brings.
     arrivals: Vec<Message>,
     calls: Calls,
@@ -53,13 +73,27 @@ impl Rig {
                 log.push((*statistics).clone());
             }
         });
-        let app = app.lag_compensation(LagCompensation::every(10 * SECOND));
+        let refresher = Refresher::new(LagCompensation::every(10 * SECOND));
+        let (observer, refresher_waits) = (refresher.clone(), Arc::new(AtomicBool::new(false)));
+        let app = app.observer(Pulsed(observer, Arc::clone(&refresher_waits))).statistics_decorator(refresher);
         let woken = Arc::new(AtomicBool::new(false));
         let bell = Arc::clone(&woken);
         let driver = Driver::new(Arc::new(NoProducer), move || bell.store(true, SeqCst));
         let machine = driver.machines(app, Now::new(now, SystemTime::UNIX_EPOCH)).unwrap().remove(0);
-        let mut rig =
-            Self { machine, woken, now, queries: VecDeque::new(), arrivals: Vec::new(), calls, journal, reports };
+        let mut rig = Self {
+            machine,
+            woken,
+            refresher_waits,
+            now,
+            queries: VecDeque::new(),
+            own_queries: 0,
+            arrivals: Vec::new(),
+            calls,
+            journal,
+            reports,
+        };
+        let topics = [(TOPIC.into(), Ok(Some(TopicDescription::new(None, 3))))].into();
+        rig.notify(Notice::Described { cluster: None, topics });
         rig.notify(Notice::Assigned((0..3).map(partition).collect()));
         rig
     }
@@ -69,17 +103,33 @@ impl Rig {
         self.wait(0);
     }
 
-    /// Lets so many seconds pass, and serves all but the queries for ends.
+    /// Lets so many seconds pass, and serves all but the refresher's queries for ends. Core's own
+    /// come a pulse earlier, and are answered with the frozen figure.
     fn wait(&mut self, seconds: u32) {
-        self.now += SECOND * seconds;
-        let at_zero = |partition| (partition, Ok(Some(Commit::new(0.into()))));
+        if seconds > 0 {
+            self.now += SECOND * seconds - PULSE;
+            self.refresher_waits.store(true, SeqCst);
+            self.wait(0);
+            self.refresher_waits.store(false, SeqCst);
+            self.now += PULSE;
+        }
+        let at = |offset: u64| {
+            move |partition| {
+                (partition, Ok(Some(Commit::new(offset.cast_signed().into()).with_leader_epoch(Some(0.into())))))
+            }
+        };
         while let Some(action) = self.machine.poll(Now::new(self.now, SystemTime::UNIX_EPOCH)) {
             match action {
+                Action::FindOffsets { request, targets, .. } if self.refresher_waits.load(SeqCst) => {
+                    self.own_queries += 1;
+                    let ends = targets.into_iter().map(|(partition, _)| partition).map(at(FROZEN));
+                    self.notify(Notice::Answer { request, result: Ok(ends.collect()) });
+                }
                 Action::FindOffsets { request, targets, .. } => {
                     self.queries.push_back((request, targets.iter().map(|(at, _)| at.partition().get()).collect()));
                 }
                 Action::FindCommitted { request, partitions, .. } => {
-                    self.notify(Notice::Answer { request, result: Ok(partitions.into_iter().map(at_zero).collect()) });
+                    self.notify(Notice::Answer { request, result: Ok(partitions.into_iter().map(at(0)).collect()) });
                 }
                 Action::Commit { request, commits, .. } => {
                     let stored = commits.into_iter().map(|(partition, _)| (partition, Ok(None))).collect();
@@ -137,6 +187,19 @@ impl Rig {
     fn lags(&mut self) -> Vec<u64> {
         self.lags_at(FROZEN)
     }
+}
+
+#[tokio::test]
+async fn the_refreshers_answer_serves_the_status_too_and_puts_cores_own_query_off() {
+    let mut rig = Rig::new();
+    rig.pause(&[0, 1, 2]);
+    rig.wait(30);
+    rig.wait(4);
+    rig.answer(100);
+    let own_queries = rig.own_queries;
+    rig.wait(4);
+    assert_eq!(rig.own_queries, own_queries);
+    assert_eq!(rig.machine.partitions().iter().map(|status| status.lag).collect::<Vec<_>>(), [Some(100); 3]);
 }
 
 #[tokio::test]

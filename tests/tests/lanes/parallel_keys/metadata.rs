@@ -23,7 +23,8 @@ fn last_commit(fixture: &Fixture) -> Option<StoredCommit> {
 /// framework's code.
 fn described(commit: &StoredCommit) -> BTreeSet<i64> {
     const DIGITS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-    let runs = std::str::from_utf8(&commit.metadata).unwrap().split(':').nth(3).unwrap_or_default();
+    let runs = std::str::from_utf8(&commit.metadata).unwrap().split('.').find_map(|field| field.strip_prefix('d'));
+    let runs = runs.unwrap_or_default();
     let bits: String = runs.chars().map(|digit| format!("{:06b}", DIGITS.find(digit).unwrap())).collect();
     let (mut rest, mut at, mut is_done, mut done) = (&bits[..], commit.offset, false, BTreeSet::new());
     while let Some(zeros) = rest.find('1') {
@@ -194,4 +195,45 @@ async fn after_a_kill_behind_one_stuck_key_only_work_since_the_last_commit_repea
     assert_eq!(after.first(), Some(&3));
     assert!(after.is_disjoint(&described(&commit)), "committed work was repeated");
     assert!(&before | &after == (0..COUNT).collect(), "messages were lost");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_broker_that_stores_no_metadata_gets_the_offsets_of_every_kind_of_route() {
+    let kafka = Arc::new(Kafka::builder().config("offset.metadata.max.bytes", "0").start().unwrap());
+    let kinds: [fn(Route) -> Route; 3] =
+        [|route| route, |route| route.parallel_keys(keys(4)), |route| route.transactional("bare")];
+    for kind in kinds {
+        let (fixture, calls, journal) = (Fixture::on(Arc::clone(&kafka), 2), Calls::default(), Journal::default());
+        for _ in 0..2 {
+            fixture.fill_all(10);
+            let route = kind(calls.route_for(&fixture.topic, |_, _| async { Ok(()) }));
+            let running = start(fixture.app().route(route).observer(journal.clone())).await;
+            fixture.caught_up().await;
+            running.stop().await.unwrap();
+        }
+        assert_eq!(calls.len(), 40);
+        let reports: Vec<_> = journal.errors(ErrorKind::METADATA).iter().map(ToString::to_string).collect();
+        assert!(reports.len() == 2 && reports[0].contains("stores no metadata"), "once for each process: {reports:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_commit_of_version_one_is_believed_and_written_anew_in_version_two() {
+    let (kafka, id) = (karafka_tests::shared_kafka(), fastrand::u64(..));
+    // The checksum covers the topic's name.
+    let _ = kafka.create_topic("orders", 4);
+    let fixture = Fixture { kafka, topic: "orders".into(), group: format!("group-{id:x}"), partitions: 4 };
+    fixture.fill(3, 110);
+    fixture.kafka.commit(&fixture.group, "orders", 3, 100, b"karafka:1:40313375:kT").unwrap();
+    let calls = Calls::default();
+    let route = calls.route_for("orders", |_, _| async { Err(Failure::retry_after(HOUR)) });
+    let running = start(fixture.app().route(route.parallel_keys(keys(4)).assign([3]))).await;
+    until("the messages that are left", || calls.len() >= 3).await;
+    running.stop().await.unwrap();
+    let commit = fixture.kafka.committed_with_metadata(&fixture.group, "orders", 3).unwrap().unwrap();
+    assert!(commit.metadata.starts_with(b"karafka:2:"));
+    assert_eq!(described(&commit), (101..105).chain(107..110).collect());
+    assert_eq!(sorted(calls.begun())[..3], [100, 105, 106]);
 }

@@ -59,8 +59,8 @@ async fn a_crash_repeats_only_what_was_done_since_the_last_commit() {
 
 #[tokio::test]
 async fn what_does_not_fit_in_the_metadata_is_repeated() {
-    // One digit after the 19 bytes of the head describes the first run alone.
-    for (limit, repeated) in [(0, &[2, 3, 5, 6][..]), (20, &[5, 6]), (4096, &[])] {
+    // One digit after the 34 bytes of the head, the notes and `.d` describes the first run alone.
+    for (limit, repeated) in [(0, &[2, 3, 5, 6][..]), (35, &[5, 6]), (4096, &[])] {
         let (builder, calls, mended) = stuck(keys(4).metadata_limit(limit));
         let harness = builder.start().await.unwrap();
         harness.send_all(distinct(7)).await;

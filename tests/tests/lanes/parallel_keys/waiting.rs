@@ -12,7 +12,7 @@ use karafka_tests::{Fixture, Journal, Log, until_eq};
 
 use crate::support::*;
 
-const COUNT: usize = 30_000;
+const COUNT: usize = 40_000;
 const PARKED: usize = COUNT / 10;
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -114,6 +114,8 @@ async fn a_restart_on_kafka_repeats_nothing_behind_keys_that_wait() {
     let running = app().await;
     until_eq("the other keys' messages", COUNT - PARKED, || shop.handled.len()).await;
     running.stop().await.unwrap();
+    let commit = fixture.kafka.committed_with_metadata(&fixture.group, &fixture.topic, 0).unwrap().unwrap();
+    assert!(commit.metadata.len() < 100, "two keys take little room");
     shop.released.store(true, SeqCst);
     let running = app().await;
     fixture.caught_up().await;

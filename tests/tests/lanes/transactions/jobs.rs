@@ -311,12 +311,17 @@ async fn a_route_that_reads_anothers_output_sees_none_that_is_aborted_and_commit
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_idle_partition_makes_no_transactions() {
+async fn an_idle_partition_makes_no_transactions_but_three_a_minute_that_renew_its_commit() {
     let harness = Harness::new(copying(&Calls::default())).await;
     harness.send_all(distinct(2)).await;
     let entries = harness.history().entries().len();
     harness.advance(HOUR).await;
-    assert_eq!(harness.history().entries().len(), entries);
+    let history = harness.history();
+    let committed = |entry: &karafka_testing::Entry| match entry.fact {
+        karafka_testing::Fact::Transacted { offset } => Some(offset),
+        _ => None,
+    };
+    assert_eq!(history.entries()[entries..].iter().filter_map(committed).collect::<Vec<_>>(), [2; 180]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -101,6 +101,33 @@ fn a_reset_forgets_pauses_and_reconnects_under_a_new_name() {
 }
 
 /// A session far longer than the test's patience shows that the member left, and didn't time out.
+/// librdkafka lets a static member that was dropped in mid-rebalance keep its partitions.
+#[test]
+#[ignore = "needs Java; run tests/run"]
+fn a_readmitted_static_member_goes_on_from_the_groups_commit() {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 5);
+    let proxy = karafka_testing::Proxy::start(fixture.kafka.brokers()).unwrap();
+    let settings = member(&fixture).brokers(proxy.brokers()).kafka("group.instance.id", "pod-0");
+    let (first, journal) = joined(&fixture, settings.kafka("session.timeout.ms", 2000));
+    assert!(first.mark_as_consumed_and_commit(&take(&first, 5)[4]).unwrap());
+    proxy.hold_responses_to(karafka_testing::ApiKey::JoinGroup);
+    let second = member(&fixture).build().unwrap();
+    serve_until(&[&first, &second], "the second member to take over", || second.assignment().len() == 1);
+    fixture.fill(0, 5);
+    assert!(second.mark_as_consumed_and_commit(&take(&second, 5)[4]).unwrap() && second.stop(PATIENCE));
+
+    let assignments = || journal.pick(|entry| matches!(entry, karafka_tests::Entry::Assigned(_)).then_some(())).len();
+    proxy.hold_responses_to(karafka_testing::ApiKey::OffsetFetch);
+    proxy.reset();
+    serve_until(&[&first], "the partition to be assigned anew", || assignments() > 1);
+    serve_until(&[&first], "the commit to be asked for", || proxy.held_responses() > 0);
+    (0..5).for_each(|_| assert_eq!(offsets(&first.batch_poll(|| false).unwrap()), [0; 0]));
+    proxy.heal();
+    fixture.fill(0, 1);
+    assert_eq!(offsets(&take(&first, 1)), [10]);
+}
+
 fn commits_and_leaves(protocol: impl Fn(&Fixture) -> ClientBuilder) {
     let fixture = Fixture::new(1);
     fixture.fill(0, 10);
