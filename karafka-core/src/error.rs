@@ -97,6 +97,11 @@ impl ErrorCode {
         )
     }
 
+    /// Whether a broker that was reached has refused because of the topic.
+    pub(crate) fn is_about_topic(self) -> bool {
+        self == Self::TOPIC_AUTHORIZATION || self.means_no_such_topic()
+    }
+
     /// Whether the group refused a request because this member's place in it is in doubt.
     pub(crate) fn questions_ownership(self) -> bool {
         matches!(

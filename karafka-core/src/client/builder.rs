@@ -15,6 +15,9 @@ use crate::oauth::{OAuthToken, TokenProvider};
 use crate::properties::Properties;
 use crate::subscription::{InitialOffset, SubscriptionGroup, check_group_name};
 
+/// How often it asks whether its topics were deleted or recreated.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+
 /// What a client on its own may prefetch, which sets the size of each partition's queue.
 const PREFETCH: usize = 128 << 20;
 
@@ -125,7 +128,10 @@ impl ClientBuilder {
         BuildError::check(invalid)?;
 
         let settings = ClientSettings {
-            group: Arc::new(SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)),
+            group: Arc::new(
+                SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)
+                    .reviewed_every(REVIEW_INTERVAL),
+            ),
             traits: ClientTraits::of(&properties),
             properties,
             tokens: tokens?,

@@ -120,8 +120,12 @@ impl Session {
                     self.readable.push_back(partition)
                 }
                 Notice::Readable(_) | Notice::Identified { .. } => {}
-                // Its topics are all named.
-                Notice::Topics(_) | Notice::Described { .. } | Notice::Deleted(_) | Notice::Remade(_) => {}
+                Notice::Topics(_) | Notice::Described { .. } => {}
+                // What was stored means nothing to a later topic of the same name.
+                Notice::Deleted(partitions) => partitions.iter().for_each(|partition| self.offsets.assign(partition)),
+                Notice::Remade(partitions) => {
+                    partitions.iter().for_each(|partition| self.start_over(partition, source))
+                }
                 Notice::SessionInDoubt { silent_for } => source.report(ErrorEvent::session_in_doubt(silent_for)),
                 Notice::SessionConfirmed => {}
                 Notice::Answer { request, result } => self.answered(request.0, Answers::new(result), source),
@@ -140,7 +144,8 @@ impl Session {
         self.release_if_ready(now.instant(), source);
         let again = [self.ask_for_starts(now.instant()), self.connection.sync(now.instant())];
         // Only now, since a halted partition is restarted only between two commits.
-        self.commit_wanted |= self.offsets.end_stragglers(now.instant());
+        // Only a commit's answer ends a classic member's doubt, and a caller that gets no messages asks for none.
+        self.commit_wanted |= self.offsets.end_stragglers(now.instant()) | self.connection.session_in_doubt();
         self.send_commit();
         earliest(again.into_iter().chain([self.offsets.deadline()]))
     }
@@ -172,6 +177,16 @@ impl Session {
         self.rebalances = (self.rebalances | 1) + 1;
         self.last_rebalance.assigned = partitions;
         self.lost = false;
+    }
+
+    /// For a topic that was recreated. The connection is replaced next, and goes on from this commit.
+    fn start_over(&mut self, partition: &TopicPartition, source: &Source) {
+        self.starts.cancel(partition);
+        self.connection.pause(partition);
+        self.offsets.store_start(partition);
+        self.commit_wanted = true;
+        let error = ErrorEvent::new(ErrorKind::OUT_OF_RANGE, "its topic was deleted and made anew");
+        source.report(error.with_partition(partition).with_consequence("reading goes on from 0"));
     }
 
     fn release_if_ready(&mut self, now: Instant, source: &Source) {

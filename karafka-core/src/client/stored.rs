@@ -63,6 +63,13 @@ impl StoredOffsets {
         self.slots.insert(partition.clone(), Slot { assigned: self.clock.tick(), ..Slot::default() });
     }
 
+    /// Forgets all of a partition, and stores offset 0 for it.
+    pub(super) fn store_start(&mut self, partition: &TopicPartition) {
+        let (assigned, commit) = (self.clock.tick(), Some(Commit::new(Offset::new(0))));
+        let slot = Slot { assigned, commit, stored: self.clock.tick(), unsent: true, ..Slot::default() };
+        self.slots.insert(partition.clone(), slot);
+    }
+
     pub(super) fn revoke(&mut self, partition: &TopicPartition) {
         self.slots.remove(partition);
     }

@@ -82,6 +82,8 @@ pub(crate) struct CrashRecord {
     pub(crate) crashes: u32,
     /// Messages below this offset were running at a crash.
     pub(crate) suspects_until: Option<Offset>,
+    /// The culprits that were given up on since the handler last returned.
+    pub(crate) culprits: u32,
     /// Every message that may be running lies in here. It is kept only after repeated crashes.
     pub(crate) running: Option<RangeInclusive<Offset>>,
     pub(crate) suspect: Option<Suspect>,

@@ -20,6 +20,7 @@ pub(crate) const TEXT_OVERHEAD: usize = HEAD + 1;
 const CLUSTER: u8 = b'c';
 const FIRST_PARTITIONS: u8 = b'p';
 const OWNER: u8 = b'o';
+const CULPRITS: u8 = b'g';
 const RUNNING: u8 = b'r';
 const SUSPECT: u8 = b's';
 const DONE: u8 = b'd';
@@ -148,13 +149,14 @@ fn field(letter: u8, numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
 
 /// Offsets are stored as their distance from the commit, and those below it are of no more interest.
 fn write_notes(offset: Offset, Notes { origin, first_partitions, crashes }: &Notes) -> Vec<u8> {
-    let CrashRecord { owned, crashes, suspects_until, running, suspect } = crashes;
+    let CrashRecord { owned, crashes, suspects_until, culprits, running, suspect } = crashes;
     let owner = [u64::from(*owned), u64::from(*crashes), suspects_until.map_or(0, |until| until.since(offset))];
     let running = running.as_ref().filter(|span| *span.end() >= offset);
     let fields = [
         origin.cluster.map(|cluster| field(CLUSTER, [cluster.into()])),
         first_partitions.map(|count| field(FIRST_PARTITIONS, [count.unsigned_abs().into()])),
         (owner != [0; 3]).then(|| field(OWNER, owner)),
+        (*culprits > 0).then(|| field(CULPRITS, [(*culprits).into()])),
         running.map(|span| field(RUNNING, [span.start().since(offset), span.end().since(offset)])),
         suspect.filter(|suspect| suspect.offset >= offset).map(|Suspect { offset: at, strikes, seconds, withheld }| {
             field(SUSPECT, [at.since(offset), strikes.into(), seconds.into(), withheld.into()])
@@ -194,6 +196,7 @@ fn read_field(letter: u8, digits: &[u8], offset: Offset, metadata: &mut Metadata
             (record.owned, record.crashes) = (owned > 0, crashes.try_into().ok()?);
             record.suspects_until = Some(from(offset, until)?).filter(|until| *until > offset);
         }
+        CULPRITS => record.culprits = (*numbers()?.first()?).try_into().ok()?,
         RUNNING => {
             let [first, last] = *numbers()?.first_chunk()?;
             record.running = Some(from(offset, first)?..=from(offset, last)?);
@@ -248,7 +251,8 @@ mod tests {
     fn every_note() -> Notes {
         let suspect = Some(Suspect { offset: 105.into(), strikes: 2, seconds: 8, withheld: false });
         let running = Some(105.into()..=105.into());
-        let crashes = CrashRecord { owned: true, crashes: 6, suspects_until: Some(120.into()), running, suspect };
+        let crashes =
+            CrashRecord { owned: true, crashes: 6, suspects_until: Some(120.into()), culprits: 0, running, suspect };
         Notes { origin: origin(), first_partitions: Some(12), crashes }
     }
 
@@ -342,7 +346,7 @@ mod tests {
         #[test]
         fn no_bytes_panic_the_decoder(
             offset in prop_oneof![0..100_i64, i64::MAX - 100..=i64::MAX],
-            body in prop_oneof!["AAAB(\\.[cporsdw][AAB_a-z]{0,30}){0,3}".prop_map(String::into_bytes), any::<Vec<u8>>()],
+            body in prop_oneof!["AAAB(\\.[cpogrsdw][AAB_a-z]{0,30}){0,3}".prop_map(String::into_bytes), any::<Vec<u8>>()],
         ) {
             let read = stored(offset, forged(offset, &body)).unwrap_or_default();
             let edges = read.done.into_iter().flat_map(|range| [range.start, range.end]);

@@ -15,11 +15,15 @@ pub(super) const ROUTINE_REFUSALS: u32 = 5;
 /// How often to look for commits that haven't been sent since the last look. Kafka deletes an idle
 /// commit after `offsets.retention.minutes`, which can be as short as one.
 const RENEWAL: Duration = Duration::from_secs(10);
+/// Renewing a transactional partition's commit takes a transaction, so with more than this they take turns.
+const TRANSACTIONS_PER_RENEWAL: usize = 32;
 
 pub(super) struct Committer {
     in_flight: Option<(RequestId, Vec<(AssignmentId, Commit)>)>,
     due: Instant,
     renew_at: Instant,
+    /// How often it has looked for commits to renew.
+    renewals: usize,
     /// Failed requests in a row. While there are any, not even a wanted commit goes before it is due.
     failures: u32,
     /// There was nothing to commit, no job was running, and nothing has happened since.
@@ -28,7 +32,14 @@ pub(super) struct Committer {
 
 impl Committer {
     pub(super) fn new(now: Instant, interval: Duration) -> Self {
-        Self { in_flight: None, due: after(now, interval), renew_at: now + RENEWAL, failures: 0, idle: true }
+        Self {
+            in_flight: None,
+            due: after(now, interval),
+            renew_at: now + RENEWAL,
+            renewals: 0,
+            failures: 0,
+            idle: true,
+        }
     }
 
     pub(super) fn next_renewal(&self) -> Instant {
@@ -50,10 +61,18 @@ impl Engine {
             return;
         }
         self.committer.renew_at = self.env.instant() + RENEWAL;
-        for id in self.partitions.keys().copied().collect::<Vec<_>>() {
-            // One that is on its way out has a last commit, after which no other may follow.
-            let stays = self.phase() < Phase::Stopping && !self.is_going(self.partitions[&id].owned.partition());
-            if stays && self.partitions.get_mut(&id).is_some_and(|entry| entry.owned.renew_commit_if_idle()) {
+        self.committer.renewals += 1;
+        let transactional = self.partitions.values().filter(|entry| entry.owned.is_transactional()).count();
+        let stride = transactional.div_ceil(TRANSACTIONS_PER_RENEWAL);
+        for (index, id) in self.partitions.keys().copied().enumerate().collect::<Vec<_>>() {
+            let owned = &self.partitions[&id].owned;
+            // One that is on its way out has a last commit, after which no other may follow. Nothing
+            // would keep a quiet process with assigned partitions from overwriting its successor's.
+            let last_phase = if self.services.group.is_direct() { Phase::Running } else { Phase::Quiet };
+            let stays = self.phase() <= last_phase && !self.is_going(owned.partition());
+            let has_turn = !owned.is_transactional() || (index + self.committer.renewals).is_multiple_of(stride);
+            if stays && has_turn && self.partitions.get_mut(&id).is_some_and(|entry| entry.owned.renew_commit_if_idle())
+            {
                 self.env.commit_wanted = true;
                 self.dirty.push(id);
             }

@@ -22,8 +22,10 @@ use crate::message::Offset;
 use crate::time::{after, earliest};
 
 /// The crashes in a row after which jobs are recorded.
-const RECORD_AFTER: u32 = 2;
+pub(super) const RECORD_AFTER: u32 = 2;
 pub(super) const STRIKES: u32 = 3;
+/// With this many culprits and no success between them, the fault is likely the handler's.
+const MOST_CULPRITS: u32 = 2;
 /// How long jobs must have been ending well for the crashes to be forgotten, unless it catches up sooner.
 const CALM: Duration = Duration::from_secs(60);
 /// A suspect is withheld for this many times its recorded seconds, which are at least half the true ones.
@@ -147,6 +149,27 @@ impl CrashWatch {
         self.record.suspect.filter(|suspect| suspect.strikes >= STRIKES).map(|suspect| suspect.offset)
     }
 
+    /// Whether the process has died on every message that it was given of late.
+    pub(super) fn spares_no_message(&self) -> bool {
+        self.record.culprits >= MOST_CULPRITS
+    }
+
+    /// Whether a job waits for another partition's suspect.
+    pub(super) fn is_in_line(&self) -> bool {
+        self.pending.iter().any(|pending| matches!(pending.stage, Stage::InLine(_)))
+    }
+
+    /// Why its suspect isn't running, if that is on purpose.
+    pub(super) fn suspect_waits(&self) -> Option<String> {
+        let Suspect { offset, withheld, .. } = self.record.suspect?;
+        let why = match () {
+            () if withheld => "is withheld, to see whether it dies without",
+            () if self.is_in_line() => "waits until another suspect has run",
+            () => return None,
+        };
+        Some(format!("offset {offset} is suspected of killing the process, and {why}"))
+    }
+
     /// Lets the culprit run once more.
     pub(super) fn retry_culprit(&mut self) {
         self.record.suspect.iter_mut().for_each(|suspect| suspect.strikes = suspect.strikes.min(STRIKES - 1));
@@ -243,6 +266,9 @@ impl CrashWatch {
     /// `returned` says that the handler was called and came back, in whichever way.
     pub(super) fn job_ended(&mut self, job: &Arc<Job>, returned: bool) {
         self.pending.retain(|pending| !Arc::ptr_eq(&pending.job, job));
+        if returned {
+            self.record.culprits = 0;
+        }
         if self.trial.take_if(|trial| Arc::ptr_eq(&trial.job, job)).is_some() {
             self.record.suspect.take_if(|suspect| {
                 suspect.withheld = false;
@@ -262,16 +288,18 @@ impl CrashWatch {
     /// Clears the suspects that are out of the way. All below `tried_until` have had their turn.
     pub(super) fn clear_suspects(&mut self, tried_until: Offset, is_unfinished: impl Fn(Offset) -> bool) {
         self.record.suspects_until.take_if(|until| *until <= tried_until);
-        self.record.suspect.take_if(|suspect| self.trial.is_none() && !is_unfinished(suspect.offset));
+        let gone = self.record.suspect.take_if(|suspect| self.trial.is_none() && !is_unfinished(suspect.offset));
+        self.record.culprits =
+            self.record.culprits.saturating_add(gone.is_some_and(|gone| gone.strikes >= STRIKES).into());
     }
 
     /// Forgets the crashes if whatever was running at them has been got through. `oldest` is when
     /// the oldest running job was planned.
-    pub(super) fn calm_down(&mut self, handled_until: Offset, oldest: Option<Instant>, now: Instant) {
-        let caught_up = self.first_end.is_some_and(|end| end <= handled_until);
+    pub(super) fn calm_down(&mut self, done_until: Offset, oldest: Option<Instant>, now: Instant) {
+        let caught_up = self.first_end.is_some_and(|end| end <= done_until);
         let outlasted = self.working_since.is_some_and(|since| since + CALM <= oldest.unwrap_or(now));
         if !self.is_serial() && (caught_up || outlasted) {
-            (self.record.crashes, self.record.running) = (0, None);
+            (self.record.crashes, self.record.culprits, self.record.running) = (0, 0, None);
         }
     }
 

@@ -116,6 +116,7 @@ pub(super) struct Env {
     /// For partitions that must not wait for the client's statistics.
     pub(super) first_insights: Vec<PartitionStatistics>,
     pub(super) catalog: Catalog,
+    pub(super) jobs_ended: u64,
     pub(super) isolation: Isolation,
     /// Set, to the reason, while the group may have given the partitions to others.
     pub(super) session_in_doubt: Option<String>,
@@ -147,6 +148,7 @@ impl Env {
             queries: Queries::default(),
             first_insights: Vec::new(),
             catalog: Catalog::default(),
+            jobs_ended: 0,
             isolation,
             session_in_doubt: None,
             commit_wanted: false,

@@ -134,6 +134,8 @@ impl Engine {
 
     pub(crate) fn commit_now(&mut self) {
         self.env.commit_wanted = true;
+        // On virtual time nothing else brings about the pulses that a listener has by itself.
+        self.next_pulse = self.env.instant();
     }
 
     pub(crate) fn take_work(&mut self) -> impl Iterator<Item = Work> {

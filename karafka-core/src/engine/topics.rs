@@ -66,9 +66,12 @@ impl Engine {
     /// Takes in the group's commits for all of a topic's partitions. Those that don't say how many
     /// it had at first count as none, so that a partition without a commit loses nothing.
     pub(super) fn first_partitions_found(&mut self, topic: &Topic, answers: &Answers) -> Result<(), KafkaError> {
-        let mut stored = None;
+        let (mut stored, origin) = (None, self.env.catalog.origin(topic)?);
         for (partition, commit) in answers.all()? {
-            let noted = |commit| commit_metadata::decode(partition, commit).ok()?.notes.first_partitions;
+            let noted = |commit| {
+                let notes = commit_metadata::decode(partition, commit).ok()?.notes;
+                notes.first_partitions.filter(|_| !notes.origin.is_other_topic(origin))
+            };
             let commit = commit.as_ref().map_err(Clone::clone)?;
             stored = stored.max(commit.as_ref().map(|commit| noted(commit).unwrap_or(0)));
         }

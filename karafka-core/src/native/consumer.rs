@@ -27,7 +27,6 @@ pub(crate) struct NativeConsumer {
     handle: Arc<Handle>,
     requests: Mutex<Requests>,
     lookups: Lookups,
-    pings: Lookups,
     closing: AtomicBool,
 }
 
@@ -36,13 +35,13 @@ impl NativeConsumer {
         let events = sys::RD_KAFKA_EVENT_REBALANCE | sys::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, events)?;
         let on_answer: Arc<dyn Fn() + Send + Sync> = on_event.into();
-        let (lookups, pings) = (Lookups::new(Arc::clone(&on_answer)), Lookups::new(Arc::clone(&on_answer)));
+        let lookups = Lookups::new(Arc::clone(&on_answer));
         // SAFETY: the client is live, and the queue reference that it returns is ours.
         let events = unsafe {
             check(sys::rd_kafka_poll_set_consumer(handle.as_ptr()) as i32)?;
             Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), Box::new(move || on_answer()))?
         };
-        Ok(Self { events, handle, requests: Mutex::default(), lookups, pings, closing: AtomicBool::new(false) })
+        Ok(Self { events, handle, requests: Mutex::default(), lookups, closing: AtomicBool::new(false) })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
@@ -55,8 +54,7 @@ impl NativeConsumer {
 
     /// The next event. Asking also resets `max.poll.interval.ms`.
     pub(crate) fn poll(&self) -> Option<Event> {
-        let event = self.events.poll().map(|event| self.requests.lock().close(event));
-        event.or_else(|| self.lookups.poll()).or_else(|| self.pings.poll())
+        self.events.poll().map(|event| self.requests.lock().close(event)).or_else(|| self.lookups.poll())
     }
 
     pub(crate) fn has_events(&self) -> bool {
@@ -174,13 +172,15 @@ impl NativeConsumer {
         self.look_up(Question::Commits { request, group: group.to_owned(), partitions: partitions.to_vec() }, timeout)
     }
 
-    /// Asks the group's coordinator a question that it can answer at once, on the connection that
-    /// heartbeats use. It waits behind no other lookup. The result comes as [`Event::Answer`].
-    pub(crate) fn ping_coordinator(&self, request: u64, topic: &Topic, timeout: Duration) -> Result<(), KafkaError> {
-        // The commit of a real partition would be kept back while a transaction is about to change it.
-        let partitions = vec![TopicPartition::new(topic, i32::MAX)];
-        let question = Question::Commits { request, group: String::new(), partitions };
-        self.pings.ask(&self.handle, Lookup { question, deadline: Instant::now() + timeout })
+    /// Asks the group's coordinator a question that it can answer at once. The result comes as [`Event::Answer`].
+    pub(crate) fn ping_coordinator(
+        &self,
+        request: u64,
+        group: &str,
+        topic: &Topic,
+        timeout: Duration,
+    ) -> Result<(), KafkaError> {
+        self.find_committed(request, group, &[super::pinger::question(topic)], timeout)
     }
 
     /// Asks for the timers of a KIP-848 group. The result comes as [`Event::SessionSettings`].

@@ -94,7 +94,7 @@ impl Lookups {
     }
 }
 
-fn committed(
+pub(super) fn committed(
     client: &Handle,
     partitions: &[TopicPartition],
     patience: c_int,

@@ -30,6 +30,11 @@ impl SubscriptionGroup {
         Self { name, consumer_group, topics, routes, discovery_interval: None, review_interval: None }
     }
 
+    /// Has its client ask so often whether its topics are still the same ones.
+    pub(crate) fn reviewed_every(self, interval: Duration) -> Self {
+        Self { review_interval: Some(interval), ..self }
+    }
+
     pub(crate) fn of_routes(name: String, consumer_group: String, routes: &[Wish<'_>]) -> Self {
         let named = routes.iter().filter(|route| route.reach.pattern().is_none());
         let discovering = routes.iter().filter(|route| route.reach.needs_discovery());
@@ -92,7 +97,7 @@ impl SubscriptionGroup {
         self.discovery_interval
     }
 
-    /// How often to ask whether its topics are still the same ones. `None` for a client without routes.
+    /// How often to ask whether its topics are still the same ones. `None` for a reader's.
     pub(crate) fn review_interval(&self) -> Option<Duration> {
         self.review_interval
     }

@@ -139,6 +139,15 @@ async fn several_culprits_are_all_found_and_so_is_one_that_kills_slowly() {
 }
 
 #[tokio::test]
+async fn a_handler_that_dies_on_every_message_does_not_drain_its_partition_into_the_queue() {
+    let fragile = Fragile::default();
+    let harness = start(with_letters(fragile.each("orders")), |(partition, _)| (partition == 0).then_some("die")).await;
+    fragile.supervise(&harness, Duration::from_secs(120)).await;
+    assert_eq!(letters(&harness), [(0, 0), (0, 1)]);
+    assert!(harness.status(0).unwrap().blocker.unwrap().remedy.unwrap().contains("the handler is suspected"));
+}
+
+#[tokio::test]
 async fn a_slow_message_of_another_client_is_not_blamed_for_the_culprits_crashes() {
     let fragile = Fragile::default();
     let other = fragile.each("slow").consumer_group("other").dead_letter_queue(DeadLetterQueue::new("slow.dlq"));

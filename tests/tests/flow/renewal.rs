@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use karafka_core::Event;
 use karafka_core::prelude::*;
-use karafka_core::{Event, Phase};
 use karafka_pro::prelude::*;
 
 use karafka_testing::{Fact, Harness, Kafka};
-use karafka_tests::{Fixture, Log, until, until_eq};
+use karafka_tests::{Fixture, Log, until_eq};
 
 use crate::support::*;
 
@@ -22,18 +22,15 @@ async fn an_idle_commit_outlives_the_shortest_retention() {
     let route = |group: &str| Seen::default().route(&fixture.topic).consumer_group(group);
     let members = [
         Member::start(fixture.app(), route("assigned").assign_all()).await,
-        Member::start(fixture.app(), route("quiet").assign_all()).await,
         Member::start(fixture.app_of_kip_848(), route("kip-848")).await,
         Member::start(fixture.app_of_kip_848(), route("transactional").transactional("renewal")).await,
     ];
-    let groups = ["assigned", "quiet", "kip-848", "transactional"];
-    until_eq("the commits", [Some(5); 4], || groups.map(committed)).await;
-    members[1].handle.quiet();
-    until("the app to be quiet", || members[1].handle.phase() == Phase::Quiet).await;
+    let groups = ["assigned", "kip-848", "transactional"];
+    until_eq("the commits", [Some(5); 3], || groups.map(committed)).await;
 
     fixture.kafka.commit("later", &fixture.topic, 0, 5, b"").unwrap();
     until_eq("a later commit to expire", None, || committed("later")).await;
-    assert_eq!(groups.map(committed), [Some(5); 4]);
+    assert_eq!(groups.map(committed), [Some(5); 3]);
     for member in members {
         member.stop().await;
     }
@@ -76,5 +73,16 @@ async fn a_commit_is_renewed_on_assignment_at_a_stop_and_twice_a_minute_and_obse
         harness.restart().await;
         assert_renewed("on assignment");
         assert_eq!(heard.all(), [0, 1]);
+    }
+}
+
+#[tokio::test]
+async fn a_quiet_member_renews_its_commit_and_a_quiet_assigned_route_leaves_it_to_its_successor() {
+    for (adjust, renews) in [((|route| route) as fn(Route) -> Route, true), (Route::assign_all, false)] {
+        let harness = Harness::new(adjust(Seen::default().route("orders"))).await;
+        harness.quiet().await;
+        let stored = commits_stored(&harness);
+        harness.advance(Duration::from_secs(30)).await;
+        assert_eq!(commits_stored(&harness) > stored, renews);
     }
 }

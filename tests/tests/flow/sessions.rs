@@ -105,6 +105,22 @@ async fn an_evicted_member_that_loses_a_heartbeats_answer_gets_its_partition_at_
     seen.assert_once_each(1, 5);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_kip_848_client_keeps_its_place_through_a_batch_that_outlasts_the_session() {
+    let (fixture, journal) = (Fixture::new(1), karafka_tests::Journal::default());
+    let client = Client::builder(&fixture.group).brokers(fixture.kafka.brokers()).topic(&fixture.topic);
+    let client = client.kafka("group.protocol", "consumer").observer(journal.clone()).build().unwrap();
+    for _ in 0..2 {
+        fixture.fill(0, 1);
+        until("a message", || client.batch_poll(|| false).unwrap().iter().any(|it| client.mark_as_consumed(it))).await;
+        assert!(client.commit_offsets_and_wait().unwrap());
+        // The work on that batch. The test broker's session is 6 s.
+        tokio::time::sleep(millis(7000)).await;
+    }
+    assert_eq!((revocations(&journal), journal.errors(karafka_core::ErrorKind::CLIENT).len()), (vec![], 0));
+}
+
 /// A join from a connection that has timed out looks to the group like another process's.
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]

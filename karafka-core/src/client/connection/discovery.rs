@@ -44,6 +44,8 @@ pub(super) struct Discovery {
     in_flight: usize,
     /// Each with its number of partitions.
     found: BTreeMap<Topic, i32>,
+    /// Whether `found` is complete, which with patterns takes a list of all topics.
+    has_searched: bool,
     /// For assigned partitions, once a survey has covered them.
     fates: BTreeMap<TopicPartition, Fate>,
     /// The last description of each topic that this client has been assigned.
@@ -64,6 +66,7 @@ impl Discovery {
             answered_at: now,
             in_flight: 0,
             found: BTreeMap::new(),
+            has_searched: group.is_direct(),
             fates: BTreeMap::new(),
             ids: BTreeMap::new(),
             unclear: BTreeSet::new(),
@@ -188,7 +191,7 @@ impl Connection {
     fn take_in(&mut self, Findings { listed, mut described, cluster }: Findings) {
         let Some(discovery) = &mut self.discovery else { return };
         if let Some(listed) = listed {
-            discovery.found = listed;
+            (discovery.found, discovery.has_searched) = (listed, true);
         }
         let (mut known, group) = (BTreeMap::new(), &self.settings.group);
         for (topic, result) in &mut described {
@@ -208,7 +211,7 @@ impl Connection {
             discovery.unclear.remove(topic);
             known.insert(topic.clone(), description);
         }
-        let found = discovery.search_at.map(|_| discovery.found.clone());
+        let found = discovery.search_at.filter(|_| discovery.has_searched).map(|_| discovery.found.clone());
         self.notices.push_back(Notice::Described { cluster, topics: described });
         self.review(&known);
         if self.settings.group.is_direct() {

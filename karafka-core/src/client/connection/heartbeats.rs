@@ -35,7 +35,16 @@ impl Connection {
             Some(Rejoin::AskAt(at)) if at <= now => {
                 self.rejoin = Some(Rejoin::Asked);
                 // Not as a query for commits, which an evicted member postpones until its next assignment.
-                if self.client.ping_coordinator(REJOIN, &self.subscription[0], QUERY_TIMEOUT).is_err() {
+                if self
+                    .client
+                    .ping_coordinator(
+                        REJOIN,
+                        self.settings.group.consumer_group(),
+                        &self.subscription[0],
+                        QUERY_TIMEOUT,
+                    )
+                    .is_err()
+                {
                     self.coordinator_answered(false);
                 }
             }

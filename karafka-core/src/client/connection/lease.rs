@@ -5,24 +5,21 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Connection, PING, QUERY_TIMEOUT};
+use super::{Connection, QUERY_TIMEOUT};
 use crate::client::settings::ClientTraits;
-use crate::error::{ErrorCode, KafkaError};
-use crate::native::SessionSettings;
+use crate::error::KafkaError;
+use crate::message::TopicPartition;
+use crate::native::{Pinger, Pong, SessionSettings};
 use crate::protocol::{Answer, Notice};
 
 /// A KIP-848 lease until the brokers have said what the session is, or if they refuse to.
 const SHORTEST: Duration = Duration::from_secs(5);
 const PINGS_PER_LEASE: u32 = 4;
-const PING_BACKOFF: Duration = Duration::from_millis(250);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Lease {
     length: Duration,
     state: State,
-    /// When the request was sent that would renew it, if one is unanswered.
-    asked_at: Option<Instant>,
-    /// When the last one was sent.
-    last_asked: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +33,7 @@ enum State {
 
 impl Lease {
     pub(super) fn new(traits: ClientTraits) -> Self {
-        let length = if traits.broker_assigns { SHORTEST } else { traits.session_timeout };
-        Self { length, state: State::Untimed, asked_at: None, last_asked: None }
-    }
-
-    pub(super) fn is_expired(&self) -> bool {
-        self.state == State::Expired
+        Self { length: if traits.broker_assigns { SHORTEST } else { traits.session_timeout }, state: State::Untimed }
     }
 
     /// The last heartbeat that arrived may be an interval older than the last answer of ours.
@@ -55,28 +47,16 @@ impl Lease {
         }
     }
 
-    /// Returns whether it has expired just now.
-    fn expire(&mut self, now: Instant) -> bool {
-        let is_over = matches!(self.state, State::Running(since) if now.duration_since(since) >= self.length);
-        self.state = if is_over { State::Expired } else { self.state };
-        is_over
-    }
-
-    /// Returns whether a ping is due, and counts it as sent.
-    fn ping(&mut self, now: Instant) -> bool {
-        let State::Running(since) = self.state else { return false };
-        let is_due = self.asked_at.is_none()
-            && now.duration_since(since) >= self.length / PINGS_PER_LEASE
-            && self.last_asked.is_none_or(|last| now.duration_since(last) >= PING_BACKOFF);
-        if is_due {
-            (self.asked_at, self.last_asked) = (Some(now), Some(now));
+    fn expire(&mut self, now: Instant) {
+        if matches!(self.state, State::Running(since) if now.duration_since(since) >= self.length) {
+            self.state = State::Expired;
         }
-        is_due
     }
 
     /// The answer may have waited anywhere, so the lease runs from when the ping was sent.
-    fn pinged(&mut self, reached: bool) {
-        if let (Some(sent), true, State::Running(since)) = (self.asked_at.take(), reached, self.state) {
+    fn extend(&mut self, Pong { sent, answered }: Pong) {
+        self.expire(answered);
+        if let State::Running(since) = self.state {
             self.state = State::Running(sent.max(since));
         }
     }
@@ -85,28 +65,39 @@ impl Lease {
 impl Connection {
     /// Whether the group may have given its partitions to others, so that nothing should be handled.
     pub(crate) fn session_in_doubt(&self) -> bool {
-        self.lease.is_expired()
+        self.lease.state == State::Expired
     }
 
     /// An assignment is about to be accepted.
-    pub(super) fn renew_lease(&mut self) {
+    pub(super) fn renew_lease(&mut self, assigned: &[TopicPartition]) {
         if !self.settings.traits.broker_assigns {
-            self.end_lease();
-        } else if self.feeds.partitions().next().is_none() {
-            self.end_lease();
-            // The event may have waited since the queue was last seen empty.
-            self.lease.start(self.served_at);
-            // Without an answer the lease stays as short as it is.
-            let _ = self.client.find_session_settings(self.settings.group.consumer_group(), QUERY_TIMEOUT);
+            return self.end_lease();
         }
+        let Some(first) = assigned.first().filter(|_| self.feeds.partitions().next().is_none()) else { return };
+        self.end_lease();
+        self.lease.start(Instant::now());
+        match Pinger::start(self.client.handle(), first.topic(), self.lease.length / PINGS_PER_LEASE) {
+            Ok(pinger) => self.pinger = Some(pinger),
+            Err(error) => self.report(error.into_fatal(), None),
+        }
+        self.ask_for_session_settings();
+    }
+
+    fn ask_for_session_settings(&self) {
+        // Without an answer the lease stays as short as it is.
+        let _ = self.client.find_session_settings(self.settings.group.consumer_group(), QUERY_TIMEOUT);
     }
 
     pub(super) fn session_settings_found(&mut self, settings: Result<SessionSettings, KafkaError>) {
         match settings {
-            Ok(settings) => self.lease.fit(settings),
+            Ok(settings) => {
+                self.lease.fit(settings);
+                self.pinger.iter().for_each(|pinger| pinger.set_interval(self.lease.length / PINGS_PER_LEASE));
+            }
+            Err(error) if error.code().means_no_answer() && self.pinger.is_some() => self.ask_for_session_settings(),
             Err(error) => {
-                let group = self.settings.group.consumer_group();
-                tracing::info!(target: "karafka", group, %error, "cannot read the group's session timeout, so work stops whenever the coordinator is silent for {:?}", self.lease.length);
+                let (group, lease) = (self.settings.group.consumer_group(), self.lease.length);
+                tracing::info!(target: "karafka", group, %error, ?lease, "cannot read the group's session timeout, so a short one is assumed");
             }
         }
     }
@@ -119,45 +110,46 @@ impl Connection {
         }
     }
 
-    pub(super) fn commit_stored(&mut self) {
-        if !self.settings.traits.broker_assigns {
-            self.end_lease();
+    /// A refusal that doesn't question the membership shows that the coordinator is there, too.
+    pub(super) fn commit_answered(&mut self, answer: &Answer) {
+        let is_heard = |error: &KafkaError| {
+            error.code().get() > 0 && !error.code().means_no_answer() && !error.code().questions_ownership()
+        };
+        let heard = match answer {
+            Ok(entries) => entries.iter().any(|(_, stored)| stored.as_ref().err().is_none_or(is_heard)),
+            Err(error) => is_heard(error),
+        };
+        if heard {
+            self.membership_confirmed();
+            if !self.settings.traits.broker_assigns {
+                self.end_lease();
+            }
         }
     }
 
-    pub(super) fn ping_answered(&mut self, answer: &Answer) {
-        self.lease.pinged(reached_coordinator(answer));
-    }
-
+    /// All events must have been served.
     pub(super) fn watch_lease(&mut self, now: Instant) {
-        let Some(any) = self.feeds.partitions().next() else { return self.end_lease() };
-        if self.lease.expire(now) {
+        if self.feeds.partitions().next().is_none() {
+            return self.end_lease();
+        }
+        let was_in_doubt = self.session_in_doubt();
+        self.pinger.iter().flat_map(Pinger::pongs).for_each(|pong| self.lease.extend(pong));
+        self.lease.expire(now);
+        if self.session_in_doubt() && !was_in_doubt {
             self.notices.push_back(Notice::SessionInDoubt { silent_for: self.lease.length });
-            self.doorbell.ring();
             // A ping's answer doesn't say whether the group still counts this member. Joining does.
             if self.settings.traits.broker_assigns {
                 self.rejoin_soon(now);
             }
-        } else if self.settings.traits.broker_assigns
-            && self.lease.ping(now)
-            && self.client.ping_coordinator(PING, any.topic(), QUERY_TIMEOUT).is_err()
-        {
-            self.lease.pinged(false);
         }
     }
 
     fn end_lease(&mut self) {
+        self.pinger = None;
         if std::mem::replace(&mut self.lease.state, State::Untimed) == State::Expired {
             self.notices.push_back(Notice::SessionConfirmed);
-            self.doorbell.ring();
         }
     }
-}
-
-/// A refusal that is about the topic comes from the coordinator too.
-pub(super) fn reached_coordinator(answer: &Answer) -> bool {
-    let about_topic = |code: ErrorCode| code == ErrorCode::TOPIC_AUTHORIZATION || code.means_no_such_topic();
-    answer.as_ref().err().is_none_or(|error| about_topic(error.code()))
 }
 
 #[cfg(test)]
@@ -166,31 +158,26 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn running(start: Instant) -> Lease {
-        let mut lease = Lease { length: SHORTEST, state: State::Untimed, asked_at: None, last_asked: None };
+    /// Whether it has expired at a second, after pings that were sent and answered at these.
+    fn has_expired(pongs: &[(u32, u32)], at: u32) -> bool {
+        let (start, mut lease) = (Instant::now(), Lease { length: SHORTEST, state: State::Untimed });
         lease.fit(SessionSettings { timeout: 45 * SECOND, heartbeat_interval: 5 * SECOND });
         lease.start(start);
-        lease
+        for (sent, answered) in pongs {
+            lease.extend(Pong { sent: start + *sent * SECOND, answered: start + *answered * SECOND });
+        }
+        lease.expire(start + at * SECOND);
+        lease.state == State::Expired
     }
 
     #[test]
-    fn it_ends_a_heartbeat_before_the_session_counted_from_the_last_ping_that_was_answered() {
-        let start = Instant::now();
-        let mut lease = running(start);
-        assert!(!lease.ping(start + 9 * SECOND));
-        assert!(lease.ping(start + 10 * SECOND) && !lease.ping(start + 30 * SECOND));
-        lease.pinged(true);
-        assert!(lease.ping(start + 31 * SECOND));
-        lease.pinged(false);
-        assert!(!lease.expire(start + 49 * SECOND) && lease.expire(start + 50 * SECOND));
+    fn it_ends_a_heartbeat_before_the_session_counted_from_when_the_last_answered_ping_was_sent() {
+        assert!(!has_expired(&[(10, 30)], 49) && has_expired(&[(10, 30)], 50));
     }
 
     #[test]
-    fn a_late_answer_does_not_revive_it() {
-        let start = Instant::now();
-        let mut lease = running(start);
-        assert!(lease.ping(start + 39 * SECOND) && lease.expire(start + 40 * SECOND));
-        lease.pinged(true);
-        assert!(lease.is_expired());
+    fn pings_count_however_late_they_are_read_but_none_revives_it() {
+        assert!(!has_expired(&[(30, 31), (60, 61), (90, 91)], 100));
+        assert!(has_expired(&[(39, 40), (41, 42)], 43));
     }
 }

@@ -22,7 +22,7 @@ use super::settings::ClientSettings;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, GroupMetadata, LeaderEpoch, SeekTarget, Topic, TopicPartition, epoch_millis};
-use crate::native::{Event, NativeConsumer};
+use crate::native::{Event, NativeConsumer, Pinger};
 use crate::oauth;
 use crate::protocol::{Drained, Notice, RequestId};
 use crate::statistics::Statistics;
@@ -62,6 +62,8 @@ pub(crate) struct Connection {
     replace_at: Instant,
     stale_requests: StaleRequests,
     lease: Lease,
+    /// Set while a KIP-848 member has partitions.
+    pinger: Option<Pinger>,
     diagnosis: Diagnosis,
     /// When it last had no event left to serve.
     served_at: Instant,
@@ -89,7 +91,6 @@ const TOPIC_CHECK: u64 = usize::MAX as u64;
 const PROBE: u64 = TOPIC_CHECK - 1;
 const REJOIN: u64 = TOPIC_CHECK - 2;
 const REWIND: u64 = TOPIC_CHECK - 3;
-const PING: u64 = TOPIC_CHECK - 4;
 
 impl Connection {
     /// A consumer of its subscription group's routes.
@@ -125,6 +126,7 @@ impl Connection {
             replace_at: Instant::now(),
             stale_requests: StaleRequests::None,
             lease: Lease::new(settings.traits),
+            pinger: None,
             diagnosis: Diagnosis::default(),
             served_at: Instant::now(),
             check_topics_at: None,
@@ -163,15 +165,12 @@ impl Connection {
 
     /// The next notice. Asking keeps the membership alive.
     pub(crate) fn poll(&mut self) -> Option<Notice> {
-        // Before any answer, which may have waited while the process stood still.
-        if self.notices.is_empty() {
-            self.watch_lease(Instant::now());
-        }
         while self.notices.is_empty() {
             let Some(event) = self.client.poll() else {
                 self.notice_overtaking(false);
                 self.notice_loss();
                 self.served_at = Instant::now();
+                self.watch_lease(self.served_at);
                 self.notices.extend(self.feeds.take_readable().into_iter().map(Notice::Readable));
                 break;
             };
@@ -210,7 +209,7 @@ impl Connection {
                 self.check_joined_at = None;
                 self.restart_renewal();
                 self.membership_confirmed();
-                self.renew_lease();
+                self.renew_lease(&partitions);
                 self.notice_readmission();
                 let renewed = self.renew_ownership();
                 self.notices.extend((!renewed.is_empty()).then_some(Notice::Assigned(renewed)));
@@ -226,8 +225,9 @@ impl Connection {
             Event::Answer { request: TOPIC_CHECK, .. } => {
                 self.check_topics_at = Some(Instant::now() + TOPIC_CHECK_AFTER)
             }
-            Event::Answer { request: REJOIN, result } => self.coordinator_answered(lease::reached_coordinator(&result)),
-            Event::Answer { request: PING, result } => self.ping_answered(&result),
+            Event::Answer { request: REJOIN, result } => {
+                self.coordinator_answered(result.err().is_none_or(|error| error.code().is_about_topic()))
+            }
             Event::SessionSettings(settings) => self.session_settings_found(settings),
             Event::Answer { request: PROBE, result } => {
                 let reached = result.iter().flatten().any(|(_, found)| found.is_ok());
@@ -236,9 +236,8 @@ impl Connection {
             }
             Event::Answer { request, mut result } => {
                 let of_commit = self.commit_in_flight.take_if(|in_flight| *in_flight == request).is_some();
-                if of_commit && result.iter().flatten().any(|(_, stored)| stored.is_ok()) {
-                    self.membership_confirmed();
-                    self.commit_stored();
+                if of_commit {
+                    self.commit_answered(&result);
                 }
                 self.examine(&mut result, of_commit);
                 self.notices.push_back(Notice::Answer { request: RequestId(request), result });

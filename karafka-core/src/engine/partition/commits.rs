@@ -179,7 +179,10 @@ impl Owned {
 
     pub(in crate::engine) fn commit_answered(&mut self, commit: Commit, result: Result<(), KafkaError>, env: &mut Env) {
         self.meters().failed_commits.increment(result.is_err().into());
-        self.crashes.commit_answered(result.is_ok());
+        // A smaller commit follows at once, and a job's transaction would be refused like this one.
+        if !result.as_ref().is_err_and(|error| error.code() == ErrorCode::METADATA_TOO_LARGE) {
+            self.crashes.commit_answered(result.is_ok());
+        }
         let commits = &mut self.commits;
         commits.error = result.err();
         let refused = commits.error.as_ref().is_some_and(|error| error.code().questions_ownership());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Owned;
-use crate::engine::crashes::STRIKES;
+use crate::engine::crashes::{RECORD_AFTER, STRIKES};
 use crate::engine::env::{Env, Work};
 use crate::events::ErrorKind;
 use crate::failure::Failure;
@@ -19,8 +19,11 @@ const NO_WAY_OUT: &str = "the partition is held there: skip this offset with an 
 const BUFFERED: &str = "the consumer held unmarked messages then, and any of them may be the cause, so the partition is \
     held there: fix the consumer and give the command to retry now, or move the group's offset";
 
+const EVERY_MESSAGE: &str = "it died on the messages before this one too, so the handler is suspected and the partition \
+    is held: fix it and give the command to retry now, or dead-letter this offset with an operator's command";
+
 impl Owned {
-    pub(super) fn report_crashes(&self, env: &Env) {
+    pub(super) fn report_crashes(&self, commit: Offset, env: &Env) {
         let record = self.crashes.record();
         let cause = format!("{} of its owners in a row ended without giving it up", record.crashes);
         let error = self.error(ErrorKind::CRASH, cause);
@@ -31,6 +34,9 @@ impl Owned {
                 .with_consequence("this message was running, so it runs alone to see whether it kills the process"),
             (None, Some(until)) => error
                 .with_consequence(format!("the messages below offset {until} were running, and now run one at a time")),
+            (None, None) if record.crashes > RECORD_AFTER => error.with_offset(commit).with_consequence(
+                "none of its handler calls was running; if the cause is here, it is a key function, a filter or a hook, on a message from this offset on",
+            ),
             (None, None) => return,
         });
     }
@@ -44,7 +50,8 @@ impl Owned {
         self.troubles.entry(offset, LaneId::FIRST, env.instant()).failures = STRIKES;
         self.troubles.set_error(offset, &cause);
         let is_buffered = self.scope.route.manual_offsets && self.done_until() < offset;
-        match self.scope.route.give_up().filter(|_| !is_buffered).map(|rule| rule.topic.clone()) {
+        let doubt = is_buffered.then_some(BUFFERED).or(self.crashes.spares_no_message().then_some(EVERY_MESSAGE));
+        match self.scope.route.give_up().filter(|_| doubt.is_none()).map(|rule| rule.topic.clone()) {
             Some(Some(topic)) => {
                 env.source.report(error.with_consequence(format!("it goes to {topic}")));
                 self.queue_letter(offset, None, env);
@@ -54,7 +61,7 @@ impl Owned {
                 self.skip(offset, env);
             }
             None => {
-                let remedy = if is_buffered { BUFFERED } else { NO_WAY_OUT };
+                let remedy = doubt.unwrap_or(NO_WAY_OUT);
                 env.source.report(error.with_consequence("it is not run again"));
                 self.troubles.hold(offset, Some(after(env.instant(), Duration::MAX)));
                 self.declare_stuck(offset, cause, remedy.into(), env);
@@ -77,7 +84,7 @@ impl Owned {
         let jobs = || self.lanes.iter().filter_map(|lane| lane.running.as_ref()).filter(|job| job.hook.is_none());
         let (first, last) = (jobs().map(|job| job.offsets[0]).min(), jobs().filter_map(|job| job.offsets.last()).max());
         let oldest = jobs().map(|job| job.began).min();
-        self.crashes.calm_down(self.ledger.done_until(), oldest, now);
+        self.crashes.calm_down(self.done_until(), oldest, now);
         if self.crashes.records_jobs() {
             for work in env.work.split_off(earlier) {
                 match &work {

@@ -208,6 +208,7 @@ impl Owned {
             return Some(ended);
         }
         self.consuming -= 1;
+        env.jobs_ended += 1;
         env.routes[self.route].slots.ended(self.consuming);
         if let Err(invalid) = self.scope.coordinator.job_finished(lane, result.clone()) {
             env.fail(RunError::Fatal(self.error(ErrorKind::FATAL, invalid)));

@@ -19,6 +19,8 @@ const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How long a last commit is waited for if it carries no work, and only renews the one before.
 const RENEWAL_PATIENCE: Duration = Duration::from_secs(1);
+/// The same if each takes a transaction, and so waits for a producer.
+const TRANSACTIONAL_RENEWAL_PATIENCE: Duration = Duration::from_secs(5);
 
 const TOO_LATE: &str = "the deadline for giving the partition up has passed";
 const DELETED: &str = "its topic is deleted, or may no longer be read";
@@ -222,8 +224,9 @@ impl Owned {
             late || (refused && (outsider || self.leaving.as_ref().is_some_and(|leaving| leaving.group_waits)));
         match self.uncommitted(env) {
             None if !late && self.commits.refused_since.is_none() && self.due_commit(env).is_some() => {
+                let patience = if self.is_transactional() { TRANSACTIONAL_RENEWAL_PATIENCE } else { RENEWAL_PATIENCE };
                 let deadline = self.leaving.as_mut().map(|leaving| &mut leaving.deadlines[Stage::Commit as usize]);
-                deadline.into_iter().for_each(|at| *at = earliest([*at, Some(env.instant() + RENEWAL_PATIENCE)]));
+                deadline.into_iter().for_each(|at| *at = earliest([*at, Some(env.instant() + patience)]));
                 env.commit_wanted = true;
                 return false;
             }

@@ -1,5 +1,7 @@
 //! What a commit says is done beyond its offset, and what the next owner makes of that.
 
+use std::time::{Duration, Instant};
+
 use super::Owned;
 use crate::commit_metadata::{self, Draft, Metadata, Notes, Origin, WaitingKeys};
 use crate::engine::crashes::CrashWatch;
@@ -11,6 +13,10 @@ use crate::events::{ErrorKind, PositionCause};
 use crate::handler::Remark;
 use crate::message::{Commit, Offset};
 use crate::protocol::Drained;
+
+/// For how long a finished message must be left out of commits before that is reported. Behind running
+/// jobs it happens all the time, and a stop closes those holes.
+const UNDESCRIBED_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The commit that an assignment found.
 #[derive(Clone)]
@@ -34,8 +40,24 @@ pub(super) struct Progress {
     /// The highest message that was given up on before its turn. It breaks the rule that all after
     /// a key's first unfinished message are unfinished too.
     pub(super) out_of_turn: Option<Offset>,
-    /// Where the last commit's description ended, if finished messages lie beyond that.
-    pub(super) undescribed_from: Option<Offset>,
+    undescribed: Option<Undescribed>,
+}
+
+/// Finished messages that commits have no room for.
+struct Undescribed {
+    /// Where the last commit's description ended.
+    from: Offset,
+    /// One of them, and since when it has been left out.
+    witness: Offset,
+    since: Instant,
+    is_reported: bool,
+}
+
+impl Undescribed {
+    fn text(&self) -> String {
+        let from = self.from;
+        format!("the commit has no room to say what is done from offset {from} on, so the next owner would repeat that")
+    }
 }
 
 impl Progress {
@@ -46,12 +68,17 @@ impl Progress {
     /// For a ledger that starts afresh at `offset`, with these keys to check first.
     pub(super) fn restart(&mut self, offset: Offset, waiting: Option<WaitingKeys>) {
         self.scan = waiting.map(|keys| KeyScan::new(offset, keys));
-        (self.keys, self.out_of_turn, self.undescribed_from) = Default::default();
+        (self.keys, self.out_of_turn, self.undescribed) = Default::default();
     }
 
     /// The log no longer has the messages that were read.
     pub(super) fn forget(&mut self) {
         (self.inherited, self.keys) = Default::default();
+    }
+
+    /// Says so if commits have long been leaving finished messages out.
+    pub(super) fn complaint(&self) -> Option<String> {
+        self.undescribed.as_ref().filter(|undescribed| undescribed.is_reported).map(Undescribed::text)
     }
 
     pub(super) fn set_origin(&mut self, origin: Origin) {
@@ -85,7 +112,9 @@ impl Owned {
         let (offset, room) = (self.done_until(), env.routes[self.route].metadata_room);
         let (partition, text, limit) = (self.scope.partition(), self.scope.text.lock().clone(), limit.min(room));
         let draft = Draft::new(partition, offset, &self.notes(), &text, room);
-        let inherited = self.progress.inherited.as_ref().filter(|found| found.position.offset() == offset);
+        // A transaction's commit describes nothing beyond itself.
+        let inherited = self.progress.inherited.as_ref().filter(|_| !self.is_transactional());
+        let inherited = inherited.filter(|found| found.position.offset() == offset);
         let (commit, cut_at) = match inherited.filter(|_| limit == 0 || self.progress.scan.is_some()) {
             // What this owner can't or needn't describe itself is passed on as it came.
             Some(found) => {
@@ -152,7 +181,7 @@ impl Owned {
             self.progress.origin = origin.or(metadata.notes.origin);
             self.progress.first_partitions = metadata.notes.first_partitions;
             self.crashes = CrashWatch::after(metadata.notes.crashes);
-            self.report_crashes(env);
+            self.report_crashes(offset, env);
         }
         let mut done = OffsetSet::default();
         done.extend(metadata.done);
@@ -189,18 +218,21 @@ impl Owned {
         env.source.report(error.with_consequence("whatever was done beyond this offset comes again"));
     }
 
-    /// Takes note of where a commit that is about to be sent stops describing what is done. That is
-    /// only worth a word if a waiting message keeps it so.
+    /// Takes note of where the next commit stops describing what is done.
     pub(super) fn note_undescribed(&mut self, cut_at: Option<Offset>, env: &Env) {
-        let lasts = env.routes[self.route].metadata_limit > 0 && self.troubles.deadline().is_some();
-        let from = cut_at.filter(|cut_at| lasts && self.highest_handled >= Some(*cut_at));
-        if let (Some(from), None) = (from, std::mem::replace(&mut self.progress.undescribed_from, from)) {
-            let error = self.error(ErrorKind::METADATA, undescribed(from));
-            env.source.report(error.with_consequence("deal with the messages that wait"));
+        let (now, is_wanted) = (env.instant(), env.routes[self.route].metadata_limit > 0 && !self.troubles.is_empty());
+        let Some((from, witness)) = cut_at.zip(self.highest_handled).filter(|(from, last)| is_wanted && from <= last)
+        else {
+            return self.progress.undescribed = None;
+        };
+        self.progress.undescribed.take_if(|known| known.witness < from);
+        let known =
+            self.progress.undescribed.get_or_insert(Undescribed { from, witness, since: now, is_reported: false });
+        known.from = from;
+        if now - known.since >= UNDESCRIBED_PATIENCE && !std::mem::replace(&mut known.is_reported, true) {
+            let cause = known.text();
+            env.source
+                .report(self.error(ErrorKind::METADATA, cause).with_consequence("deal with the messages that wait"));
         }
     }
-}
-
-pub(super) fn undescribed(from: Offset) -> String {
-    format!("the commit has no room to say what is done from offset {from} on, so the next owner would repeat that")
 }

@@ -17,7 +17,7 @@ pub(super) struct Stalls {
     /// Why its fetches fail, until one succeeds.
     pub(super) fetch_error: Option<KafkaError>,
     /// Where it stood when it was first seen with work and nothing to wait for, and when that was.
-    standstill: Option<((Offset, Offset, usize), Instant)>,
+    standstill: Option<((Offset, Offset, usize, u64), Instant)>,
     /// As of the last look.
     cause: Option<String>,
 }
@@ -33,7 +33,7 @@ impl Owned {
     /// nothing of ours keeps messages from coming.
     pub(in crate::engine) fn watch(&mut self, is_fetched: bool, env: &Env) {
         let now = env.instant();
-        let standstill = self.standstill(is_fetched, now);
+        let standstill = self.standstill(is_fetched, env);
         // These are reported where they happen.
         let reported = env.session_in_doubt.clone().or_else(|| self.position_obstacle(now));
         let reported = reported.or_else(|| Some(format!("cannot fetch: {}", self.stalls.fetch_error.as_ref()?)));
@@ -47,8 +47,10 @@ impl Owned {
         self.stalls.cause = reported.or(unreported);
     }
 
-    fn standstill(&mut self, is_fetched: bool, now: Instant) -> Option<String> {
-        let place = (self.ledger.done_until(), self.fetch_position(), self.ledger.len());
+    fn standstill(&mut self, is_fetched: bool, env: &Env) -> Option<String> {
+        // Transactions wait in line for producers, and a line that moves is no standstill.
+        let (now, line) = (env.instant(), if self.is_transactional() && self.running > 0 { env.jobs_ended } else { 0 });
+        let place = (self.ledger.done_until(), self.fetch_position(), self.ledger.len(), line);
         let Some(awaited) = self.awaited(is_fetched) else { return self.stalls.standstill.take().and(None) };
         self.stalls.standstill.take_if(|(earlier, _)| *earlier != place);
         let age = now - self.stalls.standstill.get_or_insert((place, now)).1;
@@ -64,13 +66,14 @@ impl Owned {
             || self.filters.is_blocking()
             || self.ripens.is_some()
             || self.waiting.is_some()
-            || self.crashes.deadline().is_some();
+            || (self.crashes.deadline().is_some() && !self.crashes.is_in_line());
         if is_due_to_wait || self.moving.is_some() || jobs.any(|running| !running.job.has(Flag::Queued)) {
             return None;
         }
         match () {
             () if self.ledger.len() == 0 => (is_fetched && self.end.get() > Some(self.fetch_position()))
                 .then_some("its leader has messages, and no fetch brings them"),
+            () if self.crashes.is_in_line() => Some("its suspect for a crash waits until another has run"),
             () if self.transactions.is_aside() => Some("a transaction has not ended"),
             () if self.crashes.awaits_commit() || !self.crashes.is_announced() => Some("a commit is not acknowledged"),
             () if self.letters_in_flight > 0 => Some("a dead letter is not acknowledged"),

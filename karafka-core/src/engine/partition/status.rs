@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Owned;
-use super::progress::undescribed;
 use crate::engine::env::Env;
 use crate::engine::intake::Room;
 use crate::engine::lane::Running;
@@ -54,7 +53,10 @@ impl Owned {
             running_jobs: self.running,
             blocker,
             dead_letter_queue: self.scope.route.give_up().and_then(|rule| rule.topic.clone()),
-            error: reading_error.or(commit_error).or_else(|| self.progress.undescribed_from.map(undescribed)),
+            error: reading_error
+                .or(commit_error)
+                .or_else(|| self.crashes.suspect_waits())
+                .or_else(|| self.progress.complaint()),
         }
     }
 

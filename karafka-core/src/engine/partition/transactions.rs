@@ -78,7 +78,7 @@ impl Transactions {
 }
 
 impl Owned {
-    pub(super) fn is_transactional(&self) -> bool {
+    pub(in crate::engine) fn is_transactional(&self) -> bool {
         self.scope.transact.is_some()
     }
 

@@ -101,6 +101,30 @@ fn a_reset_forgets_pauses_and_reconnects_under_a_new_name() {
 }
 
 /// A session far longer than the test's patience shows that the member left, and didn't time out.
+#[test]
+#[ignore = "needs Java; run tests/run"]
+fn a_topic_that_is_recreated_longer_is_read_from_its_start() {
+    let fixture = Fixture::new(1);
+    fixture.fill(0, 5);
+    let (client, journal) = joined(&fixture, member(&fixture));
+    assert!(client.mark_as_consumed_and_commit(&take(&client, 5)[4]).unwrap());
+    // A paused partition can't find its offset out of range while the new topic fills.
+    client.pause(&partition(&fixture, 0), None).unwrap();
+    fixture.kafka.delete_topic(&fixture.topic).unwrap();
+    fixture.kafka.create_topic(&fixture.topic, 1).unwrap();
+    fixture.fill(0, 20);
+    client.resume(&partition(&fixture, 0)).unwrap();
+    let mut read = Vec::new();
+    wait_until("the new topic from its start", || {
+        let messages = client.batch_poll(|| false).unwrap();
+        messages.iter().for_each(|message| _ = client.mark_as_consumed(message));
+        client.commit_offsets().unwrap();
+        read.extend(offsets(&messages));
+        read.ends_with(&Vec::from_iter(0..20))
+    });
+    assert!(journal.all().iter().any(|entry| matches!(entry, karafka_tests::Entry::Reset)));
+}
+
 /// librdkafka lets a static member that was dropped in mid-rebalance keep its partitions.
 #[test]
 #[ignore = "needs Java; run tests/run"]

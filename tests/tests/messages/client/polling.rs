@@ -201,7 +201,8 @@ fn a_start_that_cannot_be_looked_up_is_reported_and_asked_for_again() {
     let (refusal, journal) = (RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED, Journal::default());
     cluster.request_errors(RDKafkaApiKey::OffsetFetch, &[refusal; 2]);
     let client = Client::builder("audit").brokers(cluster.bootstrap_servers()).topic("orders");
-    let client = client.kafka("group.protocol", "consumer").observer(journal.clone()).build().unwrap();
+    // A KIP-848 member's pings would get the refusals.
+    let client = client.observer(journal.clone()).build().unwrap();
     assert_eq!(offsets(&take(&client, 1)), [0]);
     let reports = journal.errors(ErrorKind::POSITION);
     assert_eq!(reports.len(), 2);

@@ -32,7 +32,7 @@ async fn progress_is_stored_where_the_manual_says_and_a_later_version_skips_no_l
     assert_eq!((offset, &metadata[..10], &metadata[18..]), (1, &b"karafka:1:"[..], &b":S"[..]));
 
     let (route, seen) = office.recording(&[]);
-    kafka.commit(&office.progress_group(), &office.queue, 0, 1, b"karafka:2:what a later release writes").unwrap();
+    kafka.commit(&office.progress_group(), &office.queue, 0, 1, b"karafka:3:what a later release writes").unwrap();
     let plan = office.dlq(&route, "replay --json").await.exits(4, &["a later release"]).json();
     assert_eq!((&plan["applied"], &plan["routes"][0]["to_replay"]), (&false.into(), &5.into()));
 
