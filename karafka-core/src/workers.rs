@@ -38,7 +38,7 @@ impl Drop for Ending {
             self.job.abandon();
             Err(Failure::interrupted())
         });
-        self.job.sends.close();
+        self.job.sends.close(&self.job);
         self.job.scope.services.mailbox.post(Note::JobEnded { job: Arc::clone(&self.job), result });
     }
 }

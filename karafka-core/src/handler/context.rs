@@ -126,10 +126,12 @@ impl Context {
         let foreign =
             || CommandError::ForeignMessage { partition: job.scope.partition().clone(), offset: position.offset() };
         let offset = position.offset_in(job.scope.fingerprint).ok_or_else(foreign)?;
-        let Some(log) = job.busy_log() else { return job.accept_mark(offset, text) };
-        job.check_mark(offset)?;
-        log.after_sends(job, Effect::Mark(offset, text));
-        Ok(())
+        if let Some(log) = job.busy_log() {
+            return log.mark_after_sends(job, offset, text);
+        }
+        // In this order, because the job's end also clears its log.
+        job.check_call()?;
+        job.accept_mark(offset, text)
     }
 
     /// Commits what is marked now, without waiting for the interval. The reply comes when the

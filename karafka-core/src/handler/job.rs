@@ -150,6 +150,8 @@ pub(crate) enum Flag {
     Aborted = 512,
     /// It has used up half the time that its transaction may be open.
     Overdue = 1024,
+    /// Its handler has returned or was given up on, so it answers for no further send.
+    CallOver = 2048,
 }
 
 const NONE: i64 = i64::MIN;
@@ -281,6 +283,13 @@ impl Job {
         Ok(())
     }
 
+    /// Refuses the mark of a task or thread that has outlived the handler's call, since nothing
+    /// would hold that mark back behind its sends.
+    #[inline]
+    pub(super) fn check_call(&self) -> Result<(), CommandError> {
+        if self.has(Flag::CallOver) && !self.scope.route.manual_offsets { Err(too_late_to_mark()) } else { Ok(()) }
+    }
+
     /// Whether a mark comes after the job's end, or why it can't count.
     #[inline]
     pub(super) fn check_mark(&self, offset: Offset) -> Result<bool, CommandError> {
@@ -289,9 +298,7 @@ impl Job {
             return if Some(offset) <= self.markable { Ok(false) } else { Err(foreign()) };
         }
         if !self.scope.route.manual_offsets {
-            return Err(CommandError::Refused(
-                "cannot mark after the job has ended, unless the route has manual offsets".into(),
-            ));
+            return Err(too_late_to_mark());
         }
         if self.scope.closed.load(SeqCst) { Err(CommandError::Stopped) } else { Ok(true) }
     }
@@ -375,6 +382,10 @@ impl Job {
     pub(crate) fn failed_at(&self) -> usize {
         self.send_failed_at.get().or(self.timed_out_at.get()).copied().unwrap_or_else(|| self.returned())
     }
+}
+
+fn too_late_to_mark() -> CommandError {
+    CommandError::Refused("cannot mark after the job has ended, unless the route has manual offsets".into())
 }
 
 impl fmt::Debug for Job {

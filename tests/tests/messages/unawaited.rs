@@ -277,6 +277,23 @@ async fn a_mark_after_the_jobs_end_waits_for_the_sends_of_earlier_jobs_too() {
     harness.assert_produced("closed", ["2"]);
 }
 
+/// The task stands for a blocking call that has timed out, and still runs.
+#[tokio::test]
+async fn what_outlives_a_failed_handler_cannot_mark_past_a_failed_send() {
+    let route = Route::batch("orders", async |batch, ctx| {
+        forget(&batch[0], &ctx);
+        ctx.mark_as_consumed(&batch[0])?;
+        tokio::spawn(async move {
+            for message in batch.iter().skip(1) {
+                forget(message, &ctx);
+                let _ = ctx.mark_as_consumed(message);
+            }
+        });
+        Err("it gives up".into())
+    });
+    with_one_refused(route.backoff(Backoff::fixed(HOUR))).await.assert_committed(0, 1);
+}
+
 /// Keeps its deliveries, and never looks at them.
 struct Hoarder(Vec<Delivery>);
 

@@ -7,14 +7,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Effect;
 use super::blame::{blame, failure};
 use super::state::{Loss, State};
-use super::{Effect, JobSends};
-use crate::error::KafkaError;
+use crate::error::{CommandError, KafkaError};
 use crate::failure::Failure;
 use crate::handler::job::Generation;
 use crate::handler::{Job, Note, Scope};
-use crate::message::LaneId;
+use crate::message::{LaneId, Offset};
 use crate::producer::{SendId, Tracker, Update};
 
 /// With this many bytes unacknowledged, a per-message job takes no further message.
@@ -84,9 +84,9 @@ impl SendLog {
         });
     }
 
-    pub(super) fn detach(&self, of: &JobSends) {
+    pub(super) fn detach(&self, job: &Arc<Job>) {
         self.change(|inner| {
-            if inner.running.as_ref().is_some_and(|running| std::ptr::eq(&running.job.sends, of)) {
+            if inner.running(job).is_some() {
                 self.end_job(inner);
             }
         });
@@ -99,6 +99,21 @@ impl SendLog {
 
     pub(in crate::handler) fn after_sends(&self, job: &Arc<Job>, effect: Effect) {
         self.change(|inner| inner.state.hold(job, effect));
+    }
+
+    pub(in crate::handler) fn mark_after_sends(
+        &self,
+        job: &Arc<Job>,
+        offset: Offset,
+        text: Option<Arc<str>>,
+    ) -> Result<(), CommandError> {
+        // Checked under the lock, or the job's end could forget a loss in between.
+        self.change(|inner| {
+            job.check_call()?;
+            job.check_mark(offset)?;
+            inner.state.hold(job, Effect::Mark(offset, text));
+            Ok(())
+        })
     }
 
     pub(in crate::handler) fn shed_after(&self, job: &Arc<Job>, index: usize) {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 pub(super) use self::blame::Suspects;
 pub(super) use self::effect::Effect;
 pub(super) use self::log::SendLog;
-use super::Job;
+use super::{Flag, Job};
 use crate::failure::Failure;
 use crate::message::LaneId;
 use crate::producer::Producer;
@@ -62,6 +62,7 @@ impl JobSends {
 
     /// Waits for the job's sends, and gives its result in the light of them.
     pub(crate) async fn settle(&self, job: &Arc<Job>, result: Result<(), Failure>) -> Result<(), Failure> {
+        job.set(Flag::CallOver);
         match self.0.get_or_init(|| None) {
             // Boxed, so that the tasks of jobs that send nothing don't grow by its size.
             Some((log, _)) => Box::pin(log.settle(job, result)).await,
@@ -70,8 +71,9 @@ impl JobSends {
     }
 
     /// To be called when the job ends, also if it is cancelled.
-    pub(crate) fn close(&self) {
-        self.0.get_or_init(|| None).iter().for_each(|(log, _)| log.detach(self));
+    pub(crate) fn close(&self, job: &Arc<Job>) {
+        job.set(Flag::CallOver);
+        self.0.get_or_init(|| None).iter().for_each(|(log, _)| log.detach(job));
     }
 }
 
