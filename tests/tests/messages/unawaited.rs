@@ -277,6 +277,38 @@ async fn a_mark_after_the_jobs_end_waits_for_the_sends_of_earlier_jobs_too() {
     harness.assert_produced("closed", ["2"]);
 }
 
+/// With manual offsets, hands each message to a task that starts once all five jobs have ended.
+async fn with_writer(mut write: impl AsyncFnMut(Message, Context) + 'static) -> Harness {
+    let (to_writer, mut messages) = tokio::sync::mpsc::unbounded_channel();
+    let route = Route::each("orders", move |message, ctx| {
+        to_writer.send((message, ctx)).unwrap();
+        std::future::ready(Ok(()))
+    });
+    let harness = with_one_refused(route.manual_offsets().max_messages(1).backoff(Backoff::fixed(HOUR))).await;
+    let writing = async {
+        while let Some((message, ctx)) = messages.recv().await {
+            harness.settle().await;
+            write(message, ctx).await;
+        }
+    };
+    tokio::select! {
+        () = writing => {}
+        () = harness.advance(3 * HOUR / 2) => {}
+    }
+    harness
+}
+
+#[tokio::test]
+async fn a_producer_that_is_kept_through_a_rewind_still_holds_marks_back() {
+    let mut kept = None;
+    let harness = with_writer(async move |message, ctx| {
+        drop(kept.get_or_insert_with(|| ctx.producer().clone()).send(copy(&message)));
+        let _ = ctx.mark_as_consumed(&message);
+    })
+    .await;
+    assert_eq!((committed(&harness), harness.errors_of(ErrorKind::HANDLER).len()), (2, 2));
+}
+
 /// The task stands for a blocking call that has timed out, and still runs.
 #[tokio::test]
 async fn what_outlives_a_failed_handler_cannot_mark_past_a_failed_send() {

@@ -27,12 +27,13 @@ pub(in crate::handler) struct SendLog {
     changed: Notify,
     scope: Weak<Scope>,
     lane: LaneId,
-    generation: Generation,
     manual_offsets: bool,
 }
 
 struct Inner {
     state: State,
+    /// That of the latest job.
+    generation: Generation,
     running: Option<Running>,
     /// The running job waits until the sends before this are answered.
     settling: Option<SendId>,
@@ -56,19 +57,13 @@ impl SendLog {
     pub(super) fn new(job: &Job) -> Arc<Self> {
         let state = State::new(job.scope.services.producer.unawaited_budget());
         Arc::new(Self {
-            inner: Mutex::new(Inner { state, running: None, settling: None }),
+            inner: Mutex::new(Inner { state, generation: job.generation, running: None, settling: None }),
             clear: AtomicBool::new(true),
             changed: Notify::new(),
             scope: Arc::downgrade(&job.scope),
             lane: job.lane,
-            generation: job.generation,
             manual_offsets: job.scope.route.manual_offsets,
         })
-    }
-
-    /// With manual offsets a loss voids all later marks, until the partition has been rewound.
-    pub(super) fn is_superseded_by(&self, job: &Job) -> bool {
-        self.manual_offsets && job.generation != self.generation
     }
 
     #[inline]
@@ -80,6 +75,10 @@ impl SendLog {
         let is_wary = job.attempt > 1 || job.scope.suspects.lead(job);
         self.change(|inner| {
             self.end_job(inner);
+            // With manual offsets a loss voids all later marks, until the partition has been rewound.
+            if std::mem::replace(&mut inner.generation, job.generation) != job.generation {
+                inner.state.reset();
+            }
             inner.running = Some(Running { job: Arc::clone(job), first_send: inner.state.next_id(), is_wary });
         });
     }
@@ -187,10 +186,10 @@ impl SendLog {
     }
 
     /// No job is running that could fail, so the engine is told to rewind.
-    fn report(&self, loss: &Loss) {
+    fn report(&self, loss: &Loss, generation: Generation) {
         let Some(scope) = self.scope.upgrade() else { return };
         let job = Job::new(&scope, self.lane, None);
-        if job.generation == self.generation {
+        if job.generation == generation {
             scope.services.mailbox.post(Note::SendFailed { job: Arc::new(job), failure: failure(loss) });
         }
     }
@@ -212,7 +211,12 @@ impl Tracker for SendLog {
             inner.state.update(id, update);
             if inner.running.is_none() {
                 inner.state.excuse_seen();
-                inner.state.loss().filter(|_| !had_loss).into_iter().for_each(|loss| self.report(loss));
+                inner
+                    .state
+                    .loss()
+                    .filter(|_| !had_loss)
+                    .into_iter()
+                    .for_each(|loss| self.report(loss, inner.generation));
             }
             inner.settling.is_some_and(|before| !inner.state.any_unacknowledged(before))
         });

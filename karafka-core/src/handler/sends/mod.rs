@@ -21,18 +21,13 @@ use crate::failure::Failure;
 use crate::message::LaneId;
 use crate::producer::Producer;
 
-/// The logs of lanes whose jobs share one.
+/// The logs of lanes whose jobs share one. None is ever replaced, since a task may keep its producer.
 #[derive(Default)]
 pub(super) struct LaneLogs(Mutex<HashMap<LaneId, Arc<SendLog>>>);
 
 impl LaneLogs {
     fn of(&self, job: &Job) -> Arc<SendLog> {
-        let mut logs = self.0.lock();
-        let log = logs.entry(job.lane).or_insert_with(|| SendLog::new(job));
-        if log.is_superseded_by(job) {
-            *log = SendLog::new(job);
-        }
-        Arc::clone(log)
+        Arc::clone(self.0.lock().entry(job.lane).or_insert_with(|| SendLog::new(job)))
     }
 }
 
