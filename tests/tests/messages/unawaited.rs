@@ -309,6 +309,22 @@ async fn a_producer_that_is_kept_through_a_rewind_still_holds_marks_back() {
     assert_eq!((committed(&harness), harness.errors_of(ErrorKind::HANDLER).len()), (2, 2));
 }
 
+#[tokio::test]
+async fn a_tasks_mark_made_before_it_sees_a_failure_counts_only_if_it_marks_again() {
+    for (goes_on, expected) in [(false, 2), (true, 5)] {
+        let mut has_failed = false;
+        let harness = with_writer(async move |message, ctx| {
+            if goes_on || !has_failed {
+                let delivery = ctx.producer().send(copy(&message));
+                ctx.mark_as_consumed(&message).unwrap();
+                has_failed = delivery.await.is_err();
+            }
+        })
+        .await;
+        harness.assert_committed(0, expected);
+    }
+}
+
 /// The task stands for a blocking call that has timed out, and still runs.
 #[tokio::test]
 async fn what_outlives_a_failed_handler_cannot_mark_past_a_failed_send() {

@@ -210,7 +210,8 @@ impl Tracker for SendLog {
             let had_loss = inner.state.loss().is_some();
             inner.state.update(id, update);
             if inner.running.is_none() {
-                inner.state.excuse_seen();
+                // Only another mark can show that a task has gone on after a failure.
+                inner.state.uphold_seen();
                 inner
                     .state
                     .loss()
