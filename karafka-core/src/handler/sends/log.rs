@@ -185,6 +185,10 @@ impl SendLog {
         changed
     }
 
+    fn takes_late_marks(&self) -> bool {
+        self.manual_offsets && self.scope.upgrade().is_some_and(|scope| !scope.closed.load(Acquire))
+    }
+
     /// No job is running that could fail, so the engine is told to rewind.
     fn report(&self, loss: &Loss, generation: Generation) {
         let Some(scope) = self.scope.upgrade() else { return };
@@ -201,7 +205,7 @@ impl Tracker for SendLog {
             // Once a handler has returned, only marks can still make its messages done.
             let calling = inner.running.as_ref().filter(|_| inner.settling.is_none());
             let index = calling.map(|running| running.job.returned());
-            (index.is_some() || self.manual_offsets).then(|| inner.state.add(bytes, index.unwrap_or(usize::MAX)))
+            (index.is_some() || self.takes_late_marks()).then(|| inner.state.add(bytes, index.unwrap_or(usize::MAX)))
         })
     }
 
