@@ -277,6 +277,92 @@ async fn a_mark_after_the_jobs_end_waits_for_the_sends_of_earlier_jobs_too() {
     harness.assert_produced("closed", ["2"]);
 }
 
+/// With manual offsets, hands each message to a task that starts once all five jobs have ended.
+async fn with_writer(mut write: impl AsyncFnMut(Message, Context) + 'static) -> Harness {
+    let (to_writer, mut messages) = tokio::sync::mpsc::unbounded_channel();
+    let route = Route::each("orders", move |message, ctx| {
+        to_writer.send((message, ctx)).unwrap();
+        std::future::ready(Ok(()))
+    });
+    let harness = with_one_refused(route.manual_offsets().max_messages(1).backoff(Backoff::fixed(HOUR))).await;
+    let writing = async {
+        while let Some((message, ctx)) = messages.recv().await {
+            harness.settle().await;
+            write(message, ctx).await;
+        }
+    };
+    tokio::select! {
+        () = writing => {}
+        () = harness.advance(3 * HOUR / 2) => {}
+    }
+    harness
+}
+
+#[tokio::test]
+async fn a_producer_that_is_kept_through_a_rewind_still_holds_marks_back() {
+    let mut kept = None;
+    let harness = with_writer(async move |message, ctx| {
+        drop(kept.get_or_insert_with(|| ctx.producer().clone()).send(copy(&message)));
+        let _ = ctx.mark_as_consumed(&message);
+    })
+    .await;
+    assert_eq!((committed(&harness), harness.errors_of(ErrorKind::HANDLER).len()), (2, 2));
+}
+
+#[tokio::test]
+async fn a_tasks_mark_made_before_it_sees_a_failure_counts_only_if_it_marks_again() {
+    for (goes_on, expected) in [(false, 2), (true, 5)] {
+        let mut has_failed = false;
+        let harness = with_writer(async move |message, ctx| {
+            if goes_on || !has_failed {
+                let delivery = ctx.producer().send(copy(&message));
+                ctx.mark_as_consumed(&message).unwrap();
+                has_failed = delivery.await.is_err();
+            }
+        })
+        .await;
+        harness.assert_committed(0, expected);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_failed_send_through_the_producer_of_a_revoked_partition_is_reported() {
+    let (fixture, kept) = (Fixture::new(2), Log::default());
+    (0..2).for_each(|partition| _ = fixture.fill(partition, 1));
+    let route = Route::each_with(&fixture.topic, kept.clone(), async |kept: Log<_>, _, ctx: Context| {
+        kept.push(ctx.producer().clone());
+        Ok(())
+    });
+    let (first, journal) = start(fixture.app(), route.manual_offsets()).await;
+    until_eq("both partitions' jobs", 2, || kept.len()).await;
+    let (route, handled) = accepting(&fixture.topic);
+    let (second, _) = start(fixture.app(), route).await;
+    until("a partition to move", || handled.len() > 0).await;
+    kept.all().iter().for_each(|producer| drop(producer.send(Record::to("no spaces"))));
+    let reports = journal.errors(ErrorKind::PRODUCER);
+    assert_says(reports.first().expect("a report"), &["cannot send to topic no spaces", "nobody awaited"]);
+    first.stop().await.unwrap();
+    second.stop().await.unwrap();
+}
+
+/// The task stands for a blocking call that has timed out, and still runs.
+#[tokio::test]
+async fn what_outlives_a_failed_handler_cannot_mark_past_a_failed_send() {
+    let route = Route::batch("orders", async |batch, ctx| {
+        forget(&batch[0], &ctx);
+        ctx.mark_as_consumed(&batch[0])?;
+        tokio::spawn(async move {
+            for message in batch.iter().skip(1) {
+                forget(message, &ctx);
+                let _ = ctx.mark_as_consumed(message);
+            }
+        });
+        Err("it gives up".into())
+    });
+    with_one_refused(route.backoff(Backoff::fixed(HOUR))).await.assert_committed(0, 1);
+}
+
 /// Keeps its deliveries, and never looks at them.
 struct Hoarder(Vec<Delivery>);
 

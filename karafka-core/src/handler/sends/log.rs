@@ -7,14 +7,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Effect;
 use super::blame::{blame, failure};
 use super::state::{Loss, State};
-use super::{Effect, JobSends};
-use crate::error::KafkaError;
+use crate::error::{CommandError, KafkaError};
 use crate::failure::Failure;
 use crate::handler::job::Generation;
 use crate::handler::{Job, Note, Scope};
-use crate::message::LaneId;
+use crate::message::{LaneId, Offset};
 use crate::producer::{SendId, Tracker, Update};
 
 /// With this many bytes unacknowledged, a per-message job takes no further message.
@@ -27,12 +27,13 @@ pub(in crate::handler) struct SendLog {
     changed: Notify,
     scope: Weak<Scope>,
     lane: LaneId,
-    generation: Generation,
     manual_offsets: bool,
 }
 
 struct Inner {
     state: State,
+    /// That of the latest job.
+    generation: Generation,
     running: Option<Running>,
     /// The running job waits until the sends before this are answered.
     settling: Option<SendId>,
@@ -56,19 +57,13 @@ impl SendLog {
     pub(super) fn new(job: &Job) -> Arc<Self> {
         let state = State::new(job.scope.services.producer.unawaited_budget());
         Arc::new(Self {
-            inner: Mutex::new(Inner { state, running: None, settling: None }),
+            inner: Mutex::new(Inner { state, generation: job.generation, running: None, settling: None }),
             clear: AtomicBool::new(true),
             changed: Notify::new(),
             scope: Arc::downgrade(&job.scope),
             lane: job.lane,
-            generation: job.generation,
             manual_offsets: job.scope.route.manual_offsets,
         })
-    }
-
-    /// With manual offsets a loss voids all later marks, until the partition has been rewound.
-    pub(super) fn is_superseded_by(&self, job: &Job) -> bool {
-        self.manual_offsets && job.generation != self.generation
     }
 
     #[inline]
@@ -80,13 +75,17 @@ impl SendLog {
         let is_wary = job.attempt > 1 || job.scope.suspects.lead(job);
         self.change(|inner| {
             self.end_job(inner);
+            // With manual offsets a loss voids all later marks, until the partition has been rewound.
+            if std::mem::replace(&mut inner.generation, job.generation) != job.generation {
+                inner.state.reset();
+            }
             inner.running = Some(Running { job: Arc::clone(job), first_send: inner.state.next_id(), is_wary });
         });
     }
 
-    pub(super) fn detach(&self, of: &JobSends) {
+    pub(super) fn detach(&self, job: &Arc<Job>) {
         self.change(|inner| {
-            if inner.running.as_ref().is_some_and(|running| std::ptr::eq(&running.job.sends, of)) {
+            if inner.running(job).is_some() {
                 self.end_job(inner);
             }
         });
@@ -99,6 +98,21 @@ impl SendLog {
 
     pub(in crate::handler) fn after_sends(&self, job: &Arc<Job>, effect: Effect) {
         self.change(|inner| inner.state.hold(job, effect));
+    }
+
+    pub(in crate::handler) fn mark_after_sends(
+        &self,
+        job: &Arc<Job>,
+        offset: Offset,
+        text: Option<Arc<str>>,
+    ) -> Result<(), CommandError> {
+        // Checked under the lock, or the job's end could forget a loss in between.
+        self.change(|inner| {
+            job.check_call()?;
+            job.check_mark(offset)?;
+            inner.state.hold(job, Effect::Mark(offset, text));
+            Ok(())
+        })
     }
 
     pub(in crate::handler) fn shed_after(&self, job: &Arc<Job>, index: usize) {
@@ -171,11 +185,15 @@ impl SendLog {
         changed
     }
 
+    fn takes_late_marks(&self) -> bool {
+        self.manual_offsets && self.scope.upgrade().is_some_and(|scope| !scope.closed.load(Acquire))
+    }
+
     /// No job is running that could fail, so the engine is told to rewind.
-    fn report(&self, loss: &Loss) {
+    fn report(&self, loss: &Loss, generation: Generation) {
         let Some(scope) = self.scope.upgrade() else { return };
         let job = Job::new(&scope, self.lane, None);
-        if job.generation == self.generation {
+        if job.generation == generation {
             scope.services.mailbox.post(Note::SendFailed { job: Arc::new(job), failure: failure(loss) });
         }
     }
@@ -187,7 +205,7 @@ impl Tracker for SendLog {
             // Once a handler has returned, only marks can still make its messages done.
             let calling = inner.running.as_ref().filter(|_| inner.settling.is_none());
             let index = calling.map(|running| running.job.returned());
-            (index.is_some() || self.manual_offsets).then(|| inner.state.add(bytes, index.unwrap_or(usize::MAX)))
+            (index.is_some() || self.takes_late_marks()).then(|| inner.state.add(bytes, index.unwrap_or(usize::MAX)))
         })
     }
 
@@ -196,8 +214,14 @@ impl Tracker for SendLog {
             let had_loss = inner.state.loss().is_some();
             inner.state.update(id, update);
             if inner.running.is_none() {
-                inner.state.excuse_seen();
-                inner.state.loss().filter(|_| !had_loss).into_iter().for_each(|loss| self.report(loss));
+                // Only another mark can show that a task has gone on after a failure.
+                inner.state.uphold_seen();
+                inner
+                    .state
+                    .loss()
+                    .filter(|_| !had_loss)
+                    .into_iter()
+                    .for_each(|loss| self.report(loss, inner.generation));
             }
             inner.settling.is_some_and(|before| !inner.state.any_unacknowledged(before))
         });
