@@ -87,8 +87,11 @@ fn is_plain(value: &Value) -> bool {
 }
 
 fn hide(value: &mut Value) {
-    if !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()) {
-        *value = HIDDEN.into();
+    match value {
+        Value::Null => {}
+        // A list stays one, for programs that read it.
+        Value::Array(items) => items.iter_mut().for_each(hide),
+        other => *other = HIDDEN.into(),
     }
 }
 
@@ -144,7 +147,7 @@ mod tests {
         let expected = json!({
             "phase": "running",
             "added": HIDDEN,
-            "health": { "live": true, "added": HIDDEN },
+            "health": { "live": true, "added": [HIDDEN] },
             "partitions": [{ "lag": 1, "added": HIDDEN, "paused": HIDDEN, "blocker": { "added": HIDDEN } }],
             "recent_errors": [HIDDEN, { "count": 2, "added": null }],
         });

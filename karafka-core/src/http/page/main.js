@@ -23,14 +23,15 @@ function showHeader(view) {
   ]);
 }
 
-function showProblems({ health: { live, problems }, unresponsive }) {
+function showProblems({ health: { live, ready, problems }, unresponsive }) {
   const rest = problems.length - MOST_PROBLEMS;
   const lines = [...problems.slice(0, MOST_PROBLEMS), ...(rest > 0 ? [`and ${count(rest)} more`] : [])];
   const banner = html('div', { class: `banner ${live ? 'warn' : 'bad'}` },
     html('b', {}, live ? 'The app is not ready.' : 'The app is not live, and should be restarted.'),
     unresponsive.length > 0 && ' The partitions of a listener that does not answer are missing below.',
     html('ul', {}, lines.map(line => html('li', {}, line))));
-  patch($('problems'), problems.length ? [banner] : []);
+  // A ready app's problems are messages that hold partitions up, and those have their cards.
+  patch($('problems'), live && ready ? [] : [banner]);
 }
 
 function showSummary(view) {

@@ -4,6 +4,11 @@
 const STATES = {
   hung: { tone: 'bad', meaning: 'A handler call has outlasted hung_after, so liveness fails.' },
   stuck: { tone: 'bad', meaning: 'A message will not get through until somebody acts.' },
+  stalled: {
+    tone: 'bad',
+    meaning: 'Something other than its handler keeps it from its messages.',
+    advice: 'Check the brokers, the network and the permissions. It goes on by itself once the cause is gone.',
+  },
   retrying: {
     tone: 'warn',
     meaning: 'A message waits for its next attempt.',

@@ -28,6 +28,7 @@ async fn it_says_why_a_partition_is_stuck_in_plain_text_and_mends_it_after_a_con
     for fact in ["orders/2", "stuck", "offset 1, key (hidden)", "1 failed attempt in ", "2 messages"] {
         assert!(public.contains(fact), "{fact} in {public}");
     }
+    assert_eq!(page.text("#problems"), "", "a stuck message leaves the app ready");
     assert!(page.text("#locked").contains("Enter the token") && !page.text("body").contains("no customer"));
     page.enter("#reader-token", "a guess, 猜");
     page.click("#show");

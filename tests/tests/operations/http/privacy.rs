@@ -88,6 +88,7 @@ async fn a_probe_without_the_token_gets_its_verdict_and_no_errors_text() {
     let service = Service::start(app.route(orders())).await;
     let probe = async |path| request_with("GET", &service.url(path), &[]).await;
     assert!(service.get("/readyz").await.text.contains("shop/default: "));
+    assert_eq!(probe("/status").await.json()["problems"], json!(["(hidden)"]));
     for (path, status) in [("/readyz", 503), ("/livez", 200), ("/status", 200)] {
         let answer = probe(path).await;
         assert_eq!(answer.status, status);

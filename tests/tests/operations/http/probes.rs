@@ -30,7 +30,8 @@ async fn a_hung_handler_fails_liveness_and_is_named_but_retries_do_not() {
     service.reaches(1, "stuck").await;
     for probe in ["/livez", "/readyz"] {
         let answer = service.get(probe).await;
-        assert_eq!((answer.status, answer.json()), (200, json!({ "live": true, "ready": true, "problems": [] })));
+        let problems = [format!("{}/1 is stuck at offset 1: poison", fixture.topic)];
+        assert_eq!((answer.status, answer.json()), (200, json!({ "live": true, "ready": true, "problems": problems })));
     }
 
     fixture.fill(2, 3);
