@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use super::AppBuilder;
 use crate::client::ClientTraits;
-use crate::engine::EngineSettings;
+use crate::engine::{EngineSettings, Isolation};
 use crate::error::{BuildError, InvalidSetting};
 use crate::events::{Monitor, Source};
 use crate::handler::{Mailbox, Services, Threads};
@@ -248,7 +248,7 @@ impl Blueprint {
         let (insights, mut monitor) = (Arc::new(InlineInsights::new()), self.monitor.clone());
         monitor.observers.insert(0, Arc::clone(&insights) as _);
         let permits = self.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
-        let isolation = crate::engine::Isolation::default();
+        let isolation = Isolation::default();
         let machine = |(index, plan): (usize, &GroupPlan)| {
             let ((mailbox, notes), mut monitor) = (Mailbox::new(wake(index)), monitor.clone());
             let meters = Arc::new(Meters::new(&plan.group));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::configs::{self, Resource};
 use super::list::List;
 use super::lookups::{Lookup, Lookups, Question};
 use super::owned::options;
@@ -186,7 +187,7 @@ impl NativeConsumer {
     /// Asks for the timers of a KIP-848 group. The result comes as [`Event::SessionSettings`].
     pub(crate) fn find_session_settings(&self, group: &str, timeout: Duration) -> Result<(), KafkaError> {
         // SAFETY: the queue is live, and the client's.
-        unsafe { super::group_config::ask(&self.handle, group, timeout, self.events.as_ptr()) }
+        unsafe { configs::ask(&self.handle, Resource::Group(group), timeout, self.events.as_ptr()) }
     }
 
     /// Asks a broker which partitions a topic has. The result comes as [`Event::Answer`].

@@ -1,6 +1,6 @@
 //! librdkafka's events, copied into values of our own.
 
-use super::{Findings, SessionSettings, group_config, list, offsets, rd_kafka_event_error, sys, text};
+use super::{Findings, SessionSettings, configs, list, offsets, rd_kafka_event_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, TopicPartition};
 
@@ -51,7 +51,7 @@ pub(super) unsafe fn take(event: *mut sys::rd_kafka_event_t) -> Event {
             }
             sys::RD_KAFKA_EVENT_OFFSET_COMMIT => answer(event, commit_result(event)),
             sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT => answer(event, error(event).map(|()| offsets::read(event))),
-            sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT => Event::SessionSettings(group_config::read(event)),
+            sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT => Event::SessionSettings(configs::session_settings(event)),
             sys::RD_KAFKA_EVENT_ERROR => match error(event) {
                 Err(error) => Event::Error { error, partition: partition_of(event) },
                 Ok(()) => Event::Other,

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::configs::{self, Resource};
 use super::owned::{Owned, explained, garbled};
 use super::queue::{OnReady, Queue};
-use super::{Config, Event, Handle, c_string, check, code_at, event, metadata, size_limit, survey, sys, take_error};
+use super::{Config, Event, Handle, c_string, check, code_at, event, metadata, survey, sys, take_error};
 use crate::error::KafkaError;
 use crate::message::{Offset, Partition, Topic, epoch_millis};
 use crate::producer::Record;
@@ -68,7 +69,7 @@ impl NativeProducer {
                 sys::RD_KAFKA_EVENT_DR => reports(event),
                 sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT => ProducerEvent::SizeLimit {
                     tag: sys::rd_kafka_event_opaque(event).addr(),
-                    result: size_limit::read(event),
+                    result: configs::size_limit(event),
                 },
                 _ => return Some(ProducerEvent::Other(event::take(event))),
             };
@@ -87,7 +88,7 @@ impl NativeProducer {
     /// Asks for the largest batch that a topic takes. The answer is an event with this tag.
     pub(crate) fn ask_size_limit(&self, topic: &Topic, tag: usize, timeout: Duration) -> Result<(), KafkaError> {
         // SAFETY: the queue is live, and the client's.
-        unsafe { size_limit::ask(&self.handle, topic, tag, timeout, self.events.as_ptr()) }
+        unsafe { configs::ask(&self.handle, Resource::Topic { topic, tag }, timeout, self.events.as_ptr()) }
     }
 
     /// Gives one topic settings of its own. It has no effect once the client has used the topic.

@@ -329,7 +329,7 @@ async fn a_tasks_mark_made_before_it_sees_a_failure_counts_only_if_it_marks_agai
 #[ignore = "needs Java; run tests/run"]
 async fn a_failed_send_through_the_producer_of_a_revoked_partition_is_reported() {
     let (fixture, kept) = (Fixture::new(2), Log::default());
-    (0..2).for_each(|partition| _ = fixture.fill(partition, 1));
+    (0..2).for_each(|partition| fixture.fill(partition, 1));
     let route = Route::each_with(&fixture.topic, kept.clone(), async |kept: Log<_>, _, ctx: Context| {
         kept.push(ctx.producer().clone());
         Ok(())
@@ -338,7 +338,7 @@ async fn a_failed_send_through_the_producer_of_a_revoked_partition_is_reported()
     until_eq("both partitions' jobs", 2, || kept.len()).await;
     let (route, handled) = accepting(&fixture.topic);
     let (second, _) = start(fixture.app(), route).await;
-    until("a partition to move", || handled.len() > 0).await;
+    until("a partition to move", || !handled.is_empty()).await;
     kept.all().iter().for_each(|producer| drop(producer.send(Record::to("no spaces"))));
     let reports = journal.errors(ErrorKind::PRODUCER);
     assert_says(reports.first().expect("a report"), &["cannot send to topic no spaces", "nobody awaited"]);

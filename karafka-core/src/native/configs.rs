@@ -1,0 +1,93 @@
+//! Asks for the settings that brokers keep for a topic or a group. Nothing here waits for a broker.
+
+use std::ptr;
+use std::time::Duration;
+
+use super::owned::{Owned, elements, garbled, options};
+use super::{Handle, c_string, check, event, rd_kafka_ConfigResource_error, sys, text};
+use crate::error::KafkaError;
+use crate::message::Topic;
+
+/// What is asked about. It takes the permission DescribeConfigs on that.
+pub(super) enum Resource<'a> {
+    Group(&'a str),
+    /// The answer's opaque pointer is the `tag`.
+    Topic {
+        topic: &'a Topic,
+        tag: usize,
+    },
+}
+
+/// The timers of a KIP-848 group, which the brokers set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SessionSettings {
+    pub(crate) timeout: Duration,
+    pub(crate) heartbeat_interval: Duration,
+}
+
+/// # Safety
+/// The queue must be live, and the client's.
+pub(super) unsafe fn ask(
+    client: &Handle,
+    resource: Resource<'_>,
+    timeout: Duration,
+    answers: *mut sys::rd_kafka_queue_t,
+) -> Result<(), KafkaError> {
+    let (kind, name, tag) = match resource {
+        Resource::Group(group) => (sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP, c_string(group)?, 0),
+        Resource::Topic { topic, tag } => {
+            (sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, c_string(topic)?, tag)
+        }
+    };
+    let options = options(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, timeout)?;
+    // SAFETY: the caller's promise. The resource and the options are ours, and are copied.
+    unsafe {
+        let resource = sys::rd_kafka_ConfigResource_new(kind, name.as_ptr());
+        let mut resource = Owned::new(resource, sys::rd_kafka_ConfigResource_destroy).ok_or_else(garbled)?;
+        sys::rd_kafka_AdminOptions_set_opaque(options.0, ptr::without_provenance_mut(tag));
+        sys::rd_kafka_DescribeConfigs(client.as_ptr(), &raw mut resource.0, 1, options.0, answers);
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `event` must be live, and the result of describing a group's configs.
+pub(super) unsafe fn session_settings(event: *mut sys::rd_kafka_event_t) -> Result<SessionSettings, KafkaError> {
+    // SAFETY: the caller's promise.
+    let values = unsafe { numbers(event, ["consumer.session.timeout.ms", "consumer.heartbeat.interval.ms"]) }?;
+    match values.map(|millis| millis.map(|millis| Duration::from_millis(millis.into()))) {
+        [Some(timeout), Some(heartbeat_interval)] => Ok(SessionSettings { timeout, heartbeat_interval }),
+        _ => Err(garbled()),
+    }
+}
+
+/// The largest batch that a topic takes, which must also fit one segment of its log.
+///
+/// # Safety
+/// `event` must be live, and the result of describing a topic's configs.
+pub(super) unsafe fn size_limit(event: *mut sys::rd_kafka_event_t) -> Result<usize, KafkaError> {
+    // SAFETY: the caller's promise.
+    let values = unsafe { numbers(event, ["max.message.bytes", "segment.bytes"]) }?;
+    values.into_iter().flatten().min().map(|bytes| bytes as usize).ok_or_else(garbled)
+}
+
+/// # Safety
+/// `event` must be live, and the result of describing configs.
+unsafe fn numbers<const N: usize>(
+    event: *mut sys::rd_kafka_event_t,
+    names: [&str; N],
+) -> Result<[Option<u32>; N], KafkaError> {
+    // SAFETY: the caller's promise. All that is read lives as long as the event.
+    unsafe {
+        event::error(event)?;
+        let result = sys::rd_kafka_event_DescribeConfigs_result(event);
+        let resources = elements(|count| sys::rd_kafka_DescribeConfigs_result_resources(result, count));
+        let resource = *resources.first().ok_or_else(garbled)?;
+        check(rd_kafka_ConfigResource_error(resource))?;
+        let entries = elements(|count| sys::rd_kafka_ConfigResource_configs(resource, count));
+        Ok(names.map(|name| {
+            let entry = entries.iter().find(|entry| text(sys::rd_kafka_ConfigEntry_name(**entry)) == name)?;
+            text(sys::rd_kafka_ConfigEntry_value(*entry)).parse().ok()
+        }))
+    }
+}
