@@ -1,7 +1,7 @@
 //! Members whose session ends, or may have, while the network hides that from them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use karafka_core::prelude::*;
@@ -47,6 +47,8 @@ async fn a_kip_848_member_that_is_cut_off_stops_calling_its_handler_and_joins_ag
     proxy.heal();
     cut_off.owns(0).await;
     assert_eq!(old.len(), calls, "an answer from the coordinator doesn't make it the owner");
+    let losses = cut_off.journal.pick(|entry| if let Entry::Revoked { lost, .. } = entry { Some(*lost) } else { None });
+    assert_eq!(losses, [true], "its hooks must not be told that the partition is still theirs");
     successor.stop().await;
     until("the first member to take over again", || old.len() > calls).await;
     cut_off.stop().await;
@@ -78,24 +80,31 @@ async fn a_classic_member_that_is_cut_off_in_a_rebalance_stops_calling_its_handl
 #[ignore = "needs Java; run tests/run"]
 async fn an_evicted_member_that_loses_a_heartbeats_answer_gets_its_partition_at_any_log_level() {
     let (fixture, seen) = (Fixture::new(1), Seen::default());
-    let (proxy, blocks) = (Arc::new(Proxy::start(fixture.kafka.brokers()).unwrap()), Arc::new(AtomicUsize::new(0)));
+    let (proxy, blocks) = (Proxy::start(fixture.kafka.brokers()).unwrap(), Arc::new(AtomicBool::new(false)));
     let app = Protocol::Kip848.impatient_app(&fixture).brokers(proxy.brokers()).consumer_kafka("log_level", 0);
-    let (network, wanted) = (Arc::clone(&proxy), Arc::clone(&blocks));
-    let app = app.on_event(move |event| match event {
+    let wanted = Arc::clone(&blocks);
+    let app = app.on_event(move |event| {
         // For longer than `max.poll.interval.ms`, so that librdkafka leaves the group.
-        karafka_core::Event::EventsPolled { .. } if wanted.compare_exchange(1, 2, SeqCst, SeqCst).is_ok() => {
+        if matches!(event, karafka_core::Event::EventsPolled { .. }) && wanted.swap(false, SeqCst) {
             std::thread::sleep(millis(4500));
         }
-        karafka_core::Event::Revoked { lost: true, .. } if wanted.compare_exchange(2, 3, SeqCst, SeqCst).is_ok() => {
-            network.hold_responses_to(ApiKey::ConsumerGroupHeartbeat);
-        }
-        _ => {}
     });
     let member = Member::start(app, seen.route(&fixture.topic)).await;
     member.owns(1).await;
     fixture.caught_up().await;
-    blocks.store(1, SeqCst);
-    until("a heartbeat's answer to be held", || proxy.held_responses() > 0).await;
+    let standby = Member::start(fixture.app_of_kip_848(), seen.route(&fixture.topic)).await;
+    blocks.store(true, SeqCst);
+    standby.owns(1).await;
+    member.owns(0).await;
+    let admin = fixture.app().route(seen.route(&fixture.topic)).build().unwrap().admin();
+    let members = async || admin.members(&fixture.group).await.unwrap();
+    eventually("the member to join again", async || (members().await.len() == 2).then_some(())).await;
+
+    // A join that loses its answer is sent again, so the assignment must come in a later one.
+    proxy.hold_responses_to(ApiKey::ConsumerGroupHeartbeat);
+    standby.stop().await;
+    let has_owner = || fixture.kafka.describe_group(&fixture.group).unwrap().output.contains("/127.0.0.1");
+    until("the coordinator to state the assignment", has_owner).await;
     let connections = proxy.connections();
     until("librdkafka to give up on it", || proxy.held_responses() == 0 || proxy.connections() != connections).await;
     proxy.heal();

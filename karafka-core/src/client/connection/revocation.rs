@@ -34,6 +34,11 @@ impl Connection {
         self.evicted || (!self.shedding && self.client.assignment_lost()) || self.is_overtaken()
     }
 
+    /// librdkafka calls it a plain revocation when a KIP-848 member leaves a group that dropped it long ago.
+    fn revocation_is_loss(&self) -> bool {
+        self.assignment_lost() || (self.settings.traits.broker_assigns && self.session_in_doubt())
+    }
+
     /// Whether a demand of the group's is unanswered, and not just one of our own.
     pub(super) fn group_waits(&self) -> bool {
         self.revocation.as_ref().is_some_and(|revocation| revocation.makes_way_for.is_none())
@@ -52,7 +57,7 @@ impl Connection {
             partitions.sort();
             partitions.dedup();
         }
-        let (lost, now) = (self.assignment_lost(), Instant::now());
+        let (lost, now) = (self.revocation_is_loss(), Instant::now());
         if lost {
             self.membership_disturbed();
         }
@@ -133,7 +138,7 @@ impl Connection {
         }
         self.evicted |= self.has_no_id();
         // The group waits only so long for an answer, and librdkafka learns later that it has moved on.
-        let lost = self.assignment_lost() || self.served_at.elapsed() >= self.settings.traits.max_poll_interval;
+        let lost = self.revocation_is_loss() || self.served_at.elapsed() >= self.settings.traits.max_poll_interval;
         if let Some(revocation) = self.revocation.as_mut().filter(|_| lost) {
             (revocation.lost, revocation.untold_until) = (true, None);
             self.notices.push_back(Notice::Revoked { partitions: revocation.partitions.clone(), lost: true });
