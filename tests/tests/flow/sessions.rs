@@ -85,8 +85,8 @@ async fn an_evicted_member_that_loses_a_heartbeats_answer_gets_its_partition_at_
     let wanted = Arc::clone(&blocks);
     let app = app.on_event(move |event| {
         // For longer than `max.poll.interval.ms`, so that librdkafka leaves the group.
-        if matches!(event, karafka_core::Event::EventsPolled { .. }) && wanted.swap(false, SeqCst) {
-            std::thread::sleep(millis(4500));
+        while matches!(event, karafka_core::Event::EventsPolled { .. }) && wanted.load(SeqCst) {
+            std::thread::sleep(millis(10));
         }
     });
     let member = Member::start(app, seen.route(&fixture.topic)).await;
@@ -95,6 +95,7 @@ async fn an_evicted_member_that_loses_a_heartbeats_answer_gets_its_partition_at_
     let standby = Member::start(fixture.app_of_kip_848(), seen.route(&fixture.topic)).await;
     blocks.store(true, SeqCst);
     standby.owns(1).await;
+    blocks.store(false, SeqCst);
     member.owns(0).await;
     let admin = fixture.app().route(seen.route(&fixture.topic)).build().unwrap().admin();
     let members = async || admin.members(&fixture.group).await.unwrap();
