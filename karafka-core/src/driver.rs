@@ -1,21 +1,37 @@
-//! Runs an app's decisions on a simulated client, for `karafka-testing`.
+//! Runs an app's decisions on a model of librdkafka, for `karafka-testing`.
 //!
-//! The listener drives the same [`Machine`] with a real client, so what the simulator sees is what
-//! production does. This is the engine's own protocol, and no part of the API: any release may change it.
+//! Production runs the same [`Listener`] on librdkafka, so the simulator replaces only the
+//! [`ConsumerBackend`]. Nothing here is API: any release may change it.
+
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::app::{AppBuilder, Surroundings};
-use crate::error::{BuildError, InvalidSetting};
+use crate::app::{AppBuilder, Blueprint, Surroundings};
+pub use crate::app::{Listener, Next};
+pub use crate::client::GroupProtocol;
+pub use crate::client::backend::*;
+use crate::client::{ClientCore, StaleRequests};
+use crate::error::{BuildError, InvalidSetting, KafkaError};
 use crate::handler::Threads;
 pub use crate::machine::Machine;
 pub use crate::message::TopicId;
 use crate::producer::Producer;
 pub use crate::producer::{Outlet, Receipt, Step, TransactionalOutlet};
-pub use crate::protocol::{Action, Answer, Divergence, Drained, Notice, RequestId, TopicDescription};
+pub use crate::protocol::{Action, Answer, Descriptions, Divergence, Drained, Notice, RequestId, TopicDescription};
+use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
 
-/// Makes the machines of one process.
+/// How the simulated clients take part in their groups, whatever the app's properties say.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, clippy::exhaustive_structs, reason = "not API")]
+pub struct MemberSettings {
+    pub protocol: GroupProtocol,
+    pub is_static: bool,
+    pub session_timeout: Duration,
+}
+
+/// Makes the listeners of one process.
 #[must_use]
 pub struct Driver {
     outlet: Arc<dyn Outlet>,
@@ -35,13 +51,44 @@ impl Driver {
         Self { seed, ..self }
     }
 
-    /// A machine for each of the app's subscription groups. Errors reach observers, but not the log.
+    /// A listener for each of the app's subscription groups, on the backend that `connect` makes. Errors reach observers, but not the log.
     ///
     /// Blocking handlers run on the runtime's own pool, so that a paused clock waits for them.
     ///
     /// # Errors
     /// Every invalid setting, though brokers needn't be given; or that there is no tokio runtime.
+    pub fn listeners<B: ConsumerBackend>(
+        self,
+        app: AppBuilder,
+        member: MemberSettings,
+        now: Now,
+        mut connect: impl FnMut(&SubscriptionGroup, MemberSettings) -> B,
+    ) -> Result<Vec<Listener<B>>, BuildError> {
+        let (blueprint, machines) = self.build(app, now)?;
+        let listeners = blueprint.groups.into_iter().zip(machines).map(|(plan, machine)| {
+            let mut settings = plan.client_settings(None);
+            // A client with fixed partitions has none of the settings of a group's member.
+            if !settings.group.is_direct() {
+                let traits = &mut settings.traits;
+                (traits.protocol, traits.static_member) = (member.protocol, member.is_static);
+                traits.session_timeout = member.session_timeout;
+            }
+            let (protocol, is_static) = (settings.traits.protocol, settings.traits.static_member);
+            let backend = connect(&settings.group, MemberSettings { protocol, is_static, ..member });
+            Listener::new(ClientCore::new(backend, &Arc::new(settings), StaleRequests::None, now.instant()), machine)
+        });
+        Ok(listeners.collect())
+    }
+
+    /// The machines alone, for a test that plays the client itself.
+    ///
+    /// # Errors
+    /// As [`listeners`](Self::listeners).
     pub fn machines(self, app: AppBuilder, now: Now) -> Result<Vec<Machine>, BuildError> {
+        self.build(app, now).map(|(_, machines)| machines)
+    }
+
+    fn build(self, app: AppBuilder, now: Now) -> Result<(Blueprint, Vec<Machine>), BuildError> {
         let mut blueprint = app.blueprint(false)?;
         blueprint.monitor.silence();
         let no_runtime = |_| BuildError::from(InvalidSetting::new("machines", "must be called inside a tokio runtime"));
@@ -53,7 +100,7 @@ impl Driver {
             seed: self.seed,
         };
         let machines = blueprint.machines(&surroundings, |_| Arc::clone(&self.wake), now);
-        Ok(machines.into_iter().map(|(machine, _)| machine).collect())
+        Ok((blueprint, machines.into_iter().map(|(machine, _)| machine).collect()))
     }
 }
 
@@ -61,4 +108,9 @@ impl fmt::Debug for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Driver").field("seed", &self.seed).finish_non_exhaustive()
     }
+}
+
+/// An error after which a backend is of no use.
+pub fn fatal(error: KafkaError) -> KafkaError {
+    error.into_fatal()
 }

@@ -12,7 +12,7 @@ use crate::events::{Event, Monitor, Phase, Source};
 use crate::handler::{Note, Services};
 use crate::message::TopicPartition;
 use crate::operator::PartitionHandle;
-use crate::protocol::{Action, Drained, Notice};
+use crate::protocol::{Action, Notice};
 use crate::routing::RouteSpec;
 use crate::run_error::RunError;
 use crate::status::PartitionStatus;
@@ -71,23 +71,15 @@ impl Machine {
         self.source.set_client_name(name);
     }
 
-    /// Its client has been closed, and one of another name takes its place.
-    pub fn client_replaced(&mut self, name: &str) {
-        // Under the old name, so that observers can drop what they keep by it.
-        self.source.emit(Event::Reset);
-        self.set_client_name(name);
-        self.engine.notify(Notice::SessionConfirmed);
-    }
-
     /// Takes in something that the client has noticed.
     pub fn notify(&mut self, notice: Notice, now: Now) {
         self.engine.set_time(now);
+        if let Notice::ClientReplaced { name } = &notice {
+            // Under the old name, so that observers can drop what they keep by it.
+            self.source.emit(Event::Reset);
+            self.set_client_name(name);
+        }
         self.engine.notify(notice);
-    }
-
-    /// Takes in the result of the last [`Action::Drain`].
-    pub fn drained(&mut self, drained: Drained) {
-        self.engine.drained(drained);
     }
 
     /// Takes in what jobs have reported, starts what can start, and returns the next action.

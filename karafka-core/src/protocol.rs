@@ -43,7 +43,7 @@ impl TopicDescription {
 }
 
 /// Topics by name: `None` for one that doesn't exist, and an error for one that the client may not see.
-pub(crate) type Descriptions = BTreeMap<Topic, Result<Option<TopicDescription>, KafkaError>>;
+pub type Descriptions = BTreeMap<Topic, Result<Option<TopicDescription>, KafkaError>>;
 
 /// Where a truncated log parts from the one that was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +88,12 @@ pub enum Notice {
     Answer { request: RequestId, result: Answer },
     /// The answer to an [`Action::Identify`].
     Identified { request: RequestId, result: Result<GroupMetadata, KafkaError> },
+    /// The result of an [`Action::Drain`].
+    Drained(Drained),
+    /// The client has replaced its librdkafka consumer by one of this name, and has no partitions.
+    ClientReplaced { name: String },
+    /// The end of an [`Action::Close`]. `left` says that the group was told.
+    Closed { left: bool },
     /// The client's periodic report.
     Statistics(Statistics),
     /// An error that belongs to no request.
@@ -148,6 +154,8 @@ pub struct Drained {
     pub failure: Option<KafkaError>,
     /// Each leader epoch above those that the fetch has known, with the first offset seen of it.
     pub epochs: Vec<(Offset, LeaderEpoch)>,
+    /// The latest leader epoch under which the partition has been read.
+    pub last_epoch: Option<LeaderEpoch>,
 }
 
 /// An [`Answer`], for looking partitions up.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::AppBuilder;
-use crate::client::ClientTraits;
+use crate::client::{ClientSettings, ClientTraits};
 use crate::engine::{EngineSettings, Isolation};
 use crate::error::{BuildError, InvalidSetting};
 use crate::events::{Monitor, Source};
@@ -28,7 +28,7 @@ const SMALLEST_BUDGET: usize = 1024;
 const LEAST_UNAWAITED_BYTES: usize = 16 << 20;
 const LONGEST_STATISTICS_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) struct GroupPlan {
+pub(crate) struct GroupPlan {
     pub(super) group: Arc<SubscriptionGroup>,
     pub(super) properties: Properties,
     pub(super) settings: EngineSettings,
@@ -36,6 +36,10 @@ pub(super) struct GroupPlan {
 }
 
 impl GroupPlan {
+    pub(crate) fn client_settings(self, tokens: Option<TokenSource>) -> ClientSettings {
+        ClientSettings { group: self.group, properties: self.properties, traits: self.settings.traits, tokens }
+    }
+
     fn check_filters(&self) -> impl Iterator<Item = InvalidSetting> {
         // What isn't a plain number is librdkafka's to judge.
         let interval = self.properties.get("statistics.interval.ms").and_then(|millis| millis.trim().parse().ok());
@@ -54,7 +58,7 @@ impl GroupPlan {
 
 /// An app whose settings are valid.
 pub(crate) struct Blueprint {
-    pub(super) groups: Vec<GroupPlan>,
+    pub(crate) groups: Vec<GroupPlan>,
     pub(super) producer_properties: Properties,
     pub(super) shutdown_timeout: Duration,
     pub(super) tokens: Option<TokenProvider>,

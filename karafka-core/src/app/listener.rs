@@ -1,114 +1,113 @@
-//! The thread of one subscription group. It carries notices from the client to the machine and
+//! The loop of one subscription group. It carries notices from the client to the machine and
 //! actions back, and never waits for a handler or a broker.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::client::{Client, Connection};
+use crate::client::{ClientCore, ConsumerBackend};
 use crate::doorbell::Doorbell;
-use crate::error::CommandError;
 use crate::events::Phase;
 use crate::machine::Machine;
-use crate::message::Commit;
 use crate::protocol::{Action, Notice};
 use crate::run_error::RunError;
 use crate::time::{Now, earliest};
 
 /// After this many drains the client's events are served again, however much there is to read.
-const DRAINS_PER_ROUND: usize = 32;
-/// The longest sleep. Serving events is also what keeps the membership alive.
+const DRAINS_PER_TURN: usize = 32;
+/// The longest sleep. Polling is also what keeps the membership alive.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
-pub(super) struct Listener {
-    pub(super) client: Client,
-    pub(super) machine: Machine,
-    pub(super) doorbell: Arc<Doorbell>,
+/// A subscription group's client and machine. A thread runs it on librdkafka, and the simulator on a model.
+#[derive(Debug)]
+pub struct Listener<B> {
+    client: ClientCore<B>,
+    machine: Machine,
+    /// Set once the machine has asked the client to close.
+    close_by: Option<Instant>,
 }
 
-enum Next {
-    Go,
-    Sleep(Instant),
-    /// The connection is to be replaced.
-    Renew,
-    Close(Instant),
+/// What follows a [`Listener::turn`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Next {
+    /// Another turn, when the backend or a job wakes the listener, or at this time.
+    TurnAt(Option<Instant>),
+    /// [`Listener::finish`].
+    Finish,
 }
 
-impl Listener {
+impl<B: ConsumerBackend> Listener<B> {
+    pub(crate) fn new(client: ClientCore<B>, mut machine: Machine) -> Self {
+        machine.set_client_name(&client.name());
+        Self { client, machine, close_by: None }
+    }
+
     /// Runs until the machine has stopped. `on_phase` hears of each phase before the last.
-    pub(super) fn run(mut self, on_phase: impl Fn(Phase)) -> Result<(), RunError> {
+    pub(super) fn run(mut self, doorbell: &Doorbell, on_phase: impl Fn(Phase)) -> Result<(), RunError> {
         let mut phase = Phase::Running;
         loop {
-            let seen = self.doorbell.rings();
-            let next =
-                self.client.with_connection(|connection| round(connection, &mut self.machine)).map_err(unusable)?;
+            let seen = doorbell.rings();
+            let next = self.turn(Now::system);
             if phase != self.machine.phase() {
                 phase = self.machine.phase();
                 on_phase(phase);
             }
-            match next {
-                Next::Go => {}
-                Next::Sleep(until) => self.doorbell.wait(seen, until),
-                Next::Renew => {
-                    self.client.reset();
-                    let name = self.client.with_connection(|connection| connection.name()).map_err(unusable)?;
-                    self.machine.client_replaced(&name);
-                }
-                Next::Close(deadline) => {
-                    self.client.disconnect(deadline, true);
-                    return self.machine.closed();
-                }
+            let Next::TurnAt(wake) = next else { return self.finish() };
+            let now = Instant::now();
+            if wake.is_none_or(|wake| wake > now) {
+                doorbell.wait(seen, wake.unwrap_or(now + LONGEST_SLEEP).min(now + LONGEST_SLEEP));
             }
         }
     }
-}
 
-pub(super) fn unusable(error: CommandError) -> RunError {
-    match error {
-        CommandError::Kafka(error) => error.during("cannot make a consumer").into(),
-        other => RunError::System(other.to_string()),
-    }
-}
-
-fn round(connection: &mut Connection, machine: &mut Machine) -> Next {
-    let now = Now::system();
-    while let Some(notice) = connection.poll() {
-        machine.notify(notice, now);
-    }
-    let mut drains = 0;
-    while drains < DRAINS_PER_ROUND
-        && let Some(action) = machine.poll(Now::system())
-    {
-        match action {
-            Action::Fetch { partition, from, epoch } => {
-                connection.fetch(&partition, Some(&Commit::new(from).with_leader_epoch(epoch)));
-            }
-            Action::Pause { partition } => connection.pause(&partition),
-            Action::Drain { partition, max_messages, max_bytes } => {
-                machine.drained(connection.drain(&partition, max_messages, max_bytes));
-                drains += 1;
-            }
-            Action::FindCommitted { request, partitions } => connection.find_committed(request.0, &partitions),
-            Action::FindOffsets { request, targets } => connection.find_offsets(request.0, &targets),
-            Action::Commit { request, commits } => connection.commit(request.0, &commits),
-            Action::Identify { request } => {
-                machine.notify(Notice::Identified { request, result: connection.identity() }, Now::system());
-            }
-            Action::Release => connection.release(),
-            Action::Close { deadline } => {
-                connection.look_back(deadline).into_iter().for_each(|notice| machine.notify(notice, Now::system()));
-                return Next::Close(deadline);
+    /// Does all that can be done without waiting.
+    pub fn turn(&mut self, clock: impl Fn() -> Now) -> Next {
+        let (client, machine, mut now) = (&mut self.client, &mut self.machine, clock());
+        while let Some(notice) = client.poll(now.instant()) {
+            match notice {
+                Notice::Closed { .. } => return Next::Finish,
+                notice => machine.notify(notice, now),
             }
         }
+        let mut drains = 0;
+        while self.close_by.is_none() {
+            now = clock();
+            let Some(action) = machine.poll(now) else { break };
+            match action {
+                Action::Drain { .. } => drains += 1,
+                Action::Close { deadline } => self.close_by = Some(deadline),
+                _ => {}
+            }
+            client.execute(action, now.instant()).into_iter().for_each(|notice| machine.notify(notice, now));
+            if self.close_by.is_some() || drains == DRAINS_PER_TURN {
+                client.sync(now.instant());
+                return Next::TurnAt(Some(now.instant()));
+            }
+        }
+        client.sync(now.instant());
+        Next::TurnAt(earliest([client.deadline(now.instant()), machine.deadline().filter(|_| self.close_by.is_none())]))
     }
-    if let Some(notices) = connection.retire() {
-        notices.into_iter().for_each(|notice| machine.notify(notice, Now::system()));
-        return Next::Renew;
+
+    /// Frees the client, and says how the run went.
+    ///
+    /// # Errors
+    /// As [`Machine::closed`].
+    pub fn finish(self) -> Result<(), RunError> {
+        self.client.destroy(self.close_by.unwrap_or_else(Instant::now));
+        self.machine.closed()
     }
-    let now = Instant::now();
-    let wake = earliest([connection.sync(now), machine.deadline()]);
-    if drains == DRAINS_PER_ROUND {
-        Next::Go
-    } else {
-        Next::Sleep(wake.unwrap_or(now + LONGEST_SLEEP).min(now + LONGEST_SLEEP))
+
+    /// The decisions and the jobs.
+    pub fn machine(&mut self) -> &mut Machine {
+        &mut self.machine
+    }
+
+    /// The library below the client.
+    pub fn backend(&mut self) -> &mut B {
+        self.client.backend_mut()
+    }
+
+    /// Makes the next turn look at the cluster's topics, without waiting for the interval.
+    pub fn expire_metadata(&mut self, now: Instant) {
+        self.client.expire_metadata(now);
     }
 }

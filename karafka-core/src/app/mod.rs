@@ -15,23 +15,21 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use blueprint::Surroundings;
+pub(crate) use blueprint::{Blueprint, Surroundings};
 pub use builder::AppBuilder;
 pub use handle::Handle;
+pub use listener::{Listener, Next};
 pub use recent::RecentError;
 #[cfg(feature = "http")]
 pub(crate) use recent::unix_seconds;
 
-use crate::client::{Client, ClientSettings, Polling};
+use crate::client::{ClientCore, Librdkafka, StaleRequests};
 use crate::doorbell::Doorbell;
-use crate::events::Monitor;
 use crate::failure::Failure;
 use crate::handler::Threads;
 use crate::run_error::RunError;
 use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
-use blueprint::Blueprint;
-use listener::Listener;
 use recent::RecentErrors;
 use signals::Signals;
 
@@ -97,19 +95,17 @@ impl App {
         };
         let machines = blueprint.machines(&surroundings, wake, Now::system());
         let (mut groups, mut listeners) = (Vec::new(), Vec::new());
-        for ((plan, (mut machine, mailbox)), doorbell) in blueprint.groups.into_iter().zip(machines).zip(doorbells) {
+        for ((plan, (machine, mailbox)), doorbell) in blueprint.groups.into_iter().zip(machines).zip(doorbells) {
             groups.push((Arc::clone(&plan.group), mailbox));
-            let (traits, tokens) = (plan.settings.traits, tokens.clone());
-            let settings = ClientSettings { group: plan.group, properties: plan.properties, traits, tokens };
-            let client = Client::new(settings, Polling::default(), Monitor::default(), Arc::clone(&doorbell));
-            machine
-                .set_client_name(&client.with_connection(|connection| connection.name()).map_err(listener::unusable)?);
-            listeners.push(Listener { client, machine, doorbell });
+            let client =
+                ClientCore::connect(&Arc::new(plan.client_settings(tokens.clone())), &doorbell, StaleRequests::None)
+                    .map_err(|error| error.during("cannot make a consumer"))?;
+            listeners.push((Listener::new(client, machine), doorbell));
         }
 
         let running = Running(Handle::new(groups, outlet, blueprint.shutdown_timeout, errors));
-        for (index, listener) in listeners.into_iter().enumerate() {
-            spawn(index, listener, running.handle())?;
+        for (index, (listener, doorbell)) in listeners.into_iter().enumerate() {
+            spawn(index, listener, doorbell, running.handle())?;
         }
         Ok(running)
     }
@@ -119,9 +115,9 @@ pub(crate) fn listen() -> Result<Signals, RunError> {
     Signals::listen().map_err(|error| RunError::System(format!("cannot listen for signals: {error}")))
 }
 
-fn spawn(index: usize, listener: Listener, app: Handle) -> Result<(), RunError> {
+fn spawn(index: usize, listener: Listener<Librdkafka>, doorbell: Arc<Doorbell>, app: Handle) -> Result<(), RunError> {
     let listen = move || {
-        let result = Failure::catch(|| listener.run(|phase| app.phase_changed(index, phase)));
+        let result = Failure::catch(|| listener.run(&doorbell, |phase| app.phase_changed(index, phase)));
         app.listener_ended(index, result.unwrap_or_else(|panic| Err(RunError::System(format!("a listener {panic}")))));
     };
     let spawned = std::thread::Builder::new().name("karafka-listener".into()).spawn(listen);

@@ -38,14 +38,25 @@ impl Diagnosis {
     }
 }
 
-/// It has the code of any other lost connection.
+/// A broker that hangs up during the TLS handshake gives the code of any other lost connection.
 fn hung_up_on_tls(error: &KafkaError) -> bool {
     let text = error.to_string();
     text.contains("Disconnected") && text.contains("in state SSL_HANDSHAKE")
 }
 
-/// Says what follows from a batch of messages that can't be read.
+/// For a commit that a consumer with manually assigned partitions was refused.
+pub(super) fn advise_on_outsiders_commit(error: KafkaError, group: &str) -> KafkaError {
+    error.advise(format_args!(
+        "group {group:?} has members, and meanwhile takes no commit from a route with assigned partitions: \
+         stop them, or give the route a consumer_group() of its own"
+    ))
+}
+
+/// If an error among a partition's messages stands for a batch that can't be read, says what follows.
 pub(super) fn advise_on_batch(error: KafkaError) -> KafkaError {
+    if !error.code().means_bad_batch() {
+        return error;
+    }
     let remedy = if error.code() == ErrorCode::NOT_IMPLEMENTED && !cfg!(feature = "zstd") {
         "if the topic is compressed with zstd, enable the Cargo feature `zstd` of karafka-core"
     } else if error.code() == ErrorCode::BAD_COMPRESSION {

@@ -14,13 +14,22 @@ pub(crate) struct ClientSettings {
     pub(crate) tokens: Option<TokenSource>,
 }
 
+/// How a consumer group rebalances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(clippy::exhaustive_enums, reason = "not API")]
+pub enum GroupProtocol {
+    /// Classic: every member gives up all its partitions, and then gets a new assignment.
+    Eager,
+    /// Classic: only the partitions that move are given up.
+    Cooperative,
+    /// KIP-848: the coordinator assigns, and each partition moves as soon as it is free.
+    Consumer,
+}
+
 /// What follows from a consumer's properties, with librdkafka's defaults and aliases applied.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ClientTraits {
-    /// Rebalances add and remove partitions, and don't replace them all.
-    pub(crate) incremental: bool,
-    /// The group follows KIP-848.
-    pub(crate) broker_assigns: bool,
+    pub(crate) protocol: GroupProtocol,
     pub(crate) static_member: bool,
     pub(crate) read_committed: bool,
     pub(crate) max_poll_interval: Duration,
@@ -36,24 +45,24 @@ pub(crate) struct ClientTraits {
 }
 
 impl ClientTraits {
-    /// Properties that librdkafka refuses give its defaults; checking them is another's job.
+    /// If librdkafka refuses the properties, its defaults apply. The builders report that refusal.
     pub(crate) fn of(properties: &Properties) -> Self {
         let config = properties.to_config().unwrap_or_else(|_| crate::native::Config::new());
         let text = |name| config.get(name).unwrap_or_default();
         let number = |name| text(name).parse::<usize>().unwrap_or(0);
-        let broker_assigns = text("group.protocol") == "consumer";
+        let protocol = match text("group.protocol").as_str() {
+            "consumer" => GroupProtocol::Consumer,
+            _ if text("partition.assignment.strategy").contains("cooperative") => GroupProtocol::Cooperative,
+            _ => GroupProtocol::Eager,
+        };
+        let heartbeat = if protocol == GroupProtocol::Consumer { 0 } else { number("heartbeat.interval.ms") };
         Self {
-            incremental: broker_assigns || text("partition.assignment.strategy").contains("cooperative"),
-            broker_assigns,
+            protocol,
             static_member: !text("group.instance.id").is_empty(),
             read_committed: text("isolation.level") == "read_committed",
             max_poll_interval: Duration::from_millis(number("max.poll.interval.ms") as u64),
             session_timeout: Duration::from_millis(number("session.timeout.ms") as u64),
-            rebalance_notice: Duration::from_millis(if broker_assigns {
-                0
-            } else {
-                number("heartbeat.interval.ms") as u64
-            }),
+            rebalance_notice: Duration::from_millis(heartbeat as u64),
             queue_messages: number("queued.min.messages"),
             queue_bytes: number("queued.max.messages.kbytes").saturating_mul(1024),
             fetch_bytes: number("fetch.message.max.bytes"),

@@ -179,6 +179,8 @@ impl Engine {
                 self.answered(request, &Answers::new(result));
             }
             Notice::Identified { request, result } => self.identified(request, result),
+            Notice::Drained(drained) => self.drained(drained),
+            Notice::ClientReplaced { .. } | Notice::Closed { .. } => {}
             Notice::Statistics(statistics) => self.publish(statistics),
             Notice::Error { error, partition } => self.client_error(error, partition.as_ref()),
         }

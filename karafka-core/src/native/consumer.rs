@@ -255,11 +255,6 @@ impl NativeConsumer {
         }
     }
 
-    /// The member's generation, and whether it has an id in the group.
-    pub(crate) fn standing(&self) -> Option<(i32, bool)> {
-        self.group_metadata().ok().map(|member| (member.generation, !member.member_id.is_empty()))
-    }
-
     /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).
     pub(crate) fn begin_close(&self) -> Result<(), KafkaError> {
         self.closing.store(true, SeqCst);

@@ -41,7 +41,7 @@ pub(crate) use configs::SessionSettings;
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::{Event, PerPartition};
 pub(crate) use handle::Handle;
-pub(crate) use pinger::{Pinger, Pong};
+pub(crate) use pinger::Pinger;
 pub(crate) use producer::{NativeProducer, ProducerEvent};
 pub(crate) use queue::{PartitionQueue, Taken};
 pub(crate) use survey::{Findings, Survey, Wanted};

@@ -12,7 +12,7 @@ use super::cursors::Cursors;
 use super::pump::{Pump, Standing};
 use super::queries::Queries;
 use crate::access::Access;
-use crate::client::{ClientSettings, ClientTraits, Connection};
+use crate::client::{ClientCore, ClientSettings, ClientTraits, StaleRequests};
 use crate::error::{BuildError, InvalidSetting};
 use crate::failure::Failure;
 use crate::message::Topic;
@@ -105,21 +105,20 @@ impl ReaderBuilder {
         BuildError::check(invalid)?;
 
         let settings = Arc::new(ClientSettings {
-            group: Arc::new(SubscriptionGroup::new(group.clone(), group, Vec::from_iter(topic.clone()))),
+            group: Arc::new(SubscriptionGroup::new(group.clone(), group, Vec::from_iter(topic))),
             traits: ClientTraits::of(&properties),
             properties,
             tokens: tokens?,
         });
 
         let (doorbell, held) = (Arc::default(), Arc::default());
-        let open = if topic.is_some() { Connection::open } else { Connection::unsubscribed };
-        let connection = open(&settings, &doorbell)
+        let client = ClientCore::connect(&settings, &doorbell, StaleRequests::None)
             .map_err(|error| InvalidSetting::new("consumer properties", error.to_string()))?;
         let (orders, order_book) = crossbeam_channel::unbounded();
         let (post, parcels) = tokio::sync::mpsc::unbounded_channel();
         let (standing, watched) = watch::channel(Standing::Joining(None));
         let pump = Pump {
-            connection,
+            client,
             orders: order_book,
             post,
             held: Arc::clone(&held),

@@ -5,8 +5,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::pump::Standing;
-use super::queries::{Found, Question};
+use super::queries::Found;
 use super::{Reader, ReaderBuilder};
+use crate::client::Request;
 use crate::error::{BuildError, ErrorCode, KafkaError};
 use crate::message::{Commit, Topic, TopicPartition};
 
@@ -35,12 +36,12 @@ impl ReaderBuilder {
 
 impl GroupClient {
     pub(crate) async fn committed(&self, partitions: &[TopicPartition]) -> Result<Found, KafkaError> {
-        self.reader.ask(Question::Committed(partitions.to_vec())).await
+        self.reader.ask(Request::Committed(partitions.to_vec())).await
     }
 
     /// The group takes it from a member, or while it has none.
     pub(crate) async fn commit(&mut self, commits: Vec<(TopicPartition, Commit)>) -> Result<(), KafkaError> {
-        self.reader.ask(Question::Commit(commits)).await.map(drop)
+        self.reader.ask(Request::Commit(commits)).await.map(drop)
     }
 
     /// What a member was given when it joined. That waits out the session of one that was killed.

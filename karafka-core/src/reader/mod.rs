@@ -24,13 +24,14 @@ pub use fetched::{Fetched, ReadError};
 #[cfg(feature = "cli")]
 pub(crate) use member::GroupClient;
 
+use crate::client::Request;
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, SeekTarget, Topic, TopicPartition};
 use crate::properties::Properties;
 use cursors::{Cursor, Ticket};
 use pump::{Order, Parcel};
-use queries::{Found, Question};
+use queries::{Found, offsets_of};
 
 /// Reads chosen partitions from chosen offsets. It joins no group and commits nothing, so it
 /// disturbs no consumer and needs no rights to a group.
@@ -74,7 +75,7 @@ impl Reader {
     /// # Errors
     /// If the topic doesn't exist or may not be seen, or no broker answers within the timeout.
     pub async fn partitions(&self, topic: impl Into<Topic>) -> Result<Vec<TopicPartition>, KafkaError> {
-        Ok(self.ask(Question::Partitions(topic.into())).await?.into_keys().collect())
+        Ok(self.ask(Request::Partitions(topic.into())).await?.into_keys().collect())
     }
 
     /// Where `target` lies in each of the partitions. An offset is given back as it is, and a time
@@ -92,10 +93,10 @@ impl Reader {
         let mut offsets = match target {
             SeekTarget::Offset(offset) => return Ok(partitions.iter().map(|each| (each.clone(), offset)).collect()),
             // The ends come first, so that a message that is written in between isn't passed over.
-            SeekTarget::Time(_) => self.ask(Question::offsets(partitions, SeekTarget::End)).await?,
+            SeekTarget::Time(_) => self.ask(offsets_of(partitions, SeekTarget::End)).await?,
             SeekTarget::Start | SeekTarget::End => Found::new(),
         };
-        for (partition, found) in self.ask(Question::offsets(partitions, target)).await? {
+        for (partition, found) in self.ask(offsets_of(partitions, target)).await? {
             let offset = offsets.entry(partition).or_default();
             *offset = found.or(offset.take());
         }
@@ -168,7 +169,7 @@ impl Reader {
         Poll::Ready(None)
     }
 
-    async fn ask(&self, question: Question) -> Result<Found, KafkaError> {
+    async fn ask(&self, question: Request) -> Result<Found, KafkaError> {
         let (reply, answer) = oneshot::channel();
         self.order(Order::Ask(question, reply));
         answer.await.unwrap_or_else(|_| Err(closed()))

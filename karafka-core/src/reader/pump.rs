@@ -1,4 +1,4 @@
-//! A reader's thread. It owns the connection, and fetches ahead of the caller as far as there is room.
+//! A reader's thread. It owns the client, and fetches ahead of the caller as far as there is room.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -10,23 +10,22 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
 use super::cursors::{Cursor, Cursors, Ticket};
-use super::queries::{Asker, Queries, Question, Replier, Settled, is_final};
+use super::queries::{Asker, Queries, Replier, Settled, is_final, offsets_of};
 use super::{Fetched, ReadError};
-use crate::client::Connection;
+use crate::client::{CLOSE_TIMEOUT, ClientCore, Librdkafka, Request};
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Message, OVERHEAD, Offset, SeekTarget, TopicPartition};
-use crate::protocol::{Divergence, Notice};
+use crate::protocol::{Action, Divergence, Notice};
 
 /// How often it looks at deadlines, and whether the reader has been dropped.
 const TICK: Duration = Duration::from_millis(100);
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const DRAIN_BYTES: usize = 1 << 20;
 
 pub(super) enum Order {
     Read(TopicPartition, Cursor),
     Stop(TopicPartition),
-    Ask(Question, Replier),
+    Ask(Request, Replier),
 }
 
 pub(super) struct Parcel {
@@ -47,7 +46,7 @@ pub(super) enum Standing {
 }
 
 pub(super) struct Pump {
-    pub(super) connection: Connection,
+    pub(super) client: ClientCore<Librdkafka>,
     pub(super) orders: Receiver<Order>,
     pub(super) post: UnboundedSender<Parcel>,
     pub(super) held: Arc<AtomicUsize>,
@@ -90,7 +89,7 @@ impl Pump {
             if matches!(*self.standing.borrow(), Standing::Lost) {
                 break;
             }
-            for late in self.queries.serve(&mut self.connection, now) {
+            for late in self.queries.serve(&mut self.client, now) {
                 self.settle(late);
             }
             // A partition that has been moved must not be drained at its old place.
@@ -98,10 +97,10 @@ impl Pump {
             self.drain_each(&mut readable, now);
             self.report_silence(&mut in_touch_at, now);
             self.steer(now);
-            let again = self.connection.sync(now);
-            self.doorbell.wait(seen, again.unwrap_or(now + TICK));
+            self.client.sync(now);
+            self.doorbell.wait(seen, self.client.deadline(now).map_or(now + TICK, |at| at.min(now + TICK)));
         }
-        self.connection.close(Instant::now() + CLOSE_TIMEOUT);
+        self.client.close(&self.doorbell, Instant::now() + CLOSE_TIMEOUT, drop);
     }
 
     /// Returns whether the reader is still there.
@@ -128,7 +127,7 @@ impl Pump {
         }
         if !new.is_empty() {
             let new: Vec<_> = new.into_iter().collect();
-            match self.connection.assign(&new) {
+            match self.client.assign(&new) {
                 Ok(()) => assigned.extend(new),
                 Err(error) => new.iter().for_each(|partition| self.fail(partition, error.clone())),
             }
@@ -137,11 +136,11 @@ impl Pump {
     }
 
     fn serve_notices(&mut self, readable: &mut Readable, now: Instant) {
-        while let Some(notice) = self.connection.poll() {
+        while let Some(notice) = self.client.poll(now) {
             match notice {
                 Notice::Readable(partition) => readable.push(partition),
                 Notice::Answer { request, result } => {
-                    self.queries.answered(request.0, result, now).into_iter().for_each(|answer| self.settle(answer));
+                    self.queries.answered(request, result, now).into_iter().for_each(|answer| self.settle(answer));
                 }
                 Notice::Error { error, .. } if error.is_fatal() => {
                     self.cursors.partitions().iter().for_each(|partition| self.fail(partition, error.clone()));
@@ -154,10 +153,8 @@ impl Pump {
                 }
                 Notice::Assigned(partitions) => self.while_joining(Standing::Joined(partitions)),
                 Notice::Revoked { lost: true, .. } => drop(self.standing.send_replace(Standing::Lost)),
-                Notice::Revoked { .. } => self.connection.release(),
-                Notice::Identified { .. } | Notice::Statistics(_) => {}
-                Notice::Topics(_) | Notice::Described { .. } | Notice::Deleted(_) | Notice::Remade(_) => {}
-                Notice::SessionInDoubt { .. } | Notice::SessionConfirmed => {}
+                Notice::Revoked { .. } => _ = self.client.execute(Action::Release, now),
+                _ => {}
             }
         }
     }
@@ -169,9 +166,12 @@ impl Pump {
     }
 
     fn steer(&mut self, now: Instant) {
-        self.cursors.take_pauses().iter().for_each(|partition| self.connection.pause(partition));
+        self.cursors
+            .take_pauses()
+            .into_iter()
+            .for_each(|partition| self.client.set_fetch(partition, Some(false), None));
         while let Some((partition, from)) = self.cursors.grant_turn(now) {
-            self.connection.fetch(&partition, Some(&Commit::new(from)));
+            self.client.set_fetch(partition, Some(true), Some(Commit::new(from)));
         }
     }
 
@@ -184,7 +184,7 @@ impl Pump {
             let Some(partition) = readable.pop().filter(|partition| self.cursors.is_fetched(partition)) else {
                 continue;
             };
-            let drained = self.connection.drain(&partition, usize::MAX, DRAIN_BYTES.min(self.room));
+            let drained = self.client.drain(&partition, usize::MAX, DRAIN_BYTES.min(self.room), now);
             let (left, out_of_range, divergence) = (drained.left, drained.out_of_range, drained.divergence);
             // An error among these messages may stand for a batch that was skipped, so it comes first.
             self.serve_notices(readable, now);
@@ -199,7 +199,7 @@ impl Pump {
                 self.fail(&partition, KafkaError::new(ErrorCode::OFFSET_OUT_OF_RANGE, text));
             } else if let Some(wanted) = self.cursors.next_offset(&partition).filter(|_| out_of_range) {
                 self.cursors.rest(&partition);
-                let start = Question::offsets(std::slice::from_ref(&partition), SeekTarget::Start);
+                let start = offsets_of(std::slice::from_ref(&partition), SeekTarget::Start);
                 self.queries.ask(start, Asker::Cursor(partition, wanted), now);
                 self.doorbell.ring();
             } else if left > 0 {
@@ -256,7 +256,7 @@ impl Pump {
     }
 
     fn report_silence(&mut self, in_touch_at: &mut Instant, now: Instant) {
-        if !self.connection.is_cut_off() || self.cursors.is_empty() {
+        if !self.client.is_cut_off() || self.cursors.is_empty() {
             *in_touch_at = now;
         }
         // A caller who isn't waiting would only find stale complaints later.

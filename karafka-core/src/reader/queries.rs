@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::client::{ClientSettings, Connection, advise};
+use crate::client::{ClientCore, ClientSettings, Librdkafka, Request, advise};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, SeekTarget, Topic, TopicPartition};
-use crate::protocol::Answer;
+use crate::protocol::{Answer, RequestId};
 
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// The timeout once the credentials have been refused. It leaves time for one more connection.
@@ -19,40 +19,17 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(3);
 pub(super) type Found = BTreeMap<TopicPartition, Option<Commit>>;
 pub(super) type Replier = oneshot::Sender<Result<Found, KafkaError>>;
 
-pub(super) enum Question {
-    Partitions(Topic),
-    Offsets(Vec<(TopicPartition, SeekTarget)>),
-    #[cfg(feature = "cli")]
-    Committed(Vec<TopicPartition>),
-    #[cfg(feature = "cli")]
-    Commit(Vec<(TopicPartition, Commit)>),
+pub(super) fn offsets_of(partitions: &[TopicPartition], target: SeekTarget) -> Request {
+    // librdkafka refuses a request that names a partition twice.
+    let targets: BTreeMap<_, _> = partitions.iter().map(|partition| (partition.clone(), target)).collect();
+    Request::Offsets(targets.into_iter().collect())
 }
 
-impl Question {
-    pub(super) fn offsets(partitions: &[TopicPartition], target: SeekTarget) -> Self {
-        // librdkafka refuses a request that names a partition twice.
-        let targets: BTreeMap<_, _> = partitions.iter().map(|partition| (partition.clone(), target)).collect();
-        Self::Offsets(targets.into_iter().collect())
-    }
-
-    fn send(&self, connection: &mut Connection, request: u64) {
-        match self {
-            Self::Partitions(topic) => connection.find_partitions(request, topic),
-            Self::Offsets(targets) => connection.find_offsets(request, targets),
-            #[cfg(feature = "cli")]
-            Self::Committed(partitions) => connection.find_committed(request, partitions),
-            #[cfg(feature = "cli")]
-            Self::Commit(commits) => connection.commit(request, commits),
-        }
-    }
-
-    fn explain(&self, error: KafkaError) -> KafkaError {
-        match self {
-            Self::Partitions(topic) => error.during(format_args!("cannot list the partitions of topic {topic:?}")),
-            Self::Offsets(_) => error.during("cannot look up offsets"),
-            #[cfg(feature = "cli")]
-            Self::Committed(_) | Self::Commit(_) => error,
-        }
+fn explain(request: &Request, error: KafkaError) -> KafkaError {
+    match request {
+        Request::Partitions(topic) => error.during(format_args!("cannot list the partitions of topic {topic:?}")),
+        Request::Offsets(_) => error.during("cannot look up offsets"),
+        _ => error,
     }
 }
 
@@ -67,7 +44,7 @@ pub(super) enum Asker {
 pub(super) type Settled = (Asker, Result<Found, KafkaError>);
 
 struct Query {
-    question: Question,
+    question: Request,
     asker: Asker,
     asked_at: Instant,
     /// `None` while it is in flight.
@@ -78,7 +55,7 @@ struct Query {
 pub(super) struct Queries {
     settings: Arc<ClientSettings>,
     timeout: Duration,
-    open: BTreeMap<u64, Query>,
+    open: BTreeMap<RequestId, Query>,
     requests: u64,
     /// Partitions that a broker has listed.
     known: BTreeSet<TopicPartition>,
@@ -91,9 +68,12 @@ impl Queries {
         Self { settings, timeout, open: BTreeMap::new(), requests: 0, known: BTreeSet::new(), trouble: None }
     }
 
-    pub(super) fn ask(&mut self, question: Question, asker: Asker, now: Instant) {
+    pub(super) fn ask(&mut self, question: Request, asker: Asker, now: Instant) {
         self.requests += 1;
-        self.open.insert(self.requests, Query { question, asker, asked_at: now, send_at: Some(now), last_error: None });
+        self.open.insert(
+            RequestId(self.requests),
+            Query { question, asker, asked_at: now, send_at: Some(now), last_error: None },
+        );
     }
 
     /// Asks whether a partition exists. If it doesn't, librdkafka waits for it without a word.
@@ -101,31 +81,31 @@ impl Queries {
         let topic = partition.topic();
         let is_asking = |query: &Query| matches!(&query.asker, Asker::Topic(other) if other == topic);
         if !self.known.contains(partition) && !self.open.values().any(is_asking) {
-            self.ask(Question::Partitions(topic.clone()), Asker::Topic(topic.clone()), now);
+            self.ask(Request::Partitions(topic.clone()), Asker::Topic(topic.clone()), now);
         }
     }
 
     /// Sends what is due, and fails the queries whose time is up.
-    pub(super) fn serve(&mut self, connection: &mut Connection, now: Instant) -> Vec<Settled> {
+    pub(super) fn serve(&mut self, client: &mut ClientCore<Librdkafka>, now: Instant) -> Vec<Settled> {
         let mut late = Vec::new();
         for (request, mut query) in std::mem::take(&mut self.open) {
             if now - query.asked_at >= self.patience() {
                 let error = query.last_error.filter(|_| self.trouble.is_none());
                 late.push((
                     query.asker,
-                    Err(query.question.explain(error.unwrap_or_else(|| self.silence("no answer")))),
+                    Err(explain(&query.question, error.unwrap_or_else(|| self.silence("no answer")))),
                 ));
                 continue;
             }
             if query.send_at.take_if(|at| *at <= now).is_some() {
-                query.question.send(connection, request);
+                client.send(request, query.question.clone(), now);
             }
             self.open.insert(request, query);
         }
         late
     }
 
-    pub(super) fn answered(&mut self, request: u64, answer: Answer, now: Instant) -> Option<Settled> {
+    pub(super) fn answered(&mut self, request: RequestId, answer: Answer, now: Instant) -> Option<Settled> {
         let each = |(partition, result): (TopicPartition, Result<_, KafkaError>)| match result {
             Ok(found) => Ok((partition, found)),
             Err(error) => Err(error.during(partition)),
@@ -135,7 +115,7 @@ impl Queries {
             self.heard();
         }
         let mut query = self.open.remove(&request)?;
-        if let (Question::Partitions(_), Ok(found)) = (&query.question, &result) {
+        if let (Request::Partitions(_), Ok(found)) = (&query.question, &result) {
             self.known.extend(found.keys().cloned());
         }
         match result.map_err(|error| advise(error, &self.settings.properties)) {
@@ -144,7 +124,7 @@ impl Queries {
                 self.open.insert(request, query);
                 None
             }
-            result => Some((query.asker, result.map_err(|error| query.question.explain(error)))),
+            result => Some((query.asker, result.map_err(|error| explain(&query.question, error)))),
         }
     }
 

@@ -1,12 +1,13 @@
 //! A harness's settings.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use karafka_core::driver::{GroupProtocol, MemberSettings};
 use karafka_core::{AppBuilder, BuildError, InvalidSetting};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Harness;
-use crate::world::{Protocol, World};
+use crate::world::World;
 
 /// Builds a [`Harness`].
 #[derive(Clone, Debug)]
@@ -41,7 +42,12 @@ impl HarnessBuilder {
             return Err(InvalidSetting::new("partitions", "must be at least 1").into());
         }
         pause_clock();
-        let world = World::new(Protocol::Cooperative, 0).spawn();
+        let member = MemberSettings {
+            protocol: GroupProtocol::Cooperative,
+            is_static: false,
+            session_timeout: Duration::from_secs(45),
+        };
+        let world = World::new(member, 0).spawn();
         let harness = Harness { world, settings: self, topics: Default::default(), errors: Default::default() };
         harness.start_process()?;
         let named = harness.world.lock().topics();

@@ -29,7 +29,8 @@ impl Harness {
         let topic = topic.into();
         self.resolve((topic.as_str(), 0));
         self.topics.lock().retain(|other| *other != topic);
-        self.world.lock().delete(&topic);
+        self.world.lock().delete(&topic, super::TICK);
+        self.world.lock().announce_topics();
         self.settle().await;
     }
 }

@@ -24,6 +24,12 @@ pub enum Fact {
     Written { offset: i64, order: Option<u64> },
     /// Retention removed the messages below an offset.
     Expired { below: i64 },
+    /// The log lost its messages from an offset on, by an unclean election or its topic's deletion, and
+    /// others take their offsets. An offset no longer names one message, so from here on the check
+    /// of this partition only looks for two owners, and for what is not done in the end.
+    Truncated { from: i64 },
+    /// The broker deleted the commit, and no member could have prevented that.
+    CommitExpired,
     /// The member got the partition.
     Assigned,
     /// The member gave the partition up in good order.

@@ -57,6 +57,7 @@ pub(super) struct Replay {
     /// By order key, the job that has it.
     busy: HashMap<u64, (u32, u64)>,
     stored: Option<(i64, usize)>,
+    is_truncated: bool,
 }
 
 fn broken(guarantee: Guarantee, what: String, shown: impl IntoIterator<Item = usize>) -> Checked {
@@ -87,6 +88,15 @@ impl Replay {
                 order.into_iter().for_each(|key| _ = self.unpassed.entry(key).or_default().insert(offset));
             }
             (&Fact::Expired { below }, _) => self.excuse_below(below),
+            (&Fact::Truncated { from }, _) => {
+                self.open.split_off(&from);
+                self.is_truncated = true;
+            }
+            (Fact::CommitExpired, _) => {
+                (self.stored, self.done) = Default::default();
+                self.owning.values().for_each(|tenure| self.tenures[*tenure].floor = None);
+            }
+            (Fact::CommitSent { .. } | Fact::CommitStored { .. }, _) if self.is_truncated => {}
             (&Fact::GivenUp { offset }, _) => self.excuse(offset),
             (Fact::Released | Fact::Lost, Some(tenure)) => self.left(at, member, tenure, *fact == Fact::Released),
             (&Fact::Moved { offset }, Some(tenure)) => self.moved(at, tenure, offset),
@@ -196,7 +206,7 @@ impl Replay {
         if !offsets.is_sorted_by(|a, b| a < b) {
             return broken(Guarantee::Order, "a batch is not in offset order".into(), [at]);
         }
-        if !tenure.superseded {
+        if !tenure.superseded && !self.is_truncated {
             let mut last_in_job = HashMap::new();
             for &offset in offsets {
                 self.check_repeat(at, index, offset)?;

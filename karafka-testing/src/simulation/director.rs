@@ -5,22 +5,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use karafka_core::driver::{GroupProtocol, MemberSettings};
 use karafka_core::{BuildError, PartitionState, Phase, Record, RunError, Topic, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::handlers::Form;
-use super::plan::{CANARY, LARGEST_MESSAGE, Plan, TOPIC, pick};
-use super::script::{Actor, Script};
+use super::plan::{CANARY, LARGEST_MESSAGE, Plan, Subscription, TOPIC, pick};
+use super::script::{Actor, Script, is_killer};
 use super::variant::Order;
 use super::{Subject, order_of_key, outputs};
 use crate::history::{Fact, Guarantee, History, Pen, Violation};
-use crate::world::{Protocol, Recorder, Running, Weather, Witness, World};
+use crate::world::{Recorder, Running, Weather, Witness, World};
 
 /// How long everything has to catch up, and then to stop.
-const PATIENCE: Duration = Duration::from_secs(1800);
+const TIMEOUT: Duration = Duration::from_secs(1800);
+pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
+/// The shortest `offsets.retention.minutes` that a broker allows.
+const RETENTION: Duration = Duration::from_secs(60);
 /// tokio's timers are late by up to a millisecond each.
-const SLACK: Duration = Duration::from_millis(5);
+pub(super) const SLACK: Duration = Duration::from_millis(5);
 
 pub(super) struct Director<'a> {
     subject: &'a Subject,
@@ -38,16 +42,17 @@ pub(super) struct Director<'a> {
 impl<'a> Director<'a> {
     pub(super) fn new(subject: &'a Subject, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let protocol = pick(&mut random, [Protocol::Eager, Protocol::Cooperative, Protocol::Kip848]);
-        let mut world = World::new(protocol, random.u64(..));
+        let protocol = pick(&mut random, [GroupProtocol::Eager, GroupProtocol::Cooperative, GroupProtocol::Consumer]);
+        let member = MemberSettings { protocol, is_static: random.usize(..3) == 0, session_timeout: SESSION_TIMEOUT };
+        let mut world = World::new(member, random.u64(..));
         let [failures, delays, repeats] = [0.1, 0.03, 0.2].map(|chance| pick(&mut random, [0.0, chance]));
         world.weather =
             Weather { latency: pick(&mut random, [0, 5, 50]), failures, delays, repeats, ..Weather::default() };
         world.weather.metadata_limit = pick(&mut random, [Some(22), None, None, None]);
-        world.pen.note(0, None, format!("{protocol:?}, {:?}", world.weather));
+        world.pen.note(0, None, format!("{member:?}, {:?}", world.weather));
         let scripted = match subject {
             Subject::Scripted(variants) => {
-                let plan = Plan::new(variants, &mut random);
+                let plan = Plan::new(variants, world.weather.metadata_limit.is_none(), &mut random);
                 world.order_of = match plan.variant.order {
                     Order::Partition => Box::new(|_| Some(0)),
                     Order::Key => Box::new(order_of_key),
@@ -78,6 +83,7 @@ impl<'a> Director<'a> {
         let watched = self.play().await;
         assert!(!self.world.has_died(), "the state machine has panicked; see above");
         let complaint = self.scripted.as_ref().and_then(|(_, script)| script.lock().violation.take());
+        let complaint = self.world.lock().violation.take().or(complaint);
         let history = self.pen.read(std::mem::take);
         let promised = self.scripted.iter().try_for_each(|(plan, _)| plan.variant.check_promises(&history, plan.dice));
         let transactional = self.scripted.as_ref().is_some_and(|(plan, _)| plan.variant.transactional);
@@ -94,13 +100,17 @@ impl<'a> Director<'a> {
             self.start_member();
         }
         let mut world = self.world.lock();
-        self.topics = world.topics();
+        self.topics = if self.scripted.is_some() { vec![TOPIC.into(), CANARY.into()] } else { world.topics() };
         for (index, topic) in self.topics.iter().enumerate() {
             assert!(
                 !self.topics[..index].contains(topic),
                 "a simulation takes one route for each topic, and {topic} has two"
             );
             world.grow(topic, if self.scripted.is_some() && topic == CANARY { 1 } else { self.random.i32(1..=4) });
+            // A recreated topic may then have lower leader epochs than the old one.
+            if self.random.bool() {
+                world.elect_leader(&TopicPartition::new(topic, 0), 0.into());
+            }
         }
         drop(world);
         if let Some((plan, _)) = &self.scripted {
@@ -125,13 +135,18 @@ impl<'a> Director<'a> {
                 } else {
                     (pen.clone(), Witness::Handlers)
                 };
-                (plan.app(&Actor { script: Arc::clone(script), pen, member, variant: plan.variant.clone() }), witness)
+                let (script, variant, outbox) = (Arc::clone(script), plan.variant.clone(), Arc::clone(&world.outbox));
+                (plan.app(&Actor { script, pen, member, variant, outbox }), witness)
             }
         };
         world.start(app.observer(Recorder::new(pen, member, witness)))
     }
 
     pub(super) fn start_member(&mut self) {
+        let is_alone = self.scripted.as_ref().is_some_and(|(plan, _)| plan.subscription == Subscription::Assigned);
+        if is_alone && !self.world.lock().members().is_empty() {
+            return;
+        }
         let member = self.try_start_member().unwrap_or_else(|error| panic!("{error}"));
         self.pen.note(member, None, "starts");
     }
@@ -149,9 +164,14 @@ impl<'a> Director<'a> {
                 (Subject::App { traffic, .. }, _) => {
                     traffic(&self.topics[self.random.usize(..self.topics.len())], self.written)
                 }
-                (_, scripted) => scripted.as_ref().expect("a scripted run has a plan").0.record(&mut self.random),
+                (_, scripted) => {
+                    scripted.as_ref().expect("a scripted run has a plan").0.record(self.written, &mut self.random)
+                }
             };
             let message = world.append(&record).unwrap_or_else(|error| panic!("the traffic can't be written: {error}"));
+            if let Some((_, script)) = self.scripted.as_ref().filter(|_| is_killer(&message)) {
+                script.lock().killer = Some(message.clone());
+            }
             if self.random.usize(..12) == 0 {
                 world.leave_hole(message.topic_partition(), self.random.i64(1..5));
             }
@@ -165,7 +185,7 @@ impl<'a> Director<'a> {
             if self.random.usize(..6) == 0 {
                 self.probe().await?;
             }
-            self.disturb();
+            self.disturb().await?;
         }
         self.catch_up().await;
         let settled = self.check_memory();
@@ -176,10 +196,12 @@ impl<'a> Director<'a> {
     }
 
     async fn wait_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
-        let (deadline, mut step) = (self.pen.elapsed() + PATIENCE, Duration::from_millis(50));
+        let (deadline, mut step) = (self.pen.elapsed() + TIMEOUT, Duration::from_millis(50));
         while !done(self) && self.pen.elapsed() < deadline && !self.world.has_died() {
             sleep(step).await;
-            step += step / 8;
+            // A process that a message kills is soon restarted.
+            let is_crashing = self.scripted.as_ref().is_some_and(|(_, script)| script.lock().killer.is_some());
+            step = (step + step / 8).min(if is_crashing { SESSION_TIMEOUT } else { TIMEOUT });
         }
     }
 
@@ -198,6 +220,23 @@ impl<'a> Director<'a> {
     async fn catch_up(&mut self) {
         self.pen.note(0, None, "faults stop");
         self.calm_down();
+        // A member that reads a recreated topic at its old offsets looks caught up until its next refresh.
+        if self.pen.has_truncations() {
+            sleep(Duration::from_secs(15)).await;
+        }
+        self.wait_to_catch_up().await;
+        // Idle partitions must renew their commits, or the next owners repeat everything.
+        if self.scripted.is_some() && self.random.usize(..10) == 0 {
+            sleep(RETENTION).await;
+            self.world.lock().expire_commits(RETENTION, false);
+            let members = self.world.lock().members();
+            members.into_iter().for_each(|member| self.world.lock().crash(member, Duration::ZERO));
+            self.wait_to_catch_up().await;
+        }
+        self.note_settled();
+    }
+
+    async fn wait_to_catch_up(&mut self) {
         // A seek or a pause that is under way must have had its effect before the end is judged.
         let mut times_caught_up = 0;
         self.wait_until(|director| {
@@ -208,6 +247,9 @@ impl<'a> Director<'a> {
             times_caught_up > 1
         })
         .await;
+    }
+
+    fn note_settled(&mut self) {
         let statuses: Vec<_> = self.world.lock().machines().flat_map(|(_, machine)| machine.partitions()).collect();
         for (partition, committed, end) in self.progress() {
             // A user's handler may have a good reason never to get through, as long as it is told.
@@ -308,7 +350,7 @@ impl<'a> Director<'a> {
         let world = self.world.lock();
         let late = |what| Err(Violation::new(Guarantee::StopMeansStop, what));
         if let Some(member) = world.members().first() {
-            return late(format!("member {member} has not stopped after {PATIENCE:?}"));
+            return late(format!("member {member} has not stopped after {TIMEOUT:?}"));
         }
         let Some((plan, _)) = &self.scripted else { return Ok(()) };
         for (member, at, outcome) in &world.outcomes {

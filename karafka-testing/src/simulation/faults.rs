@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use karafka_core::{Offset, TopicPartition};
+use karafka_core::driver::GroupProtocol;
+use karafka_core::{Offset, Topic, TopicPartition};
+use tokio::time::sleep;
 
-use super::director::Director;
-use super::plan::pick;
+use super::director::{Director, SESSION_TIMEOUT, SLACK};
+use super::plan::{Subscription, TOPIC, pick};
 use super::script::FOR_EVER;
-use crate::history::Fact;
+use crate::history::{Fact, Guarantee, Violation};
 
 const MOST_MEMBERS: usize = 4;
 const MOST_PARTITIONS: i32 = 6;
+/// The longest that a classic member sends no commit, and so can't notice that it is cut off.
+const LONGEST_WITHOUT_COMMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Command {
@@ -24,14 +28,15 @@ enum Command {
 
 impl Director<'_> {
     /// One burst of traffic, or one fault.
-    pub(super) fn disturb(&mut self) {
+    pub(super) async fn disturb(&mut self) -> Result<(), Violation> {
         let members = self.world.lock().members();
         let (Some(&member), wait) = (self.random.choice(&members), Duration::from_millis(self.random.u64(..3000)))
         else {
-            return self.start_member();
+            self.start_member();
+            return Ok(());
         };
         let note = |member, what: &str| self.pen.note(member, None, what);
-        match self.random.usize(..24) {
+        match self.random.usize(..27) {
             0..3 if members.len() < MOST_MEMBERS => self.start_member(),
             3 | 4 => self.stop_member(member),
             5 => {
@@ -57,18 +62,109 @@ impl Director<'_> {
             11 => self.change_topic(),
             12 | 13 if self.scripted.is_some() => self.operate(member),
             14 => self.world.lock().report_statistics(|_| {}),
+            15 if self.random.usize(..3) == 0 => return self.cut_off(member).await,
+            16 => self.disturb_rebalance(member, wait).await,
+            17 if self.may_lose_records() && self.random.usize(..2) == 0 => self.lose_records(wait).await,
             _ => {
                 let count = self.random.usize(1..40);
                 self.write(count);
             }
         }
+        Ok(())
+    }
+
+    /// Begins a rebalance, and in the middle of it evicts a member or changes a topic.
+    async fn disturb_rebalance(&mut self, member: u32, unaware_for: Duration) {
+        self.world.lock().shuffle();
+        let latency = self.world.lock().weather.latency;
+        sleep(Duration::from_millis(self.random.u64(..=3 * latency + 5))).await;
+        if self.random.bool() {
+            self.world.lock().rejoin_early();
+        } else {
+            self.pen.note(member, None, "is thrown out of its group during a rebalance");
+            self.world.lock().evict(member, pick(&mut self.random, [Duration::ZERO, unaware_for / 30, unaware_for]));
+        }
+    }
+
+    /// Cuts a member off from its coordinator, under traffic. It must call no handler once its session can have ended.
+    async fn cut_off(&mut self, member: u32) -> Result<(), Violation> {
+        let (began, seconds) = (self.pen.elapsed(), pick(&mut self.random, [2, 9, 9, 32]));
+        self.pen.note(member, None, format!("is cut off for {seconds} s"));
+        if self.random.bool() {
+            self.world.lock().shuffle();
+        }
+        self.world.lock().cut_off(member, Duration::from_secs(seconds));
+        for _ in 0..seconds {
+            self.write(2);
+            sleep(Duration::from_secs(1) - SLACK).await;
+        }
+        // A transaction is fenced by the group itself, and a route with assigned partitions has no session.
+        let Some((plan, _)) = &self.scripted else { return Ok(()) };
+        let is_kip848 = self.world.lock().settings.protocol == GroupProtocol::Consumer;
+        if plan.subscription == Subscription::Assigned || (plan.variant.transactional && !is_kip848) {
+            return Ok(());
+        }
+        let limit = began + SESSION_TIMEOUT + SLACK + if is_kip848 { Duration::ZERO } else { LONGEST_WITHOUT_COMMIT };
+        self.pen.read(|history| {
+            let late = history.entries().iter().rev().take_while(|entry| entry.at > limit);
+            let mut calls =
+                late.filter(|entry| matches!(&entry.fact, Fact::Started { offsets, .. } if !offsets.is_empty()));
+            calls.find(|entry| entry.member == member).map_or(Ok(()), |call| {
+                let what = format!("a member that was cut off at {began:?} went on calling handlers\n{call}");
+                Err(Violation::new(Guarantee::Order, what))
+            })
+        })
+    }
+
+    /// A user's app may rightly stop or skip when that happens, and a transaction's outputs go by offset.
+    fn may_lose_records(&self) -> bool {
+        self.scripted.as_ref().is_some_and(|(plan, _)| !plan.variant.transactional)
+    }
+
+    /// Truncates a log, recreates the topic, or deletes the commits.
+    async fn lose_records(&mut self, wait: Duration) {
+        let (partition, topic) = (self.any_partition(), Topic::from(TOPIC));
+        // Only a commit's metadata says which topic it belongs to.
+        let has_metadata = self.world.lock().weather.metadata_limit.is_none();
+        match self.random.usize(..4) {
+            0 if has_metadata => {
+                let (count, away_for) =
+                    (self.world.lock().partitions_of(&topic), pick(&mut self.random, [SLACK, wait]));
+                self.pen.note(0, None, format!("the topic is deleted for {away_for:?}"));
+                self.world.lock().delete(&topic, wait / 4);
+                sleep(away_for).await;
+                if away_for <= wait / 4 - (wait / 4).min(SLACK) {
+                    self.world.lock().create_unnoticed(&topic, count);
+                } else {
+                    self.world.lock().grow(&topic, count);
+                }
+            }
+            1 => self.world.lock().expire_commits(Duration::ZERO, true),
+            _ => {
+                let mut world = self.world.lock();
+                let log = &world.logs[&partition];
+                let end = self.random.i64(log.start.get().max(log.end.get() - 60)..=log.end.get());
+                world.elect_leader(&partition, end.into());
+            }
+        }
+        if let Some((_, script)) = &self.scripted {
+            script.lock().killer.take_if(|killer| !self.pen.is_in_log(killer));
+        }
+        // The history tells the new messages from the old by their timestamps.
+        sleep(SLACK).await;
+        let count = self.random.usize(..100);
+        self.write(count);
     }
 
     /// Begins an outage of the brokers or of sends alone, or ends the one under way.
     fn change_weather(&mut self) {
-        let weather = &mut self.world.lock().weather;
+        let mut world = self.world.lock();
+        let weather = &mut world.weather;
         let (was_bad, whole) = (weather.outage || weather.sends_fail, self.random.bool());
-        (weather.outage, weather.sends_fail) = (!was_bad && whole, !was_bad && !whole);
+        (weather.outage, weather.sends_fail) = (false, !was_bad && !whole);
+        if !was_bad && whole {
+            world.begin_outage();
+        }
         self.pen.note(
             0,
             None,

@@ -131,7 +131,7 @@ impl Instance {
         self.buffer.iter().try_for_each(|message| call.digest(message).at(message))?;
         if let Some(last) = self.buffer.last() {
             ctx.mark_as_consumed(last)?;
-            call.marked(self.buffer.drain(..).map(|message| message.offset().get()).collect());
+            call.marked(&std::mem::take(&mut self.buffer));
         }
         Ok(())
     }

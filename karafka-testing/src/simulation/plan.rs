@@ -1,13 +1,15 @@
 //! What the seed picks for a scripted run: the app's settings, and the traffic.
 
+use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use karafka_core::{App, AppBuilder, Backoff, DeadLetterQueue, FloodGuard, Record, SkipRule};
+use karafka_core::extension::{FixedPartitions, MatchTopics};
+use karafka_core::{App, AppBuilder, Backoff, DeadLetterQueue, FloodGuard, Record, Route, SkipRule, Topic};
 
 use super::Variant;
 use super::handlers::{self, Form};
-use super::script::{Actor, PERMANENT, STUBBORN};
+use super::script::{Actor, KILLER, PERMANENT, STUBBORN};
 
 pub(super) const TOPIC: &str = "work";
 /// A topic whose handler does nothing, to see whether the other delays it.
@@ -23,8 +25,36 @@ enum WayOut {
     Skip,
 }
 
+/// How the routes get their partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Subscription {
+    Named,
+    Pattern,
+    /// Without a group, so only one process may run at a time.
+    Assigned,
+}
+
+/// The pattern that matches [`TOPIC`] alone.
+struct OnlyWork;
+
+impl MatchTopics for OnlyWork {
+    fn matches(&self, topic: &Topic) -> bool {
+        topic == TOPIC
+    }
+}
+
+impl fmt::Display for OnlyWork {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(TOPIC)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
+    pub(super) subscription: Subscription,
+    discovery_interval: Duration,
+    /// The number of the message that kills the process.
+    killer: Option<u64>,
     pub(super) variant: Variant,
     pub(super) dice: u64,
     pub(super) form: Form,
@@ -50,9 +80,13 @@ pub(super) fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -
 }
 
 impl Plan {
-    pub(super) fn new(variants: &[Variant], random: &mut Rng) -> Self {
+    pub(super) fn new(variants: &[Variant], has_metadata: bool, random: &mut Rng) -> Self {
+        use Subscription::*;
         let (millis, max_messages) = (Duration::from_millis, pick(random, [1, 3, 10, 50, 500]));
-        Self {
+        let mut plan = Self {
+            subscription: pick(random, [Named, Named, Named, Named, Pattern, Pattern, Assigned]),
+            discovery_interval: millis(pick(random, [1000, 10_000])),
+            killer: (random.usize(..12) == 0).then(|| random.u64(1..60)),
             variant: variants[random.usize(..variants.len())].clone(),
             dice: random.u64(..),
             form: pick(random, [Form::Each, Form::Batch, Form::Consumer, Form::Manual]),
@@ -75,7 +109,13 @@ impl Plan {
                 pick(random, [0.0, 0.03]),
                 pick(random, [0.0, 0.01, 0.08]),
             ],
+        };
+        // In these the culprit would be held for an operator, or could not be found.
+        plan.killer.take_if(|_| plan.way_out == WayOut::None || plan.form == Form::Manual || !has_metadata);
+        if plan.variant.transactional && plan.subscription == Assigned {
+            plan.subscription = Named;
         }
+        plan
     }
 
     /// Whether partitions compete for nothing that the user has capped.
@@ -105,9 +145,16 @@ impl Plan {
                 route.skip(retries.fold(SkipRule::permanent_failures(), SkipRule::max_retries).flood_guard(guard))
             }
         };
+        let (route, canary) = ((self.variant.apply)(route, self.dice), handlers::canary(actor));
+        let assign = |route: Route| route.fixed_partitions(FixedPartitions::all());
+        let (route, canary) = match self.subscription {
+            Subscription::Named => (route, canary),
+            Subscription::Pattern => (route.topic_matcher(OnlyWork), canary),
+            Subscription::Assigned => (assign(route), assign(canary)),
+        };
         let app = App::builder("simulation")
-            .route((self.variant.apply)(route, self.dice))
-            .route(handlers::canary(actor))
+            .route(route.discovery_interval(self.discovery_interval))
+            .route(canary)
             .observer(actor.clone())
             .memory_budget(self.budget)
             .commit_interval(self.commit_interval)
@@ -116,11 +163,14 @@ impl Plan {
         self.concurrency.into_iter().fold(app, AppBuilder::concurrency)
     }
 
-    pub(super) fn record(&self, random: &mut Rng) -> Record {
+    pub(super) fn record(&self, number: u64, random: &mut Rng) -> Record {
         let [hot, keyless, large, poisoned] = self.chances.map(|chance| random.f64() < chance);
         let mut payload = vec![b'.'; if large { random.usize(1..LARGEST_MESSAGE) } else { random.usize(1..100) }];
         if poisoned && self.way_out != WayOut::None {
             payload[0] = if self.max_retries.is_some() && random.bool() { STUBBORN } else { PERMANENT };
+        }
+        if self.killer == Some(number) {
+            payload[0] = KILLER;
         }
         let record = Record::to(TOPIC).payload(payload);
         if keyless { record } else { record.key(if hot { 0 } else { random.u32(..self.keys) }.to_string()) }

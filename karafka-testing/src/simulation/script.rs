@@ -6,16 +6,19 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use karafka_core::extension::Observe;
-use karafka_core::{Context, Event, Failure, Message, Offset, Source, TopicPartition};
+use karafka_core::{Context, ErrorKind, Event, Failure, Message, Offset, Source, TopicPartition};
 use parking_lot::Mutex;
 
 use super::Variant;
 use super::plan::pick;
 use crate::history::{Fact, Guarantee, Pen, Violation};
+use crate::world::Outbox;
 
 /// A value that begins with one of these always fails: permanently, or retryably.
 pub(super) const PERMANENT: u8 = b'P';
 pub(super) const STUBBORN: u8 = b'S';
+/// A value that begins with this kills the process, until it has been given up on.
+pub(super) const KILLER: u8 = b'K';
 /// A pause that outlasts the run, unless it is ended or its assignment is.
 pub(super) const FOR_EVER: Duration = Duration::from_secs(24 * 3600);
 
@@ -32,6 +35,8 @@ pub(super) struct Script {
     pub(super) guilty: BTreeSet<(TopicPartition, i64)>,
     /// The pauses without end that are in force, by member.
     pub(super) paused: BTreeSet<(u32, TopicPartition)>,
+    /// The message that kills the process, until it has been given up on.
+    pub(super) killer: Option<Message>,
     pub(super) last_canary: Option<Offset>,
     pub(super) violation: Option<Violation>,
 }
@@ -40,7 +45,18 @@ impl Script {
     pub(super) fn new(mut random: Rng) -> Self {
         let (mischief, slowness) = (pick(&mut random, [0.0, 0.01, 0.05]), pick(&mut random, [0, 3, 40]));
         let (guilty, paused) = Default::default();
-        Self { random, mischief, slowness, seeks_left: 4, calls: 0, guilty, paused, last_canary: None, violation: None }
+        Self {
+            random,
+            mischief,
+            slowness,
+            seeks_left: 4,
+            calls: 0,
+            guilty,
+            paused,
+            killer: None,
+            last_canary: None,
+            violation: None,
+        }
     }
 }
 
@@ -51,6 +67,7 @@ pub(super) struct Actor {
     pub(super) pen: Pen,
     pub(super) member: u32,
     pub(super) variant: Variant,
+    pub(super) outbox: Arc<Outbox>,
 }
 
 impl Actor {
@@ -74,12 +91,12 @@ impl Actor {
             (messages.iter().map(|message| message.offset().get()).collect::<Vec<_>>(), self.script.lock());
         script.calls += 1;
         let partition = ctx.lane().topic_partition().clone();
-        self.pen.write(self.member, &partition, Fact::Started { job: script.calls, offsets: offsets.clone() });
+        self.pen.write(self.member, &partition, Fact::Started { job: script.calls, offsets });
         Call {
             actor: self.clone(),
             partition,
             job: script.calls,
-            unfinished: offsets,
+            unfinished: messages.to_vec(),
             current: None,
             orderly: false,
             buffers: false,
@@ -89,7 +106,22 @@ impl Actor {
 
 impl Observe for Actor {
     fn observe(&self, event: &Event<'_>, _: &Source) {
+        if let Event::Skipped { partition, offset, .. } | Event::DeadLettered { partition, offset, .. } = *event {
+            self.script
+                .lock()
+                .killer
+                .take_if(|killer| (killer.topic_partition(), killer.offset()) == (partition, offset));
+        }
         match *event {
+            Event::Error(error) if error.kind() == ErrorKind::CRASH => {
+                for innocent in error.messages().iter().filter(|message| !is_killer(message)) {
+                    let (partition, offset) = (innocent.topic_partition(), innocent.offset());
+                    self.complain(
+                        Guarantee::NothingLost,
+                        format!("{partition}: offset {offset} was blamed for crashes"),
+                    );
+                }
+            }
             Event::Skipped { offset, filtered: true, .. } if (self.variant.may_drop)(offset) => {}
             Event::Skipped { partition, offset, filtered: true, .. } => {
                 self.complain(Guarantee::NothingLost, format!("{partition}: a filter dropped offset {offset}"));
@@ -113,6 +145,10 @@ impl Observe for Actor {
     }
 }
 
+pub(super) fn is_killer(message: &Message) -> bool {
+    message.payload().and_then(<[u8]>::first) == Some(&KILLER)
+}
+
 /// What a handler does after a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Then {
@@ -126,7 +162,7 @@ pub(super) struct Call {
     actor: Actor,
     partition: TopicPartition,
     job: u64,
-    unfinished: Vec<i64>,
+    unfinished: Vec<Message>,
     current: Option<i64>,
     /// Nothing that it leaves unfinished should keep a stop from getting past it.
     pub(super) orderly: bool,
@@ -139,17 +175,27 @@ impl Call {
         self.actor.pen.write(self.actor.member, &self.partition, fact);
     }
 
+    /// A message that a truncation has removed must not pass for the one that now has its offset.
+    fn offsets(&self, messages: &[Message]) -> Vec<i64> {
+        messages
+            .iter()
+            .filter(|message| self.actor.pen.is_in_log(message))
+            .map(|message| message.offset().get())
+            .collect()
+    }
+
     /// Its messages up to `offset` are done, or only buffered.
     pub(super) fn passed(&mut self, offset: Offset, done: bool) {
-        let (job, offsets) =
-            (self.job, self.unfinished.drain(..self.unfinished.partition_point(|at| *at <= offset.get())).collect());
+        let count = self.unfinished.partition_point(|message| message.offset() <= offset);
+        let (job, offsets) = (self.job, self.offsets(&self.unfinished[..count]));
+        self.unfinished.drain(..count);
         self.write(if done { Fact::Done { job, offsets } } else { Fact::Buffered { job, offsets } });
     }
 
     /// It has marked messages that earlier calls were given.
-    pub(super) fn marked(&mut self, offsets: Vec<i64>) {
-        self.unfinished.retain(|offset| !offsets.contains(offset));
-        self.write(Fact::Done { job: self.job, offsets });
+    pub(super) fn marked(&mut self, messages: &[Message]) {
+        self.unfinished.retain(|ours| messages.iter().all(|marked| marked.offset() != ours.offset()));
+        self.write(Fact::Done { job: self.job, offsets: self.offsets(messages) });
     }
 
     pub(super) fn accuse(&self, offset: i64) {
@@ -159,6 +205,10 @@ impl Call {
     /// Spends time on a message, and now and then does something unwelcome.
     pub(super) async fn work(&mut self, message: &Message, ctx: &Context) -> Result<Then, Failure> {
         self.current = Some(message.offset().get());
+        if is_killer(message) && self.actor.script.lock().killer.is_some() {
+            self.actor.outbox.crash(self.actor.member);
+            return std::future::pending().await;
+        }
         if self.actor.variant.transactional {
             super::outputs::send(&self.actor, message, ctx).await?;
         }
@@ -222,7 +272,7 @@ impl Drop for Call {
     fn drop(&mut self) {
         self.current.into_iter().for_each(|offset| self.accuse(offset));
         if !self.orderly {
-            self.unfinished.iter().for_each(|&offset| self.write(Fact::Failed { offset }));
+            self.offsets(&self.unfinished).into_iter().for_each(|offset| self.write(Fact::Failed { offset }));
             if self.unfinished.is_empty() || self.buffers {
                 self.write(Fact::Hindered);
             }

@@ -1,275 +1,264 @@
-//! The simulated client: it carries out a machine's actions, with librdkafka's habits.
+//! One simulated client: the production listener on the model of librdkafka, and the brokers'
+//! answers to its requests.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use karafka_core::driver::{Action, Answer, Drained, Machine, Notice, RequestId};
-use karafka_core::{
-    Commit, ErrorCode, KafkaError, Now, Offset, PartitionStatistics, Statistics, Topic, TopicPartition,
-};
+use karafka_core::driver::{BackendEvent, Command, Listener, Next, Pong, Request, RequestId, SessionSettings};
+use karafka_core::{Commit, ErrorCode, KafkaError, Now, PartitionStatistics, Statistics, TopicPartition};
 
+use super::audit::Audit;
+use super::librdkafka::{Instance, Joined, Librdkafka, Outgoing};
 use super::{ClientId, Due, World};
-use crate::history::Fact;
 
-/// So many actions without the time moving on mean that a machine is spinning.
-const MOST_ACTIONS_AT_ONCE: usize = 1_000_000;
-
-#[derive(Debug, Default)]
-struct Feed {
-    flowing: bool,
-    next: Offset,
-    /// The log's end as of the last fetch reply; `None` until there is one.
-    fetched_until: Option<Offset>,
-    /// The last fetch reply hasn't been drained to its end.
-    unread: bool,
-    fetching: bool,
-    out_of_range: bool,
-}
+/// So many turns without the time moving on mean that a listener is spinning.
+const MOST_TURNS_AT_ONCE: usize = 100_000;
+/// As a share of the session timeout.
+const HEARTBEATS_PER_SESSION: u32 = 6;
 
 pub(super) struct Client {
-    pub(super) machine: Machine,
-    feeds: BTreeMap<TopicPartition, Feed>,
-    /// What it has been asked to give back, and when. Until it has, nothing is fetched.
-    revoking: Option<(Vec<TopicPartition>, Duration)>,
-    lost: bool,
+    pub(super) listener: Listener<Librdkafka>,
+    /// When it wants its next turn.
+    pub(super) deadline: Option<Instant>,
+    pub(super) audit: Audit,
+    pub(super) link: Link,
+    /// The consumer that the cluster last heard from.
+    instance: Instance,
+    ping_interval: Option<Duration>,
+    /// Tells the current series of pings from earlier ones.
+    ping_series: u64,
+    /// One thread looks up commits and metadata, so their answers come in order.
+    last_lookup_at: Duration,
+}
+
+/// A client's connection to its group's coordinator, in time since the run began.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Link {
+    /// Its heartbeats are late until then.
+    pub(super) silent_until: Duration,
+    /// Its other requests are lost too until then.
+    pub(super) cut_until: Duration,
 }
 
 impl Client {
-    pub(super) fn new(machine: Machine) -> Self {
-        Self { machine, feeds: BTreeMap::new(), revoking: None, lost: false }
+    pub(super) fn new(mut listener: Listener<Librdkafka>) -> Self {
+        let (instance, audit, link) = (listener.backend().instance, Audit::default(), Link::default());
+        Self {
+            listener,
+            deadline: None,
+            audit,
+            link,
+            instance,
+            ping_interval: None,
+            ping_series: 0,
+            last_lookup_at: Duration::ZERO,
+        }
     }
 
-    pub(super) fn drop_feeds(&mut self, topic: &Topic) -> Vec<TopicPartition> {
-        let gone = self.feeds.keys().filter(|partition| partition.topic() == topic).cloned().collect();
-        self.feeds.retain(|partition, _| partition.topic() != topic);
-        gone
-    }
-
-    pub(super) fn into_partitions(self) -> Vec<TopicPartition> {
-        self.feeds.into_keys().collect()
+    pub(super) fn backend(&mut self) -> &mut Librdkafka {
+        self.listener.backend()
     }
 }
 
+pub(super) fn timed_out() -> KafkaError {
+    KafkaError::new(ErrorCode::TIMED_OUT, "timed out")
+}
+
 impl World {
-    /// Says whether the client could take the assignment.
-    pub(super) fn assign(&mut self, id: ClientId, partitions: Vec<TopicPartition>) -> bool {
-        self.describe_topics(id, partitions.iter().map(|partition| partition.topic().clone()));
-        let now = self.now();
-        let Some(client) = self.clients.get_mut(&id).filter(|client| client.revoking.is_none()) else { return false };
-        for partition in &partitions {
-            self.pen.write(id.0, partition, Fact::Assigned);
-            client.feeds.insert(partition.clone(), Feed::default());
-        }
-        client.machine.notify(Notice::Assigned(partitions), now);
-        true
-    }
-
-    /// Says whether the group must wait for the client.
-    pub(super) fn revoke(&mut self, id: ClientId, partitions: Vec<TopicPartition>) -> bool {
-        let now = self.now();
-        let Some(client) = self.clients.get_mut(&id) else { return true };
-        if client.revoking.is_none() && !partitions.is_empty() {
-            client.revoking = Some((partitions.clone(), self.pen.elapsed()));
-            client.machine.notify(Notice::Revoked { partitions, lost: false }, now);
-        }
-        client.revoking.is_some()
-    }
-
-    pub(super) fn notice_loss(&mut self, id: ClientId) {
-        let now = self.now();
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        let partitions: Vec<_> = std::mem::take(&mut client.feeds).into_keys().collect();
-        (client.revoking, client.lost) = (Some((Vec::new(), self.pen.elapsed())), true);
-        client.machine.notify(Notice::Revoked { partitions: partitions.clone(), lost: true }, now);
-        partitions.iter().for_each(|partition| self.pen.write(id.0, partition, Fact::Lost));
-    }
-
-    pub(super) fn answer_arrives(&mut self, id: ClientId, request: RequestId, result: Answer) {
-        let now = self.now();
-        self.clients.entry(id).and_modify(|client| client.machine.notify(Notice::Answer { request, result }, now));
+    /// The client, unless this consumer of its has been closed.
+    pub(super) fn client_of(&mut self, instance: Instance) -> Option<&mut Client> {
+        self.clients.get_mut(&instance.client).filter(|client| client.instance == instance)
     }
 
     /// Sends each client statistics, in which `change` has the last word.
     pub(crate) fn report_statistics(&mut self, mut change: impl FnMut(&mut PartitionStatistics)) {
-        let now = self.now();
-        for ((member, index), client) in &mut self.clients {
-            let figures = client.feeds.iter().map(|(partition, feed)| {
+        use karafka_core::driver::ConsumerBackend;
+        for backend in self.clients.values_mut().map(Client::backend) {
+            let figures = backend.ends().map(|(partition, end)| {
                 let mut figures = PartitionStatistics::new(partition.clone());
-                feed.fetched_until.into_iter().for_each(|end| figures.set_end_offset(end));
+                end.into_iter().for_each(|end| figures.set_end_offset(end));
                 change(&mut figures);
                 figures
             });
-            let statistics = Statistics::new(format!("simulated#{member}-{index}"), figures.collect());
-            client.machine.notify(Notice::Statistics(statistics), now);
+            backend.push(BackendEvent::Statistics(Statistics::new(backend.name(), figures.collect())));
         }
     }
 
-    /// Polls a machine until it has nothing more to ask.
+    /// Gives a listener turns until it has nothing more to do.
     pub(super) fn serve(&mut self, id: ClientId, now: Now) {
-        for _ in 0..MOST_ACTIONS_AT_ONCE {
+        for _ in 0..MOST_TURNS_AT_ONCE {
             let Some(client) = self.clients.get_mut(&id) else { return };
-            let action = client.machine.poll(now);
-            self.most_held = self.most_held.max(client.machine.held_bytes());
-            let Some(action) = action else { return };
-            self.carry_out(id, action);
+            let (first_entry, next) = (self.pen.len(), client.listener.turn(|| now));
+            self.most_held = self.most_held.max(client.listener.machine().held_bytes());
+            let (instance, old) = (client.backend().instance, client.instance);
+            if instance != old {
+                (client.instance, client.ping_interval) = (instance, None);
+                self.fall_silent(old);
+            }
+            self.send_requests(instance);
+            self.audit_turn(id, first_entry);
+            let Next::TurnAt(deadline) = next else { return self.finish(id) };
+            let Some(client) = self.clients.get_mut(&id) else { return };
+            client.deadline = deadline;
+            if deadline.is_none_or(|at| at > now.instant()) && !client.backend().has_events() {
+                return;
+            }
         }
-        panic!("the state machine of member {} spins", id.0);
+        panic!("the listener of member {} spins", id.0);
     }
 
-    pub(super) fn carry_out(&mut self, id: ClientId, action: Action) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        let name = client.machine.subscription_group().consumer_group();
-        let group = self.groups.get(name);
-        match action {
-            Action::Fetch { partition, from, .. } => {
-                client
-                    .feeds
-                    .entry(partition.clone())
-                    .and_modify(|feed| *feed = Feed { flowing: true, next: from, ..Feed::default() });
-                self.fetch(id, &partition);
-            }
-            Action::Pause { partition, .. } => {
-                _ = client.feeds.entry(partition).and_modify(|feed| feed.flowing = false)
-            }
-            Action::Drain { partition, max_messages, max_bytes, .. } => {
-                let drained = self.drain(id, &partition, max_messages, max_bytes).unwrap_or_default();
-                self.clients.entry(id).and_modify(|client| client.machine.drained(drained));
-            }
-            Action::FindCommitted { ref partitions, .. } if self.transactions.is_pending(name, partitions) => {
-                self.postpone_lookup(id, action)
-            }
-            Action::FindCommitted { request, partitions, .. } => {
-                let commit = |partition: &TopicPartition| group.and_then(|group| group.commits.get(partition)).cloned();
-                let found = partitions.into_iter().map(|partition| (commit(&partition), partition)).collect();
-                self.answer(id, request, found);
-            }
-            Action::FindOffsets { request, targets, .. } => {
-                let find = |(partition, target)| {
-                    (self.logs.get(&partition).and_then(|log| log.find(target)).map(Commit::new), partition)
-                };
-                self.answer(id, request, targets.into_iter().map(find).collect());
-            }
-            Action::Commit { request, commits, .. } => {
-                let generation = group.map_or(0, |group| group.generation);
-                for (partition, commit) in &commits {
-                    self.pen.write(id.0, partition, Fact::CommitSent { offset: commit.offset().get() });
-                }
-                let wait = self.latency();
-                self.schedule(wait, Due::Commit { client: id, generation, request, commits });
-            }
-            Action::Identify { request, .. } => {
-                let lost = || KafkaError::new(ErrorCode::UNKNOWN_MEMBER, "the member has lost its place in the group");
-                let result = group.filter(|_| !client.lost).map(|group| group.identify(name, id)).ok_or_else(lost);
-                let now = self.now();
-                self.clients
-                    .entry(id)
-                    .and_modify(|client| client.machine.notify(Notice::Identified { request, result }, now));
-            }
-            Action::Release => self.release(id),
-            Action::Close { .. } => self.close(id),
-            other => panic!("the simulated client can't carry out {other:?}"),
-        }
-    }
-
-    fn answer(&mut self, id: ClientId, request: RequestId, found: Vec<(Option<Commit>, TopicPartition)>) {
-        let answer = if self.chance(self.weather.failures) {
-            Err(KafkaError::new(ErrorCode::TIMED_OUT, "timed out"))
-        } else {
-            Ok(found.into_iter().map(|(found, partition)| (partition, Ok(found))).collect())
-        };
-        let wait = self.latency();
-        self.schedule(wait, Due::Answer(id, request, answer));
-    }
-
-    fn release(&mut self, id: ClientId) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        let Some((partitions, since)) = client.revoking.take() else { return };
-        self.slowest_release = self.slowest_release.max(self.pen.elapsed() - since);
-        if std::mem::take(&mut client.lost) {
-            return self.join(id);
-        }
-        let name = client.machine.subscription_group().consumer_group().to_owned();
-        client.feeds.retain(|partition, _| !partitions.contains(partition));
-        let kept: Vec<_> = client.feeds.keys().cloned().collect();
-        kept.iter().for_each(|partition| self.fetch(id, partition));
-        self.write_departure(id, &partitions);
-        self.released(id, &name, &partitions);
-    }
-
-    fn close(&mut self, id: ClientId) {
-        let Some(Client { machine, feeds, .. }) = self.clients.remove(&id) else { return };
-        self.outcomes.push((id.0, self.pen.elapsed(), machine.closed()));
-        self.write_departure(id, &feeds.into_keys().collect::<Vec<_>>());
-        self.leave(id);
+    fn finish(&mut self, id: ClientId) {
+        let Some(Client { listener, instance, .. }) = self.clients.remove(&id) else { return };
+        self.outcomes.push((id.0, self.pen.elapsed(), listener.finish()));
+        self.fall_silent(instance);
         // One subscription group that stops takes the others with it.
         self.machines().filter(|((member, _), _)| *member == id.0).for_each(|(_, machine)| machine.stop());
     }
 
-    /// A client that was thrown out of its group may leave in good order before it notices.
-    fn write_departure(&self, id: ClientId, partitions: &[TopicPartition]) {
-        let fact = if self.is_member(id) { Fact::Released } else { Fact::Lost };
-        partitions.iter().for_each(|partition| self.pen.write(id.0, partition, fact.clone()));
+    fn send_requests(&mut self, instance: Instance) {
+        let Some(backend) = self.client_of(instance).map(Client::backend) else { return };
+        let (outgoing, has_news) = (std::mem::take(&mut backend.outgoing), backend.member.take_news());
+        for outgoing in outgoing {
+            match outgoing {
+                Outgoing::Fetch(partition) => self.fetch(instance.client, &partition),
+                Outgoing::Command(command, joined) => self.carry_out(instance, command, joined),
+            }
+        }
+        if has_news {
+            self.schedule(Duration::ZERO, Due::Heartbeat(instance));
+        }
     }
 
-    /// Wakes the fetches that wait for a partition to grow.
+    fn carry_out(&mut self, instance: Instance, command: Command, joined: Option<Joined>) {
+        let session = self.settings.session_timeout;
+        let Some(client) = self.client_of(instance) else { return };
+        match command {
+            Command::Send { id, request, timeout } => self.send(instance, id, request, joined, timeout),
+            Command::RefreshMetadata { query, .. } => {
+                client.audit.on_metadata_request();
+                let result = if self.chance(self.weather.failures) {
+                    Err(timed_out())
+                } else {
+                    Ok(self.metadata(instance, query))
+                };
+                self.answer_lookup(instance, BackendEvent::Metadata(result));
+            }
+            Command::FindSessionSettings => {
+                let settings =
+                    SessionSettings { timeout: session, heartbeat_interval: session / HEARTBEATS_PER_SESSION };
+                self.answer(instance, BackendEvent::SessionSettings(Ok(settings)));
+            }
+            Command::StartPinging { interval, .. } => {
+                (client.ping_interval, client.ping_series) = (Some(interval), client.ping_series + 1);
+                let series = client.ping_series;
+                self.ping(instance, series);
+            }
+            Command::StopPinging => client.ping_interval = None,
+            other => panic!("the simulated cluster can't carry out {other:?}"),
+        }
+    }
+
+    pub(super) fn send(
+        &mut self,
+        instance: Instance,
+        id: RequestId,
+        request: Request,
+        joined: Option<Joined>,
+        timeout: Duration,
+    ) {
+        let now = self.pen.elapsed();
+        let Some(client) = self.client_of(instance) else { return };
+        let (cut_for, name) = (client.link.cut_until.saturating_sub(now), client.backend().member.group().to_owned());
+        let absent = || KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "unknown topic or partition");
+        let (found, is_lookup): (Vec<(_, Result<Option<Commit>, _>)>, _) = match request {
+            Request::Commit(_) | Request::Committed(_) | Request::Ping(_) if !cut_for.is_zero() => {
+                let failure = BackendEvent::Answer { id, result: Err(timed_out()) };
+                return self.schedule(timeout.min(cut_for), Due::Event(instance, failure));
+            }
+            Request::Commit(commits) => return self.send_commit(instance, id, commits, joined),
+            Request::Committed(partitions) if self.transactions.is_pending(&name, &partitions) => {
+                return self.postpone_lookup(instance, id, partitions, timeout);
+            }
+            Request::Committed(partitions) => {
+                let commit = |partition: &TopicPartition| self.groups.get(&name)?.commit(partition).cloned();
+                (partitions.into_iter().map(|partition| (partition.clone(), Ok(commit(&partition)))).collect(), true)
+            }
+            Request::Ping(_) => (Vec::new(), true),
+            Request::Offsets(targets) => {
+                let find =
+                    |partition: &_, target| self.logs.get(partition).map(|log| log.find(target)).ok_or_else(absent);
+                (
+                    targets
+                        .into_iter()
+                        .map(|(partition, target)| (partition.clone(), find(&partition, target)))
+                        .collect(),
+                    false,
+                )
+            }
+            Request::Partitions(_) => panic!("only a reader lists partitions, and none is simulated"),
+        };
+        let result = if self.chance(self.weather.failures) { Err(timed_out()) } else { Ok(found) };
+        let event = BackendEvent::Answer { id, result };
+        if is_lookup { self.answer_lookup(instance, event) } else { self.answer(instance, event) }
+    }
+
+    pub(super) fn answer(&mut self, instance: Instance, event: BackendEvent) {
+        let wait = self.latency();
+        self.schedule(wait, Due::Event(instance, event));
+    }
+
+    fn answer_lookup(&mut self, instance: Instance, event: BackendEvent) {
+        let (now, wait) = (self.pen.elapsed(), self.latency());
+        let Some(client) = self.client_of(instance) else { return };
+        client.last_lookup_at = client.last_lookup_at.max(now + wait);
+        let wait = client.last_lookup_at - now;
+        self.schedule(wait, Due::Event(instance, event));
+    }
+
+    pub(super) fn deliver(&mut self, instance: Instance, event: BackendEvent) {
+        let now = self.pen.elapsed();
+        let Some(client) = self.client_of(instance) else { return };
+        if matches!(event, BackendEvent::Metadata(_)) {
+            client.audit.on_metadata_answer(now);
+        }
+        client.backend().push(event);
+    }
+
+    /// A KIP-848 member pings its coordinator. One that is cut off also gives up on a heartbeat.
+    pub(super) fn ping(&mut self, instance: Instance, series: u64) {
+        let (now, sent, is_outage) = (self.pen.elapsed(), self.now().instant(), self.weather.outage);
+        let Some(client) = self.client_of(instance).filter(|client| client.ping_series == series) else { return };
+        let Some(interval) = client.ping_interval else { return };
+        if is_outage || now < client.link.cut_until {
+            client.audit.excuse_losses();
+            client.backend().push(BackendEvent::HeartbeatTimedOut);
+        } else {
+            client.backend().push(BackendEvent::Pong(Pong { sent, answered: sent }));
+        }
+        self.schedule(interval, Due::Ping(instance, series));
+    }
+
+    /// Wakes the fetches that wait for a partition to change.
     pub(super) fn grown(&mut self, partition: &TopicPartition) {
         self.clients.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.fetch(id, partition));
     }
 
     fn fetch(&mut self, id: ClientId, partition: &TopicPartition) {
-        let feed = self.clients.get_mut(&id).and_then(|client| client.feeds.get_mut(partition));
-        if feed.is_some_and(|feed| feed.flowing && !std::mem::replace(&mut feed.fetching, true)) {
-            let wait = Duration::from_millis(self.random.u64(..=self.weather.latency));
-            self.schedule(wait, Due::Fetched(id, partition.clone()));
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        if client.backend().begin_fetch(partition) {
+            let (instance, wait) = (client.instance, Duration::from_millis(self.random.u64(..=self.weather.latency)));
+            self.schedule(wait, Due::Fetched(instance, partition.clone()));
         }
     }
 
-    pub(super) fn fetched(&mut self, id: ClientId, partition: TopicPartition) {
-        let now = self.now();
-        let (Some(client), Some(log)) = (self.clients.get_mut(&id), self.logs.get(&partition)) else { return };
-        let Some(feed) = client.feeds.get_mut(&partition) else { return };
-        feed.fetching = false;
-        if !feed.flowing || client.revoking.is_some() {
+    pub(super) fn fetched(&mut self, instance: Instance, partition: &TopicPartition) {
+        let repeats = if self.chance(self.weather.repeats) { self.random.usize(1..10) } else { 0 };
+        let Some(client) = self.clients.get_mut(&instance.client).filter(|client| client.instance == instance) else {
             return;
-        }
-        feed.out_of_range |= !(log.start..=log.end).contains(&feed.fetched_until.unwrap_or(feed.next));
-        if feed.out_of_range {
+        };
+        let log = self.logs.get(partition);
+        if let (true, Some(log)) = (client.backend().end_fetch(partition, log, repeats), log) {
             // A seek may have gone back to messages that retention took just before.
-            self.pen.write(0, &partition, Fact::Expired { below: log.start.get() });
-        } else {
-            feed.fetched_until = Some(log.end);
+            self.pen.write(0, partition, crate::history::Fact::Expired { below: log.start.get() });
         }
-        feed.unread = true;
-        client.machine.notify(Notice::Readable(partition), now);
-    }
-
-    fn drain(
-        &mut self,
-        id: ClientId,
-        partition: &TopicPartition,
-        max_messages: usize,
-        max_bytes: usize,
-    ) -> Option<Drained> {
-        let repeated = if self.chance(self.weather.repeats) { self.random.usize(1..10) } else { 0 };
-        let (client, log) =
-            (self.clients.get_mut(&id).filter(|client| client.revoking.is_none())?, self.logs.get(partition)?);
-        let feed = client.feeds.get_mut(partition).filter(|feed| feed.flowing && feed.unread)?;
-        let (first, end) = (log.index_of(feed.next), log.index_of(feed.fetched_until.unwrap_or(feed.next)));
-        let (mut last, mut bytes) = (first, 0);
-        while last < end && last - first < max_messages && bytes < max_bytes {
-            (bytes, last) = (bytes + log.messages[last].size(), last + 1);
-        }
-        let mut drained = Drained::default();
-        drained.messages = log.messages[first.saturating_sub(repeated)..last].to_vec();
-        drained.left = end - last;
-        feed.unread = last < end;
-        feed.next =
-            if last < end { log.messages[last - 1].offset().next() } else { feed.fetched_until.unwrap_or(feed.next) };
-        if last == end {
-            (drained.end, drained.out_of_range) =
-                (feed.fetched_until.filter(|_| !feed.out_of_range), feed.out_of_range);
-            feed.flowing = !feed.out_of_range;
-        }
-        Some(drained)
     }
 }

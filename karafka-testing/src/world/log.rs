@@ -1,8 +1,12 @@
 //! One simulated partition's log.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 
-use karafka_core::{Message, Offset, SeekTarget};
+use karafka_core::driver::Divergence;
+use karafka_core::{Commit, LeaderEpoch, Message, Offset, SeekTarget};
+use parking_lot::Mutex;
 
 /// What has been written, and can't be read yet.
 #[derive(Debug)]
@@ -14,10 +18,49 @@ pub(super) enum Slot {
     Hole(i64),
 }
 
-#[derive(Debug, Default)]
+/// A log's messages and leader epochs. A consumer's copy sees later appends, but no truncation.
+#[derive(Clone, Debug)]
+pub(super) struct Records {
+    /// In offset order, with holes.
+    messages: Arc<Mutex<Vec<Message>>>,
+    /// Each epoch with its first offset, in order. There is at least one.
+    epochs: Vec<(LeaderEpoch, Offset)>,
+}
+
+fn index_of(messages: &[Message], offset: Offset) -> usize {
+    messages.partition_point(|message| message.offset() < offset)
+}
+
+impl Records {
+    /// The first messages within `offsets`, and how many more there are.
+    pub(super) fn read(&self, offsets: Range<Offset>, max_messages: usize, max_bytes: usize) -> (Vec<Message>, usize) {
+        let (messages, mut bytes) = (self.messages.lock(), 0);
+        let within = &messages[index_of(&messages, offsets.start)..index_of(&messages, offsets.end)];
+        let fits = |message: &&Message| {
+            bytes += message.size();
+            bytes - message.size() < max_bytes
+        };
+        let taken: Vec<_> = within.iter().take(max_messages).take_while(fits).cloned().collect();
+        let left = within.len() - taken.len();
+        (taken, left)
+    }
+
+    /// The last `count` messages below an offset.
+    pub(super) fn before(&self, offset: Offset, count: usize) -> Vec<Message> {
+        let messages = self.messages.lock();
+        let end = index_of(&messages, offset);
+        messages[end.saturating_sub(count)..end].to_vec()
+    }
+
+    /// The epoch in which the offset before `end` was written.
+    pub(super) fn epoch_below(&self, end: Offset) -> Option<LeaderEpoch> {
+        self.epochs.iter().rev().find(|(_, first)| *first < end).map(|(epoch, _)| *epoch)
+    }
+}
+
+#[derive(Debug)]
 pub(crate) struct Log {
-    /// In offset order, with holes. Those below `start` are kept for the reader of a test alone.
-    pub(crate) messages: Vec<Message>,
+    records: Records,
     pub(crate) start: Offset,
     /// The end for readers of what is committed.
     pub(crate) end: Offset,
@@ -25,9 +68,40 @@ pub(crate) struct Log {
     unstable: VecDeque<(Slot, Offset)>,
 }
 
+impl Default for Log {
+    fn default() -> Self {
+        let records = Records { messages: Arc::default(), epochs: vec![(LeaderEpoch::new(0), Offset::default())] };
+        Self { records, start: Offset::default(), end: Offset::default(), unstable: VecDeque::new() }
+    }
+}
+
 impl Log {
-    pub(crate) fn index_of(&self, offset: Offset) -> usize {
-        self.messages.partition_point(|message| message.offset() < offset)
+    pub(super) fn records(&self) -> Records {
+        self.records.clone()
+    }
+
+    pub(super) fn leader_epoch(&self) -> LeaderEpoch {
+        self.records.epochs.last().map_or(LeaderEpoch::new(0), |(epoch, _)| *epoch)
+    }
+
+    /// Elects a leader whose log ends at `end`. No transaction may be open.
+    pub(super) fn elect(&mut self, end: Offset) {
+        let epoch = LeaderEpoch::new(self.leader_epoch().get() + 1);
+        let (kept, _) = self.records.read(Offset::default()..end, usize::MAX, usize::MAX);
+        (self.records.messages, self.end) = (Arc::new(Mutex::new(kept)), end);
+        self.records.epochs.retain(|(_, first)| *first < end);
+        self.records.epochs.push((epoch, end));
+    }
+
+    /// Where this log parts from one that reached `position` in `epoch`, if it does so below that.
+    pub(super) fn divergence(&self, position: Offset, epoch: LeaderEpoch) -> Option<Divergence> {
+        if epoch > self.leader_epoch() {
+            return Some(Divergence::Everywhere);
+        }
+        let later = self.records.epochs.iter().find(|(other, _)| *other > epoch);
+        let offset = later.map_or(self.end, |(_, first)| *first);
+        let known = self.records.epochs.iter().map(|(known, _)| *known).rfind(|known| *known <= epoch);
+        (offset < position).then(|| Divergence::At { offset, epoch: known.unwrap_or(epoch) })
     }
 
     pub(super) fn next_offset(&self) -> Offset {
@@ -48,27 +122,29 @@ impl Log {
         }
     }
 
-    /// Moves the end up to the first open transaction, and returns the messages that it passes.
-    pub(super) fn stabilise(&mut self) -> &[Message] {
-        let before = self.messages.len();
+    /// Moves the end up to the first open transaction, and shows each message that it passes.
+    pub(super) fn stabilise(&mut self, mut show: impl FnMut(&Message)) {
         let stable = self.unstable.iter().take_while(|(slot, _)| !matches!(slot, Slot::Undecided(_))).count();
         for (slot, next) in self.unstable.drain(..stable) {
             self.end = next;
             if let Slot::Message(message) = slot {
-                self.messages.push(message);
+                show(&message);
+                self.records.messages.lock().push(message);
             }
         }
-        &self.messages[before..]
     }
 
-    pub(super) fn find(&self, target: SeekTarget) -> Option<Offset> {
-        match target {
-            SeekTarget::Start => Some(self.start),
+    /// The end comes with the leader's epoch, and any other offset with the epoch that it was written in.
+    pub(super) fn find(&self, target: SeekTarget) -> Option<Commit> {
+        let offset = match target {
+            SeekTarget::Start => self.start,
             SeekTarget::Time(time) => {
-                let kept = &self.messages[self.index_of(self.start)..];
-                kept.iter().find(|message| message.timestamp() >= Some(time)).map(Message::offset)
+                let messages = self.records.messages.lock();
+                let kept = &messages[index_of(&messages, self.start)..];
+                kept.iter().find(|message| message.timestamp() >= Some(time))?.offset()
             }
-            _ => Some(self.end),
-        }
+            _ => self.end,
+        };
+        Some(Commit::new(offset).with_leader_epoch(self.records.epoch_below(offset.next())))
     }
 }

@@ -1,10 +1,13 @@
-//! A simulated cluster with the production state machine as its clients, on tokio's paused clock.
+//! A simulated cluster with the production listener as its clients, on tokio's paused clock.
 //!
 //! One task drives it, and everything in it happens in an order that only the seed decides.
 
+mod audit;
 mod client;
 mod group;
+mod librdkafka;
 mod log;
+mod network;
 mod produce;
 mod recorder;
 mod topics;
@@ -14,22 +17,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use karafka_core::driver::{Answer, Driver, Machine, Receipt, RequestId};
-use karafka_core::{AppBuilder, BuildError, Commit, Message, Now, Offset, Partition, RunError, Topic, TopicPartition};
+use karafka_core::driver::{BackendEvent, Driver, Machine, MemberSettings, Receipt};
+use karafka_core::{AppBuilder, BuildError, Message, Now, Offset, Partition, RunError, Topic, TopicPartition};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
-pub(crate) use group::Protocol;
 pub(crate) use log::Log;
 pub(crate) use produce::source_of;
 pub(crate) use recorder::{Recorder, Witness};
 pub use transactions::TransactionFault;
 
-use crate::history::{Fact, Pen};
+use crate::history::{Pen, Violation};
 use client::Client;
-use group::Group;
-use produce::Outbox;
+use group::{CommitRequest, Group};
+use librdkafka::{Instance, Librdkafka};
+pub(crate) use produce::Outbox;
 use transactions::{Happening, Transactions};
 
 /// The wall clock at the start of every run: 2030-01-01, so that no run depends on the real date.
@@ -61,17 +64,17 @@ pub(crate) struct Weather {
 
 enum Due {
     Rebalance(String),
-    /// The coordinator gives up on a client.
-    Evict(ClientId),
-    NoticeLoss(ClientId),
-    Fetched(ClientId, TopicPartition),
-    Commit {
-        client: ClientId,
-        generation: u64,
-        request: RequestId,
-        commits: Vec<(TopicPartition, Commit)>,
-    },
-    Answer(ClientId, RequestId, Answer),
+    Heartbeat(Instance),
+    /// The coordinator gives up on a consumer that is gone.
+    Evict(Instance),
+    /// The same, for one that is cut off.
+    SessionEnds(Instance),
+    Reconnect(ClientId),
+    Ping(Instance, u64),
+    NoticeDeletion(Topic),
+    Fetched(Instance, TopicPartition),
+    Commit(CommitRequest),
+    Event(Instance, BackendEvent),
     Acknowledge(Receipt, Partition, Offset),
     Transactional(Box<Happening>),
 }
@@ -100,19 +103,23 @@ pub(crate) struct World {
     pub(crate) transactions: Transactions,
     /// How often each topic has been deleted, from which its id follows.
     deletions: BTreeMap<Topic, u128>,
-    protocol: Protocol,
+    /// The first thing that a member did against the coordinator's decisions.
+    pub(crate) violation: Option<Violation>,
+    pub(crate) settings: MemberSettings,
+    /// How often a consumer has joined a group.
+    joins: u64,
     clients: BTreeMap<ClientId, Client>,
     groups: BTreeMap<String, Group>,
     agenda: BTreeMap<(Instant, u64), Due>,
     scheduled: u64,
     last_refusal: Option<Duration>,
     members: u32,
-    outbox: Arc<Outbox>,
+    pub(crate) outbox: Arc<Outbox>,
     bell: Arc<Notify>,
 }
 
 impl World {
-    pub(crate) fn new(protocol: Protocol, seed: u64) -> Self {
+    pub(crate) fn new(settings: MemberSettings, seed: u64) -> Self {
         let bell = Arc::new(Notify::new());
         Self {
             pen: Pen::new(),
@@ -129,7 +136,9 @@ impl World {
             epoch: SystemTime::UNIX_EPOCH + EPOCH,
             transactions: Transactions::default(),
             deletions: BTreeMap::new(),
-            protocol,
+            violation: None,
+            settings,
+            joins: 0,
             clients: BTreeMap::new(),
             groups: BTreeMap::new(),
             agenda: BTreeMap::new(),
@@ -165,7 +174,7 @@ impl World {
 
     /// Gives a topic at least this many partitions.
     pub(crate) fn grow(&mut self, topic: &Topic, partitions: i32) {
-        (0..partitions).for_each(|number| _ = self.logs.entry(TopicPartition::new(topic, number)).or_default());
+        self.create_unnoticed(topic, partitions);
         self.rebalance_all();
     }
 
@@ -188,52 +197,28 @@ impl World {
         let bell = Arc::clone(&self.bell);
         let outlet = self.outbox.outlet(self.next_member());
         let driver = Driver::new(outlet, move || bell.notify_one()).seed(self.random.u64(..));
-        let machines = driver.machines(app, self.now())?;
+        let (member, mut indexes) = (self.next_member(), 0..);
+        let listeners = driver.listeners(app, self.settings, self.now(), |group, settings| {
+            let instance = Instance { client: (member, indexes.next().unwrap_or_default()), number: 0 };
+            Librdkafka::new(instance, group.consumer_group(), settings, self.pen.clone())
+        })?;
         self.members += 1;
-        for (index, mut machine) in machines.into_iter().enumerate() {
-            machine.set_client_name(&format!("simulated#{}-{index}", self.members));
-            self.clients.insert((self.members, index), Client::new(machine));
-            self.join((self.members, index));
-        }
+        self.clients.extend(listeners.into_iter().enumerate().map(|(index, it)| ((member, index), Client::new(it))));
         Ok(self.members)
     }
 
     pub(crate) fn machines(&mut self) -> impl Iterator<Item = (ClientId, &mut Machine)> {
-        self.clients.iter_mut().map(|(id, client)| (*id, &mut client.machine))
+        self.clients.iter_mut().map(|(id, client)| (*id, client.listener.machine()))
     }
 
     /// What the running clients subscribe to, with a repeat for each further client.
-    pub(crate) fn topics(&self) -> Vec<Topic> {
-        self.clients.values().flat_map(|client| client.machine.subscription_group().topics().to_vec()).collect()
+    pub(crate) fn topics(&mut self) -> Vec<Topic> {
+        self.machines().flat_map(|(_, machine)| machine.subscription_group().topics().to_vec()).collect()
     }
 
     /// The processes that are running.
     pub(crate) fn members(&self) -> Vec<u32> {
         self.clients.keys().map(|(member, _)| *member).collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    fn clients_of(&self, member: u32) -> Vec<ClientId> {
-        self.clients.keys().copied().filter(|(owner, _)| *owner == member).collect()
-    }
-
-    /// Ends a process without a word to its groups, which notice after `session`.
-    pub(crate) fn crash(&mut self, member: u32, session: Duration) {
-        self.transactions.crashed.insert(member);
-        self.last_rebalance = self.pen.elapsed();
-        for id in self.clients_of(member) {
-            let owned = self.clients.remove(&id).map(Client::into_partitions).unwrap_or_default();
-            owned.iter().for_each(|partition| self.pen.write(member, partition, Fact::Lost));
-            self.schedule(session, Due::Evict(id));
-        }
-    }
-
-    /// Throws a process out of its groups. It goes on as their owner until it notices.
-    pub(crate) fn evict(&mut self, member: u32, unaware_for: Duration) {
-        for id in self.clients_of(member) {
-            if self.leave(id) {
-                self.schedule(unaware_for, Due::NoticeLoss(id));
-            }
-        }
     }
 
     /// Whether some request may still be waiting out an outage that has ended.
@@ -242,20 +227,23 @@ impl World {
     }
 
     fn happen(&mut self, due: Due) {
-        let needs_a_broker = matches!(due, Due::Rebalance(_) | Due::Fetched(..) | Due::Commit { .. } | Due::Answer(..));
+        let needs_a_broker =
+            matches!(due, Due::Rebalance(_) | Due::Heartbeat(_) | Due::Fetched(..) | Due::Commit(_) | Due::Event(..));
         if self.weather.outage && needs_a_broker {
             self.last_refusal = Some(self.pen.elapsed());
             return self.schedule(RECONNECT, due);
         }
         match due {
             Due::Rebalance(group) => self.rebalance(&group),
-            Due::Evict(id) => _ = self.leave(id),
-            Due::NoticeLoss(id) => self.notice_loss(id),
-            Due::Fetched(id, partition) => self.fetched(id, partition),
-            Due::Commit { client, generation, request, commits } => {
-                self.commit_arrives(client, generation, request, commits)
-            }
-            Due::Answer(id, request, answer) => self.answer_arrives(id, request, answer),
+            Due::Heartbeat(instance) => self.heartbeat(instance),
+            Due::Evict(instance) => _ = self.drop_member(instance),
+            Due::SessionEnds(instance) => self.session_ends(instance),
+            Due::Reconnect(id) => self.reconnect(id),
+            Due::Ping(instance, series) => self.ping(instance, series),
+            Due::NoticeDeletion(topic) => self.notice_deletion(&topic),
+            Due::Fetched(instance, partition) => self.fetched(instance, &partition),
+            Due::Commit(request) => self.commit_arrives(request),
+            Due::Event(instance, event) => self.deliver(instance, event),
             Due::Acknowledge(receipt, partition, offset) => receipt.acknowledge(partition, offset),
             Due::Transactional(happening) => self.transact(*happening),
         }
@@ -265,9 +253,18 @@ impl World {
     fn pump(&mut self) -> Option<Instant> {
         let now = self.now();
         loop {
+            for member in self.outbox.take_crashes() {
+                self.pen.note(member, None, "is killed by a message");
+                self.crash(member, self.settings.session_timeout);
+            }
             while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now.instant()) {
                 let due = entry.remove();
+                let is_rebalance = matches!(due, Due::Rebalance(_));
                 self.happen(due);
+                // librdkafka takes no further step until an assignment has been accepted.
+                if is_rebalance {
+                    break;
+                }
             }
             for id in self.clients.keys().copied().collect::<Vec<_>>() {
                 self.serve(id, now);
@@ -275,7 +272,7 @@ impl World {
             self.store_sends();
             let next = self.agenda.first_key_value().map(|((at, _), _)| *at);
             if next.is_none_or(|at| at > now.instant()) {
-                return self.clients.values().filter_map(|client| client.machine.deadline()).chain(next).min();
+                return self.clients.values().filter_map(|client| client.deadline).chain(next).min();
             }
         }
     }

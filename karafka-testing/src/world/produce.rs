@@ -14,15 +14,26 @@ use super::{Due, Weather, World};
 use crate::history::Fact;
 
 /// What the apps have sent, until the world gets to it.
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
     sends: Mutex<Vec<(Record, Receipt)>>,
     requests: Mutex<Vec<(Arc<Producer>, Request)>>,
+    crashes: Mutex<Vec<u32>>,
     bell: Arc<Notify>,
 }
 
 impl Outbox {
     pub(super) fn new(bell: Arc<Notify>) -> Self {
-        Self { sends: Mutex::default(), requests: Mutex::default(), bell }
+        Self { sends: Mutex::default(), requests: Mutex::default(), crashes: Mutex::default(), bell }
+    }
+
+    /// Kills a process from inside one of its handlers.
+    pub(crate) fn crash(&self, process: u32) {
+        self.crashes.lock().push(process);
+        self.bell.notify_one();
+    }
+
+    pub(super) fn take_crashes(&self) -> Vec<u32> {
+        std::mem::take(&mut self.crashes.lock())
     }
 
     pub(super) fn outlet(self: &Arc<Self>, process: u32) -> Arc<dyn Outlet> {
@@ -103,13 +114,13 @@ impl World {
     pub(super) fn store(&mut self, partition: &TopicPartition, slot: Slot) {
         let Some(log) = self.logs.get_mut(partition) else { return };
         log.push(slot);
-        for message in log.stabilise() {
+        log.stabilise(|message| {
             self.pen.write(
                 0,
                 partition,
                 Fact::Written { offset: message.offset().get(), order: (self.order_of)(message) },
             );
-        }
+        });
         self.grown(partition);
     }
 

@@ -87,6 +87,14 @@ impl Observe for Recorder {
                 }
                 _ => self.pen.note(self.member, Some(partition), format!("goes on from {offset} ({cause:?})")),
             },
+            Event::Assigned { partitions, .. } => {
+                partitions.iter().for_each(|partition| write(partition, Fact::Assigned))
+            }
+            Event::Revoked { partitions, lost, .. } => {
+                partitions
+                    .iter()
+                    .for_each(|partition| write(partition, if lost { Fact::Lost } else { Fact::Released }));
+            }
             Event::Skipped { partition, offset, .. } => write(partition, Fact::GivenUp { offset: offset.get() }),
             Event::Paused { partition, reason: PauseReason::User, .. } => write(partition, Fact::Hindered),
             Event::PhaseChanged { phase, .. } => self.pen.note(self.member, None, format!("is {phase:?}")),

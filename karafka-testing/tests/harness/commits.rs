@@ -39,7 +39,7 @@ async fn next_commit(machine: &mut Machine, arrives: i64, limit: Duration) -> Op
             Some(Action::Drain { .. }) => {
                 let mut drained = Drained::default();
                 drained.messages.push(Message::builder(orders(), arrives.into()).build());
-                machine.drained(drained);
+                machine.notify(Notice::Drained(drained), now());
             }
             _ => tokio::time::sleep(Duration::from_millis(1)).await,
         }

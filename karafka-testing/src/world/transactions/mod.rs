@@ -8,15 +8,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use karafka_core::driver::{Action, Step};
+use karafka_core::driver::{Request as BrokerRequest, RequestId, Step};
 use karafka_core::extension::{GroupCommit, StepError};
 use karafka_core::{ErrorCode, KafkaError, Message, Record, TopicPartition};
 
 pub(super) use producer::{Producer, Request};
 pub use steps::TransactionFault;
 
+use super::librdkafka::Instance;
 use super::log::Slot;
-use super::{ClientId, Due, World, source_of};
+use super::{Due, World, source_of};
 use crate::history::Fact;
 use producer::Reply;
 
@@ -32,7 +33,8 @@ pub(super) enum Happening {
     Closed(Arc<Producer>),
     /// The transaction with this number has been open for its timeout.
     Timeout(Arc<Producer>, u64),
-    Lookup(ClientId, Action),
+    /// A lookup of commits is tried again, with its timeout.
+    Lookup(Instance, RequestId, Vec<TopicPartition>, Duration),
 }
 
 pub(crate) struct Offer {
@@ -98,9 +100,15 @@ impl World {
         self.schedule(wait, Due::Transactional(Box::new(happening)));
     }
 
-    pub(super) fn postpone_lookup(&mut self, id: ClientId, lookup: Action) {
-        self.pen.note(id.0, None, "its lookup of commits waits for a transaction");
-        self.expect(UNSTABLE, Happening::Lookup(id, lookup));
+    pub(super) fn postpone_lookup(
+        &mut self,
+        instance: Instance,
+        id: RequestId,
+        partitions: Vec<TopicPartition>,
+        timeout: Duration,
+    ) {
+        self.pen.note(instance.client.0, None, "its lookup of commits waits for a transaction");
+        self.expect(UNSTABLE, Happening::Lookup(instance, id, partitions, timeout));
     }
 
     pub(super) fn transact(&mut self, happening: Happening) {
@@ -116,7 +124,9 @@ impl World {
                     self.fence(&producer, "times out");
                 }
             }
-            Happening::Lookup(id, lookup) => self.carry_out(id, lookup),
+            Happening::Lookup(instance, id, partitions, timeout) => {
+                self.send(instance, id, BrokerRequest::Committed(partitions), None, timeout)
+            }
             Happening::Straggler(..) | Happening::Closed(_) => {}
         }
     }
@@ -205,7 +215,7 @@ impl World {
             let standing = self.transactions.standing.entry((group.clone(), partition.clone())).or_default();
             if *standing <= *entry {
                 *standing = *entry;
-                self.groups.entry(group).or_default().commits.insert(partition, commit.commit().clone());
+                self.groups.entry(group).or_default().store(partition, commit.commit().clone(), self.pen.elapsed());
             }
         }
         self.transactions.committed.push(open);

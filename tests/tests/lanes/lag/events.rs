@@ -138,7 +138,7 @@ impl Rig {
                 Action::Drain { .. } => {
                     let mut drained = Drained::default();
                     drained.messages = std::mem::take(&mut self.arrivals);
-                    self.machine.drained(drained);
+                    self.machine.notify(Notice::Drained(drained), Now::new(self.now, SystemTime::UNIX_EPOCH));
                 }
                 _ => {}
             }

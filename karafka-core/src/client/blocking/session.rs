@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::connection::Connection;
 use super::starts::Starts;
 use super::stored::{Stamp, StoredOffsets};
+use crate::client::{ClientCore, Librdkafka, Request};
+use crate::doorbell::Doorbell;
 use crate::error::{CommandError, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, OffsetQuery, Source};
 use crate::message::{Commit, Message, SeekTarget, TopicPartition};
-use crate::protocol::{Answers, Notice};
+use crate::protocol::{Action, Answers, Notice, RequestId};
 use crate::subscription::InitialOffset;
 use crate::time::{Now, earliest};
 
@@ -44,7 +45,7 @@ struct CommitInFlight {
 }
 
 pub(super) struct Session {
-    pub(super) connection: Connection,
+    pub(super) client: ClientCore<Librdkafka>,
     /// Tells it from the client's earlier sessions, so that a waiting call notices a reset.
     pub(super) serial: u64,
     pub(super) offsets: StoredOffsets,
@@ -67,9 +68,9 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(connection: Connection, serial: u64, initial: InitialOffset) -> Self {
+    pub(super) fn new(client: ClientCore<Librdkafka>, serial: u64, initial: InitialOffset) -> Self {
         Self {
-            connection,
+            client,
             serial,
             offsets: StoredOffsets::default(),
             starts: Starts::new(initial),
@@ -93,22 +94,22 @@ impl Session {
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        self.lost || self.connection.assignment_lost()
+        self.lost || self.client.is_assignment_lost(Instant::now())
     }
 
     pub(super) fn owns(&self, partition: &TopicPartition) -> bool {
         let leaving = self.releasing.as_ref().is_some_and(|(partitions, _)| partitions.contains(partition));
-        self.offsets.contains(partition) && !leaving && !self.connection.assignment_lost()
+        self.offsets.contains(partition) && !leaving && !self.client.is_assignment_lost(Instant::now())
     }
 
     pub(super) fn is_releasing(&self) -> bool {
         self.releasing.is_some()
     }
 
-    /// Serves every event. Returns when to call it again at the latest.
-    pub(super) fn serve(&mut self, source: &Source) -> Option<Instant> {
+    /// Serves every event.
+    pub(super) fn serve(&mut self, source: &Source) {
         let now = Now::system();
-        while let Some(notice) = self.connection.poll() {
+        while let Some(notice) = self.client.poll(now.instant()) {
             match notice {
                 Notice::Assigned(partitions) => self.assigned(partitions, source, now.instant()),
                 Notice::Revoked { partitions, lost } => {
@@ -119,22 +120,24 @@ impl Session {
                 Notice::Readable(partition) if !self.readable.contains(&partition) => {
                     self.readable.push_back(partition)
                 }
-                Notice::Readable(_) | Notice::Identified { .. } => {}
-                Notice::Topics(_) | Notice::Described { .. } => {}
+                Notice::ClientReplaced { name } => {
+                    // Under the old name, so that observers can drop what they keep by it.
+                    source.emit(Event::Reset);
+                    source.set_client_name(&name);
+                }
                 // What was stored means nothing to a later topic of the same name.
                 Notice::Deleted(partitions) => partitions.iter().for_each(|partition| self.offsets.assign(partition)),
                 Notice::Remade(partitions) => {
                     partitions.iter().for_each(|partition| self.start_over(partition, source))
                 }
                 Notice::SessionInDoubt { silent_for } => source.report(ErrorEvent::session_in_doubt(silent_for)),
-                Notice::SessionConfirmed => {}
                 Notice::Answer { request, result } => self.answered(request.0, Answers::new(result), source),
                 Notice::Statistics(statistics) => drop(source.publish(statistics, now)),
                 Notice::Error { error, partition } => {
                     self.fatal = self.fatal.take().or_else(|| error.is_fatal().then(|| error.clone()));
-                    let event = ErrorEvent::new(ErrorKind::CLIENT, error);
-                    source.report(partition.iter().fold(event, ErrorEvent::with_partition));
+                    report(error, partition, source);
                 }
+                _ => {}
             }
             if self.is_releasing() {
                 self.send_commit();
@@ -142,23 +145,37 @@ impl Session {
             }
         }
         self.release_if_ready(now.instant(), source);
-        let again = [self.ask_for_starts(now.instant()), self.connection.sync(now.instant())];
+        self.ask_for_starts(now.instant());
+        self.client.sync(now.instant());
         // Only now, since a halted partition is restarted only between two commits.
         // Only a commit's answer ends a classic member's doubt, and a caller that gets no messages asks for none.
-        self.commit_wanted |= self.offsets.end_stragglers(now.instant()) | self.connection.session_in_doubt();
+        self.commit_wanted |= self.offsets.end_stragglers(now.instant()) | self.client.is_session_in_doubt();
         self.send_commit();
-        earliest(again.into_iter().chain([self.offsets.deadline()]))
     }
 
-    fn ask_for_starts(&mut self, now: Instant) -> Option<Instant> {
-        self.starts.ask(&mut self.connection, &mut self.requests, now)
+    /// When to [`serve`](Self::serve) again at the latest.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        earliest([self.starts.deadline(), self.client.deadline(Instant::now()), self.offsets.deadline()])
+    }
+
+    /// Returns whether the group was told.
+    pub(super) fn close(self, doorbell: &Doorbell, deadline: Instant, source: &Source) -> bool {
+        self.client.close(doorbell, deadline, |notice| {
+            if let Notice::Error { error, partition } = notice {
+                report(error, partition, source);
+            }
+        })
+    }
+
+    fn ask_for_starts(&mut self, now: Instant) {
+        self.starts.ask(&mut self.client, &mut self.requests, now);
     }
 
     /// Moves a partition, and leaves it flowing or paused.
     pub(super) fn seek(&mut self, partition: &TopicPartition, to: &Commit) {
         self.starts.cancel(partition);
         self.offsets.note_seek(partition);
-        self.connection.seek(partition, to);
+        self.client.set_fetch(partition.clone(), None, Some(to.clone()));
     }
 
     fn assigned(&mut self, partitions: Vec<TopicPartition>, source: &Source, now: Instant) {
@@ -166,7 +183,7 @@ impl Session {
             self.offsets.assign(partition);
             self.starts.begin(partition, now);
             if !self.paused.contains(partition) {
-                self.connection.fetch(partition, None);
+                self.client.set_fetch(partition.clone(), Some(true), None);
             }
         }
         source.emit(Event::Assigned { partitions: &partitions });
@@ -182,7 +199,7 @@ impl Session {
     /// For a topic that was recreated. The connection is replaced next, and goes on from this commit.
     fn start_over(&mut self, partition: &TopicPartition, source: &Source) {
         self.starts.cancel(partition);
-        self.connection.pause(partition);
+        self.client.set_fetch(partition.clone(), Some(false), None);
         self.offsets.store_start(partition);
         self.commit_wanted = true;
         let error = ErrorEvent::new(ErrorKind::OUT_OF_RANGE, "its topic was deleted and made anew");
@@ -192,7 +209,7 @@ impl Session {
     fn release_if_ready(&mut self, now: Instant, source: &Source) {
         let settled = self.lost || self.commit_in_flight.is_none();
         let Some((partitions, _)) = self.releasing.take_if(|(_, deadline)| settled || now >= *deadline) else { return };
-        self.connection.release();
+        self.client.execute(Action::Release, now);
         for partition in &partitions {
             self.offsets.revoke(partition);
             self.starts.cancel(partition);
@@ -205,13 +222,12 @@ impl Session {
     /// Takes up to `limit` messages, in equal shares from the partitions that have any.
     pub(super) fn gather(&mut self, limit: usize) -> Vec<Message> {
         let mut messages = Vec::new();
-        while messages.len() < limit && !self.readable.is_empty() && !self.connection.session_in_doubt() {
+        while messages.len() < limit && !self.readable.is_empty() && !self.client.is_session_in_doubt() {
             let share = ((limit - messages.len()) / self.readable.len()).max(1);
             for _ in 0..self.readable.len().min(limit - messages.len()) {
                 let Some(partition) = self.readable.pop_front() else { break };
-                let before = self.connection.epoch(&partition);
-                let drain = self.connection.drain(&partition, share, DRAIN_BYTES);
-                let epoch = drain.epochs.last().map(|(_, epoch)| *epoch).or(before);
+                let drain = self.client.drain(&partition, share, DRAIN_BYTES, Instant::now());
+                let epoch = drain.last_epoch;
                 self.offsets.hand_out(&drain.messages, epoch);
                 messages.extend(drain.messages);
                 if drain.out_of_range {
@@ -249,7 +265,7 @@ impl Session {
         let (commits, sent) = self.offsets.take_unsent(self.releasing.is_some());
         if !commits.is_empty() {
             self.requests += 1;
-            self.connection.commit(self.requests, &commits);
+            self.client.send(RequestId(self.requests), Request::Commit(commits.clone()), Instant::now());
             self.commit_in_flight = Some(CommitInFlight { request: self.requests, commits, sent });
         }
     }
@@ -277,9 +293,9 @@ impl Session {
     }
 
     /// Sends a request whose answer the caller will [`take`](Self::take_answer).
-    pub(super) fn ask(&mut self, send: impl FnOnce(&mut Connection, u64)) -> u64 {
+    pub(super) fn ask(&mut self, request: Request) -> u64 {
         self.requests += 1;
-        send(&mut self.connection, self.requests);
+        self.client.send(RequestId(self.requests), request, Instant::now());
         self.awaited.insert(self.requests, None);
         self.requests
     }
@@ -292,7 +308,11 @@ impl Session {
     pub(super) fn ask_for_observer(&mut self, query: OffsetQuery) {
         self.requests += 1;
         let targets: Vec<_> = query.partitions.iter().map(|partition| (partition.clone(), SeekTarget::End)).collect();
-        self.connection.find_offsets(self.requests, &targets);
+        self.client.send(RequestId(self.requests), Request::Offsets(targets), Instant::now());
         self.observers_waiting.insert(self.requests, query);
     }
+}
+
+fn report(error: KafkaError, partition: Option<TopicPartition>, source: &Source) {
+    source.report(partition.iter().fold(ErrorEvent::new(ErrorKind::CLIENT, error), ErrorEvent::with_partition));
 }

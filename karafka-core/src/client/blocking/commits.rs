@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::session::Session;
-use super::{Client, PATIENCE, timed_out};
+use super::{CALL_TIMEOUT, Client, timed_out};
+use crate::client::Request;
 use crate::error::CommandError;
 use crate::message::{Commit, Message, TopicPartition};
 
@@ -30,7 +31,7 @@ impl Client {
     /// # Errors
     /// If the commit failed for another reason.
     pub fn mark_as_consumed_and_commit(&self, message: &Message) -> Result<bool, CommandError> {
-        match self.commit_by(Instant::now() + PATIENCE, |session| session.store(message, "").is_ok()) {
+        match self.commit_by(Instant::now() + CALL_TIMEOUT, |session| session.store(message, "").is_ok()) {
             Err(CommandError::Stopped) => Ok(false),
             result => result,
         }
@@ -57,7 +58,7 @@ impl Client {
     /// # Errors
     /// If the broker refused for another reason or didn't answer, or the client is stopped.
     pub fn commit_offsets_and_wait(&self) -> Result<bool, CommandError> {
-        self.commit_by(Instant::now() + PATIENCE, |_| true)
+        self.commit_by(Instant::now() + CALL_TIMEOUT, |_| true)
     }
 
     /// `prepare` may call the commit off. No other thread comes between the two.
@@ -97,7 +98,7 @@ impl Client {
         }
         // librdkafka refuses a list with repeats.
         let distinct = Vec::from_iter(BTreeSet::from_iter(partitions.iter().cloned()));
-        let answer = self.ask(|connection, request| connection.find_committed(request, &distinct))?;
+        let answer = self.ask(Request::Committed(distinct))?;
         partitions.into_iter().map(|partition| Ok((partition.clone(), answer.of(&partition)?))).collect()
     }
 }

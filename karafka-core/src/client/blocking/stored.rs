@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::Straggler;
+use crate::client::Straggler;
 use crate::error::KafkaError;
 use crate::message::{Commit, LeaderEpoch, Message, Offset, TopicPartition};
 

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::connection::Connection;
+use crate::client::{ClientCore, Librdkafka, Request};
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause, Source};
 use crate::message::{Commit, LeaderEpoch, SeekTarget, TopicPartition};
-use crate::protocol::{Answers, Divergence};
+use crate::protocol::{Answers, Divergence, RequestId};
 use crate::subscription::InitialOffset;
 use crate::time::broker_backoff;
 
@@ -79,7 +79,7 @@ impl Starts {
     }
 
     /// Sends the questions that are due, numbered on from `requests`. Returns when the next one is.
-    pub(super) fn ask(&mut self, connection: &mut Connection, requests: &mut u64, now: Instant) -> Option<Instant> {
+    pub(super) fn ask(&mut self, client: &mut ClientCore<Librdkafka>, requests: &mut u64, now: Instant) {
         let mut take_due = |of_group: bool| {
             let is_due = |search: &Search| {
                 matches!(search.step, Step::Due(at) if at <= now) && (search.cause == PositionCause::Commit) == of_group
@@ -93,7 +93,7 @@ impl Starts {
             (!due.is_empty()).then_some((*requests, due))
         };
         if let Some((request, partitions)) = take_due(true) {
-            connection.find_committed(request, &partitions);
+            client.send(RequestId(request), Request::Committed(partitions), now);
         }
         if let Some((request, partitions)) = take_due(false) {
             let target = |search: &Search| if search.truncation.is_some() { SeekTarget::End } else { self.initial };
@@ -101,8 +101,11 @@ impl Starts {
                 .into_iter()
                 .map(|partition| (partition.clone(), target(&self.searches[&partition])))
                 .collect();
-            connection.find_offsets(request, &targets);
+            client.send(RequestId(request), Request::Offsets(targets), now);
         }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
         self.searches.values().filter_map(|search| if let Step::Due(at) = search.step { Some(at) } else { None }).min()
     }
 

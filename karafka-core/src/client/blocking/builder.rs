@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settings::{ClientSettings, ClientTraits};
 use super::{Client, Polling};
 use crate::access::Access;
+use crate::client::{ClientSettings, ClientTraits};
 use crate::error::{BuildError, InvalidSetting};
 use crate::events::{DecorateStatistics, Monitor, Observe};
 use crate::failure::Failure;
@@ -136,7 +136,7 @@ impl ClientBuilder {
             properties,
             tokens: tokens?,
         };
-        Ok(Client::new(settings, self.polling, self.monitor, Arc::default()))
+        Ok(Client::new(settings, self.polling, self.monitor))
     }
 }
 

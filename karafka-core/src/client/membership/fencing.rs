@@ -1,34 +1,29 @@
-//! Tells a static member that has fenced itself from one whose id another process has taken.
+//! Tells a static member that has fenced itself from one whose instance id another process has taken.
 //!
-//! After a stall, a classic member's join from an old connection can reach the coordinator behind
-//! its new one, and fence it. A KIP-848 member that joins again finds its id still taken by itself.
-//! librdkafka makes both fatal. Soon after such a stall the client is replaced instead; a process
-//! that really shares the id has had none, so one of the two still stops.
+//! After a stall, a classic member's JoinGroup from an old connection can reach the coordinator after
+//! its new one, and fence it. A KIP-848 member that rejoins finds its instance id still held by itself.
+//! librdkafka makes both fatal. Soon after such a stall the backend is recreated instead. A process
+//! that really shares the id has had no stall, so one of the two still stops.
 
 use std::time::{Duration, Instant};
-
-use super::Connection;
-use crate::error::{ErrorCode, KafkaError};
 
 /// The least time for which a member keeps trying. A KIP-848 group frees an id when its session
 /// ends, which takes a minute at most unless the brokers are set otherwise.
 const KEEPS_TRYING: Duration = Duration::from_secs(90);
-/// The pause before each new client.
-const BACKOFF: Duration = Duration::from_secs(1);
 
-/// Whether requests of this process's own may still be on their way. It outlives the connection.
+/// Whether old requests of this process may still reach the coordinator. It outlives the backend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum StaleRequests {
     #[default]
     None,
-    /// Its place in the group was disturbed, and the coordinator hasn't confirmed it since.
+    /// The membership was disturbed, and the coordinator hasn't confirmed it since.
     Likely,
     Until(Instant),
 }
 
 impl StaleRequests {
     pub(super) fn disturbed(&mut self, now: Instant) {
-        // Or the losses that a fencing causes would excuse the next.
+        // Otherwise the losses that one fencing causes would excuse the next.
         if !matches!(*self, Self::Until(until) if now < until) {
             *self = Self::Likely;
         }
@@ -42,36 +37,11 @@ impl StaleRequests {
         };
     }
 
-    fn explain_fencing(&mut self, now: Instant, session: Duration) -> bool {
+    pub(super) fn explain_fencing(&mut self, now: Instant, session: Duration) -> bool {
         if *self == Self::Likely {
             *self = Self::Until(now + KEEPS_TRYING.max(session));
         }
         matches!(*self, Self::Until(until) if now < until)
-    }
-}
-
-impl Connection {
-    pub(super) fn membership_disturbed(&mut self) {
-        if self.client.handle().fatal_error().is_none() {
-            self.stale_requests.disturbed(Instant::now());
-        }
-    }
-
-    pub(super) fn membership_confirmed(&mut self) {
-        self.stale_requests.confirmed(Instant::now(), self.settings.traits.session_timeout);
-    }
-
-    /// Gives the client up if a fatal error may be this process's own doing. Says whether it has.
-    pub(super) fn recover_from_fencing(&mut self, fatal: &KafkaError) -> bool {
-        let now = Instant::now();
-        let is_fenced = [ErrorCode::FENCED_INSTANCE, ErrorCode::UNRELEASED_INSTANCE].contains(&fatal.code());
-        if !is_fenced || !self.stale_requests.explain_fencing(now, self.settings.traits.session_timeout) {
-            return false;
-        }
-        let cause = "after a lost connection or session, the group took this static member's earlier request for another process's";
-        self.abandon_membership(cause);
-        self.replace_at = now + BACKOFF;
-        true
     }
 }
 
