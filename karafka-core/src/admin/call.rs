@@ -1,11 +1,11 @@
-//! One call of an [`Admin`]: its deadline, its retries and the words of its errors.
+//! One call of an [`Admin`]: its deadline, its retries and its error messages.
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::links::Miss;
+use super::pool::RequestError;
 use super::{Admin, AdminError};
 use crate::client::advise;
 use crate::error::{ErrorCode, KafkaError};
@@ -13,15 +13,15 @@ use crate::native::{NativeAdmin, Pending};
 use crate::subscription::check_group_name;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
-/// After this long a request that may be repeated is sent again, on a new client. One that met a
-/// lost connection can otherwise wait in librdkafka for ever, though the broker is back.
-const FIRST_PATIENCE: Duration = Duration::from_secs(5);
-/// How long a change that was made is given to show in what the brokers answer.
-const LONGEST_SETTLING: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
+/// An idempotent request that is unanswered for this long is resent on a new client. If its connection was lost,
+/// librdkafka can otherwise hold it for ever, even once the broker is back.
+const FIRST_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for a change to show in the brokers' metadata.
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Refusals that pass once the cluster has chosen a leader, a controller or a coordinator.
-const PASSING: [ErrorCode; 6] = [
+/// Errors that end once the cluster has elected a leader, a controller or a coordinator.
+const RETRIABLE: [ErrorCode; 6] = [
     ErrorCode::new(5),  // LEADER_NOT_AVAILABLE
     ErrorCode::new(6),  // NOT_LEADER_OR_FOLLOWER
     ErrorCode::new(14), // COORDINATOR_LOAD_IN_PROGRESS
@@ -30,80 +30,80 @@ const PASSING: [ErrorCode; 6] = [
     ErrorCode::NO_LEADER,
 ];
 
-/// Refusals that pass only if the coordinator is looked up again.
-const MOVED: [ErrorCode; 2] = [
+/// Errors that end only if the coordinator is looked up again.
+const COORDINATOR_MOVED: [ErrorCode; 2] = [
     ErrorCode::new(15), // COORDINATOR_NOT_AVAILABLE
     ErrorCode::new(16), // NOT_COORDINATOR
 ];
 
-/// When a request is sent again, besides after a refusal that passes.
+/// When a request is resent, besides after a [`RETRIABLE`] error.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Repeat {
-    /// A second copy would fail if the first was carried out.
+pub(super) enum Resend {
+    /// The request is not idempotent: a second copy would fail if the first was applied.
     Never,
-    /// Likewise, and it names its coordinator, which only [`Call::follow_coordinator`] can replace.
-    NeverNorElsewhere,
+    /// As `Never`, for a request that names its coordinator, which only [`Call::follow_coordinator`] can replace.
+    NeverAndPinned,
     IfUnanswered,
-    /// It is about a topic that one broker has just described, and another may not know of yet.
+    /// For a topic that one broker has just described, and that another may not know of yet.
     IfUnansweredOrUnknown,
 }
 
-impl Repeat {
-    fn is_harmless(self) -> bool {
-        !matches!(self, Self::Never | Self::NeverNorElsewhere)
+impl Resend {
+    fn is_idempotent(self) -> bool {
+        !matches!(self, Self::Never | Self::NeverAndPinned)
     }
 
-    fn covers(self, code: ErrorCode) -> bool {
-        PASSING.contains(&code)
-            || (self != Self::NeverNorElsewhere && MOVED.contains(&code))
-            || (self.is_harmless() && is_unanswered(code))
+    fn applies_to(self, code: ErrorCode) -> bool {
+        RETRIABLE.contains(&code)
+            || (self != Self::NeverAndPinned && COORDINATOR_MOVED.contains(&code))
+            || (self.is_idempotent() && is_unanswered(code))
             || (self == Self::IfUnansweredOrUnknown && code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
 }
 
 fn is_unanswered(code: ErrorCode) -> bool {
-    // librdkafka drops the brokers that it knows once all are down, and fails their requests so.
+    // Once all brokers are down, librdkafka destroys its handles for them and fails their requests with this code.
     const BROKER_DROPPED: ErrorCode = ErrorCode::new(-137);
     code.means_no_answer() || code == BROKER_DROPPED
 }
 
 pub(super) struct Call<'a> {
     pub(super) admin: &'a Admin,
-    /// Put before its errors.
-    cannot: String,
+    /// The prefix of this call's errors, such as "cannot list the topics".
+    error_prefix: String,
     deadline: Instant,
 }
 
 impl Admin {
-    /// `what` completes "cannot".
+    /// Starts a call and its deadline. Its errors begin with "cannot {what}".
     pub(super) fn call(&self, what: impl Display) -> Call<'_> {
-        Call { admin: self, cannot: format!("cannot {what}"), deadline: Instant::now() + self.timeout }
+        Call { admin: self, error_prefix: format!("cannot {what}"), deadline: Instant::now() + self.timeout }
     }
 }
 
 impl Call<'_> {
-    pub(super) async fn ask<T>(
+    pub(super) async fn send<T>(
         &self,
-        repeat: Repeat,
+        resend: Resend,
         send: impl Fn(&NativeAdmin) -> Result<Pending<T>, KafkaError>,
     ) -> Result<T, AdminError> {
-        self.persist(None, repeat, send).await
+        self.send_with_retries(None, resend, send).await
     }
 
-    /// Every request about a group must come this way: see [`NativeAdmin::new`].
-    pub(super) async fn ask_about<T>(
+    /// Every request about a group must use this method: see [`NativeAdmin::new`].
+    pub(super) async fn send_group<T>(
         &self,
         group: &str,
-        repeat: Repeat,
+        resend: Resend,
         send: impl Fn(&NativeAdmin) -> Result<Pending<T>, KafkaError>,
     ) -> Result<T, AdminError> {
         match check_group_name("a group's name", group) {
             Some(flaw) => Err(AdminError::Invalid(format!("{} {}", flaw.setting(), flaw.reason()))),
-            None => self.persist(Some(group), repeat, send).await,
+            None => self.send_with_retries(Some(group), resend, send).await,
         }
     }
 
-    /// Repeats an `attempt` that looks the coordinator up and asks it, while that has moved in between.
+    /// Retries `attempt`, which finds the coordinator and sends it a request, while the coordinator moves in between.
     pub(super) async fn follow_coordinator<T, F: Future<Output = Result<T, AdminError>>>(
         &self,
         attempt: impl Fn() -> F,
@@ -111,80 +111,80 @@ impl Call<'_> {
         let mut backoff = FIRST_BACKOFF;
         loop {
             match attempt().await {
-                Err(AdminError::Kafka(error)) if MOVED.contains(&error.code()) => {
+                Err(AdminError::Kafka(error)) if COORDINATOR_MOVED.contains(&error.code()) => {
                     if timeout_at(self.deadline, sleep(backoff)).await.is_err() {
                         return Err(self.timed_out(Some(error)));
                     }
-                    backoff = LONGEST_BACKOFF.min(backoff * 2);
+                    backoff = MAX_BACKOFF.min(backoff * 2);
                 }
                 outcome => return outcome,
             }
         }
     }
 
-    /// Waits until a change that was made `shows`, so that the caller's next call sees it. The
-    /// change stands even if it doesn't, so that is no error.
-    pub(super) async fn settle<F: Future<Output = Result<bool, AdminError>>>(&self, shows: impl Fn() -> F) {
+    /// Waits until `shows` sees a change in the metadata, so that the caller's next call sees it too. A timeout is not
+    /// an error, because the change has been applied anyway.
+    pub(super) async fn await_propagation<F: Future<Output = Result<bool, AdminError>>>(&self, shows: impl Fn() -> F) {
         let wait = async {
             while shows().await == Ok(false) {
                 sleep(FIRST_BACKOFF).await;
             }
         };
-        let _ = timeout_at(self.deadline.min(Instant::now() + LONGEST_SETTLING), wait).await;
+        let _ = timeout_at(self.deadline.min(Instant::now() + PROPAGATION_TIMEOUT), wait).await;
     }
 
-    async fn persist<T>(
+    async fn send_with_retries<T>(
         &self,
         group: Option<&str>,
-        repeat: Repeat,
+        resend: Resend,
         send: impl Fn(&NativeAdmin) -> Result<Pending<T>, KafkaError>,
     ) -> Result<T, AdminError> {
-        let (links, mut outage, mut refusal) = (&self.admin.links, None, None);
+        let (pool, mut outage, mut last_error) = (&self.admin.pool, None, None);
         let attempts = async {
             let mut backoff = FIRST_BACKOFF;
-            let mut patience = if repeat.is_harmless() { FIRST_PATIENCE } else { Duration::MAX };
+            let mut attempt_timeout = if resend.is_idempotent() { FIRST_ATTEMPT_TIMEOUT } else { Duration::MAX };
             loop {
-                match timeout(patience, links.exchange(group, &send, &mut outage)).await {
-                    Ok(Err(Miss::Refused(error))) if repeat.covers(error.code()) => {
+                match timeout(attempt_timeout, pool.request(group, &send, &mut outage)).await {
+                    Ok(Err(RequestError::Kafka(error))) if resend.applies_to(error.code()) => {
                         // A broker has answered, so an earlier connection's failure isn't the cause.
                         outage.take_if(|_| !is_unanswered(error.code()) && error.code() != ErrorCode::NO_LEADER);
-                        refusal = Some(error);
+                        last_error = Some(error);
                     }
                     Ok(outcome) => return outcome,
-                    Err(_) => patience = patience.saturating_mul(2),
+                    Err(_) => attempt_timeout = attempt_timeout.saturating_mul(2),
                 }
                 sleep(backoff).await;
-                backoff = LONGEST_BACKOFF.min(backoff * 2);
+                backoff = MAX_BACKOFF.min(backoff * 2);
             }
         };
         let outcome = timeout_at(self.deadline, attempts).await;
         let limit = self.admin.timeout;
         Err(match (outcome, outage) {
             (Ok(Ok(answer)), _) => return Ok(answer),
-            (Ok(Err(Miss::Barred(error))), _) => {
-                AdminError::Authentication(advise(error, links.properties()).during(&self.cannot))
+            (Ok(Err(RequestError::Auth(error))), _) => {
+                AdminError::Authentication(advise(error, pool.properties()).during(&self.error_prefix))
             }
-            (Ok(Err(Miss::Refused(error))), _) if is_unanswered(error.code()) => {
-                AdminError::Kafka(error.during(&self.cannot).advise("it may have been done all the same"))
+            (Ok(Err(RequestError::Kafka(error))), _) if is_unanswered(error.code()) => AdminError::Kafka(
+                error.during(&self.error_prefix).advise("the broker may still have applied the request"),
+            ),
+            (Ok(Err(RequestError::Kafka(error))), _) if error.code() == ErrorCode::INVALID_ARGUMENT => {
+                AdminError::Invalid(error.during(&self.error_prefix).to_string())
             }
-            (Ok(Err(Miss::Refused(error))), _) if error.code() == ErrorCode::INVALID_ARGUMENT => {
-                AdminError::Invalid(error.during(&self.cannot).to_string())
-            }
-            (Ok(Err(Miss::Refused(error))), _) => AdminError::Kafka(error.during(&self.cannot)),
+            (Ok(Err(RequestError::Kafka(error))), _) => AdminError::Kafka(error.during(&self.error_prefix)),
             (Err(_), Some(outage)) => {
-                let brokers = links.properties().brokers();
+                let brokers = pool.properties().brokers();
                 let error = outage.during(format_args!("no answer from the brokers at {brokers} within {limit:?}"));
                 AdminError::Unreachable(
-                    error.during(&self.cannot).advise("check the address and the security settings"),
+                    error.during(&self.error_prefix).advise("check the address and the security settings"),
                 )
             }
-            (Err(_), None) => self.timed_out(refusal),
+            (Err(_), None) => self.timed_out(last_error),
         })
     }
 
-    fn timed_out(&self, refusal: Option<KafkaError>) -> AdminError {
-        let last = refusal.map(|error| format!("; the last attempt met: {error}")).unwrap_or_default();
-        let text = format!("{}: not done within {:?}{last}", self.cannot, self.admin.timeout);
+    fn timed_out(&self, last_error: Option<KafkaError>) -> AdminError {
+        let last = last_error.map(|error| format!("; the last error was: {error}")).unwrap_or_default();
+        let text = format!("{}: not done within {:?}{last}", self.error_prefix, self.admin.timeout);
         AdminError::TimedOut(KafkaError::new(ErrorCode::TIMED_OUT, text))
     }
 }
@@ -195,7 +195,7 @@ mod tests {
 
     use super::*;
 
-    /// What becomes of attempts of which the first `refused` end with `code`, and how many there were.
+    /// The outcome, and the number of attempts, when the first `refused` attempts fail with `code`.
     async fn follow(code: ErrorCode, refused: u32) -> (Result<(), AdminError>, u32) {
         let (admin, attempts) = (Admin::builder().brokers("127.0.0.1:1").build().unwrap(), Cell::new(0));
         let attempt = || async {
@@ -207,8 +207,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_coordinator_that_has_moved_is_looked_up_again_until_the_deadline() {
-        for code in MOVED {
-            assert!(Repeat::Never.covers(code) && !Repeat::NeverNorElsewhere.covers(code));
+        for code in COORDINATOR_MOVED {
+            assert!(Resend::Never.applies_to(code) && !Resend::NeverAndPinned.applies_to(code));
             assert_eq!(follow(code, 2).await, (Ok(()), 3));
             let (outcome, _) = follow(code, u32::MAX).await;
             assert!(matches!(&outcome, Err(AdminError::TimedOut(error)) if error.to_string().ends_with("not here")));
@@ -217,7 +217,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_request_that_may_have_been_carried_out_is_not_sent_to_another_coordinator() {
-        assert!(!Repeat::NeverNorElsewhere.covers(ErrorCode::TIMED_OUT));
+        assert!(!Resend::NeverAndPinned.applies_to(ErrorCode::TIMED_OUT));
         assert!(matches!(follow(ErrorCode::TIMED_OUT, 1).await, (Err(AdminError::Kafka(_)), 1)));
     }
 }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::call::{Call, Repeat};
-use super::error::legal;
+use super::call::{Call, Resend};
+use super::error::valid_topic;
 use super::{Admin, AdminError, ConfigChange, TopicConfig};
 use crate::message::Topic;
 
 impl TopicConfig {
-    /// Brokers give a value back in their own spelling: `0.5` for `.50`, `a,b` for `a, b`.
-    pub(super) fn means(&self, wanted: &str) -> bool {
+    /// Compares by meaning, because brokers normalise values: `0.5` for `.50`, `a,b` for `a, b`.
+    pub(super) fn has_value(&self, wanted: &str) -> bool {
         let same = |(one, other): (&str, &str)| match (one.parse::<i64>(), other.parse::<i64>()) {
             (Ok(one), Ok(other)) => one == other,
             _ if matches!(one, "true" | "false") => one.eq_ignore_ascii_case(other),
@@ -26,7 +26,7 @@ impl ConfigChange {
     fn shows_in(&self, configs: &BTreeMap<String, TopicConfig>) -> bool {
         let own = configs.get(&self.name).filter(|config| config.overridden);
         match &self.value {
-            Some(value) => own.is_some_and(|config| config.means(value)),
+            Some(value) => own.is_some_and(|config| config.has_value(value)),
             None => own.is_none(),
         }
     }
@@ -38,7 +38,7 @@ impl Admin {
     /// # Errors
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn topic_configs(&self, topic: impl Into<Topic>) -> Result<BTreeMap<String, TopicConfig>, AdminError> {
-        let topic = legal(topic)?;
+        let topic = valid_topic(topic)?;
         let call = self.call(format!("read the configs of topic {topic}"));
         call.configs(&topic).await
     }
@@ -52,23 +52,23 @@ impl Admin {
         topic: impl Into<Topic>,
         changes: &[ConfigChange],
     ) -> Result<(), AdminError> {
-        let topic = legal(topic)?;
+        let topic = valid_topic(topic)?;
         let call = self.call(format!("change the configs of topic {topic}"));
-        let altered = call.ask(Repeat::IfUnanswered, |client| client.alter_topic_configs(&topic, changes)).await;
-        altered.map_err(|error| error.naming_unknown(&topic))?;
+        let altered = call.send(Resend::IfUnanswered, |client| client.alter_topic_configs(&topic, changes)).await;
+        altered.map_err(|error| error.map_unknown_topic(&topic))?;
         let shows = || async {
             let configs = call.configs(&topic).await?;
             Ok(changes.iter().all(|change| change.shows_in(&configs)))
         };
-        call.settle(shows).await;
+        call.await_propagation(shows).await;
         Ok(())
     }
 }
 
 impl Call<'_> {
     pub(super) async fn configs(&self, topic: &Topic) -> Result<BTreeMap<String, TopicConfig>, AdminError> {
-        let configs = self.ask(Repeat::IfUnanswered, |client| client.topic_configs(topic)).await;
-        configs.map_err(|error| error.naming_unknown(topic))
+        let configs = self.send(Resend::IfUnanswered, |client| client.topic_configs(topic)).await;
+        configs.map_err(|error| error.map_unknown_topic(topic))
     }
 }
 
@@ -78,13 +78,13 @@ mod tests {
 
     #[test]
     fn a_value_is_compared_by_its_meaning() {
-        let means = |has: &str, wanted| TopicConfig { value: Some(has.into()), overridden: true }.means(wanted);
+        let has_value = |has: &str, wanted| TopicConfig { value: Some(has.into()), overridden: true }.has_value(wanted);
         for (has, wanted) in [("0.5", ".50"), ("1.0", "1"), ("compact,delete", "compact, delete"), ("true", "TRUE")] {
-            assert!(means(has, wanted), "{has} is {wanted}");
+            assert!(has_value(has, wanted), "{has} is {wanted}");
         }
         for (has, wanted) in [("9223372036854775807", "9223372036854775806"), ("compact", "compact,delete"), ("", "0")]
         {
-            assert!(!means(has, wanted), "{has} is not {wanted}");
+            assert!(!has_value(has, wanted), "{has} is not {wanted}");
         }
     }
 }

@@ -13,7 +13,7 @@ pub enum AdminError {
     /// The credentials were refused, the token provider failed, or the TLS handshake did.
     #[error(transparent)]
     Authentication(KafkaError),
-    /// The deadline passed. A change may have been made all the same.
+    /// The deadline passed. A change may still have been applied.
     #[error(transparent)]
     TimedOut(KafkaError),
     /// The cluster has no such topic.
@@ -37,7 +37,7 @@ pub enum AdminError {
     OutOfRange {
         /// The partition.
         partition: TopicPartition,
-        /// Where it was to go.
+        /// The requested offset.
         wanted: Offset,
         /// The oldest offset in the log.
         start: Offset,
@@ -53,18 +53,18 @@ pub enum AdminError {
 }
 
 impl AdminError {
-    /// Says in better words what a broker's `code` means for one call.
-    pub(super) fn naming(self, code: ErrorCode, better: impl FnOnce() -> Self) -> Self {
+    /// Replaces a Kafka error that has this `code` with a more specific variant.
+    pub(super) fn map_code(self, code: ErrorCode, better: impl FnOnce() -> Self) -> Self {
         if matches!(&self, Self::Kafka(error) if error.code() == code) { better() } else { self }
     }
 
-    pub(super) fn naming_unknown(self, topic: &Topic) -> Self {
-        self.naming(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, || Self::UnknownTopic(topic.clone()))
+    pub(super) fn map_unknown_topic(self, topic: &Topic) -> Self {
+        self.map_code(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, || Self::UnknownTopic(topic.clone()))
     }
 }
 
-/// A topic's name, if Kafka would take it.
-pub(super) fn legal(topic: impl Into<Topic>) -> Result<Topic, AdminError> {
+/// Checks that a topic's name is legal in Kafka.
+pub(super) fn valid_topic(topic: impl Into<Topic>) -> Result<Topic, AdminError> {
     let topic = topic.into();
     topic.flaw().map_or(Ok(topic), |flaw| Err(AdminError::Invalid(flaw)))
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::call::{Call, Repeat};
-use super::error::legal;
+use super::call::{Call, Resend};
+use super::error::valid_topic;
 use super::{Admin, AdminError, Member, TopicInfo, Watermarks};
 use crate::error::ErrorCode;
 use crate::message::{Offset, Topic, TopicPartition};
@@ -40,7 +40,7 @@ impl Admin {
         group: &str,
         topics: impl IntoIterator<Item = impl Into<Topic>>,
     ) -> Result<Vec<PartitionLag>, AdminError> {
-        let topics = topics.into_iter().map(legal).collect::<Result<BTreeSet<_>, _>>()?;
+        let topics = topics.into_iter().map(valid_topic).collect::<Result<BTreeSet<_>, _>>()?;
         let call = self.call(format!("read the lag of group {group:?}"));
         let partitions = call.partitions_of(topics).await?;
         call.lag(group, &partitions).await
@@ -52,7 +52,7 @@ impl Admin {
     /// If the cluster refuses or doesn't answer. A group that doesn't exist has no rows.
     pub async fn group_lag(&self, group: &str) -> Result<Vec<PartitionLag>, AdminError> {
         let call = self.call(format!("read the lag of group {group:?}"));
-        let commits = call.ask_about(group, Repeat::IfUnanswered, |client| client.committed(group, None)).await?;
+        let commits = call.send_group(group, Resend::IfUnanswered, |client| client.committed(group, None)).await?;
         // Commits outlive a deleted topic for a moment.
         let topics = call.describe(&commits.keys().map(|partition| partition.topic().clone()).collect()).await?;
         let partitions: Vec<_> = topics.values().flat_map(TopicInfo::all_partitions).collect();
@@ -65,7 +65,7 @@ impl Admin {
     /// If the cluster refuses or doesn't answer.
     pub async fn members(&self, group: &str) -> Result<Vec<Member>, AdminError> {
         let call = self.call(format!("describe group {group:?}"));
-        Ok(call.ask_about(group, Repeat::IfUnanswered, |client| client.describe_group(group)).await?.1)
+        Ok(call.send_group(group, Resend::IfUnanswered, |client| client.describe_group(group)).await?.1)
     }
 
     /// Deletes a group with its commits.
@@ -76,13 +76,13 @@ impl Admin {
         let call = self.call(format!("delete group {group:?}"));
         let attempt = || async {
             let (coordinator, _) =
-                call.ask_about(group, Repeat::IfUnanswered, |client| client.describe_group(group)).await?;
-            call.ask_about(group, Repeat::NeverNorElsewhere, |client| client.delete_group(group, coordinator)).await
+                call.send_group(group, Resend::IfUnanswered, |client| client.describe_group(group)).await?;
+            call.send_group(group, Resend::NeverAndPinned, |client| client.delete_group(group, coordinator)).await
         };
         call.follow_coordinator(attempt).await.map_err(|error| {
             error
-                .naming(NON_EMPTY_GROUP, || AdminError::GroupInUse(group.into()))
-                .naming(GROUP_ID_NOT_FOUND, || AdminError::UnknownGroup(group.into()))
+                .map_code(NON_EMPTY_GROUP, || AdminError::GroupInUse(group.into()))
+                .map_code(GROUP_ID_NOT_FOUND, || AdminError::UnknownGroup(group.into()))
         })
     }
 }
@@ -96,11 +96,11 @@ impl Call<'_> {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
-        let commits = self.ask_about(group, Repeat::IfUnanswered, |client| client.committed(group, Some(partitions)));
+        let commits = self.send_group(group, Resend::IfUnanswered, |client| client.committed(group, Some(partitions)));
         self.lag_behind(&commits.await?, partitions).await
     }
 
-    /// The ends are read after the commits, which a busy group would otherwise take past them.
+    /// Reads the end offsets after the commits. In the other order, a busy group's commit could be past the end.
     async fn lag_behind(
         &self,
         commits: &BTreeMap<TopicPartition, Offset>,

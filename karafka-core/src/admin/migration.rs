@@ -9,8 +9,8 @@ use super::{Admin, AdminError, ConfigChange, TopicConfig, TopicInfo, TopicSpec};
 use crate::error::ErrorCode;
 use crate::message::Topic;
 
-/// Kafka's INVALID_PARTITIONS, which for a count that is in range has no other meaning.
-const HAS_AS_MANY_PARTITIONS: ErrorCode = ErrorCode::new(37);
+/// For a count that is in range, this error means that the topic already has at least that many partitions.
+const INVALID_PARTITIONS: ErrorCode = ErrorCode::new(37);
 
 /// What it takes to make the cluster match some declared topics. Nothing is ever deleted, and a
 /// config that isn't declared is left as it is.
@@ -28,7 +28,7 @@ pub struct TopicPlan {
 pub enum TopicChange {
     /// The topic doesn't exist.
     Create(TopicSpec),
-    /// It has too few partitions.
+    /// The topic has too few partitions.
     #[non_exhaustive]
     AddPartitions {
         /// The topic.
@@ -52,7 +52,7 @@ pub enum TopicChange {
     },
 }
 
-/// A difference that a migration can't mend. It prints without the topic's name.
+/// A difference that a migration can't fix. It prints without the topic's name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "problem", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -67,7 +67,7 @@ pub enum TopicProblem {
         /// How many are declared.
         declared: u32,
     },
-    /// It has another replication factor, which only a reassignment changes.
+    /// The topic has another replication factor, which only a reassignment changes.
     #[non_exhaustive]
     OtherReplication {
         /// The topic.
@@ -77,7 +77,7 @@ pub enum TopicProblem {
         /// The declared one.
         declared: u16,
     },
-    /// A route reads it or sends dead letters to it, and it neither exists nor is declared.
+    /// A route consumes the topic or sends dead letters to it, but it neither exists nor is declared.
     #[non_exhaustive]
     Missing {
         /// The topic.
@@ -91,7 +91,7 @@ impl TopicPlan {
         &self.changes
     }
 
-    /// What it leaves as it is.
+    /// The differences that a migration can't fix.
     pub fn problems(&self) -> &[TopicProblem] {
         &self.problems
     }
@@ -117,7 +117,7 @@ impl TopicPlan {
         }
         for (name, to) in &spec.configs {
             let now = configs.get(name);
-            if !now.is_some_and(|config| config.means(to)) {
+            if !now.is_some_and(|config| config.has_value(to)) {
                 let (name, from, to) = (name.clone(), now.and_then(|config| config.value.clone()), to.clone());
                 self.changes.push(TopicChange::SetConfig { topic: topic(), name, from, to });
             }
@@ -134,7 +134,7 @@ impl TopicChange {
         }
     }
 
-    /// What it may do that can't be undone.
+    /// The irreversible effect that this change may have, if any.
     pub fn warning(&self) -> Option<&'static str> {
         match self {
             Self::AddPartitions { .. } => {
@@ -183,8 +183,8 @@ impl fmt::Display for TopicProblem {
 }
 
 impl Admin {
-    /// Compares these topics with the cluster, and changes nothing.
-    /// [`App::plan_topics`](crate::App::plan_topics) does it for an app's own.
+    /// Compares these topics with the cluster, and changes nothing. [`App::plan_topics`](crate::App::plan_topics) does
+    /// the same for an app's declared topics.
     ///
     /// # Errors
     /// If a topic is invalid or comes twice, or the cluster refuses or doesn't answer.
@@ -218,8 +218,8 @@ impl Admin {
         Ok(plan)
     }
 
-    /// Makes a plan's [changes](TopicPlan::changes), each within the timeout. One that has been
-    /// made since counts as done, so it is safe to repeat, and from several processes at once.
+    /// Applies a plan's [changes](TopicPlan::changes), each within the timeout. A change that has been applied since
+    /// the plan was made counts as done, so this is safe to repeat, and to run from several processes at once.
     ///
     /// # Errors
     /// The first change that fails. Those before it stay.
@@ -235,7 +235,7 @@ impl Admin {
                     other => other?,
                 },
                 TopicChange::AddPartitions { topic, to, .. } => match self.grow_topic(topic, *to).await {
-                    Err(AdminError::Kafka(error)) if error.code() == HAS_AS_MANY_PARTITIONS => {}
+                    Err(AdminError::Kafka(error)) if error.code() == INVALID_PARTITIONS => {}
                     other => other?,
                 },
                 TopicChange::SetConfig { topic, .. } => self.alter_topic_configs(topic, &config_changes(step)).await?,

@@ -19,8 +19,8 @@ mod call;
 mod configs;
 mod error;
 mod groups;
-mod links;
 mod migration;
+mod pool;
 mod reset;
 mod topics;
 
@@ -40,7 +40,7 @@ pub use crate::cluster::{ConfigChange, Member, PartitionInfo, TopicConfig, Topic
 use crate::native::NativeAdmin;
 use crate::oauth::TokenProvider;
 use crate::properties::Properties;
-use links::Links;
+use pool::ClientPool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -58,25 +58,25 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A call panics if it is polled outside a tokio runtime, or in one without timers.
 #[derive(Clone)]
 pub struct Admin {
-    links: Arc<Links>,
+    pool: Arc<ClientPool>,
     read_committed: bool,
     timeout: Duration,
 }
 
 impl Admin {
-    /// Starts the settings of one that belongs to no app.
+    /// Starts the settings of an `Admin` that belongs to no app.
     pub fn builder() -> AdminBuilder {
         AdminBuilder::new()
     }
 
-    /// `properties` are a consumer's, and valid.
+    /// `properties` must be valid consumer properties.
     pub(crate) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
         let read_committed = ClientTraits::of(&properties).read_committed;
-        Self { links: Arc::new(Links::new(properties, tokens)), read_committed, timeout: DEFAULT_TIMEOUT }
+        Self { pool: Arc::new(ClientPool::new(properties, tokens)), read_committed, timeout: DEFAULT_TIMEOUT }
     }
 
-    /// A clone whose calls each take this long at most, or 30 minutes if that is less. Until then
-    /// they ride out an outage. Default: 15 s.
+    /// A clone with this timeout for each call, capped at 30 minutes. Until then a call retries through an outage.
+    /// Default: 15 s.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(NativeAdmin::LONGEST_WAIT), ..self.clone() }
@@ -86,7 +86,7 @@ impl Admin {
 impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admin")
-            .field("brokers", &self.links.properties().brokers())
+            .field("brokers", &self.pool.properties().brokers())
             .field("timeout", &self.timeout)
             .finish_non_exhaustive()
     }

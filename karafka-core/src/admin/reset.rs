@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::call::{Call, Repeat};
-use super::error::legal;
+use super::call::{Call, Resend};
+use super::error::valid_topic;
 use super::{Admin, AdminError, PartitionLag};
 use crate::error::ErrorCode;
 use crate::message::{Offset, Partition, SeekTarget, Topic, TopicPartition, epoch_millis};
@@ -83,7 +83,7 @@ impl ResetPlan {
         &self.group
     }
 
-    /// One for each partition, in order.
+    /// One move for each partition, in order.
     pub fn moves(&self) -> &[OffsetMove] {
         &self.moves
     }
@@ -94,7 +94,7 @@ impl Admin {
     /// [`apply_reset`](Self::apply_reset).
     ///
     /// # Errors
-    /// As those two.
+    /// The errors of those two methods.
     pub async fn reset_offsets(&self, group: &str, resets: &[OffsetReset]) -> Result<ResetPlan, AdminError> {
         let call = self.call(format!("move the offsets of group {group:?}"));
         let plan = call.plan_reset(group, resets).await?;
@@ -113,8 +113,8 @@ impl Admin {
         call.plan_reset(group, resets).await
     }
 
-    /// Commits a plan's offsets, which creates the group if need be. The commits have no metadata,
-    /// so the offsets that an app had recorded there as done are handled again.
+    /// Commits a plan's offsets, which creates the group if need be. The commits have no metadata, so offsets that an
+    /// app's commit metadata listed as done are handled again.
     ///
     /// # Errors
     /// [`GroupInUse`](AdminError::GroupInUse).
@@ -129,14 +129,15 @@ impl Call<'_> {
         let mut moves = BTreeMap::new();
         for reset in resets {
             let partitions = self.partitions_to_move(reset).await?;
-            // Before the times: a message that comes between the two must not be skipped.
+            // Read the end offsets before the offsets for times, or a message that is written in between could be
+            // skipped.
             let rows = self.lag(group, &partitions).await?;
-            let stamped = match reset.target {
+            let at_time = match reset.target {
                 Target::To(SeekTarget::Time(time)) => self.offsets_at(&partitions, epoch_millis(time)).await?,
                 _ => BTreeMap::new(),
             };
             for row in rows {
-                if let Some(to) = destination(reset.target, &row, stamped.get(&row.partition).copied())? {
+                if let Some(to) = destination(reset.target, &row, at_time.get(&row.partition).copied())? {
                     let PartitionLag { partition, committed, end, .. } = row;
                     moves.insert(partition.clone(), OffsetMove { partition, from: committed, to, lag: end.since(to) });
                 }
@@ -146,7 +147,7 @@ impl Call<'_> {
     }
 
     async fn partitions_to_move(&self, reset: &OffsetReset) -> Result<Vec<TopicPartition>, AdminError> {
-        let all = self.partitions_of(BTreeSet::from([legal(&reset.topic)?])).await?;
+        let all = self.partitions_of(BTreeSet::from([valid_topic(&reset.topic)?])).await?;
         let Some(chosen) = &reset.partitions else { return Ok(all) };
         let existing = |number: &Partition| {
             let partition = TopicPartition::new(&reset.topic, *number);
@@ -165,21 +166,21 @@ impl Call<'_> {
         }
         let commits: Vec<_> = moves.iter().map(|step| (step.partition.clone(), step.to)).collect();
         let in_use = || AdminError::GroupInUse(group.clone());
-        // That is how a group with members refuses a commit from outside.
-        let committed = self.ask_about(group, Repeat::IfUnanswered, |client| client.commit(group, &commits)).await;
+        // A group with members rejects a non-member's commit with one of these two codes.
+        let committed = self.send_group(group, Resend::IfUnanswered, |client| client.commit(group, &commits)).await;
         committed.map_err(|error| {
-            error.naming(ErrorCode::UNKNOWN_MEMBER, in_use).naming(ErrorCode::REBALANCE_IN_PROGRESS, in_use)
+            error.map_code(ErrorCode::UNKNOWN_MEMBER, in_use).map_code(ErrorCode::REBALANCE_IN_PROGRESS, in_use)
         })
     }
 }
 
-/// `stamped` is the first offset at or after the target, if that is a time.
-fn destination(target: Target, row: &PartitionLag, stamped: Option<Offset>) -> Result<Option<Offset>, AdminError> {
+/// `at_time` is the first offset at or after the target, if that is a time.
+fn destination(target: Target, row: &PartitionLag, at_time: Option<Offset>) -> Result<Option<Offset>, AdminError> {
     let PartitionLag { start, end, .. } = *row;
     Ok(match target {
         Target::To(SeekTarget::Start) => Some(start),
         Target::To(SeekTarget::End) => Some(end),
-        Target::To(SeekTarget::Time(_)) => stamped.or(Some(end)),
+        Target::To(SeekTarget::Time(_)) => at_time.or(Some(end)),
         Target::To(SeekTarget::Offset(wanted)) if (start..=end).contains(&wanted) => Some(wanted),
         Target::To(SeekTarget::Offset(wanted)) => {
             return Err(AdminError::OutOfRange { partition: row.partition.clone(), wanted, start, end });

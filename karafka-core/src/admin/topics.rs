@@ -1,21 +1,21 @@
-//! Listing, creating, growing and deleting topics, and reading their ends.
+//! Listing, creating, growing and deleting topics, and reading their watermarks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::call::{Call, Repeat};
-use super::error::legal;
+use super::call::{Call, Resend};
+use super::error::valid_topic;
 use super::{Admin, AdminError, TopicInfo, TopicSpec};
 use crate::error::ErrorCode;
 use crate::message::{Offset, Topic, TopicPartition};
 
 const TOPIC_ALREADY_EXISTS: ErrorCode = ErrorCode::new(36);
-/// What stands for a log's ends among timestamps.
+/// The timestamps that mean "earliest" and "latest" in a ListOffsets request.
 const START: i64 = -2;
 const END: i64 = -1;
 
-/// The ends of a partition's log.
+/// A partition's start and end offsets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Watermarks {
@@ -36,13 +36,13 @@ impl TopicInfo {
 }
 
 impl Admin {
-    /// The names of the topics that this client may see, in order, with Kafka's own.
+    /// The names of the topics that this client may see, sorted, including Kafka's internal topics.
     ///
     /// # Errors
     /// If the cluster refuses or doesn't answer, as with every call.
     pub async fn topics(&self) -> Result<Vec<Topic>, AdminError> {
         let call = self.call("list the topics");
-        let mut names = call.ask(Repeat::IfUnanswered, |client| client.topic_names()).await?;
+        let mut names = call.send(Resend::IfUnanswered, |client| client.topic_names()).await?;
         names.sort();
         Ok(names)
     }
@@ -52,7 +52,7 @@ impl Admin {
     /// # Errors
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn describe_topic(&self, topic: impl Into<Topic>) -> Result<TopicInfo, AdminError> {
-        let topic = legal(topic)?;
+        let topic = valid_topic(topic)?;
         let call = self.call(format!("describe topic {topic}"));
         call.find(&topic).await?.ok_or(AdminError::UnknownTopic(topic))
     }
@@ -66,9 +66,9 @@ impl Admin {
             return Err(AdminError::Invalid(flaw.to_string()));
         }
         let call = self.call(format!("create topic {}", spec.name));
-        let created = call.ask(Repeat::Never, |client| client.create_topic(spec)).await;
-        created.map_err(|error| error.naming(TOPIC_ALREADY_EXISTS, || AdminError::TopicExists(spec.name.clone())))?;
-        call.settle(|| call.is_led(&spec.name, spec.partitions)).await;
+        let created = call.send(Resend::Never, |client| client.create_topic(spec)).await;
+        created.map_err(|error| error.map_code(TOPIC_ALREADY_EXISTS, || AdminError::TopicExists(spec.name.clone())))?;
+        call.await_propagation(|| call.has_leaders(&spec.name, spec.partitions)).await;
         Ok(())
     }
 
@@ -77,11 +77,11 @@ impl Admin {
     /// # Errors
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn delete_topic(&self, topic: impl Into<Topic>) -> Result<(), AdminError> {
-        let topic = legal(topic)?;
+        let topic = valid_topic(topic)?;
         let call = self.call(format!("delete topic {topic}"));
-        let deleted = call.ask(Repeat::Never, |client| client.delete_topic(&topic)).await;
-        deleted.map_err(|error| error.naming_unknown(&topic))?;
-        call.settle(|| async { Ok(call.find(&topic).await?.is_none()) }).await;
+        let deleted = call.send(Resend::Never, |client| client.delete_topic(&topic)).await;
+        deleted.map_err(|error| error.map_unknown_topic(&topic))?;
+        call.await_propagation(|| async { Ok(call.find(&topic).await?.is_none()) }).await;
         Ok(())
     }
 
@@ -91,30 +91,30 @@ impl Admin {
     /// # Errors
     /// [`UnknownTopic`](AdminError::UnknownTopic), or the broker's refusal if it has that many already.
     pub async fn grow_topic(&self, topic: impl Into<Topic>, total: u32) -> Result<(), AdminError> {
-        let topic = legal(topic)?;
+        let topic = valid_topic(topic)?;
         let call = self.call(format!("give topic {topic} {total} partitions"));
-        let grown = call.ask(Repeat::Never, |client| client.grow_topic(&topic, total)).await;
-        grown.map_err(|error| error.naming_unknown(&topic))?;
-        call.settle(|| call.is_led(&topic, total)).await;
+        let grown = call.send(Resend::Never, |client| client.grow_topic(&topic, total)).await;
+        grown.map_err(|error| error.map_unknown_topic(&topic))?;
+        call.await_propagation(|| call.has_leaders(&topic, total)).await;
         Ok(())
     }
 
-    /// The ends of each of a topic's partitions, in order.
+    /// The start and end offsets of each of a topic's partitions, in order.
     ///
     /// # Errors
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn watermarks(&self, topic: impl Into<Topic>) -> Result<Vec<Watermarks>, AdminError> {
-        let topic = legal(topic)?;
+        let topic = valid_topic(topic)?;
         let call = self.call(format!("read the watermarks of topic {topic}"));
         call.watermarks(&call.partitions_of(BTreeSet::from([topic])).await?).await
     }
 }
 
 impl Call<'_> {
-    /// Those of the topics that exist.
+    /// Describes the topics, leaving out those that don't exist.
     pub(super) async fn describe(&self, topics: &BTreeSet<Topic>) -> Result<BTreeMap<Topic, TopicInfo>, AdminError> {
         let names = Vec::from_iter(topics.iter().cloned());
-        let found = self.ask(Repeat::IfUnanswered, |client| client.describe_topics(&names)).await?;
+        let found = self.send(Resend::IfUnanswered, |client| client.describe_topics(&names)).await?;
         Ok(found.into_iter().map(|info| (info.name.clone(), info)).collect())
     }
 
@@ -122,12 +122,12 @@ impl Call<'_> {
         Ok(self.describe(&BTreeSet::from([topic.clone()])).await?.remove(topic))
     }
 
-    async fn is_led(&self, topic: &Topic, partitions: u32) -> Result<bool, AdminError> {
+    async fn has_leaders(&self, topic: &Topic, partitions: u32) -> Result<bool, AdminError> {
         let led = |info: TopicInfo| info.partitions.iter().filter(|partition| partition.leader.is_some()).count();
         Ok(self.find(topic).await?.map_or(0, led) >= partitions as usize)
     }
 
-    /// In order. Every topic must exist.
+    /// All partitions of these topics, sorted. Every topic must exist.
     pub(super) async fn partitions_of(&self, topics: BTreeSet<Topic>) -> Result<Vec<TopicPartition>, AdminError> {
         let found = self.describe(&topics).await?;
         match topics.into_iter().find(|topic| !found.contains_key(topic)) {
@@ -136,14 +136,14 @@ impl Call<'_> {
         }
     }
 
-    /// The first offset stamped at or after `timestamp`, for each partition that has one.
+    /// The first offset whose timestamp is at or after `timestamp`, for each partition that has one.
     pub(super) async fn offsets_at(
         &self,
         partitions: &[TopicPartition],
         timestamp: i64,
     ) -> Result<BTreeMap<TopicPartition, Offset>, AdminError> {
         let read_committed = self.admin.read_committed;
-        self.ask(Repeat::IfUnansweredOrUnknown, |client| client.find_offsets(partitions, timestamp, read_committed))
+        self.send(Resend::IfUnansweredOrUnknown, |client| client.find_offsets(partitions, timestamp, read_committed))
             .await
     }
 

@@ -1,4 +1,4 @@
-//! What administration reads from a cluster, and asks of it.
+//! The values that admin requests take and return.
 
 mod spec;
 
@@ -18,25 +18,25 @@ pub struct TopicInfo {
     pub partitions: Vec<PartitionInfo>,
 }
 
-/// Where a partition is kept.
+/// A partition's leader and replicas.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PartitionInfo {
     /// Its number.
     pub partition: Partition,
-    /// The broker that serves it; `None` while it is offline.
+    /// The leader; `None` while the partition is offline.
     pub leader: Option<BrokerId>,
-    /// The brokers that should have a copy.
+    /// The assigned replicas.
     pub replicas: Vec<BrokerId>,
-    /// Those whose copy is up to date.
+    /// The in-sync replicas (ISR).
     pub in_sync: Vec<BrokerId>,
 }
 
-/// What one of a topic's configs is now.
+/// The current value of a topic config.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TopicConfig {
-    /// `None` if it has none, or the broker keeps it secret.
+    /// `None` if it has none, or the config is sensitive.
     pub value: Option<String>,
     /// Whether it is set on the topic, and not taken from the cluster's defaults.
     pub overridden: bool,
@@ -60,7 +60,7 @@ pub struct ConfigChange {
 }
 
 impl ConfigChange {
-    /// Gives the topic a value of its own.
+    /// Overrides the config on the topic.
     pub fn set(name: impl Into<String>, value: impl ToString) -> Self {
         Self { name: name.into(), value: Some(value.to_string()) }
     }

@@ -1,4 +1,4 @@
-//! A topic as it should be.
+//! The desired state of a topic.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::error::InvalidSetting;
 use crate::message::Topic;
 
 /// librdkafka's limit.
-const MOST_PARTITIONS: u32 = 100_000;
+const MAX_PARTITIONS: u32 = 100_000;
 
 /// A topic to [create](crate::admin::Admin::create_topic), or to [declare](crate::AppBuilder::declare_topic).
 ///
@@ -35,8 +35,8 @@ impl TopicSpec {
         Self { name: name.into(), partitions, replication: None, configs: BTreeMap::new() }
     }
 
-    /// How many brokers keep a copy. Default: the cluster's `default.replication.factor` for a new
-    /// topic, and whatever an existing one has.
+    /// Sets the replication factor. Default: the cluster's `default.replication.factor` for a new topic, and whatever
+    /// an existing one has.
     pub fn replication(mut self, factor: u16) -> Self {
         self.replication = Some(factor);
         self
@@ -58,7 +58,7 @@ impl TopicSpec {
         self.partitions
     }
 
-    /// How many brokers should keep a copy, if that was [set](Self::replication).
+    /// The replication factor, if it was [set](Self::replication).
     pub fn replication_factor(&self) -> Option<u16> {
         self.replication
     }
@@ -68,7 +68,7 @@ impl TopicSpec {
         self.configs.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// What is wrong with some topics, each alone and taken together.
+    /// Validates each topic, and checks that none is declared twice.
     pub(crate) fn check(specs: &[Self]) -> Vec<InvalidSetting> {
         let mut invalid = Vec::new();
         for (index, spec) in specs.iter().enumerate() {
@@ -76,7 +76,7 @@ impl TopicSpec {
                 name.trim().is_empty() || name.contains(char::is_control) || value.contains('\0')
             };
             let reasons = [
-                (!(1..=MOST_PARTITIONS).contains(&spec.partitions), "must have from 1 to 100,000 partitions"),
+                (!(1..=MAX_PARTITIONS).contains(&spec.partitions), "must have from 1 to 100,000 partitions"),
                 (spec.replication == Some(0), "its replication factor must be at least 1"),
                 (spec.configs.iter().any(unusable), "a config has no name, or a control character"),
                 (specs[..index].iter().any(|other| other.name == spec.name), "is declared twice"),
@@ -88,7 +88,7 @@ impl TopicSpec {
         invalid
     }
 
-    /// Its shape in a few words, without its name.
+    /// The partitions, replication and configs as one line.
     pub(crate) fn summary(&self) -> String {
         let mut parts = vec![format!("partitions {}", self.partitions)];
         parts.extend(self.replication.map(|factor| format!("replication {factor}")));
