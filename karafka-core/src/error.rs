@@ -26,7 +26,7 @@ impl ErrorCode {
     pub const MESSAGE_TOO_LARGE: Self = Self(10);
     /// A commit's metadata is longer than the broker's `offset.metadata.max.bytes`.
     pub const METADATA_TOO_LARGE: Self = Self(12);
-    /// The group has moved on to another generation.
+    /// The request's generation is not the group's current one.
     pub const ILLEGAL_GENERATION: Self = Self(22);
     /// The group doesn't know this member.
     pub const UNKNOWN_MEMBER: Self = Self(25);
@@ -63,7 +63,7 @@ impl ErrorCode {
     pub(crate) const TRANSACTION_TIMEOUT_INVALID: Self = Self(50);
     pub(crate) const UNKNOWN_PARTITION: Self = Self(-190);
     pub(crate) const UNKNOWN_TOPIC: Self = Self(-188);
-    /// Kafka calls it a corrupt message.
+    /// Kafka's `CORRUPT_MESSAGE`.
     pub(crate) const UNREADABLE_BATCH: Self = Self(2);
     pub(crate) const UNRELEASED_INSTANCE: Self = Self(111);
 
@@ -84,7 +84,7 @@ impl ErrorCode {
         matches!(self, Self::TIMED_OUT | TRANSPORT | REQUEST_TIMED_OUT)
     }
 
-    /// Whether, among a partition's messages, it stands for a batch that can't be read.
+    /// Whether this error, in a partition's fetch queue, means a record batch that can't be decoded.
     pub(crate) fn means_bad_batch(self) -> bool {
         matches!(self, Self::GARBLED | Self::BAD_COMPRESSION | Self::NOT_IMPLEMENTED | Self::UNREADABLE_BATCH)
     }
@@ -97,12 +97,12 @@ impl ErrorCode {
         )
     }
 
-    /// Whether a broker that was reached has refused because of the topic.
+    /// Whether a broker answered that the topic is missing or not authorised.
     pub(crate) fn is_about_topic(self) -> bool {
         self == Self::TOPIC_AUTHORIZATION || self.means_no_such_topic()
     }
 
-    /// Whether the group refused a request because this member's place in it is in doubt.
+    /// Whether the coordinator rejected a request because this member may no longer own its partitions.
     pub(crate) fn questions_ownership(self) -> bool {
         matches!(
             self,
@@ -143,12 +143,12 @@ impl KafkaError {
         Self { fatal: true, ..self }
     }
 
-    /// Puts what was being done in front.
+    /// Prefixes the message with the operation that failed.
     pub(crate) fn during(self, what: impl fmt::Display) -> Self {
         Self { text: format!("{what}: {}", self.text), ..self }
     }
 
-    /// Puts what to do about it behind.
+    /// Appends a remedy to the message.
     pub(crate) fn advise(self, remedy: impl fmt::Display) -> Self {
         Self { text: format!("{}; {remedy}", self.text), ..self }
     }
@@ -161,7 +161,7 @@ pub enum CommandError {
     /// The partition is not assigned to this process. Its owner, if it has one, is another.
     #[error("this process does not own {0}")]
     NotOwner(TopicPartition),
-    /// A seek has moved the partition since the job began, so the job has no say any more.
+    /// A seek has moved the partition since the job began, so the job's marks and commands are ignored.
     #[error("a seek has moved {0} since this job began")]
     Superseded(TopicPartition),
     /// The message is from another partition, or this lane hasn't been given it.
@@ -179,7 +179,7 @@ pub enum CommandError {
     OutOfRange {
         /// The partition.
         partition: TopicPartition,
-        /// Where the seek was to go.
+        /// The requested offset.
         wanted: Offset,
         /// The oldest offset in the log.
         start: Offset,
@@ -211,7 +211,7 @@ impl InvalidSetting {
         Self { setting: setting.into(), reason: reason.into() }
     }
 
-    /// The setting's name, after its route's if it belongs to one.
+    /// The setting's name, prefixed with its route if it belongs to one.
     pub fn setting(&self) -> &str {
         &self.setting
     }

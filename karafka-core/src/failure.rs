@@ -24,7 +24,7 @@ pub enum FailureKind {
     Fatal,
     /// Try again after this long, without spending an attempt.
     RetryAfter(Duration),
-    /// The work was broken off, usually for a stop. It comes again without spending an attempt.
+    /// The work was interrupted, usually for a stop. It comes again without spending an attempt.
     Interrupted,
 }
 
@@ -42,8 +42,8 @@ impl FailureKind {
 
 /// A handler's error, with what should follow it.
 ///
-/// `?` turns any error into a retryable failure. The constructors make the other kinds. Taking any
-/// error keeps it from being a [`std::error::Error`] itself: [`into_boxed`](Self::into_boxed) makes one.
+/// `?` turns any error into a retryable failure. The constructors make the other kinds. Because it converts from any
+/// error, it can't implement [`std::error::Error`] itself: [`into_boxed`](Self::into_boxed) makes one.
 ///
 /// ```
 /// use karafka_core::prelude::*;
@@ -69,7 +69,7 @@ impl Failure {
         error.into().with_kind(FailureKind::Retryable)
     }
 
-    /// A failure that no retry can mend.
+    /// A failure that no retry can fix.
     pub fn permanent(error: impl Into<Failure>) -> Self {
         error.into().with_kind(FailureKind::Permanent)
     }
@@ -84,13 +84,13 @@ impl Failure {
         Self::from(format!("the handler asked to be tried again in {wait:?}")).with_kind(FailureKind::RetryAfter(wait))
     }
 
-    /// Says that the work was broken off. It spends no attempt.
+    /// Says that the work was interrupted. It spends no attempt.
     pub fn interrupted() -> Self {
         Self::from("the handler was interrupted").with_kind(FailureKind::Interrupted)
     }
 
-    /// Names the message in the batch that caused it, which spares narrowing the batch down.
-    /// The messages before it count as done only if they were marked.
+    /// Names the message in the batch that caused it, so that the batch needn't be split to find it. The messages
+    /// before it count as done only if they were marked.
     pub fn at(mut self, message: impl Into<Position>) -> Self {
         Arc::make_mut(&mut self.0).culprit = Some(message.into());
         self
@@ -101,7 +101,7 @@ impl Failure {
         self.0.kind
     }
 
-    /// Whether something went wrong, and the work wasn't only put off.
+    /// Whether something went wrong, as opposed to the work being postponed.
     pub(crate) fn is_error(&self) -> bool {
         !matches!(self.kind(), FailureKind::RetryAfter(_) | FailureKind::Interrupted)
     }
@@ -140,7 +140,7 @@ impl Failure {
         Self::from(format!("panicked: {}", text.unwrap_or("no message")))
     }
 
-    /// Runs code of a user's, and turns a panic in it into a retryable failure.
+    /// Runs user code, and turns a panic in it into a retryable failure.
     ///
     /// # Errors
     /// The panic's message.
@@ -245,19 +245,19 @@ pub trait ResultExt<T>: sealed::Sealed {
     /// Makes the error a [permanent](Failure::permanent) failure.
     ///
     /// # Errors
-    /// If `self` is one.
+    /// If `self` is an error.
     fn permanent(self) -> Result<T, Failure>;
 
     /// Makes the error a [fatal](Failure::fatal) failure.
     ///
     /// # Errors
-    /// If `self` is one.
+    /// If `self` is an error.
     fn fatal(self) -> Result<T, Failure>;
 
     /// Names the [culprit](Failure::at) of the error.
     ///
     /// # Errors
-    /// If `self` is one.
+    /// If `self` is an error.
     fn at(self, message: impl Into<Position>) -> Result<T, Failure>;
 }
 

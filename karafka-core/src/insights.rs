@@ -10,7 +10,7 @@ use crate::events::{Event, Observe, Source};
 use crate::message::TopicPartition;
 use crate::statistics::{PartitionStatistics, Statistics};
 
-/// Long enough for a job that outlives its assignment to still have figures.
+/// Long enough for a job that outlives its assignment to still have statistics.
 const LIFETIME: Duration = Duration::from_secs(5 * 60);
 
 type Entries = HashMap<TopicPartition, (Instant, PartitionStatistics)>;
@@ -44,29 +44,28 @@ impl InlineInsights {
         Self::default()
     }
 
-    /// Whether reports at this interval keep an entry alive. Zero is none at all.
-    pub(crate) fn last_through(interval: Duration) -> bool {
+    /// Whether statistics at this interval come often enough to keep an entry alive. Zero turns them off.
+    pub(crate) fn kept_alive_by(interval: Duration) -> bool {
         !interval.is_zero() && interval < LIFETIME
     }
 
     /// Records the partitions in `statistics`, and evicts entries that have expired.
     pub fn add(&self, consumer_group: &str, statistics: &Statistics, now: Instant) {
-        let _writing = self.writing.lock();
-        let mut groups = Groups::clone(&self.snapshot());
-        let entries = Arc::make_mut(groups.entry(consumer_group.to_owned()).or_default());
-        entries.extend(
-            statistics.partitions().iter().map(|figures| (figures.partition().clone(), (now, figures.clone()))),
-        );
-        for entries in groups.values_mut() {
-            if entries.values().any(|(updated, _)| expired(*updated, now)) {
-                Arc::make_mut(entries).retain(|_, (updated, _)| !expired(*updated, now));
+        self.update(|groups| {
+            let entries = Arc::make_mut(groups.entry(consumer_group.to_owned()).or_default());
+            entries.extend(
+                statistics.partitions().iter().map(|figures| (figures.partition().clone(), (now, figures.clone()))),
+            );
+            for entries in groups.values_mut() {
+                if entries.values().any(|(updated, _)| expired(*updated, now)) {
+                    Arc::make_mut(entries).retain(|_, (updated, _)| !expired(*updated, now));
+                }
             }
-        }
-        groups.retain(|_, entries| !entries.is_empty());
-        self.replace(groups);
+            groups.retain(|_, entries| !entries.is_empty());
+        });
     }
 
-    /// The latest figures of a partition.
+    /// The latest statistics of a partition.
     pub fn find(&self, consumer_group: &str, partition: &TopicPartition, now: Instant) -> Option<PartitionStatistics> {
         let groups = self.snapshot();
         let (updated, figures) = groups.get(consumer_group)?.get(partition)?;
@@ -74,27 +73,27 @@ impl InlineInsights {
     }
 
     pub(crate) fn forget(&self, consumer_group: &str, partitions: &[TopicPartition]) {
-        let _writing = self.writing.lock();
-        let mut groups = Groups::clone(&self.snapshot());
-        if let Some(entries) = groups.get_mut(consumer_group).map(Arc::make_mut) {
-            partitions.iter().for_each(|partition| _ = entries.remove(partition));
-            self.replace(groups);
-        }
+        self.update(|groups| {
+            if let Some(entries) = groups.get_mut(consumer_group).map(Arc::make_mut) {
+                partitions.iter().for_each(|partition| _ = entries.remove(partition));
+            }
+        });
     }
 
     /// Forgets everything.
     pub fn clear(&self) {
-        let _writing = self.writing.lock();
-        self.replace(Groups::new());
+        self.update(Groups::clear);
     }
 
     fn snapshot(&self) -> Arc<Groups> {
         Arc::clone(&self.current.read())
     }
 
-    fn replace(&self, groups: Groups) {
-        let old = std::mem::replace(&mut *self.current.write(), Arc::new(groups));
-        drop(old);
+    /// Changes a copy of the map and swaps it in. The old map is freed after the readers' lock is released.
+    fn update(&self, change: impl FnOnce(&mut Groups)) {
+        let (_writing, mut groups) = (self.writing.lock(), self.snapshot());
+        change(Arc::make_mut(&mut groups));
+        std::mem::swap(&mut *self.current.write(), &mut groups);
     }
 }
 

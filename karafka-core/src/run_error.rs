@@ -1,4 +1,4 @@
-//! How a run of an app can end badly.
+//! The errors with which an app's run can end.
 
 use std::fmt;
 
@@ -41,7 +41,7 @@ pub enum RunError {
 }
 
 impl RunError {
-    /// The error of an app, of which one listener ended with this and another with `later`.
+    /// Combines the errors of two listeners into the app's.
     pub(crate) fn and(self, later: Self) -> Self {
         match (self, later) {
             (Self::LastCommitFailed(first), Self::LastCommitFailed(more)) => {

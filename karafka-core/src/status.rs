@@ -13,24 +13,24 @@ use crate::message::{LaneId, Offset, Topic, TopicPartition};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// How far it is through its life.
+    /// The app's lifecycle phase.
     pub phase: Phase,
     /// The partitions that it owns.
     pub partitions: Vec<PartitionStatus>,
     /// The subscription groups whose listener didn't answer, and whose partitions are missing.
     pub unresponsive: Vec<String>,
-    /// What keeps routes from messages, besides what their partitions say: an outage, a group that
-    /// hasn't been joined, or a topic that is missing or may not be read.
+    /// Why routes can't consume, besides their partitions' own errors: an outage, a group that hasn't been joined, or a
+    /// topic that is missing or may not be read.
     pub problems: Vec<String>,
 }
 
-/// What one listener answers.
+/// One listener's part of the status.
 #[derive(Debug)]
 pub(crate) struct GroupStatus {
     pub(crate) partitions: Vec<PartitionStatus>,
     /// Why its client isn't ready for work.
     pub(crate) problems: Vec<String>,
-    /// Each partition that is kept from its messages, with the cause.
+    /// Each stalled partition, with the cause.
     pub(crate) stalled: Vec<String>,
 }
 
@@ -61,13 +61,13 @@ pub struct PartitionStatus {
     /// is estimated for a message that hasn't been fetched, and `None` if there is nothing to go by.
     #[serde(rename = "lag_seconds", serialize_with = "optional_seconds")]
     pub lag_time: Option<Duration>,
-    /// The work that is left: the lag, less what is done already and the holes that have been seen.
+    /// The work that is left: the lag, less the offsets that are done already or known to hold no message.
     pub remaining: Option<u64>,
     /// Messages in memory that are not done.
     pub unfinished: usize,
     /// What those count for in the memory budget.
     pub held_bytes: usize,
-    /// It could run more jobs, but messages that must wait take all the memory that it can get.
+    /// The partition could run more jobs, but waiting messages fill all the memory that it can get.
     pub memory_full: bool,
     /// Jobs that are running.
     pub running_jobs: usize,
@@ -76,9 +76,18 @@ pub struct PartitionStatus {
     pub blocker: Option<Blocker>,
     /// Where its route's dead letters go, if anywhere.
     pub dead_letter_queue: Option<Topic>,
-    /// What keeps it from its messages or its commit, for as long as that lasts; or else that the commit
-    /// has no room to say all that is done.
+    /// Why the partition can't fetch or commit, for as long as that lasts; or else a warning that its done offsets
+    /// don't fit in the commit's metadata.
     pub error: Option<String>,
+}
+
+impl PartitionStatus {
+    /// The health problem to report if a handler is hung. It quotes no message and no error.
+    pub(crate) fn describe_hang(&self) -> Option<String> {
+        let hung = Some(self).filter(|status| status.state == PartitionState::Hung)?;
+        let call = hung.blocker.as_ref().map(|call| format!(" at offset {}, for {:.0?}", call.offset, call.age));
+        Some(format!("a handler of {} is hung{}", hung.partition, call.unwrap_or_default()))
+    }
 }
 
 /// What a partition is doing.
@@ -96,7 +105,7 @@ pub enum PartitionState {
     Retrying,
     /// A message will not get through until somebody acts, or a long time has passed.
     Stuck,
-    /// Something other than its handler keeps it from its messages. The status's `error` says what.
+    /// The partition can't get messages, for a reason other than its handler. The status's `error` has the cause.
     Stalled,
     /// A handler call has run for longer than `hung_after`.
     Hung,
@@ -104,7 +113,7 @@ pub enum PartitionState {
     Paused,
     /// A filter holds it.
     Held,
-    /// It has messages to read, and other partitions hold the whole memory budget.
+    /// The partition has messages to fetch, but other partitions hold the whole memory budget.
     WaitingForMemory,
     /// Finishing, for a revocation or a stop.
     Leaving,
@@ -140,13 +149,13 @@ pub struct Blocker {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Health {
-    /// False if a listener has stalled, a handler is hung, or the app has stopped. Retries, pauses
-    /// and a broker outage don't count, since a restart wouldn't mend them.
+    /// False if a listener has stalled, a handler is hung, or the app has stopped. Retries, pauses and a broker outage
+    /// don't count, since a restart wouldn't fix them.
     pub live: bool,
     /// True while it is running, each of its clients has joined its group, its topics can be read,
     /// and no partition is stalled.
     pub ready: bool,
-    /// Why either is false; and the partitions that a message holds up, which change neither.
+    /// Why `live` or `ready` is false. It also lists the partitions that a message blocks, which affect neither.
     pub problems: Vec<String>,
 }
 

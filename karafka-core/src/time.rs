@@ -44,7 +44,7 @@ pub(crate) fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> 
     deadlines.into_iter().flatten().min()
 }
 
-/// The wait before asking a broker again, after so many failures in a row.
+/// The wait before asking a broker again, after this many failures in a row.
 pub(crate) fn broker_backoff(failures: u32) -> Duration {
     Duration::from_millis(50 << failures.min(5))
 }

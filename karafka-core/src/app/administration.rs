@@ -1,4 +1,4 @@
-//! An app's way to its [`Admin`] and its declared topics.
+//! An app's [`Admin`] and its declared topics.
 
 use std::collections::BTreeSet;
 
@@ -6,15 +6,15 @@ use super::{App, AppBuilder};
 use crate::admin::{Admin, AdminError, TopicPlan, TopicSpec};
 use crate::properties::Properties;
 
-/// What a blueprint keeps for this.
+/// The settings that a built app keeps for administration.
 pub(super) struct Administration {
     properties: Properties,
     topics: Vec<TopicSpec>,
 }
 
 impl AppBuilder {
-    /// Says what a topic should be like, for [`App::plan_topics`](crate::App::plan_topics) and the
-    /// command line's `topics`. Starting the app creates and changes nothing.
+    /// Declares a topic's partitions, replication and configs, for [`App::plan_topics`](crate::App::plan_topics) and
+    /// the command line's `topics`. Starting the app creates and changes nothing.
     pub fn declare_topic(mut self, topic: TopicSpec) -> Self {
         self.declared_topics.push(topic);
         self
@@ -48,10 +48,10 @@ impl App {
         let is_here = |properties: &Properties| properties.brokers() == self.admin_properties().brokers();
         let (mut needed, mut elsewhere) = (BTreeSet::new(), BTreeSet::new());
         for plan in &self.0.groups {
-            let letters = plan.routes.iter().filter_map(|route| route.give_up()?.topic.clone());
+            let dead_letter_topics = plan.routes.iter().filter_map(|route| route.give_up()?.topic.clone());
             if is_here(&plan.properties) { &mut needed } else { &mut elsewhere }
                 .extend(plan.group.topics().iter().cloned());
-            if is_here(&self.0.producer_properties) { &mut needed } else { &mut elsewhere }.extend(letters);
+            if is_here(&self.0.producer_properties) { &mut needed } else { &mut elsewhere }.extend(dead_letter_topics);
         }
         let mut declared = self.declared_topics().iter().map(TopicSpec::name);
         if let Some(topic) = declared.find(|topic| elsewhere.contains(*topic) && !needed.contains(*topic)) {
@@ -63,7 +63,7 @@ impl App {
         admin.plan_topics_with(self.declared_topics(), needed).await
     }
 
-    /// An app may leave it to each of its routes to name the brokers.
+    /// Falls back to the first subscription group's properties if only the routes name brokers.
     fn admin_properties(&self) -> &Properties {
         let shared = &self.0.administration.properties;
         self.0.groups.first().filter(|_| !shared.has_brokers()).map_or(shared, |plan| &plan.properties)
@@ -72,13 +72,13 @@ impl App {
 
 #[cfg(feature = "cli")]
 impl App {
-    /// With the properties of one of its subscription groups.
+    /// An `Admin` with the properties of one of its subscription groups.
     pub(crate) fn admin_of(&self, group: &crate::subscription::SubscriptionGroup) -> Admin {
         let plan = self.0.groups.iter().find(|plan| *plan.group == *group);
         plan.map_or_else(|| self.admin(), |plan| Admin::new(plan.properties.clone(), self.0.tokens.clone()))
     }
 
-    /// Those of one subscription group come together.
+    /// All routes, with those of each subscription group next to each other.
     pub(crate) fn routes(
         &self,
     ) -> impl Iterator<Item = (&crate::subscription::SubscriptionGroup, &crate::routing::RouteSpec)> {

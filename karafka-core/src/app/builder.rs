@@ -119,17 +119,17 @@ impl AppBuilder {
         self
     }
 
-    /// The bytes that fetched messages may take, whatever the backlog and the number of
-    /// partitions. Half is for librdkafka's prefetching. Too small a budget costs throughput, but
-    /// never stalls: a message of any size gets in. Unacknowledged records that nobody awaits may
-    /// take as much again, and at least 16 MiB; beyond that, sends fail. Default: 256 MiB.
+    /// The bytes that fetched messages may take, whatever the backlog and the number of partitions. Half is for
+    /// librdkafka's prefetching. Too small a budget costs throughput, but never stalls: a message of any size is still
+    /// fetched. Produced records that are unacknowledged and not awaited may take as much again, and at least 16 MiB;
+    /// beyond that, sends fail. Default: 256 MiB.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self
     }
 
-    /// The most jobs that run at once in this process. Waiting ones go in the order that they
-    /// came, so a slow handler can now delay other partitions. Default: no cap beyond the lanes.
+    /// The most jobs that run at once in this process. Jobs wait in FIFO order, so with a cap a slow handler can delay
+    /// other partitions. Default: no cap beyond the lanes.
     pub fn concurrency(mut self, jobs: usize) -> Self {
         self.concurrency = Some(jobs);
         self
@@ -141,9 +141,9 @@ impl AppBuilder {
         self
     }
 
-    /// How long giving a partition up may take: its jobs, its `revoked` hooks and its last commit.
-    /// The group's rebalance waits for that. It is cut to fit under `max.poll.interval.ms` less a
-    /// heartbeat's interval, and under [`shutdown_timeout`](Self::shutdown_timeout). Default: 20 s.
+    /// How long a partition's revocation may take: its jobs, its `revoked` hooks and its last commit. The group's
+    /// rebalance waits for that. The timeout is capped at `max.poll.interval.ms` minus the heartbeat interval, and at
+    /// [`shutdown_timeout`](Self::shutdown_timeout). Default: 20 s.
     pub fn revoke_timeout(mut self, limit: Duration) -> Self {
         self.revoke_timeout = limit;
         self
@@ -164,9 +164,8 @@ impl AppBuilder {
         self
     }
 
-    /// How long one handler call may run before it is reported as hung, which fails
-    /// [liveness](crate::Health::live). It is not cancelled: a route's
-    /// [`timeout`](Route::timeout) does that. Default: 5 minutes.
+    /// How long one handler call may run before it is reported as hung, which fails [liveness](crate::Health::live).
+    /// The call is not cancelled: a route's [`timeout`](Route::timeout) does that. Default: 5 minutes.
     pub fn hung_after(mut self, limit: Duration) -> Self {
         self.hung_after = limit;
         self

@@ -1,26 +1,26 @@
-//! An application: its settings, its start and its end.
+//! An application: building, starting and stopping it.
 
 #[cfg(feature = "admin")]
 mod administration;
-mod blueprint;
 mod builder;
-mod claims;
 mod handle;
 mod listener;
+mod plan;
 mod reading;
-mod recent;
+mod recent_errors;
+mod route_conflicts;
 mod signals;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use blueprint::Surroundings;
 pub use builder::AppBuilder;
 pub use handle::Handle;
-pub use recent::RecentError;
+pub(crate) use plan::Surroundings;
+pub use recent_errors::RecentError;
 #[cfg(feature = "http")]
-pub(crate) use recent::unix_seconds;
+pub(crate) use recent_errors::unix_seconds;
 
 use crate::client::{Client, ClientSettings, Polling};
 use crate::doorbell::Doorbell;
@@ -30,9 +30,9 @@ use crate::handler::Threads;
 use crate::run_error::RunError;
 use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
-use blueprint::Blueprint;
 use listener::Listener;
-use recent::RecentErrors;
+use plan::AppPlan;
+use recent_errors::RecentErrors;
 use signals::Signals;
 
 /// Routes and valid settings, ready to consume.
@@ -51,7 +51,7 @@ use signals::Signals;
 /// }
 /// ```
 #[must_use = "call run() or start()"]
-pub struct App(Blueprint);
+pub struct App(AppPlan);
 
 impl App {
     /// Starts an app's settings. The name is the consumer group of the routes that name none.
@@ -59,7 +59,7 @@ impl App {
         AppBuilder::new(name.into())
     }
 
-    /// How its routes are divided among clients.
+    /// The app's subscription groups, each of which has one consumer.
     pub fn subscription_groups(&self) -> impl Iterator<Item = &SubscriptionGroup> {
         self.0.groups.iter().map(|plan| &*plan.group)
     }
@@ -79,25 +79,25 @@ impl App {
     /// # Errors
     /// If there is no tokio runtime with timers, or a client or a thread can't be made.
     pub async fn start(self) -> Result<Running, RunError> {
-        let (mut blueprint, errors) = (self.0, Arc::new(RecentErrors::default()));
-        blueprint.monitor.observers.push(Arc::clone(&errors) as _);
+        let (mut app, errors) = (self.0, Arc::new(RecentErrors::default()));
+        app.monitor.observers.push(Arc::clone(&errors) as _);
         let runtime = tokio::runtime::Handle::try_current().map_err(|error| RunError::System(error.to_string()))?;
-        // Otherwise each job with a timeout would die unexplained, and be tried again for ever.
+        // Without timers, every job that has a timeout would panic and be retried for ever.
         Failure::catch(|| drop(tokio::time::sleep(Duration::ZERO)))
             .map_err(|_| RunError::System("the tokio runtime has no timers; build it with enable_all()".into()))?;
-        let tokens = blueprint.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
-        let outlet = blueprint.outlet(tokens.clone());
+        let tokens = app.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
+        let outlet = app.outlet(tokens.clone());
         let producer = outlet.producer();
         let surroundings = Surroundings { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
 
-        let doorbells: Vec<_> = blueprint.groups.iter().map(|_| Arc::new(Doorbell::default())).collect();
+        let doorbells: Vec<_> = app.groups.iter().map(|_| Arc::new(Doorbell::default())).collect();
         let wake = |index: usize| {
             let doorbell = Arc::clone(&doorbells[index]);
             Arc::new(move || doorbell.ring()) as _
         };
-        let machines = blueprint.machines(&surroundings, wake, Now::system());
+        let machines = app.machines(&surroundings, wake, Now::system());
         let (mut groups, mut listeners) = (Vec::new(), Vec::new());
-        for ((plan, (mut machine, mailbox)), doorbell) in blueprint.groups.into_iter().zip(machines).zip(doorbells) {
+        for ((plan, (mut machine, mailbox)), doorbell) in app.groups.into_iter().zip(machines).zip(doorbells) {
             groups.push((Arc::clone(&plan.group), mailbox));
             let (traits, tokens) = (plan.settings.traits, tokens.clone());
             let settings = ClientSettings { group: plan.group, properties: plan.properties, traits, tokens };
@@ -107,7 +107,7 @@ impl App {
             listeners.push(Listener { client, machine, doorbell });
         }
 
-        let running = Running(Handle::new(groups, outlet, blueprint.shutdown_timeout, errors));
+        let running = Running(Handle::new(groups, outlet, app.shutdown_timeout, errors));
         for (index, listener) in listeners.into_iter().enumerate() {
             spawn(index, listener, running.handle())?;
         }
@@ -140,7 +140,7 @@ impl fmt::Debug for App {
 pub struct Running(Handle);
 
 impl Running {
-    /// The means to watch and steer it.
+    /// A handle to monitor and control the app.
     pub fn handle(&self) -> Handle {
         self.0.clone()
     }
@@ -154,7 +154,7 @@ impl Running {
         self.0.stopped().await
     }
 
-    /// Goes on as [`App::run`] would, for a program that wanted a [`Handle`] first.
+    /// Handles signals until the app stops, as [`App::run`] does, for a program that needed a [`Handle`] first.
     ///
     /// # Errors
     /// As [`App::run`].

@@ -15,7 +15,7 @@ impl Signals {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(quiet)?]))
     }
 
-    /// Never returns. A second signal to stop does nothing, since the first has a deadline.
+    /// Never returns. A second signal to stop does nothing, since the first one's stop has a deadline.
     pub(super) async fn forward(mut self, app: &Handle) {
         let [terminate, interrupt, quiet] = &mut self.0;
         loop {

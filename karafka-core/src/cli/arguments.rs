@@ -11,7 +11,7 @@ use super::{dlq, lag, offsets, server, time, topics};
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong arguments, 3 invalid settings, 4 needs --yes, \
                           5 something is left to look at.";
 
-/// Runs and looks after a Kafka application.
+/// Runs and administers a Kafka application.
 #[derive(Parser)]
 #[command(after_help = EXIT_CODES)]
 pub(super) struct CommandLine {
@@ -76,7 +76,7 @@ impl Consent {
         self.yes
     }
 
-    /// To call once the plan is printed, and before anything is changed.
+    /// Fails without `--yes`. Call it once the plan is printed, and before anything is changed.
     pub(super) fn require(&self) -> Result<(), Fault> {
         if self.yes {
             return Ok(());

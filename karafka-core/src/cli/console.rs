@@ -1,4 +1,4 @@
-//! All that the commands print. Text is escaped here, so no command can forget to.
+//! All output of the commands. Text is escaped here, so no command can forget to.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -15,7 +15,7 @@ pub(super) struct Console<'a> {
     stdout: Writer<'a>,
     stderr: Writer<'a>,
     json: bool,
-    /// Why standard output takes no more.
+    /// The error that ended writing to standard output.
     broken: Option<io::Error>,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Console<'a> {
             return;
         }
         match serde_json::to_string_pretty(value) {
-            // JSON's own escapes cover only ASCII's controls. What is left of them is layout.
+            // serde_json escapes only ASCII's control characters. Any line break that is left is its own formatting.
             Ok(text) => self.print(&replace(&text, |c| c != '\n', |c| format!("\\u{:04x}", u32::from(c)))),
             Err(error) => self.broken = Some(error.into()),
         }
@@ -75,7 +75,7 @@ impl<'a> Console<'a> {
 
     /// Reports how the command ended.
     pub(super) fn finish(mut self, outcome: Result<(), Fault>) -> Exit {
-        // A reader that has seen enough, such as `head`, is no failure.
+        // A closed pipe, as with `| head`, is not a failure.
         let unwritten = self.broken.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
         let unwritten = unwritten.map(|error| Fault::failed(format_args!("cannot write the output: {error}")));
         let Some(fault) = outcome.err().or(unwritten) else { return Exit::Done };
@@ -93,11 +93,11 @@ fn escape(text: &str) -> String {
     replace(text, |_| true, |c| c.escape_default().to_string())
 }
 
-/// Rewrites the characters that steer a terminal, or the direction of its text, and that `applies` to.
+/// Escapes each terminal control or bidirectional override character for which `applies` is true.
 fn replace(text: &str, applies: fn(char) -> bool, with: fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if crate::events::steers(c) && applies(c) { safe += &with(c) } else { safe.push(c) }
+        if crate::events::is_terminal_control(c) && applies(c) { safe += &with(c) } else { safe.push(c) }
     }
     safe
 }

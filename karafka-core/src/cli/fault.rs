@@ -29,7 +29,7 @@ impl From<Exit> for ExitCode {
 #[derive(Debug)]
 pub(super) struct Fault {
     pub(super) exit: Exit,
-    /// For standard error. They are kept apart so that a line break in someone's text can be escaped.
+    /// The lines for standard error. They are separate so that line breaks inside quoted text can be escaped.
     pub(super) lines: Vec<String>,
 }
 

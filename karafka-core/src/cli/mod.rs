@@ -19,8 +19,8 @@
 //! | 1 | Failed: the brokers refused or did not answer, or the app stopped with an error. |
 //! | 2 | The arguments are wrong. |
 //! | 3 | The settings are invalid. |
-//! | 4 | There is a plan, and nothing was changed for want of `--yes`. |
-//! | 5 | Something is left that a person must look at. |
+//! | 4 | There is a plan, and nothing was changed because `--yes` is missing. |
+//! | 5 | The command finished, but something needs an operator's attention. |
 
 mod arguments;
 mod console;

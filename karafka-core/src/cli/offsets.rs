@@ -54,17 +54,17 @@ struct Target {
     /// The first message at or after a time, such as 2025-03-01T14:30:00Z or '90m ago'
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
     to_time: Option<SystemTime>,
-    /// So many offsets on from the commit, or back if negative, as far as the log goes
+    /// This many offsets forward from the commit, or back if negative, as far as the log goes
     #[arg(long, value_name = "COUNT", allow_negative_numbers = true)]
     shift: Option<i64>,
 }
 
 impl Reset {
-    fn names(&self, topic: &Topic) -> bool {
+    fn includes(&self, topic: &Topic) -> bool {
         self.topic.iter().any(|name| *topic == name.trim())
     }
 
-    fn of(&self, route: &RouteSpec, topic: &Topic) -> OffsetReset {
+    fn for_topic(&self, route: &RouteSpec, topic: &Topic) -> OffsetReset {
         let reset = match self.target {
             Target { shift: Some(by), .. } => OffsetReset::shift(topic, by),
             Target { to_offset: Some(offset), .. } => OffsetReset::to(topic, offset),
@@ -95,9 +95,9 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
     for (subscription_group, routes) in by_subscription_group(&routes) {
         let admin = session.admin_of(subscription_group);
         let mut topics = topics_of(routes, &admin).await?;
-        topics.retain(|(route, topic)| reset.names(&route.topic) || reset.names(topic));
+        topics.retain(|(route, topic)| reset.includes(&route.topic) || reset.includes(topic));
         found.extend(topics.iter().flat_map(|(route, topic)| [route.topic.clone(), topic.clone()]));
-        let resets: Vec<_> = topics.iter().map(|(route, topic)| reset.of(route, topic)).collect();
+        let resets: Vec<_> = topics.iter().map(|(route, topic)| reset.for_topic(route, topic)).collect();
         if resets.is_empty() {
             continue;
         }
@@ -109,7 +109,7 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
     }
     let moves: Vec<_> = plans.iter().flat_map(|(_, plan)| plan.moves()).collect();
     if moves.is_empty() {
-        return Err(Fault::failed(format_args!("group {group:?} has no commit there to shift from")));
+        return Err(Fault::failed(format_args!("group {group:?} has no commit to shift in those partitions")));
     }
 
     console.table(
@@ -129,7 +129,7 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
 
 async fn apply(plans: &[(Admin, ResetPlan)], consent: &Consent, console: &mut Console<'_>) -> Result<(), Fault> {
     if let (Err(unconfirmed), Some((admin, plan))) = (consent.require(), plans.first()) {
-        // Only a courtesy, so a cluster that won't tell is no error.
+        // The warning is best effort, so a failure to describe the group is ignored.
         if admin.members(plan.group()).await.is_ok_and(|members| !members.is_empty()) {
             console.note(format_args!("warning: {}", AdminError::GroupInUse(plan.group().into())));
         }

@@ -11,7 +11,7 @@ use crate::subscription::SubscriptionGroup;
 use crate::suggest::closest;
 
 /// The most names that an error lists.
-const MOST_LISTED: usize = 12;
+const MAX_LISTED: usize = 12;
 const NO_ROUTE: &str = "these options leave no route; `info` lists the routes";
 
 pub(super) type Placed<'a> = (&'a SubscriptionGroup, &'a RouteSpec);
@@ -50,14 +50,14 @@ impl Selection {
         group: Option<&str>,
     ) -> Result<(&'a str, Vec<Placed<'a>>), Fault> {
         let consumer_group = group.into_iter().map(str::to_owned).collect();
-        let answers_to =
+        let matches_name =
             |route: &RouteSpec, name: &str| route.topic == name.trim() || route.takes_topic(&name.trim().into());
-        // A name that only a pattern knows is no slip.
-        let is_matched = |name: &&String| app.routes().any(|(_, route)| answers_to(route, name));
+        // `pick` rejects unknown names, so leave out the topics that only a pattern matches.
+        let is_matched = |name: &&String| app.routes().any(|(_, route)| matches_name(route, name));
         Self { topic: topics.iter().filter(|name| !is_matched(name)).cloned().collect(), ..Self::default() }
             .pick(app)?;
         let mut routes = Self { consumer_group, ..Self::default() }.pick(app)?;
-        routes.retain(|(_, route)| topics.iter().any(|name| answers_to(route, name)));
+        routes.retain(|(_, route)| topics.iter().any(|name| matches_name(route, name)));
         if routes.is_empty() {
             return Err(Fault::usage(NO_ROUTE));
         }
@@ -65,16 +65,16 @@ impl Selection {
         let [group] = groups[..] else {
             let groups = groups.join(", ");
             return Err(Fault::usage(format_args!(
-                "several groups read that: {groups}; pick one with --consumer-group"
+                "several groups consume those topics: {groups}; pick one with --consumer-group"
             )));
         };
-        match topics.iter().find(|topic| !routes.iter().any(|(_, route)| answers_to(route, topic))) {
+        match topics.iter().find(|topic| !routes.iter().any(|(_, route)| matches_name(route, topic))) {
             Some(topic) => Err(Fault::usage(format_args!("group {group:?} has no route for topic {topic:?}"))),
             None => Ok((group, routes)),
         }
     }
 
-    /// At least one route. A name that no route has is an error, since it is most likely a slip.
+    /// The selected routes, of which there is at least one. An unknown name is an error, since it is probably a typo.
     pub(super) fn pick<'a>(&self, app: &'a App) -> Result<Vec<Placed<'a>>, Fault> {
         let kinds: [(_, _, _, NameOf<'a>); 3] = [
             ("topic", &self.topic, &self.exclude_topic, |(_, route)| route.topic.as_str()),
@@ -128,7 +128,7 @@ fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 fn unknown(kind: &str, name: &str, known: &[&str]) -> Fault {
     let hint = match closest(name, known) {
         Some(near) => format!("did you mean {near:?}?"),
-        None if known.len() > MOST_LISTED => "`info` lists the routes".into(),
+        None if known.len() > MAX_LISTED => "`info` lists the routes".into(),
         None => format!("the routes have {}", known.join(", ")),
     };
     Fault::usage(format_args!("no route has the {kind} {name:?}; {hint}"))

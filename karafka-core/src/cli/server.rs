@@ -29,7 +29,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 pub(super) async fn run(arguments: Arguments, session: Session, on_start: Option<OnStart<'_>>) -> Result<(), Fault> {
-    let (app, settings) = (narrow(&session, &arguments.routes)?, &session.builder.settings);
+    let (app, settings) = (with_selected_routes(&session, &arguments.routes)?, &session.builder.settings);
     let http = arguments.http.or(settings.http_address()).map(|address| {
         install_metrics();
         let http = Http::new().address(address);
@@ -38,7 +38,7 @@ pub(super) async fn run(arguments: Arguments, session: Session, on_start: Option
     // From here on a signal stops the app, and doesn't kill the process.
     let signals = listen()?;
     let running = app.start().await?;
-    // It lives until the app has stopped, so that probes are answered meanwhile.
+    // The server lives until the app has stopped, so that probes are answered meanwhile.
     let _server = match http {
         None => None,
         Some(http) => match http.serve(running.handle()).await {
@@ -47,7 +47,7 @@ pub(super) async fn run(arguments: Arguments, session: Session, on_start: Option
                 Some(server)
             }
             Err(error) => {
-                // The app has logged whatever goes wrong with that, and the cause is this error.
+                // The app logs any failure to stop. The error to return is the HTTP server's.
                 let _ = running.stop().await;
                 return Err(Fault::failed(error));
             }
@@ -59,13 +59,13 @@ pub(super) async fn run(arguments: Arguments, session: Session, on_start: Option
     Ok(running.obey(signals).await?)
 }
 
-/// The app is built anew, so that the chosen routes share the whole memory budget.
-fn narrow(session: &Session, selection: &Selection) -> Result<App, Fault> {
+/// Rebuilds the app with only the selected routes, so that they share the whole memory budget.
+fn with_selected_routes(session: &Session, selection: &Selection) -> Result<App, Fault> {
     let chosen = selection.pick(&session.app)?;
     let mut builder = session.builder.clone();
     builder.apply_settings();
     // A pattern must not take over the topics of the routes that are left to other processes.
-    builder.settle_claims();
+    builder.exclude_routed_topics();
     let mut routes = std::mem::take(&mut builder.routes);
     routes.retain(|route| {
         let group = builder.group_of(route);
@@ -82,8 +82,8 @@ pub(super) fn install_log(serving: bool) {
     }
     let level = if serving { LevelFilter::INFO } else { LevelFilter::WARN };
     let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
-    // It would report a closed standard error there, and panic.
+    // The subscriber would report a closed standard error on standard error, and panic.
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
-    // Another thread may have come first.
+    // Another thread may have installed a subscriber meanwhile.
     let _ = log.try_init();
 }

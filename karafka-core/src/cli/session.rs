@@ -36,12 +36,12 @@ impl Session {
         Ok(Self { app, builder, timeout: options.timeout })
     }
 
-    /// For the app's cluster.
+    /// An `Admin` for the app's cluster.
     pub(super) fn admin(&self) -> Admin {
         self.timed(self.app.admin())
     }
 
-    /// With the properties of a subscription group, which may have an isolation level or a cluster of its own.
+    /// An `Admin` with a subscription group's properties, which may set another isolation level or cluster.
     pub(super) fn admin_of(&self, group: &SubscriptionGroup) -> Admin {
         self.timed(self.app.admin_of(group))
     }
@@ -63,7 +63,7 @@ fn read_settings(options: &Options, reads_env: bool) -> Result<Settings, Fault> 
         settings = settings.env();
     }
     for pair in &options.set {
-        // Not left to clap, whose message would repeat what may be a secret.
+        // Checked here because clap's error would print the argument, which may be a secret.
         let (key, value) = pair.split_once('=').ok_or_else(|| Fault::usage("--set takes KEY=VALUE"))?;
         settings = settings.set(key.trim(), value);
     }

@@ -10,7 +10,7 @@ pub(super) fn moment(text: &str) -> Result<SystemTime, String> {
     let time = if let Ok(timestamp) = text.parse::<Timestamp>() {
         SystemTime::try_from(timestamp).ok()
     } else if text.parse::<jiff::civil::DateTime>().is_ok() {
-        // A guess at the zone would be hours out, and nothing would show it.
+        // Guessing the time zone could silently be hours off.
         return Err("give the time of day and its zone, as in 2025-03-01T14:30:00Z or 2025-03-01T14:30+01:00".into());
     } else {
         // The parser takes a bare 0, which is more likely meant as an offset than as now.

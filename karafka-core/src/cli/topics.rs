@@ -20,12 +20,12 @@ pub(super) enum Command {
 #[derive(Serialize)]
 struct Report<'a> {
     applied: bool,
-    changes: Vec<Warned<'a>>,
+    changes: Vec<ChangeWithWarning<'a>>,
     problems: &'a [TopicProblem],
 }
 
 #[derive(Serialize)]
-struct Warned<'a> {
+struct ChangeWithWarning<'a> {
     #[serde(flatten)]
     change: &'a TopicChange,
     warning: Option<&'a str>,
@@ -45,7 +45,7 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
         },
         _ => Ok(false),
     };
-    let changes = plan.changes().iter().map(|change| Warned { change, warning: change.warning() }).collect();
+    let changes = plan.changes().iter().map(|change| ChangeWithWarning { change, warning: change.warning() }).collect();
     console.json(&Report { applied: matches!(applied, Ok(true)), changes, problems: plan.problems() });
     if applied? {
         console.say("");
@@ -53,7 +53,7 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
     }
     match plan.problems() {
         [] => Ok(()),
-        _ => Err(Fault::new(Exit::Incomplete, "the cluster differs from the code in ways that migrate cannot mend")),
+        _ => Err(Fault::new(Exit::Incomplete, "the cluster differs from the code in ways that migrate cannot fix")),
     }
 }
 

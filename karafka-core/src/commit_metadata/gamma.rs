@@ -11,7 +11,7 @@ pub(super) fn value_of(digit: u8) -> Option<usize> {
     DIGITS.iter().position(|known| *known == digit)
 }
 
-/// The bits that a number above zero takes.
+/// The length in bits of a positive number's gamma code.
 fn length(number: u64) -> usize {
     2 * number.ilog2() as usize + 1
 }
@@ -23,7 +23,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// As many zeros as the number has bits after its first, and then the number, which must be above zero.
+    /// Appends a positive number's gamma code: one zero for each of its bits after the first, then the number.
     pub(super) fn push(&mut self, number: u64) {
         for bit in (0..length(number)).rev() {
             self.digits.resize(self.bits / DIGIT_BITS + 1, 0);
@@ -39,7 +39,7 @@ impl Writer {
     }
 }
 
-/// Every number is above zero.
+/// Decodes a list of numbers, all of which are positive.
 pub(super) fn read(text: &[u8]) -> Option<Vec<i64>> {
     let digits = text.iter().copied().map(value_of).collect::<Option<Vec<_>>>()?;
     let mut bits = digits.into_iter().flat_map(|digit| (0..DIGIT_BITS).rev().map(move |bit| digit >> bit & 1 == 1));
@@ -51,14 +51,15 @@ pub(super) fn read(text: &[u8]) -> Option<Vec<i64>> {
     Some(numbers)
 }
 
-/// Done offsets, as the lengths of alternating stretches from a commit on: not done, done, and so on.
+/// Done offsets, run-length encoded from the committed offset on: not done, done, and so on.
 pub(super) struct Runs {
     pub(super) digits: Vec<u8>,
     /// The end of the last range that fitted, if a later one did not.
     pub(super) cut_at: Option<Offset>,
 }
 
-/// As many of the `done` ranges as fit in `room` digits, lowest first. They must rise, and begin above `offset`.
+/// As many of the `done` ranges as fit in `room` digits, lowest first. The ranges must ascend, and begin above
+/// `offset`.
 pub(super) fn write_runs(offset: Offset, done: impl Iterator<Item = Range<Offset>>, room: usize) -> Runs {
     let (mut done, mut writer, mut position) = (done.peekable(), Writer::default(), offset);
     while let Some(mut range) = done.next() {

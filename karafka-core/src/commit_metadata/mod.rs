@@ -1,4 +1,4 @@
-//! What a commit says besides its offset. These are stored formats: later releases must read them.
+//! The metadata string of an offset commit. These are stored formats: later releases must read them.
 //!
 //! Routes write [version 2](v2) and read both. Replay progress is in [version 1](v1).
 
@@ -12,9 +12,9 @@ pub(crate) use v2::{Draft, Parts, TEXT_OVERHEAD};
 
 use crate::message::{Commit, Offset, TopicId, TopicPartition};
 
-const FAMILY: &[u8] = b"karafka:";
+const PREFIX: &[u8] = b"karafka:";
 
-/// Why metadata that claims to be ours can't be used.
+/// Why metadata with the `karafka:` prefix can't be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Unreadable {
     #[error("the commit's metadata is in a format of a later release")]
@@ -23,19 +23,19 @@ pub(crate) enum Unreadable {
     Damaged,
 }
 
-/// All that a commit's metadata says. Another tool's says nothing.
+/// A commit's decoded metadata. Another tool's metadata decodes to the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Metadata {
     pub(crate) notes: Notes,
     /// Offsets beyond the commit that are done.
     pub(crate) done: Vec<Range<Offset>>,
-    /// The same in a shorter form, which must be checked against the log.
+    /// The done offsets in a shorter form, which must be checked against the log.
     pub(crate) waiting: Option<WaitingKeys>,
-    /// The consumer's own.
+    /// The user's own metadata text.
     pub(crate) text: String,
 }
 
-/// What an owner tells the next, besides its progress.
+/// What a partition's owner records for the next owner, besides its progress.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Notes {
     pub(crate) origin: Origin,
@@ -57,7 +57,7 @@ impl Origin {
         Self { cluster: cluster.map(|id| hash(id.as_bytes())), topic: topic.map(|id| hash(&id.get().to_be_bytes())) }
     }
 
-    /// This, unless it lacks the topic's id.
+    /// `self`, unless only `other` has a topic id.
     pub(crate) fn or(self, other: Self) -> Self {
         if self.topic.is_some() || other.topic.is_none() { self } else { other }
     }
@@ -73,38 +73,38 @@ impl Origin {
     }
 }
 
-/// What was going on in a partition, for the next owner to read if this one's process dies.
+/// What was running in a partition, for the next owner to read if this process dies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CrashRecord {
-    /// The writer had not given the partition up.
+    /// The writer still owned the partition, so this was not its final commit.
     pub(crate) owned: bool,
-    /// The owners in a row that ended without giving it up.
+    /// How many owners in a row ended without releasing the partition.
     pub(crate) crashes: u32,
     /// Messages below this offset were running at a crash.
     pub(crate) suspects_until: Option<Offset>,
-    /// The culprits that were given up on since the handler last returned.
+    /// How many crash-causing messages were dead-lettered or skipped since the handler last returned.
     pub(crate) culprits: u32,
-    /// Every message that may be running lies in here. It is kept only after repeated crashes.
+    /// Every message that may be running lies in this range, which is recorded only after repeated crashes.
     pub(crate) running: Option<RangeInclusive<Offset>>,
     pub(crate) suspect: Option<Suspect>,
 }
 
-/// A message that was its partition's only running one at a crash.
+/// A message that was the only one running in its partition at a crash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Suspect {
     pub(crate) offset: Offset,
     /// The crashes in a row while it was the only suspect running in its app.
     pub(crate) strikes: u32,
-    /// For how many seconds, at least, it had been running at those.
+    /// The least time, in seconds, for which it had been running at those crashes.
     pub(crate) seconds: u32,
-    /// It is being held back on purpose, so a crash now clears it.
+    /// The message is deliberately not being run, so a crash now shows that it is not the cause.
     pub(crate) withheld: bool,
 }
 
-/// All from the commit up to `until` is done, but for some messages and the later ones of their keys.
+/// Every offset from the commit up to `until` is done, except `firsts` and the later messages with their keys.
 ///
-/// No key is stored: the next owner reads the range, and applies its own key function. It believes
-/// the result only if that has the same `count` and `checksum`.
+/// No key is stored: the next owner reads the range, and applies its own key function. It trusts the result only if
+/// that has the same `count` and `checksum`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct WaitingKeys {
     /// The first unfinished message of each key, and those without a key, in order.
@@ -117,7 +117,7 @@ pub(crate) struct WaitingKeys {
 }
 
 pub(crate) fn decode(partition: &TopicPartition, commit: &Commit) -> Result<Metadata, Unreadable> {
-    let Some(versioned) = commit.metadata().strip_prefix(FAMILY) else { return Ok(Metadata::default()) };
+    let Some(versioned) = commit.metadata().strip_prefix(PREFIX) else { return Ok(Metadata::default()) };
     let read = match versioned {
         [b'1', b':', rest @ ..] => v1::decode(partition, commit.offset(), rest),
         [b'2', b':', rest @ ..] => v2::decode(partition, commit.offset(), rest),
@@ -127,7 +127,7 @@ pub(crate) fn decode(partition: &TopicPartition, commit: &Commit) -> Result<Meta
     read.ok_or(Unreadable::Damaged)
 }
 
-/// Ties a body to its place, so that it is worthless beside any other offset.
+/// Covers the partition and the offset too, so that metadata which is copied to another commit is rejected.
 fn checksum(partition: &TopicPartition, offset: Offset, body: &[u8]) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     crc.update(format!("{}/{}@{offset}:", partition.topic(), partition.partition()).as_bytes());

@@ -16,8 +16,8 @@ pub(crate) struct Encoded {
     pub(crate) complete: bool,
 }
 
-/// A commit of `offset` with as many of the `done` ranges as fit in `limit` bytes, lowest first.
-/// The ranges must rise, and begin above `offset`.
+/// A commit of `offset` with as many of the `done` ranges as fit in `limit` bytes, lowest first. The ranges must
+/// ascend, and begin above `offset`.
 #[cfg(any(feature = "cli", test))]
 pub(crate) fn encode(
     partition: &TopicPartition,
@@ -78,7 +78,7 @@ mod tests {
         decode(&orders(), &Commit::new(offset.into()).with_metadata(metadata))
     }
 
-    /// With a checksum that holds, so that the rest of the decoder is reached.
+    /// Metadata with a valid checksum, so that the rest of the decoder is reached.
     fn forged(offset: i64, body: &[u8]) -> Vec<u8> {
         [b"karafka:1:", check(&orders(), offset.into(), body).as_bytes(), b":", body].concat()
     }

@@ -1,7 +1,7 @@
 //! Version 2: `karafka:2:CHECKTOPIC`, any number of fields, and optionally `:` and the consumer's text.
 //!
-//! A field is `.`, a letter and a list of numbers. A reader passes over letters that it doesn't
-//! know, and over numbers after those that it knows, so both can be added without a new version.
+//! A field is `.`, a letter and a list of numbers. A reader skips unknown letters, and any extra numbers at the end of
+//! a field, so both can be added without a new version.
 
 use std::ops::Range;
 
@@ -26,8 +26,8 @@ const SUSPECT: u8 = b's';
 const DONE: u8 = b'd';
 const WAITING: u8 = b'w';
 
-/// A commit that is being put together. The text always goes in, then the notes if they fit, and
-/// the progress gets the room that is left.
+/// Builds a commit's metadata. The text always goes in, then the notes if they fit, and the progress gets the room that
+/// is left.
 pub(crate) struct Draft<'a> {
     partition: &'a TopicPartition,
     offset: Offset,
@@ -65,8 +65,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The commit with as many of the `done` ranges as fit in `limit` bytes, and where the list was
-    /// cut if some did not. The ranges must rise, and begin above the commit.
+    /// The commit with as many of the `done` ranges as fit in `limit` bytes, and where the list was cut if some did
+    /// not. The ranges must ascend, and begin above the commit.
     pub(crate) fn with_done(
         &self,
         done: impl Iterator<Item = Range<Offset>>,
@@ -91,7 +91,7 @@ impl<'a> Draft<'a> {
         (field.len() <= self.spare(limit)).then(|| self.finish(&field))
     }
 
-    /// The commit without a word of what is done beyond it.
+    /// The commit with no record of the offsets that are done beyond it.
     pub(crate) fn plain(&self) -> Commit {
         self.finish(&[])
     }
@@ -140,14 +140,14 @@ fn fixed(number: u32, digits: usize) -> impl Iterator<Item = u8> {
     (0..digits).rev().map(move |place| DIGITS[(number >> (place * DIGIT_BITS)) as usize % DIGITS.len()])
 }
 
-/// A gamma code can't be zero, so each number is stored as the one after it.
+/// A gamma code can't be zero, so each number is stored plus one.
 fn field(letter: u8, numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
     let mut writer = gamma::Writer::default();
     numbers.into_iter().for_each(|number| writer.push(number.saturating_add(1)));
     [vec![b'.', letter], writer.finish()].concat()
 }
 
-/// Offsets are stored as their distance from the commit, and those below it are of no more interest.
+/// Offsets are stored as their distance from the commit, and those below the commit are dropped.
 fn write_notes(offset: Offset, Notes { origin, first_partitions, crashes }: &Notes) -> Vec<u8> {
     let CrashRecord { owned, crashes, suspects_until, culprits, running, suspect } = crashes;
     let owner = [u64::from(*owned), u64::from(*crashes), suspects_until.map_or(0, |until| until.since(offset))];
@@ -238,7 +238,7 @@ mod tests {
         super::super::decode(&orders(), &Commit::new(offset.into()).with_metadata(metadata))
     }
 
-    /// With a checksum that holds, so that the rest of the decoder is reached.
+    /// Metadata with a valid checksum, so that the rest of the decoder is reached.
     fn forged(offset: i64, body: &[u8]) -> Vec<u8> {
         let check = fixed(checksum(&orders(), offset.into(), body), CHECK_DIGITS);
         PREFIX.iter().copied().chain(check).chain(body.iter().copied()).collect()

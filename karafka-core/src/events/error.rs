@@ -1,4 +1,4 @@
-//! The one error stream.
+//! The error events that every component reports.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::failure::Failure;
 use crate::message::{Message, Offset, TopicPartition};
 
-/// Which part an error came from, as a dotted name. Extensions add their own.
+/// The component that reported an error, as a dotted name. Extensions add their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(transparent)]
 pub struct ErrorKind(&'static str);
@@ -18,9 +18,9 @@ impl ErrorKind {
     pub const CLIENT: Self = Self("client.error");
     /// A commit was not acknowledged.
     pub const COMMIT: Self = Self("commit.error");
-    /// A commit's metadata claims to be this framework's and can't be read, or has no room for what it should say.
+    /// A commit's metadata has this framework's prefix but can't be decoded, or is too long for the broker's limit.
     pub const METADATA: Self = Self("commit.metadata");
-    /// A partition's owners keep dying, and a message is suspected of it or found to cause it.
+    /// A partition's owners keep dying, and a message is the suspected or proven cause.
     pub const CRASH: Self = Self("process.crash");
     /// A dead letter was not acknowledged.
     pub const DEAD_LETTER: Self = Self("dead_letter.error");
@@ -32,7 +32,7 @@ impl ErrorKind {
     pub const HANDLER: Self = Self("handler.error");
     /// A consumer's factory, one of its hooks, its drop, or `start_from` failed.
     pub const HOOK: Self = Self("hook.error");
-    /// The offset to read is not in the log, or the log is no longer the one that was read.
+    /// The offset to read is not in the log, or the log was truncated or recreated.
     pub const OUT_OF_RANGE: Self = Self("offset.out_of_range");
     /// A starting position or the target of a seek could not be found.
     pub const POSITION: Self = Self("position.error");
@@ -42,7 +42,7 @@ impl ErrorKind {
     pub const TRANSACTION: Self = Self("transaction.error");
     /// A partition will not move until somebody acts, or a long time has passed.
     pub const STUCK: Self = Self("partition.stuck");
-    /// Work was cancelled at a deadline or on a lost assignment, or a stop left holes open.
+    /// Work was cancelled at a deadline or on a lost assignment, or a stop left unfinished offsets below finished ones.
     pub const ABANDONED: Self = Self("job.abandoned");
 
     /// All of the above that a consumer can report.
@@ -133,7 +133,7 @@ impl ErrorEvent {
         self
     }
 
-    /// Which part it came from.
+    /// The component that reported the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

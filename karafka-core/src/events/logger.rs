@@ -1,4 +1,4 @@
-//! Writes events to `tracing`, without floods.
+//! Writes events to `tracing`, with a rate limit for each kind of line.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,14 +11,14 @@ use super::throttle::Throttle;
 use super::{ErrorEvent, ErrorKind, Event, Observe, Phase, PositionCause, Source};
 use crate::message::{Offset, TopicPartition};
 
-/// The kinds of line that are no error's, and can come by the thousand too.
+/// Kinds of line that are not errors, but need a rate limit too.
 const DEAD_LETTERED: &str = "message.dead_lettered";
 const SKIPPED: &str = "message.skipped";
 const MOVED: &str = "partition.moved";
 const RECOVERED: &str = "partition.recovered";
 
-/// The time for which a partition has been stuck. It ends when the commit passes `offset`.
-struct Spell {
+/// A period in which a partition is stuck. It ends when the commit passes `offset`.
+struct Stuck {
     offset: Offset,
     since: Instant,
 }
@@ -28,7 +28,7 @@ pub(super) struct Logger {
     silent: bool,
     throttles: Mutex<BTreeMap<&'static str, Throttle>>,
     /// By consumer group and partition.
-    spells: Mutex<BTreeMap<(String, TopicPartition), Spell>>,
+    stuck: Mutex<BTreeMap<(String, TopicPartition), Stuck>>,
 }
 
 impl Logger {
@@ -46,13 +46,13 @@ impl Logger {
         }
     }
 
-    /// Says how many lines were left out at the end of a flood, which no later line would.
-    fn own_up(&self, stopping: bool) {
-        let (now, mut floods) = (Instant::now(), Vec::new());
+    /// Logs how many lines were suppressed at the end of a burst, where no later line would carry the count.
+    fn report_suppressed(&self, stopping: bool) {
+        let (now, mut counts) = (Instant::now(), Vec::new());
         for (kind, throttle) in self.throttles.lock().iter_mut().filter(|(_, at)| stopping || at.is_over(now)) {
-            floods.extend(Some((*kind, throttle.take_suppressed())).filter(|(_, suppressed)| *suppressed > 0));
+            counts.extend(Some((*kind, throttle.take_suppressed())).filter(|(_, suppressed)| *suppressed > 0));
         }
-        for (kind, suppressed) in floods {
+        for (kind, suppressed) in counts {
             write(kind, None, suppressed, &format!("{suppressed} more lines of this kind were left out"));
         }
     }
@@ -60,22 +60,22 @@ impl Logger {
     fn error(&self, error: &ErrorEvent, group: &str) {
         self.write(error.kind().as_str(), group, || error.to_string());
         if let (ErrorKind::STUCK, Some(partition), Some(offset)) = (error.kind(), error.partition(), error.offset()) {
-            let mut spells = self.spells.lock();
-            let spell =
-                spells.entry((group.into(), partition.clone())).or_insert(Spell { offset, since: Instant::now() });
-            spell.offset = spell.offset.max(offset);
+            let mut stuck = self.stuck.lock();
+            let period =
+                stuck.entry((group.into(), partition.clone())).or_insert(Stuck { offset, since: Instant::now() });
+            period.offset = period.offset.max(offset);
         }
     }
 
-    fn end_spell(&self, group: &str, partition: &TopicPartition, ends: impl FnOnce(&Spell) -> bool) -> Option<Spell> {
-        let mut spells = self.spells.lock();
-        let key = (!spells.is_empty()).then(|| (group.to_owned(), partition.clone()))?;
-        if ends(spells.get(&key)?) { spells.remove(&key) } else { None }
+    fn clear_stuck(&self, group: &str, partition: &TopicPartition, ends: impl FnOnce(&Stuck) -> bool) -> Option<Stuck> {
+        let mut stuck = self.stuck.lock();
+        let key = (!stuck.is_empty()).then(|| (group.to_owned(), partition.clone()))?;
+        if ends(stuck.get(&key)?) { stuck.remove(&key) } else { None }
     }
 
     fn committed(&self, group: &str, partition: &TopicPartition, offset: Offset) {
         tracing::debug!(target: "karafka", group, %partition, %offset, "committed");
-        if let Some(Spell { offset, since }) = self.end_spell(group, partition, |spell| spell.offset < offset) {
+        if let Some(Stuck { offset, since }) = self.clear_stuck(group, partition, |period| period.offset < offset) {
             self.write(RECOVERED, group, || {
                 format!(
                     "{partition}: the commit has passed offset {offset}, after it was stuck for {:.1?}",
@@ -121,7 +121,7 @@ impl Observe for Logger {
                 tracing::info!(target: "karafka", group, count, partitions = summary(partitions), "assigned");
             }
             Event::Revoked { partitions, lost } => {
-                partitions.iter().for_each(|partition| _ = self.end_spell(group, partition, |_| true));
+                partitions.iter().for_each(|partition| _ = self.clear_stuck(group, partition, |_| true));
                 let count = partitions.len();
                 if lost {
                     tracing::warn!(target: "karafka", group, count, partitions = summary(partitions), "lost");
@@ -130,11 +130,11 @@ impl Observe for Logger {
                 }
             }
             Event::PhaseChanged { phase } => {
-                self.own_up(phase == Phase::Stopped);
+                self.report_suppressed(phase == Phase::Stopped);
                 tracing::info!(target: "karafka", group, ?phase, "phase changed");
             }
-            Event::EventsPolled { .. } => self.own_up(false),
-            // Nothing is wrong, so it is no line for standard error.
+            Event::EventsPolled { .. } => self.report_suppressed(false),
+            // A seek is not a problem, so it is not written to standard error when there is no subscriber.
             Event::Positioned { partition, offset, cause: PositionCause::Seek }
                 if tracing::dispatcher::has_been_set() =>
             {

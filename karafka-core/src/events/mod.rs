@@ -16,10 +16,10 @@ pub(crate) use observe::OnEvent;
 pub use observe::{DecorateStatistics, Observe};
 pub use source::Source;
 pub(crate) use source::{Monitor, OffsetQuery};
+#[cfg(feature = "cli")]
+pub(crate) use text::is_terminal_control;
 #[cfg(feature = "opentelemetry")]
 pub(crate) use text::one_line;
-#[cfg(feature = "cli")]
-pub(crate) use text::steers;
 
 use crate::failure::Failure;
 use crate::message::{Commit, LaneId, Message, Offset, Topic, TopicPartition};
@@ -47,21 +47,21 @@ pub enum Event<'a> {
     /// Partitions are gone. If `lost`, the group took them without waiting for a last commit.
     #[non_exhaustive]
     Revoked { partitions: &'a [TopicPartition], lost: bool },
-    /// A partition is no longer being fetched, so librdkafka's figure for its end stands still.
-    /// It comes again, without a resume in between, when the reason changes.
+    /// A partition is no longer being fetched, so librdkafka's end offset for it is frozen. The event is repeated,
+    /// without a resume in between, when the reason changes.
     #[non_exhaustive]
     Paused { partition: &'a TopicPartition, reason: PauseReason, now: Now },
     /// A partition is being fetched again.
     #[non_exhaustive]
     Resumed { partition: &'a TopicPartition },
-    /// A partition goes on from `offset`.
+    /// A partition's position was set to `offset`.
     #[non_exhaustive]
     Positioned { partition: &'a TopicPartition, offset: Offset, cause: PositionCause },
     /// A lane was given messages.
     #[non_exhaustive]
     JobStarted { partition: &'a TopicPartition, lane: LaneId, messages: &'a [Message], attempt: u32 },
-    /// A lane has got through these messages. With manual offsets they may be `unmarked`, and
-    /// then aren't done yet. A running job's progress is read at each commit.
+    /// A lane has handled these messages. With manual offsets they may be `unmarked`, and then aren't done yet. A
+    /// running job's progress is read at each commit.
     #[non_exhaustive]
     Handled { partition: &'a TopicPartition, lane: LaneId, offsets: &'a [Offset], unmarked: bool },
     /// A lane's job ended, having dealt with `handled` of its messages.
@@ -85,8 +85,8 @@ pub enum Event<'a> {
     /// New statistics, with the decorators' changes.
     #[non_exhaustive]
     Statistics { statistics: &'a Statistics, now: Now },
-    /// The client's events were served. A running app does so about every 100 ms, which makes
-    /// this the clock for an observer's periodic work.
+    /// The client's event queue was polled. A running app does so about every 100 ms, which makes this the clock for an
+    /// observer's periodic work.
     #[non_exhaustive]
     EventsPolled { now: Now },
     /// The client was closed and forgot its pauses. It has a new name when it reconnects.
@@ -94,11 +94,11 @@ pub enum Event<'a> {
     /// The subscription group entered a phase.
     #[non_exhaustive]
     PhaseChanged { phase: Phase },
-    /// Something went wrong. Most errors pass: the framework tries again.
+    /// Something went wrong. Most errors are transient, and the framework retries.
     Error(&'a ErrorEvent),
 }
 
-/// Why a partition goes on from where it does.
+/// Why a partition's position was set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PositionCause {
@@ -112,7 +112,7 @@ pub enum PositionCause {
     Seek,
     /// The offset to read was not in the log.
     OutOfRange,
-    /// With manual offsets, a failure or a collapse of its lanes sends it back to the lowest unmarked offset.
+    /// With manual offsets, a failure or a collapse of its lanes rewinds the partition to the lowest unmarked offset.
     Rewind,
 }
 
@@ -131,7 +131,7 @@ pub enum PauseReason {
     Backpressure,
 }
 
-/// How far an app is through its life. It only moves forward.
+/// An app's lifecycle phase. It only moves forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! The traits of those who watch events, or change statistics.
+//! The traits of event observers and statistics decorators.
 
 use std::sync::Arc;
 

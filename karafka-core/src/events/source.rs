@@ -32,7 +32,7 @@ impl Monitor {
 type EndOffsets = Vec<(TopicPartition, Result<Offset, KafkaError>)>;
 type Callback = Box<dyn FnOnce(EndOffsets, &Source) + Send>;
 
-/// An observer's question about where partitions end.
+/// An observer's request for partitions' end offsets.
 pub(crate) struct OffsetQuery {
     pub(crate) partitions: Vec<TopicPartition>,
     then: Callback,
@@ -47,16 +47,13 @@ impl OffsetQuery {
             (partition, end)
         };
         let ends = self.partitions.into_iter().map(end_of).collect();
-        if let Err(panic) = Failure::catch(|| (self.then)(ends, source)) {
-            source.report(
-                ErrorEvent::new(ErrorKind::EXTENSION, panic).with_consequence("that was an offset query's callback"),
-            );
+        if let Err(error) = guarded("an offset query's callback", || (self.then)(ends, source)) {
+            source.report(error);
         }
     }
 }
 
-/// The client that an event came from, and an observer's means to ask it for offsets and to
-/// report errors. Cheap to clone.
+/// The client that an event came from, through which an observer can query offsets and report errors. Cheap to clone.
 #[derive(Clone)]
 pub struct Source(Arc<Inner>);
 
@@ -94,9 +91,8 @@ impl Source {
         Arc::clone(&self.0.client_name.read())
     }
 
-    /// Asks where partitions end, with the client's credentials and isolation level, in one
-    /// request to each broker. It doesn't wait: `then` runs on the listener when the answer comes,
-    /// and never if the client stops first.
+    /// Queries partitions' end offsets, with the client's credentials and isolation level, in one request to each
+    /// broker. It doesn't wait: `then` runs on the listener when the answer comes, and never if the client stops first.
     pub fn find_end_offsets(
         &self,
         mut partitions: Vec<TopicPartition>,
@@ -120,9 +116,7 @@ impl Source {
     pub(crate) fn emit(&self, event: Event<'_>) {
         self.0.monitor.logger.observe(&event, self);
         for observer in &self.0.monitor.observers {
-            if let Err(panic) = Failure::catch(|| observer.observe(&event, self)) {
-                let error = ErrorEvent::new(ErrorKind::EXTENSION, panic)
-                    .with_consequence("that was an observer; the app goes on");
+            if let Err(error) = guarded("an observer", || observer.observe(&event, self)) {
                 // An observer that panics on errors would panic on this one too, without end.
                 if matches!(event, Event::Error(_)) {
                     self.0.monitor.logger.observe(&Event::Error(&error), self);
@@ -136,16 +130,19 @@ impl Source {
     /// Decorates statistics and then shows them to the observers.
     pub(crate) fn publish(&self, mut statistics: Statistics, now: Now) -> Statistics {
         for decorator in &self.0.monitor.decorators {
-            if let Err(panic) = Failure::catch(|| decorator.decorate(&mut statistics, self)) {
-                self.report(
-                    ErrorEvent::new(ErrorKind::EXTENSION, panic)
-                        .with_consequence("that was a statistics decorator; the app goes on"),
-                );
+            if let Err(error) = guarded("a statistics decorator", || decorator.decorate(&mut statistics, self)) {
+                self.report(error);
             }
         }
         self.emit(Event::Statistics { statistics: &statistics, now });
         statistics
     }
+}
+
+/// Runs an extension's code, and turns its panic into an error event.
+fn guarded(what: &str, code: impl FnOnce()) -> Result<(), ErrorEvent> {
+    let consequence = || format!("the panic was in {what}; the app goes on");
+    Failure::catch(code).map_err(|panic| ErrorEvent::new(ErrorKind::EXTENSION, panic).with_consequence(consequence()))
 }
 
 impl fmt::Debug for Source {

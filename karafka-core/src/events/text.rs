@@ -1,25 +1,26 @@
-//! Text that is fit for one line of a log.
+//! Makes text safe and short enough for one log line.
 
 use crate::message::TopicPartition;
 
 const LONGEST_LINE: usize = 2000;
 const MOST_RUNS: usize = 12;
 
-/// Whether a character steers a terminal, or the direction of its text.
-pub(crate) fn steers(character: char) -> bool {
+/// Whether a character is a terminal control, a line separator or a bidirectional override.
+pub(crate) fn is_terminal_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Error texts quote messages, so they may hold line breaks and terminal escapes.
+/// Escapes and truncates text. Errors can quote messages, which may hold line breaks and terminal escapes.
 pub(crate) fn one_line(text: &str) -> String {
     let mut line = String::new();
     for character in text.chars().take(LONGEST_LINE) {
-        if steers(character) { line.extend(character.escape_default()) } else { line.push(character) }
+        if is_terminal_control(character) { line.extend(character.escape_default()) } else { line.push(character) }
     }
     line
 }
 
-/// Such as `orders 0-3, 7; refunds 2`. It is short, however many partitions there are.
+/// Lists partitions as ranges, such as `orders 0-3, 7; refunds 2`. The text is short, however many partitions there
+/// are.
 pub(super) fn summary(partitions: &[TopicPartition]) -> String {
     let mut sorted: Vec<_> = partitions.iter().collect();
     sorted.sort();

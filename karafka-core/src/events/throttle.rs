@@ -17,7 +17,7 @@ impl Throttle {
         Self { opened: now, lines: Vec::new(), suppressed: 0 }
     }
 
-    /// If the line may be written, how many were left out since the last one.
+    /// Returns the line if it may be written, with the number that were suppressed since the last one.
     pub(super) fn admit(&mut self, now: Instant, line: impl FnOnce() -> String) -> Option<(String, u64)> {
         if self.is_over(now) {
             self.opened = now;
@@ -36,7 +36,7 @@ impl Throttle {
         now.duration_since(self.opened) >= WINDOW
     }
 
-    /// How many lines were left out, that no later one has told of.
+    /// How many suppressed lines have not been reported yet.
     pub(super) fn take_suppressed(&mut self) -> u64 {
         std::mem::take(&mut self.suppressed)
     }

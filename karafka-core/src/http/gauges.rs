@@ -1,7 +1,7 @@
 //! The framework's gauges, which come and go with its partitions.
 //!
-//! The exporter can forget a gauge only after an idle time. That would also drop a user's gauges
-//! that are set once, and cut off for good whoever still holds one.
+//! The exporter can only drop gauges after an idle timeout. That would also drop a user's gauges that are set once, and
+//! permanently disconnect any handle that is still held.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -35,7 +35,7 @@ impl Gauges {
         Gauge::from_arc(Arc::clone(self.values.lock().entry(key.to_retained()).or_default()) as _)
     }
 
-    /// Frees those that are NaN, and that nobody holds.
+    /// Frees the gauges that are NaN and have no handle left.
     pub(super) fn forget_retired(&self) {
         self.values.lock().retain(|_, value| Arc::get_mut(value).is_none_or(|value| !read(value).is_nan()));
     }

@@ -24,17 +24,17 @@
 //! Anyone may read states and figures. The keys of failing messages and the texts of errors need the
 //! [token](Http::token). Without one, only a server on loopback shows them, to direct requests.
 
+mod api_error;
 mod commands;
 mod gauges;
-mod order;
 mod page;
 mod prometheus;
-mod readers;
+mod query;
 mod redaction;
-mod refusal;
 mod routes;
 mod server;
 mod token;
+mod visibility;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -45,8 +45,8 @@ pub use server::{HttpError, Server};
 
 use crate::app::Handle;
 use prometheus::Render;
-use readers::Exposure;
-use token::Guard;
+use token::Auth;
+use visibility::Exposure;
 
 /// The settings of an app's HTTP interface, which [serves](Self::serve) on a port of its own or
 /// goes into your [router](Self::router).
@@ -54,14 +54,14 @@ use token::Guard;
 #[must_use = "call serve() or router()"]
 pub struct Http {
     address: SocketAddr,
-    guard: Guard,
+    auth: Auth,
     render: Option<Render>,
 }
 
 impl Http {
     /// On `127.0.0.1:8080`, with commands off.
     pub fn new() -> Self {
-        Self { address: (Ipv4Addr::LOCALHOST, 8080).into(), guard: Guard::Off, render: None }
+        Self { address: (Ipv4Addr::LOCALHOST, 8080).into(), auth: Auth::Off, render: None }
     }
 
     /// Where [`serve`](Self::serve) listens. Kubernetes' probes need `0.0.0.0`; port 0 takes a free one.
@@ -70,13 +70,13 @@ impl Http {
         self
     }
 
-    /// Turns commands on for requests with `Authorization: Bearer TOKEN`, and shows keys and errors'
-    /// texts only to those. White space around it is dropped, such as the line break that ends a file.
+    /// Turns commands on for requests with `Authorization: Bearer TOKEN`, and shows keys and errors' texts only to
+    /// those. White space around the token is dropped, such as the line break that ends a file.
     ///
     /// A token that is blank, or isn't printable ASCII, makes [`serve`](Self::serve) fail. A
     /// [`router`](Self::router) logs that, refuses every command and hides those details.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.guard = Guard::new(&token.into());
+        self.auth = Auth::new(&token.into());
         self
     }
 
@@ -89,10 +89,10 @@ impl Http {
 
     /// The routes, to merge into your own router or to nest under any prefix.
     ///
-    /// A router can't know who reaches it, so it shows keys and errors' texts only with the
+    /// A router can't know who can connect to it, so it shows keys and errors' texts only with the
     /// [token](Self::token).
     ///
-    /// The result is axum 0.8's, and stays so. Nothing else in this crate names a type of axum's.
+    /// The result is an axum 0.8 router, and will stay so. It is the only axum type in this crate's API.
     ///
     /// ```
     /// # use karafka_core::{Handle, http::Http};
@@ -106,14 +106,14 @@ impl Http {
     }
 
     fn routes(self, handle: Handle, exposure: Exposure) -> axum::Router {
-        if let Guard::Unusable(flaw) = self.guard {
+        if let Auth::Unusable(flaw) = self.auth {
             tracing::error!(target: "karafka", "commands over HTTP are off, because the token {flaw}");
         }
         let metrics = self.render.map_or_else(|| prometheus::installed_before(handle.started()), Ok);
         if let Err(why) = metrics {
             tracing::warn!(target: "karafka", "/metrics has nothing to show: {why}");
         }
-        routes::router(routes::Site { handle, guard: self.guard, exposure, metrics })
+        routes::router(routes::RouterState { handle, auth: self.auth, exposure, metrics })
     }
 
     /// Listens, and then serves in the background until the [`Server`] is dropped. It goes on
@@ -122,7 +122,7 @@ impl Http {
     /// # Errors
     /// If the token can't be used, or the address can't be listened on.
     pub async fn serve(self, handle: Handle) -> Result<Server, HttpError> {
-        if let Guard::Unusable(flaw) = self.guard {
+        if let Auth::Unusable(flaw) = self.auth {
             return Err(HttpError::token(flaw));
         }
         let address = self.address;
@@ -141,7 +141,7 @@ impl fmt::Debug for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Http")
             .field("address", &self.address)
-            .field("commands", &self.guard.is_on())
+            .field("commands", &self.auth.is_on())
             .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,5 @@
-//! The status page. It is one response, so that it works under any prefix, and the server puts no
-//! data in it: its script asks `/status`, and writes only text.
+//! The status page. It is one response, so that it works under any prefix, and the server puts no data in it: its
+//! script fetches `/status`, and inserts only text nodes.
 
 use std::hash::{BuildHasher, RandomState};
 

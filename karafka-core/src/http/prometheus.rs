@@ -13,14 +13,15 @@ pub(super) type Render = Arc<dyn Fn() -> String + Send + Sync>;
 /// From a handler that does next to nothing, to one that counts as hung.
 const SECONDS: [f64; 18] =
     [0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
-/// A histogram keeps every sample until it is next tidied or scraped.
+/// A histogram keeps every sample until the next upkeep or scrape.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-const NEVER: &str = "call karafka_core::http::install_metrics() before the app starts, or give Http::render_metrics() \
-    the means to read a recorder of your own";
-const LATE: &str = "install_metrics() was called after the app started, so the app doesn't report to it; call it first";
-const TAKEN: &str = "another recorder was installed before install_metrics(); give Http::render_metrics() the means \
-    to read it";
+const NOT_INSTALLED: &str = "call karafka_core::http::install_metrics() before the app starts, or pass \
+                             your own recorder's render function to Http::render_metrics()";
+const INSTALLED_LATE: &str =
+    "install_metrics() was called after the app started, so the app doesn't report to it; call it first";
+const OTHER_RECORDER: &str = "another recorder was installed before install_metrics(); pass its render function to \
+                              Http::render_metrics()";
 const NO_THREAD: &str = "install_metrics() could not start its thread";
 
 static INSTALLED: OnceLock<Result<(Instant, Render), &'static str>> = OnceLock::new();
@@ -34,25 +35,26 @@ static INSTALLED: OnceLock<Result<(Instant, Render), &'static str>> = OnceLock::
 pub fn install_metrics() {
     INSTALLED.get_or_init(|| {
         let store = Arc::new(Store::new());
-        let tidied = Arc::downgrade(&store);
+        let weak = Arc::downgrade(&store);
         let upkeep = move || {
-            while tidied.upgrade().map(|store| store.tidy()).is_some() {
+            while weak.upgrade().map(|store| store.upkeep()).is_some() {
                 std::thread::sleep(UPKEEP_INTERVAL);
             }
         };
         std::thread::Builder::new().name("karafka-metrics".into()).spawn(upkeep).map_err(|_| NO_THREAD)?;
-        metrics::set_global_recorder(Arc::clone(&store)).map_err(|_| TAKEN)?;
+        metrics::set_global_recorder(Arc::clone(&store)).map_err(|_| OTHER_RECORDER)?;
         Ok((Instant::now(), Arc::new(move || store.render())))
     });
 }
 
-/// Our recorder, if an app that started then reports to it. Half the metrics would mislead.
+/// Our recorder, if it was installed before the app's `start`. Otherwise it would show a misleading subset of the
+/// metrics.
 pub(super) fn installed_before(start: Instant) -> Result<Render, &'static str> {
-    let (installed, render) = INSTALLED.get().ok_or(NEVER)?.clone()?;
-    if installed <= start { Ok(render) } else { Err(LATE) }
+    let (installed, render) = INSTALLED.get().ok_or(NOT_INSTALLED)?.clone()?;
+    if installed <= start { Ok(render) } else { Err(INSTALLED_LATE) }
 }
 
-/// The exporter's recorder, but for the framework's gauges.
+/// The exporter's recorder, except that the framework's gauges are kept in [`Gauges`].
 struct Store {
     exporter: PrometheusRecorder,
     gauges: Gauges,
@@ -64,7 +66,7 @@ impl Store {
         Self { exporter: builder.expect("there are buckets").build_recorder(), gauges: Gauges::default() }
     }
 
-    fn tidy(&self) {
+    fn upkeep(&self) {
         self.exporter.handle().run_upkeep();
         self.gauges.forget_retired();
     }
@@ -152,7 +154,7 @@ mod tests {
             metrics::gauge!("karafka_lag", "partition" => "held")
         });
         held.set(f64::NAN);
-        store.tidy();
+        store.upkeep();
         held.set(7);
         let text = store.render();
         assert!(text.contains("{partition=\"held\"} 7\n") && text.contains("{partition=\"still\"} 1\n"), "{text}");

@@ -6,9 +6,9 @@
 use serde_json::Value;
 
 use crate::events::Phase;
-use crate::status::{Health, PartitionState, Status};
+use crate::status::{Health, PartitionStatus, Status};
 
-/// Takes the place of a value, so that a reader can tell a hidden error from none. The page knows it.
+/// Replaces a value, so that a reader can tell a hidden error from none. `page/token.js` has the same constant.
 const HIDDEN: &str = "(hidden)";
 
 /// The public fields of a JSON object, or of each object in an array.
@@ -81,7 +81,7 @@ impl Public {
     }
 }
 
-/// A listed field that has grown fields of its own is no longer what was allowed.
+/// An allowed field that has become an object is hidden, because its new fields were never reviewed.
 fn is_plain(value: &Value) -> bool {
     value.as_array().map_or(!value.is_object(), |items| items.iter().all(is_plain))
 }
@@ -89,7 +89,7 @@ fn is_plain(value: &Value) -> bool {
 fn hide(value: &mut Value) {
     match value {
         Value::Null => {}
-        // A list stays one, for programs that read it.
+        // An array stays an array, so that programs can still parse it.
         Value::Array(items) => items.iter_mut().for_each(hide),
         other => *other = HIDDEN.into(),
     }
@@ -105,14 +105,11 @@ pub(super) fn redact_health(health: &mut Value) {
     HEALTH.redact(health);
 }
 
-/// A problem is free text that can quote an error. So those that the public fields explain are
-/// worded again from them, and the others are only counted.
+/// A problem is free text that can quote an error. So the problems that the public fields explain are rebuilt from
+/// those fields, and the others are only counted.
 pub(super) fn public_health(health: Health, status: &Status) -> Health {
     let silent = status.unresponsive.iter().map(|name| format!("the listener of {name} has not answered"));
-    let hung = status.partitions.iter().filter(|partition| partition.state == PartitionState::Hung).map(|hung| {
-        let call = hung.blocker.as_ref().map(|call| format!(" at offset {}, for {:.0?}", call.offset, call.age));
-        format!("a handler of {} is hung{}", hung.partition, call.unwrap_or_default())
-    });
+    let hung = status.partitions.iter().filter_map(PartitionStatus::describe_hang);
     let phase = match status.phase {
         Phase::Running => None,
         Phase::Quieting | Phase::Quiet => Some("the app is quiet"),

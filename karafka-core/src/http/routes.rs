@@ -1,4 +1,4 @@
-//! The routes, and those of them that only read.
+//! The router, and the handlers of its read-only routes.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,47 +12,47 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::prometheus::{Render, without_retired_gauges};
-use super::readers::{Exposure, Hidden, hidden_from};
 use super::redaction::{public_health, redact_health, redact_report};
-use super::token::Guard;
+use super::token::Auth;
+use super::visibility::{Exposure, Hidden, hidden_from};
 use super::{commands, page};
 use crate::app::unix_seconds;
 use crate::app::{Handle, RecentError};
 use crate::status::{Health, Status};
 
-pub(super) struct Site {
+pub(super) struct RouterState {
     pub(super) handle: Handle,
-    pub(super) guard: Guard,
+    pub(super) auth: Auth,
     pub(super) exposure: Exposure,
-    /// Or why there are none.
+    /// Renders the metrics, or says why there are none.
     pub(super) metrics: Result<Render, &'static str>,
 }
 
-impl Site {
+impl RouterState {
     /// The status and the health, and why this request may read only what is public, if so.
-    async fn examine(&self, headers: &HeaderMap) -> (Status, Health, Option<Hidden>) {
-        let (status, health) = self.handle.examine().await;
-        let hidden = hidden_from(headers, &self.guard, self.exposure);
+    async fn status_and_health(&self, headers: &HeaderMap) -> (Status, Health, Option<Hidden>) {
+        let (status, health) = self.handle.status_and_health().await;
+        let hidden = hidden_from(headers, &self.auth, self.exposure);
         let health = if hidden.is_some() { public_health(health, &status) } else { health };
         (status, health, hidden)
     }
 }
 
-/// It has no fallback, which would replace that of a router it is merged into.
-pub(super) fn router(site: Site) -> Router {
+/// The router has no fallback, which would replace that of a router it is merged into.
+pub(super) fn router(state: RouterState) -> Router {
     Router::new()
         .route("/", get(page::show))
         .route("/livez", get(livez))
         .route("/readyz", get(readyz))
         .route("/metrics", get(metrics))
         .route("/status", get(status))
-        .route("/partitions/{topic}/{partition}/{command}", post(commands::carry_out).fallback(commands::wrong_method))
-        .route_layer(middleware::map_response(protect))
-        .with_state(Arc::new(site))
+        .route("/partitions/{topic}/{partition}/{command}", post(commands::execute).fallback(commands::wrong_method))
+        .route_layer(middleware::map_response(add_security_headers))
+        .with_state(Arc::new(state))
 }
 
-/// Answers quote keys and errors, which a browser must neither run nor keep.
-async fn protect(mut response: Response) -> Response {
+/// Responses quote keys and errors, which a browser must neither execute nor cache.
+async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -64,16 +64,16 @@ async fn protect(mut response: Response) -> Response {
     response
 }
 
-async fn livez(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
-    probe(&site, &headers, |health| health.live).await
+async fn livez(State(state): State<Arc<RouterState>>, headers: HeaderMap) -> Response {
+    probe(&state, &headers, |health| health.live).await
 }
 
-async fn readyz(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
-    probe(&site, &headers, |health| health.ready).await
+async fn readyz(State(state): State<Arc<RouterState>>, headers: HeaderMap) -> Response {
+    probe(&state, &headers, |health| health.ready).await
 }
 
-async fn probe(site: &Site, headers: &HeaderMap, passes: fn(&Health) -> bool) -> Response {
-    let (_, health, hidden) = site.examine(headers).await;
+async fn probe(state: &RouterState, headers: &HeaderMap, passes: fn(&Health) -> bool) -> Response {
+    let (_, health, hidden) = state.status_and_health(headers).await;
     let code = if passes(&health) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     (code, json(health, hidden, redact_health)).into_response()
 }
@@ -87,12 +87,12 @@ fn json(body: impl Serialize, hidden: Option<Hidden>, redact: fn(&mut Value)) ->
     Json(body).into_response()
 }
 
-async fn metrics(State(site): State<Arc<Site>>) -> Response {
-    let render = match &site.metrics {
+async fn metrics(State(state): State<Arc<RouterState>>) -> Response {
+    let render = match &state.metrics {
         Ok(render) => Arc::clone(render),
         Err(why) => return (StatusCode::SERVICE_UNAVAILABLE, format!("no metrics: {why}\n")).into_response(),
     };
-    // Thousands of series take milliseconds, which the handlers' runtime shouldn't lose.
+    // Rendering thousands of series takes milliseconds, which would block the handlers' runtime.
     match tokio::task::spawn_blocking(move || without_retired_gauges(&render())).await {
         Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
         Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "no metrics: rendering them panicked\n").into_response(),
@@ -101,7 +101,7 @@ async fn metrics(State(site): State<Arc<Site>>) -> Response {
 
 #[derive(Serialize)]
 struct Report {
-    /// The clock that the errors' times are on.
+    /// The server's time, against which the page works out the errors' ages.
     #[serde(serialize_with = "unix_seconds")]
     time: SystemTime,
     health: Health,
@@ -112,8 +112,8 @@ struct Report {
     recent_errors: Vec<RecentError>,
 }
 
-async fn status(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
-    let (status, health, hidden) = site.examine(&headers).await;
-    let (time, commands, recent_errors) = (SystemTime::now(), site.guard.is_on(), site.handle.recent_errors());
+async fn status(State(state): State<Arc<RouterState>>, headers: HeaderMap) -> Response {
+    let (status, health, hidden) = state.status_and_health(&headers).await;
+    let (time, commands, recent_errors) = (SystemTime::now(), state.auth.is_on(), state.handle.recent_errors());
     json(Report { time, health, commands, hidden, status, recent_errors }, hidden, redact_report)
 }

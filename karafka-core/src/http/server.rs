@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 /// How long a connection may go without a request.
-const PATIENCE: Duration = Duration::from_secs(75);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// A server that is listening. Dropping it closes the port, and lets requests under way finish.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl Server {
         let listener = TcpListener::bind(wanted).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         let (alive, dropped) = watch::channel(());
-        tokio::spawn(accept(listener, router, dropped, PATIENCE));
+        tokio::spawn(accept(listener, router, dropped, IDLE_TIMEOUT));
         Ok(Self { address, _alive: alive })
     }
 
@@ -39,8 +39,8 @@ impl Server {
     }
 }
 
-/// `axum::serve` would keep a silent connection for ever, and librdkafka needs descriptors too.
-async fn accept(mut listener: TcpListener, router: axum::Router, mut dropped: watch::Receiver<()>, patience: Duration) {
+/// `axum::serve` never closes an idle connection, which could use up the file descriptors that librdkafka needs.
+async fn accept(mut listener: TcpListener, router: axum::Router, mut dropped: watch::Receiver<()>, timeout: Duration) {
     loop {
         let (stream, _) = tokio::select! {
             accepted = Listener::accept(&mut listener) => accepted,
@@ -49,14 +49,14 @@ async fn accept(mut listener: TcpListener, router: axum::Router, mut dropped: wa
         let (service, mut dropped) = (TowerToHyperService::new(router.clone()), dropped.clone());
         let mut http = http1::Builder::new();
         let connection =
-            http.timer(TokioTimer::new()).header_read_timeout(patience).serve_connection(TokioIo::new(stream), service);
+            http.timer(TokioTimer::new()).header_read_timeout(timeout).serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move {
             let mut connection = pin!(connection);
             tokio::select! {
                 _ = &mut connection => return,
                 _ = dropped.changed() => connection.as_mut().graceful_shutdown(),
             }
-            // An error here is the peer's, and only it could care.
+            // An error here only affects this HTTP client.
             let _ = connection.await;
         });
     }

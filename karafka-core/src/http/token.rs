@@ -1,20 +1,20 @@
-//! Who may give commands.
+//! The bearer token that authorises commands.
 
 use axum::http::{HeaderMap, header};
 use subtle::ConstantTimeEq;
 
-use super::refusal::Refusal;
+use super::api_error::ApiError;
 
-/// It has no `Debug`, so that nothing can print the token.
+/// Deliberately not `Debug`, so that nothing can print the token.
 #[derive(Clone)]
-pub(super) enum Guard {
+pub(super) enum Auth {
     Off,
-    /// A token was given, and this is wrong with it.
+    /// The configured token is invalid, for this reason.
     Unusable(&'static str),
     On(String),
 }
 
-impl Guard {
+impl Auth {
     pub(super) fn new(token: &str) -> Self {
         match token.trim() {
             "" => Self::Unusable("is blank"),
@@ -27,13 +27,13 @@ impl Guard {
         matches!(self, Self::On(_))
     }
 
-    pub(super) fn admit(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub(super) fn authorize(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         match (self, bearer(headers)) {
-            (Self::Off, _) => Err(Refusal::commands_off("no token is set")),
-            (Self::Unusable(flaw), _) => Err(Refusal::commands_off(&format!("the app's token {flaw}"))),
-            (Self::On(_), None) => Err(Refusal::unauthorized("send the token as `Authorization: Bearer TOKEN`")),
-            (Self::On(token), Some(given)) if same(given.as_bytes(), token.as_bytes()) => Ok(()),
-            (Self::On(_), Some(_)) => Err(Refusal::unauthorized("the token is wrong")),
+            (Self::Off, _) => Err(ApiError::commands_off("no token is set")),
+            (Self::Unusable(flaw), _) => Err(ApiError::commands_off(&format!("the app's token {flaw}"))),
+            (Self::On(_), None) => Err(ApiError::unauthorized("send the token as `Authorization: Bearer TOKEN`")),
+            (Self::On(token), Some(given)) if tokens_match(given.as_bytes(), token.as_bytes()) => Ok(()),
+            (Self::On(_), Some(_)) => Err(ApiError::unauthorized("the token is wrong")),
         }
     }
 }
@@ -43,8 +43,8 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// Compares as many bytes as were given. Comparing the slices would end early on a wrong length.
-fn same(given: &[u8], token: &[u8]) -> bool {
+/// A constant-time comparison over the given bytes. Comparing the slices would end early on a wrong length.
+fn tokens_match(given: &[u8], token: &[u8]) -> bool {
     let pairs = given.iter().zip(token.iter().cycle());
     pairs.fold(given.len().ct_eq(&token.len()), |same, (given, wanted)| same & given.ct_eq(wanted)).into()
 }

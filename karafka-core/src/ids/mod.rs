@@ -1,4 +1,4 @@
-//! Typed names for topics, their partitions and the places in those.
+//! Types for topics, partitions, positions and commits.
 
 mod numbers;
 
@@ -138,7 +138,7 @@ impl TopicPartition {
         self.partition
     }
 
-    /// Stands for this partition inside a [`Position`].
+    /// A hash that identifies this partition inside a [`Position`].
     pub(crate) fn fingerprint(&self) -> u64 {
         use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
         BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
@@ -157,8 +157,8 @@ impl fmt::Debug for TopicPartition {
     }
 }
 
-/// Where a message stands, without the message. Marks accept it, so a consumer that buffers work
-/// needn't keep messages in memory.
+/// A message's partition and offset, without its content. Marks accept it, so a consumer that buffers work needn't keep
+/// messages in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     fingerprint: u64,
@@ -195,7 +195,7 @@ impl From<&Position> for Position {
 pub enum SeekTarget {
     /// This offset. It must lie in the log, or be its end.
     Offset(Offset),
-    /// The first message stamped at or after this time; the end if there is none.
+    /// The first message whose timestamp is at or after this time; the end if there is none.
     Time(SystemTime),
     /// The oldest message that the broker still has.
     Start,
@@ -221,7 +221,8 @@ impl From<SystemTime> for SeekTarget {
     }
 }
 
-/// A consumer group's place in one partition. Two are equal if their offsets and their metadata are.
+/// A consumer group's committed offset for one partition. Two commits are equal if their offsets and their metadata
+/// are.
 #[derive(Clone, Debug)]
 pub struct Commit {
     offset: Offset,

@@ -100,7 +100,7 @@ number! {
 }
 
 number! {
-    /// Tells a topic from an earlier one of its name.
+    /// Kafka's topic id, which tells a recreated topic from an earlier one with the same name.
     TopicId(u128)
 }
 

@@ -14,7 +14,7 @@ pub(super) struct Chunk {
     pub(super) entries: Vec<Entry>,
 }
 
-/// Finds one message in the buffer, where its key, value and headers follow each other.
+/// Locates one message in the buffer, where its key, value and headers follow each other.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub(super) offset: Offset,
@@ -94,7 +94,7 @@ impl ChunkBuilder {
         if self.entries.is_empty() {
             return Vec::new();
         }
-        // The budget counts lengths, so spare capacity would be memory that it doesn't know of.
+        // The memory budget counts lengths, so spare capacity would go unaccounted for.
         self.bytes.shrink_to_fit();
         self.entries.shrink_to_fit();
         let count = self.entries.len();

@@ -1,4 +1,4 @@
-//! A message's headers. In the buffer, each name and each value follows its length.
+//! A message's headers. In the buffer, each name and each value is prefixed with its length.
 
 use std::fmt;
 

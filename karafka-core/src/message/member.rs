@@ -1,4 +1,4 @@
-//! A member's place in its consumer group.
+//! A consumer's group metadata.
 
 /// A member's id and generation at one moment, for sending offsets in a transaction.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub struct GroupMetadata {
 }
 
 impl GroupMetadata {
-    /// Makes one, as a simulated client does. It has no [serialised](Self::as_bytes) form.
+    /// Creates group metadata for a simulated client. It has no [serialised](Self::as_bytes) form.
     pub fn new(group: impl Into<String>, member_id: impl Into<String>, generation: i32) -> Self {
         Self { group: group.into(), member_id: member_id.into(), generation, instance_id: None, serialised: Vec::new() }
     }

@@ -1,4 +1,4 @@
-//! Messages. It also passes on the names of places in Kafka, which most of its users need too.
+//! Messages. The types of `ids` are re-exported, since most users of this module need them too.
 
 mod batch;
 mod builder;
@@ -24,8 +24,8 @@ pub use crate::ids::{
 };
 use chunk::{Chunk, Entry};
 
-/// What the framework spends on a message besides its bytes: the index entry, the handles in the
-/// ledger and in a job, and the place in a lane's queue.
+/// The memory that the framework uses for a message besides its bytes: the index entry, the handles in the ledger and
+/// in a job, and the place in a lane's queue.
 pub(crate) const OVERHEAD: usize = 96;
 
 /// One Kafka record.
@@ -140,7 +140,7 @@ impl Message {
         self.entry().size()
     }
 
-    /// What it counts for in the memory budget.
+    /// The bytes that the message counts for in the memory budget.
     #[inline]
     pub(crate) fn weight(&self) -> usize {
         self.size() + OVERHEAD

@@ -23,9 +23,9 @@ impl Metric {
         metrics::histogram!(target: "karafka", self.name, labels.0.clone())
     }
 
-    pub(super) fn gauge(&self, labels: &Labels) -> Level {
+    pub(super) fn gauge(&self, labels: &Labels) -> ScopedGauge {
         metrics::describe_gauge!(self.name, self.unit, self.help);
-        Level(metrics::gauge!(target: "karafka", self.name, labels.0.clone()))
+        ScopedGauge(metrics::gauge!(target: "karafka", self.name, labels.0.clone()))
     }
 }
 
@@ -42,18 +42,18 @@ impl Labels {
     }
 }
 
-/// A gauge that stops reporting when it is dropped. The facade can't unregister one, so it is left
-/// at NaN, which no alert's comparison matches and which the built-in endpoint leaves out.
-pub(super) struct Level(Gauge);
+/// A gauge that stops reporting when it is dropped. The `metrics` crate can't unregister a gauge, so it is left at NaN,
+/// which no alert's comparison matches and which the built-in endpoint leaves out.
+pub(super) struct ScopedGauge(Gauge);
 
-impl Level {
+impl ScopedGauge {
     /// An unknown value is written too, or an exporter would retire the series as idle.
     pub(super) fn set(&self, value: impl Into<Option<f64>>) {
         self.0.set(value.into().unwrap_or(f64::NAN));
     }
 }
 
-impl Drop for Level {
+impl Drop for ScopedGauge {
     fn drop(&mut self) {
         self.set(None);
     }

@@ -37,11 +37,8 @@ fn counter(labels: &Labels, kind: ErrorKind) -> Counter {
 impl Observe for ErrorMeters {
     fn observe(&self, event: &Event<'_>, _: &Source) {
         if let Event::Error(error) = event {
-            self.counters
-                .lock()
-                .entry(error.kind())
-                .or_insert_with_key(|kind| counter(&self.labels, *kind))
-                .increment(1);
+            let mut counters = self.counters.lock();
+            counters.entry(error.kind()).or_insert_with_key(|kind| counter(&self.labels, *kind)).increment(1);
         }
     }
 }

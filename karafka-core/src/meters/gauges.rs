@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::REASONS;
-use super::catalogue::{self, Labels, Level};
+use super::catalogue::{self, Labels, ScopedGauge};
 use crate::events::PauseReason;
 use crate::message::{Offset, TopicPartition};
 use crate::status::PartitionState;
@@ -26,7 +26,7 @@ const STATES: [(PartitionState, &str); 12] = [
 
 /// The figures of a partition's status that gauges show.
 pub(crate) struct Reading {
-    /// Its index among the group's routes.
+    /// The route's index among the group's routes.
     pub(crate) route: usize,
     pub(crate) state: PartitionState,
     pub(crate) paused: Option<PauseReason>,
@@ -40,12 +40,12 @@ pub(crate) struct Reading {
 }
 
 pub(crate) struct PartitionGauges {
-    lag: Level,
-    lag_time: Level,
-    committed: Level,
-    held: Level,
-    failing: Level,
-    stuck: Level,
+    lag: ScopedGauge,
+    lag_time: ScopedGauge,
+    committed: ScopedGauge,
+    held: ScopedGauge,
+    failing: ScopedGauge,
+    stuck: ScopedGauge,
 }
 
 impl PartitionGauges {
@@ -93,9 +93,9 @@ impl Totals {
 }
 
 struct TopicGauges {
-    states: [Level; STATES.len()],
-    paused: [Level; REASONS.len()],
-    jobs: Level,
+    states: [ScopedGauge; STATES.len()],
+    paused: [ScopedGauge; REASONS.len()],
+    jobs: ScopedGauge,
 }
 
 impl TopicGauges {
@@ -116,13 +116,13 @@ impl TopicGauges {
 
 pub(crate) struct GroupGauges {
     routes: Vec<TopicGauges>,
-    held: Level,
-    budget: Level,
+    held: ScopedGauge,
+    budget: ScopedGauge,
 }
 
 impl GroupGauges {
-    /// Whether a recorder is installed. The facade has no way to ask, but its stand-in is a static
-    /// without a size, and a recorder that has none either is boxed, at a dangling address.
+    /// Whether a recorder is installed. The `metrics` crate has no API for that. Its no-op recorder is a zero-sized
+    /// static, whereas a user's zero-sized recorder is boxed, and so has a dangling address.
     pub(crate) fn are_wanted() -> bool {
         metrics::with_recorder(|recorder| {
             size_of_val(recorder) > 0 || std::ptr::from_ref(recorder).addr() == align_of_val(recorder)

@@ -27,11 +27,11 @@ const REASONS: [(PauseReason, &str); 4] = [
     (PauseReason::Backpressure, "backpressure"),
 ];
 
-/// One route's counters. All begin at zero, or Prometheus would miss their first increase. The
-/// engine itself counts what no event says exactly.
+/// One route's counters. All begin at zero, or Prometheus would miss their first increase. The engine increments the
+/// counters that no event maps to exactly.
 ///
-/// A pattern's topics are counted together, under the route's name: a counter can't be
-/// unregistered, so each deleted topic would leave its own behind for good.
+/// A pattern's topics are counted together, under the route's name: a counter can't be unregistered, so each deleted
+/// topic would leave its series behind for ever.
 pub(crate) struct TopicMeters {
     pub(crate) filtered: Counter,
     pub(crate) retries: Counter,
@@ -70,7 +70,7 @@ impl TopicMeters {
         self.fetched_bytes.increment(bytes as u64);
     }
 
-    /// Observers see a job that sheds messages end twice, and its time would count twice.
+    /// Called by the engine, because a job that sheds messages emits `JobEnded` twice and would be timed twice.
     pub(crate) fn job_ended(&self, elapsed: Duration, failure: Option<&Failure>) {
         self.job_time.record(elapsed);
         if failure.is_some_and(Failure::is_error) {
@@ -123,14 +123,14 @@ impl Meters {
         }
     }
 
-    fn take_on(&self, partitions: &[TopicPartition], source: &Source) {
+    fn on_assigned(&self, partitions: &[TopicPartition], source: &Source) {
         self.assigned.increment(1);
         let unnamed = partitions.iter().filter(|partition| !self.route_of.contains_key(partition.topic()));
         let route_of = |partition| source.subscription_group()?.route_index(partition);
         self.matched.write().extend(unnamed.filter_map(|partition| Some((partition.clone(), route_of(partition)?))));
     }
 
-    fn give_up(&self, partitions: &[TopicPartition], lost: bool) {
+    fn on_revoked(&self, partitions: &[TopicPartition], lost: bool) {
         let rebalances = if lost { &self.lost } else { &self.revoked };
         rebalances.increment(1);
         let mut matched = self.matched.write();
@@ -150,8 +150,8 @@ impl Observe for Meters {
             }
             Event::Committed { partition, .. } => self.with(partition, |meters| meters.commits.increment(1)),
             Event::Paused { partition, reason, .. } => self.with(partition, |meters| meters.paused(reason)),
-            Event::Assigned { partitions } => self.take_on(partitions, source),
-            Event::Revoked { partitions, lost } => self.give_up(partitions, lost),
+            Event::Assigned { partitions } => self.on_assigned(partitions, source),
+            Event::Revoked { partitions, lost } => self.on_revoked(partitions, lost),
             Event::Error(_) => self.errors.observe(event, source),
             _ => {}
         }

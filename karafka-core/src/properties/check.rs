@@ -25,23 +25,23 @@ const RESERVED: [(&str, Option<&str>, &str); 9] = [
 ];
 
 /// The most milliseconds that fit an `int` as microseconds.
-const MOST_MILLIS: u32 = i32::MAX as u32 / 1000;
+const MAX_MILLIS: u32 = i32::MAX as u32 / 1000;
 
-/// Times that librdkafka accepts beyond these limits, and that then overflow. A consumer whose
-/// metadata has expired on arrival never gets a partition, and nothing says why.
+/// librdkafka accepts larger values for these durations, but they then overflow. A consumer whose metadata has expired
+/// on arrival never gets a partition, and nothing says why.
 const OVERFLOWING: [(&str, u32); 6] = [
-    ("metadata.max.age.ms", MOST_MILLIS),
-    // The one above is three times this by default.
-    ("topic.metadata.refresh.interval.ms", MOST_MILLIS / 3),
-    ("topic.metadata.propagation.max.ms", MOST_MILLIS),
-    ("session.timeout.ms", MOST_MILLIS),
-    ("heartbeat.interval.ms", MOST_MILLIS),
-    ("reconnect.backoff.max.ms", MOST_MILLIS),
+    ("metadata.max.age.ms", MAX_MILLIS),
+    // `metadata.max.age.ms` defaults to three times this.
+    ("topic.metadata.refresh.interval.ms", MAX_MILLIS / 3),
+    ("topic.metadata.propagation.max.ms", MAX_MILLIS),
+    ("session.timeout.ms", MAX_MILLIS),
+    ("heartbeat.interval.ms", MAX_MILLIS),
+    ("reconnect.backoff.max.ms", MAX_MILLIS),
 ];
 
 const WITH_TLS: &str = "enable the Cargo feature `tls` of karafka-core";
 
-/// Words in librdkafka's refusals, and what to do about each.
+/// Phrases in librdkafka's configuration errors, and what to do about each.
 const REMEDIES: [(&str, &str); 8] = [
     ("OpenSSL not available", WITH_TLS),
     ("OpenSSL >= 1.", WITH_TLS),
@@ -53,7 +53,7 @@ const REMEDIES: [(&str, &str); 8] = [
     ("mechanism GSSAPI", "set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"),
 ];
 
-/// Tries properties one at a time. It keeps them, since a plugin brings properties of its own.
+/// Validates properties one at a time. They accumulate in one config, since a plugin adds properties of its own.
 pub(crate) struct Checker(Config);
 
 impl Checker {
@@ -61,7 +61,7 @@ impl Checker {
         Self(Config::new())
     }
 
-    /// `spell` writes a suggested name as the user would have to.
+    /// Why a property is invalid, if it is. `spell` formats a suggested name in the syntax of the user's source.
     pub(crate) fn flaw(&mut self, name: &str, value: &str, spell: impl Fn(&str) -> String) -> Option<String> {
         if let Some((_, allowed, why)) = RESERVED.iter().find(|(reserved, ..)| *reserved == canonical(name))
             && !allowed.is_some_and(|allowed| allowed.eq_ignore_ascii_case(value))
@@ -76,7 +76,7 @@ impl Checker {
         if names_brokers(name) && value.contains(['@', '=', '"', '\'', ';']) {
             return Some("must be host:port, separated by commas, with no quotes or credentials".into());
         }
-        // OpenSSL would log it as the name of a file that it can't open.
+        // OpenSSL would log the PEM text as the name of a file that it can't open.
         if name.ends_with(".location") && value.contains("-----BEGIN") {
             return Some("must be a file's path; the text itself goes in the property that ends in .pem".into());
         }
@@ -93,7 +93,7 @@ impl Checker {
         (millis > *most).then(|| format!("must be at most {most}; librdkafka's clock overflows on a longer time"))
     }
 
-    /// librdkafka reads a number up to the first character that is no digit, so `45s` would be 45 ms.
+    /// librdkafka reads a number up to the first character that is not a digit, so `45s` would be 45 ms.
     fn misread(&self, name: &str, value: &str) -> Option<String> {
         let stored = self.0.get(canonical(name)).filter(|stored| stored.trim() != value)?;
         let number = stored.parse::<f64>().ok().filter(|_| value.starts_with(|c: char| c.is_ascii_digit()))?;
@@ -112,14 +112,14 @@ impl Properties {
         self.0.iter().filter_map(invalid).collect()
     }
 
-    /// Makes a consumer that has no broker to connect to, to find what only shows then: properties
-    /// that contradict each other, and files that can't be read.
+    /// Creates a consumer without brokers, to find the errors that only show on creation: properties that contradict
+    /// each other, and files that can't be read.
     pub(crate) fn check_consumer(&self) -> Option<InvalidSetting> {
         let made = self.offline().and_then(|config| NativeConsumer::new(config, Box::new(|| {})));
         made.err().map(|error| InvalidSetting::new("consumer properties", with_remedy(error.to_string())))
     }
 
-    /// Likewise for a producer.
+    /// As [`check_consumer`](Self::check_consumer), for a producer.
     pub(crate) fn check_producer(&self) -> Option<InvalidSetting> {
         let made = self.offline().and_then(|config| {
             if config.get("acks").as_deref() == Some("0") {
@@ -136,14 +136,14 @@ impl Properties {
     }
 }
 
-/// A name, up to where a value may have run into it.
+/// A property's name, cut at the first odd character, since a secret value may have been pasted after it.
 pub(crate) fn shown_name(name: &str) -> String {
     let fits = |c: &char| c.is_alphanumeric() || matches!(c, '.' | '_' | '-' | '@' | '*');
     let shown: String = name.chars().take_while(fits).take(300).collect();
     if shown.len() < name.len() { shown + "…" } else { shown }
 }
 
-/// Whether a value may be quoted in an error: it is too simple to have swallowed another line.
+/// Whether a value may be quoted in an error: it is short and simple, so it can't contain another line's secret.
 pub(crate) fn is_plain(value: &str) -> bool {
     value.len() <= 60 && !value.contains(|c: char| c.is_control() || matches!(c, '=' | '"' | '\'' | '@'))
 }
@@ -158,7 +158,7 @@ fn unknown(name: &str, spell: impl Fn(&str) -> String) -> String {
 
 fn explain(name: &str, value: &str, error: &KafkaError) -> String {
     let text = error.to_string();
-    // It may quote only a part of the value, so there is no telling what to cut out.
+    // librdkafka may quote only part of the value, so the whole message is replaced rather than redacted.
     let quotes_value = text.starts_with("Invalid value") || text.starts_with("Unsupported value");
     if quotes_value && (is_secret(name) || !is_plain(value)) {
         return "has a value that librdkafka does not accept".into();

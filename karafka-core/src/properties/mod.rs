@@ -17,15 +17,15 @@ pub(crate) use names::{JAVA_NAMES, known_names, same_property};
 use crate::error::KafkaError;
 use crate::native::Config;
 
-/// librdkafka unpacks a zstd batch into buffers that triple in size, and gives up when the next
-/// would exceed `receive.message.max.bytes`. So this reads any batch of up to 116 MB. It stays
-/// below the 352 MB that a TLS alert reads as, which is how a plaintext client finds a TLS port out.
+/// librdkafka unpacks a zstd batch into buffers that triple in size, and gives up when the next would exceed
+/// `receive.message.max.bytes`. So this reads any batch of up to 116 MB. The limit stays below 352 MB, the frame size
+/// that a TLS alert parses as, so that a plaintext client still detects a TLS port.
 const RECEIVE_LIMIT: usize = 350_000_000;
 const PRODUCER_QUEUE_KBYTES: usize = 64 << 10;
 /// The most that librdkafka allows as `message.max.bytes`.
 const LARGEST_RECORD: usize = 1_000_000_000;
 
-/// Properties in the order that they apply: of two with one meaning, the later wins.
+/// Properties in the order that they apply: of two that set the same thing, the later wins.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Properties(Vec<(String, String)>);
 
@@ -44,30 +44,27 @@ impl Properties {
         self.0.retain(|(known, _)| !same_property(known, name));
     }
 
-    /// Those that no later one overrides.
+    /// The properties that no later one overrides.
     #[cfg(feature = "cli")]
     pub(crate) fn in_effect(&self) -> impl Iterator<Item = (&str, &str)> {
-        let stands = |at: usize, name: &str| !self.0[at + 1..].iter().any(|(later, _)| same_property(later, name));
-        self.0
-            .iter()
-            .enumerate()
-            .filter(move |(at, (name, _))| stands(*at, name))
-            .map(|(_, (name, value))| (&**name, &**value))
+        let overridden = |at: usize, name| self.0[at + 1..].iter().any(|(later, _)| same_property(later, name));
+        let all = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        all.enumerate().filter_map(move |(at, property)| (!overridden(at, property.0)).then_some(property))
     }
 
-    /// These, overridden by `later`.
+    /// Appends `later`, which overrides these properties.
     pub(crate) fn and(mut self, later: &Self) -> Self {
         self.0.extend(later.0.iter().cloned());
         self
     }
 
-    /// These, but for those whose name `unwanted` picks.
+    /// Removes the properties for whose name `unwanted` is true.
     pub(crate) fn without(mut self, unwanted: impl Fn(&str) -> bool) -> Self {
         self.0.retain(|(name, _)| !unwanted(name));
         self
     }
 
-    /// These, for a consumer that joins no group.
+    /// Removes the group's properties, for a consumer that doesn't join one.
     pub(crate) fn without_membership(self) -> Self {
         self.without(|name| name.starts_with("group.") || name == "partition.assignment.strategy")
     }
@@ -117,7 +114,7 @@ impl Properties {
             properties.set("partition.assignment.strategy", "cooperative-sticky");
         }
         properties.set("group.id", group);
-        // Or a batch that was damaged on a broker's disk would reach handlers as it is.
+        // Otherwise a batch that was corrupted on a broker's disk would reach handlers.
         properties.set("check.crcs", true);
         properties.set("enable.auto.commit", false);
         properties.set("enable.auto.offset.store", false);
@@ -139,7 +136,7 @@ impl Properties {
         properties
     }
 
-    /// These, for a producer that must queue a record of any size, unless the user has set a limit.
+    /// Makes the producer's queue large enough for a record of any size, unless the user has set a limit.
     pub(crate) fn with_room_for_any_record(mut self) -> Self {
         if self.get("queue.buffering.max.kbytes") == Some(&PRODUCER_QUEUE_KBYTES.to_string()) {
             self.set("queue.buffering.max.kbytes", LARGEST_RECORD >> 10);
@@ -147,15 +144,15 @@ impl Properties {
         self
     }
 
-    /// These, for a producer of transactions that may be open for `timeout`.
+    /// Adds the properties of a transactional producer, whose transactions may be open for `timeout`.
     pub(crate) fn transactional(mut self, id: &str, timeout: Duration) -> Self {
-        // It serves one job at a time, so there are no other jobs' records to wait for.
+        // The producer serves one job at a time, so there are no other jobs' records to wait for.
         self.0.insert(0, ("linger.ms".into(), "1".into()));
         self.set("transactional.id", id);
         self.set("enable.idempotence", true);
-        // A re-bootstrap, which follows any loss of all connections, discards the brokers but not
-        // librdkafka's note of the group's coordinator, and the next offsets wait for it for ever.
-        // A producer that can't reach the brokers that it knows is replaced instead.
+        // A re-bootstrap, which follows any loss of all connections, discards the brokers but not librdkafka's cached
+        // group coordinator, so the next transactional offset commit waits for ever. A producer that can't reach the
+        // brokers that it knows is replaced instead.
         self.set("metadata.recovery.strategy", "none");
         self.set("transaction.timeout.ms", timeout.as_millis());
         // librdkafka refuses waits that are longer than the transaction.
@@ -167,7 +164,7 @@ impl Properties {
     fn for_any_client() -> Self {
         let mut properties = Self::default();
         properties.set("client.id", "karafka");
-        // Or a broker with Kafka's defaults would turn a misspelt name into a topic.
+        // Otherwise a broker with Kafka's defaults would create a topic for a misspelt name.
         properties.set("allow.auto.create.topics", false);
         properties.set("socket.keepalive.enable", true);
         properties.set("socket.nagle.disable", true);

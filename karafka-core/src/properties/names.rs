@@ -1,4 +1,4 @@
-//! What librdkafka calls its properties. It has no call that lists them all.
+//! The names of librdkafka's properties, which it has no API to list in full.
 
 /// Names that Java's client has for a property of librdkafka's, with the same values.
 pub(crate) const JAVA_NAMES: [(&str, &str); 7] = [
@@ -26,7 +26,7 @@ const ALIASES: [(&str, &str); 11] = [
     ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
 ];
 
-/// Only for advice and for hiding values: librdkafka itself decides which names it takes.
+/// Used only for suggestions and for hiding values: librdkafka itself decides which names it takes.
 const NAMES: &str = "
     acks allow.auto.create.topics api.version.fallback.ms api.version.request api.version.request.timeout.ms
     auto.commit.enable auto.commit.interval.ms auto.offset.reset batch.num.messages batch.size bootstrap.servers
@@ -74,7 +74,7 @@ pub(crate) fn known_names() -> impl Iterator<Item = &'static str> {
     NAMES.split_ascii_whitespace()
 }
 
-/// One name for all that a property goes by. Those of topics may have `topic.` in front.
+/// Resolves a property's aliases, and the `topic.` prefix that a topic property may have.
 pub(super) fn canonical(name: &str) -> &str {
     let name = name.strip_prefix("topic.").filter(|plain| known_names().any(|known| known == *plain)).unwrap_or(name);
     ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, real)| real)
@@ -89,8 +89,8 @@ pub(crate) fn names_brokers(name: &str) -> bool {
     canonical(name) == "metadata.broker.list"
 }
 
-/// An unknown name counts, since it may be a secret's, misspelt. So does a user name, which is
-/// often half of an API key.
+/// Whether a value must be hidden. An unknown name may be a misspelt secret's, and a user name is often half of an API
+/// key, so both count.
 pub(crate) fn is_secret(name: &str) -> bool {
     let words = ["password", "secret", "passphrase", "username", ".pem", "oauthbearer.config", "private.key"];
     words.iter().any(|word| name.contains(word)) || !known_names().any(|known| known == canonical(name))

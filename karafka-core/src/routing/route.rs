@@ -10,7 +10,7 @@ use crate::failure::Failure;
 use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
 use crate::message::{Batch, Message, SeekTarget, Topic, TopicPartition};
 use crate::producer::{Producer, Transact};
-use crate::subscription::{FixedPartitions, InitialOffset, MatchTopics, Pattern, Reach};
+use crate::subscription::{FixedPartitions, InitialOffset, MatchTopics, Pattern, SubscriptionKind};
 
 /// A topic, its handler and its policies.
 ///
@@ -94,9 +94,8 @@ impl Route {
         Self::batch(topic, move |batch, ctx| handler(state.clone(), batch, ctx))
     }
 
-    /// Gives each lane a [`Consumer`] of its own, which `open` makes when it is first needed, and
-    /// again after a panic or a timeout. If `open` fails it is tried again after a backoff, and no
-    /// message is blamed.
+    /// Gives each lane a [`Consumer`] of its own, which `open` makes when it is first needed, and again after a panic
+    /// or a timeout. If `open` fails it is tried again after a backoff, and no message's attempt is counted.
     pub fn consumer<C: Consumer, Fut: HandlerFuture<C> + Send + 'static>(
         topic: impl Into<Topic>,
         open: impl Fn(Lane) -> Fut + Send + Sync + 'static, // to pass state, use `consumer_with`
@@ -262,9 +261,9 @@ impl Route {
         self
     }
 
-    /// For those who keep offsets in their own database: `find` runs on each assignment, before
-    /// fetching, and returns where to read next, or `None` for the group's commit. A failure is
-    /// tried again after a backoff, and holds up only its partition.
+    /// For apps that store offsets in their own database: `find` runs on each assignment, before fetching, and returns
+    /// where to read next, or `None` for the group's commit. A failure is tried again after a backoff, and holds up
+    /// only its partition.
     pub fn start_from<Fut: HandlerFuture<Option<SeekTarget>> + Send + 'static>(
         mut self,
         find: impl Fn(TopicPartition) -> Fut + Send + Sync + 'static, // to pass state, use `start_from_with`
@@ -323,26 +322,26 @@ impl Route {
         self
     }
 
-    /// Consumes the topics that `pattern` matches, and those that are made later. What the route
-    /// was given as its topic is then only its name, in settings, metrics and the command line.
+    /// Consumes the topics that `pattern` matches, including those that are created later. What the route was given as
+    /// its topic is then only its name, in settings, metrics and the command line.
     ///
     /// It leaves out Kafka's own topics and the app's dead letter topics. In its consumer group it
     /// also leaves out the topics that routes name, and those that earlier patterns match.
     pub fn topic_matcher(mut self, pattern: impl MatchTopics) -> Self {
-        self.0.set_reach(Reach::Matching(Pattern::new(pattern)));
+        self.0.set_kind(SubscriptionKind::Matching(Pattern::new(pattern)));
         self
     }
 
-    /// Consumes these partitions without joining the consumer group, which only keeps the commits
-    /// and must have no members. Nothing keeps another process from consuming them too.
+    /// Consumes these partitions without joining the consumer group, which only keeps the commits and must have no
+    /// members. This is Kafka's manual assignment: nothing keeps another process from consuming them too.
     pub fn fixed_partitions(mut self, partitions: FixedPartitions) -> Self {
-        self.0.set_reach(Reach::Fixed(partitions));
+        self.0.set_kind(SubscriptionKind::Fixed(partitions));
         self
     }
 
-    /// How often it asks the cluster whether its topics were deleted or made anew. A route with a
-    /// [pattern](Self::topic_matcher) then looks for new topics too, and one with
-    /// [fixed partitions](Self::fixed_partitions) for those. Default: 10 s.
+    /// How often the route refreshes its metadata, to notice deleted or recreated topics. A route with a
+    /// [pattern](Self::topic_matcher) then looks for new topics too, and one with [fixed
+    /// partitions](Self::fixed_partitions) for new partitions. Default: 10 s.
     pub fn discovery_interval(mut self, interval: Duration) -> Self {
         self.0.discovery_interval = interval;
         self

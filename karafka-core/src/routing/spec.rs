@@ -12,16 +12,16 @@ use crate::handler::{BoxFuture, Handler};
 use crate::message::{SeekTarget, Topic, TopicPartition};
 use crate::producer::{Producer, Transact};
 use crate::properties::Properties;
-use crate::subscription::{InitialOffset, Reach, Wish, check_group_name};
+use crate::subscription::{InitialOffset, RouteSubscription, SubscriptionKind, check_group_name};
 
 pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
 pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct RouteSpec {
-    /// With a pattern, only its name.
+    /// The topic or, for a route with a pattern, the route's name.
     pub(crate) topic: Topic,
-    pub(crate) reach: Reach,
+    pub(crate) reach: SubscriptionKind,
     pub(crate) discovery_interval: Duration,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) consumer_group: Option<String>,
@@ -52,7 +52,7 @@ impl RouteSpec {
     pub(super) fn new(topic: Topic, handler: Arc<dyn Handler>) -> Self {
         Self {
             topic,
-            reach: Reach::Named,
+            reach: SubscriptionKind::Named,
             discovery_interval: Duration::from_secs(10),
             handler,
             consumer_group: None,
@@ -78,12 +78,12 @@ impl RouteSpec {
         }
     }
 
-    pub(super) fn set_reach(&mut self, reach: Reach) {
-        if self.reach.needs_discovery() && self.reach.fixed().is_some() != reach.fixed().is_some() {
+    pub(super) fn set_kind(&mut self, kind: SubscriptionKind) {
+        if self.reach.needs_discovery() && self.reach.fixed().is_some() != kind.fixed().is_some() {
             let reason = "cannot be used with a pattern: partitions are assigned from the one topic that a route names";
             self.refused.push(InvalidSetting::new("assign", reason));
         }
-        self.reach = reach;
+        self.reach = kind;
     }
 
     #[cfg(feature = "cli")]
@@ -95,8 +95,8 @@ impl RouteSpec {
         self.give_up.first()
     }
 
-    pub(crate) fn wish(&self) -> Wish<'_> {
-        Wish { topic: &self.topic, reach: &self.reach, discovery_interval: self.discovery_interval }
+    pub(crate) fn subscription(&self) -> RouteSubscription<'_> {
+        RouteSubscription { topic: &self.topic, kind: &self.reach, discovery_interval: self.discovery_interval }
     }
 
     pub(crate) fn strategy(&self) -> Option<&dyn Strategy> {
@@ -113,7 +113,10 @@ impl RouteSpec {
         invalid.extend(self.backoff.check());
         invalid.extend(self.give_up.iter().flat_map(|rule| rule.check(&self.topic)));
         let outline = RouteOutline { manual_offsets: self.manual_offsets, per_message: self.handler.is_per_message() };
-        invalid.extend(self.strategies.iter().flat_map(|strategy| strategy.check(&outline)));
+        let checked: Vec<_> = self.strategies.iter().map(|strategy| strategy.check(&outline)).collect();
+        let valid_strategy = self.strategy().filter(|_| checked[0].is_empty());
+        invalid.extend(checked.concat());
+        let zero_concurrency = valid_strategy.is_some_and(|strategy| strategy.concurrency() == Some(0));
         for (wrong, setting, reason) in [
             (self.max_messages == 0, "max_messages", "must be at least 1"),
             (self.max_bytes == 0, "max_bytes", "must be at least 1"),
@@ -135,12 +138,7 @@ impl RouteSpec {
                 "dead_letter_queue",
                 "a route has one dead letter queue or one skip rule, not several",
             ),
-            (
-                self.strategy()
-                    .is_some_and(|strategy| strategy.check(&outline).is_empty() && strategy.concurrency() == Some(0)),
-                "strategy",
-                "its concurrency must be at least 1",
-            ),
+            (zero_concurrency, "strategy", "its concurrency must be at least 1"),
             (
                 self.strategies.len() > 1,
                 "strategy",
@@ -172,17 +170,15 @@ impl RouteSpec {
         self.named(invalid)
     }
 
-    /// `insights` says whether its client has statistics, and often enough.
+    /// `insights` says whether the route's client reports statistics often enough to keep insights alive.
     pub(crate) fn check_filters(&self, insights: bool) -> Vec<InvalidSetting> {
         let outline = FilterOutline { policies: &self.filters, insights };
         self.named(self.filters.iter().flat_map(|policy| policy.check(&outline)).collect())
     }
 
     fn named(&self, invalid: Vec<InvalidSetting>) -> Vec<InvalidSetting> {
-        invalid
-            .into_iter()
-            .map(|setting| setting.within(format_args!("route {:.80}", self.topic.escape_debug().to_string())))
-            .collect()
+        let route = format!("route {:.80}", self.topic.escape_debug().to_string());
+        invalid.into_iter().map(|setting| setting.within(&route)).collect()
     }
 }
 

@@ -21,13 +21,8 @@ pub struct Statistics {
 impl Statistics {
     /// A report that no client made, for tests.
     pub fn new(client_name: impl Into<String>, partitions: Vec<PartitionStatistics>) -> Self {
-        Self {
-            client_name: client_name.into(),
-            received_bytes: 0,
-            brokers_up: 0,
-            requests: BTreeMap::new(),
-            partitions,
-        }
+        let client_name = client_name.into();
+        Self { client_name, received_bytes: 0, brokers_up: 0, requests: BTreeMap::new(), partitions }
     }
 
     /// librdkafka's name for the client.
@@ -72,7 +67,7 @@ impl Statistics {
         let mut partitions = Vec::new();
         for (name, topic) in report.topics {
             let name = Topic::from(name);
-            // Partition -1 is librdkafka's own, and "desired" means assigned.
+            // Partition -1 is librdkafka's internal placeholder, and "desired" means assigned.
             for raw in topic.partitions.into_values().filter(|raw| raw.partition >= 0 && raw.desired) {
                 partitions.push(PartitionStatistics {
                     partition: TopicPartition::new(&name, raw.partition),
@@ -98,7 +93,7 @@ impl Statistics {
     }
 }
 
-/// One partition's figures. An offset is `None` until the client has learnt it.
+/// One partition's statistics. An offset is `None` until the client has learnt it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct PartitionStatistics {
     partition: TopicPartition,
@@ -114,7 +109,7 @@ pub struct PartitionStatistics {
 }
 
 impl PartitionStatistics {
-    /// Figures with nothing known, for tests.
+    /// Statistics with nothing known, for tests.
     pub fn new(partition: TopicPartition) -> Self {
         Self {
             partition,
@@ -145,9 +140,8 @@ impl PartitionStatistics {
         self.start_offset
     }
 
-    /// The end of what this client may read: under `read_committed`, the start of the oldest open
-    /// transaction. It comes from fetch replies, so it stands still while the partition is paused,
-    /// unless a decorator moves it.
+    /// The end of what this client may read: under `read_committed`, the start of the oldest open transaction. It comes
+    /// from fetch replies, so it is frozen while the partition is paused, unless a decorator updates it.
     pub fn end_offset(&self) -> Option<Offset> {
         self.end_offset
     }

@@ -8,7 +8,7 @@ use memchr::memmem::{find, find_iter, rfind};
 const BY_BROKER: &[u8] = br#""toppars":{ "#;
 const BY_TOPIC: &[u8] = br#""partitions":{ "#;
 const ASSIGNED: &[u8] = br#""desired":true"#;
-/// librdkafka's own partition, which ends each topic's list.
+/// librdkafka's placeholder partition, which ends each topic's list.
 const LAST: &[u8] = br#""-1": {"#;
 
 /// `None` if the report isn't laid out as expected.

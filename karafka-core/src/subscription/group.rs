@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::{FixedPartitions, Reach};
+use super::{FixedPartitions, SubscriptionKind};
 use crate::message::{Topic, TopicPartition};
 
-/// What one route asks of its client.
-pub(crate) struct Wish<'a> {
+/// What one route subscribes to.
+pub(crate) struct RouteSubscription<'a> {
     pub(crate) topic: &'a Topic,
-    pub(crate) reach: &'a Reach,
+    pub(crate) kind: &'a SubscriptionKind,
     pub(crate) discovery_interval: Duration,
 }
 
@@ -18,31 +18,31 @@ pub struct SubscriptionGroup {
     name: String,
     consumer_group: String,
     topics: Vec<Topic>,
-    /// By name. No two take the same topic.
-    routes: Vec<(Topic, Reach)>,
+    /// Each route's name and subscription. No two routes consume the same topic.
+    routes: Vec<(Topic, SubscriptionKind)>,
     discovery_interval: Option<Duration>,
     review_interval: Option<Duration>,
 }
 
 impl SubscriptionGroup {
     pub(crate) fn new(name: String, consumer_group: String, topics: Vec<Topic>) -> Self {
-        let routes = topics.iter().map(|topic| (topic.clone(), Reach::Named)).collect();
+        let routes = topics.iter().map(|topic| (topic.clone(), SubscriptionKind::Named)).collect();
         Self { name, consumer_group, topics, routes, discovery_interval: None, review_interval: None }
     }
 
-    /// Has its client ask so often whether its topics are still the same ones.
+    /// Sets how often the client checks for deleted or recreated topics.
     pub(crate) fn reviewed_every(self, interval: Duration) -> Self {
         Self { review_interval: Some(interval), ..self }
     }
 
-    pub(crate) fn of_routes(name: String, consumer_group: String, routes: &[Wish<'_>]) -> Self {
-        let named = routes.iter().filter(|route| route.reach.pattern().is_none());
-        let discovering = routes.iter().filter(|route| route.reach.needs_discovery());
+    pub(crate) fn of_routes(name: String, consumer_group: String, routes: &[RouteSubscription<'_>]) -> Self {
+        let named = routes.iter().filter(|route| route.kind.pattern().is_none());
+        let discovering = routes.iter().filter(|route| route.kind.needs_discovery());
         Self {
             name,
             consumer_group,
             topics: named.map(|route| route.topic.clone()).collect(),
-            routes: routes.iter().map(|route| (route.topic.clone(), route.reach.clone())).collect(),
+            routes: routes.iter().map(|route| (route.topic.clone(), route.kind.clone())).collect(),
             discovery_interval: discovering.map(|route| route.discovery_interval).min(),
             review_interval: routes.iter().map(|route| route.discovery_interval).min(),
         }
@@ -70,7 +70,7 @@ impl SubscriptionGroup {
     }
 
     pub(crate) fn route_index(&self, partition: &TopicPartition) -> Option<usize> {
-        self.routes.iter().position(|(name, reach)| reach.takes(name, partition))
+        self.routes.iter().position(|(name, kind)| kind.takes(name, partition))
     }
 
     pub(crate) fn route_names(&self) -> impl Iterator<Item = &Topic> {
@@ -79,31 +79,32 @@ impl SubscriptionGroup {
 
     /// Whether one of its patterns takes the topic.
     pub(crate) fn matches(&self, topic: &Topic) -> bool {
-        self.routes.iter().any(|(name, reach)| reach.pattern().is_some() && reach.takes_topic(name, topic))
+        self.routes.iter().any(|(name, kind)| kind.pattern().is_some() && kind.takes_topic(name, topic))
     }
 
     /// Either all of its routes have fixed partitions, or none.
     pub(crate) fn fixed(&self) -> impl Iterator<Item = (&Topic, &FixedPartitions)> {
-        self.routes.iter().filter_map(|(topic, reach)| Some((topic, reach.fixed()?)))
+        self.routes.iter().filter_map(|(topic, kind)| Some((topic, kind.fixed()?)))
     }
 
-    /// Whether its client stays out of the consumer group.
+    /// Whether the partitions are manually assigned, so that the client doesn't join the consumer group.
     pub(crate) fn is_direct(&self) -> bool {
         self.fixed().next().is_some()
     }
 
-    /// `None` if its routes only name topics, and leave the rest to the consumer group.
+    /// How often to look for new topics and partitions. `None` if the routes only name topics, and leave the rest to
+    /// the consumer group.
     pub(crate) fn discovery_interval(&self) -> Option<Duration> {
         self.discovery_interval
     }
 
-    /// How often to ask whether its topics are still the same ones. `None` for a reader's.
+    /// How often to check for deleted or recreated topics. `None` for a reader.
     pub(crate) fn review_interval(&self) -> Option<Duration> {
         self.review_interval
     }
 }
 
-/// Patterns can't be compared, so routes go by their names.
+/// Patterns can't be compared, so routes are compared by name.
 impl PartialEq for SubscriptionGroup {
     fn eq(&self, other: &Self) -> bool {
         (&self.name, &self.consumer_group) == (&other.name, &other.consumer_group)

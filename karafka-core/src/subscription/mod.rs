@@ -1,12 +1,12 @@
 //! What a client consumes: its group, its topics and their partitions.
 
 mod group;
-mod reach;
+mod kind;
 mod topics;
 
+pub(crate) use group::RouteSubscription;
 pub use group::SubscriptionGroup;
-pub(crate) use group::Wish;
-pub(crate) use reach::{Pattern, Reach};
+pub(crate) use kind::{Pattern, SubscriptionKind};
 pub use topics::{FixedPartitions, MatchTopics};
 
 use crate::error::InvalidSetting;
@@ -18,8 +18,8 @@ pub enum InitialOffset {
     /// At the oldest message.
     #[default]
     Earliest,
-    /// At the next message to be written. A partition that an app gets later, such as one that is
-    /// added to the topic, starts at the first message stamped since the app joined its group.
+    /// At the next message to be written. A partition that an app gets later, such as one that is added to the topic,
+    /// starts at the first message whose timestamp is after the app joined its group.
     Latest,
 }
 

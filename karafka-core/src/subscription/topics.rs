@@ -1,4 +1,4 @@
-//! Routes that take more than the one topic that they name, or less.
+//! Pattern subscriptions and manual assignment.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,8 +7,8 @@ use crate::message::{Partition, Topic};
 
 /// Says which topics a route consumes. What it displays is shown to operators.
 ///
-/// It is never asked about Kafka's own topics, the app's dead letter topics, or the topics that
-/// other routes of the consumer group name.
+/// It is never asked about Kafka's internal topics, the app's dead letter topics, or the topics that other routes of
+/// the consumer group name.
 ///
 /// ```
 /// use std::fmt;
@@ -51,7 +51,7 @@ impl FixedPartitions {
         Self(None)
     }
 
-    /// These.
+    /// Only these partitions.
     pub fn only(partitions: impl IntoIterator<Item = impl Into<Partition>>) -> Self {
         Self(Some(partitions.into_iter().map(Into::into).collect()))
     }

@@ -1,4 +1,4 @@
-//! W3C trace context, as it stands in headers.
+//! W3C trace context, as record headers carry it.
 
 use crate::message::Message;
 
@@ -6,8 +6,8 @@ pub(crate) const PARENT: &str = "traceparent";
 pub(crate) const STATE: &str = "tracestate";
 
 const SAMPLED: u8 = 1;
-const MOST_MEMBERS: usize = 32;
-/// Of a member's key, and of its value.
+const MAX_MEMBERS: usize = 32;
+/// The maximum length of a `tracestate` member's key, and of its value.
 const LONGEST_PART: usize = 256;
 
 /// A valid `traceparent`, with its `tracestate` if that is valid too.
@@ -22,7 +22,7 @@ pub(crate) struct TraceContext {
 impl TraceContext {
     pub(crate) fn of(message: &Message) -> Option<Self> {
         let context = Self::parse(message.header(PARENT)?.text()?)?;
-        let state = message.header(STATE).and_then(|header| header.text()).and_then(tidy_state);
+        let state = message.header(STATE).and_then(|header| header.text()).and_then(normalise_state);
         Some(Self { state: state.unwrap_or_default(), ..context })
     }
 
@@ -52,9 +52,9 @@ impl TraceContext {
 }
 
 /// The list without blanks, if each of its members is valid.
-fn tidy_state(state: &str) -> Option<String> {
+fn normalise_state(state: &str) -> Option<String> {
     let members = state.split(',').map(|member| member.trim_matches([' ', '\t'])).filter(|member| !member.is_empty());
-    let members: Vec<_> = members.take(MOST_MEMBERS + 1).collect();
+    let members: Vec<_> = members.take(MAX_MEMBERS + 1).collect();
     let consists =
         |part: &str, legal: fn(u8) -> bool| (1..=LONGEST_PART).contains(&part.len()) && part.bytes().all(legal);
     let is_valid = |(key, value)| {
@@ -62,6 +62,6 @@ fn tidy_state(state: &str) -> Option<String> {
             && consists(value, |byte| matches!(byte, b' '..=b'~') && byte != b'=')
     };
     let valid =
-        members.len() <= MOST_MEMBERS && members.iter().all(|member| member.split_once('=').is_some_and(is_valid));
+        members.len() <= MAX_MEMBERS && members.iter().all(|member| member.split_once('=').is_some_and(is_valid));
     valid.then(|| members.join(","))
 }

@@ -1,4 +1,4 @@
-//! The way of trace context from consumed headers to produced ones.
+//! Propagates trace context from consumed headers to produced ones.
 
 mod context;
 #[cfg(feature = "opentelemetry")]
@@ -9,8 +9,8 @@ pub(crate) use context::{PARENT, STATE, TraceContext};
 use crate::message::Message;
 
 tokio::task_local! {
-    /// The message that a per-message handler is being called with, if it has headers. It goes with
-    /// the call and not with its context, of which a clone may live on and serve other messages.
+    /// The message that a per-message handler is being called with, if it has headers. It is task-local rather than in
+    /// the handler's `Context`, since a clone of that may outlive the call and serve other messages.
     pub(crate) static IN_HAND: Message;
 }
 

@@ -7,7 +7,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::TraceContext;
 
-/// The layer makes a span's context the active one, unless it is told not to.
+/// The tracing layer normally activates a span's context. If that is turned off, the current span is asked.
 pub(super) fn current() -> Option<TraceContext> {
     Context::map_current(outgoing).or_else(|| outgoing(&Span::current().context()))
 }

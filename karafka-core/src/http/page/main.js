@@ -1,8 +1,8 @@
-// Asks for the status again and again, and shows the summary.
+// Polls the status, and shows the summary.
 
 const REFRESH_MS = 2000;
 // Longer than the app waits for a stalled listener.
-const PATIENCE_MS = 8000;
+const TIMEOUT_MS = 8000;
 const MOST_PROBLEMS = 5;
 
 // The last status, and when it came.
@@ -86,7 +86,7 @@ function showOffline(error) {
 }
 
 async function fetchStatus() {
-  const response = await fetch(`${BASE}status`, { headers: authorization(), signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(`${BASE}status`, { headers: authorization(), signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   return response.json();
 }

@@ -6,13 +6,13 @@ const STATES = {
   stuck: { tone: 'bad', meaning: 'A message will not get through until somebody acts.' },
   stalled: {
     tone: 'bad',
-    meaning: 'Something other than its handler keeps it from its messages.',
+    meaning: 'It cannot fetch messages, for a reason other than its handler.',
     advice: 'Check the brokers, the network and the permissions. It goes on by itself once the cause is gone.',
   },
   retrying: {
     tone: 'warn',
     meaning: 'A message waits for its next attempt.',
-    advice: 'Mend the cause, and it goes on by itself. If only this message is at fault, give up on it.',
+    advice: 'Fix the cause, and it goes on by itself. If only this message is at fault, give up on it.',
   },
   waiting_for_memory: {
     tone: 'warn',

@@ -40,9 +40,9 @@ async fn what_migrate_cannot_mend_is_code_5_and_what_the_broker_refuses_is_code_
     assert_eq!(run(&refused, "topics migrate --yes --json").await.ended(1, "99").json()["applied"], false);
 
     let app = app.declare_topic(TopicSpec::new(new, 1));
-    run(&app, "topics migrate --yes").await.ended(5, "cannot mend").printed("The changes were made.");
+    run(&app, "topics migrate --yes").await.ended(5, "cannot fix").printed("The changes were made.");
     let problem = json!({"problem": "too_many_partitions", "topic": old, "actual": 2, "declared": 1});
-    let plan = run(&app, "topics plan --json").await.ended(5, "cannot mend").json();
+    let plan = run(&app, "topics plan --json").await.ended(5, "cannot fix").json();
     assert_eq!(plan, json!({"applied": false, "changes": [], "problems": [problem]}));
 }
 

@@ -138,9 +138,9 @@ async fn bad_input_is_refused_with_its_cause() {
     let service = Service::start(app.route(orders())).await;
     service.reaches(0, "idle").await;
     for (rest, says) in [
-        ("orders/first/pause", "a partition is a number from 0"),
-        ("orders/-1/pause", "a partition is a number from 0"),
-        ("orders/4294967296/pause", "a partition is a number from 0"),
+        ("orders/first/pause", "partitions are numbered from 0"),
+        ("orders/-1/pause", "partitions are numbered from 0"),
+        ("orders/4294967296/pause", "partitions are numbered from 0"),
         ("or%0Aders/0/pause", "topic name \"or\\nders\""),
         ("%FF/0/pause", "UTF-8"),
         ("orders/0/pause?duration=5m", "no parameter \"duration\"; it takes for, consumer_group"),
@@ -158,7 +158,7 @@ async fn bad_input_is_refused_with_its_cause() {
         ("orders/0/seek", "exactly one of"),
         ("orders/0/seek?offset=0&to=end", "exactly one of"),
         ("orders/0/seek?to=middle", "start or end"),
-        ("orders/0/seek?time=2026-03-01T02:30:00", "has a zone"),
+        ("orders/0/seek?time=2026-03-01T02:30:00", "have a zone"),
         ("orders/0/seek?time=1969-12-31T00:00:00Z", "from 1970 on"),
     ] {
         service.command(rest).await.assert_refusal(400, "bad_request", says);

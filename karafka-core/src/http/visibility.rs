@@ -6,7 +6,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use serde::Serialize;
 
-use super::token::Guard;
+use super::token::Auth;
 
 /// A reverse proxy adds one of these to a request that it passes on from elsewhere.
 const FORWARDING_HEADERS: [&str; 5] = ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"];
@@ -25,7 +25,7 @@ impl Exposure {
     }
 }
 
-/// Why a request gets only what is public. The page words it.
+/// Why a request gets only the public fields. The status page has a message for each reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Hidden {
@@ -36,13 +36,13 @@ pub(super) enum Hidden {
 
 /// `None` if the request may read everything. A wrong token is not refused, because the header may
 /// be meant for the user's own middleware.
-pub(super) fn hidden_from(headers: &HeaderMap, guard: &Guard, exposure: Exposure) -> Option<Hidden> {
-    match guard {
-        Guard::On(_) if guard.admit(headers).is_ok() => None,
-        Guard::On(_) if headers.contains_key(header::AUTHORIZATION) => Some(Hidden::WrongToken),
-        Guard::On(_) => Some(Hidden::TokenMissing),
-        Guard::Off if exposure == Exposure::Loopback && is_direct(headers) => None,
-        Guard::Off | Guard::Unusable(_) => Some(Hidden::NoTokenSet),
+pub(super) fn hidden_from(headers: &HeaderMap, auth: &Auth, exposure: Exposure) -> Option<Hidden> {
+    match auth {
+        Auth::On(_) if auth.authorize(headers).is_ok() => None,
+        Auth::On(_) if headers.contains_key(header::AUTHORIZATION) => Some(Hidden::WrongToken),
+        Auth::On(_) => Some(Hidden::TokenMissing),
+        Auth::Off if exposure == Exposure::Loopback && is_direct(headers) => None,
+        Auth::Off | Auth::Unusable(_) => Some(Hidden::NoTokenSet),
     }
 }
 
@@ -65,11 +65,11 @@ fn is_loopback(ip: IpAddr) -> bool {
 mod tests {
     use super::*;
 
-    /// A client off loopback can send any `Host`.
+    /// A remote client can send any `Host`.
     #[test]
     fn a_server_off_loopback_hides_details_whatever_the_host_header_says() {
         let headers = HeaderMap::from_iter([(header::HOST, header::HeaderValue::from_static("localhost"))]);
-        let hidden = |address: &str| hidden_from(&headers, &Guard::Off, Exposure::of(address.parse().unwrap()));
+        let hidden = |address: &str| hidden_from(&headers, &Auth::Off, Exposure::of(address.parse().unwrap()));
         assert_eq!(["127.0.0.1:80", "[::1]:80"].map(hidden), [None; 2]);
         assert_eq!(["0.0.0.0:80", "[::]:80", "192.0.2.1:80"].map(hidden), [Some(Hidden::NoTokenSet); 3]);
     }

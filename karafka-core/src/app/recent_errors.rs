@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use crate::events::{ErrorEvent, ErrorKind, Event, Observe, Source};
 use crate::message::{Offset, Partition, TopicPartition};
 
-/// Each kind has room of its own, so that a flood of one doesn't push out the error that explains it.
+/// The limit is per kind, so that a flood of one kind doesn't push out the error that explains it.
 const KEPT_OF_EACH_KIND: usize = 25;
 const LONGEST_TEXT: usize = 1000;
 
@@ -17,7 +17,7 @@ const LONGEST_TEXT: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct RecentError {
-    /// Which part it came from.
+    /// The component that reported the error.
     pub kind: ErrorKind,
     /// The consumer group. The producer's errors have none.
     pub consumer_group: Option<String>,
@@ -37,7 +37,7 @@ pub struct RecentError {
     /// When it first happened. It is serialised as seconds since 1970.
     #[serde(serialize_with = "unix_seconds")]
     pub first_seen: SystemTime,
-    /// When it last happened, likewise.
+    /// When it last happened, in the same format.
     #[serde(serialize_with = "unix_seconds")]
     pub last_seen: SystemTime,
 }
@@ -60,7 +60,7 @@ impl RecentError {
         }
     }
 
-    /// An outage fails every partition alike, and would otherwise fill the ring by itself.
+    /// Ignores the partition's number, or one outage's error on every partition would fill the ring.
     fn repeats(&self, other: &Self) -> bool {
         let [topic, other_topic] = [self, other].map(|error| error.partition.as_ref().map(TopicPartition::topic));
         (topic, &self.consumer_group, &self.error) == (other_topic, &other.consumer_group, &other.error)
@@ -83,8 +83,8 @@ impl RecentErrors {
         let (mut kinds, mut partitions) = (self.0.lock(), BTreeSet::new());
         let ring = kinds.entry(error.kind).or_default();
         let place = ring.iter().position(|(earlier, _)| error.repeats(earlier));
-        if let Some((earlier, had_it)) = place.and_then(|place| ring.remove(place)) {
-            (error.count, error.first_seen, partitions) = (earlier.count + 1, earlier.first_seen, had_it);
+        if let Some((earlier, earlier_partitions)) = place.and_then(|place| ring.remove(place)) {
+            (error.count, error.first_seen, partitions) = (earlier.count + 1, earlier.first_seen, earlier_partitions);
         }
         partitions.extend(error.partition.as_ref().map(TopicPartition::partition));
         error.partitions = partitions.len();

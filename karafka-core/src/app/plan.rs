@@ -23,10 +23,10 @@ use crate::subscription::{SubscriptionGroup, check_group_name};
 use crate::time::Now;
 use crate::workers::Workers;
 
-const SMALLEST_BUDGET: usize = 1024;
+const MIN_MEMORY_BUDGET: usize = 1024;
 /// However small the budget, this much may be sent and not awaited.
-const LEAST_UNAWAITED_BYTES: usize = 16 << 20;
-const LONGEST_STATISTICS_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+const MIN_UNAWAITED_BYTES: usize = 16 << 20;
+const MAX_STATISTICS_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct GroupPlan {
     pub(super) group: Arc<SubscriptionGroup>,
@@ -37,13 +37,13 @@ pub(super) struct GroupPlan {
 
 impl GroupPlan {
     fn check_filters(&self) -> impl Iterator<Item = InvalidSetting> {
-        // What isn't a plain number is librdkafka's to judge.
+        // A value that isn't a plain number is reported by the check of the properties.
         let interval = self.properties.get("statistics.interval.ms").and_then(|millis| millis.trim().parse().ok());
-        let insights = interval.is_none_or(|millis| InlineInsights::last_through(Duration::from_millis(millis)));
+        let insights = interval.is_none_or(|millis| InlineInsights::kept_alive_by(Duration::from_millis(millis)));
         self.routes.iter().flat_map(move |route| route.check_filters(insights))
     }
 
-    /// Only under `read_committed` does a lookup of commits wait for the transactions that hold some.
+    /// An OffsetFetch waits for pending transactional commits only under `read_committed`.
     fn check_isolation(&self) -> Option<InvalidSetting> {
         let route =
             self.routes.iter().find(|route| route.transactions.is_some() && !self.settings.traits.read_committed)?;
@@ -53,7 +53,7 @@ impl GroupPlan {
 }
 
 /// An app whose settings are valid.
-pub(crate) struct Blueprint {
+pub(crate) struct AppPlan {
     pub(super) groups: Vec<GroupPlan>,
     pub(super) producer_properties: Properties,
     pub(super) shutdown_timeout: Duration,
@@ -61,12 +61,12 @@ pub(crate) struct Blueprint {
     pub(crate) monitor: Monitor,
     concurrency: Option<usize>,
     memory_budget: usize,
-    pub(super) reading: super::reading::Reading,
+    pub(super) reader_properties: super::reading::ReaderProperties,
     #[cfg(feature = "admin")]
     pub(super) administration: super::administration::Administration,
 }
 
-/// What the machines of one process share, real or simulated.
+/// What all the machines of one real or simulated process share.
 pub(crate) struct Surroundings {
     pub(crate) runtime: tokio::runtime::Handle,
     pub(crate) threads: Threads,
@@ -75,8 +75,8 @@ pub(crate) struct Surroundings {
 }
 
 impl AppBuilder {
-    /// `connects` says that real clients will be made from it.
-    pub(crate) fn blueprint(self, connects: bool) -> Result<Blueprint, BuildError> {
+    /// Validates the settings. `connects` is false under the simulator, which needs no brokers or real clients.
+    pub(crate) fn blueprint(self, connects: bool) -> Result<AppPlan, BuildError> {
         #[cfg(feature = "settings")]
         {
             let mut app = self;
@@ -88,8 +88,8 @@ impl AppBuilder {
     }
 
     /// `invalid` has the settings that could not be applied.
-    fn plan(mut self, connects: bool, mut invalid: Vec<InvalidSetting>) -> Result<Blueprint, BuildError> {
-        self.settle_claims();
+    fn plan(mut self, connects: bool, mut invalid: Vec<InvalidSetting>) -> Result<AppPlan, BuildError> {
+        self.exclude_routed_topics();
         let complete = invalid.is_empty();
         invalid.extend(self.check());
         let groups = self.plan_groups();
@@ -101,22 +101,18 @@ impl AppBuilder {
             if !consumers.clone().chain([&producer_properties]).all(Properties::has_brokers) {
                 invalid.push(InvalidSetting::new("brokers", "none is given"));
             }
-            // A property that is wrong by itself has been reported, and would only be again.
-            if complete
-                && !invalid
-                    .iter()
-                    .any(|setting| setting.setting().contains("kafka(") || setting.setting().ends_with("group"))
-            {
-                invalid.extend(
-                    consumers.filter_map(Properties::check_consumer).chain(producer_properties.check_producer()),
-                );
+            // Creating trial clients would only repeat the error about an invalid property or group name.
+            let is_property = |name: &str| name.contains("kafka(") || name.ends_with("group");
+            if complete && !invalid.iter().map(InvalidSetting::setting).any(is_property) {
+                invalid.extend(consumers.filter_map(Properties::check_consumer));
+                invalid.extend(producer_properties.check_producer());
             }
         }
         BuildError::check(invalid)?;
-        Ok(Blueprint {
+        Ok(AppPlan {
             #[cfg(feature = "admin")]
             administration: self.administration(),
-            reading: self.reading(),
+            reader_properties: self.reader_properties(),
             groups,
             producer_properties,
             shutdown_timeout: self.shutdown_timeout,
@@ -140,7 +136,7 @@ impl AppBuilder {
         for (wrong, setting, reason) in [
             (self.routes.is_empty(), "route", "none is given"),
             (
-                self.memory_budget < SMALLEST_BUDGET,
+                self.memory_budget < MIN_MEMORY_BUDGET,
                 "memory_budget",
                 "is in bytes, and must be at least 1024; 256 << 20 is 256 MiB",
             ),
@@ -149,7 +145,7 @@ impl AppBuilder {
             (self.revoke_timeout.is_zero(), "revoke_timeout", "must be more than zero"),
             (self.shutdown_timeout.is_zero(), "shutdown_timeout", "must be more than zero"),
             (self.hung_after.is_zero(), "hung_after", "must be more than zero"),
-            (self.statistics_interval > LONGEST_STATISTICS_INTERVAL, "statistics_interval", "must be at most a day"),
+            (self.statistics_interval > MAX_STATISTICS_INTERVAL, "statistics_interval", "must be at most a day"),
         ] {
             invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
         }
@@ -157,39 +153,39 @@ impl AppBuilder {
         invalid.extend(crate::admin::TopicSpec::check(&self.declared_topics));
         for (index, route) in self.routes.iter().enumerate() {
             invalid.extend(route.check());
-            invalid.extend(self.check_claims(route, &self.routes[..index]));
+            invalid.extend(self.check_route_conflict(route, &self.routes[..index]));
         }
         invalid
     }
 
     fn plan_groups(&self) -> Vec<GroupPlan> {
-        let mut families: Vec<Vec<&RouteSpec>> = Vec::new();
+        let mut groups: Vec<Vec<&RouteSpec>> = Vec::new();
         for route in &self.routes {
             let shares_a_client = |other: &RouteSpec| {
                 self.group_of(other) == self.group_of(route)
                     && (&other.subscription_group, &other.properties) == (&route.subscription_group, &route.properties)
             };
-            match families.iter_mut().find(|family| shares_a_client(family[0])) {
-                Some(family) => family.push(route),
-                None => families.push(vec![route]),
+            match groups.iter_mut().find(|members| shares_a_client(members[0])) {
+                Some(members) => members.push(route),
+                None => groups.push(vec![route]),
             }
         }
-        let half_budget = self.memory_budget / families.len().max(1) / 2;
-        let plan = |family: &Vec<&RouteSpec>| {
+        let half_budget = self.memory_budget / groups.len().max(1) / 2;
+        let plan = |members: &Vec<&RouteSpec>| {
             let siblings =
-                families.iter().map(|other| other[0]).filter(|other| self.group_of(other) == self.group_of(family[0]));
-            self.plan_group(family, &siblings.collect::<Vec<_>>(), half_budget)
+                groups.iter().map(|other| other[0]).filter(|other| self.group_of(other) == self.group_of(members[0]));
+            self.plan_group(members, &siblings.collect::<Vec<_>>(), half_budget)
         };
-        families.iter().map(plan).collect()
+        groups.iter().map(plan).collect()
     }
 
     /// `siblings` has the first route of each subscription group in the same consumer group.
     fn plan_group(&self, routes: &[&RouteSpec], siblings: &[&RouteSpec], half_budget: usize) -> GroupPlan {
         let (first, consumer_group) = (routes[0], self.group_of(routes[0]));
         let mut name = first.subscription_group.as_deref().unwrap_or("default").to_owned();
-        let namesakes =
+        let same_name =
             siblings.iter().filter(|other| other.subscription_group.as_deref().unwrap_or("default") == name);
-        if namesakes.count() > 1 {
+        if same_name.count() > 1 {
             name = format!("{name}-{}", first.topic);
         }
 
@@ -200,7 +196,7 @@ impl AppBuilder {
         let mut properties = Properties::for_consumer(consumer_group, half_budget, &own);
         properties.set("statistics.interval.ms", self.statistics_interval.as_nanos().div_ceil(1_000_000));
         properties = properties.and(&own);
-        // The machine finds positions itself, and reports an offset that is out of range.
+        // The engine looks up start offsets itself, and must hear of an offset that is out of range.
         properties.set("auto.offset.reset", "error");
         // Two clients with one instance id would fence each other.
         if let Some(id) = own.get("group.instance.id").filter(|id| siblings.len() > 1 && !id.is_empty()) {
@@ -217,27 +213,22 @@ impl AppBuilder {
             prefetch_bytes: half_budget,
             traits: ClientTraits::of(&properties),
         };
-        let wishes: Vec<_> = routes.iter().map(|route| route.wish()).collect();
-        let group = Arc::new(SubscriptionGroup::of_routes(name, consumer_group.to_owned(), &wishes));
-        GroupPlan {
-            group,
-            properties,
-            settings,
-            routes: routes.iter().map(|route| Arc::new((*route).clone())).collect(),
-        }
+        let subscriptions: Vec<_> = routes.iter().map(|route| route.subscription()).collect();
+        let group = Arc::new(SubscriptionGroup::of_routes(name, consumer_group.to_owned(), &subscriptions));
+        let routes = routes.iter().map(|route| Arc::new((*route).clone())).collect();
+        GroupPlan { group, properties, settings, routes }
     }
 }
 
-impl Blueprint {
+impl AppPlan {
     pub(super) fn outlet(&self, tokens: Option<TokenSource>) -> Arc<KafkaOutlet> {
         let mut monitor = self.monitor.clone();
         monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
-        let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(LEAST_UNAWAITED_BYTES));
+        let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(MIN_UNAWAITED_BYTES));
         Arc::new(KafkaOutlet::new(self.producer_properties.clone(), tokens, source, unawaited))
     }
 
-    /// A machine for each subscription group, with the mailbox that reaches it. `wake` gives the
-    /// means to wake the one at an index.
+    /// A machine for each subscription group, with its mailbox. `wake(index)` returns that machine's waker.
     pub(crate) fn machines(
         &self,
         surroundings: &Surroundings,

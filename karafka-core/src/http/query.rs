@@ -1,4 +1,4 @@
-//! Reads a command from its name and its query.
+//! Parses an operator's command from its name and its query string.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,13 +7,13 @@ use std::time::{Duration, SystemTime};
 use axum::http::StatusCode;
 use jiff::Timestamp;
 
-use super::refusal::Refusal;
+use super::api_error::ApiError;
 use crate::message::{Offset, SeekTarget};
 use crate::operator::PartitionHandle;
 use crate::reply::Reply;
 
 /// A command, and the consumer group that it is for.
-pub(super) struct Order {
+pub(super) struct Command {
     action: Action,
     group: Option<String>,
 }
@@ -27,25 +27,25 @@ enum Action {
     DeadLetter(Offset),
 }
 
-impl Order {
-    pub(super) fn read(command: &str, query: Vec<(String, String)>) -> Result<Self, Refusal> {
+impl Command {
+    pub(super) fn read(command: &str, query: Vec<(String, String)>) -> Result<Self, ApiError> {
         let given = |allowed: &[&str]| Parameters::new(command, &query, allowed);
         let action = match command {
             "pause" => Action::Pause(given(&["for"])?.get("for").map(duration).transpose()?),
             "resume" => given(&[]).map(|_| Action::Resume)?,
             "retry" => given(&[]).map(|_| Action::Retry)?,
             "seek" => Action::Seek(given(&["offset", "to", "time"])?.target()?),
-            "skip" => Action::Skip(given(&["offset"])?.message()?),
-            "dead-letter" => Action::DeadLetter(given(&["offset"])?.message()?),
+            "skip" => Action::Skip(given(&["offset"])?.required_offset()?),
+            "dead-letter" => Action::DeadLetter(given(&["offset"])?.required_offset()?),
             _ => {
-                let error = format!("{command:?} is no command; use pause, resume, retry, seek, skip or dead-letter");
-                return Err(Refusal::new(StatusCode::NOT_FOUND, "unknown_command", error));
+                let error = format!("unknown command {command:?}; use pause, resume, retry, seek, skip or dead-letter");
+                return Err(ApiError::new(StatusCode::NOT_FOUND, "unknown_command", error));
             }
         };
         Ok(Self { action, group: query.into_iter().find(|(name, _)| name == "consumer_group").map(|(_, group)| group) })
     }
 
-    pub(super) fn give(&self, mut partition: PartitionHandle) -> Reply {
+    pub(super) fn send_to(&self, mut partition: PartitionHandle) -> Reply {
         if let Some(group) = &self.group {
             partition = partition.in_group(group);
         }
@@ -61,7 +61,7 @@ impl Order {
     }
 }
 
-impl fmt::Display for Order {
+impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.action {
             Action::Pause(None) => f.write_str("pause"),
@@ -79,11 +79,11 @@ impl fmt::Display for Order {
     }
 }
 
-/// A query in which every name is known, and comes once. A mistyped one must not widen a command.
+/// Query parameters that are all known and not repeated. Ignoring a mistyped one could widen a command's effect.
 struct Parameters<'a>(BTreeMap<&'a str, &'a str>);
 
 impl<'a> Parameters<'a> {
-    fn new(command: &str, query: &'a [(String, String)], allowed: &[&str]) -> Result<Self, Refusal> {
+    fn new(command: &str, query: &'a [(String, String)], allowed: &[&str]) -> Result<Self, ApiError> {
         let (allowed, mut values) = ([allowed, &["consumer_group"]].concat(), BTreeMap::new());
         for (name, value) in query {
             let flaw = if !allowed.contains(&name.as_str()) {
@@ -95,7 +95,7 @@ impl<'a> Parameters<'a> {
             } else {
                 continue;
             };
-            return Err(Refusal::bad_request(flaw));
+            return Err(ApiError::bad_request(flaw));
         }
         Ok(Self(values))
     }
@@ -104,37 +104,39 @@ impl<'a> Parameters<'a> {
         self.0.get(name).copied()
     }
 
-    fn message(&self) -> Result<Offset, Refusal> {
-        offset(self.get("offset").ok_or_else(|| Refusal::bad_request("name the message, as in ?offset=42"))?)
+    fn required_offset(&self) -> Result<Offset, ApiError> {
+        offset(self.get("offset").ok_or_else(|| ApiError::bad_request("an offset is required, as in ?offset=42"))?)
     }
 
-    fn target(&self) -> Result<SeekTarget, Refusal> {
+    fn target(&self) -> Result<SeekTarget, ApiError> {
         match (self.get("offset"), self.get("to"), self.get("time")) {
             (Some(text), None, None) => offset(text).map(SeekTarget::Offset),
             (None, Some("start"), None) => Ok(SeekTarget::Start),
             (None, Some("end"), None) => Ok(SeekTarget::End),
-            (None, Some(text), None) => Err(Refusal::bad_request(format!("to is start or end, not {text:?}"))),
+            (None, Some(text), None) => Err(ApiError::bad_request(format!("`to` must be start or end, not {text:?}"))),
             (None, None, Some(text)) => time(text).map(SeekTarget::Time),
-            _ => Err(Refusal::bad_request("seek takes exactly one of offset, to and time")),
+            _ => Err(ApiError::bad_request("seek takes exactly one of offset, to and time")),
         }
     }
 }
 
-fn offset(text: &str) -> Result<Offset, Refusal> {
+fn offset(text: &str) -> Result<Offset, ApiError> {
     let number = text.parse::<i64>().ok().filter(|number| *number >= 0);
-    number.map(Offset::new).ok_or_else(|| Refusal::bad_request(format!("offset is a number from 0, not {text:?}")))
+    number
+        .map(Offset::new)
+        .ok_or_else(|| ApiError::bad_request(format!("offset must be a number from 0, not {text:?}")))
 }
 
-fn duration(text: &str) -> Result<Duration, Refusal> {
+fn duration(text: &str) -> Result<Duration, ApiError> {
     let duration = humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero());
-    duration.ok_or_else(|| Refusal::bad_request(format!("for is a time such as 90s, 15m or 2h, not {text:?}")))
+    let error = || format!("the pause length must be above zero and have a unit, such as 90s or 15m, not {text:?}");
+    duration.ok_or_else(|| ApiError::bad_request(error()))
 }
 
-fn time(text: &str) -> Result<SystemTime, Refusal> {
-    // A query's `+` means a space, and few think to escape the one before a time zone.
+fn time(text: &str) -> Result<SystemTime, ApiError> {
+    // In a query string `+` means a space, and users rarely escape the one before a UTC offset.
     let unescaped = || text.rsplit_once(' ').and_then(|(clock, zone)| format!("{clock}+{zone}").parse().ok());
     let time = text.parse::<Timestamp>().ok().or_else(unescaped).filter(|time| *time >= Timestamp::UNIX_EPOCH);
-    time.and_then(|time| time.try_into().ok()).ok_or_else(|| {
-        Refusal::bad_request(format!("time is from 1970 on and has a zone, as in 2026-03-01T02:30:00Z, not {text:?}"))
-    })
+    let error = || format!("the time must be from 1970 on and have a zone, as in 2026-03-01T02:30:00Z, not {text:?}");
+    time.and_then(|time| time.try_into().ok()).ok_or_else(|| ApiError::bad_request(error()))
 }

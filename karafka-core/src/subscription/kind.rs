@@ -1,4 +1,4 @@
-//! Which topics and partitions a route takes.
+//! How a route gets its partitions: by subscribing to a topic or a pattern, or by manual assignment.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,20 +8,20 @@ use super::{FixedPartitions, MatchTopics};
 use crate::error::InvalidSetting;
 use crate::message::{Topic, TopicPartition};
 
-/// How the names of Kafka's own topics begin.
+/// The prefix of Kafka's internal topics.
 const INTERNAL: &str = "__";
 
 #[derive(Clone, Debug)]
-pub(crate) enum Reach {
-    /// What its group gives it of the topic that it names.
+pub(crate) enum SubscriptionKind {
+    /// Subscribes to the topic that the route names.
     Named,
-    /// What its group gives it of the topics that match. Its name is no topic's.
+    /// Subscribes to the topics that match. The route's name is not a topic.
     Matching(Pattern),
-    /// These partitions of the topic that it names, without a say of the group's.
+    /// Manually assigns these partitions of the route's topic, without joining the group.
     Fixed(FixedPartitions),
 }
 
-impl Reach {
+impl SubscriptionKind {
     /// `name` is the route's.
     pub(crate) fn takes_topic(&self, name: &Topic, topic: &Topic) -> bool {
         match self {
@@ -43,7 +43,7 @@ impl Reach {
         if let Self::Fixed(fixed) = self { Some(fixed) } else { None }
     }
 
-    /// Whether its client must ask the cluster what there is.
+    /// Whether the client must find the topics or partitions in the cluster's metadata.
     pub(crate) fn needs_discovery(&self) -> bool {
         !matches!(self, Self::Named)
     }
@@ -58,32 +58,32 @@ impl Reach {
     }
 }
 
-/// A user's matcher, less what belongs to others.
+/// A user's matcher, minus the dead letter topics and the topics of other routes.
 #[derive(Clone)]
 pub(crate) struct Pattern {
     matcher: Arc<dyn MatchTopics>,
-    ceded: BTreeSet<Topic>,
-    stronger: Vec<Arc<dyn MatchTopics>>,
+    excluded: BTreeSet<Topic>,
+    earlier: Vec<Arc<dyn MatchTopics>>,
 }
 
 impl Pattern {
     pub(crate) fn new(matcher: impl MatchTopics) -> Self {
-        Self { matcher: Arc::new(matcher), ceded: BTreeSet::new(), stronger: Vec::new() }
+        Self { matcher: Arc::new(matcher), excluded: BTreeSet::new(), earlier: Vec::new() }
     }
 
-    pub(crate) fn cede(&mut self, topic: &Topic) {
-        self.ceded.insert(topic.clone());
+    pub(crate) fn exclude(&mut self, topic: &Topic) {
+        self.excluded.insert(topic.clone());
     }
 
-    pub(crate) fn cede_to(&mut self, stronger: &Self) {
-        self.stronger.push(Arc::clone(&stronger.matcher));
+    pub(crate) fn exclude_matches_of(&mut self, earlier: &Self) {
+        self.earlier.push(Arc::clone(&earlier.matcher));
     }
 
     fn takes(&self, topic: &Topic) -> bool {
         !topic.starts_with(INTERNAL)
-            && !self.ceded.contains(topic)
+            && !self.excluded.contains(topic)
             && self.matcher.matches(topic)
-            && !self.stronger.iter().any(|stronger| stronger.matches(topic))
+            && !self.earlier.iter().any(|earlier| earlier.matches(topic))
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::error::CommandError;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Refusal {
+pub(super) struct ApiError {
     #[serde(skip)]
     status: StatusCode,
     /// For programs.
@@ -17,7 +17,7 @@ pub(super) struct Refusal {
     pub(super) error: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub(super) fn new(status: StatusCode, code: &'static str, error: impl Into<String>) -> Self {
         Self { status, code, error: error.into() }
     }
@@ -35,7 +35,7 @@ impl Refusal {
     }
 }
 
-impl From<CommandError> for Refusal {
+impl From<CommandError> for ApiError {
     fn from(error: CommandError) -> Self {
         let (status, code, remedy) = match error {
             CommandError::NotOwner(_) => {
@@ -52,7 +52,7 @@ impl From<CommandError> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(&self)).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
