@@ -92,8 +92,8 @@ pub(crate) fn record_key(message: &Message) -> Result<Key<'_>, Failure> {
     Ok(message.key().into())
 }
 
-/// XXH3, which is the same on every machine and in every release. It must not be the producer's
-/// murmur2: all the keys of one partition agree in that, modulo the number of partitions.
+/// XXH3, which is the same on every machine and in every release. It must not be the producer's murmur2: all the keys
+/// of one partition have the same murmur2 hash modulo the number of partitions.
 #[inline]
 pub(crate) fn hash(key: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(key)

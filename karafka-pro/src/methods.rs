@@ -53,9 +53,9 @@ pub trait RouteExt: sealed::Sealed {
     /// transactional ids, or [`Transactions`].
     fn transactional(self, settings: impl Into<Transactions>) -> Route;
 
-    /// Consumes the topics whose whole name matches, and those that are made later. It takes a
-    /// regular expression, or a [`TopicPattern`]. What the route was given as its topic is then only
-    /// its name. [`Route::topic_matcher`] says which topics are left out.
+    /// Consumes the topics whose whole name matches, including those that are created later. It takes a regular
+    /// expression, or a [`TopicPattern`]. What the route was given as its topic is then only its name.
+    /// [`Route::topic_matcher`] says which topics are left out.
     fn matching(self, pattern: impl Into<TopicPattern>) -> Route;
 
     /// Consumes these partitions without joining the consumer group, and so without rebalances.
@@ -148,7 +148,7 @@ pub trait ContextExt: sealed::Sealed {
     /// nothing on a route without virtual partitions.
     fn collapse_until(&self, offset: impl Into<Offset>);
 
-    /// Sends a message on to another topic, as [`piped`](Self::piped) has it. Await the result.
+    /// Sends a message on to another topic, as the record that [`piped`](Self::piped) returns. Await the result.
     ///
     /// ```
     /// use karafka_core::prelude::*;

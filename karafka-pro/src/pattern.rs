@@ -66,7 +66,7 @@ fn whole_name(regex: &str) -> Result<Regex, String> {
     }
     // Topics' names are ASCII, and so `(?i)` needs no Unicode tables.
     let compile = |text: &str| RegexBuilder::new(text).unicode(false).build();
-    // Alone at first, or `a)|(b` would pass by closing the brackets around it.
+    // Compile it unwrapped first, or `a)|(b` would be accepted by closing the group that wraps it.
     compile(regex).and_then(|_| compile(&format!(r"\A(?:{regex})\z"))).map_err(|error| {
         let text = error.to_string();
         let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");

@@ -1,4 +1,4 @@
-//! Filters that go by a message's timestamp. One without has no age, and passes both.
+//! Filters that go by a message's timestamp. A message without one passes both.
 
 use std::time::Duration;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use karafka_core::InvalidSetting;
 use karafka_core::extension::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter};
 
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct RequireInsights;
 
@@ -26,7 +26,7 @@ impl Filter for RequireInsights {
         // A report from before the first fetch has no end, and so no lag.
         match cx.insights().and_then(|figures| figures.end_offset()) {
             Some(_) => Allowance::Unlimited,
-            None => Allowance::Wait(LOOK_AGAIN),
+            None => Allowance::Wait(RECHECK_INTERVAL),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The built-in filters: throttles, a delay, an expiry, and the wait for insights.
 
 mod age;
+mod fair_share;
 mod insights;
-mod line;
 mod pace;
 mod route_throttle;
 mod throttle;

@@ -1,13 +1,13 @@
-//! Spreads messages over a period, once they have reached the limit.
+//! A token bucket that spreads messages evenly over a period, once they have reached the limit.
 
 use std::time::{Duration, Instant};
 
 use super::window::Rate;
 
 /// Messages are earned a little faster than the limit, so that the window stays what limits them.
-const HASTE_PERCENT: u128 = 110;
+const RATE_PERCENT: u128 = 110;
 
-/// It saves up a period's messages at most, and begins with those.
+/// Holds at most one period's messages, and starts full.
 pub(super) struct Pace {
     count: u128,
     /// The nanoseconds in which `count` messages are earned.
@@ -19,7 +19,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub(super) fn new(rate: Rate) -> Self {
-        let (count, per) = (rate.count as u128, (rate.per.as_nanos() * 100).div_ceil(HASTE_PERCENT));
+        let (count, per) = (rate.count as u128, (rate.per.as_nanos() * 100).div_ceil(RATE_PERCENT));
         Self { count, per, saved: count * per, at: None }
     }
 
@@ -35,7 +35,7 @@ impl Pace {
         self.saved = self.saved.saturating_sub(self.per);
     }
 
-    /// Earns nothing until a time, and has so many messages then.
+    /// Earns nothing until `at`, and then starts with `messages`.
     pub(super) fn restart_at(&mut self, at: Instant, messages: usize) {
         (self.saved, self.at) = (messages as u128 * self.per, Some(at));
     }

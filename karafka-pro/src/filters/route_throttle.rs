@@ -6,15 +6,15 @@ use karafka_core::extension::{Allowance, Filter, FilterContext, FilterOutline, F
 use karafka_core::{InvalidSetting, Message};
 use parking_lot::Mutex;
 
-use super::line::{Line, SharerId};
+use super::fair_share::{FairShare, ShareId};
 use super::window::Rate;
 
 pub(crate) struct RouteThrottle(pub(crate) Rate);
 
 impl FilterPolicy for RouteThrottle {
     fn start(&self) -> MakeFilter {
-        let line = Arc::new(Mutex::new(Line::new(self.0)));
-        Box::new(move |_| Box::new(Share { id: line.lock().join(), line: Arc::clone(&line) }))
+        let fair_share = Arc::new(Mutex::new(FairShare::new(self.0)));
+        Box::new(move |_| Box::new(Share { id: fair_share.lock().join(), fair_share: Arc::clone(&fair_share) }))
     }
 
     fn check(&self, _: &FilterOutline<'_>) -> Vec<InvalidSetting> {
@@ -23,26 +23,26 @@ impl FilterPolicy for RouteThrottle {
 }
 
 struct Share {
-    line: Arc<Mutex<Line>>,
-    id: SharerId,
+    fair_share: Arc<Mutex<FairShare>>,
+    id: ShareId,
 }
 
 impl Filter for Share {
     fn allowance(&mut self, cx: &FilterContext<'_>) -> Allowance {
-        self.line.lock().allowance(self.id, cx.now().instant())
+        self.fair_share.lock().allowance(self.id, cx.now().instant())
     }
 
     fn handed_out(&mut self, _: &Message, _: &FilterContext<'_>) {
-        self.line.lock().hand_out(self.id);
+        self.fair_share.lock().hand_out(self.id);
     }
 
     fn begun(&mut self, count: usize, cx: &FilterContext<'_>) {
-        self.line.lock().window.begun(count, cx.now().instant());
+        self.fair_share.lock().window.begun(count, cx.now().instant());
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.line.lock().leave(self.id);
+        self.fair_share.lock().leave(self.id);
     }
 }

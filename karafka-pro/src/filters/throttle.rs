@@ -10,18 +10,18 @@ use parking_lot::Mutex;
 
 use super::window::{Rate, Window};
 
-/// The windows of partitions that have left, so that one which comes back gets no new allowance.
-type Absent = Arc<Mutex<HashMap<TopicPartition, Window>>>;
+/// The windows of revoked partitions, so that one which is assigned again gets no new allowance.
+type RevokedWindows = Arc<Mutex<HashMap<TopicPartition, Window>>>;
 
 pub(crate) struct Throttle(pub(crate) Rate);
 
 impl FilterPolicy for Throttle {
     fn start(&self) -> MakeFilter {
-        let (rate, absent) = (self.0, Absent::default());
+        let (rate, revoked) = (self.0, RevokedWindows::default());
         Box::new(move |partition| {
-            let window = absent.lock().remove(partition).unwrap_or_else(|| Window::new(rate));
-            let (partition, absent) = (partition.clone(), Arc::clone(&absent));
-            Box::new(Throttled { rate, partition, window, last_used: None, absent })
+            let window = revoked.lock().remove(partition).unwrap_or_else(|| Window::new(rate));
+            let (partition, revoked) = (partition.clone(), Arc::clone(&revoked));
+            Box::new(Throttled { rate, partition, window, last_used: None, revoked })
         })
     }
 
@@ -35,7 +35,7 @@ struct Throttled {
     partition: TopicPartition,
     window: Window,
     last_used: Option<Instant>,
-    absent: Absent,
+    revoked: RevokedWindows,
 }
 
 impl Filter for Throttled {
@@ -54,11 +54,11 @@ impl Filter for Throttled {
 
 impl Drop for Throttled {
     fn drop(&mut self) {
-        let mut absent = self.absent.lock();
-        // Only now and then, or revoking many partitions would take quadratic time.
-        if let Some(now) = self.last_used.filter(|_| absent.len().is_power_of_two()) {
-            absent.retain(|_, window| !window.is_empty(now));
+        let mut revoked = self.revoked.lock();
+        // Prune only now and then, or revoking many partitions would take quadratic time.
+        if let Some(now) = self.last_used.filter(|_| revoked.len().is_power_of_two()) {
+            revoked.retain(|_, window| !window.is_empty(now));
         }
-        absent.insert(self.partition.clone(), std::mem::replace(&mut self.window, Window::new(self.rate)));
+        revoked.insert(self.partition.clone(), std::mem::replace(&mut self.window, Window::new(self.rate)));
     }
 }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use karafka_core::InvalidSetting;
 use karafka_core::extension::Allowance;
 
-/// A window remembers about this many moments at most, whatever its count.
-const MOMENTS: u32 = 256;
+/// A window keeps about this many buckets at most, whatever its count.
+const BUCKETS: u32 = 256;
 /// Longer periods are cut to this, and counts to 32 bits, so that no arithmetic overflows.
 const LONGEST_PERIOD: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
-/// So many messages in so much time.
+/// At most `count` messages in any period of `per`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rate {
     pub(super) count: usize,
@@ -34,29 +34,29 @@ impl Rate {
 }
 
 /// Messages that began close together. They all count as having begun with the last.
-struct Moment {
+struct Bucket {
     first: Instant,
     last: Instant,
     count: usize,
 }
 
-/// A message counts from when it is handed out until a period after it has begun. So however long
-/// it is on its way to the handler, no period has more beginnings than the count.
+/// A message counts from when it is handed out until a period after it has begun. So however long it waits for its
+/// handler, no period has more handler starts than the count.
 pub(super) struct Window {
     rate: Rate,
     counted: usize,
-    moments: VecDeque<Moment>,
+    buckets: VecDeque<Bucket>,
 }
 
 impl Window {
     pub(super) fn new(rate: Rate) -> Self {
-        Self { rate, counted: 0, moments: VecDeque::new() }
+        Self { rate, counted: 0, buckets: VecDeque::new() }
     }
 
     fn slide(&mut self, now: Instant) {
-        while let Some(oldest) = self.moments.front().filter(|oldest| oldest.last + self.rate.per <= now) {
+        while let Some(oldest) = self.buckets.front().filter(|oldest| oldest.last + self.rate.per <= now) {
             self.counted -= oldest.count;
-            self.moments.pop_front();
+            self.buckets.pop_front();
         }
     }
 
@@ -77,11 +77,11 @@ impl Window {
         if excess == 0 {
             return Duration::ZERO;
         }
-        let last_to_go = self.moments.iter().find(|moment| {
-            excess = excess.saturating_sub(moment.count);
+        let last_to_go = self.buckets.iter().find(|bucket| {
+            excess = excess.saturating_sub(bucket.count);
             excess == 0
         });
-        last_to_go.map_or(now, |moment| moment.last) + self.rate.per - now
+        last_to_go.map_or(now, |bucket| bucket.last) + self.rate.per - now
     }
 
     pub(super) fn allowance(&mut self, now: Instant) -> Allowance {
@@ -94,9 +94,9 @@ impl Window {
     }
 
     pub(super) fn begun(&mut self, count: usize, now: Instant) {
-        match self.moments.back_mut().filter(|newest| now - newest.first <= self.rate.per / MOMENTS) {
+        match self.buckets.back_mut().filter(|newest| now - newest.first <= self.rate.per / BUCKETS) {
             Some(newest) => (newest.last, newest.count) = (now, newest.count + count),
-            None => self.moments.push_back(Moment { first: now, last: now, count }),
+            None => self.buckets.push_back(Bucket { first: now, last: now, count }),
         }
     }
 }
@@ -115,7 +115,7 @@ mod tests {
                 window.begun(1, now);
                 begun.push(now);
             }
-            assert!(window.moments.len() <= MOMENTS as usize + 2);
+            assert!(window.buckets.len() <= BUCKETS as usize + 2);
         }
         assert!(begun.windows(count + 1).all(|run| run[count] - run[0] >= Duration::from_secs(1)));
         assert_eq!(begun.len(), 3 * count);

@@ -18,10 +18,9 @@ pub enum Start {
     Latest,
     /// At this offset, which must lie in the log or be its end.
     Offset(Offset),
-    /// At the first message stamped at or after this time; at the end if there is none.
+    /// At the first message whose timestamp is at or after this time; at the end if there is none.
     Time(SystemTime),
-    /// At the last so many messages, or the oldest if there are fewer. Offsets that hold no
-    /// message don't count.
+    /// At the last N messages, or the oldest if there are fewer. Offsets that hold no message don't count.
     Last(u64),
 }
 
@@ -73,7 +72,7 @@ impl TopicIteratorBuilder {
             }
         }
         let partitions: Vec<_> = starts.keys().cloned().collect();
-        // In this order, no start lies beyond its end.
+        // Read the start offsets first, so that none can be beyond its end offset.
         let oldest = reader.offsets(&partitions, SeekTarget::Start).await?;
         let ends = reader.offsets(&partitions, SeekTarget::End).await?;
 

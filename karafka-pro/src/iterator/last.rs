@@ -44,7 +44,7 @@ impl Search {
         }
     }
 
-    /// To call at first, and whenever the window has been read.
+    /// Call this once to begin, and again whenever the window has been read.
     fn step(&mut self) -> Step {
         self.missing -= std::mem::take(&mut self.count);
         let (first, end) = (std::mem::take(&mut self.seen).front().map(|run| run.start), self.window.start);
@@ -80,7 +80,7 @@ pub(super) async fn find(
                     go_on(reader, fetched.partition(), search);
                 }
             }
-            // What is gone is not among the last messages.
+            // Retention has removed these offsets, so the search stops above them.
             Err(ReadError::Removed { partition, offsets, .. }) => {
                 searches.entry(partition).and_modify(|search| search.oldest = offsets.end);
             }

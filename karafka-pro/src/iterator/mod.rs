@@ -34,12 +34,12 @@ pub use builder::{Start, TopicIteratorBuilder};
 #[must_use = "call next(), or use it as a stream"]
 pub struct TopicIterator {
     reader: Reader,
-    /// All of one partition.
+    /// Fetched messages that are yet to be returned, all of one partition.
     ready: std::vec::IntoIter<Message>,
 }
 
 impl TopicIterator {
-    /// Starts to say what `reader` should go through.
+    /// Starts a builder, which chooses the topics and partitions that `reader` reads.
     pub fn builder(reader: Reader) -> TopicIteratorBuilder {
         TopicIteratorBuilder::new(reader)
     }

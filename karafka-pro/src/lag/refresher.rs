@@ -1,4 +1,4 @@
-//! Follows pauses through events, asks for the ends of paused partitions, and corrects statistics.
+//! Follows pauses through events, queries the end offsets of paused partitions, and corrects statistics.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -65,21 +65,18 @@ impl Refresher {
 
 impl Observe for Refresher {
     fn observe(&self, event: &Event<'_>, source: &Source) {
+        let client = || source.client_name();
         match *event {
             Event::Paused { partition, now, .. } => {
-                self.clients.lock().entry(source.client_name()).or_default().pause(partition, now.instant());
+                self.clients.lock().entry(client()).or_default().pause(partition, now.instant());
             }
-            Event::Resumed { partition, .. } => {
-                _ = self.with(&source.client_name(), |registry| registry.resume(partition))
-            }
-            Event::Revoked { partitions, .. } => {
-                _ = self.with(&source.client_name(), |registry| registry.revoke(partitions))
-            }
+            Event::Resumed { partition, .. } => _ = self.with(&client(), |registry| registry.resume(partition)),
+            Event::Revoked { partitions, .. } => _ = self.with(&client(), |registry| registry.revoke(partitions)),
             Event::Reset | Event::PhaseChanged { phase: Phase::Stopped, .. } => {
-                _ = self.clients.lock().remove(&source.client_name())
+                self.clients.lock().remove(&client());
             }
             Event::PhaseChanged { phase, .. } => {
-                self.clients.lock().entry(source.client_name()).or_default().winding_down = phase > Phase::Running;
+                self.clients.lock().entry(client()).or_default().winding_down = phase > Phase::Running;
             }
             Event::EventsPolled { now, .. } => self.refresh(source, now.instant()),
             _ => {}

@@ -1,4 +1,4 @@
-//! One client's paused partitions, and the ends that were found for them.
+//! One client's paused partitions, and the end offsets that were fetched for them.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -7,7 +7,7 @@ use karafka_core::{Offset, Statistics, TopicPartition};
 
 use super::LagCompensation;
 
-/// Names one unbroken pause, so that an answer that comes after it is discarded.
+/// Identifies one unbroken pause, so that a response that arrives after the pause has ended is discarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct PauseId(u64);
 
@@ -17,8 +17,8 @@ pub(super) struct Registry {
     ends: BTreeMap<TopicPartition, Offset>,
     pauses: u64,
     last_query: Option<Instant>,
-    /// A query is unanswered. A slow broker isn't sent a second.
-    asking: bool,
+    /// A query is in flight. A slow broker isn't sent a second one.
+    in_flight: bool,
     pub(super) winding_down: bool,
 }
 
@@ -28,7 +28,7 @@ impl Registry {
         self.paused.entry(partition.clone()).or_insert((PauseId(self.pauses), now));
     }
 
-    /// Its end is kept until the live figure overtakes it, so that lag doesn't snap back.
+    /// The partition's end offset is kept until librdkafka's overtakes it, so that lag doesn't snap back.
     pub(super) fn resume(&mut self, partition: &TopicPartition) {
         self.paused.remove(partition);
     }
@@ -46,19 +46,19 @@ impl Registry {
         settings: &LagCompensation,
         now: Instant,
     ) -> Option<BTreeMap<TopicPartition, PauseId>> {
-        if self.winding_down || self.asking || self.last_query.is_some_and(|last| now - last < settings.interval) {
+        if self.winding_down || self.in_flight || self.last_query.is_some_and(|last| now - last < settings.interval) {
             return None;
         }
         let old_enough = self.paused.iter().filter(|(_, (_, since))| now - *since >= settings.pause_age);
         let due: BTreeMap<_, _> = old_enough.map(|(partition, (pause, _))| (partition.clone(), *pause)).collect();
         if !due.is_empty() {
-            (self.asking, self.last_query) = (true, Some(now));
+            (self.in_flight, self.last_query) = (true, Some(now));
         }
-        self.asking.then_some(due)
+        self.in_flight.then_some(due)
     }
 
     pub(super) fn answered(&mut self) {
-        self.asking = false;
+        self.in_flight = false;
     }
 
     pub(super) fn is_current(&self, partition: &TopicPartition, pause: PauseId) -> bool {
@@ -69,7 +69,7 @@ impl Registry {
         self.ends.insert(partition, end);
     }
 
-    /// Lays the ends over the statistics where they are greater, and forgets those that aren't.
+    /// Overrides the statistics' end offsets with ours where ours are greater, and forgets the others.
     pub(super) fn compensate(&mut self, statistics: &mut Statistics) {
         for figures in statistics.partitions_mut() {
             match self.ends.get(figures.partition()) {

@@ -8,8 +8,8 @@ use karafka_core::{InvalidSetting, Route};
 
 use pool::Pool;
 
-/// Commits each job's records, and its offsets, in one Kafka transaction. Dead letters likewise.
-/// Readers with `isolation.level=read_committed` then see each output exactly once.
+/// Commits each job's records, and its offsets, in one Kafka transaction. Dead letters are transactional too. Readers
+/// with `isolation.level=read_committed` then see each output exactly once.
 ///
 /// ```
 /// use std::time::Duration;
@@ -40,9 +40,9 @@ impl Transactions {
         Self { id_prefix: id_prefix.into(), producers: 32, timeout: Duration::from_secs(30) }
     }
 
-    /// The most transactions that the route has open at once in this process. Each takes a producer,
-    /// with its own threads and connections, made when it is first needed. With fewer than the
-    /// partitions, slow jobs can delay others. Default: 32.
+    /// The most transactions that the route has open at once in this process. Each takes a producer, with its own
+    /// threads and connections, made when it is first needed. With fewer producers than partitions, slow jobs can delay
+    /// others. Default: 32.
     pub fn producers(self, count: usize) -> Self {
         Self { producers: count, ..self }
     }

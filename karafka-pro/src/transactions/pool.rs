@@ -1,4 +1,4 @@
-//! Lends transactional producers to jobs, and sees each transaction to its end.
+//! A pool of transactional producers, which jobs lease. It commits or aborts each transaction.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -15,53 +15,53 @@ use tokio::time::Instant;
 
 use super::Transactions;
 
-/// How often a step is asked for while it times out. Each try may take a transaction's timeout.
-const TRIES: usize = 3;
-const BETWEEN_TRIES: Duration = Duration::from_millis(100);
-/// What an abort gets that reaches the broker before its transaction has begun there.
-const INVALID_STATE: ErrorCode = ErrorCode::new(48);
-/// A broker that is still finishing a producer's last transaction refuses its next, and librdkafka
-/// then waits this long. So the pool grows before it lends one that has had less rest.
-const REST: Duration = Duration::from_millis(20);
+/// How many times a commit is tried while it times out. Each try may take a transaction's timeout.
+const COMMIT_ATTEMPTS: usize = 3;
+const RETRY_BACKOFF: Duration = Duration::from_millis(100);
+/// The broker's error for an abort that arrives before the transaction has begun there.
+const INVALID_TXN_STATE: ErrorCode = ErrorCode::new(48);
+/// While a broker completes a producer's last transaction it rejects the next, and librdkafka backs off for this long.
+/// So the pool grows rather than lease a producer that has been idle for less.
+const COOLDOWN: Duration = Duration::from_millis(20);
 
 pub(super) struct Pool(Arc<Shared>);
 
 struct Shared {
     settings: Transactions,
-    maker: Producer,
-    /// Keeps this pool's ids apart from all others'.
+    factory: Producer,
+    /// A random part of the transactional ids, which keeps them apart from other pools'.
     name: u64,
     permits: Arc<Semaphore>,
-    stock: Mutex<Stock>,
+    slots: Mutex<Slots>,
 }
 
 #[derive(Default)]
-struct Stock {
-    /// Each with the time that it came back, the earliest first.
-    idle: VecDeque<(Seat, Instant)>,
-    made: usize,
+struct Slots {
+    /// The idle slots with the time of their return, oldest first.
+    idle: VecDeque<(ProducerSlot, Instant)>,
+    created: usize,
 }
 
 /// A transactional id, and its producer if it has a usable one.
 #[derive(Default)]
-struct Seat {
+struct ProducerSlot {
     id: String,
     producer: Option<TransactionalProducer>,
 }
 
-/// A seat that goes back to the pool when it is dropped.
-struct Loan {
+/// A slot that goes back to the pool when it is dropped.
+struct Lease {
     pool: Arc<Shared>,
-    seat: Seat,
-    /// A transaction may be open, so the producer can't be lent again as it is.
+    slot: ProducerSlot,
+    /// A transaction may be open, so the producer must not be reused.
     open: bool,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Pool {
-    pub(super) fn new(settings: Transactions, maker: Producer) -> Self {
+    pub(super) fn new(settings: Transactions, factory: Producer) -> Self {
         let (name, permits) = (RandomState::new().hash_one(()), Arc::new(Semaphore::new(settings.producers)));
-        Self(Arc::new(Shared { settings, maker, name, permits, stock: Mutex::default() }))
+        Self(Arc::new(Shared { settings, factory, name, permits, slots: Mutex::default() }))
     }
 }
 
@@ -69,10 +69,10 @@ impl Transact for Pool {
     fn begin(&self) -> Pending<Result<Box<dyn Transaction>, KafkaError>> {
         let pool = Arc::clone(&self.0);
         Box::pin(async move {
-            let mut loan = pool.lend().await?;
-            loan.open = true;
-            let producer = loan.begin().await?;
-            Ok(Box::new(Open { loan, producer }) as _)
+            let mut lease = pool.lease().await?;
+            lease.open = true;
+            let producer = lease.begin().await?;
+            Ok(Box::new(Open { lease, producer }) as _)
         })
     }
 
@@ -82,43 +82,43 @@ impl Transact for Pool {
 }
 
 impl Shared {
-    async fn lend(self: Arc<Self>) -> Result<Loan, KafkaError> {
+    async fn lease(self: Arc<Self>) -> Result<Lease, KafkaError> {
         let permit = Arc::clone(&self.permits).acquire_owned().await;
         let permit = permit.map_err(|error| KafkaError::new(ErrorCode::CLOSED, error.to_string()))?;
-        let mut stock = self.stock.lock();
-        let is_full = stock.made >= self.settings.producers;
-        let fit = stock
-            .idle
-            .front()
-            .is_some_and(|(seat, since)| is_full || seat.producer.is_none() || since.elapsed() >= REST);
-        let seat = fit.then(|| stock.idle.pop_front()).flatten().map(|(seat, _)| seat).unwrap_or_else(|| {
-            stock.made += 1;
-            Seat { id: format!("{}-{:016x}-{}", self.settings.id_prefix, self.name, stock.made), producer: None }
+        let mut slots = self.slots.lock();
+        let is_full = slots.created >= self.settings.producers;
+        let is_ready = |slot: &ProducerSlot, since: &Instant| slot.producer.is_none() || since.elapsed() >= COOLDOWN;
+        let reusable = slots.idle.front().is_some_and(|(slot, since)| is_full || is_ready(slot, since));
+        let slot = reusable.then(|| slots.idle.pop_front()).flatten().map(|(slot, _)| slot).unwrap_or_else(|| {
+            slots.created += 1;
+            let id = format!("{}-{:016x}-{}", self.settings.id_prefix, self.name, slots.created);
+            ProducerSlot { id, producer: None }
         });
-        drop(stock);
-        Ok(Loan { pool: self, seat, open: false, _permit: permit })
+        drop(slots);
+        Ok(Lease { pool: self, slot, open: false, _permit: permit })
     }
 }
 
-impl Loan {
-    /// The seat's producer. A new one fences the last, and makes the broker settle its transaction.
+impl Lease {
+    /// The slot's producer, created if need be. A new one fences the old, and makes the broker complete its
+    /// transaction.
     async fn ready(&mut self) -> Result<&mut TransactionalProducer, KafkaError> {
-        let producer = match self.seat.producer.take() {
+        let producer = match self.slot.producer.take() {
             Some(producer) => producer,
             None => {
-                let mut producer = self.pool.maker.transactional(&self.seat.id, self.pool.settings.timeout)?;
+                let mut producer = self.pool.factory.transactional(&self.slot.id, self.pool.settings.timeout)?;
                 producer.init().await?;
                 producer
             }
         };
-        Ok(self.seat.producer.insert(producer))
+        Ok(self.slot.producer.insert(producer))
     }
 
-    /// A producer may have become useless while it was idle, which need not cost a job its turn.
+    /// A producer may have met a fatal error while idle. It is then replaced, without failing the job.
     async fn begin(&mut self) -> Result<Producer, KafkaError> {
-        if let Some(producer) = &mut self.seat.producer {
+        if let Some(producer) = &mut self.slot.producer {
             match producer.begin().await {
-                Err(StepError::Fatal(_)) => self.seat.producer = None,
+                Err(StepError::Fatal(_)) => self.slot.producer = None,
                 begun => return Ok(begun?),
             }
         }
@@ -129,7 +129,7 @@ impl Loan {
         let producer = self.ready().await.map_err(Uncommitted::Aborted)?;
         let (error, verdict): (_, fn(_) -> _) = match producer.offer(commit).await {
             Err(error) => (error, Uncommitted::Aborted),
-            Ok(()) => match commit_patiently(producer).await {
+            Ok(()) => match commit_with_retries(producer).await {
                 Err(error) => (error, Uncommitted::Unknown),
                 Ok(()) => {
                     self.open = false;
@@ -146,46 +146,46 @@ impl Loan {
     }
 
     async fn abort(mut self) -> Result<(), KafkaError> {
-        let Some(producer) = &mut self.seat.producer else { return Ok(()) };
+        let Some(producer) = &mut self.slot.producer else { return Ok(()) };
         let Err(error) = producer.abort().await else {
             self.open = false;
             return Ok(());
         };
         self.replace().await;
         match error {
-            StepError::Fatal(cause) if cause.code() != INVALID_STATE => Err(cause),
+            StepError::Fatal(cause) if cause.code() != INVALID_TXN_STATE => Err(cause),
             _ => Ok(()),
         }
     }
 
     async fn replace(mut self) {
-        (self.seat.producer, self.open) = (None, false);
-        // If this fails too, the broker settles the transaction at its timeout.
+        (self.slot.producer, self.open) = (None, false);
+        // If this fails too, the broker aborts the transaction at its timeout.
         let _ = self.ready().await;
     }
 }
 
-async fn commit_patiently(producer: &mut TransactionalProducer) -> Result<(), StepError> {
-    for _ in 1..TRIES {
+async fn commit_with_retries(producer: &mut TransactionalProducer) -> Result<(), StepError> {
+    for _ in 1..COMMIT_ATTEMPTS {
         match producer.commit().await {
-            Err(StepError::Retriable(_)) => tokio::time::sleep(BETWEEN_TRIES).await,
+            Err(StepError::Retriable(_)) => tokio::time::sleep(RETRY_BACKOFF).await,
             settled => return settled,
         }
     }
     producer.commit().await
 }
 
-impl Drop for Loan {
+impl Drop for Lease {
     fn drop(&mut self) {
-        let mut seat = std::mem::take(&mut self.seat);
+        let mut slot = std::mem::take(&mut self.slot);
         // Dropping a producer aborts its transaction.
-        seat.producer.take_if(|_| self.open);
-        self.pool.stock.lock().idle.push_back((seat, Instant::now()));
+        slot.producer.take_if(|_| self.open);
+        self.pool.slots.lock().idle.push_back((slot, Instant::now()));
     }
 }
 
 struct Open {
-    loan: Loan,
+    lease: Lease,
     producer: Producer,
 }
 
@@ -195,10 +195,10 @@ impl Transaction for Open {
     }
 
     fn commit(self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>> {
-        Box::pin(self.loan.commit(commit))
+        Box::pin(self.lease.commit(commit))
     }
 
     fn abort(self: Box<Self>) -> Pending<Result<(), KafkaError>> {
-        Box::pin(self.loan.abort())
+        Box::pin(self.lease.abort())
     }
 }
