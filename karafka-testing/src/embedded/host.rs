@@ -79,7 +79,7 @@ fn serve(owner: &BaseProducer<Overflow>, inbox: &Receiver<Command>) {
     };
     loop {
         let command = inbox.recv_timeout(LOG_READ_INTERVAL);
-        // The owner produces nothing, so all that it counts is unread events.
+        // The owning producer sends nothing, so its in-flight count is the number of unread log events.
         for _ in 0..owner.in_flight_count() {
             owner.poll(Duration::ZERO);
         }
@@ -91,8 +91,8 @@ fn serve(owner: &BaseProducer<Overflow>, inbox: &Receiver<Command>) {
     }
 }
 
-/// By default a classic group waits 3 s for its first rebalance, and a KIP-848 member 3 s for news.
-/// The controller is a broker that doesn't exist, so an admin client's requests wait for ever.
+/// By default a classic group waits 3 s for its first rebalance, and a KIP-848 member 3 s between heartbeats. The
+/// controller is a broker that doesn't exist, so an admin client's requests wait for ever.
 #[allow(unsafe_code)]
 fn correct_defaults(owner: &BaseProducer<Overflow>) {
     // SAFETY: `owner` is alive, and with it the cluster that it returns, if any.

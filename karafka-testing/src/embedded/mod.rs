@@ -14,7 +14,7 @@ use crate::error::{BrokerError, Result};
 use crate::probe::{Probe, StoredCommit, names};
 
 const BROKER_ID: i32 = 1;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_REJECTIONS: usize = 1_000_000;
 
 /// A broker inside this process, which starts in milliseconds and needs nothing installed.
@@ -56,7 +56,7 @@ impl EmbeddedBroker {
         let overflow = Overflow::default();
         let host = Host::start(overflow.clone())?;
         let brokers = host.run("read the address", |mock| Ok(mock.bootstrap_servers()))?;
-        Ok(Self { probe: Probe::new(brokers, PATIENCE)?, host, overflow, stopped: false })
+        Ok(Self { probe: Probe::new(brokers, TIMEOUT)?, host, overflow, stopped: false })
     }
 
     /// The address to give clients as `bootstrap.servers`.
@@ -77,7 +77,7 @@ impl EmbeddedBroker {
 
     /// The offset that `group` has committed for a partition, if any. Cheap enough to poll.
     ///
-    /// It asks as a client does, so it feels [`set_down`](Self::set_down) and
+    /// It sends a real request, so it is affected by [`set_down`](Self::set_down) and
     /// [`set_latency`](Self::set_latency).
     ///
     /// # Errors
@@ -151,7 +151,7 @@ impl EmbeddedBroker {
         })
     }
 
-    /// Looks whether any partition has outgrown the size cap.
+    /// Checks whether any partition has outgrown the size cap.
     ///
     /// # Errors
     /// [`BrokerError::MessagesLost`], if one has.
@@ -163,7 +163,7 @@ impl EmbeddedBroker {
     /// Stops the broker, and returns the result of a last [`check`](Self::check).
     ///
     /// # Errors
-    /// As that does.
+    /// As [`check`](Self::check).
     pub fn stop(mut self) -> Result<()> {
         self.stopped = true;
         self.check()

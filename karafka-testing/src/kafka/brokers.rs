@@ -29,8 +29,8 @@ impl Kafka {
         Ok(())
     }
 
-    /// Holds a broker still with SIGSTOP, as a long garbage collection would, and returns when it
-    /// runs again. Its connections stay open.
+    /// Suspends a broker with SIGSTOP, as a long garbage collection would, and returns when it runs again. Its
+    /// connections stay open.
     ///
     /// # Errors
     /// If there is no such broker, or the cluster came from `KARAFKA_BROKERS`.
@@ -57,7 +57,7 @@ impl Kafka {
     /// Does [`stop_broker`](Self::stop_broker), then [`start_broker`](Self::start_broker).
     ///
     /// # Errors
-    /// As those do.
+    /// The errors of those two methods.
     pub fn restart_broker(&self, index: usize) -> Result<()> {
         self.stop_broker(index)?;
         self.start_broker(index)

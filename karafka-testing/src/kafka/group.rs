@@ -1,4 +1,4 @@
-//! A group's lag as `kafka-consumer-groups` reports it: a witness that shares no code with us.
+//! A group's lag as `kafka-consumer-groups` reports it: a check that shares no code with the framework.
 
 use super::{Kafka, KafkaTool};
 use crate::error::{BrokerError, Result};

@@ -14,7 +14,7 @@ use crate::error::{BrokerError, Result};
 pub(super) const KAFKA_VERSION: &str = "4.4.0";
 
 const COPY_GOAL: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies";
-const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(15 * 60);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// The folder that holds all the jars. It appears only when it is complete.
 pub(super) fn resolve() -> Result<PathBuf> {
@@ -48,7 +48,7 @@ fn download(project: &Path) -> Result<()> {
         if_missing: "install Maven, which downloads Kafka, and put it on PATH",
         if_failed: "check that Maven can reach its repository",
     };
-    Process::run(&mut maven, label, DOWNLOAD_PATIENCE).map(drop)
+    Process::run(&mut maven, label, DOWNLOAD_TIMEOUT).map(drop)
 }
 
 fn cache_folder() -> Result<PathBuf> {

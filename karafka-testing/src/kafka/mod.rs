@@ -32,7 +32,7 @@ use crate::error::{BrokerError, Result};
 use crate::probe::{self, Probe};
 
 /// How long a request is repeated while the cluster can't serve it.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A real Apache Kafka cluster on loopback, or an existing one that `KARAFKA_BROKERS` names.
 ///
@@ -146,7 +146,7 @@ impl Kafka {
     }
 
     fn with_clients(brokers: String, cluster: Option<Cluster>) -> Result<Self> {
-        Ok(Self { admin: probe::connect(&brokers, &[])?, probe: Probe::new(brokers, PATIENCE)?, cluster })
+        Ok(Self { admin: probe::connect(&brokers, &[])?, probe: Probe::new(brokers, TIMEOUT)?, cluster })
     }
 
     fn addresses(&self, listener: Listener) -> Option<String> {

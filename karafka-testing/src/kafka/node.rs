@@ -12,8 +12,8 @@ use super::security::ScramUser;
 use super::settings::{Listener, Ports, Settings};
 use crate::error::{BrokerError, Result};
 
-const START_PATIENCE: Duration = Duration::from_secs(120);
-const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const LOG_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// Kafka logs this once the node has joined the cluster and its listeners accept requests.
 const STARTED: &str = "Kafka Server started";
@@ -67,7 +67,7 @@ impl Node {
             .arg(self.properties())
             .args(users.iter().flat_map(ScramUser::format_arguments));
         let label = java::label(format!("formatting Kafka {}", self.name), REMEDY);
-        Process::run(&mut command, label, START_PATIENCE).map(drop)
+        Process::run(&mut command, label, START_TIMEOUT).map(drop)
     }
 
     /// Starts the JVM, unless it runs, and waits until it has joined the cluster.
@@ -92,8 +92,8 @@ impl Node {
             if let Some(status) = process.wait(LOG_POLL_INTERVAL)? {
                 return Err(process.failure(format!("ended while starting ({status})")));
             }
-            if started.elapsed() > START_PATIENCE {
-                return Err(process.failure(format!("did not start in {START_PATIENCE:?}")));
+            if started.elapsed() > START_TIMEOUT {
+                return Err(process.failure(format!("did not start in {START_TIMEOUT:?}")));
             }
         }
         *slot = Some(process);
@@ -103,7 +103,7 @@ impl Node {
     pub(super) fn stop(&self) -> Result<()> {
         // The lock is held to the end, so that a `start` can't meet the old JVM.
         let mut slot = self.process.lock();
-        slot.take().map_or(Ok(()), |process| process.terminate(STOP_PATIENCE))
+        slot.take().map_or(Ok(()), |process| process.terminate(STOP_TIMEOUT))
     }
 
     pub(super) fn kill(&self) {

@@ -51,7 +51,7 @@ impl Drop for Watchdog {
     }
 }
 
-/// How errors speak of a program.
+/// A program's name and remedies, for error messages.
 #[derive(Clone)]
 pub(super) struct Label {
     pub(super) name: String,
@@ -75,17 +75,17 @@ impl Process {
     }
 
     /// Runs `command` to a successful end, and returns its standard output and standard error.
-    pub(super) fn run(command: &mut Command, label: Label, patience: Duration) -> Result<(String, String)> {
+    pub(super) fn run(command: &mut Command, label: Label, timeout: Duration) -> Result<(String, String)> {
         let scratch = || tempfile::tempfile().map_err(BrokerError::io("make a temporary file"));
         let stdout = scratch()?;
         let writer = share(&stdout, &label)?;
         let mut process = Self::spawn_with_stdout(command, label, scratch()?, writer)?;
-        let outcome = match process.wait(patience)? {
+        let outcome = match process.wait(timeout)? {
             Some(status) if status.success() => {
                 return Ok((process.read(&stdout)?, process.read(&process.log)?));
             }
             Some(status) => format!("failed ({status})"),
-            None => format!("did not finish in {patience:?}"),
+            None => format!("did not finish in {timeout:?}"),
         };
         Err(process.failure_with(outcome, tail(&stdout) + &tail(&process.log)))
     }
@@ -105,8 +105,8 @@ impl Process {
         Ok(process)
     }
 
-    /// The exit status, or `None` if it still runs after `patience`.
-    pub(super) fn wait(&mut self, patience: Duration) -> Result<Option<ExitStatus>> {
+    /// The exit status, or `None` if it still runs after `timeout`.
+    pub(super) fn wait(&mut self, timeout: Duration) -> Result<Option<ExitStatus>> {
         let started = Instant::now();
         loop {
             let status = self.child.try_wait();
@@ -116,7 +116,7 @@ impl Process {
                 self.watchdog = None;
                 return Ok(status);
             }
-            if started.elapsed() >= patience {
+            if started.elapsed() >= timeout {
                 return Ok(None);
             }
             std::thread::sleep(EXIT_POLL_INTERVAL);
@@ -133,12 +133,12 @@ impl Process {
         Ok(())
     }
 
-    /// Sends SIGTERM and waits. A program that outlasts `patience` is killed, which is an error.
-    pub(super) fn terminate(mut self, patience: Duration) -> Result<()> {
+    /// Sends SIGTERM and waits. A program that outlasts `timeout` is killed, which is an error.
+    pub(super) fn terminate(mut self, timeout: Duration) -> Result<()> {
         self.signal(libc::SIGTERM)?;
-        match self.wait(patience)? {
+        match self.wait(timeout)? {
             Some(_) => Ok(()),
-            None => Err(self.failure(format!("did not stop in {patience:?}, and was killed"))),
+            None => Err(self.failure(format!("did not stop in {timeout:?}, and was killed"))),
         }
     }
 
@@ -151,7 +151,7 @@ impl Process {
         BrokerError::Program { program: self.label.name.clone(), outcome, remedy: self.label.if_failed.into(), output }
     }
 
-    /// All of `file`. It moves the position that the program shares, so that must have ended.
+    /// Reads all of `file`. That moves the file position that the program shares, so the program must have ended.
     fn read(&self, mut file: &File) -> Result<String> {
         let mut bytes = Vec::new();
         file.rewind()
@@ -190,16 +190,16 @@ fn tail(file: &File) -> String {
 mod tests {
     use super::*;
 
-    fn run(command: &mut Command, patience: Duration) -> Result<(String, String)> {
-        let label = Label { name: "the script".into(), if_missing: "install it", if_failed: "mend it" };
-        Process::run(command, label, patience)
+    fn run(command: &mut Command, timeout: Duration) -> Result<(String, String)> {
+        let label = Label { name: "the script".into(), if_missing: "install it", if_failed: "fix it" };
+        Process::run(command, label, timeout)
     }
 
     #[test]
     fn a_failure_shows_both_output_streams() {
         let script = ["-c", "echo out; echo err >&2; exit 3"];
         let error = run(Command::new("sh").args(script), Duration::from_secs(10)).unwrap_err();
-        assert_eq!(error.to_string(), "the script failed (exit status: 3); mend it. Its output ends:\nout\nerr\n");
+        assert_eq!(error.to_string(), "the script failed (exit status: 3); fix it. Its output ends:\nout\nerr\n");
     }
 
     #[test]

@@ -8,11 +8,11 @@ use super::java;
 use super::process::Process;
 use crate::error::Result;
 
-/// It guards a key that is made for one test and is valid for loopback only.
+/// This password guards a key that is made for one test and is valid for loopback only.
 pub(super) const KEYSTORE_PASSWORD: &str = "karafka-testing";
 pub(super) const SCRAM_MECHANISMS: [&str; 2] = ["SCRAM-SHA-256", "SCRAM-SHA-512"];
 
-const KEYTOOL_PATIENCE: Duration = Duration::from_secs(60);
+const KEYTOOL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A self-signed certificate, which is therefore its own authority.
 pub(super) struct Certificate {
@@ -32,7 +32,7 @@ impl Certificate {
         export.args(["-rfc", "-file"]).arg(&certificate.pem);
         for mut command in [generate, export] {
             let label = java::label("keytool", "check that Java is 17 or later");
-            Process::run(&mut command, label, KEYTOOL_PATIENCE)?;
+            Process::run(&mut command, label, KEYTOOL_TIMEOUT)?;
         }
         Ok(certificate)
     }

@@ -8,8 +8,8 @@ use super::KafkaBuilder;
 use super::port::Port;
 use super::security::{Certificate, KEYSTORE_PASSWORD, SCRAM_MECHANISMS};
 
-/// Where a cluster that runs for seconds can't do with Kafka's default. A setting that differs can
-/// hide a fault from every test, so each needs a reason, here and in the manual.
+/// Overrides of the Kafka defaults that don't suit a cluster which runs for seconds. A setting that differs can hide a
+/// bug from every test, so each needs a reason, here and in the manual.
 const FOR_TESTS: &[(&str, &str)] = &[
     // Every test would wait 3 s for its group to form.
     ("group.initial.rebalance.delay.ms", "0"),

@@ -8,7 +8,7 @@ use super::process::Process;
 use super::{Kafka, jars};
 use crate::error::Result;
 
-const TOOL_PATIENCE: Duration = Duration::from_secs(120);
+const TOOL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A tool of Kafka's distribution, for [`Kafka::tool`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,8 +60,8 @@ impl KafkaTool {
 impl Kafka {
     /// Runs one of Kafka's tools against this cluster, and returns its standard output.
     ///
-    /// `--bootstrap-server` is put before `args`. Each call starts a JVM, which takes a second or
-    /// two, and is given up after two minutes. It needs Java even with `KARAFKA_BROKERS`.
+    /// `--bootstrap-server` is put before `args`. Each call starts a JVM, which takes a second or two, and is killed
+    /// after two minutes. It needs Java even with `KARAFKA_BROKERS`.
     ///
     /// ```no_run
     /// # use karafka_testing::{Kafka, KafkaTool};
@@ -71,7 +71,7 @@ impl Kafka {
     /// ```
     ///
     /// # Errors
-    /// If Java is missing, or the tool fails or is given up. The error has the end of its output.
+    /// If Java is missing, or the tool fails or times out. The error has the end of its output.
     pub fn tool(&self, tool: KafkaTool, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
         self.run_tool(tool, args).map(|(stdout, _)| stdout)
     }
@@ -87,6 +87,6 @@ impl Kafka {
         let mut command = java::class(&jars::resolve()?, &class, Tuning::QuickStart, "error");
         command.args(["--bootstrap-server", self.probe.brokers()]).args(args);
         let label = java::label(name, "check its arguments, and that the brokers are up");
-        Process::run(&mut command, label, TOOL_PATIENCE)
+        Process::run(&mut command, label, TOOL_TIMEOUT)
     }
 }

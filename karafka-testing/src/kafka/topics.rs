@@ -4,7 +4,7 @@ use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication, To
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Kafka, PATIENCE};
+use super::{Kafka, TIMEOUT};
 use crate::error::{BrokerError, Result};
 use crate::probe::names;
 use crate::wait::Setback;
@@ -112,7 +112,7 @@ impl Kafka {
 }
 
 fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
 }
 
 fn remedy(code: RDKafkaErrorCode) -> &'static str {

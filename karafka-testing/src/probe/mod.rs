@@ -25,19 +25,19 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Probe {
     brokers: String,
-    /// How long a question is repeated while the cluster can't answer it.
-    patience: Duration,
+    /// How long a request is retried while the cluster can't answer it.
+    timeout: Duration,
     client: BaseConsumer,
-    /// A client speaks for one group only. The most recently used is last.
+    /// One client for each `group.id`. The most recently used is last.
     group_clients: Mutex<VecDeque<(String, Arc<BaseConsumer>)>>,
 }
 
 impl Probe {
-    pub(crate) fn new(brokers: String, patience: Duration) -> Result<Self> {
+    pub(crate) fn new(brokers: String, timeout: Duration) -> Result<Self> {
         Ok(Self {
             client: connect(&brokers, &[("isolation.level", "read_uncommitted")])?,
             brokers,
-            patience,
+            timeout,
             group_clients: Mutex::default(),
         })
     }
@@ -46,14 +46,14 @@ impl Probe {
         &self.brokers
     }
 
-    /// Repeats `attempt` for as long as this probe's patience lasts.
+    /// Repeats `attempt` until this probe's timeout.
     pub(crate) fn retry<T>(
         &self,
         action: impl std::fmt::Display,
         attempt: impl FnMut() -> Result<T, Setback>,
     ) -> Result<T> {
         let action = format!("{action} at {}", self.brokers);
-        retry(action, self.patience, attempt)
+        retry(action, self.timeout, attempt)
     }
 
     /// Fresh metadata, of one topic or of all.
@@ -116,9 +116,9 @@ impl Probe {
     }
 }
 
-/// Every client of the kit's begins here. Whoever first starts OpenSSL decides whether it is freed
-/// when the process exits, which crashes if a client's thread is ending just then. Core says no
-/// when it first checks a property, so it goes first.
+/// The base config of every client in this crate. The first caller to initialise OpenSSL decides whether it is freed at
+/// exit, which crashes if a client's thread is ending just then. Core turns that off when it first checks a property,
+/// so it is made to go first.
 pub(crate) fn client_config() -> ClientConfig {
     static CORE_FIRST: std::sync::Once = std::sync::Once::new();
     CORE_FIRST.call_once(|| drop(karafka_core::App::builder("kit").kafka("client.id", "kit").build()));

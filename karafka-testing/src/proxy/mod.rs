@@ -118,7 +118,7 @@ impl fmt::Debug for Proxy {
     }
 }
 
-/// The list can name a broker that is down, and the metadata one that the list leaves out.
+/// Merges both sources: the bootstrap list can name a broker that is down, and the metadata one that the list omits.
 fn endpoints(brokers: &str) -> Result<Vec<Endpoint>> {
     let mut endpoints = brokers.split(',').map(Endpoint::parse).collect::<Result<Vec<_>>>()?;
     // Checked before a client connects to any of them.

@@ -63,7 +63,7 @@ pub(super) async fn read_frame(stream: &mut (impl AsyncRead + Unpin)) -> io::Res
     Ok(frame)
 }
 
-/// What a response can't be read without, since it repeats only the correlation id.
+/// The request fields that are needed to parse a response, which repeats only the correlation id.
 #[derive(Clone, Copy)]
 pub(super) struct RequestHeader {
     api_key: i16,
