@@ -2,6 +2,7 @@
 
 mod direct;
 mod filters;
+mod insights;
 mod lag;
 mod offset_metadata;
 mod parallel_keys;

@@ -2,3 +2,4 @@
 
 mod events;
 mod kafka;
+mod state;
