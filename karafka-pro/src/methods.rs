@@ -34,16 +34,16 @@ pub trait RouteExt: sealed::Sealed {
     /// ```
     fn throttle(self, count: usize, per: Duration) -> Route;
 
-    /// Like [`throttle`](Self::throttle), for all the route's partitions in this process together.
-    /// Those that have messages waiting take turns.
+    /// Like [`throttle`](Self::throttle), for all the route's partitions in this process together. Partitions that have
+    /// messages waiting take turns.
     fn throttle_route(self, count: usize, per: Duration) -> Route;
 
-    /// Holds each message, and those behind it, until its timestamp is `age` old. One without a
-    /// timestamp isn't held.
+    /// Holds each message, and those behind it, until its timestamp is `age` old. A message without a timestamp isn't
+    /// held.
     fn delay(self, age: Duration) -> Route;
 
-    /// Drops messages whose timestamp is `age` old by the time of their handler call, or of a retry.
-    /// They count as done. One without a timestamp never expires.
+    /// Drops messages whose timestamp is `age` old by the time of their handler call, or of a retry. Dropped messages
+    /// count as done. A message without a timestamp never expires.
     fn expire_after(self, age: Duration) -> Route;
 
     /// Holds each partition until it has [insights](Context::insights) that give its end.

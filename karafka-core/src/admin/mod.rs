@@ -47,8 +47,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Administers a cluster. Get one from [`App::admin`](crate::App::admin), or from
 /// [`Admin::builder`].
 ///
-/// It connects when it is used, and its calls need a tokio runtime. Clones share connections, and
-/// dropping it, or a call, never blocks.
+/// An `Admin` connects on first use, and its calls need a tokio runtime. Clones share connections, and dropping it, or
+/// a call, never blocks.
 ///
 /// Besides the errors that it names, any call can end in [`Unreachable`](AdminError::Unreachable),
 /// [`Authentication`](AdminError::Authentication), [`TimedOut`](AdminError::TimedOut),

@@ -89,7 +89,7 @@ impl Admin {
     /// before, so their new messages may be handled ahead of their old ones.
     ///
     /// # Errors
-    /// [`UnknownTopic`](AdminError::UnknownTopic), or the broker's refusal if it has that many already.
+    /// [`UnknownTopic`](AdminError::UnknownTopic), or the broker's error if the topic has that many already.
     pub async fn grow_topic(&self, topic: impl Into<Topic>, total: u32) -> Result<(), AdminError> {
         let topic = valid_topic(topic)?;
         let call = self.call(format!("give topic {topic} {total} partitions"));

@@ -105,8 +105,8 @@ mod tests {
     fn librdkafka_knows_every_name_listed() {
         let targets = ALIASES.iter().chain(&JAVA_NAMES).map(|(_, real)| *real);
         for name in known_names().chain(targets).filter(|name| *name != "plugin.library.paths") {
-            let refusal = Config::new().set(name, "1").err().map(|error| error.to_string()).unwrap_or_default();
-            assert!(!refusal.starts_with("No such"), "{refusal}");
+            let message = Config::new().set(name, "1").err().map(|error| error.to_string()).unwrap_or_default();
+            assert!(!message.starts_with("No such"), "{message}");
         }
     }
 }

@@ -12,7 +12,7 @@ pub use route::Route;
 pub(crate) use spec::RouteSpec;
 
 /// What to do when the offset to read is not in the log, because retention has removed it or the topic was recreated.
-/// It is always reported, with both offsets.
+/// The gap is always reported, with both offsets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OutOfRange {

@@ -315,8 +315,8 @@ impl Route {
         self
     }
 
-    /// Commits only through transactions, which come from what `make` returns when the app starts.
-    /// It gets the app's producer, to make [transactional](Producer::transactional) ones from.
+    /// Commits only through transactions, which come from what `make` returns when the app starts. `make` gets the
+    /// app's producer, to create [transactional](Producer::transactional) ones from.
     pub fn transaction_source<T: Transact>(mut self, make: impl Fn(&Producer) -> T + Send + Sync + 'static) -> Self {
         self.0.transactions = Some(Arc::new(move |producer| Arc::new(make(producer))));
         self
@@ -325,8 +325,8 @@ impl Route {
     /// Consumes the topics that `pattern` matches, including those that are created later. What the route was given as
     /// its topic is then only its name, in settings, metrics and the command line.
     ///
-    /// It leaves out Kafka's own topics and the app's dead letter topics. In its consumer group it
-    /// also leaves out the topics that routes name, and those that earlier patterns match.
+    /// The route leaves out Kafka's internal topics and the app's dead letter topics. In its consumer group it also
+    /// leaves out the topics that routes name, and those that earlier patterns match.
     pub fn topic_matcher(mut self, pattern: impl MatchTopics) -> Self {
         self.0.set_kind(SubscriptionKind::Matching(Pattern::new(pattern)));
         self

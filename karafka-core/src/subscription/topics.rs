@@ -7,8 +7,8 @@ use crate::message::{Partition, Topic};
 
 /// Says which topics a route consumes. What it displays is shown to operators.
 ///
-/// It is never asked about Kafka's internal topics, the app's dead letter topics, or the topics that other routes of
-/// the consumer group name.
+/// A matcher is never asked about Kafka's internal topics, the app's dead letter topics, or the topics that other
+/// routes of the consumer group name.
 ///
 /// ```
 /// use std::fmt;

@@ -1,7 +1,7 @@
 //! Notices when the mock cluster throws messages away.
 //!
-//! It has no setting or callback for its size cap, but its debug log gives a partition's range of
-//! offsets after every append. Reading that works even while the broker is down or slow.
+//! The mock cluster has no setting or callback for its size cap, but its debug log gives a partition's range of offsets
+//! after every append. Reading that works even while the broker is down or slow.
 
 use std::collections::BTreeMap;
 use std::io::Write;
