@@ -146,16 +146,19 @@ async fn the_tracker_is_given_neither_librdkafkas_placeholder_nor_an_unassigned_
 }
 
 #[test]
-fn a_clients_statistics_leave_out_the_placeholder_too() {
-    let (broker, reports) = (broker(), Log::default());
-    let client = Client::builder("audit").brokers(broker.brokers()).topic(TOPIC).kafka("statistics.interval.ms", 20);
-    let client = client.max_wait_time(millis(20)).observer(Listing(reports.clone())).build().unwrap();
+fn a_clients_statistics_leave_out_the_placeholder_and_another_members_partition() {
+    let (broker, reports) = (broker(), [Log::default(), Log::default()]);
+    let members = reports.clone().map(|reports| {
+        let client = Client::builder("audit").brokers(broker.brokers()).topic(TOPIC).max_wait_time(millis(20));
+        let client = client.kafka("group.protocol", "consumer").kafka("statistics.interval.ms", 20);
+        client.observer(Listing(reports)).build().unwrap()
+    });
+    let latest = || sorted(reports.iter().filter_map(|reports| reports.all().pop()).collect());
     let deadline = std::time::Instant::now() + PATIENCE;
-    while !reports.all().iter().any(|partitions| partitions.ends_with(&[0, 1])) {
-        assert!(std::time::Instant::now() < deadline, "no report has both partitions");
-        client.batch_poll(|| false).unwrap();
+    while latest() != [[0], [1]] {
+        assert!(std::time::Instant::now() < deadline, "the members report {:?}", latest());
+        members.iter().for_each(|member| _ = member.batch_poll(|| false).unwrap());
     }
-    assert!(reports.all().concat().iter().all(|partition| *partition >= 0), "{:?}", reports.all());
 }
 
 /// Once `armed` is open, it holds the listener in the middle of a report until `release` is.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use karafka_core::extension::Observe;
+use karafka_core::extension::{DecorateStatistics, Observe};
 use karafka_core::prelude::*;
-use karafka_core::{AppBuilder, Event, PauseReason, Source};
+use karafka_core::{AppBuilder, Event, PauseReason, Source, Statistics};
 use karafka_pro::Refresher;
 use karafka_pro::prelude::*;
 use karafka_testing::{ApiKey, EmbeddedBroker, Harness, Kafka, Proxy};
@@ -82,6 +82,44 @@ async fn a_change_of_reason_does_not_restart_the_pauses_age() {
     harness.advance(15 * SECOND).await;
     assert!(seen.reasons.all().ends_with(&[PauseReason::Backoff, PauseReason::User]), "{:?}", seen.reasons.all());
     assert_eq!(shown_end(&harness, &seen).await, BACKLOG);
+}
+
+#[tokio::test]
+async fn it_asks_nothing_while_a_stop_waits_for_a_job() {
+    let seen = Seen::default();
+    let app = app(Calls::default().taking(|_| 15)).observer(seen.clone());
+    let app = app.lag_compensation(LagCompensation::every(SECOND).pause_age(SECOND));
+    let harness = Harness::builder(app).partitions(2).start().await.unwrap();
+    let fill = || harness.send_all((0..50).map(|_| Record::to(TOPIC).partition(0)));
+    harness.partition(0).pause().await.unwrap();
+    harness.send(Record::to(TOPIC).partition(1)).await;
+    fill().await;
+    harness.advance(3 * SECOND).await;
+    let meanwhile = async {
+        harness.settle().await;
+        fill().await;
+        harness.advance(3 * SECOND).await;
+        shown_end(&harness, &seen).await
+    };
+    let (stopped, end) = tokio::join!(harness.stop(), meanwhile);
+    assert_eq!((stopped.is_ok(), end), (true, 50));
+}
+
+struct EndsAt500;
+
+impl DecorateStatistics for EndsAt500 {
+    fn decorate(&self, statistics: &mut Statistics, _: &Source) {
+        statistics.partitions_mut().iter_mut().for_each(|figures| figures.set_end_offset(500.into()));
+    }
+}
+
+/// The refresher's own answers reach the status directly too, so it takes another decorator to show this.
+#[tokio::test]
+async fn the_lag_behind_status_and_metrics_comes_from_decorated_statistics() {
+    let harness = Harness::builder(app(failing()).statistics_decorator(EndsAt500)).start().await.unwrap();
+    harness.send(Record::to(TOPIC)).await;
+    harness.set_insights(0, |_| {}).await;
+    assert_eq!(harness.status(0).unwrap().lag, Some(500));
 }
 
 /// A refresher that misses every pause.
