@@ -84,8 +84,8 @@ fn insights_cannot_be_required_of_statistics_that_are_off_or_too_rare() {
 fn routes_that_cannot_share_a_consumer_group_are_refused_and_accepted_apart() {
     let other = || Route::each("refunds", |_: Message, _: Context| async { Ok(()) });
     for (first, second, reason) in [
-        (route().assign([0]), other(), "while a group has members"),
-        (other().matching(".+"), route().assign_all(), "while a group has members"),
+        (route().assign([0]), other(), "while the group has members"),
+        (other().matching(".+"), route().assign_all(), "while the group has members"),
         (route().assign([0]), route().assign([1]), "has two routes"),
         (route(), route().matching(".+"), "another name"),
     ] {
