@@ -67,7 +67,7 @@ impl Statistics {
         let mut partitions = Vec::new();
         for (name, topic) in report.topics {
             let name = Topic::from(name);
-            // Partition -1 is librdkafka's internal placeholder, and "desired" means assigned.
+            // Partition -1 is librdkafka's internal placeholder, and one that isn't "desired" is not assigned.
             for raw in topic.partitions.into_values().filter(|raw| raw.partition >= 0 && raw.desired) {
                 partitions.push(PartitionStatistics {
                     partition: TopicPartition::new(&name, raw.partition),

@@ -153,12 +153,20 @@ fn a_clients_statistics_leave_out_the_placeholder_and_another_members_partition(
         let client = client.kafka("group.protocol", "consumer").kafka("statistics.interval.ms", 20);
         client.observer(Listing(reports)).build().unwrap()
     });
-    let latest = || sorted(reports.iter().filter_map(|reports| reports.all().pop()).collect());
-    let deadline = std::time::Instant::now() + PATIENCE;
-    while latest() != [[0], [1]] {
-        assert!(std::time::Instant::now() < deadline, "the members report {:?}", latest());
-        members.iter().for_each(|member| _ = member.batch_poll(|| false).unwrap());
-    }
+    let poll_until = |what: &str, holds: &dyn Fn() -> bool| {
+        let deadline = std::time::Instant::now() + PATIENCE;
+        while !holds() {
+            assert!(std::time::Instant::now() < deadline, "waited in vain for {what}");
+            members.iter().for_each(|member| _ = member.batch_poll(|| false).unwrap());
+        }
+    };
+    poll_until("a partition each", &|| members.iter().all(|member| member.assignment().len() == 1));
+    // librdkafka marks every partition whose commit is looked up as desired, just as it does an assigned one.
+    let both = [0, 1].map(|number| TopicPartition::new(TOPIC, number));
+    members.iter().for_each(|member| _ = member.committed(Some(&both)).unwrap());
+    let before = reports.each_ref().map(Log::len);
+    poll_until("later reports", &|| reports.iter().zip(before).all(|(reports, before)| reports.len() > before + 10));
+    assert_eq!(sorted(reports.iter().filter_map(|reports| reports.all().pop()).collect()), [[0], [1]]);
 }
 
 /// Once `armed` is open, it holds the listener in the middle of a report until `release` is.

@@ -259,7 +259,12 @@ impl Connection {
                 }
             }
             Event::Statistics(json) => match Statistics::parse(&json, self.settings.traits.read_committed) {
-                Ok(statistics) => self.notices.push_back(Notice::Statistics(statistics)),
+                Ok(mut statistics) => {
+                    // librdkafka also lists each partition whose commit was looked up, such as the pinger's.
+                    let assigned: BTreeSet<_> = self.feeds.partitions().collect();
+                    statistics.retain(|figures| assigned.contains(figures.partition()));
+                    self.notices.push_back(Notice::Statistics(statistics));
+                }
                 Err(error) => self.report(
                     KafkaError::new(ErrorCode::FAILED, format!("cannot read librdkafka's statistics: {error}")),
                     None,
