@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::app::{AppBuilder, Blueprint, Surroundings};
+use crate::app::{AppBuilder, AppPlan, Surroundings};
 pub use crate::app::{Listener, Next};
 pub use crate::client::GroupProtocol;
 pub use crate::client::backend::*;
@@ -88,7 +88,7 @@ impl Driver {
         self.build(app, now).map(|(_, machines)| machines)
     }
 
-    fn build(self, app: AppBuilder, now: Now) -> Result<(Blueprint, Vec<Machine>), BuildError> {
+    fn build(self, app: AppBuilder, now: Now) -> Result<(AppPlan, Vec<Machine>), BuildError> {
         let mut blueprint = app.blueprint(false)?;
         blueprint.monitor.silence();
         let no_runtime = |_| BuildError::from(InvalidSetting::new("machines", "must be called inside a tokio runtime"));

@@ -210,7 +210,11 @@ impl<B: ConsumerBackend> ClientCore<B> {
             BackendEvent::SessionSettings(settings) => membership.on_session_settings(settings, out),
             BackendEvent::Pong(pong) => membership.on_pong(pong),
             BackendEvent::HeartbeatTimedOut => membership.on_heartbeat_lost(&self.backend.state(false), now),
-            BackendEvent::Statistics(statistics) => out.notify(Notice::Statistics(statistics)),
+            BackendEvent::Statistics(mut statistics) => {
+                // librdkafka also lists each partition whose commit was looked up, such as the one that pings name.
+                statistics.retain(|figures| membership.assigned().contains(figures.partition()));
+                out.notify(Notice::Statistics(statistics));
+            }
             BackendEvent::Error { error, partition } => {
                 self.outage.on_error(&error, now);
                 if membership.on_error(&error, &self.backend.state(false), now, out) {
