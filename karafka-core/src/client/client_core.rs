@@ -298,7 +298,6 @@ impl<B: ConsumerBackend> ClientCore<B> {
         membership.on_idle(&state, now, out);
         self.outage.probe_if_due(membership, now, out);
         self.topic_check.send_if_due(self.settings.group.topics(), membership, now, out);
-        self.metadata.iter_mut().for_each(|metadata| metadata.start_if_due(membership, self.outage.is_on(), now, out));
         std::mem::take(&mut self.requests.held).into_iter().for_each(|(id, request)| self.send(id, request, now));
         self.out.notices.extend(self.backend.take_readable().into_iter().map(Notice::Readable));
         self.recreate_if_due(now);
@@ -401,12 +400,18 @@ impl<B: ConsumerBackend> ClientCore<B> {
         self.flush(now);
     }
 
-    /// Applies the fetches, pauses and seeks asked for since the last call.
+    /// Ends a round of polls and actions: applies the fetches, pauses and seeks that were asked for,
+    /// and refreshes the metadata if that is due.
     pub(crate) fn sync(&mut self, now: Instant) {
+        if !matches!(self.phase, Phase::Open) {
+            return;
+        }
+        if let Some(metadata) = &mut self.metadata {
+            metadata.start_if_due(&self.membership, self.outage.is_on(), now, &mut self.out);
+            self.flush(now);
+        }
         let may_reassign = self.membership.revoking().is_none() && self.requests.commit.is_none();
-        if matches!(self.phase, Phase::Open)
-            && let Err(error) = self.backend.sync(may_reassign, now)
-        {
+        if let Err(error) = self.backend.sync(may_reassign, now) {
             self.report(error.during("cannot pause, resume or seek"), None);
         }
     }
