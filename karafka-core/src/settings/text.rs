@@ -1,13 +1,13 @@
-//! Reads a file as people's editors save it.
+//! Reads a settings file in the encodings and with the line ends that editors save.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-const LARGEST_FILE: u64 = 4 << 20;
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-/// What Windows-1252 has from 0x80 to 0x9F. The rest of it is Latin-1.
-const WINDOWS_1252: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
+const LARGEST_FILE: u64 = 4 << 20;
 
 pub(super) fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
@@ -20,29 +20,24 @@ pub(super) fn read(path: &Path) -> Result<String, String> {
 
 /// The text, with plain line ends and no byte order marks.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, ..] => str::from_utf8(bytes).ok().map(str::to_owned),
-        _ => Some(str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(windows_1252).collect(), str::to_owned)),
-    };
-    let text = text.filter(|text| !text.contains('\0')).ok_or("is not a text file; save it as UTF-8")?;
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // A Western European domain makes the detector prefer Windows-1252. A byte order mark overrides its guess.
+    let (text, encoding, is_malformed) = detector.guess(Some(b"fr"), Utf8Detection::Allow).decode(bytes);
+    if text.contains('\0') {
+        return Err("is not a text file, or is UTF-16 without a byte order mark; save it as UTF-8".into());
+    } else if is_malformed {
+        return Err(format!("is not valid {}; save it as UTF-8", encoding.name()));
+    } else if ![UTF_8, UTF_16LE, UTF_16BE, WINDOWS_1252].contains(&encoding) {
+        // The guess may be wrong, and would then change a password without a word.
+        return Err(format!("looks like {}, not like UTF-8 or Windows-1252; save it as UTF-8", encoding.name()));
+    }
     let text = text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n");
-    // Files that were joined have a mark where each began.
+    // Concatenated files have a byte order mark where each began.
     Ok(text.split_inclusive('\n').map(|line| line.trim_start_matches('\u{feff}')).collect())
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-}
-
-fn windows_1252(byte: &u8) -> char {
-    let special = byte.checked_sub(0x80).and_then(|index| WINDOWS_1252.chars().nth(index.into()));
-    special.unwrap_or(char::from(*byte))
-}
-
-/// With control characters escaped, so that it stays text on a terminal.
+/// Escapes control characters, so that the text is safe to print on a terminal.
 pub(super) fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }
