@@ -1,43 +1,35 @@
 //! A set of offsets, kept as ranges.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+
+use rangemap::RangeSet;
 
 use crate::message::Offset;
 
-/// From each range's start to its end. No two ranges touch.
+/// Unlike a bare [`RangeSet`], it ignores an empty range instead of panicking.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct OffsetSet(BTreeMap<Offset, Offset>);
+pub(crate) struct OffsetSet(RangeSet<Offset>);
 
 impl OffsetSet {
     #[inline]
     pub(crate) fn contains(&self, offset: Offset) -> bool {
-        !self.0.is_empty() && self.first_outside(offset) > offset
+        !self.0.is_empty() && self.0.contains(&offset)
     }
 
     /// The first offset from `offset` on that is not in the set.
     pub(crate) fn first_outside(&self, offset: Offset) -> Offset {
-        self.0.range(..=offset).next_back().map_or(offset, |(_, end)| offset.max(*end))
+        self.0.get(&offset).map_or(offset, |range| range.end)
     }
 
-    pub(crate) fn insert(&mut self, Range { mut start, mut end }: Range<Offset>) {
-        if start >= end {
-            return;
+    pub(crate) fn insert(&mut self, range: Range<Offset>) {
+        if !range.is_empty() {
+            self.0.insert(range);
         }
-        while let Some((&first, &last)) = self.0.range(..=end).next_back().filter(|(_, last)| **last >= start) {
-            self.0.remove(&first);
-            (start, end) = (start.min(first), end.max(last));
-        }
-        self.0.insert(start, end);
     }
 
-    pub(crate) fn remove(&mut self, Range { start, end }: Range<Offset>) {
-        if start >= end {
-            return;
-        }
-        while let Some((&first, &last)) = self.0.range(..end).next_back().filter(|(_, last)| **last > start) {
-            self.0.remove(&first);
-            self.0.extend([(first, start), (end, last)].into_iter().filter(|(from, to)| from < to));
+    pub(crate) fn remove(&mut self, range: Range<Offset>) {
+        if !range.is_empty() {
+            self.0.remove(range);
         }
     }
 
@@ -45,8 +37,9 @@ impl OffsetSet {
         self.remove(Offset::new(i64::MIN)..offset);
     }
 
+    /// In order. No two of them touch.
     pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<Offset>> {
-        self.0.iter().map(|(start, end)| *start..*end)
+        self.0.iter().cloned()
     }
 }
 
