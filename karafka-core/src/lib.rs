@@ -44,6 +44,8 @@
 // What is public must be able to grow, and say how it fails.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
+// The engine's protocol is `pub` so that `driver` can export it.
+#![cfg_attr(not(feature = "driver"), allow(unreachable_pub))]
 
 mod access;
 #[cfg(feature = "admin")]
@@ -58,6 +60,7 @@ mod commit_metadata;
 mod coordinator;
 mod dead_letter;
 mod doorbell;
+#[cfg(feature = "driver")]
 #[doc(hidden)]
 pub mod driver;
 mod engine;

@@ -10,12 +10,16 @@ use tokio::task::AbortHandle;
 use crate::engine::{Engine, EngineSettings, Isolation};
 use crate::events::{Event, Monitor, Phase, Source};
 use crate::handler::{Note, Services};
+#[cfg(feature = "driver")]
 use crate::message::TopicPartition;
+#[cfg(feature = "driver")]
 use crate::operator::PartitionHandle;
 use crate::protocol::{Action, Drained, Notice};
 use crate::routing::RouteSpec;
 use crate::run_error::RunError;
+#[cfg(feature = "driver")]
 use crate::status::PartitionStatus;
+#[cfg(feature = "driver")]
 use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
 use crate::workers::Workers;
@@ -62,6 +66,7 @@ impl Machine {
     }
 
     /// The consumer group and the topics that its client should subscribe to.
+    #[cfg(feature = "driver")]
     pub fn subscription_group(&self) -> &SubscriptionGroup {
         &self.services.group
     }
@@ -120,16 +125,19 @@ impl Machine {
     }
 
     /// Makes the next poll commit, without waiting for the interval.
+    #[cfg(feature = "driver")]
     pub fn commit_now(&mut self) {
         self.engine.commit_now();
     }
 
     /// Asks it to finish its work and stay in the group.
+    #[cfg(feature = "driver")]
     pub fn quiet(&self) {
         self.services.mailbox.post(Note::Quiet);
     }
 
     /// Asks it to finish its work and leave. It ends with an [`Action::Close`].
+    #[cfg(feature = "driver")]
     pub fn stop(&self) {
         self.services.mailbox.post(Note::Stop);
     }
@@ -140,16 +148,19 @@ impl Machine {
     }
 
     /// The partitions that it owns, as of the last poll.
+    #[cfg(feature = "driver")]
     pub fn partitions(&mut self) -> Vec<PartitionStatus> {
         self.engine.status().partitions
     }
 
     /// An operator's commands for one partition.
+    #[cfg(feature = "driver")]
     pub fn partition(&self, partition: TopicPartition) -> PartitionHandle {
         PartitionHandle::new(partition, vec![(Arc::clone(&self.services.group), self.services.mailbox.clone())])
     }
 
     /// What the messages that it holds count for in the memory budget.
+    #[cfg(feature = "driver")]
     pub fn held_bytes(&self) -> usize {
         self.engine.held_bytes()
     }

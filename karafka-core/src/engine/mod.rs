@@ -121,6 +121,7 @@ impl Engine {
         self.membership.phase
     }
 
+    #[cfg(feature = "driver")]
     pub(crate) fn held_bytes(&self) -> usize {
         self.intake.held()
     }
@@ -132,6 +133,7 @@ impl Engine {
         }
     }
 
+    #[cfg(feature = "driver")]
     pub(crate) fn commit_now(&mut self) {
         self.env.commit_wanted = true;
         // On virtual time nothing else brings about the pulses that a listener has by itself.

@@ -24,6 +24,7 @@ pub(crate) enum Threads {
     /// waits for that at shutdown, so a hung handler would hang the process.
     Detached { offer: Sender<Work>, idle: Receiver<Work> },
     /// tokio's pool, which a paused clock waits for.
+    #[cfg(feature = "driver")]
     OfRuntime,
 }
 
@@ -87,9 +88,13 @@ impl Threads {
     }
 
     fn start(&self, work: Work) -> Result<(), Failure> {
-        let Self::Detached { offer, idle } = self else {
-            tokio::task::spawn_blocking(work);
-            return Ok(());
+        let (offer, idle) = match self {
+            Self::Detached { offer, idle } => (offer, idle),
+            #[cfg(feature = "driver")]
+            Self::OfRuntime => {
+                tokio::task::spawn_blocking(work);
+                return Ok(());
+            }
         };
         // The channel has no capacity, so this succeeds only if a thread is waiting for work.
         let Err(refused) = offer.try_send(work) else { return Ok(()) };
