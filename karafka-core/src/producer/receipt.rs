@@ -1,13 +1,13 @@
 //! How the fate of a record gets back to its sender.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicI64};
-use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::explain::{closed, explain, is_collateral};
 use super::tracking::{Ticket, Update};
@@ -77,7 +77,7 @@ impl Drop for Single {
 /// An [`Outlet`](super::Outlet)'s duty to say what became of a record. Dropping it fails the send.
 #[derive(Debug)]
 #[must_use = "dropping it fails the send"]
-pub struct Receipt(Addressee, Option<Witness>);
+pub struct Receipt(Addressee, TxnLink);
 
 #[derive(Debug)]
 enum Addressee {
@@ -89,7 +89,7 @@ enum Addressee {
 impl Receipt {
     pub(super) fn one(topic: Topic, ticket: Ticket) -> (Self, Outcome<Delivered>) {
         let (answer, outcome) = Answer::new(ticket);
-        (Self(Addressee::Own(Single { topic, answer }), None), outcome)
+        (Self(Addressee::Own(Single { topic, answer }), TxnLink(None)), outcome)
     }
 
     /// A receipt for each record. The outcome comes when all are settled.
@@ -106,22 +106,18 @@ impl Receipt {
         }
         let places = (0..count).map(|_| (AtomicI32::new(UNSETTLED), AtomicI64::new(0))).collect();
         let tally = Arc::new(Tally { places, topics, failure: Mutex::default(), answer });
-        (
-            std::iter::repeat_n(tally, count)
-                .zip(0..)
-                .map(|(tally, index)| Self(Addressee::Shared(tally, index), None)),
-            outcomes,
-        )
+        let receipt = |(tally, index)| Self(Addressee::Shared(tally, index), TxnLink(None));
+        (std::iter::repeat_n(tally, count).zip(0..).map(receipt), outcomes)
     }
 
-    /// Tells `audit` of the record's fate too.
-    pub(super) fn audited(self, audit: &Arc<Audit>) -> Self {
-        Self(self.0, Some(Witness(Some(Arc::clone(audit)))))
+    /// Makes the record's failure fail a transaction too.
+    pub(super) fn in_transaction(self, first_failure: &FirstFailure) -> Self {
+        Self(self.0, TxnLink(Some(first_failure.clone())))
     }
 
     /// The record is in the log.
-    pub fn acknowledge(self, partition: Partition, offset: Offset) {
-        self.1.into_iter().for_each(|mut witness| witness.0 = None);
+    pub fn acknowledge(mut self, partition: Partition, offset: Offset) {
+        self.1.0 = None;
         match self.0 {
             Addressee::Own(mut single) => single.answer.give(|| Ok(Delivered { partition, offset })),
             Addressee::Shared(tally, index) => {
@@ -132,8 +128,8 @@ impl Receipt {
     }
 
     /// The record may not be in the log.
-    pub fn fail(self, error: KafkaError) {
-        self.1.into_iter().for_each(|mut witness| witness.tell(|| error.clone()));
+    pub fn fail(mut self, error: KafkaError) {
+        self.1.fail(|| error.clone());
         match self.0 {
             Addressee::Own(mut single) => {
                 let error = explain(error, &single.topic);
@@ -148,44 +144,25 @@ impl Receipt {
     }
 }
 
-/// Reports the first of any number of records to fail, once all are settled and its maker lets it go.
+/// The first failure among a transaction's records. Each unsettled receipt holds a clone, so the channel
+/// closes once all are settled.
+pub(super) type FirstFailure = watch::Sender<Option<KafkaError>>;
+
+/// Ties an unsettled record to its transaction, if it has one. Dropping it fails the transaction.
 #[derive(Debug)]
-pub(super) struct Audit {
-    failure: OnceLock<KafkaError>,
-    sender: Option<oneshot::Sender<KafkaError>>,
-}
+struct TxnLink(Option<FirstFailure>);
 
-impl Audit {
-    /// If no record failed, the channel just closes.
-    pub(super) fn new() -> (Arc<Self>, oneshot::Receiver<KafkaError>) {
-        let (sender, failure) = oneshot::channel();
-        (Arc::new(Self { failure: OnceLock::new(), sender: Some(sender) }), failure)
-    }
-}
-
-impl Drop for Audit {
-    fn drop(&mut self) {
-        if let Some((sender, failure)) = self.sender.take().zip(self.failure.take()) {
-            let _ = sender.send(failure);
+impl TxnLink {
+    fn fail(&mut self, error: impl FnOnce() -> KafkaError) {
+        if let Some(first_failure) = self.0.take() {
+            first_failure.send_modify(|first| _ = first.get_or_insert_with(error));
         }
     }
 }
 
-/// Holds an audit until its record is settled.
-#[derive(Debug)]
-struct Witness(Option<Arc<Audit>>);
-
-impl Witness {
-    fn tell(&mut self, error: impl FnOnce() -> KafkaError) {
-        if let Some(audit) = self.0.take() {
-            audit.failure.get_or_init(error);
-        }
-    }
-}
-
-impl Drop for Witness {
+impl Drop for TxnLink {
     fn drop(&mut self) {
-        self.tell(closed);
+        self.fail(closed);
     }
 }
 

@@ -1,14 +1,13 @@
 //! A producer with a transactional id, and the steps of Kafka's transactions.
 
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
-use super::receipt::Audit;
-use super::{Outlet, Producer, Receipt, Record};
+use super::receipt::FirstFailure;
+use super::{Outlet, Pending, Producer, Receipt, Record};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, GroupMetadata, TopicPartition};
 
@@ -78,23 +77,22 @@ pub enum Step {
 /// Where a [`TransactionalProducer`]'s records and steps go.
 pub trait TransactionalOutlet: Outlet {
     /// Takes a step, after all the records and steps that it was given before.
-    fn take(&self, step: Step) -> Pin<Box<dyn Future<Output = Result<(), StepError>> + Send>>;
+    fn take(&self, step: Step) -> Pending<Result<(), StepError>>;
 }
 
 /// A producer with a transactional id, from [`Producer::transactional`]. It has one transaction at
 /// a time. Dropping it aborts the one that is open, if the broker can be reached.
 pub struct TransactionalProducer {
     outlet: Arc<dyn TransactionalOutlet>,
-    open: Option<Arc<Opening>>,
-    /// Says how the open transaction's records fared. librdkafka would commit without one that
-    /// was refused before it was queued.
-    audit: Option<oneshot::Receiver<KafkaError>>,
-    lacks: Option<KafkaError>,
+    open: Option<Arc<OpenTransaction>>,
+    /// librdkafka would commit a transaction without a record that was rejected before it was queued, so the
+    /// records' outcomes are checked here first.
+    first_failure: watch::Receiver<Option<KafkaError>>,
 }
 
 impl TransactionalProducer {
     pub(super) fn new(outlet: Arc<dyn TransactionalOutlet>) -> Self {
-        Self { outlet, open: None, audit: None, lacks: None }
+        Self { outlet, open: None, first_failure: watch::channel(None).1 }
     }
 
     /// The first step. It fences older producers with this id, and settles what they left open.
@@ -112,10 +110,10 @@ impl TransactionalProducer {
     /// If it has not been initialised, has a transaction open, or has been fenced.
     pub async fn begin(&mut self) -> Result<Producer, StepError> {
         self.take(Step::Begin).await?;
-        let (audit, failure) = Audit::new();
-        (self.audit, self.lacks) = (Some(failure), None);
-        let opening = self.open.insert(Arc::new(Opening(RwLock::new(Some((Arc::clone(&self.outlet), audit))))));
-        Ok(Producer::new(Arc::clone(opening) as _))
+        let first_failure = FirstFailure::new(None);
+        self.first_failure = first_failure.subscribe();
+        let open = Arc::new(OpenTransaction(RwLock::new(Some((Arc::clone(&self.outlet), first_failure)))));
+        Ok(Producer::new(Arc::clone(self.open.insert(open)) as _))
     }
 
     /// Adds a consumer's commit. The group refuses it unless the member still has its place.
@@ -146,10 +144,8 @@ impl TransactionalProducer {
     async fn take(&mut self, step: Step) -> Result<(), StepError> {
         self.end_sends();
         if matches!(step, Step::Offer(_) | Step::Commit) {
-            if let Some(audit) = &mut self.audit {
-                (self.lacks, self.audit) = (audit.await.ok(), None);
-            }
-            if let Some(error) = self.lacks.clone() {
+            while self.first_failure.changed().await.is_ok() {}
+            if let Some(error) = self.first_failure.borrow().clone() {
                 return Err(StepError::Abortable(error.during("one of its records failed")));
             }
         }
@@ -157,7 +153,7 @@ impl TransactionalProducer {
     }
 
     fn end_sends(&mut self) {
-        self.open.take().into_iter().for_each(|opening| *opening.0.write() = None);
+        self.open.take().into_iter().for_each(|open| *open.0.write() = None);
     }
 }
 
@@ -173,36 +169,36 @@ impl fmt::Debug for TransactionalProducer {
     }
 }
 
-/// The way into one transaction, while it takes records.
-struct Opening(RwLock<Option<Way>>);
+/// The outlet of one transaction. It is `None` once the transaction takes no more records.
+struct OpenTransaction(RwLock<Option<(Arc<dyn TransactionalOutlet>, FirstFailure)>>);
 
-type Way = (Arc<dyn TransactionalOutlet>, Arc<Audit>);
-
-impl Outlet for Opening {
+impl Outlet for OpenTransaction {
     fn send(&self, record: Record, receipt: Receipt) {
         match &*self.0.read() {
-            Some((outlet, audit)) => outlet.send(record, receipt.audited(audit)),
-            None => receipt.fail(over()),
+            Some((outlet, txn)) => outlet.send(record, receipt.in_transaction(txn)),
+            None => receipt.fail(transaction_ended()),
         }
     }
 
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
         match &*self.0.read() {
-            Some((outlet, audit)) => {
-                outlet.send_all(sends.into_iter().map(|(record, receipt)| (record, receipt.audited(audit))).collect());
+            Some((outlet, txn)) => {
+                outlet.send_all(
+                    sends.into_iter().map(|(record, receipt)| (record, receipt.in_transaction(txn))).collect(),
+                );
             }
-            None => sends.into_iter().for_each(|(_, receipt)| receipt.fail(over())),
+            None => sends.into_iter().for_each(|(_, receipt)| receipt.fail(transaction_ended())),
         }
     }
 
     fn refuse(&self, receipt: Receipt, error: KafkaError) {
         match &*self.0.read() {
-            Some((_, audit)) => receipt.audited(audit).fail(error),
+            Some((_, txn)) => receipt.in_transaction(txn).fail(error),
             None => receipt.fail(error),
         }
     }
 }
 
-fn over() -> KafkaError {
+fn transaction_ended() -> KafkaError {
     KafkaError::new(ErrorCode::CLOSED, "the transaction of this producer's job is over")
 }
