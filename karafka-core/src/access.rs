@@ -1,4 +1,4 @@
-//! How a client that has no app gets to its cluster: what its builder was given, and the checks of that.
+//! The connection settings that the admin, reader and client builders share, and their validation.
 
 use crate::error::InvalidSetting;
 use crate::oauth::{TokenProvider, TokenSource};
@@ -6,14 +6,14 @@ use crate::properties::Properties;
 
 #[derive(Clone, Default)]
 pub(crate) struct Access {
-    /// The user's own, without the framework's defaults.
+    /// The user's properties, without the framework's defaults.
     pub(crate) properties: Properties,
     pub(crate) tokens: Option<TokenProvider>,
 }
 
 impl Access {
-    /// `complete` has the defaults too. It isn't tried if a part of it is wrong by itself, a property
-    /// or the name of the `group`, since that would be reported twice.
+    /// Validates the user's properties, and then `complete`, which includes the defaults. `group` is the error in the
+    /// group's name, if any. `complete` is skipped after an earlier error, which it would only repeat.
     pub(crate) fn check(&self, complete: &Properties, group: Option<InvalidSetting>) -> Vec<InvalidSetting> {
         let mut invalid = self.properties.check();
         invalid.extend(group);

@@ -1,12 +1,12 @@
-//! Wakes threads that wait for any of several things.
+//! Wakes a thread that waits for work from several sources.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-/// A waiter notes the [`rings`](Self::rings), looks for work, and then waits with that number: a
-/// ring in between is not lost. Ringing while nobody sleeps takes no lock.
+/// An event count. A waiter reads [`rings`](Self::rings), looks for work, and then passes that count to `wait`, so a
+/// wakeup in between is not lost. Unlike in the `event-listener` crate, waking takes no lock while nobody sleeps.
 #[derive(Debug, Default)]
 pub(crate) struct Doorbell {
     rings: AtomicU64,
@@ -23,7 +23,7 @@ impl Doorbell {
     pub(crate) fn ring(&self) {
         self.rings.fetch_add(1, SeqCst);
         if self.sleeping.load(SeqCst) && self.sleeping.swap(false, SeqCst) {
-            // A waiter holds the lock from its last look at `rings` until it sleeps.
+            // A waiter holds the lock from its last read of `rings` until it sleeps, so this can't notify too early.
             drop(self.lock.lock());
             self.wake.notify_all();
         }

@@ -15,7 +15,7 @@ pub use crate::producer::{Outlet, Receipt, Step, TransactionalOutlet};
 pub use crate::protocol::{Action, Answer, Divergence, Drained, Notice, RequestId, TopicDescription};
 use crate::time::Now;
 
-/// Makes the machines of one process.
+/// Creates the [`Machine`]s of one simulated process.
 #[must_use]
 pub struct Driver {
     outlet: Arc<dyn Outlet>,
@@ -30,7 +30,7 @@ impl Driver {
         Self { outlet, wake: Arc::new(wake), seed: 0 }
     }
 
-    /// Seeds the jitter of backoffs, which is the machines' only use of chance. Default: 0.
+    /// Seeds the backoff jitter, which is the machines' only randomness. Default: 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }

@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use crate::failure::Failure;
 use crate::message::epoch_millis;
-use crate::native::Handle;
+use crate::native::{Handle, spawn_thread};
 
-/// After this long a provider counts as failed, and is asked again.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A provider that takes longer counts as failed, and is called again.
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A token for SASL/OAUTHBEARER. A new one is asked for when 80% of its life has passed.
 ///
@@ -88,23 +88,23 @@ pub(crate) struct TokenSource {
     runtime: tokio::runtime::Handle,
 }
 
-/// Answers a client that wants a token. It doesn't wait.
+/// Handles librdkafka's request for a token, in the background.
 pub(crate) fn refresh(source: Option<&TokenSource>, client: &Arc<Handle>) {
     let Some(TokenSource { provider, runtime }) = source.cloned() else {
         return client.set_token_failure("there is none; set one with oauth()");
     };
     let client = Arc::downgrade(client);
-    // The provider gets a task of its own, so that a panic in it is seen here.
-    let mut asking = runtime.spawn(async move { provider.0().await });
+    // The provider runs in its own task, so that its panic becomes an error here.
+    let mut task = runtime.spawn(async move { provider.0().await });
     runtime.spawn(async move {
-        let token = match tokio::time::timeout(PATIENCE, &mut asking).await {
+        let token = match tokio::time::timeout(PROVIDER_TIMEOUT, &mut task).await {
             Ok(Ok(token)) => token,
             Ok(Err(panic)) => Err(panic.into()),
-            Err(_) => Err(format!("it gave no token within {PATIENCE:?}").into()),
+            Err(_) => Err(format!("it gave no token within {PROVIDER_TIMEOUT:?}").into()),
         };
-        asking.abort();
-        // This may be the last hold on the client, and dropping that blocks.
-        let _ = std::thread::Builder::new().name("karafka-oauth".into()).spawn(move || {
+        task.abort();
+        // Use a thread, because this may become the last reference to the client, and destroying a client blocks.
+        let _ = spawn_thread("karafka-oauth", move || {
             let Some(client) = client.upgrade() else { return };
             let set = |token: OAuthToken| {
                 client.set_token(&token.token, epoch_millis(token.expires), &token.principal, &token.extensions)

@@ -1,4 +1,4 @@
-//! The answer to a request that another thread carries out.
+//! The result of a command that another thread runs.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -48,13 +48,13 @@ impl<T> Future for Reply<T> {
 
 impl<T> Replier<T> {
     pub(crate) fn send(self, result: Result<T, CommandError>) {
-        // Nobody has to listen.
+        // The caller may have dropped the reply.
         let _ = self.0.send(result);
     }
 }
 
-/// Waits for a future that needs no runtime. Unlike tokio's ways, it doesn't panic inside one.
+/// Blocks on a future that needs no runtime. Unlike tokio's `block_on`, it doesn't panic inside a runtime.
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
-    // A task whose cooperative budget is spent would otherwise never be told "ready".
+    // Inside a task whose cooperative budget is spent, tokio's channels would otherwise stay pending for ever.
     pollster::block_on(tokio::task::unconstrained(future))
 }

@@ -54,7 +54,8 @@ impl AdminBuilder {
 }
 
 impl Admin {
-    /// A user's properties over a consumer's defaults. Each call replaces the group.
+    /// The user's properties over a consumer's defaults. `admin` is a placeholder, as each call sets its own
+    /// `group.id`.
     pub(crate) fn properties_from(user: &Properties) -> Properties {
         Properties::for_consumer("admin", 0, user).and(user)
     }

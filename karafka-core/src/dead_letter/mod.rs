@@ -1,10 +1,11 @@
-//! The form of a dead letter, whose first headers a piped message has too. These headers are a stored format: later releases must read them.
+//! A dead letter's headers. A piped message has the first five. They are a stored format, which later releases must
+//! read.
 
 #[cfg(feature = "cli")]
-mod letter;
+mod parse;
 
 #[cfg(feature = "cli")]
-pub(crate) use letter::{Flaw, Letter};
+pub(crate) use parse::{DeadLetter, ParseError};
 
 use crate::message::{Header, Message, Topic, epoch_millis};
 use crate::producer::Record;
@@ -21,13 +22,13 @@ const HEADERS: [&str; 7] = [
 
 /// The most bytes of an error's text that a dead letter carries.
 const LONGEST_ERROR: usize = 1024;
-const CUT: &str = "…";
+const ELLIPSIS: &str = "…";
 
 /// A copy of `message` for `topic`, with headers that say where it came from and why it left.
 pub(crate) fn record(message: &Message, topic: &Topic, consumer_group: &str, attempts: u32, error: &str) -> Record {
     let [.., attempts_header, error_header] = HEADERS;
     let record = Record::to(topic).forwarding(message, consumer_group).with_trace_as_is().into_dead_letter();
-    record.header(attempts_header, attempts.to_string()).header(error_header, capped(error))
+    record.header(attempts_header, attempts.to_string()).header(error_header, truncated(error))
 }
 
 impl Record {
@@ -42,21 +43,21 @@ impl Record {
             message.timestamp().map_or(-1, epoch_millis).to_string(),
             consumer_group.to_owned(),
         ];
-        let record = self.content_of(message).with_headers(own_headers(message));
+        let record = self.content_of(message).with_headers(user_headers(message));
         HEADERS.into_iter().zip(values).fold(record, |record, (name, value)| record.header(name, value))
     }
 }
 
-fn own_headers(message: &Message) -> impl Iterator<Item = Header<'_>> {
+fn user_headers(message: &Message) -> impl Iterator<Item = Header<'_>> {
     message.headers().filter(|header| HEADERS.iter().all(|name| name.as_bytes() != header.name()))
 }
 
-fn capped(text: &str) -> String {
+fn truncated(text: &str) -> String {
     if text.len() <= LONGEST_ERROR {
         return text.to_owned();
     }
-    let end = (0..=LONGEST_ERROR - CUT.len()).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0);
-    format!("{}{CUT}", &text[..end])
+    let end = (0..=LONGEST_ERROR - ELLIPSIS.len()).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0);
+    format!("{}{ELLIPSIS}", &text[..end])
 }
 
 #[cfg(test)]
@@ -81,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_long_error_is_cut_between_characters() {
-        let text = capped(&"é".repeat(1 << 20));
+        let text = truncated(&"é".repeat(1 << 20));
         assert!((LONGEST_ERROR - 1..=LONGEST_ERROR).contains(&text.len()) && text.ends_with("é…"));
     }
 }

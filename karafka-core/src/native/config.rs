@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{Explanation, c_string, sys};
+use super::{ErrorBuffer, c_string, sys};
 use crate::error::{ErrorCode, KafkaError};
 
 pub(crate) struct Config(*mut sys::rd_kafka_conf_t);
@@ -16,17 +16,17 @@ impl Config {
 
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), KafkaError> {
         let (name, value) = (c_string(name)?, c_string(value)?);
-        let mut why = Explanation::new();
+        let mut errstr = ErrorBuffer::new();
         // SAFETY: the object is ours, and both strings are copied.
         match unsafe {
-            sys::rd_kafka_conf_set(self.0, name.as_ptr(), value.as_ptr(), why.as_mut_ptr(), Explanation::SIZE)
+            sys::rd_kafka_conf_set(self.0, name.as_ptr(), value.as_ptr(), errstr.as_mut_ptr(), ErrorBuffer::SIZE)
         } {
             sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK => Ok(()),
-            _ => Err(why.into_error(ErrorCode::INVALID_ARGUMENT)),
+            _ => Err(errstr.into_error(ErrorCode::INVALID_ARGUMENT)),
         }
     }
 
-    /// The value that was set, in librdkafka's spelling, or else the default.
+    /// The value in effect, as librdkafka spells it. That is the default if none was set.
     pub(crate) fn get(&self, name: &str) -> Option<String> {
         const OK: sys::rd_kafka_conf_res_t = sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK;
         let name = c_string(name).ok()?;

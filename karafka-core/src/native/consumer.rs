@@ -1,4 +1,4 @@
-//! The consumer's calls. None of them waits for a broker.
+//! librdkafka's consumer API. No call here waits for a broker.
 
 use std::ptr;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::configs::{self, Resource};
 use super::list::List;
-use super::lookups::{Lookup, Lookups, Question};
-use super::owned::options;
+use super::lookups::{Lookup, Lookups, Query};
+use super::objects::options;
 use super::queue::{OnReady, Queue};
 use super::requests::Requests;
 use super::{Config, Event, Handle, PartitionQueue, Survey, bytes, c_string, check, millis, offsets, sys, take_error};
@@ -53,7 +53,7 @@ impl NativeConsumer {
         self.handle.as_ptr()
     }
 
-    /// The next event. Asking also resets `max.poll.interval.ms`.
+    /// The next event, without blocking. Each call also resets the `max.poll.interval.ms` timer.
     pub(crate) fn poll(&self) -> Option<Event> {
         self.events.poll().map(|event| self.requests.lock().close(event)).or_else(|| self.lookups.poll())
     }
@@ -74,8 +74,8 @@ impl NativeConsumer {
         check(unsafe { sys::rd_kafka_unsubscribe(self.client()) } as i32)
     }
 
-    /// Splits a partition's queue from the event queue. It must come before the assignment, or
-    /// early messages stray. The caller keeps at most one for each partition.
+    /// Splits a partition's fetch queue from the consumer queue. Call it before assigning the partition, or its first
+    /// messages land in the consumer queue. Keep at most one for each partition.
     pub(crate) fn partition_queue(
         &self,
         partition: &TopicPartition,
@@ -142,8 +142,8 @@ impl NativeConsumer {
         Ok(list.failures())
     }
 
-    /// A target with a leader epoch is validated before it is fetched. If the log has been truncated
-    /// below it, the partition halts, with an error in its queue.
+    /// librdkafka validates a target that has a leader epoch before it fetches. If the log was truncated below the
+    /// target, fetching stops, and the partition's queue gets an error.
     pub(crate) fn seek(&self, targets: &[(TopicPartition, Commit)]) -> Result<Failures, KafkaError> {
         let list = List::of_commits(targets.iter().map(|(partition, target)| (partition, target)))?;
         // SAFETY: the client and the list are live, and a returned error is ours.
@@ -161,8 +161,8 @@ impl NativeConsumer {
         check(code as i32).inspect_err(|_| self.requests.lock().cancel(opaque))
     }
 
-    /// Asks for the commits of the client's own `group`: under `read_committed`, once no
-    /// transaction is about to change them. The result comes as [`Event::Answer`].
+    /// Fetches the committed offsets of the client's own `group`. Under `read_committed`, the broker first waits for
+    /// transactions that hold offsets. The result comes as [`Event::Answer`].
     pub(crate) fn find_committed(
         &self,
         request: u64,
@@ -170,10 +170,10 @@ impl NativeConsumer {
         partitions: &[TopicPartition],
         timeout: Duration,
     ) -> Result<(), KafkaError> {
-        self.look_up(Question::Commits { request, group: group.to_owned(), partitions: partitions.to_vec() }, timeout)
+        self.look_up(Query::Commits { request, group: group.to_owned(), partitions: partitions.to_vec() }, timeout)
     }
 
-    /// Asks the group's coordinator a question that it can answer at once. The result comes as [`Event::Answer`].
+    /// Checks that the group coordinator is reachable, with an OffsetFetch. The result comes as [`Event::Answer`].
     pub(crate) fn ping_coordinator(
         &self,
         request: u64,
@@ -181,7 +181,7 @@ impl NativeConsumer {
         topic: &Topic,
         timeout: Duration,
     ) -> Result<(), KafkaError> {
-        self.find_committed(request, group, &[super::pinger::question(topic)], timeout)
+        self.find_committed(request, group, &[super::pinger::probe_partition(topic)], timeout)
     }
 
     /// Asks for the timers of a KIP-848 group. The result comes as [`Event::SessionSettings`].
@@ -192,16 +192,16 @@ impl NativeConsumer {
 
     /// Asks a broker which partitions a topic has. The result comes as [`Event::Answer`].
     pub(crate) fn find_partitions(&self, request: u64, topic: &Topic, timeout: Duration) -> Result<(), KafkaError> {
-        self.look_up(Question::Partitions { request, topic: topic.clone() }, timeout)
+        self.look_up(Query::Partitions { request, topic: topic.clone() }, timeout)
     }
 
-    /// The result comes as [`Event::Surveyed`].
+    /// Refreshes topic metadata. The result comes as [`Event::Surveyed`].
     pub(crate) fn survey(&self, survey: Survey, timeout: Duration) -> Result<(), KafkaError> {
-        self.look_up(Question::Survey(survey), timeout)
+        self.look_up(Query::Survey(survey), timeout)
     }
 
-    fn look_up(&self, question: Question, timeout: Duration) -> Result<(), KafkaError> {
-        self.lookups.ask(&self.handle, Lookup { question, deadline: Instant::now() + timeout })
+    fn look_up(&self, query: Query, timeout: Duration) -> Result<(), KafkaError> {
+        self.lookups.ask(&self.handle, Lookup { query, deadline: Instant::now() + timeout })
     }
 
     /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end, in one request
@@ -228,7 +228,7 @@ impl NativeConsumer {
 
     pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
         let closed = || super::error_of(crate::error::ErrorCode::CLOSED.get());
-        // A request that is still queued when the group's end is reached is never answered.
+        // librdkafka never answers a request that is still queued when the consumer closes, so this would hang.
         if self.closing.load(SeqCst) {
             return Err(closed());
         }
@@ -255,12 +255,12 @@ impl NativeConsumer {
         }
     }
 
-    /// The member's generation, and whether it has an id in the group.
+    /// The group generation, and whether the coordinator has given this consumer a member id.
     pub(crate) fn standing(&self) -> Option<(i32, bool)> {
         self.group_metadata().ok().map(|member| (member.generation, !member.member_id.is_empty()))
     }
 
-    /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).
+    /// Begins to leave the group. Keep polling until [`is_closed`](Self::is_closed).
     pub(crate) fn begin_close(&self) -> Result<(), KafkaError> {
         self.closing.store(true, SeqCst);
         // SAFETY: the client and the queue are live, and a returned error is ours. The call forwards

@@ -4,7 +4,7 @@ use super::{Findings, SessionSettings, configs, list, offsets, rd_kafka_event_er
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, TopicPartition};
 
-/// An answer that can fail for each partition on its own.
+/// A response in which each partition can fail separately.
 pub(crate) type PerPartition<T> = Vec<(TopicPartition, Result<T, KafkaError>)>;
 
 const ASSIGN_PARTITIONS: i32 = -175;
@@ -25,7 +25,7 @@ pub(crate) enum Event {
     Surveyed(Result<Findings, KafkaError>),
     SessionSettings(Result<SessionSettings, KafkaError>),
     TokenWanted,
-    /// A message that came outside its partition's queue, and was dropped.
+    /// A message arrived on the consumer queue instead of its partition's queue, and was dropped.
     Stray(TopicPartition),
     /// Of no interest.
     Other,
@@ -86,7 +86,7 @@ unsafe fn answer(event: *mut sys::rd_kafka_event_t, result: Result<PerPartition<
 unsafe fn commit_result(event: *mut sys::rd_kafka_event_t) -> Result<PerPartition<Option<Commit>>, KafkaError> {
     // SAFETY: the shared precondition.
     let (whole, entries) = unsafe { (error(event), list::read(sys::rd_kafka_event_topic_partition_list(event))) };
-    // When every partition fails the request fails too, and each partition's own reason is better.
+    // If every partition failed, the request has an error too, but the partitions' own errors are more precise.
     if entries.is_empty() || entries.iter().any(|(_, result)| result.is_ok()) {
         whole?;
     }

@@ -1,5 +1,5 @@
-//! Lists of partitions. One that went through a call pins librdkafka's partitions and would block
-//! the client's destruction, so none outlives the function that made it.
+//! librdkafka's topic partition lists. A list that was passed to a call holds references to partitions, which would
+//! block the client's destruction. So no list outlives the function that made it.
 
 use super::{PerPartition, bytes, c_string, check, code_at, leader_epoch, sys, text};
 use crate::error::{ErrorCode, KafkaError};
@@ -8,7 +8,7 @@ use crate::message::{Commit, Offset, TopicPartition};
 pub(super) struct List(*mut sys::rd_kafka_topic_partition_list_t);
 
 impl List {
-    /// Each entry is a partition, an offset or one of librdkafka's stand-ins for one, and metadata.
+    /// Each entry is a partition, an absolute or logical offset, and commit metadata.
     pub(super) fn new<'a>(
         entries: impl IntoIterator<Item = (&'a TopicPartition, i64, &'a [u8])>,
     ) -> Result<Self, KafkaError> {
@@ -63,7 +63,7 @@ impl List {
         self.0
     }
 
-    /// The calls that take a list succeed even when single partitions fail.
+    /// The partitions that failed. A call that takes a list returns success even if some did.
     pub(super) fn failures(&self) -> Vec<(TopicPartition, KafkaError)> {
         // SAFETY: the list is ours.
         let entries = unsafe { read(self.0) };

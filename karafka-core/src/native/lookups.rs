@@ -1,5 +1,4 @@
-//! Looks up a group's commits and the cluster's topics with librdkafka's blocking calls, on a
-//! thread of its own.
+//! Runs librdkafka's blocking lookups of committed offsets and topic metadata on a background thread.
 //!
 //! The asynchronous call for commits, `rd_kafka_ListConsumerGroupOffsets`, is not used here: when
 //! a request times out and the coordinator comes back later, librdkafka 2.16.0 uses the freed
@@ -13,38 +12,38 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::list::{self, List};
-use super::{Event, Handle, PerPartition, Survey, check, error_of, metadata, millis, rd_kafka_committed};
+use super::{Event, Handle, PerPartition, Survey, check, error_of, metadata, millis, rd_kafka_committed, spawn_thread};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Topic, TopicPartition};
 
-pub(super) enum Question {
+pub(super) enum Query {
     Commits { request: u64, group: String, partitions: Vec<TopicPartition> },
     Partitions { request: u64, topic: Topic },
     Survey(Survey),
 }
 
 pub(super) struct Lookup {
-    pub(super) question: Question,
+    pub(super) query: Query,
     pub(super) deadline: Instant,
 }
 
 impl Lookup {
-    fn answer(self, client: &Handle) -> Event {
+    fn run(self, client: &Handle) -> Event {
         let left = millis(self.deadline.saturating_duration_since(Instant::now()));
-        let patience = if left == 0 { Err(error_of(ErrorCode::TIMED_OUT.get())) } else { Ok(left) };
-        match self.question {
-            Question::Commits { request, group, partitions } => {
-                let result = patience
-                    .and_then(|patience| committed(client, &partitions, patience))
+        let timeout_ms = if left == 0 { Err(error_of(ErrorCode::TIMED_OUT.get())) } else { Ok(left) };
+        match self.query {
+            Query::Commits { request, group, partitions } => {
+                let result = timeout_ms
+                    .and_then(|timeout_ms| committed(client, &partitions, timeout_ms))
                     .map_err(|error| error.during(format_args!("cannot read the commits of group {group}")));
                 Event::Answer { request, result }
             }
-            Question::Partitions { request, topic } => {
-                let found = patience.and_then(|patience| metadata::partitions(client, &topic, patience));
+            Query::Partitions { request, topic } => {
+                let found = timeout_ms.and_then(|timeout_ms| metadata::partitions(client, &topic, timeout_ms));
                 let result = found.map(|found| found.into_iter().map(|partition| (partition, Ok(None))).collect());
                 Event::Answer { request, result }
             }
-            Question::Survey(survey) => Event::Surveyed(patience.and_then(|_| survey.carry_out(client, self.deadline))),
+            Query::Survey(survey) => Event::Surveyed(timeout_ms.and_then(|_| survey.run(client, self.deadline))),
         }
     }
 }
@@ -81,23 +80,20 @@ impl Lookups {
         let work = move || {
             for lookup in lookups {
                 let Some(client) = client.upgrade() else { return };
-                if answers.send(lookup.answer(&client)).is_err() {
+                if answers.send(lookup.run(&client)).is_err() {
                     return;
                 }
                 on_answer();
             }
         };
-        let spawned = std::thread::Builder::new().name("karafka-lookup".into()).spawn(work);
-        spawned
-            .map(|_| queue)
-            .map_err(|error| KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}")))
+        spawn_thread("karafka-lookup", work).map(|()| queue)
     }
 }
 
 pub(super) fn committed(
     client: &Handle,
     partitions: &[TopicPartition],
-    patience: c_int,
+    timeout_ms: c_int,
 ) -> Result<PerPartition<Option<Commit>>, KafkaError> {
     if let Some(negative) = partitions.iter().find(|partition| partition.partition().get() < 0) {
         return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, format!("there is no partition {negative}")));
@@ -105,7 +101,7 @@ pub(super) fn committed(
     let list = List::of(partitions)?;
     // SAFETY: the client and the list are live, and the call fills the list in.
     unsafe {
-        check(rd_kafka_committed(client.as_ptr(), list.as_ptr(), patience))?;
+        check(rd_kafka_committed(client.as_ptr(), list.as_ptr(), timeout_ms))?;
         Ok(list::read(list.as_ptr()))
     }
 }

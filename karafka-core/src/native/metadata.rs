@@ -1,4 +1,4 @@
-//! Asks a broker about topics. The calls block.
+//! Blocking Metadata requests.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -18,13 +18,13 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-/// All that the client may see, each with its number of partitions. `patience` is in milliseconds.
-pub(super) fn topics(client: &Handle, patience: c_int) -> Result<Vec<(Topic, i32)>, KafkaError> {
+/// Every topic that the client may describe, with its number of partitions.
+pub(super) fn topics(client: &Handle, timeout_ms: c_int) -> Result<Vec<(Topic, i32)>, KafkaError> {
     let mut metadata = ptr::null();
     // SAFETY: on success the metadata is ours, has `topic_cnt` topics, and is freed after the copy.
     // Fields are read one by one, so `err` is never seen as an enum.
     unsafe {
-        check(rd_kafka_metadata(client.as_ptr(), 1, ptr::null_mut(), &raw mut metadata, patience))?;
+        check(rd_kafka_metadata(client.as_ptr(), 1, ptr::null_mut(), &raw mut metadata, timeout_ms))?;
         let described = (0..usize::try_from((*metadata).topic_cnt).unwrap_or(0)).map(|at| (*metadata).topics.add(at));
         let topics = described.map(|topic| (text((*topic).topic).into(), (*topic).partition_cnt)).collect();
         sys::rd_kafka_metadata_destroy(metadata);
@@ -32,8 +32,8 @@ pub(super) fn topics(client: &Handle, patience: c_int) -> Result<Vec<(Topic, i32
     }
 }
 
-/// The topic's partitions, in no order. `patience` is in milliseconds.
-pub(super) fn partitions(client: &Handle, topic: &Topic, patience: c_int) -> Result<Vec<TopicPartition>, KafkaError> {
+/// The topic's partitions, in no particular order.
+pub(super) fn partitions(client: &Handle, topic: &Topic, timeout_ms: c_int) -> Result<Vec<TopicPartition>, KafkaError> {
     let invalid = |flaw: String| KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw);
     topic.flaw().map_or(Ok(()), |flaw| Err(invalid(flaw)))?;
     let (name, mut metadata) = (c_string(topic)?, ptr::null());
@@ -42,9 +42,9 @@ pub(super) fn partitions(client: &Handle, topic: &Topic, patience: c_int) -> Res
     unsafe {
         let handle = sys::rd_kafka_topic_new(client.as_ptr(), name.as_ptr(), ptr::null_mut());
         if handle.is_null() {
-            return Err(invalid("librdkafka refuses the topic".into()));
+            return Err(invalid("librdkafka rejects the topic's name".into()));
         }
-        let code = rd_kafka_metadata(client.as_ptr(), 0, handle, &raw mut metadata, patience);
+        let code = rd_kafka_metadata(client.as_ptr(), 0, handle, &raw mut metadata, timeout_ms);
         sys::rd_kafka_topic_destroy(handle);
         check(code)?;
         let partitions = read(metadata, topic);
@@ -60,7 +60,7 @@ unsafe fn read(metadata: *const sys::rd_kafka_metadata, topic: &Topic) -> Result
     // `err` is never seen as an enum.
     unsafe {
         if (*metadata).topic_cnt < 1 {
-            return Err(KafkaError::new(ErrorCode::FAILED, "the broker's answer leaves the topic out"));
+            return Err(KafkaError::new(ErrorCode::FAILED, "the broker's metadata response omits the topic"));
         }
         let described = (*metadata).topics;
         check(code_at(&raw const (*described).err))?;

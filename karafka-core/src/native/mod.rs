@@ -17,14 +17,14 @@ mod headers;
 mod list;
 mod lookups;
 mod metadata;
+mod metadata_refresh;
+mod objects;
 mod offsets;
-mod owned;
 mod pinger;
 mod process;
 mod producer;
 mod queue;
 mod requests;
-mod survey;
 mod transactions;
 mod truncation;
 mod version;
@@ -41,10 +41,10 @@ pub(crate) use configs::SessionSettings;
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::{Event, PerPartition};
 pub(crate) use handle::Handle;
+pub(crate) use metadata_refresh::{Findings, Survey, Wanted};
 pub(crate) use pinger::{Pinger, Pong};
 pub(crate) use producer::{NativeProducer, ProducerEvent};
 pub(crate) use queue::{PartitionQueue, Taken};
-pub(crate) use survey::{Findings, Survey, Wanted};
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::LeaderEpoch;
@@ -64,7 +64,7 @@ unsafe extern "C" {
     fn rd_kafka_fatal_error(client: *mut sys::rd_kafka_t, text: *mut c_char, size: usize) -> c_int;
 }
 
-/// Reads an error code field without making the bindings' enum of it.
+/// Reads an error code as an integer, since the bindings' enum may lack the value.
 ///
 /// # Safety
 /// `field` must be valid for reads.
@@ -127,20 +127,26 @@ fn c_string(text: &str) -> Result<CString, KafkaError> {
     CString::new(text).map_err(|_| KafkaError::new(ErrorCode::INVALID_ARGUMENT, "it contains a NUL character"))
 }
 
-/// librdkafka's -1 means none.
+/// librdkafka gives -1 for an unknown epoch.
 #[inline]
 fn leader_epoch(number: i32) -> Option<LeaderEpoch> {
     (number >= 0).then_some(LeaderEpoch::new(number))
+}
+
+/// Starts a detached thread, for librdkafka's blocking calls.
+pub(crate) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), KafkaError> {
+    let failed = |error| KafkaError::new(ErrorCode::FAILED, format!("cannot start the thread {name}: {error}"));
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop).map_err(failed)
 }
 
 fn millis(duration: Duration) -> c_int {
     c_int::try_from(duration.as_millis()).unwrap_or(c_int::MAX)
 }
 
-/// Room for librdkafka to write an explanation into.
-struct Explanation([u8; 512]);
+/// The `errstr` buffer that librdkafka writes an error's text into.
+struct ErrorBuffer([u8; 512]);
 
-impl Explanation {
+impl ErrorBuffer {
     const SIZE: usize = 512;
 
     fn new() -> Self {

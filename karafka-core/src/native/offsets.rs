@@ -1,7 +1,7 @@
-//! The request for offsets in the log by timestamp, where -2 is the log's start and -1 its end.
+//! The ListOffsets request. Timestamp -2 means the log's start, and -1 its end.
 
 use super::list::{self, List};
-use super::owned::elements;
+use super::objects::elements;
 use super::{Handle, PerPartition, sys, take_error};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::Commit;
@@ -29,7 +29,7 @@ pub(super) unsafe fn ask(
     Ok(())
 }
 
-/// Copies the answer. A partition that has no message as late as its time reads as `None`.
+/// Copies the response. A partition with no message at or after the timestamp reads as `None`.
 ///
 /// # Safety
 /// `event` must be live, and the result of that request.
@@ -39,11 +39,11 @@ pub(super) unsafe fn read(event: *mut sys::rd_kafka_event_t) -> PerPartition<Opt
         let read = |info| {
             let element = sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
             let (partition, found) = list::read_element(element);
-            // A failed request to a leader leaves its partitions as they were preset, without an
-            // error. That must not pass for -1, which says that no message is as late as a time.
+            // If the request to a leader fails, librdkafka leaves its partitions at OFFSET_INVALID with no error.
+            // That must not be read as -1, which means "no message at or after the timestamp".
             let unanswered = found.is_ok() && (*element).offset == i64::from(sys::RD_KAFKA_OFFSET_INVALID);
-            let silence = || KafkaError::new(ErrorCode::TIMED_OUT, "its leader gave no answer");
-            (partition, if unanswered { Err(silence()) } else { found })
+            let timed_out = || KafkaError::new(ErrorCode::TIMED_OUT, "no answer came from the partition's leader");
+            (partition, if unanswered { Err(timed_out()) } else { found })
         };
         let result = sys::rd_kafka_event_ListOffsets_result(event);
         elements(|count| sys::rd_kafka_ListOffsets_result_infos(result, count)).into_iter().map(read).collect()

@@ -1,13 +1,13 @@
-//! Asks a group's coordinator again and again whether it is there, on the connection that heartbeats
-//! use. It has a thread of its own, so that like those it goes on while nobody polls.
+//! Pings the group coordinator periodically, on the connection that heartbeats use. It runs on its own thread, so
+//! that like heartbeats it continues while nobody polls.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::{Handle, lookups, millis};
-use crate::error::{ErrorCode, KafkaError};
+use super::{Handle, lookups, millis, spawn_thread};
+use crate::error::KafkaError;
 use crate::message::{Topic, TopicPartition};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,16 +29,13 @@ pub(crate) struct Pinger {
 impl Pinger {
     pub(crate) fn start(client: &Arc<Handle>, topic: &Topic, interval: Duration) -> Result<Self, KafkaError> {
         let ((intervals, changes), (answers, pongs)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-        let (client, asked) = (Arc::downgrade(client), question(topic));
-        let work = move || ping(&client, &asked, interval, &changes, &answers);
-        match std::thread::Builder::new().name("karafka-ping".into()).spawn(work) {
-            Ok(_) => Ok(Self { intervals, pongs }),
-            Err(error) => Err(KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}"))),
-        }
+        let (client, probe) = (Arc::downgrade(client), probe_partition(topic));
+        let work = move || ping(&client, &probe, interval, &changes, &answers);
+        spawn_thread("karafka-ping", work).map(|()| Self { intervals, pongs })
     }
 
     pub(crate) fn set_interval(&self, interval: Duration) {
-        // The thread has ended only if the client has.
+        // Sending fails only if the client is gone.
         let _ = self.intervals.send(interval);
     }
 
@@ -47,15 +44,15 @@ impl Pinger {
     }
 }
 
-/// The partition whose commit a ping asks for. That of a real one would be kept back while a
-/// transaction is about to change it.
-pub(super) fn question(topic: &Topic) -> TopicPartition {
+/// A ping is an OffsetFetch for this partition, which doesn't exist. For a real one, the coordinator would delay its
+/// response while a transaction holds the offset.
+pub(super) fn probe_partition(topic: &Topic) -> TopicPartition {
     TopicPartition::new(topic, i32::MAX)
 }
 
 fn ping(
     client: &Weak<Handle>,
-    asked: &TopicPartition,
+    probe: &TopicPartition,
     mut interval: Duration,
     changes: &Receiver<Duration>,
     pongs: &Sender<Pong>,
@@ -68,7 +65,7 @@ fn ping(
             Err(RecvTimeoutError::Disconnected) => return,
         }
         let (Some(client), sent) = (client.upgrade(), Instant::now()) else { return };
-        let answer = lookups::committed(&client, std::slice::from_ref(asked), millis(TIMEOUT));
+        let answer = lookups::committed(&client, std::slice::from_ref(probe), millis(TIMEOUT));
         wait = if answer.err().is_none_or(|error| error.code().is_about_topic()) {
             let _ = pongs.send(Pong { sent, answered: Instant::now() });
             interval

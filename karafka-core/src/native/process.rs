@@ -1,4 +1,4 @@
-//! What librdkafka does to the process as a whole: its log, and its exit.
+//! Process-wide concerns of librdkafka: its log callback, and OpenSSL's exit handler.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
@@ -11,19 +11,19 @@ use crate::failure::Failure;
 /// The level at which librdkafka logs a request that has timed out.
 pub(super) const TIMEOUTS_LEVEL: c_int = 5;
 
-/// What the log's callback knows of a client.
-pub(super) struct Logged {
+/// What the log callback keeps for each client.
+pub(super) struct LogState {
     /// The user's `log_level`. librdkafka itself runs at [`TIMEOUTS_LEVEL`] or more.
     pub(super) level: c_int,
-    /// It has given up on a KIP-848 heartbeat, for which librdkafka has no event.
+    /// A KIP-848 heartbeat timed out. librdkafka reports that only in its log.
     pub(super) lost_heartbeat: bool,
 }
 
 /// By the client's address.
-pub(super) static CLIENTS: Mutex<BTreeMap<usize, Logged>> = Mutex::new(BTreeMap::new());
+pub(super) static CLIENTS: Mutex<BTreeMap<usize, LogState>> = Mutex::new(BTreeMap::new());
 
-/// Passes a line to `tracing`, on whichever thread wrote it. As events, lines would jump the queue,
-/// and with debugging on each poll writes one, so no other event would ever be served.
+/// Passes a log line to `tracing`, on the thread that wrote it. Log events would be served ahead of all others, and
+/// with `debug` on each poll logs a line, so they would starve the event queue.
 pub(super) unsafe extern "C" fn log(
     client: *const sys::rd_kafka_t,
     level: c_int,
@@ -32,17 +32,17 @@ pub(super) unsafe extern "C" fn log(
 ) {
     // SAFETY: both strings live until this returns.
     let (facility, line) = unsafe { (text(facility), text(line)) };
-    if let Some(logged) = CLIENTS.lock().get_mut(&client.addr()) {
-        // The facility and the request's name in the protocol, so that the line's wording doesn't matter.
-        logged.lost_heartbeat |= facility == "REQTMOUT" && line.contains("ConsumerGroupHeartbeat");
-        if level > logged.level && level <= TIMEOUTS_LEVEL {
+    if let Some(state) = CLIENTS.lock().get_mut(&client.addr()) {
+        // Match the facility and the request's protocol name, which are more stable than the line's wording.
+        state.lost_heartbeat |= facility == "REQTMOUT" && line.contains("ConsumerGroupHeartbeat");
+        if level > state.level && level <= TIMEOUTS_LEVEL {
             return;
         }
     }
     // A subscriber's panic must not unwind into C.
     let _ = Failure::catch(|| match (level, facility.as_str()) {
-        // Failures come as error events too, and the other is about consumer properties that were
-        // given to the producer or the reverse, which `kafka()` does on purpose.
+        // FAIL lines repeat error events. CONFWARN is about consumer properties on a producer or the reverse, which
+        // `kafka()` causes on purpose.
         (_, "FAIL" | "CONFWARN") | (7.., _) => tracing::debug!(target: "librdkafka", facility, "{line}"),
         (..=4, _) => tracing::warn!(target: "librdkafka", facility, "{line}"),
         _ => tracing::info!(target: "librdkafka", facility, "{line}"),

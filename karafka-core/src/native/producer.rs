@@ -1,4 +1,4 @@
-//! The producer's calls. Only the count of a topic's partitions waits for a broker.
+//! librdkafka's producer API. Only `count_partitions` waits for a broker.
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::configs::{self, Resource};
-use super::owned::{Owned, explained, garbled};
+use super::objects::{NativeBox, unexpected_result, with_error_buffer};
 use super::queue::{OnReady, Queue};
-use super::{Config, Event, Handle, c_string, check, code_at, event, metadata, survey, sys, take_error};
+use super::{
+    Config, Event, Handle, c_string, check, code_at, event, metadata, metadata_refresh, millis, sys, take_error,
+};
 use crate::error::KafkaError;
 use crate::message::{Offset, Partition, Topic, epoch_millis};
 use crate::producer::Record;
@@ -19,19 +21,19 @@ use crate::producer::Record;
 /// The least time between two requests for metadata, however many sends fail.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A record's tag, and where it is stored.
+/// A delivery report: the record's tag, and its partition and offset.
 type Report = (usize, Result<(Partition, Offset), KafkaError>);
 
-/// Tags are the caller's own numbers. librdkafka holds nothing else of ours, so the caller can
-/// settle every record even if librdkafka never reports on it.
+/// A tag is a number that the caller chose. librdkafka holds no pointer of ours, so the caller can fail a record
+/// whose delivery report never comes.
 pub(crate) enum ProducerEvent {
     Reports(Vec<Report>),
     SizeLimit { tag: usize, result: Result<usize, KafkaError> },
     Other(Event),
 }
 
-/// Keeps a topic's settings in force.
-struct TopicHandle(#[expect(dead_code, reason = "held for its drop")] Owned<sys::rd_kafka_topic_t>);
+/// A topic's own configuration applies only while its handle lives.
+struct TopicHandle(#[expect(dead_code, reason = "held for its drop")] NativeBox<sys::rd_kafka_topic_t>);
 
 // SAFETY: librdkafka's topics may be used from any thread.
 unsafe impl Send for TopicHandle {}
@@ -78,14 +80,14 @@ impl NativeProducer {
         }
     }
 
-    /// Stops librdkafka from sending what it still has, without waiting for its threads.
+    /// Drops the queued and in-flight records, without waiting for librdkafka's threads.
     pub(crate) fn purge(&self) {
         let all = sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_INFLIGHT;
         // SAFETY: the client is live.
         unsafe { sys::rd_kafka_purge(self.handle.as_ptr(), all | sys::RD_KAFKA_PURGE_F_NON_BLOCKING) };
     }
 
-    /// Asks for the largest batch that a topic takes. The answer is an event with this tag.
+    /// Requests the largest batch that a topic accepts. The result is a `SizeLimit` event with this tag.
     pub(crate) fn ask_size_limit(&self, topic: &Topic, tag: usize, timeout: Duration) -> Result<(), KafkaError> {
         // SAFETY: the queue is live, and the client's.
         unsafe { configs::ask(&self.handle, Resource::Topic { topic, tag }, timeout, self.events.as_ptr()) }
@@ -98,37 +100,44 @@ impl NativeProducer {
         // which it does whether or not it is made. All strings are copied.
         unsafe {
             let config = sys::rd_kafka_default_topic_conf_dup(self.handle.as_ptr());
-            let config = Owned::new(config, sys::rd_kafka_topic_conf_destroy).ok_or_else(garbled)?;
+            let config = NativeBox::new(config, sys::rd_kafka_topic_conf_destroy).ok_or_else(unexpected_result)?;
             for (name, value) in settings {
                 let (name, value) = (c_string(name)?, c_string(value)?);
-                explained(|why, size| {
-                    let outcome = sys::rd_kafka_topic_conf_set(config.0, name.as_ptr(), value.as_ptr(), why, size);
+                with_error_buffer(|errstr, size| {
+                    let outcome = sys::rd_kafka_topic_conf_set(config.0, name.as_ptr(), value.as_ptr(), errstr, size);
                     (outcome == sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK).then_some(())
                 })?;
             }
             let topic = sys::rd_kafka_topic_new(self.handle.as_ptr(), name.as_ptr(), ManuallyDrop::new(config).0);
-            self.topics.lock().push(TopicHandle(Owned::new(topic, sys::rd_kafka_topic_destroy).ok_or_else(garbled)?));
+            self.topics
+                .lock()
+                .push(TopicHandle(NativeBox::new(topic, sys::rd_kafka_topic_destroy).ok_or_else(unexpected_result)?));
         }
         Ok(())
     }
 
-    /// Makes librdkafka look at a topic again. By itself it takes minutes to notice new partitions.
+    /// Refreshes a topic's metadata. Left alone, librdkafka takes minutes to notice new partitions.
     pub(crate) fn refresh_metadata(&self, topic: &Topic) {
         let (mut refreshed, now) = (self.refreshed.lock(), Instant::now());
         if refreshed.is_none_or(|last| now - last >= REFRESH_INTERVAL) {
             *refreshed = Some(now);
-            // librdkafka learns from the answer on its way to the queue, where it is discarded. Only a
-            // name that no send would take either is refused.
+            // librdkafka updates its metadata cache from the response, so the result event is ignored. The call fails
+            // only for a topic name that no send would accept either.
             // SAFETY: the queue is live, and the client's.
             let _ = unsafe {
-                survey::ask_to_describe(&self.handle, std::slice::from_ref(topic), ptr::null(), self.events.as_ptr())
+                metadata_refresh::describe_topics(
+                    &self.handle,
+                    std::slice::from_ref(topic),
+                    ptr::null(),
+                    self.events.as_ptr(),
+                )
             };
         }
     }
 
-    /// Blocks for up to `patience`, in milliseconds.
-    pub(crate) fn count_partitions(&self, topic: &Topic, patience: i32) -> Result<usize, KafkaError> {
-        metadata::partitions(&self.handle, topic, patience).map(|partitions| partitions.len())
+    /// Blocks for up to `timeout`.
+    pub(crate) fn count_partitions(&self, topic: &Topic, timeout: Duration) -> Result<usize, KafkaError> {
+        metadata::partitions(&self.handle, topic, millis(timeout)).map(|partitions| partitions.len())
     }
 
     /// Copies a record into the send queue. Its report has this tag.
@@ -195,7 +204,7 @@ unsafe fn reports(event: *mut sys::rd_kafka_event_t) -> ProducerEvent {
     }
 }
 
-/// Null for null, and for an empty slice a pointer that C may pass to `memcpy`.
+/// A null pointer for `None`. An empty slice gets a pointer that C may pass to `memcpy`.
 fn raw(bytes: Option<&[u8]>) -> (*mut c_void, usize) {
     match bytes {
         None => (ptr::null_mut(), 0),

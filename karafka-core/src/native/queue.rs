@@ -88,19 +88,19 @@ pub(crate) struct Taken {
     pub(crate) messages: Vec<Message>,
     /// The partition's end, if nothing was taken after reaching it.
     pub(crate) end: Option<Offset>,
-    /// Each leader epoch above the one given, with the first offset seen of it.
+    /// Each leader epoch above the one passed to `drain`, with the first offset seen in it.
     pub(crate) epochs: Vec<(Offset, LeaderEpoch)>,
     pub(crate) errors: Vec<KafkaError>,
     /// A fetch failed, or a batch could not be read. Nothing behind that was taken.
     pub(crate) failed: bool,
-    /// librdkafka has stopped fetching, as the broker doesn't have the position.
+    /// librdkafka has stopped fetching, because the position is out of range.
     pub(crate) halted: bool,
     /// Set if that is because the log was truncated.
     pub(crate) divergence: Option<Divergence>,
 }
 
-/// One partition's prefetched messages. It needs `&mut`, because a batch call must not run beside
-/// another, or beside a seek or a pause.
+/// One partition's prefetched messages. Draining takes `&mut`, because `rd_kafka_consume_batch_queue` must not
+/// overlap another drain, a seek or a pause.
 pub(crate) struct PartitionQueue {
     pub(super) queue: Queue,
     pub(super) partition: TopicPartition,
@@ -113,10 +113,10 @@ impl PartitionQueue {
         self.queue.len()
     }
 
-    /// Frees what a paused partition had prefetched. librdkafka means to, but its purge stops at the
-    /// barrier that the pause has put at the front, and the messages stay until the queue is read.
+    /// Frees what a paused partition had prefetched. librdkafka's own purge stops at the barrier that the pause puts
+    /// at the queue's front, so the messages would stay until the queue is read.
     ///
-    /// Returns whether the partition has halted.
+    /// Returns whether fetching has stopped at an offset out of range.
     pub(crate) fn discard(&mut self) -> bool {
         self.drain(Some(Offset::new(i64::MAX)), None, DRAIN_LIMIT, usize::MAX).halted
     }
@@ -192,8 +192,8 @@ impl PartitionQueue {
                 sys::rd_kafka_message_destroy(message);
             }
         }
-        // A transaction's marker may be of a later epoch than the last message. An offset behind it
-        // would not validate with the earlier one.
+        // A transaction marker may have a later leader epoch than the last message. A position after the marker would
+        // fail validation with the earlier epoch.
         if let Some(next) = next.filter(|next| Some(*next) < taken.end) {
             let later = self.last_epoch().filter(|last| Some(*last) > epoch);
             taken.epochs.extend(later.map(|epoch| (next, epoch)));

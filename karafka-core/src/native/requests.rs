@@ -1,4 +1,4 @@
-//! The consumer's requests that await an answer.
+//! The consumer's in-flight requests.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -7,7 +7,7 @@ use super::Event;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::TopicPartition;
 
-/// Callers may reuse their request numbers, so librdkafka is given numbers of our own.
+/// Callers may reuse their request ids, so librdkafka is given unique ones as opaque pointers.
 #[derive(Default)]
 pub(super) struct Requests {
     last: usize,
@@ -27,7 +27,7 @@ impl Requests {
         self.open.remove(&(opaque.addr() as u64));
     }
 
-    /// Gives an answer its caller's number.
+    /// Translates a response's id back to the caller's.
     pub(super) fn close(&mut self, event: Event) -> Event {
         let Event::Answer { request, result } = event else { return event };
         let Some((request, leaders_of)) = self.open.remove(&request) else { return Event::Other };

@@ -8,28 +8,32 @@ use super::{NativeProducer, c_string, millis, sys, take_error};
 use crate::producer::{GroupCommit, Step, StepError};
 
 impl NativeProducer {
-    /// Another thread must serve the producer's events meanwhile.
-    pub(crate) fn take(&self, step: &Step, limit: Duration) -> Result<(), StepError> {
-        let (client, limit) = (self.handle().as_ptr(), millis(limit));
+    /// Runs one step of a transaction. Another thread must poll the producer's events meanwhile.
+    pub(crate) fn take(&self, step: &Step, timeout: Duration) -> Result<(), StepError> {
+        let (client, timeout) = (self.handle().as_ptr(), millis(timeout));
         // SAFETY: the client is live, and a returned error is ours.
         unsafe {
             classify(match step {
-                Step::Init => sys::rd_kafka_init_transactions(client, limit),
+                Step::Init => sys::rd_kafka_init_transactions(client, timeout),
                 Step::Begin => sys::rd_kafka_begin_transaction(client),
-                Step::Offer(commit) => return self.offer(commit, limit),
-                Step::Commit => sys::rd_kafka_commit_transaction(client, limit),
-                Step::Abort => sys::rd_kafka_abort_transaction(client, limit),
+                Step::Offer(commit) => return self.send_offsets(commit, timeout),
+                Step::Commit => sys::rd_kafka_commit_transaction(client, timeout),
+                Step::Abort => sys::rd_kafka_abort_transaction(client, timeout),
             })
         }
     }
 
-    fn offer(&self, GroupCommit { member, partition, commit }: &GroupCommit, limit: i32) -> Result<(), StepError> {
+    fn send_offsets(
+        &self,
+        GroupCommit { member, partition, commit }: &GroupCommit,
+        timeout: i32,
+    ) -> Result<(), StepError> {
         let list = List::of_commits([(partition, commit)]).map_err(StepError::Abortable)?;
         let name = |text: &str| c_string(text).map_err(StepError::Abortable);
         let (group, id) = (name(&member.group)?, name(&member.member_id)?);
         let instance = member.instance_id.as_deref().map(name).transpose()?;
-        // SAFETY: each call copies its arguments, the metadata is ours, and so is a returned error.
-        // It is not read from its serialised form, since that refuses names that aren't ASCII.
+        // SAFETY: each call copies its arguments, the metadata is ours, and so is a returned error. The metadata is
+        // built from its fields, because librdkafka can't deserialise one whose names aren't ASCII.
         unsafe {
             let instance = instance.as_ref().map_or(ptr::null(), |instance| instance.as_ptr());
             let metadata = sys::rd_kafka_consumer_group_metadata_new_with_genid(
@@ -39,7 +43,7 @@ impl NativeProducer {
                 instance,
             );
             let error =
-                sys::rd_kafka_send_offsets_to_transaction(self.handle().as_ptr(), list.as_ptr(), metadata, limit);
+                sys::rd_kafka_send_offsets_to_transaction(self.handle().as_ptr(), list.as_ptr(), metadata, timeout);
             sys::rd_kafka_consumer_group_metadata_destroy(metadata);
             classify(error)
         }

@@ -1,13 +1,13 @@
-//! Reads where a log was truncated. With `auto.offset.reset=error`, librdkafka says so only in the
-//! text of the error that halts the partition.
+//! Parses the offset at which a log was truncated. With `auto.offset.reset=error`, librdkafka gives it only in the
+//! text of the error that stops the fetch.
 //!
-//! If a later librdkafka words it otherwise, the halt counts as an offset out of range whose cause
-//! is unknown, and the tests of unclean elections fail.
+//! If a later librdkafka changes that text, truncation reads as a plain offset out of range, and the tests of unclean
+//! leader elections fail.
 
 use crate::message::{LeaderEpoch, Offset};
 use crate::protocol::Divergence;
 
-/// `None` if the error is about an offset that the log doesn't have.
+/// `None` for a plain offset out of range.
 pub(super) fn divergence(text: &str) -> Option<Divergence> {
     let (_, answer) = text.split_once("broker end offset is ")?;
     let (offset, rest) = answer.split_once(" (offset leader epoch ")?;

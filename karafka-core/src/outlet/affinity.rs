@@ -1,5 +1,5 @@
-//! Picks the partition of a record with an [affinity](crate::Record::affinity), which librdkafka
-//! can't do. That takes the number of its topic's partitions.
+//! Picks the partition of a record with an [affinity](crate::Record::affinity). librdkafka's partitioners can't, so
+//! we look up the topic's partition count ourselves.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Partition, Topic};
-use crate::native::NativeProducer;
+use crate::native::{NativeProducer, spawn_thread};
 
 /// How many partitions a topic has.
 #[derive(Clone, Copy, Default)]
@@ -19,7 +19,7 @@ pub(super) enum PartitionCount {
 }
 
 impl PartitionCount {
-    /// `None` if the record must wait for the count. The first to do so calls `ask`.
+    /// `None` if the record must wait for the count. The first record that has to wait calls `ask`.
     pub(super) fn pick(
         &mut self,
         affinity: u32,
@@ -34,20 +34,17 @@ impl PartitionCount {
     }
 }
 
-/// Asks on a thread of its own, since the serving thread may have to fetch a token for the answer.
+/// The lookup blocks, so it gets its own thread: the polling thread may have to refresh an OAuth token for it.
 pub(super) fn count_partitions(
     client: &Arc<NativeProducer>,
-    patience: Duration,
+    timeout: Duration,
     topic: &Topic,
     answer: impl FnOnce(Result<NonZeroU32, KafkaError>) + Send + 'static,
 ) -> Result<(), KafkaError> {
     let (client, topic) = (Arc::clone(client), topic.clone());
-    let patience = i32::try_from(patience.as_millis()).unwrap_or(i32::MAX);
-    let ask = move || {
+    spawn_thread("karafka-lookup", move || {
         let none = || KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "it has no partitions");
-        let count = client.count_partitions(&topic, patience);
+        let count = client.count_partitions(&topic, timeout);
         answer(count.and_then(|count| u32::try_from(count).ok().and_then(NonZeroU32::new).ok_or_else(none)));
-    };
-    let spawned = std::thread::Builder::new().name("karafka-lookup".into()).spawn(ask);
-    spawned.map(drop).map_err(|error| KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}")))
+    })
 }

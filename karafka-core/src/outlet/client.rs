@@ -1,4 +1,4 @@
-//! One librdkafka producer, and the records that it has been given.
+//! One librdkafka producer, and its in-flight records.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,12 +7,12 @@ use super::codec::Codec;
 use crate::client::Diagnosis;
 use crate::doorbell::Doorbell;
 use crate::error::KafkaError;
-use crate::native::NativeProducer;
+use crate::native::{NativeProducer, spawn_thread};
 use crate::producer::{Receipt, Record};
 use crate::properties::Properties;
 
-/// What sets an outlet's clients apart. librdkafka has one `batch.size` for all of a client's
-/// topics, and one codec for all of a topic's records.
+/// The settings in which an outlet's clients differ. It takes several clients, because librdkafka has one
+/// `batch.size` for all of a client's topics, and one codec for all of a topic's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Profile {
     Configured,
@@ -36,22 +36,22 @@ impl Profile {
     }
 }
 
-/// A record that librdkafka has not reported on.
+/// A record whose delivery report has not come.
 pub(super) struct InFlight {
     pub(super) receipt: Receipt,
     /// The index of its topic's queue.
     pub(super) topic: usize,
     pub(super) wire_size: usize,
     pub(super) since: Instant,
-    /// The record and the codec that is being tried, if the broker may find it too large.
-    pub(super) doubtful: Option<Box<(Record, Codec)>>,
+    /// If the broker may reject the record as too large: a copy for resending, and the codec that is being tried.
+    pub(super) oversized: Option<Box<(Record, Codec)>>,
 }
 
 pub(super) struct Client {
     pub(super) profile: Profile,
     pub(super) native: Arc<NativeProducer>,
     pub(super) diagnosis: Diagnosis,
-    /// The broker has refused a batch, whose sequence numbers are now missing.
+    /// The broker has rejected a batch, which leaves a gap in the producer's sequence numbers.
     pub(super) has_sequence_gap: bool,
     /// By the tag that librdkafka reports a record with.
     in_flight: Vec<Option<InFlight>>,
@@ -98,11 +98,11 @@ impl Client {
         self.in_flight.iter().flatten().map(|record| record.since).min()
     }
 
-    /// Gives up on the client, and returns its records.
+    /// Destroys the client in the background, and returns its in-flight records.
     pub(super) fn abandon(self) -> impl Iterator<Item = InFlight> {
         let native = self.native;
         // Destroying a client joins its threads, which has no deadline.
-        let _ = std::thread::Builder::new().name("karafka-producer".into()).spawn(move || native.purge());
+        let _ = spawn_thread("karafka-producer", move || native.purge());
         self.in_flight.into_iter().flatten()
     }
 }

@@ -20,7 +20,7 @@ impl Codec {
         }
     }
 
-    /// Each at the highest level that librdkafka has.
+    /// The codec's properties, at librdkafka's highest compression level.
     pub(super) fn settings(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Configured => &[],

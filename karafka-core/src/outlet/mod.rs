@@ -1,4 +1,4 @@
-//! The outlet to real Kafka: librdkafka producers, and a thread that serves their reports.
+//! The outlet to real Kafka: librdkafka producers, and a thread that polls their delivery reports.
 
 mod affinity;
 mod client;
@@ -19,10 +19,11 @@ use parking_lot::Mutex;
 
 use self::dispatch::{Dispatcher, Failures};
 use self::settings::Settings;
-use self::transactions::Offspring;
+use self::transactions::TransactionalProducers;
 use crate::doorbell::Doorbell;
-use crate::error::{ErrorCode, KafkaError};
+use crate::error::KafkaError;
 use crate::events::{ErrorEvent, ErrorKind, Source};
+use crate::native::spawn_thread;
 use crate::oauth::TokenSource;
 use crate::producer::{Outlet, Producer, Receipt, Record, TransactionalOutlet, UnownedSends, closed};
 use crate::properties::Properties;
@@ -30,10 +31,10 @@ use crate::properties::Properties;
 pub(crate) struct KafkaOutlet {
     shared: Arc<Shared>,
     unowned: Arc<UnownedSends>,
-    offspring: Offspring,
+    transactional: TransactionalProducers,
 }
 
-/// The part of an outlet that its thread has too.
+/// What an outlet shares with its polling thread.
 struct Shared {
     settings: Settings,
     doorbell: Arc<Doorbell>,
@@ -44,7 +45,7 @@ struct Shared {
 struct State {
     dispatcher: Dispatcher,
     closing: Option<Closing>,
-    /// Disconnects when the serving thread ends. `None` until that is started.
+    /// Disconnects when the polling thread ends. `None` until that is started.
     ended: Option<Receiver<()>>,
 }
 
@@ -59,7 +60,7 @@ impl State {
     fn begin_close(&mut self, deadline: Instant, cause: KafkaError) {
         if self.closing.is_none() {
             self.closing = Some(Closing { deadline, cause });
-            // Only what fails from now on is the stop's doing.
+            // Reset the count, so that `close` reports only the failures that closing causes.
             self.dispatcher.take_failures();
         }
     }
@@ -78,19 +79,23 @@ impl KafkaOutlet {
             let event = ErrorEvent::new(ErrorKind::PRODUCER, error);
             source.report(event.with_consequence("nobody awaited that send and no job owns it, so it is not repeated"));
         };
-        Self { shared, unowned: UnownedSends::new(unawaited_limit, report), offspring: Offspring::default() }
+        Self {
+            shared,
+            unowned: UnownedSends::new(unawaited_limit, report),
+            transactional: TransactionalProducers::default(),
+        }
     }
 
     pub(crate) fn producer(self: &Arc<Self>) -> Producer {
         Producer::with_unowned(Arc::clone(self) as _, Arc::clone(&self.unowned))
     }
 
-    /// Waits until `deadline` for what was sent, and fails the rest. It is an error if any fails.
+    /// Flushes until `deadline`, and fails the records that are left. Returns an error if any record fails meanwhile.
     pub(crate) fn close(&self, deadline: Instant) -> Result<(), KafkaError> {
         let ended = self.shared.begin_close(deadline);
-        self.offspring.close(deadline);
+        self.transactional.close(deadline);
         ended.into_iter().for_each(|ended| _ = ended.recv_deadline(deadline));
-        self.shared.drop_the_rest();
+        self.shared.fail_unacknowledged();
         let Some(Failures { count, topic, error }) = self.shared.change(|state| state.dispatcher.take_failures())
         else {
             return Ok(());
@@ -120,7 +125,7 @@ impl Outlet for KafkaOutlet {
         if self.shared.state.lock().closing.is_some() {
             return Err(closed());
         }
-        Ok(Arc::new(self.offspring.make(&self.shared.settings, id, timeout)?))
+        Ok(Arc::new(self.transactional.create(&self.shared.settings, id, timeout)?))
     }
 }
 
@@ -129,7 +134,7 @@ impl Shared {
         Arc::new(Self { settings, doorbell: Arc::default(), state: Mutex::default() })
     }
 
-    /// Changes the state, and then settles the receipts that this has decided.
+    /// Changes the state under its lock, and then completes the receipts that the change has settled.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let (changed, settled) = (change(&mut state), state.dispatcher.take_settled());
@@ -151,7 +156,7 @@ impl Shared {
         }
     }
 
-    /// Makes sure that the serving thread runs.
+    /// Starts the polling thread, unless it is running. Fails if the outlet is closing.
     fn start(self: &Arc<Self>, state: &mut State) -> Result<(), KafkaError> {
         if let Some(closing) = &state.closing {
             return Err(closing.cause.clone());
@@ -162,16 +167,14 @@ impl Shared {
                 shared.serve();
                 drop(alive);
             };
-            std::thread::Builder::new().name("karafka-producer".into()).spawn(serve).map_err(|error| {
-                KafkaError::new(ErrorCode::FAILED, format!("cannot start the producer's thread: {error}"))
-            })?;
+            spawn_thread("karafka-producer", serve)?;
             state.ended = Some(ended);
         }
         Ok(())
     }
 
-    fn counted(&self, topic: usize, count: Result<NonZeroU32, KafkaError>) {
-        self.change(|state| state.dispatcher.counted(topic, count));
+    fn on_partition_count(&self, topic: usize, count: Result<NonZeroU32, KafkaError>) {
+        self.change(|state| state.dispatcher.on_partition_count(topic, count));
         self.doorbell.ring();
     }
 
@@ -182,7 +185,7 @@ impl Shared {
         state.ended.clone()
     }
 
-    fn drop_the_rest(&self) {
+    fn fail_unacknowledged(&self) {
         let error = closed().advise("no broker acknowledged it in time, though one may have stored it");
         self.change(|state| state.dispatcher.abandon(&error, |_| true));
     }

@@ -1,4 +1,4 @@
-//! The thread that serves an outlet's clients, and keeps its deadlines.
+//! The thread that polls an outlet's clients, and enforces its timeouts.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,13 +11,13 @@ use crate::events::{ErrorEvent, ErrorKind};
 use crate::native::{Event, NativeProducer, ProducerEvent};
 use crate::oauth;
 
-/// How often deadlines are looked at.
+/// How often timeouts are checked.
 const TICK: Duration = Duration::from_secs(1);
 
 impl Shared {
     /// Returns once the outlet is closed, and has settled every record.
     pub(super) fn serve(self: &Arc<Self>) {
-        let mut searched = Instant::now();
+        let mut checked_at = Instant::now();
         loop {
             let seen = self.doorbell.rings();
             let clients: Vec<_> = self.change(|state| {
@@ -25,16 +25,16 @@ impl Shared {
             });
             clients.into_iter().for_each(|(profile, native)| self.serve_events(profile, native));
             let now = Instant::now();
-            if now - searched >= TICK {
+            if now - checked_at >= TICK {
                 self.replace_hung(now);
-                searched = now;
+                checked_at = now;
             }
             let (deadline, is_idle) = self.change(|state| {
                 state.dispatcher.send_waiting(now, self);
                 (state.closing.as_ref().map(|closing| closing.deadline), state.dispatcher.is_idle())
             });
             if deadline.is_some_and(|deadline| is_idle || now >= deadline) {
-                return self.drop_the_rest();
+                return self.fail_unacknowledged();
             }
             self.doorbell.wait(seen, deadline.map_or(now + TICK, |deadline| deadline.min(now + TICK)));
         }
@@ -45,12 +45,12 @@ impl Shared {
         while let Some(event) = native.poll() {
             match event {
                 ProducerEvent::Reports(reports) => self.change(|state| {
-                    state.dispatcher.reported(profile, reports, &self.settings);
-                    // Reports may keep coming for as long as other topics are busy.
+                    state.dispatcher.on_delivery_reports(profile, reports, &self.settings);
+                    // Send from inside the loop, which may not end for as long as other topics are busy.
                     state.dispatcher.send_waiting(Instant::now(), self);
                 }),
                 ProducerEvent::SizeLimit { tag, result } => {
-                    self.change(|state| state.dispatcher.limit_read(tag, result, Instant::now()));
+                    self.change(|state| state.dispatcher.on_size_limit(tag, result, Instant::now()));
                 }
                 ProducerEvent::Other(Event::Error { error, .. }) => match native.handle().fatal_error() {
                     Some(error) => fatal = Some(self.diagnose(profile, error)),
@@ -64,9 +64,9 @@ impl Shared {
                 ProducerEvent::Other(_) => {}
             }
         }
-        // The last hold on a client must not be this thread's, since destroying it blocks.
+        // Destroying a client blocks, so this thread must not hold the last reference once the client is abandoned.
         drop(native);
-        fatal.into_iter().for_each(|error| self.give_up_on(profile, error));
+        fatal.into_iter().for_each(|error| self.abandon_client(profile, error));
     }
 
     fn diagnose(&self, profile: Profile, error: KafkaError) -> KafkaError {
@@ -76,7 +76,7 @@ impl Shared {
         })
     }
 
-    /// Replaces each client that has let a record's timeout pass without a report.
+    /// Replaces each client that has given no delivery report for a record well after `message.timeout.ms`.
     fn replace_hung(&self, now: Instant) {
         let limit = self.settings.message_timeout + GRACE;
         let hung: Vec<_> = self.change(|state| {
@@ -85,14 +85,14 @@ impl Shared {
             clients.filter(|client| client.oldest().is_some_and(is_late)).map(|client| client.profile).collect()
         });
         for profile in hung {
-            let why = format!("librdkafka has not reported on a record for {limit:?}");
-            self.give_up_on(profile, KafkaError::new(ErrorCode::TIMED_OUT, why));
+            let why = format!("librdkafka has given no delivery report for a record in {limit:?}");
+            self.abandon_client(profile, KafkaError::new(ErrorCode::TIMED_OUT, why));
         }
     }
 
-    pub(super) fn give_up_on(&self, profile: Profile, error: KafkaError) {
+    pub(super) fn abandon_client(&self, profile: Profile, error: KafkaError) {
         self.change(|state| {
-            // Another client would not be part of the transaction.
+            // A replacement client would not be part of the open transaction, so the outlet closes instead.
             if self.settings.is_transactional {
                 state.begin_close(Instant::now(), error.clone());
             }
@@ -102,6 +102,6 @@ impl Shared {
         let event = ErrorEvent::new(ErrorKind::PRODUCER, error);
         self.settings
             .source
-            .report(event.with_consequence("unacknowledged sends fail, and the next makes a new producer"));
+            .report(event.with_consequence("unacknowledged sends fail, and the next send creates a new producer"));
     }
 }

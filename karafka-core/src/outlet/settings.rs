@@ -1,4 +1,4 @@
-//! What an outlet is made from, and what it reads from its properties.
+//! An outlet's settings, and the state that it shares with its transactional producers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -9,21 +9,21 @@ use crate::events::Source;
 use crate::oauth::TokenSource;
 use crate::properties::Properties;
 
-/// Stands in for a topic's limit that can't be read, unless the user has set `batch.size`. Lower
-/// limits are rare, and smaller batches would cost much throughput.
+/// The limit assumed for a topic whose own can't be read, unless the user has set `batch.size`. Lower limits are
+/// rare, and smaller batches would cost much throughput.
 const ASSUMED_LIMIT: usize = 64 << 10;
-/// Stands for a `message.timeout.ms` of 0, which means none.
-const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// Used for `message.timeout.ms=0`, which means no timeout.
+const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// What an app's outlet shares with the transactional ones that it makes.
 #[derive(Default)]
-pub(super) struct Family {
+pub(super) struct AppProducers {
     pub(super) limits: SizeLimits,
     generation: AtomicU64,
 }
 
-impl Family {
-    /// A transactional producer that was made in an earlier one begins no more transactions.
+impl AppProducers {
+    /// A transactional producer that was created in an earlier generation begins no more transactions.
     pub(super) fn generation(&self) -> u64 {
         self.generation.load(SeqCst)
     }
@@ -37,7 +37,7 @@ pub(super) struct Settings {
     pub(super) properties: Properties,
     pub(super) tokens: Option<TokenSource>,
     pub(super) source: Source,
-    pub(super) family: Arc<Family>,
+    pub(super) app: Arc<AppProducers>,
     pub(super) is_transactional: bool,
     pub(super) compresses: bool,
     pub(super) batch_size: usize,
@@ -50,9 +50,10 @@ impl Settings {
         properties: Properties,
         tokens: Option<TokenSource>,
         source: Source,
-        family: Arc<Family>,
+        app: Arc<AppProducers>,
     ) -> Self {
-        // librdkafka knows the aliases and the defaults. If it refuses a property, so does each send.
+        // Read the values back from librdkafka, which resolves aliases and defaults. If it rejects a property, every
+        // send will fail with that error.
         let config = properties.to_config().ok();
         let value = |name| config.as_ref()?.get(name);
         let batch_size = value("batch.size").and_then(|bytes| bytes.parse().ok()).unwrap_or(ASSUMED_LIMIT);
@@ -63,11 +64,11 @@ impl Settings {
             compresses: codecs.into_iter().any(|codec| codec != "none" && codec != "inherit"),
             assumed_limit: if properties.get("batch.size").is_some() { batch_size } else { ASSUMED_LIMIT },
             batch_size,
-            message_timeout: timeout.map_or(FOR_EVER, Duration::from_millis),
+            message_timeout: timeout.map_or(NO_TIMEOUT, Duration::from_millis),
             properties,
             tokens,
             source,
-            family,
+            app,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One topic's records: those that wait for librdkafka, in order, and how many are on their way.
+//! One topic's records: the queue of those that wait for librdkafka, and the bytes in flight.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::affinity::PartitionCount;
 use super::client::Profile;
 use super::codec::Codec;
-use super::limits::{Fit, SizeLimit};
+use super::limits::{SizeCheck, SizeLimit};
 use crate::message::Topic;
 use crate::producer::{Receipt, Record};
 
@@ -17,7 +17,7 @@ pub(super) struct Waiting {
     pub(super) record: Record,
     pub(super) receipt: Receipt,
     pub(super) since: Instant,
-    /// The weakest codec with which it has not been refused.
+    /// The weakest codec with which the broker has not rejected the record.
     pub(super) codec: Codec,
 }
 
@@ -26,18 +26,18 @@ pub(super) struct TopicQueue {
     pub(super) waiting: VecDeque<Waiting>,
     pub(super) partitions: PartitionCount,
     pub(super) limit: Arc<Mutex<SizeLimit>>,
-    /// When its limit was asked for, until the answer comes.
-    pub(super) asked: Option<Instant>,
-    /// In a transactional outlet, the codec that its first record has fixed.
+    /// When the size limit was requested, while that request is in flight.
+    pub(super) limit_requested: Option<Instant>,
+    /// In a transactional outlet, the topic's codec. Its first record fixes it.
     pub(super) codec: Option<Codec>,
     pub(super) last_acknowledged: Option<Instant>,
-    flight: Option<Flight>,
+    in_flight: Option<InFlightBytes>,
 }
 
-/// The records on their way. They all go through one client, since two would not keep their order.
-struct Flight {
+/// A topic's in-flight records. They all go through one client, since two clients would not keep their order.
+struct InFlightBytes {
     profile: Profile,
-    fit: Fit,
+    fit: SizeCheck,
     bytes: usize,
 }
 
@@ -48,34 +48,35 @@ impl TopicQueue {
             waiting: VecDeque::new(),
             partitions: PartitionCount::Unknown,
             limit,
-            asked: None,
+            limit_requested: None,
             codec: None,
             last_acknowledged: None,
-            flight: None,
+            in_flight: None,
         }
     }
 
-    /// Whether a record may go now, through a client whose batches have up to `batch_size` bytes.
-    pub(super) fn may_depart(&self, wire_size: usize, fit: Fit, profile: Profile, batch_size: usize) -> bool {
-        // The room that librdkafka leaves for a batch's header, and more.
-        const SPARE: usize = 64;
-        self.flight.as_ref().is_none_or(|flight| {
-            // A client whose batches may be too large can't make one of less than it is given.
-            let fits = batch_size <= fit.batch || flight.bytes + wire_size + SPARE <= fit.batch;
-            flight.profile == profile && !flight.fit.doubtful && !fit.doubtful && fits
+    /// Whether a record may be produced now, through a client whose batches have up to `batch_size` bytes.
+    pub(super) fn may_produce(&self, wire_size: usize, fit: SizeCheck, profile: Profile, batch_size: usize) -> bool {
+        // Room for a batch's header, rounded up.
+        const BATCH_OVERHEAD: usize = 64;
+        self.in_flight.as_ref().is_none_or(|in_flight| {
+            // If the client's `batch.size` exceeds the topic's limit, cap the bytes in flight, which caps its
+            // batches.
+            let fits = batch_size <= fit.batch || in_flight.bytes + wire_size + BATCH_OVERHEAD <= fit.batch;
+            in_flight.profile == profile && !in_flight.fit.oversized && !fit.oversized && fits
         })
     }
 
-    pub(super) fn departed(&mut self, wire_size: usize, fit: Fit, profile: Profile) {
-        self.flight.get_or_insert(Flight { profile, fit, bytes: 0 }).bytes += wire_size;
+    pub(super) fn add_in_flight(&mut self, wire_size: usize, fit: SizeCheck, profile: Profile) {
+        self.in_flight.get_or_insert(InFlightBytes { profile, fit, bytes: 0 }).bytes += wire_size;
     }
 
-    /// A record has been reported on. Returns the limit on batches that it was sent under.
-    pub(super) fn landed(&mut self, wire_size: usize) -> Option<usize> {
-        let flight = self.flight.as_mut()?;
-        flight.bytes -= wire_size;
-        let batch = flight.fit.batch;
-        self.flight.take_if(|flight| flight.bytes == 0);
+    /// Takes a record out of flight. Returns the limit on batches that it was sent under.
+    pub(super) fn remove_in_flight(&mut self, wire_size: usize) -> Option<usize> {
+        let in_flight = self.in_flight.as_mut()?;
+        in_flight.bytes -= wire_size;
+        let batch = in_flight.fit.batch;
+        self.in_flight.take_if(|in_flight| in_flight.bytes == 0);
         Some(batch)
     }
 }

@@ -13,68 +13,65 @@ use super::dispatch::GRACE;
 use super::settings::Settings;
 use crate::client::advise;
 use crate::error::{ErrorCode, KafkaError};
-use crate::native::NativeProducer;
+use crate::native::{NativeProducer, spawn_thread};
 use crate::producer::{Outlet, Pending, Receipt, Record, Step, StepError, TransactionalOutlet, closed};
 
-/// How long an abort waits for records that are on their way.
-const SETTLING: Duration = Duration::from_secs(1);
+/// How long an abort waits for in-flight records.
+const ABORT_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A step and who awaits it, or else the order to end.
-type Order = Option<(Step, oneshot::Sender<Result<(), StepError>>)>;
+/// A step with its reply channel. `None` tells the thread to end.
+type TxnRequest = Option<(Step, oneshot::Sender<Result<(), StepError>>)>;
 
 /// The transactional producers that were made from one app's producer.
 #[derive(Default)]
-pub(super) struct Offspring(Mutex<Vec<Child>>);
+pub(super) struct TransactionalProducers(Mutex<Vec<TxnThreadHandle>>);
 
-struct Child {
+struct TxnThreadHandle {
     outlet: Weak<Shared>,
-    orders: Sender<Order>,
+    requests: Sender<TxnRequest>,
     /// Disconnects when its thread ends.
     ended: Receiver<()>,
 }
 
-impl Child {
-    /// One that has been given up on has nothing to abort, and its thread may never end.
+impl TxnThreadHandle {
+    /// An abandoned producer is not open: it has nothing to abort, and its thread may never end.
     fn is_open(&self) -> bool {
         self.outlet.upgrade().is_some_and(|outlet| outlet.state.lock().closing.is_none())
     }
 }
 
-impl Offspring {
-    /// A producer like the app's, for transactions that may be open for `limit`.
-    pub(super) fn make(&self, parent: &Settings, id: &str, limit: Duration) -> Result<KafkaTransactions, KafkaError> {
-        let (generation, properties) = (parent.family.generation(), parent.properties.clone().transactional(id, limit));
+impl TransactionalProducers {
+    /// Creates a producer with the app's settings, whose transactions time out after `limit`.
+    pub(super) fn create(&self, parent: &Settings, id: &str, limit: Duration) -> Result<KafkaTransactions, KafkaError> {
+        let (generation, properties) = (parent.app.generation(), parent.properties.clone().transactional(id, limit));
         let properties =
-            if parent.family.limits.any_compressed() { properties.with_room_for_any_record() } else { properties };
-        let Settings { tokens, source, family, .. } = parent;
-        let outlet = Shared::new(Settings::new(properties, tokens.clone(), source.clone(), Arc::clone(family)));
+            if parent.app.limits.any_compressed() { properties.with_room_for_any_record() } else { properties };
+        let Settings { tokens, source, app, .. } = parent;
+        let outlet = Shared::new(Settings::new(properties, tokens.clone(), source.clone(), Arc::clone(app)));
         let client = outlet.change(|state| {
             let client = Arc::clone(&state.dispatcher.client(Profile::Configured, &outlet)?.native);
             outlet.start(state).map(|()| client)
         })?;
-        let ((orders, to_do), (alive, ended)) = (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
-        let stepper = Stepper { client, outlet: Arc::clone(&outlet), limit, generation };
-        std::thread::Builder::new()
-            .name("karafka-transactions".into())
-            .spawn(move || stepper.serve(&to_do, alive))
-            .map_err(|error| KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}")))?;
+        let ((requests, received), (alive, ended)) = (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
+        let thread = TxnThread { client, outlet: Arc::clone(&outlet), limit, generation };
+        spawn_thread("karafka-transactions", move || thread.serve(&received, alive))?;
         let mut all = self.0.lock();
-        all.retain(Child::is_open);
-        all.push(Child { outlet: Arc::downgrade(&outlet), orders: orders.clone(), ended });
-        Ok(KafkaTransactions { outlet, orders, limit })
+        all.retain(TxnThreadHandle::is_open);
+        all.push(TxnThreadHandle { outlet: Arc::downgrade(&outlet), requests: requests.clone(), ended });
+        Ok(KafkaTransactions { outlet, requests, limit })
     }
 
-    /// A transaction that is left open holds its topics' readers back until it times out.
+    /// Aborts open transactions, which would otherwise block `read_committed` consumers until they time out.
     pub(super) fn close(&self, deadline: Instant) {
         let all = std::mem::take(&mut *self.0.lock());
-        all.iter().for_each(|child| _ = child.orders.send(None));
-        all.iter().filter(|child| child.is_open()).for_each(|child| _ = child.ended.recv_deadline(deadline));
+        all.iter().for_each(|thread| _ = thread.requests.send(None));
+        all.iter().filter(|thread| thread.is_open()).for_each(|thread| _ = thread.ended.recv_deadline(deadline));
     }
 }
 
 pub(super) struct KafkaTransactions {
     outlet: Arc<Shared>,
-    orders: Sender<Order>,
+    requests: Sender<TxnRequest>,
     limit: Duration,
 }
 
@@ -91,22 +88,22 @@ impl Outlet for KafkaTransactions {
 impl TransactionalOutlet for KafkaTransactions {
     fn take(&self, step: Step) -> Pending<Result<(), StepError>> {
         let (reply, outcome) = oneshot::channel();
-        // librdkafka remembers the group's coordinator, and waits for that broker for ever if it has
-        // left the cluster. A new producer gets further sooner than a wait for the full timeout.
-        let patience = if matches!(step, Step::Offer(_)) { self.limit / 3 } else { self.limit + SETTLING };
+        // librdkafka caches the group coordinator, and waits for that broker for ever if it has left the cluster.
+        // Replacing the producer early recovers sooner than waiting for the transaction's timeout.
+        let timeout = if matches!(step, Step::Offer(_)) { self.limit / 3 } else { self.limit + ABORT_FLUSH_TIMEOUT };
         // If the thread has ended, the reply is dropped.
-        let _ = self.orders.send(Some((step, reply)));
-        let (outlet, patience) = (Arc::clone(&self.outlet), patience + GRACE);
+        let _ = self.requests.send(Some((step, reply)));
+        let (outlet, timeout) = (Arc::clone(&self.outlet), timeout + GRACE);
         Box::pin(async move {
-            if let Ok(outcome) = tokio::time::timeout(patience, outcome).await {
+            if let Ok(outcome) = tokio::time::timeout(timeout, outcome).await {
                 return outcome.unwrap_or_else(|_| Err(StepError::Fatal(closed())));
             }
             // Some of librdkafka's waits ignore the timeout that it is given. The thread is left behind.
-            let why = format!("librdkafka has not finished a step of the transaction within {patience:?}");
+            let why = format!("librdkafka has not finished a step of the transaction within {timeout:?}");
             let error = KafkaError::new(ErrorCode::TIMED_OUT, why);
-            // The idle ones remember the same coordinator.
-            outlet.settings.family.retire_transactional_producers();
-            outlet.give_up_on(Profile::Configured, error.clone());
+            // The idle transactional producers have cached the same coordinator.
+            outlet.settings.app.retire_transactional_producers();
+            outlet.abandon_client(Profile::Configured, error.clone());
             Err(StepError::Fatal(error))
         })
     }
@@ -114,28 +111,28 @@ impl TransactionalOutlet for KafkaTransactions {
 
 impl Drop for KafkaTransactions {
     fn drop(&mut self) {
-        let _ = self.orders.send(None);
+        let _ = self.requests.send(None);
     }
 }
 
-struct Stepper {
+struct TxnThread {
     outlet: Arc<Shared>,
     client: Arc<NativeProducer>,
     limit: Duration,
-    /// Its family's, when this producer was made.
+    /// The [generation](super::settings::AppProducers::generation) in which this producer was created.
     generation: u64,
 }
 
-impl Drop for Stepper {
+impl Drop for TxnThread {
     fn drop(&mut self) {
         self.outlet.begin_close(Instant::now());
     }
 }
 
-impl Stepper {
-    fn serve(self, orders: &Receiver<Order>, alive: Sender<()>) {
+impl TxnThread {
+    fn serve(self, requests: &Receiver<TxnRequest>, alive: Sender<()>) {
         let mut open = false;
-        while let Ok(Some((step, reply))) = orders.recv() {
+        while let Ok(Some((step, reply))) = requests.recv() {
             let result = self.take(&step);
             open = match step {
                 Step::Begin => result.is_ok(),
@@ -151,29 +148,30 @@ impl Stepper {
         drop(alive);
     }
 
-    /// librdkafka doesn't renumber after an abort, so a gap would fail the next transaction too.
+    /// librdkafka keeps its sequence numbers after an abort, so a gap in them would fail the next transaction too.
     fn is_retired(&self) -> bool {
         let has_gap = self.outlet.change(|state| state.dispatcher.clients().iter().any(|it| it.has_sequence_gap));
-        has_gap || self.outlet.settings.family.generation() != self.generation
+        has_gap || self.outlet.settings.app.generation() != self.generation
     }
 
     fn take(&self, step: &Step) -> Result<(), StepError> {
         let properties = &self.outlet.settings.properties;
         if matches!(step, Step::Begin) && self.is_retired() {
-            let why = "this producer must be replaced, after a refused record or another producer's hang";
+            let why = "this producer must be replaced, because the broker rejected a record or another producer hung";
             return Err(StepError::Fatal(KafkaError::new(ErrorCode::CLOSED, why)));
         }
         if matches!(step, Step::Abort) {
             self.outlet.change(|state| state.dispatcher.fail_waiting(&closed(), |_, _| true));
-            // While a partition is being added, librdkafka may end a transaction that the broker
-            // hasn't begun, which is fatal, or leave open one that it has.
-            let deadline = Instant::now() + SETTLING;
+            // Flush first. During an AddPartitionsToTxn, librdkafka may abort a transaction that the broker hasn't
+            // begun, which is fatal, or leave open one that it has.
+            let deadline = Instant::now() + ABORT_FLUSH_TIMEOUT;
             while !self.outlet.change(|state| state.dispatcher.is_idle()) && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
         self.client.take(step, self.limit).map_err(|error| match error {
-            // librdkafka would go on after an abort, though the request may yet reach the group.
+            // librdkafka would reuse the producer after an abort, though the timed-out TxnOffsetCommit may still
+            // arrive.
             StepError::Abortable(error) if matches!(step, Step::Offer(_)) && error.code().means_no_answer() => {
                 StepError::Retriable(advise(error, properties))
             }

@@ -1,4 +1,4 @@
-//! The words of a send's errors.
+//! Explains and classifies send errors.
 
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::Topic;
@@ -27,11 +27,11 @@ pub(super) fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
     }
 }
 
-/// Whether the record itself or its topic was found wanting, and not the cluster or the transaction.
+/// Whether the error is about the record or its topic, rather than about the cluster or the transaction.
 pub(crate) fn is_refusal(error: &KafkaError) -> bool {
-    let unfit = [ErrorCode::INVALID_ARGUMENT, ErrorCode::MESSAGE_TOO_LARGE, ErrorCode::QUEUE_FULL];
-    let is_barred = error.code().means_no_such_topic() || error.code() == ErrorCode::TOPIC_AUTHORIZATION;
-    unfit.contains(&error.code()) || is_barred || is_invalid(error)
+    let bad_record = [ErrorCode::INVALID_ARGUMENT, ErrorCode::MESSAGE_TOO_LARGE, ErrorCode::QUEUE_FULL];
+    let is_bad_topic = error.code().means_no_such_topic() || error.code() == ErrorCode::TOPIC_AUTHORIZATION;
+    bad_record.contains(&error.code()) || is_bad_topic || is_invalid(error)
 }
 
 fn is_invalid(error: &KafkaError) -> bool {

@@ -46,13 +46,13 @@ use crate::traces;
 #[derive(Clone)]
 pub struct Producer {
     outlet: Arc<dyn Outlet>,
-    /// A job's tracker. What it declines goes to `unowned`.
+    /// The tracker of the job that this producer was made for. Sends that it declines go to `unowned`.
     owner: Option<Arc<dyn Tracker>>,
     unowned: Arc<UnownedSends>,
 }
 
 impl Producer {
-    /// One that neither bounds nor reports the sends that belong to no job.
+    /// A producer that neither limits nor reports the sends that belong to no job.
     pub(crate) fn new(outlet: Arc<dyn Outlet>) -> Self {
         Self::with_unowned(outlet, UnownedSends::new(usize::MAX, drop))
     }
@@ -61,7 +61,8 @@ impl Producer {
         Self { outlet, owner: None, unowned }
     }
 
-    /// The app's producer for a job. It sends where `destination` does, which may be into a transaction.
+    /// A copy of the app's producer whose sends `owner` tracks. It sends where `destination` does, which may be into
+    /// a transaction.
     pub(crate) fn for_job(&self, destination: &Self, owner: Arc<dyn Tracker>) -> Self {
         Self { outlet: Arc::clone(&destination.outlet), owner: Some(owner), unowned: Arc::clone(&self.unowned) }
     }
@@ -133,7 +134,7 @@ impl Producer {
         outcomes
     }
 
-    /// A ticket for a send of `bytes`, and whether there is room for it.
+    /// Registers a send of `bytes` with its tracker. The result is an error if the unawaited budget is full.
     fn register(&self, bytes: usize) -> (Ticket, Result<(), KafkaError>) {
         let owned = self.owner.as_ref().and_then(|owner| Some((owner.register(bytes)?, Arc::clone(owner))));
         let ((id, room), tracker) = owned.unwrap_or_else(|| (self.unowned.add(bytes), Arc::clone(&self.unowned) as _));
@@ -141,7 +142,7 @@ impl Producer {
     }
 }
 
-/// Fails a record that can't be sent anywhere. `flaw` is what is wrong with its topic's name.
+/// Rejects a record with a negative partition or an invalid topic name. `flaw` describes the latter.
 fn check(record: &Record, flaw: Option<String>) -> Result<(), KafkaError> {
     let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
     let flaw = flaw.or_else(|| Some(format!("there is no partition {}", negative?)));
@@ -164,22 +165,22 @@ pub trait Outlet: Send + Sync + 'static {
         sends.into_iter().for_each(|(record, receipt)| self.send(record, receipt));
     }
 
-    /// Fails a record that is unfit to be sent.
+    /// Fails a record that was rejected before it could be sent.
     fn refuse(&self, receipt: Receipt, error: KafkaError) {
         receipt.fail(error);
     }
 
-    /// An outlet to the same place, for [`Producer::transactional`].
+    /// A transactional outlet to the same cluster, for [`Producer::transactional`].
     ///
     /// # Errors
-    /// By default, that it has none.
+    /// By default, always: transactions are not supported.
     fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalOutlet>, KafkaError> {
         let _ = (id, timeout);
-        Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, "this producer cannot make transactional ones"))
+        Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, "this producer cannot create a transactional producer"))
     }
 }
 
-/// A record on its way. Await it, or [`wait`](Self::wait) for it in a blocking handler.
+/// A pending send. Await it, or [`wait`](Self::wait) for it in a blocking handler.
 #[derive(Debug)]
 #[must_use = "await it to learn whether the record was stored, or drop it"]
 pub struct Delivery(Outcome<Delivered>);
@@ -202,7 +203,7 @@ impl Future for Delivery {
     }
 }
 
-/// Where an acknowledged record stands.
+/// The partition and offset of an acknowledged record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Delivered {
     partition: Partition,

@@ -1,4 +1,4 @@
-//! How the fate of a record gets back to its sender.
+//! Carries a record's delivery report back to its sender.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -15,8 +15,7 @@ use super::{Delivered, Record};
 use crate::error::KafkaError;
 use crate::message::{Offset, Partition, Topic};
 
-/// The sender's end of one call of `send` or `send_all`. It tells the tracker whether the sender
-/// got to see a failure.
+/// The future of one `send` or `send_all`. It tells the tracker whether the sender saw a failure.
 #[derive(Debug)]
 pub(super) struct Outcome<T> {
     receiver: oneshot::Receiver<Result<T, KafkaError>>,
@@ -41,18 +40,18 @@ impl<T> Drop for Outcome<T> {
     }
 }
 
-/// The other end of an [`Outcome`].
+/// Completes an [`Outcome`].
 #[derive(Debug)]
-struct Answer<T>(Option<(oneshot::Sender<Result<T, KafkaError>>, Ticket)>);
+struct OutcomeSender<T>(Option<(oneshot::Sender<Result<T, KafkaError>>, Ticket)>);
 
-impl<T> Answer<T> {
+impl<T> OutcomeSender<T> {
     fn new(ticket: Ticket) -> (Self, Outcome<T>) {
         let (sender, receiver) = oneshot::channel();
         (Self(Some((sender, ticket.clone()))), Outcome { receiver, ticket: Some(ticket) })
     }
 
-    /// The tracker hears first, so that a mark which follows an awaited send finds it acknowledged.
-    fn give(&mut self, result: impl FnOnce() -> Result<T, KafkaError>) {
+    /// Updates the tracker before the sender, so that a mark which follows an awaited send finds it acknowledged.
+    fn complete(&mut self, result: impl FnOnce() -> Result<T, KafkaError>) {
         let Some((sender, ticket)) = self.0.take() else { return };
         let result = result();
         ticket.update(result.as_ref().map_or_else(|error| Update::Failed(error.clone()), |_| Update::Acknowledged));
@@ -61,35 +60,35 @@ impl<T> Answer<T> {
     }
 }
 
-/// The addressee of a record that was sent alone.
+/// The reply channel of a record from `send`.
 #[derive(Debug)]
-struct Single {
+struct SingleSend {
     topic: Topic,
-    answer: Answer<Delivered>,
+    answer: OutcomeSender<Delivered>,
 }
 
-impl Drop for Single {
+impl Drop for SingleSend {
     fn drop(&mut self) {
-        self.answer.give(|| Err(explain(closed(), &self.topic)));
+        self.answer.complete(|| Err(explain(closed(), &self.topic)));
     }
 }
 
-/// An [`Outlet`](super::Outlet)'s duty to say what became of a record. Dropping it fails the send.
+/// An [`Outlet`](super::Outlet)'s handle for reporting a record's delivery. Dropping it fails the send.
 #[derive(Debug)]
 #[must_use = "dropping it fails the send"]
-pub struct Receipt(Addressee, TxnLink);
+pub struct Receipt(ReplyTo, TxnLink);
 
 #[derive(Debug)]
-enum Addressee {
-    Own(Single),
-    /// A channel and a wake-up for each record of a batch would cost as much as sending it.
-    Shared(Arc<Tally>, usize),
+enum ReplyTo {
+    Own(SingleSend),
+    /// The records of a `send_all` share one channel. One for each record would cost as much as sending it.
+    Shared(Arc<SendBatch>, usize),
 }
 
 impl Receipt {
     pub(super) fn one(topic: Topic, ticket: Ticket) -> (Self, Outcome<Delivered>) {
-        let (answer, outcome) = Answer::new(ticket);
-        (Self(Addressee::Own(Single { topic, answer }), TxnLink(None)), outcome)
+        let (answer, outcome) = OutcomeSender::new(ticket);
+        (Self(ReplyTo::Own(SingleSend { topic, answer }), TxnLink(None)), outcome)
     }
 
     /// A receipt for each record. The outcome comes when all are settled.
@@ -97,17 +96,17 @@ impl Receipt {
         records: &[Record],
         ticket: Ticket,
     ) -> (impl Iterator<Item = Self> + use<>, Outcome<Vec<Delivered>>) {
-        let ((answer, outcomes), count) = (Answer::new(ticket), records.len());
+        let ((answer, outcomes), count) = (OutcomeSender::new(ticket), records.len());
         let mut topics: Vec<(usize, Topic)> = Vec::new();
         for (index, record) in records.iter().enumerate() {
             if topics.last().is_none_or(|(_, topic)| topic != record.topic()) {
                 topics.push((index, record.topic().clone()));
             }
         }
-        let places = (0..count).map(|_| (AtomicI32::new(UNSETTLED), AtomicI64::new(0))).collect();
-        let tally = Arc::new(Tally { places, topics, failure: Mutex::default(), answer });
-        let receipt = |(tally, index)| Self(Addressee::Shared(tally, index), TxnLink(None));
-        (std::iter::repeat_n(tally, count).zip(0..).map(receipt), outcomes)
+        let positions = (0..count).map(|_| (AtomicI32::new(UNSETTLED), AtomicI64::new(0))).collect();
+        let batch = Arc::new(SendBatch { positions, topics, failure: Mutex::default(), answer });
+        let receipt = |(batch, index)| Self(ReplyTo::Shared(batch, index), TxnLink(None));
+        (std::iter::repeat_n(batch, count).zip(0..).map(receipt), outcomes)
     }
 
     /// Makes the record's failure fail a transaction too.
@@ -119,10 +118,10 @@ impl Receipt {
     pub fn acknowledge(mut self, partition: Partition, offset: Offset) {
         self.1.0 = None;
         match self.0 {
-            Addressee::Own(mut single) => single.answer.give(|| Ok(Delivered { partition, offset })),
-            Addressee::Shared(tally, index) => {
-                tally.places[index].0.store(partition.get(), Relaxed);
-                tally.places[index].1.store(offset.get(), Relaxed);
+            ReplyTo::Own(mut single) => single.answer.complete(|| Ok(Delivered { partition, offset })),
+            ReplyTo::Shared(batch, index) => {
+                batch.positions[index].0.store(partition.get(), Relaxed);
+                batch.positions[index].1.store(offset.get(), Relaxed);
             }
         }
     }
@@ -131,12 +130,12 @@ impl Receipt {
     pub fn fail(mut self, error: KafkaError) {
         self.1.fail(|| error.clone());
         match self.0 {
-            Addressee::Own(mut single) => {
+            ReplyTo::Own(mut single) => {
                 let error = explain(error, &single.topic);
-                single.answer.give(|| Err(error));
+                single.answer.complete(|| Err(error));
             }
-            Addressee::Shared(tally, index) => {
-                let mut failure = tally.failure.lock();
+            ReplyTo::Shared(batch, index) => {
+                let mut failure = batch.failure.lock();
                 failure.take_if(|(_, first)| is_collateral(first) && !is_collateral(&error));
                 failure.get_or_insert((index, error));
             }
@@ -168,26 +167,26 @@ impl Drop for TxnLink {
 
 const UNSETTLED: i32 = i32::MIN;
 
-/// Reports when its last receipt goes.
+/// Collects the delivery reports of one `send_all`, and completes its future when the last receipt is dropped.
 #[derive(Debug)]
-struct Tally {
-    places: Vec<(AtomicI32, AtomicI64)>,
+struct SendBatch {
+    positions: Vec<(AtomicI32, AtomicI64)>,
     /// Each run of records to one topic, with the index that it begins at.
     topics: Vec<(usize, Topic)>,
     failure: Mutex<Option<(usize, KafkaError)>>,
-    answer: Answer<Vec<Delivered>>,
+    answer: OutcomeSender<Vec<Delivered>>,
 }
 
-impl Drop for Tally {
+impl Drop for SendBatch {
     fn drop(&mut self) {
-        let place = |(index, (partition, offset)): (usize, &mut (AtomicI32, AtomicI64))| match *partition.get_mut() {
+        let position = |(index, (partition, offset)): (usize, &mut (AtomicI32, AtomicI64))| match *partition.get_mut() {
             UNSETTLED => Err((index, closed())),
             partition => Ok(Delivered { partition: Partition::new(partition), offset: Offset::new(*offset.get_mut()) }),
         };
         let failure = self.failure.get_mut().take();
-        let outcomes = failure.map_or_else(|| self.places.iter_mut().enumerate().map(place).collect(), Err);
+        let outcomes = failure.map_or_else(|| self.positions.iter_mut().enumerate().map(position).collect(), Err);
         let topic_at = |index| &self.topics[self.topics.partition_point(|(first, _)| *first <= index) - 1].1;
-        self.answer.give(|| outcomes.map_err(|(index, error)| explain(error, topic_at(index))));
+        self.answer.complete(|| outcomes.map_err(|(index, error)| explain(error, topic_at(index))));
     }
 }
 
@@ -211,9 +210,9 @@ mod tests {
         second.acknowledge(Partition::new(1), Offset::new(7));
         assert!(outcomes.receiver.try_recv().is_err());
         first.acknowledge(Partition::new(0), Offset::new(3));
-        let places: Vec<_> =
+        let positions: Vec<_> =
             outcomes.receiver.try_recv().unwrap().unwrap().iter().map(|at| at.offset().get()).collect();
-        assert_eq!(places, [3, 7]);
+        assert_eq!(positions, [3, 7]);
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub struct Record {
     key: Option<Vec<u8>>,
     payload: Option<Vec<u8>>,
     headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    /// Its trace headers are settled, even if it has none.
+    /// The trace headers are final: `send` adds none, even if there are none.
     trace_as_is: bool,
     dead_letter: bool,
 }
@@ -120,25 +120,25 @@ impl Record {
         self.dead_letter
     }
 
-    /// The bytes in its key, value and headers.
+    /// The bytes in the key, the value and the headers.
     pub(crate) fn size(&self) -> usize {
         let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
         let headers: usize = self.headers.iter().map(|(name, value)| name.len() + length(value)).sum();
         length(&self.key) + length(&self.payload) + headers
     }
 
-    /// The most bytes that it takes in an uncompressed batch.
+    /// An upper bound on the record's size in an uncompressed batch.
     pub(crate) fn wire_size(&self) -> usize {
         // A record has one byte of attributes, a varint of 64 bits and five of 32; a header has two of 32.
         self.size() + 36 + 10 * self.headers.len()
     }
 
-    /// About what it takes in memory until it is acknowledged.
+    /// Roughly the memory that the record holds until it is acknowledged.
     pub(super) fn weight(&self) -> usize {
         self.wire_size() + 256
     }
 
-    /// Puts it in the trace that it is sent from, unless it has its own.
+    /// Adds the sender's trace context, unless the record has its own.
     #[inline]
     pub(super) fn sent_from(self, context: Option<&TraceContext>) -> Self {
         if context.is_none() || self.trace_as_is || self.has_header(PARENT) { self } else { self.with_trace(context) }

@@ -1,4 +1,4 @@
-//! Follows each send until it is acknowledged, or its failure has reached somebody.
+//! Tracks each send until it is acknowledged, or until its failure has been seen or reported.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::error::{ErrorCode, KafkaError};
 
-/// A sender with less than this unawaited is never refused, so one that floods fails no other.
+/// A sender with fewer unawaited bytes than this is never rejected, so one that floods can't fail the others.
 const ALWAYS_ALLOWED: usize = 2 << 20;
 
 /// Numbers one tracker's calls of `send` and `send_all`, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SendId(u64);
 
-/// What happens to a send. The broker's answer always comes before `Seen`.
+/// An event in a send's life. `Acknowledged` or `Failed` always comes before `Seen`.
 pub(crate) enum Update {
     Acknowledged,
     Failed(KafkaError),
@@ -25,9 +25,9 @@ pub(crate) enum Update {
     Dropped,
 }
 
-/// Answers for the sends of a [`Producer`](super::Producer) that their sender doesn't await.
+/// Takes responsibility for the sends of a [`Producer`](super::Producer) that their sender doesn't await.
 pub(crate) trait Tracker: Send + Sync + 'static {
-    /// Takes on a send of `bytes`, and says whether there is room for it. `None` declines it.
+    /// Starts tracking a send of `bytes`, and says whether the budget has room for it. `None` declines to track it.
     fn register(&self, bytes: usize) -> Option<(SendId, Result<(), KafkaError>)>;
 
     fn update(&self, id: SendId, update: Update);
@@ -52,8 +52,8 @@ impl fmt::Debug for Ticket {
     }
 }
 
-/// Bounds an app's unacknowledged records that nobody awaits. `send` can't wait for room, so
-/// beyond the bound it fails.
+/// Limits the bytes of an app's unacknowledged records that nobody awaits. `send` can't block, so beyond the limit it
+/// fails.
 pub(crate) struct UnawaitedBudget {
     limit: usize,
     used: AtomicUsize,
@@ -67,13 +67,13 @@ impl UnawaitedBudget {
 
 /// How a failed send ends.
 pub(crate) enum Resolution<T> {
-    /// The sender knows. The send stays outstanding until it is [removed](Outstanding::remove).
+    /// The sender has seen the failure. The send stays outstanding until it is [removed](Outstanding::remove).
     Seen,
-    /// The sender will never know.
+    /// The sender dropped the future, so it will never see the failure.
     Unseen(KafkaError, T),
 }
 
-/// The sends that are unacknowledged, or have failed and are not dealt with. Each has a `T`.
+/// The sends that are unacknowledged, or whose failure is not handled yet. `T` is the tracker's data for each.
 pub(crate) struct Outstanding<T> {
     sends: BTreeMap<SendId, Entry<T>>,
     next: SendId,

@@ -25,14 +25,14 @@ pub trait Transact: Send + Sync + 'static {
 
 /// An open transaction. Dropping it must abort it.
 pub trait Transaction: Send + 'static {
-    /// What sends into it.
+    /// The producer that sends into this transaction.
     fn producer(&self) -> Producer;
 
     /// Commits its records together with a consumer's commit. The future may be dropped unfinished.
     fn commit(self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>>;
 
-    /// Aborts it, as far as the broker can be reached. An error says that it was void already, as
-    /// when its producer was fenced. Its handler's failure then spends no attempt.
+    /// Aborts the transaction, if the broker can be reached. An error means that it had already failed, as when its
+    /// producer was fenced. The handler's failure then doesn't count as an attempt.
     fn abort(self: Box<Self>) -> Pending<Result<(), KafkaError>>;
 }
 

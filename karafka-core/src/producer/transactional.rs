@@ -11,7 +11,7 @@ use super::{Outlet, Pending, Producer, Receipt, Record};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, GroupMetadata, TopicPartition};
 
-/// A commit for a transaction to carry, with the proof that this member may make it.
+/// An offset to commit in a transaction, with the group metadata by which the broker fences a zombie.
 #[derive(Clone, Debug)]
 pub struct GroupCommit {
     pub(crate) member: GroupMetadata,
@@ -76,7 +76,7 @@ pub enum Step {
 
 /// Where a [`TransactionalProducer`]'s records and steps go.
 pub trait TransactionalOutlet: Outlet {
-    /// Takes a step, after all the records and steps that it was given before.
+    /// Runs a step, after all the records and steps that came before it.
     fn take(&self, step: Step) -> Pending<Result<(), StepError>>;
 }
 
@@ -103,8 +103,8 @@ impl TransactionalProducer {
         self.outlet.take(Step::Init).await
     }
 
-    /// Begins a transaction. What the result sends belongs to it, and once it takes another step,
-    /// sends fail. So a handler that outlives its job can't write into the next transaction.
+    /// Begins a transaction, and returns a producer that sends into it. That producer's sends fail after the next
+    /// step, so a handler that outlives its job can't write into the next transaction.
     ///
     /// # Errors
     /// If it has not been initialised, has a transaction open, or has been fenced.
@@ -116,11 +116,11 @@ impl TransactionalProducer {
         Ok(Producer::new(Arc::clone(self.open.insert(open)) as _))
     }
 
-    /// Adds a consumer's commit. The group refuses it unless the member still has its place.
+    /// Sends a consumer's offset to the transaction. The coordinator rejects it if the member has been fenced.
     ///
     /// # Errors
-    /// That refusal. After [`StepError::Retriable`] the request may still be on its way, and could
-    /// land in this producer's next transaction. Replace the producer with one that has its id.
+    /// That rejection. After [`StepError::Retriable`] the request may still be in flight, and could land in this
+    /// producer's next transaction. Replace the producer with a new one that has the same id.
     pub async fn offer(&mut self, commit: GroupCommit) -> Result<(), StepError> {
         self.take(Step::Offer(commit)).await
     }

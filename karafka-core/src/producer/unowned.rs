@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use super::tracking::{Outstanding, Resolution, SendId, Tracker, UnawaitedBudget, Update};
 use crate::error::{ErrorCode, KafkaError};
 
-/// The least time between two reports with one code. An observer that sends a record for each
-/// error would otherwise feed itself.
-const BETWEEN_REPORTS: Duration = Duration::from_secs(1);
+/// The least time between two reports with the same error code. Without it, an observer that sends a record for each
+/// error could loop for ever.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// With no job to fail, a failure that nobody awaits can only be reported.
+/// These sends have no job to fail, so a failure that nobody awaits is only reported.
 pub(crate) struct UnownedSends {
     pub(super) budget: Arc<UnawaitedBudget>,
     outstanding: Mutex<Outstanding<()>>,
@@ -35,7 +35,7 @@ impl UnownedSends {
 
     fn may_report(&self, code: ErrorCode) -> bool {
         let (mut reported, now) = (self.reported.lock(), Instant::now());
-        let is_due = reported.get(&code).is_none_or(|last| now - *last >= BETWEEN_REPORTS);
+        let is_due = reported.get(&code).is_none_or(|last| now - *last >= REPORT_INTERVAL);
         if is_due {
             reported.insert(code, now);
         }

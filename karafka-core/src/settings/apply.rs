@@ -1,4 +1,4 @@
-//! Lays settings over what the code has set, the weakest first.
+//! Applies settings over what the code has set, from the weakest source to the strongest.
 
 use super::keys::{APP, ROUTE, makes_a_queue};
 use super::resolve::{Scope, Target, resolve, selectors};
@@ -7,22 +7,23 @@ use crate::app::AppBuilder;
 use crate::error::InvalidSetting;
 use crate::properties::{Checker, names_brokers, same_property};
 
-/// Vendors' files have these, and under KIP-848 librdkafka refuses them, as the broker decides.
+/// Vendors' files often set these. Under KIP-848 the broker decides them, and librdkafka rejects them.
 const CLASSIC_ONLY: [&str; 3] = ["heartbeat.interval.ms", "partition.assignment.strategy", "session.timeout.ms"];
 
-/// What came of applying settings.
+/// The result of applying settings.
 #[derive(Clone, Default)]
 pub(crate) struct Applied {
     /// What could not be applied.
     pub(crate) invalid: Vec<InvalidSetting>,
-    /// Flaws that the builder's checks found after a setting, with its place. A later one may mend them.
+    /// Validation errors that first appeared after a setting, with that setting's place. A later setting may fix
+    /// them.
     caused: Vec<(InvalidSetting, String)>,
     /// The name and the place of each property.
     properties: Vec<(String, String)>,
 }
 
 impl Applied {
-    /// Adds to what the builder's checks found where the values in question were set.
+    /// Adds to a validation error the place where the offending value was set.
     pub(crate) fn attribute(&self, flaw: InvalidSetting) -> InvalidSetting {
         if let Some((_, place)) = self.caused.iter().rfind(|(caused, _)| *caused == flaw) {
             return InvalidSetting::new(flaw.setting(), format!("{} (see {place})", flaw.reason()));
@@ -38,7 +39,7 @@ impl Applied {
         InvalidSetting::new(flaw.setting(), format!("{} (see {})", flaw.reason(), places.join(" and ")))
     }
 
-    fn watch<T>(
+    fn set_and_validate<T>(
         &mut self,
         entry: &Entry,
         subject: &mut T,
@@ -54,8 +55,7 @@ impl Applied {
 }
 
 impl AppBuilder {
-    /// Applies the settings, unless that has been done. Call it before taking routes away, or their
-    /// keys would be unknown.
+    /// Applies the settings, once. Call it before removing routes, or their keys would be reported as unknown.
     pub(crate) fn apply_settings(&mut self) -> &Applied {
         let applied = self.applied.take().unwrap_or_else(|| self.apply_entries());
         self.applied.insert(applied)
@@ -65,7 +65,7 @@ impl AppBuilder {
         let (settings, selectors) = (self.settings.clone(), selectors(self));
         let resolved = settings.entries.iter().map(|entry| resolve(entry, &selectors));
         let mut changes: Vec<_> = settings.entries.iter().zip(resolved).enumerate().collect();
-        changes.sort_by_key(|(_, (entry, target))| target.as_ref().ok().map(|target| turn(entry.kind, target)));
+        changes.sort_by_key(|(_, (entry, target))| target.as_ref().ok().map(|target| apply_order(entry.kind, target)));
 
         let (mut applied, mut checker, mut refused) = (Applied::default(), Checker::new(), Vec::new());
         for (position, (entry, target)) in changes {
@@ -86,9 +86,9 @@ impl AppBuilder {
         applied: &mut Applied,
     ) -> Result<(), String> {
         match target {
-            Target::App(key) => applied.watch(entry, self, Self::check, APP[key].1),
+            Target::App(key) => applied.set_and_validate(entry, self, Self::check, APP[key].1),
             Target::Route(selector, key) => selector.routes.iter().try_for_each(|index| {
-                applied.watch(entry, &mut self.routes[*index], |route| route.check(), ROUTE[key].1)
+                applied.set_and_validate(entry, &mut self.routes[*index], |route| route.check(), ROUTE[key].1)
             }),
             Target::Property { scope, table, name } => {
                 let properties = match name.as_str() {
@@ -111,7 +111,7 @@ impl AppBuilder {
         }
     }
 
-    /// What is there already came from a weaker source, so it gives way even if its scope is narrower.
+    /// An existing value came from a weaker source, so it is replaced even if its scope is narrower.
     fn set_property(&mut self, scope: Scope<'_>, name: &str, value: &str) {
         let tables = match scope {
             Scope::All => {
@@ -153,8 +153,8 @@ impl AppBuilder {
     }
 }
 
-/// Sorts changes: first the few that others depend on, and then by kind, and from wide to narrow.
-fn turn(kind: Kind, target: &Target<'_>) -> (bool, Kind, usize, usize) {
+/// The order in which settings apply: first the few that others depend on, then by source, then from wide to narrow.
+fn apply_order(kind: Kind, target: &Target<'_>) -> (bool, Kind, usize, usize) {
     let (early, narrowness, key) = match target {
         Target::App(_) => (false, 0, 0),
         Target::Route(selector, key) => (makes_a_queue(ROUTE[*key].0), selector.narrowness, *key),

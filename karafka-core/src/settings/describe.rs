@@ -13,8 +13,8 @@ const HIDDEN: &str = "[hidden]";
 type Lines = Vec<(String, String)>;
 
 impl AppBuilder {
-    /// Each key in its dotted spelling, with its value as `Settings::set` would take it, unless that
-    /// is a secret. Of librdkafka's properties, it has those that were given.
+    /// Each dotted key with its value, as `Settings::set` would take it. Secrets are hidden. librdkafka's properties
+    /// appear only if they were set.
     pub(crate) fn describe(&self) -> Lines {
         let mut app = self.clone();
         app.apply_settings();
@@ -86,7 +86,7 @@ fn properties(table: &str, properties: &Properties) -> impl Iterator<Item = (Str
     properties.in_effect().map(move |(name, value)| (format!("{table}.{}", shown_name(name)), shown(name, value)))
 }
 
-/// A value that is refused may hold a secret too.
+/// Hides secrets, and also invalid values, which may hold a secret by mistake.
 fn shown(name: &str, value: &str) -> String {
     let hidden = is_secret(name) || Checker::new().flaw(name, value, str::to_owned).is_some();
     if hidden { HIDDEN } else { value }.to_owned()

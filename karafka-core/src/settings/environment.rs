@@ -8,13 +8,13 @@ use crate::properties::shown_name;
 const PREFIX: &str = "KARAFKA_";
 
 /// Variables that other parts of the framework read.
-const OF_OTHERS: [&str; 1] = ["KARAFKA_CACHE"];
+const NOT_SETTINGS: [&str; 1] = ["KARAFKA_CACHE"];
 
 pub(super) fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Settings {
     let mut settings = Settings::new();
     for (name, value) in variables {
         let name = name.as_ref().to_string_lossy();
-        let Some(key) = name.strip_prefix(PREFIX).filter(|_| !OF_OTHERS.contains(&&*name)) else { continue };
+        let Some(key) = name.strip_prefix(PREFIX).filter(|_| !NOT_SETTINGS.contains(&&*name)) else { continue };
         let place = shown_name(&name);
         // A secret that was made from a file often ends in a newline.
         match value.as_ref().to_str().map(str::trim) {
@@ -25,12 +25,12 @@ pub(super) fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl 
             }
         }
     }
-    // The order of a process's variables is chance.
+    // Sort, because the order of a process's variables is arbitrary.
     settings.entries.sort_by(|one, other| one.key.cmp(&other.key));
     settings
 }
 
-/// Kubernetes gives every pod such variables for a Service named `karafka` or `karafka-anything`.
+/// Whether Kubernetes injected the variable, as it does for a Service named `karafka` or `karafka-*`.
 fn links_a_service(name: &str, value: &str) -> bool {
     let words: Vec<_> = name.split('_').collect();
     let of_a_port =

@@ -46,12 +46,12 @@ const NO_CLASS: &str = "names a Java class, which cannot run here; remove this l
 /// Keys in their dotted spelling, each with its value.
 type Keys = Vec<(String, String)>;
 
-/// The keys that a line of a `.properties` file sets: none, if it is ignored. `beside` gives the
-/// file's other properties.
+/// The keys that a line of a `.properties` file sets: none, if it is ignored. `lookup` finds the file's other
+/// properties.
 pub(super) fn translate<'a>(
     name: &str,
     value: &str,
-    beside: &impl Fn(&str) -> Option<&'a str>,
+    lookup: &impl Fn(&str) -> Option<&'a str>,
 ) -> Result<Keys, String> {
     let key = |key: &str, value: &str| Ok(vec![(key.to_owned(), value.to_owned())]);
     let kafka = |name: &str, value: &str| key(&format!("kafka.{name}"), value);
@@ -67,7 +67,7 @@ pub(super) fn translate<'a>(
             "latest" | "largest" | "end" => key("routes.*.initial_offset", "latest"),
             _ => Err("must be earliest or latest; a route's out_of_range can stop the app instead".into()),
         },
-        // librdkafka would hold a consumer's fetches to it too.
+        // Only for the producer, since librdkafka applies `message.max.bytes` to a consumer's fetches too.
         "max.request.size" => key("producer_kafka.message.max.bytes", value),
         "buffer.memory" => key("producer_kafka.queue.buffering.max.kbytes", &format!("{value} B")),
         "socket.send.buffer.bytes" | "socket.receive.buffer.bytes" if value == "-1" => kafka(name, "0"),
@@ -76,13 +76,13 @@ pub(super) fn translate<'a>(
         "partitioner.class" if value.ends_with(".DefaultPartitioner") => Ok(Vec::new()),
         "ssl.endpoint.identification.algorithm" if value.is_empty() => kafka(name, "none"),
         "ssl.ca.pem" | "ssl.certificate.pem" | "ssl.key.pem" => kafka(name, &pem(value)),
-        "ssl.truststore.location" => match &*store_type(value, beside("ssl.truststore.type")) {
+        "ssl.truststore.location" => match &*store_type(value, lookup("ssl.truststore.type")) {
             "pem" | "crt" | "cer" => kafka("ssl.ca.location", value),
             _ => Err("librdkafka cannot read a JKS or PKCS12 trust store; set ssl.ca.location to the authority's PEM \
                 file in its place, which `keytool -list -rfc -keystore FILE > ca.pem` writes"
                 .into()),
         },
-        "ssl.keystore.location" => match &*store_type(value, beside("ssl.keystore.type")) {
+        "ssl.keystore.location" => match &*store_type(value, lookup("ssl.keystore.type")) {
             "pem" => Ok(["certificate", "key"].map(|part| (format!("kafka.ssl.{part}.location"), value.into())).into()),
             "jks" => Err("librdkafka cannot read a JKS key store; convert it with `keytool -importkeystore \
                 -srckeystore FILE -destkeystore client.p12 -deststoretype PKCS12`, and set ssl.keystore.type=PKCS12"
@@ -122,14 +122,14 @@ fn assignors(list: &str) -> Result<String, String> {
         _ => Err("librdkafka has only the assignors range, roundrobin and cooperative-sticky"),
     };
     let mut names = list.split(',').map(ours).collect::<Result<Vec<_>, _>>()?;
-    // Java rebalances eagerly if any one of them does, and librdkafka refuses the mixture.
+    // Java rebalances eagerly if any listed assignor is eager, and librdkafka rejects a mixed list.
     if names.iter().any(|name| *name != "cooperative-sticky") {
         names.retain(|name| *name != "cooperative-sticky");
     }
     Ok(names.join(","))
 }
 
-/// Gives a PEM text back its line ends, which OpenSSL needs and continued lines lose.
+/// Restores a PEM text's line ends, which OpenSSL needs and continuation lines lose.
 fn pem(text: &str) -> String {
     if text.contains('\n') {
         return text.to_owned();

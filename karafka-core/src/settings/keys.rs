@@ -22,7 +22,7 @@ pub(super) const APP: [(&str, Setter<AppBuilder>); 11] = [
     ("shutdown_timeout", |app, value| put(&mut app.shutdown_timeout, duration(value)?)),
     ("hung_after", |app, value| put(&mut app.hung_after, duration(value)?)),
     ("statistics_interval", |app, value| {
-        // The property would override it, though it came from a weaker source.
+        // Otherwise `statistics.interval.ms` would override this setting, though it came from a weaker source.
         app.forget_property("statistics.interval.ms");
         put(&mut app.statistics_interval, duration(value)?)
     }),
@@ -31,7 +31,7 @@ pub(super) const APP: [(&str, Setter<AppBuilder>); 11] = [
     ("http.token", |_, value| token(value).map(drop)),
 ];
 
-/// Of two from one kind of source, the one further down wins.
+/// If one kind of source sets two keys that overlap, the one further down wins.
 pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 23] = [
     ("consumer_group", |route, value| put(&mut route.consumer_group, Some(value.into()))),
     ("subscription_group", |route, value| put(&mut route.subscription_group, Some(value.into()))),
@@ -67,11 +67,11 @@ pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 23] = [
     ("flood_guard.including_permanent", |route, value| put(&mut rule(route)?.guard.covers_permanent, flag(value)?)),
 ];
 
-/// Settings of a route that its handler is written for, so that changing them alone could lose messages.
+/// Route settings that the handler's code depends on. Changing them without the code could lose messages.
 pub(super) const ONLY_IN_CODE: [&str; 7] =
     ["assign", "manual_offsets", "matching", "parallel_keys", "skip", "start_from", "virtual_partitions"];
 
-/// Whether other keys depend on this one, which may yet come from a stronger source than they do.
+/// Whether the key creates a dead letter queue. Other keys depend on that, so it applies first, whatever its source.
 pub(super) fn makes_a_queue(key: &str) -> bool {
     matches!(key, "dead_letter_queue" | "dead_letter_queue.topic")
 }
@@ -84,7 +84,7 @@ fn put<T>(field: &mut T, value: T) -> Parsed<()> {
 /// A skip rule becomes a dead letter queue with the same limits.
 fn dead_letter_topic(route: &mut RouteSpec, topic: &str) -> Parsed<()> {
     if flag(topic).is_ok() || topic.eq_ignore_ascii_case("none") {
-        return Err("must be a topic's name; only the code can do without a dead letter queue".into());
+        return Err("must be a topic's name; a dead letter queue can be removed only in code".into());
     }
     match route.give_up.first_mut() {
         Some(rule) => rule.topic = Some(topic.into()),

@@ -68,7 +68,7 @@ struct Entry {
     /// As [`Kind::spell`] writes it.
     key: String,
     value: String,
-    /// Names it in an error. It holds no secret.
+    /// The file and line or the variable, for error messages. It holds no secret.
     place: String,
 }
 
@@ -131,7 +131,7 @@ impl Settings {
         values::token(self.value_of("http.token")?).ok()
     }
 
-    /// These and `later`, each kind with its kind.
+    /// Appends `later`. Its entries win only over those from the same or a weaker kind of source.
     pub(crate) fn and(mut self, later: Self) -> Self {
         self.entries.extend(later.entries);
         self.invalid.extend(later.invalid);
@@ -158,7 +158,7 @@ impl Settings {
 }
 
 impl Kind {
-    /// A dotted key, or a part of one, as this kind of source has it.
+    /// Normalises a dotted key, or a part of one, for comparison with this kind of source's keys.
     fn spell(self, key: &str) -> String {
         if self == Self::Environment { environment::spell(key) } else { key.to_owned() }
     }

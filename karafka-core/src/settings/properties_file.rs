@@ -18,7 +18,8 @@ pub(super) fn read(file: &str, text: &str) -> Settings {
     let mut settings = Settings::new();
     // A space behind a backslash would keep the next line from being joined.
     let trimmed: Vec<_> = text.lines().map(str::trim).collect();
-    // The mark makes the parser read UTF-8. It drops a last line that ends in a backslash.
+    // The byte order mark makes the parser read UTF-8. The blank lines keep it from dropping a last line that ends in
+    // a backslash.
     let text = format!("\u{feff}{}\n\n", trimmed.join("\n"));
     let is_comment =
         |number: usize| trimmed.get(number.wrapping_sub(1)).is_some_and(|line| line.starts_with(['#', '!']));
@@ -40,32 +41,33 @@ pub(super) fn read(file: &str, text: &str) -> Settings {
         }
     }
 
-    let beside = |name: &str| lines.iter().find(|line| line.name == name).map(|line| line.value.as_str());
+    let lookup = |name: &str| lines.iter().find(|line| line.name == name).map(|line| line.value.as_str());
     for Line { number, name, value } in &lines {
-        // What doesn't look like a property may be a piece of a secret that was wrapped.
+        // Don't quote a name that doesn't look like a property: it may be a piece of a secret that wrapped onto this
+        // line.
         let is_a_property = (name.contains('.') && !value.is_empty()) || known_names().any(|known| known == name);
         let place = format!("{file}:{number}");
         let place = if is_a_property { format!("{place}: {}", shown_name(name)) } else { place };
         let written = trimmed.get(number.wrapping_sub(1)..).unwrap_or_default();
-        let doubt = misused_backslash(name, written).or_else(|| is_quoted(value).then_some(QUOTED));
-        match java::translate(name, value, &beside) {
+        let ambiguity = misused_backslash(name, written).or_else(|| is_quoted(value).then_some(QUOTED));
+        match java::translate(name, value, &lookup) {
             Ok(keys) if keys.is_empty() => tracing::debug!("{place} is of no use to this client, and is ignored"),
             Ok(_) if !is_a_property => settings.refuse(place, stray(name)),
-            Ok(keys) => match doubt {
+            Ok(keys) => match ambiguity {
                 Some(reason) => settings.refuse(place, reason),
                 None => {
                     let entry = |(key, value)| Entry { kind: Kind::Properties, key, value, place: place.clone() };
                     settings.entries.extend(keys.into_iter().map(entry));
                 }
             },
-            Err(reason) => settings.refuse(place, doubt.map_or(reason, str::to_owned)),
+            Err(reason) => settings.refuse(place, ambiguity.map_or(reason, str::to_owned)),
         }
     }
     settings
 }
 
-/// Java would drop such a backslash and librdkafka's tools would keep it, so either could be meant.
-/// `written` has the file's lines from the property's own on.
+/// Finds a backslash that Java would drop and librdkafka's tools would keep, so that the value is ambiguous.
+/// `written` has the file's lines, starting at the property's.
 fn misused_backslash(name: &str, written: &[&str]) -> Option<&'static str> {
     let has_java_escapes = name == "sasl.jaas.config" || written.first()?.contains("-----BEGIN");
     for (index, line) in written.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Finds what a key refers to, or what it was meant to.
+//! Finds the setting that a key names, or suggests the one that was meant.
 
 use super::keys::{APP, ONLY_IN_CODE, ROUTE};
 use super::{Entry, Kind};
@@ -13,7 +13,7 @@ const SCOPES: [(&str, Scope<'_>); 3] =
 pub(super) struct Selector {
     /// `*`, a topic, or `topic@group`.
     name: String,
-    /// Of two from one kind of source, the narrower wins.
+    /// Within one kind of source, the narrower selector wins.
     pub(super) narrowness: usize,
     pub(super) routes: Vec<usize>,
 }
@@ -36,7 +36,7 @@ pub(super) enum Target<'a> {
     Property { scope: Scope<'a>, table: String, name: String },
 }
 
-/// Groups go by the names that the code gave them, so that a key holds when a setting renames one.
+/// Selectors use the group names from the code, so that a key still matches when a setting renames a group.
 pub(super) fn selectors(app: &AppBuilder) -> Vec<Selector> {
     let mut selectors = vec![Selector { name: "*".into(), narrowness: 0, routes: (0..app.routes.len()).collect() }];
     for (index, route) in app.routes.iter().enumerate() {
@@ -76,12 +76,12 @@ fn within<'k>(kind: Kind, key: &'k str, table: &str) -> Option<&'k str> {
 
 fn property<'a>(kind: Kind, key: &str, scope: Scope<'a>, table: &str) -> Option<Target<'a>> {
     let name = within(kind, key, table)?;
-    // A few have an underscore, which a variable can't tell from a dot.
+    // A few property names have an underscore, which an environment variable can't tell from a dot.
     let name = known_names().find(|known| kind.spell(known) == name).unwrap_or(name);
     Some(Target::Property { scope, table: table.into(), name: name.into() })
 }
 
-/// Topics have dots too, so it takes the routes to tell where one ends. The longest that fits wins.
+/// Topic names can have dots too, so each route's name is tried as a prefix. The longest match wins.
 fn of_route<'a>(kind: Kind, rest: &str, selectors: &'a [Selector]) -> Result<Option<Target<'a>>, String> {
     let fit = |selector: &'a Selector| {
         let key = within(kind, rest, &selector.name)?;
@@ -117,7 +117,7 @@ fn unknown(kind: Kind, key: &str, selectors: &[Selector]) -> String {
     let unplaced = known_names().find(|name| is_key(name)).map(|name| format!("kafka.{name}"));
     let of_routes = ROUTE.iter().find(|(name, _)| is_key(name)).map(|(name, _)| format!("routes.*.{name}"));
     let own = || closest(key, APP.iter().map(|(name, _)| *name).chain(["brokers"])).map(str::to_owned);
-    // The slip may be in the name of a table.
+    // The typo may be in the name of a table.
     let in_a_table = || {
         let properties = SCOPES.iter().flat_map(|(table, _)| known_names().map(move |name| format!("{table}.{name}")));
         let routes = selectors.iter().flat_map(|at| ROUTE.iter().map(|(name, _)| format!("routes.{}.{name}", at.name)));

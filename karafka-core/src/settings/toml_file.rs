@@ -19,8 +19,7 @@ pub(super) fn read(file: &str, text: &str) -> Settings {
         Err(error) => {
             let offset = error.span().map_or(0, |span| span.start);
             let is_pasted = text.lines().nth(lines_before(offset)).is_some_and(|line| line.contains(LOOKALIKES));
-            let advice =
-                if is_pasted { "; the line has a no-break space or curly quotes, so type it anew" } else { "" };
+            let advice = if is_pasted { "; the line has a no-break space or curly quotes, so retype it" } else { "" };
             settings.refuse(place(offset), format!("is not valid TOML: {}{advice}", error.message().trim()));
         }
     }

@@ -24,7 +24,9 @@ pub(super) fn duration(value: &str) -> Parsed<Duration> {
     let text = value.to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
     match humantime::parse_duration(&text) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) | Err(humantime::DurationError::NumberOverflow) => Err("is too long, or too finely divided".into()),
+        Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
+            Err("is too long, or has too many decimal places".into())
+        }
         Err(_) => Err(is_not(r#"a duration, such as "500ms", "1.5s" or "2m 30s""#, value)),
     }
 }

@@ -9,7 +9,7 @@ use crate::cli::fault::Fault;
 use crate::cli::selection::Selection;
 use crate::cli::session::Session;
 use crate::cli::time;
-use crate::dead_letter::Letter;
+use crate::dead_letter::DeadLetter;
 use crate::message::Message;
 
 #[derive(Args)]
@@ -57,7 +57,7 @@ impl Criteria {
 
     /// `letter` is what could be read from `message`. A message that says nothing of its source
     /// meets no condition on that.
-    pub(super) fn admit(&self, message: &Message, letter: Option<&Letter>) -> bool {
+    pub(super) fn admit(&self, message: &Message, letter: Option<&DeadLetter>) -> bool {
         let (sent, original) = (message.timestamp(), letter.map(|letter| &letter.original));
         any_or_none(&self.partition, |wanted| original.is_some_and(|at| at.partition() == *wanted))
             && any_or_none(&self.offset, |(from, to)| {

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::Sender;
 use super::progress::Progress;
 use super::stop::Stop;
-use crate::dead_letter::Letter;
+use crate::dead_letter::DeadLetter;
 use crate::engine::Work;
 use crate::error::CommandError;
 use crate::failure::Failure;
@@ -34,7 +34,7 @@ struct Sitting {
     scope: Arc<Scope>,
     seat: Seat,
     last: Offset,
-    unmarked: VecDeque<Letter>,
+    unmarked: VecDeque<DeadLetter>,
 }
 
 pub(super) struct Ended {
@@ -95,7 +95,7 @@ impl<'a> Jobs<'a> {
     }
 
     /// Whether the letter's partition has been given its offset, or a later one.
-    pub(super) fn is_past(&self, letter: &Letter) -> bool {
+    pub(super) fn is_past(&self, letter: &DeadLetter) -> bool {
         self.sittings.get(letter.original.topic_partition()).is_some_and(|at| at.last >= letter.original.offset())
     }
 
@@ -108,7 +108,7 @@ impl<'a> Jobs<'a> {
     }
 
     /// Keeps a letter until it is marked. To call before it is consumed.
-    pub(super) fn admit(&mut self, letter: Letter) {
+    pub(super) fn admit(&mut self, letter: DeadLetter) {
         let (partition, offset) = (letter.original.topic_partition(), letter.original.offset());
         let sitting = self.sittings.entry(partition.clone()).or_insert_with(|| {
             self.assignments += 1;
@@ -230,7 +230,7 @@ impl<'a> Jobs<'a> {
     }
 
     /// Gives up on the partition's unmarked letters, and returns them. The instance stays.
-    pub(super) fn take_unmarked(&mut self, partition: &TopicPartition) -> Vec<Letter> {
+    pub(super) fn take_unmarked(&mut self, partition: &TopicPartition) -> Vec<DeadLetter> {
         let sitting = self.sittings.get_mut(partition);
         let letters: Vec<_> = sitting.into_iter().flat_map(|sitting| sitting.unmarked.drain(..)).collect();
         self.held_bytes -= letters.iter().map(|letter| letter.original.weight()).sum::<usize>();
@@ -246,7 +246,7 @@ impl<'a> Jobs<'a> {
     }
 
     /// Drops the partition's instance without a hook, and returns its unmarked letters.
-    pub(super) async fn retire(&mut self, partition: &TopicPartition) -> Vec<Letter> {
+    pub(super) async fn retire(&mut self, partition: &TopicPartition) -> Vec<DeadLetter> {
         self.sittings.get(partition).into_iter().for_each(|sitting| sitting.scope.closed.store(true, SeqCst));
         while let Ok(note) = self.notes.try_recv() {
             self.obey(note).await;

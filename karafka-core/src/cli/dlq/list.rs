@@ -13,7 +13,7 @@ use super::scan::{self, Scan};
 use crate::cli::console::{Console, or_dash};
 use crate::cli::fault::Fault;
 use crate::cli::session::Session;
-use crate::dead_letter::{Flaw, Letter};
+use crate::dead_letter::{DeadLetter, ParseError};
 use crate::message::{Message, Offset, TopicPartition};
 
 /// The most characters of a key, an error or a payload that the table shows.
@@ -88,13 +88,13 @@ impl Bytes {
 }
 
 impl Row {
-    fn new(message: &Message, letter: Result<Letter, Flaw>, replayed: Option<bool>, payloads: bool) -> Self {
+    fn new(message: &Message, letter: Result<DeadLetter, ParseError>, replayed: Option<bool>, payloads: bool) -> Self {
         let (unreadable, letter) = (letter.as_ref().err().map(ToString::to_string), letter.ok());
         Self {
             partition: message.topic_partition().clone(),
             offset: message.offset(),
             time: message.timestamp().and_then(utc),
-            source: letter.as_ref().map(|Letter { original, consumer_group, .. }| Origin {
+            source: letter.as_ref().map(|DeadLetter { original, consumer_group, .. }| Origin {
                 partition: original.topic_partition().clone(),
                 offset: original.offset(),
                 time: original.timestamp().and_then(utc),
@@ -162,7 +162,7 @@ async fn find(arguments: &Arguments, session: &Session, console: &mut Console<'_
         }
         let mut scan = Scan::new(&mut reader, logs);
         while let Some(message) = scan.next(console).await? {
-            let letter = Letter::read(&message);
+            let letter = DeadLetter::read(&message);
             let sent = |sender: &Sender| letter.as_ref().is_ok_and(|letter| sender.sent(letter));
             let progress = progresses.iter().find(|(sender, _)| sent(sender));
             let replayed = progress.map(|(_, progress)| progress.is_done(message.topic_partition(), message.offset()));

@@ -19,7 +19,7 @@ use super::console::Console;
 use super::fault::Fault;
 use super::selection::Placed;
 use super::session::Session;
-use crate::dead_letter::Letter;
+use crate::dead_letter::DeadLetter;
 use crate::error::KafkaError;
 use crate::message::Topic;
 use crate::reader::{GroupClient, ReaderBuilder};
@@ -54,7 +54,7 @@ impl Sender {
         Some(Self { group: Arc::new(group.clone()), route: Arc::new(route.clone()), queue })
     }
 
-    fn sent(&self, letter: &Letter) -> bool {
+    fn sent(&self, letter: &DeadLetter) -> bool {
         (letter.partition.topic(), &*letter.consumer_group) == (&self.queue, self.group.consumer_group())
             && self.route.takes_topic(letter.original.topic())
     }

@@ -10,7 +10,7 @@ use super::progress::Progress;
 use super::scan::{self, Ranges, Scan};
 use crate::cli::console::Console;
 use crate::cli::fault::Fault;
-use crate::dead_letter::Letter;
+use crate::dead_letter::DeadLetter;
 use crate::engine::OffsetSet;
 use crate::message::{Message, TopicPartition};
 use crate::reader::{GroupClient, Reader};
@@ -75,7 +75,7 @@ impl Plan {
     fn consider(&mut self, message: &Message, wish: &Wish<'_>, console: &mut Console<'_>) {
         let (partition, offset) = (message.topic_partition(), message.offset());
         let was_done = self.progress.is_done(partition, offset);
-        match Letter::read(message) {
+        match DeadLetter::read(message) {
             Ok(letter) if self.sender.sent(&letter) => {
                 let is_wanted = (wish.again || !was_done) && wish.criteria.admit(message, Some(&letter));
                 if is_wanted {
@@ -108,11 +108,11 @@ impl Plan {
     }
 
     /// Takes the test for whether a message is one of the chosen letters.
-    pub(super) fn take_choice(&mut self) -> impl Fn(&Message) -> Option<Letter> + use<> {
+    pub(super) fn take_choice(&mut self) -> impl Fn(&Message) -> Option<DeadLetter> + use<> {
         let chosen = std::mem::take(&mut self.chosen);
         move |message| {
             chosen.get(message.topic_partition()).filter(|chosen| chosen.contains(message.offset()))?;
-            Letter::read(message).ok()
+            DeadLetter::read(message).ok()
         }
     }
 }

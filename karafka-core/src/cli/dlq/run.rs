@@ -11,7 +11,7 @@ use super::scan::{Beat, Scan};
 use super::stop::Stop;
 use crate::cli::console::Console;
 use crate::cli::fault::Fault;
-use crate::dead_letter::{self, Letter};
+use crate::dead_letter::{self, DeadLetter};
 use crate::failure::{Failure, FailureKind};
 use crate::handler::{Hook, Task};
 use crate::message::{Message, TopicPartition};
@@ -43,7 +43,7 @@ pub(super) struct Tally {
 /// A failure, and the letters that it leaves not done.
 struct Setback {
     failure: Failure,
-    suspects: Vec<Letter>,
+    suspects: Vec<DeadLetter>,
 }
 
 struct Run<'a, 'c> {
@@ -82,7 +82,7 @@ impl Run<'_, '_> {
     async fn go_through(
         &mut self,
         mut scan: Scan<'_>,
-        choice: impl Fn(&Message) -> Option<Letter>,
+        choice: impl Fn(&Message) -> Option<DeadLetter>,
         total: u64,
     ) -> Result<(), Fault> {
         // If it can't be stored, that must show before the handler has done anything.
@@ -113,7 +113,7 @@ impl Run<'_, '_> {
         }
     }
 
-    async fn offer(&mut self, letter: Letter) -> Result<(), Fault> {
+    async fn offer(&mut self, letter: DeadLetter) -> Result<(), Fault> {
         let ending = if self.jobs.held_bytes >= MOST_HELD_BYTES {
             self.jobs.partitions()
         } else {
@@ -135,7 +135,7 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    async fn consume(&mut self, letter: Letter) -> Result<(), Setback> {
+    async fn consume(&mut self, letter: DeadLetter) -> Result<(), Setback> {
         if self.means.stop.is_asked() {
             return Ok(());
         }
@@ -253,7 +253,7 @@ impl Run<'_, '_> {
                 return Ok(());
             }
         };
-        let Letter { original, partition, offset, .. } = letter;
+        let DeadLetter { original, partition, offset, .. } = letter;
         let name =
             format!("offset {} of {} (offset {offset} of {partition})", original.offset(), original.topic_partition());
         if is_fatal {

@@ -8,7 +8,9 @@ use std::ptr;
 
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
-use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, explained, garbled, offsets_of, only};
+use super::{
+    NativeAdmin, NativeBox, Pending, RawEvent, ReplyPath, Sent, offsets_of, only, unexpected_result, with_error_buffer,
+};
 use crate::cluster::Member;
 use crate::error::KafkaError;
 use crate::message::{Offset, TopicPartition};
@@ -17,7 +19,7 @@ use crate::native::{c_string, read_error, sys, text};
 
 type Offsets = BTreeMap<TopicPartition, Offset>;
 
-/// A broker's id.
+/// The group coordinator's broker id.
 #[derive(Clone, Copy)]
 pub(crate) struct Coordinator(i32);
 
@@ -40,17 +42,18 @@ impl NativeAdmin {
                     }
                 };
                 let members = (0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(member);
-                Ok((Coordinator(id.ok_or_else(garbled)?), members.collect()))
+                Ok((Coordinator(id.ok_or_else(unexpected_result)?), members.collect()))
             }
         }
         let (name, options) = (c_string(group)?, self.options(RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS)?);
         let (mut name, answers) = (name.as_ptr(), self.answers.as_ptr());
         // SAFETY: the client, the name and the options are live.
         unsafe { sys::rd_kafka_DescribeConsumerGroups(self.client(), &raw mut name, 1, options.0, answers) };
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DESCRIBECONSUMERGROUPS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_DESCRIBECONSUMERGROUPS_RESULT, read)))
     }
 
-    /// Left to find the coordinator itself, librdkafka frees a queue twice if that lacks this request.
+    /// The caller names the coordinator. If librdkafka looks it up itself, and that broker doesn't support
+    /// DeleteGroups, librdkafka frees a queue twice.
     pub(crate) fn delete_group(&self, group: &str, coordinator: Coordinator) -> Sent<()> {
         unsafe fn read(event: RawEvent) -> Result<(), KafkaError> {
             // SAFETY: see the module's documentation.
@@ -63,17 +66,18 @@ impl NativeAdmin {
         let (name, options) = (c_string(group)?, self.options(RD_KAFKA_ADMIN_OP_DELETEGROUPS)?);
         // SAFETY: the options are live, and the request is ours.
         unsafe {
-            explained(|why, size| {
-                (sys::rd_kafka_AdminOptions_set_broker(options.0, coordinator.0, why, size) as i32 == 0).then_some(())
+            with_error_buffer(|errstr, size| {
+                (sys::rd_kafka_AdminOptions_set_broker(options.0, coordinator.0, errstr, size) as i32 == 0)
+                    .then_some(())
             })?;
             let group = sys::rd_kafka_DeleteGroup_new(name.as_ptr());
-            let mut group = Owned::new(group, sys::rd_kafka_DeleteGroup_destroy).ok_or_else(garbled)?;
+            let mut group = NativeBox::new(group, sys::rd_kafka_DeleteGroup_destroy).ok_or_else(unexpected_result)?;
             sys::rd_kafka_DeleteGroups(self.client(), &raw mut group.0, 1, options.0, self.answers.as_ptr());
         }
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DELETEGROUPS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_DELETEGROUPS_RESULT, read)))
     }
 
-    /// The commits for some partitions, or for all. Those without one are left out.
+    /// The committed offsets of some partitions, or of all. Partitions without one are left out.
     pub(crate) fn committed(&self, group: &str, partitions: Option<&[TopicPartition]>) -> Sent<Offsets> {
         unsafe fn read(event: RawEvent) -> Result<Offsets, KafkaError> {
             // SAFETY: see the module's documentation.
@@ -88,14 +92,14 @@ impl NativeAdmin {
         // SAFETY: the request is ours, and copies the name and the list.
         unsafe {
             let request = sys::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), wanted);
-            let mut request =
-                Owned::new(request, sys::rd_kafka_ListConsumerGroupOffsets_destroy).ok_or_else(garbled)?;
+            let mut request = NativeBox::new(request, sys::rd_kafka_ListConsumerGroupOffsets_destroy)
+                .ok_or_else(unexpected_result)?;
             sys::rd_kafka_ListConsumerGroupOffsets(self.client(), &raw mut request.0, 1, options.0, answers);
         }
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_LISTCONSUMERGROUPOFFSETS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_LISTCONSUMERGROUPOFFSETS_RESULT, read)))
     }
 
-    /// Commits from outside the group, with no metadata.
+    /// Commits without being a member of the group, and without metadata.
     pub(crate) fn commit(&self, group: &str, commits: &[(TopicPartition, Offset)]) -> Sent<()> {
         unsafe fn read(event: RawEvent) -> Result<(), KafkaError> {
             // SAFETY: see the module's documentation.
@@ -110,11 +114,11 @@ impl NativeAdmin {
         // SAFETY: the request is ours, and copies the name and the list.
         unsafe {
             let request = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), list.as_ptr());
-            let mut request =
-                Owned::new(request, sys::rd_kafka_AlterConsumerGroupOffsets_destroy).ok_or_else(garbled)?;
+            let mut request = NativeBox::new(request, sys::rd_kafka_AlterConsumerGroupOffsets_destroy)
+                .ok_or_else(unexpected_result)?;
             sys::rd_kafka_AlterConsumerGroupOffsets(self.client(), &raw mut request.0, 1, options.0, answers);
         }
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_ALTERCONSUMERGROUPOFFSETS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_ALTERCONSUMERGROUPOFFSETS_RESULT, read)))
     }
 }
 

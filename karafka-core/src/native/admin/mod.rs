@@ -1,8 +1,8 @@
-//! The calls that administer a cluster. None of them waits for a broker.
+//! librdkafka's admin API. No call here waits for a broker.
 //!
-//! When a request to a group's coordinator times out and the coordinator comes back later,
-//! librdkafka 2.16.0 uses the freed request and aborts the process. So its own timeout is set to
-//! the most that it takes, and the caller drops the client at a deadline well before that.
+//! When a request to a group coordinator times out and the coordinator comes back later, librdkafka 2.16.0 uses the
+//! freed request and aborts the process. So librdkafka's timeout is set to its maximum, and the caller drops the
+//! client at a much earlier deadline.
 
 mod groups;
 mod topics;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::owned::{Owned, elements, explained, garbled, options};
+use super::objects::{NativeBox, elements, options, unexpected_result, with_error_buffer};
 use super::queue::Queue;
 use super::{Config, Event, Handle, PerPartition, event, sys};
 use crate::error::KafkaError;
@@ -24,7 +24,7 @@ const LIBRDKAFKA_TIMEOUT: Duration = Duration::from_secs(3600);
 type Sent<T> = Result<Pending<T>, KafkaError>;
 type RawEvent = *mut sys::rd_kafka_event_t;
 
-/// A client that has one request under way at most.
+/// An admin client with at most one request in flight.
 pub(crate) struct NativeAdmin {
     events: Queue,
     answers: Queue,
@@ -32,11 +32,11 @@ pub(crate) struct NativeAdmin {
     on_ready: Arc<dyn Fn() + Send + Sync>,
 }
 
-/// A request that was sent. A client that is left with one unanswered must be dropped.
-pub(crate) struct Pending<T>(Route<T>);
+/// An in-flight request. If the caller stops waiting for it, the client must be dropped.
+pub(crate) struct Pending<T>(ReplyPath<T>);
 
-enum Route<T> {
-    /// The type of the event that answers, and how to copy a live one.
+enum ReplyPath<T> {
+    /// The type of the result event, and the function that copies a live one.
     Event(sys::rd_kafka_event_type_t, unsafe fn(RawEvent) -> Result<T, KafkaError>),
     Thread(Receiver<Result<T, KafkaError>>),
 }
@@ -45,9 +45,8 @@ impl NativeAdmin {
     /// How long a request may stay unanswered before its client must be dropped.
     pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(LIBRDKAFKA_TIMEOUT.as_secs() / 2);
 
-    /// `on_ready` hears of events and answers, and may only signal. The client is a consumer that
-    /// never subscribes. Calls about a group need `group.id` set, or librdkafka follows a null
-    /// pointer when a broker says that it is not the coordinator.
+    /// `on_ready` is called for events and results, and may only signal. The client is a consumer that never
+    /// subscribes. Group requests need `group.id` set, or librdkafka dereferences a null pointer on NOT_COORDINATOR.
     pub(crate) fn new(config: Config, on_ready: Arc<dyn Fn() + Send + Sync>) -> Result<Self, KafkaError> {
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, 0)?;
         let signal = || {
@@ -76,15 +75,16 @@ impl NativeAdmin {
     /// The answer, if it has come.
     pub(crate) fn answer<T>(&self, pending: &Pending<T>) -> Option<Result<T, KafkaError>> {
         let (kind, read) = match &pending.0 {
-            Route::Event(kind, read) => (*kind, *read),
-            Route::Thread(answer) => return answer.try_recv().ok(),
+            ReplyPath::Event(kind, read) => (*kind, *read),
+            ReplyPath::Thread(answer) => return answer.try_recv().ok(),
         };
         // SAFETY: the queue is live, and an event that it returns is ours. It is read only as the
         // type that it is, and copied before it is destroyed.
         unsafe {
-            let event = Owned::new(sys::rd_kafka_queue_poll(self.answers.as_ptr(), 0), sys::rd_kafka_event_destroy)?;
+            let event =
+                NativeBox::new(sys::rd_kafka_queue_poll(self.answers.as_ptr(), 0), sys::rd_kafka_event_destroy)?;
             let expected = sys::rd_kafka_event_type(event.0) == kind;
-            Some(event::error(event.0).and_then(|()| if expected { read(event.0) } else { Err(garbled()) }))
+            Some(event::error(event.0).and_then(|()| if expected { read(event.0) } else { Err(unexpected_result()) }))
         }
     }
 
@@ -92,12 +92,15 @@ impl NativeAdmin {
         self.handle.as_ptr()
     }
 
-    fn options(&self, operation: sys::rd_kafka_admin_op_t) -> Result<Owned<sys::rd_kafka_AdminOptions_t>, KafkaError> {
+    fn options(
+        &self,
+        operation: sys::rd_kafka_admin_op_t,
+    ) -> Result<NativeBox<sys::rd_kafka_AdminOptions_t>, KafkaError> {
         options(&self.handle, operation, LIBRDKAFKA_TIMEOUT)
     }
 }
 
-/// Fails if any partition has. Those without an offset are left out.
+/// Fails if any partition has an error. Partitions without an offset are left out.
 fn offsets_of(entries: PerPartition<Option<Commit>>) -> Result<BTreeMap<TopicPartition, Offset>, KafkaError> {
     let mut offsets = BTreeMap::new();
     for (partition, found) in entries {
@@ -107,11 +110,11 @@ fn offsets_of(entries: PerPartition<Option<Commit>>) -> Result<BTreeMap<TopicPar
     Ok(offsets)
 }
 
-/// The element of the answer to a request about one thing.
+/// The single result of a request about one topic, group or resource.
 ///
 /// # Safety
 /// As for [`elements`].
 unsafe fn only<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Result<*const T, KafkaError> {
     // SAFETY: the caller's promise.
-    unsafe { elements(accessor) }.first().copied().ok_or_else(garbled)
+    unsafe { elements(accessor) }.first().copied().ok_or_else(unexpected_result)
 }

@@ -11,13 +11,17 @@ use std::time::Duration;
 
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
-use super::{NativeAdmin, Owned, Pending, RawEvent, Route, Sent, elements, explained, garbled, offsets_of, only};
+use super::{
+    NativeAdmin, NativeBox, Pending, RawEvent, ReplyPath, Sent, elements, offsets_of, only, unexpected_result,
+    with_error_buffer,
+};
 use crate::cluster::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{BrokerId, Offset, Partition, Topic, TopicPartition};
 use crate::native::list::List;
 use crate::native::{
-    Handle, c_string, check, error_of, metadata, millis, offsets, read_error, survey, sys, take_error, text,
+    Handle, c_string, check, configs, error_of, metadata, metadata_refresh, millis, offsets,
+    rd_kafka_ConfigResource_error, read_error, spawn_thread, sys, take_error, text,
 };
 
 // These return numbers from a broker, which the bindings' enums may lack.
@@ -29,16 +33,16 @@ unsafe extern "C" {
 const SET_ON_THE_TOPIC: c_int = sys::rd_kafka_ConfigSource_t::RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG as c_int;
 
 impl NativeAdmin {
-    /// Only a blocking call lists topics, so it gets a thread. That can't be interrupted, so it
-    /// waits in growing turns, and ends at the first that finds the client dropped.
+    /// librdkafka lists topics only in a blocking call, so this runs on a thread. The call can't be interrupted, so
+    /// it is retried with doubling timeouts, until it succeeds or the client has been dropped.
     pub(crate) fn topic_names(&self) -> Sent<Vec<Topic>> {
         let (sender, answer) = crossbeam_channel::bounded(1);
         let (client, on_ready) = (Arc::downgrade(&self.handle), Arc::clone(&self.on_ready));
         let work = move || {
-            let mut patience = Duration::from_secs(1);
+            let mut timeout = Duration::from_secs(1);
             while let Some(client) = client.upgrade() {
-                match topic_names(&client, patience) {
-                    Err(error) if error.code().means_no_answer() => patience = Self::LONGEST_WAIT.min(patience * 2),
+                match topic_names(&client, timeout) {
+                    Err(error) if error.code().means_no_answer() => timeout = Self::LONGEST_WAIT.min(timeout * 2),
                     names => {
                         // The caller may have stopped waiting.
                         let _ = sender.send(names);
@@ -47,13 +51,10 @@ impl NativeAdmin {
                 }
             }
         };
-        match std::thread::Builder::new().name("karafka-admin".into()).spawn(work) {
-            Ok(_) => Ok(Pending(Route::Thread(answer))),
-            Err(error) => Err(KafkaError::new(ErrorCode::FAILED, format!("cannot start a thread: {error}"))),
-        }
+        spawn_thread("karafka-admin", work).map(|()| Pending(ReplyPath::Thread(answer)))
     }
 
-    /// Those that don't exist are left out. No name may come twice.
+    /// Topics that don't exist are left out. librdkafka rejects a duplicate name.
     pub(crate) fn describe_topics(&self, topics: &[Topic]) -> Sent<Vec<TopicInfo>> {
         unsafe fn read(event: RawEvent) -> Result<Vec<TopicInfo>, KafkaError> {
             // SAFETY: see the module's documentation.
@@ -65,8 +66,8 @@ impl NativeAdmin {
         }
         let options = self.options(RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
         // SAFETY: the options and the queue are live, and the client's.
-        unsafe { survey::ask_to_describe(&self.handle, topics, options.0, self.answers.as_ptr()) }?;
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DESCRIBETOPICS_RESULT, read)))
+        unsafe { metadata_refresh::describe_topics(&self.handle, topics, options.0, self.answers.as_ptr()) }?;
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_DESCRIBETOPICS_RESULT, read)))
     }
 
     pub(crate) fn create_topic(&self, spec: &TopicSpec) -> Sent<()> {
@@ -82,9 +83,9 @@ impl NativeAdmin {
         let replication = spec.replication.map_or(-1, c_int::from);
         // SAFETY: the new topic is ours, and copies the strings.
         unsafe {
-            let mut topic = explained(|why, size| {
-                let topic = sys::rd_kafka_NewTopic_new(name.as_ptr(), partitions, replication, why, size);
-                Owned::new(topic, sys::rd_kafka_NewTopic_destroy)
+            let mut topic = with_error_buffer(|errstr, size| {
+                let topic = sys::rd_kafka_NewTopic_new(name.as_ptr(), partitions, replication, errstr, size);
+                NativeBox::new(topic, sys::rd_kafka_NewTopic_destroy)
             })?;
             for (name, value) in &spec.configs {
                 let (name, value) = (c_string(name)?, c_string(value)?);
@@ -92,7 +93,7 @@ impl NativeAdmin {
             }
             sys::rd_kafka_CreateTopics(self.client(), &raw mut topic.0, 1, options.0, self.answers.as_ptr());
         }
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_CREATETOPICS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_CREATETOPICS_RESULT, read)))
     }
 
     pub(crate) fn delete_topic(&self, topic: &Topic) -> Sent<()> {
@@ -107,10 +108,10 @@ impl NativeAdmin {
         // SAFETY: the request is ours, and copies the name.
         unsafe {
             let topic = sys::rd_kafka_DeleteTopic_new(name.as_ptr());
-            let mut topic = Owned::new(topic, sys::rd_kafka_DeleteTopic_destroy).ok_or_else(garbled)?;
+            let mut topic = NativeBox::new(topic, sys::rd_kafka_DeleteTopic_destroy).ok_or_else(unexpected_result)?;
             sys::rd_kafka_DeleteTopics(self.client(), &raw mut topic.0, 1, options.0, self.answers.as_ptr());
         }
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DELETETOPICS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_DELETETOPICS_RESULT, read)))
     }
 
     pub(crate) fn grow_topic(&self, topic: &Topic, total: u32) -> Sent<()> {
@@ -124,13 +125,13 @@ impl NativeAdmin {
         let (name, options) = (c_string(topic)?, self.options(RD_KAFKA_ADMIN_OP_CREATEPARTITIONS)?);
         // SAFETY: the request is ours, and copies the name.
         unsafe {
-            let mut more = explained(|why, size| {
-                let more = sys::rd_kafka_NewPartitions_new(name.as_ptr(), total as usize, why, size);
-                Owned::new(more, sys::rd_kafka_NewPartitions_destroy)
+            let mut more = with_error_buffer(|errstr, size| {
+                let more = sys::rd_kafka_NewPartitions_new(name.as_ptr(), total as usize, errstr, size);
+                NativeBox::new(more, sys::rd_kafka_NewPartitions_destroy)
             })?;
             sys::rd_kafka_CreatePartitions(self.client(), &raw mut more.0, 1, options.0, self.answers.as_ptr());
         }
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_CREATEPARTITIONS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_CREATEPARTITIONS_RESULT, read)))
     }
 
     pub(crate) fn topic_configs(&self, topic: &Topic) -> Sent<BTreeMap<String, TopicConfig>> {
@@ -155,7 +156,7 @@ impl NativeAdmin {
         unsafe {
             sys::rd_kafka_DescribeConfigs(self.client(), &raw mut resource.0, 1, options.0, self.answers.as_ptr());
         }
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT, read)))
     }
 
     pub(crate) fn alter_topic_configs(&self, topic: &Topic, changes: &[ConfigChange]) -> Sent<()> {
@@ -186,11 +187,11 @@ impl NativeAdmin {
         let answers = self.answers.as_ptr();
         // SAFETY: the client, the resource and the options are live.
         unsafe { sys::rd_kafka_IncrementalAlterConfigs(self.client(), &raw mut resource.0, 1, options.0, answers) };
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_INCREMENTALALTERCONFIGS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_INCREMENTALALTERCONFIGS_RESULT, read)))
     }
 
-    /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end. A partition that
-    /// has no message so late is left out.
+    /// Sends ListOffsets. Timestamp -2 means the log's start, and -1 its end. A partition with no message at or after
+    /// the timestamp is left out.
     pub(crate) fn find_offsets(
         &self,
         partitions: &[TopicPartition],
@@ -205,7 +206,7 @@ impl NativeAdmin {
         let options = self.options(RD_KAFKA_ADMIN_OP_LISTOFFSETS)?;
         // SAFETY: the options and the queue are live, and the client's.
         unsafe { offsets::ask(&self.handle, &list, read_committed, options.0, self.answers.as_ptr()) }?;
-        Ok(Pending(Route::Event(sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT, read)))
+        Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT, read)))
     }
 }
 
@@ -213,14 +214,8 @@ fn topic_names(client: &Handle, timeout: Duration) -> Result<Vec<Topic>, KafkaEr
     Ok(metadata::topics(client, millis(timeout))?.into_iter().map(|(topic, _)| topic).collect())
 }
 
-fn resource(topic: &Topic) -> Result<Owned<sys::rd_kafka_ConfigResource_t>, KafkaError> {
-    let name = c_string(topic)?;
-    // SAFETY: the resource is ours, and copies the name.
-    unsafe {
-        let resource =
-            sys::rd_kafka_ConfigResource_new(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, name.as_ptr());
-        Owned::new(resource, sys::rd_kafka_ConfigResource_destroy).ok_or_else(garbled)
-    }
+fn resource(topic: &Topic) -> Result<NativeBox<sys::rd_kafka_ConfigResource_t>, KafkaError> {
+    configs::new_resource(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, topic)
 }
 
 // The functions below share one precondition: their argument is part of a live event.
@@ -253,24 +248,21 @@ unsafe fn read_topic(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<O
 
 unsafe fn outcome(result: *const sys::rd_kafka_topic_result_t) -> Result<(), KafkaError> {
     // SAFETY: the shared precondition.
-    unsafe { verdict(rd_kafka_topic_result_error(result), text(sys::rd_kafka_topic_result_error_string(result))) }
+    unsafe { to_result(rd_kafka_topic_result_error(result), text(sys::rd_kafka_topic_result_error_string(result))) }
 }
 
 unsafe fn resource_outcome(resource: *const sys::rd_kafka_ConfigResource_t) -> Result<(), KafkaError> {
     // SAFETY: the shared precondition.
     unsafe {
-        verdict(
-            crate::native::rd_kafka_ConfigResource_error(resource),
-            text(sys::rd_kafka_ConfigResource_error_string(resource)),
-        )
+        to_result(rd_kafka_ConfigResource_error(resource), text(sys::rd_kafka_ConfigResource_error_string(resource)))
     }
 }
 
-/// The broker's own words say more than the code, if it gave any.
-fn verdict(code: c_int, words: String) -> Result<(), KafkaError> {
+/// Prefers the broker's error message, which says more than the code.
+fn to_result(code: c_int, message: String) -> Result<(), KafkaError> {
     match code {
         0 => Ok(()),
-        _ if words.is_empty() => Err(error_of(code)),
-        _ => Err(KafkaError::new(ErrorCode::new(code), words)),
+        _ if message.is_empty() => Err(error_of(code)),
+        _ => Err(KafkaError::new(ErrorCode::new(code), message)),
     }
 }

@@ -1,13 +1,13 @@
 //! Queues each topic's records, and hands them to a client in order.
 
+mod plan;
 mod reports;
-mod route;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::route::Route;
+use self::plan::SendPlan;
 use super::Shared;
 use super::affinity::PartitionCount;
 use super::client::{Client, InFlight, Profile};
@@ -18,13 +18,13 @@ use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, Partition, Topic};
 use crate::producer::{Receipt, Record};
 
-/// How long after its own timeout librdkafka is given up on.
+/// How long to wait beyond one of librdkafka's own timeouts before treating the client as hung.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 const RECORD_LIST_TOO_LARGE: ErrorCode = ErrorCode::new(18);
 
 type Outcome = Result<(Partition, Offset), KafkaError>;
 
-/// Receipts with their outcomes. Settling one runs other code, so that waits until no lock is held.
+/// Receipts with their outcomes. Completing a receipt runs other code, so it must wait until no lock is held.
 #[derive(Default)]
 #[must_use]
 pub(super) struct Settled(Vec<(Receipt, Outcome)>);
@@ -53,9 +53,9 @@ pub(super) struct Dispatcher {
     clients: Vec<Client>,
     topics: Vec<TopicQueue>,
     indexes: HashMap<Topic, usize>,
-    /// The topics that have records waiting, in the order of their turns.
+    /// The topics that have records waiting.
     backlog: Vec<usize>,
-    /// A record has found librdkafka's queue full. New ones wait too, or it might never get room.
+    /// librdkafka's queue is full. New records wait too, or a large one might never get room.
     is_full: bool,
     settled: Settled,
     failures: Option<Failures>,
@@ -70,7 +70,7 @@ impl Dispatcher {
         std::mem::take(&mut self.settled)
     }
 
-    /// Those since the last call.
+    /// The failures since the last call.
     pub(super) fn take_failures(&mut self) -> Option<Failures> {
         self.failures.take()
     }
@@ -88,7 +88,7 @@ impl Dispatcher {
                     shared.settings.source.set_client_name(&client.native.handle().name());
                 }
                 self.clients.push(client);
-                // An event that came while it was being made has rung for nobody.
+                // Wake the polling thread, which missed any event that came before the client was in the list.
                 shared.doorbell.ring();
                 self.clients.len() - 1
             }
@@ -116,7 +116,7 @@ impl Dispatcher {
             return *index;
         }
         self.indexes.insert(topic.clone(), self.topics.len());
-        self.topics.push(TopicQueue::new(topic.clone(), settings.family.limits.of(topic)));
+        self.topics.push(TopicQueue::new(topic.clone(), settings.app.limits.of(topic)));
         self.topics.len() - 1
     }
 
@@ -127,13 +127,13 @@ impl Dispatcher {
         backlog.sort_by_key(|topic| self.topics[*topic].waiting.front().map(|send| send.since));
         backlog.retain(|&topic| {
             while let Some(send) = self.topics[topic].waiting.pop_front() {
-                // A record behind others that are being acknowledged is only slow.
+                // Each acknowledgement restarts the timeout: a record in a queue that moves is slow, but not stuck.
                 let since = self.topics[topic].last_acknowledged.map_or(send.since, |last| last.max(send.since));
                 if now.saturating_duration_since(since) >= shared.settings.message_timeout {
                     self.fail(
                         topic,
                         send.receipt,
-                        KafkaError::new(ErrorCode::TIMED_OUT, "it could not be sent in time"),
+                        KafkaError::new(ErrorCode::TIMED_OUT, "the record timed out in the producer's queue"),
                     );
                 } else if let Some(unsent) =
                     if self.is_full { Some(send) } else { self.try_send(topic, send, now, shared) }
@@ -151,16 +151,16 @@ impl Dispatcher {
     /// Gives the record back if it can't be sent yet.
     fn try_send(&mut self, topic: usize, mut send: Waiting, now: Instant, shared: &Arc<Shared>) -> Option<Waiting> {
         loop {
-            let (error, codec) = match self.route(topic, &send, now, shared) {
+            let (error, codec) = match self.plan(topic, &send, now, shared) {
                 Ok(None) => return Some(send),
                 Err(error) => (error, None),
-                Ok(Some(route)) => match self.produce(topic, &send.record, &route, shared) {
+                Ok(Some(plan)) => match self.produce(topic, &send.record, &plan, shared) {
                     Ok(true) => {
-                        self.depart(topic, send, &route, now);
+                        self.track(topic, send, &plan, now);
                         return None;
                     }
                     Ok(false) => return Some(send),
-                    Err(error) => (error, Some(route.codec).filter(|_| route.fit.doubtful)),
+                    Err(error) => (error, Some(plan.codec).filter(|_| plan.fit.oversized)),
                 },
             };
             let too_large = codec.filter(|_| is_too_large(&error));
@@ -174,9 +174,9 @@ impl Dispatcher {
     }
 
     /// Returns whether librdkafka had room for the record.
-    fn produce(&mut self, topic: usize, record: &Record, route: &Route, shared: &Shared) -> Result<bool, KafkaError> {
-        let client = self.client(route.profile, shared)?;
-        let Err(error) = client.native.produce(record, route.partition, client.next_tag()) else { return Ok(true) };
+    fn produce(&mut self, topic: usize, record: &Record, plan: &SendPlan, shared: &Shared) -> Result<bool, KafkaError> {
+        let client = self.client(plan.profile, shared)?;
+        let Err(error) = client.native.produce(record, plan.partition, client.next_tag()) else { return Ok(true) };
         match error.code() {
             ErrorCode::QUEUE_FULL if client.is_idle() => {
                 Err(error.advise("the record is larger than queue.buffering.max.kbytes"))
@@ -195,12 +195,12 @@ impl Dispatcher {
         }
     }
 
-    fn depart(&mut self, topic: usize, Waiting { record, receipt, .. }: Waiting, route: &Route, now: Instant) {
+    fn track(&mut self, topic: usize, Waiting { record, receipt, .. }: Waiting, plan: &SendPlan, now: Instant) {
         let wire_size = record.wire_size();
-        self.topics[topic].departed(wire_size, route.fit, route.profile);
-        let doubtful = route.fit.doubtful.then(|| Box::new((record, route.codec)));
-        if let Some(client) = self.clients.iter_mut().find(|client| client.profile == route.profile) {
-            client.keep(InFlight { receipt, topic, wire_size, since: now, doubtful });
+        self.topics[topic].add_in_flight(wire_size, plan.fit, plan.profile);
+        let oversized = plan.fit.oversized.then(|| Box::new((record, plan.codec)));
+        if let Some(client) = self.clients.iter_mut().find(|client| client.profile == plan.profile) {
+            client.keep(InFlight { receipt, topic, wire_size, since: now, oversized });
         }
     }
 
@@ -217,15 +217,15 @@ impl Dispatcher {
         }
     }
 
-    /// Gives up on the clients that `picks` names. Their records fail, and so do all that wait,
-    /// which would otherwise be stored behind a gap.
+    /// Abandons the clients that `picks` selects, and fails their records. All waiting records fail too, since they
+    /// would otherwise be stored after a gap.
     pub(super) fn abandon(&mut self, error: &KafkaError, picks: impl Fn(Profile) -> bool) {
         let abandoned: Vec<_> = self.clients.extract_if(.., |client| picks(client.profile)).collect();
         for InFlight { receipt, topic, wire_size, .. } in abandoned.into_iter().flat_map(Client::abandon) {
-            self.topics[topic].landed(wire_size);
+            self.topics[topic].remove_in_flight(wire_size);
             self.fail(topic, receipt, error.clone());
         }
-        self.topics.iter_mut().for_each(|topic| topic.asked = None);
+        self.topics.iter_mut().for_each(|topic| topic.limit_requested = None);
         self.fail_waiting(error, |_, _| true);
     }
 
@@ -236,7 +236,7 @@ impl Dispatcher {
     }
 }
 
-/// A full queue is an error only if the record alone is too large for it.
+/// QUEUE_FULL counts, because it is only returned as an error when the record alone exceeds librdkafka's queue.
 fn is_too_large(error: &KafkaError) -> bool {
     matches!(error.code(), ErrorCode::MESSAGE_TOO_LARGE | RECORD_LIST_TOO_LARGE | ErrorCode::QUEUE_FULL)
 }

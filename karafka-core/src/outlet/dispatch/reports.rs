@@ -1,4 +1,4 @@
-//! Takes in the brokers' answers.
+//! Handles delivery reports, and the results of lookups.
 
 use std::num::NonZeroU32;
 use std::time::Instant;
@@ -12,7 +12,7 @@ use crate::outlet::settings::Settings;
 use crate::outlet::topic::Waiting;
 
 impl Dispatcher {
-    pub(in crate::outlet) fn reported(
+    pub(in crate::outlet) fn on_delivery_reports(
         &mut self,
         profile: Profile,
         reports: Vec<(usize, Outcome)>,
@@ -21,20 +21,20 @@ impl Dispatcher {
         let Some(client) = self.clients.iter().position(|client| client.profile == profile) else { return };
         let now = Instant::now();
         for (tag, outcome) in reports {
-            let Some(InFlight { receipt, topic, wire_size, doubtful, .. }) = self.clients[client].take(tag) else {
+            let Some(InFlight { receipt, topic, wire_size, oversized, .. }) = self.clients[client].take(tag) else {
                 continue;
             };
             self.clients[client].has_sequence_gap |= outcome.as_ref().is_err_and(|error| error.code().get() > 0);
             let queue = &mut self.topics[topic];
-            let batch = queue.landed(wire_size).unwrap_or(settings.batch_size);
-            match (outcome, doubtful.map(|boxed| *boxed)) {
-                (Ok(place), doubtful) => {
+            let batch = queue.remove_in_flight(wire_size).unwrap_or(settings.batch_size);
+            match (outcome, oversized.map(|boxed| *boxed)) {
+                (Ok(position), oversized) => {
                     // A compressed record's size says nothing of whether the next will fit.
-                    if !settings.compresses && doubtful.is_some_and(|(_, codec)| codec == Codec::Configured) {
+                    if !settings.compresses && oversized.is_some_and(|(_, codec)| codec == Codec::Configured) {
                         queue.limit.lock().accepted(wire_size);
                     }
                     queue.last_acknowledged = Some(now);
-                    self.settled.0.push((receipt, Ok(place)));
+                    self.settled.0.push((receipt, Ok(position)));
                 }
                 (Err(error), Some((record, tried))) if is_too_large(&error) => {
                     match self.next_codec(topic, &record, tried, settings) {
@@ -52,21 +52,21 @@ impl Dispatcher {
         }
     }
 
-    /// Nothing has overtaken a record that went alone, so it keeps its place.
+    /// The record was the topic's only one in flight, so resending it from the queue's front keeps the order.
     fn send_again(&mut self, topic: usize, send: Waiting) {
         self.backlog.extend(Some(topic).filter(|_| self.topics[topic].waiting.is_empty()));
         self.topics[topic].waiting.push_front(send);
     }
 
-    pub(in crate::outlet) fn limit_read(&mut self, topic: usize, answer: Result<usize, KafkaError>, now: Instant) {
+    pub(in crate::outlet) fn on_size_limit(&mut self, topic: usize, answer: Result<usize, KafkaError>, now: Instant) {
         if let Some(queue) = self.topics.get_mut(topic) {
-            queue.asked = None;
-            queue.limit.lock().answered(answer, now);
+            queue.limit_requested = None;
+            queue.limit.lock().on_response(answer, now);
         }
     }
 
-    /// Lets the records go on that waited for a topic's partitions to be counted, or fails them.
-    pub(in crate::outlet) fn counted(&mut self, topic: usize, count: Result<NonZeroU32, KafkaError>) {
+    /// Stores a topic's partition count. If the lookup failed, so do the records that waited for it.
+    pub(in crate::outlet) fn on_partition_count(&mut self, topic: usize, count: Result<NonZeroU32, KafkaError>) {
         self.topics[topic].partitions =
             count.as_ref().map_or(PartitionCount::Unknown, |count| PartitionCount::Known(*count));
         if let Err(error) = count {

@@ -1,4 +1,5 @@
-//! The values that sources come to. These need the builder's insides, where secrets can be seen.
+//! Checks the values that each source yields. These tests need the builder's private fields, where secrets are
+//! visible.
 
 mod files;
 mod keys;

@@ -10,7 +10,7 @@ use crate::outlet::Shared;
 use crate::outlet::affinity::count_partitions;
 use crate::outlet::client::Profile;
 use crate::outlet::codec::Codec;
-use crate::outlet::limits::Fit;
+use crate::outlet::limits::SizeCheck;
 use crate::outlet::settings::Settings;
 use crate::outlet::topic::{TopicQueue, Waiting};
 use crate::producer::Record;
@@ -18,25 +18,25 @@ use crate::producer::Record;
 /// How long a topic's first records wait for its limit.
 const LIMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Route {
+pub(super) struct SendPlan {
     pub(super) profile: Profile,
     pub(super) codec: Codec,
-    pub(super) fit: Fit,
+    pub(super) fit: SizeCheck,
     pub(super) partition: Option<Partition>,
 }
 
 impl Dispatcher {
-    /// How a record goes, if it can go now.
-    pub(super) fn route(
+    /// How to produce a record, or `None` if it must wait.
+    pub(super) fn plan(
         &mut self,
         index: usize,
         send: &Waiting,
         now: Instant,
         shared: &Arc<Shared>,
-    ) -> Result<Option<Route>, KafkaError> {
+    ) -> Result<Option<SendPlan>, KafkaError> {
         let settings = &shared.settings;
         let Some(mut fit) = self.fit(index, &send.record, now, shared)? else { return Ok(None) };
-        fit.doubtful |= send.codec > Codec::Configured;
+        fit.oversized |= send.codec > Codec::Configured;
         let codec =
             send.codec.max(if fit.needs_compression && !settings.compresses { Codec::Gzip } else { Codec::Configured });
         let (profile, codec, batch_size) = if settings.is_transactional {
@@ -50,41 +50,53 @@ impl Dispatcher {
         } else {
             (Profile::Configured, codec, settings.batch_size)
         };
-        if !self.topics[index].may_depart(send.record.wire_size(), fit, profile, batch_size) {
+        if !self.topics[index].may_produce(send.record.wire_size(), fit, profile, batch_size) {
             return Ok(None);
         }
-        let route = |partition| Route { profile, codec, fit, partition };
+        let plan = |partition| SendPlan { profile, codec, fit, partition };
         let Some(affinity) = send.record.chosen_affinity() else {
-            return Ok(Some(route(send.record.chosen_partition())));
+            return Ok(Some(plan(send.record.chosen_partition())));
         };
         let native = Arc::clone(&self.client(profile, shared)?.native);
         let TopicQueue { name, partitions, .. } = &mut self.topics[index];
         let ask = || {
-            let answered = Arc::clone(shared);
-            count_partitions(&native, settings.message_timeout, name, move |count| answered.counted(index, count))
+            let shared = Arc::clone(shared);
+            count_partitions(&native, settings.message_timeout, name, move |count| {
+                shared.on_partition_count(index, count)
+            })
         };
-        Ok(partitions.pick(affinity, ask)?.map(|partition| route(Some(partition))))
+        Ok(partitions.pick(affinity, ask)?.map(|partition| plan(Some(partition))))
     }
 
-    /// How a record fits its topic, once that is known. Asks for the topic's limit if that is due.
-    fn fit(&mut self, index: usize, record: &Record, now: Instant, shared: &Shared) -> Result<Option<Fit>, KafkaError> {
-        // librdkafka may never answer a request that has met a lost connection.
-        if self.topics[index].asked.is_some_and(|asked| now.saturating_duration_since(asked) > LIMIT_TIMEOUT + GRACE) {
-            self.limit_read(index, Err(KafkaError::new(ErrorCode::TIMED_OUT, "no answer")), now);
+    /// Compares a record with its topic's size limit, or returns `None` until that is read. Requests the limit when
+    /// due.
+    fn fit(
+        &mut self,
+        index: usize,
+        record: &Record,
+        now: Instant,
+        shared: &Shared,
+    ) -> Result<Option<SizeCheck>, KafkaError> {
+        // librdkafka may never complete a request whose connection was lost.
+        if self.topics[index]
+            .limit_requested
+            .is_some_and(|at| now.saturating_duration_since(at) > LIMIT_TIMEOUT + GRACE)
+        {
+            self.on_size_limit(index, Err(KafkaError::new(ErrorCode::TIMED_OUT, "no answer")), now);
         }
         let topic = &self.topics[index];
         let limit = topic.limit.lock();
         let (fit, is_due) = (limit.fit(record, shared.settings.assumed_limit, now), limit.is_due(now));
         drop(limit);
-        if is_due && topic.asked.is_none() {
+        if is_due && topic.limit_requested.is_none() {
             let name = topic.name.clone();
             self.client(Profile::Configured, shared)?.native.ask_size_limit(&name, index, LIMIT_TIMEOUT)?;
-            self.topics[index].asked = Some(now);
+            self.topics[index].limit_requested = Some(now);
         }
         Ok(fit)
     }
 
-    /// In a transactional outlet, the topic's codec. Its first record decides, and `wanted` is that one's.
+    /// The topic's codec in a transactional outlet. The first record fixes it, at `wanted` or stronger.
     fn fix_codec(&mut self, index: usize, wanted: Codec, shared: &Shared) -> Result<Codec, KafkaError> {
         if let Some(codec) = self.topics[index].codec {
             return Ok(codec);
@@ -97,17 +109,17 @@ impl Dispatcher {
         Ok(*self.topics[index].codec.insert(codec))
     }
 
-    /// The codec with which to send a record again at once, after it was too large with `tried`.
+    /// The codec with which to resend a record that was too large with `tried`. `None` fails the record.
     pub(super) fn next_codec(&self, topic: usize, record: &Record, tried: Codec, settings: &Settings) -> Option<Codec> {
         let codec = tried.stronger()?;
         if !settings.is_transactional {
             return Some(codec);
         }
-        // The transaction is lost, and the codec will apply to all that transactions send to the
-        // topic. So zstd, which not every consumer reads, is kept for dead letter topics.
+        // This transaction has failed, but later producers can use the codec. It then applies to every transactional
+        // record for the topic, so zstd, which not every consumer reads, is kept for dead letter topics.
         let is_allowed = codec == Codec::Gzip || record.is_dead_letter();
-        if is_allowed && settings.family.limits.raise_transactional_codec(&self.topics[topic].limit, codec) {
-            settings.family.retire_transactional_producers();
+        if is_allowed && settings.app.limits.raise_transactional_codec(&self.topics[topic].limit, codec) {
+            settings.app.retire_transactional_producers();
         }
         None
     }

@@ -1,14 +1,14 @@
-//! Reads a dead letter back.
+//! Parses a message of a dead letter topic.
 
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{HEADERS, own_headers};
+use super::{HEADERS, user_headers};
 use crate::message::{Message, Offset, Topic, TopicPartition};
 
-/// Why a message in a dead letter topic doesn't say where it came from.
+/// Why a message in a dead letter topic can't be read as a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum ParseError {
     #[error("it has none of a dead letter's headers")]
     Foreign,
     #[error("it says where it came from but not why, as a piped message does")]
@@ -17,30 +17,30 @@ pub(crate) enum Flaw {
     Damaged(&'static str),
 }
 
-/// It shares no buffer with what was fetched, so keeping it costs only its own size.
-pub(crate) struct Letter {
-    /// The message as it first was.
+/// A parsed dead letter. It is a copy, so keeping it doesn't pin the buffer of the fetch.
+pub(crate) struct DeadLetter {
+    /// The message as it was in the source topic.
     pub(crate) original: Message,
     pub(crate) consumer_group: String,
-    /// These two are for people, so a letter does with either.
+    /// `attempts` and `error` are only informational, so one of the two headers is enough.
     pub(crate) attempts: Option<u32>,
     pub(crate) error: Option<String>,
-    /// Where the letter itself is.
+    /// The position in the dead letter topic.
     pub(crate) partition: TopicPartition,
     pub(crate) offset: Offset,
 }
 
-impl Letter {
-    pub(crate) fn read(letter: &Message) -> Result<Self, Flaw> {
+impl DeadLetter {
+    pub(crate) fn read(letter: &Message) -> Result<Self, ParseError> {
         if HEADERS.iter().all(|name| letter.header(name).is_none()) {
-            return Err(Flaw::Foreign);
+            return Err(ParseError::Foreign);
         }
         let [topic, partition, offset, timestamp, group, attempts, error] = HEADERS;
         let topic = field(letter, topic, |name: &String| Topic::from(name).flaw().is_none())?;
         let partition = TopicPartition::new(topic, field(letter, partition, |number: &i32| *number >= 0)?);
         let mut original = Message::builder(partition, field(letter, offset, |number: &i64| *number >= 0)?.into());
         if letter.header(attempts).or(letter.header(error)).is_none() {
-            return Err(Flaw::Piped);
+            return Err(ParseError::Piped);
         }
         let millis = u64::try_from(field(letter, timestamp, |millis: &i64| *millis >= -1)?).ok();
         if let Some(time) = millis.and_then(|millis| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)))
@@ -49,7 +49,7 @@ impl Letter {
         }
         original = letter.key().into_iter().fold(original, |original, key| original.key(key));
         original = letter.payload().into_iter().fold(original, |original, payload| original.payload(payload));
-        for header in own_headers(letter) {
+        for header in user_headers(letter) {
             original = match header.value() {
                 Some(value) => original.header(header.name(), value),
                 None => original.null_header(header.name()),
@@ -66,8 +66,8 @@ impl Letter {
     }
 }
 
-fn field<T: FromStr>(letter: &Message, name: &'static str, is_valid: fn(&T) -> bool) -> Result<T, Flaw> {
-    letter.header(name).and_then(|header| header.text()?.parse().ok()).filter(is_valid).ok_or(Flaw::Damaged(name))
+fn field<T: FromStr>(letter: &Message, name: &'static str, is_valid: fn(&T) -> bool) -> Result<T, ParseError> {
+    letter.header(name).and_then(|header| header.text()?.parse().ok()).filter(is_valid).ok_or(ParseError::Damaged(name))
 }
 
 #[cfg(test)]
@@ -98,7 +98,8 @@ mod tests {
         let time = SystemTime::UNIX_EPOCH + Duration::from_millis(1234);
         let full = original().key("").timestamp(time).header("a", "1").null_header("b").header("a", [0xff]);
         for first in [full.build(), original().build()] {
-            let Letter { original, consumer_group, attempts, error, .. } = Letter::read(&sent(&first).build()).unwrap();
+            let DeadLetter { original, consumer_group, attempts, error, .. } =
+                DeadLetter::read(&sent(&first).build()).unwrap();
             assert_eq!((original.position(), original.timestamp()), (first.position(), first.timestamp()));
             assert_eq!((original.key(), original.payload()), (first.key(), None));
             assert!(original.headers().eq(first.headers()));
@@ -109,12 +110,12 @@ mod tests {
     #[test]
     fn a_piped_message_is_no_letter() {
         let piped = Record::to("orders.dlq").forwarding(&sent(&original().build()).build(), "shop");
-        assert_eq!(Letter::read(&stored(&piped).build()).err(), Some(Flaw::Piped));
+        assert_eq!(DeadLetter::read(&stored(&piped).build()).err(), Some(ParseError::Piped));
     }
 
     #[test]
     fn a_damaged_header_is_named() {
-        assert_eq!(Letter::read(&original().build()).err(), Some(Flaw::Foreign));
+        assert_eq!(DeadLetter::read(&original().build()).err(), Some(ParseError::Foreign));
         for (name, value) in [
             ("source_topic", &b"no topic"[..]),
             ("source_partition", b"-1"),
@@ -123,7 +124,7 @@ mod tests {
             ("source_consumer_group", b"\xff"),
         ] {
             let letter = sent(&original().build()).header(name, value).build();
-            assert_eq!(Letter::read(&letter).err(), Some(Flaw::Damaged(name)));
+            assert_eq!(DeadLetter::read(&letter).err(), Some(ParseError::Damaged(name)));
         }
     }
 }

@@ -1,10 +1,10 @@
-//! Asks the cluster which topics there are, and what has become of some. The calls block.
+//! Lists the cluster's topics, and describes some of them to notice deletion and recreation. The calls block.
 
 use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::time::{Duration, Instant};
 
-use super::owned::{Owned, call, elements, garbled};
+use super::objects::{NativeBox, call, elements, unexpected_result};
 use super::{Handle, c_string, metadata, millis, read_error, sys, text};
 use crate::error::{ErrorCode, KafkaError};
 use crate::failure::Failure;
@@ -14,11 +14,11 @@ use crate::protocol::{Descriptions, TopicDescription};
 pub(crate) type Wanted = Box<dyn Fn(&Topic) -> bool + Send>;
 
 pub(crate) struct Survey {
-    /// Asks for a list of all the topics that this picks.
+    /// If set, lists all topics and keeps those that match.
     pub(crate) list: Option<Wanted>,
-    /// No name may come twice.
+    /// The topics to describe. librdkafka rejects a duplicate name.
     pub(crate) describe: Vec<Topic>,
-    /// Those of them that are worth describing without their ids, if no better is to be had.
+    /// If DescribeTopics fails, these are described by a Metadata request, which gives no topic ids.
     pub(crate) unseen: Vec<Topic>,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Findings {
 }
 
 impl Survey {
-    pub(super) fn carry_out(&self, client: &Handle, deadline: Instant) -> Result<Findings, KafkaError> {
+    pub(super) fn run(&self, client: &Handle, deadline: Instant) -> Result<Findings, KafkaError> {
         let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
         let list = |wanted: &Wanted| {
             let all = metadata::topics(client, millis(left()))?;
@@ -50,11 +50,11 @@ impl Survey {
     }
 }
 
-/// Sends a request to describe topics. No name may come twice.
+/// Sends a DescribeTopics request. librdkafka rejects a duplicate name.
 ///
 /// # Safety
 /// The queue must be live and the client's, and so must the options, or null for the defaults.
-pub(super) unsafe fn ask_to_describe(
+pub(super) unsafe fn describe_topics(
     client: &Handle,
     topics: &[Topic],
     options: *const sys::rd_kafka_AdminOptions_t,
@@ -65,29 +65,29 @@ pub(super) unsafe fn ask_to_describe(
     // SAFETY: the caller's promise. The names outlive the collection, which is ours and is copied.
     unsafe {
         let all = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-        let all = Owned::new(all, sys::rd_kafka_TopicCollection_destroy).ok_or_else(garbled)?;
+        let all = NativeBox::new(all, sys::rd_kafka_TopicCollection_destroy).ok_or_else(unexpected_result)?;
         sys::rd_kafka_DescribeTopics(client.as_ptr(), all.0, options, answers);
     }
     Ok(())
 }
 
-/// Only this request shows topics' ids.
+/// DescribeTopics is the only librdkafka call that returns topic ids.
 fn describe(client: &Handle, topics: &[Topic], timeout: Duration) -> Result<Descriptions, KafkaError> {
     let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
     // SAFETY: the event is read only as the type that it is, and copied before it is destroyed.
     unsafe {
         let answer =
-            call(client, operation, timeout, |options, queue| ask_to_describe(client, topics, options, queue))?;
+            call(client, operation, timeout, |options, queue| describe_topics(client, topics, options, queue))?;
         let result = sys::rd_kafka_event_DescribeTopics_result(answer.0);
         if result.is_null() {
-            return Err(garbled());
+            return Err(unexpected_result());
         }
         let topics = elements(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
         Ok(topics.into_iter().map(|at| (text(sys::rd_kafka_TopicDescription_name(at)).into(), read(at))).collect())
     }
 }
 
-/// librdkafka asks for ids only of the broker that the cluster names as its controller. This asks any.
+/// librdkafka sends DescribeTopics only to the controller, which may be unreachable. Metadata goes to any broker.
 fn describe_without_ids(client: &Handle, topics: &[Topic], timeout: Duration) -> Result<Descriptions, KafkaError> {
     let deadline = Instant::now() + timeout;
     let describe = |topic: &Topic| {
@@ -122,7 +122,7 @@ unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Option<
     }
 }
 
-/// The id that the last metadata had.
+/// The cluster id from the last metadata response.
 fn cluster_id(client: &Handle) -> Option<String> {
     // SAFETY: the client is live. The text is ours, and is freed after the copy.
     unsafe {

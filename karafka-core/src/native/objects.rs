@@ -1,15 +1,15 @@
-//! Holding and reading the objects of librdkafka's admin calls.
+//! Helpers for librdkafka's admin API: owning its objects, sending a request, and reading arrays in a result.
 
 use std::ffi::c_char;
 use std::time::Duration;
 
-use super::{Explanation, Handle, error_of, event, millis, sys};
+use super::{ErrorBuffer, Handle, error_of, event, millis, sys};
 use crate::error::{ErrorCode, KafkaError};
 
-/// One of librdkafka's objects, and the function that destroys it.
-pub(super) struct Owned<T>(pub(super) *mut T, unsafe extern "C" fn(*mut T));
+/// Owns a librdkafka object, and destroys it on drop.
+pub(super) struct NativeBox<T>(pub(super) *mut T, unsafe extern "C" fn(*mut T));
 
-impl<T> Owned<T> {
+impl<T> NativeBox<T> {
     /// # Safety
     /// `pointer` must be null, or an object that the caller owns and that `destroy` is for.
     pub(super) unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
@@ -17,32 +17,32 @@ impl<T> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for NativeBox<T> {
     fn drop(&mut self) {
         // SAFETY: the promise made to `new`.
         unsafe { (self.1)(self.0) }
     }
 }
 
-/// librdkafka refuses a timeout of more than an hour.
+/// Options for one admin request. librdkafka rejects a timeout of more than an hour.
 pub(super) fn options(
     client: &Handle,
     operation: sys::rd_kafka_admin_op_t,
     timeout: Duration,
-) -> Result<Owned<sys::rd_kafka_AdminOptions_t>, KafkaError> {
+) -> Result<NativeBox<sys::rd_kafka_AdminOptions_t>, KafkaError> {
     // SAFETY: the options are ours, and the buffer has the size given.
     unsafe {
         let options = sys::rd_kafka_AdminOptions_new(client.as_ptr(), operation);
-        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(garbled)?;
-        explained(|why, size| {
-            (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, millis(timeout), why, size) as i32 == 0)
+        let options = NativeBox::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(unexpected_result)?;
+        with_error_buffer(|errstr, size| {
+            (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, millis(timeout), errstr, size) as i32 == 0)
                 .then_some(())
         })?;
         Ok(options)
     }
 }
 
-/// Sends an admin request to a queue of its own, and waits for the answer.
+/// Sends an admin request, and blocks until its result arrives on a private queue.
 ///
 /// # Safety
 /// `send` must only pass the options and the queue to one of `client`'s admin calls.
@@ -51,28 +51,28 @@ pub(super) unsafe fn call(
     operation: sys::rd_kafka_admin_op_t,
     timeout: Duration,
     send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t) -> Result<(), KafkaError>,
-) -> Result<Owned<sys::rd_kafka_event_t>, KafkaError> {
-    /// How much longer than a request's own timeout its answer is waited for.
+) -> Result<NativeBox<sys::rd_kafka_event_t>, KafkaError> {
+    /// How long to wait beyond the request's own timeout, so that librdkafka's error arrives first.
     const GRACE: Duration = Duration::from_secs(1);
 
     let options = options(client, operation, timeout)?;
     // SAFETY: the queue and the event are ours, and a request keeps its queue alive by itself.
     unsafe {
         let answers = sys::rd_kafka_queue_new(client.as_ptr());
-        let answers = Owned::new(answers, sys::rd_kafka_queue_destroy).ok_or_else(garbled)?;
+        let answers = NativeBox::new(answers, sys::rd_kafka_queue_destroy).ok_or_else(unexpected_result)?;
         send(options.0, answers.0)?;
         let answer = sys::rd_kafka_queue_poll(answers.0, millis(timeout + GRACE));
         let answer =
-            Owned::new(answer, sys::rd_kafka_event_destroy).ok_or_else(|| error_of(ErrorCode::TIMED_OUT.get()))?;
+            NativeBox::new(answer, sys::rd_kafka_event_destroy).ok_or_else(|| error_of(ErrorCode::TIMED_OUT.get()))?;
         event::error(answer.0)?;
         Ok(answer)
     }
 }
 
-/// Makes a call that writes why it refused into a buffer.
-pub(super) fn explained<T>(call: impl FnOnce(*mut c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
-    let mut why = Explanation::new();
-    call(why.as_mut_ptr(), Explanation::SIZE).ok_or_else(|| why.into_error(ErrorCode::INVALID_ARGUMENT))
+/// Runs a call that takes an `errstr` buffer, and turns `None` into an error with that text.
+pub(super) fn with_error_buffer<T>(call: impl FnOnce(*mut c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
+    let mut errstr = ErrorBuffer::new();
+    call(errstr.as_mut_ptr(), ErrorBuffer::SIZE).ok_or_else(|| errstr.into_error(ErrorCode::INVALID_ARGUMENT))
 }
 
 /// The elements of an array that an accessor returns along with its length.
@@ -87,6 +87,6 @@ pub(super) unsafe fn elements<T>(accessor: impl FnOnce(*mut usize) -> *mut *cons
     all.filter(|element| !element.is_null()).collect()
 }
 
-pub(super) fn garbled() -> KafkaError {
-    KafkaError::new(ErrorCode::FAILED, "the answer does not fit the request")
+pub(super) fn unexpected_result() -> KafkaError {
+    KafkaError::new(ErrorCode::FAILED, "librdkafka returned a null or unexpected result")
 }
