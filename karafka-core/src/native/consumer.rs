@@ -33,6 +33,7 @@ pub(crate) struct NativeConsumer {
 
 impl NativeConsumer {
     pub(crate) fn new(config: Config, on_event: OnReady) -> Result<Self, KafkaError> {
+        super::headers::check_version()?;
         let events = sys::RD_KAFKA_EVENT_REBALANCE | sys::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, events)?;
         let on_answer: Arc<dyn Fn() + Send + Sync> = on_event.into();

@@ -7,7 +7,6 @@
 
 #[cfg(feature = "admin")]
 mod admin;
-mod bare;
 mod config;
 mod configs;
 mod consumer;
@@ -27,7 +26,6 @@ mod queue;
 mod requests;
 mod transactions;
 mod truncation;
-mod version;
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::time::Duration;

@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use super::bare::is_bare;
 use super::list::{self, List};
 use super::{Event, Handle, bytes, code_at, event, headers, leader_epoch, sys, text, truncation};
 use crate::error::{ErrorCode, KafkaError};
@@ -155,7 +154,8 @@ impl PartitionQueue {
         let mut taken = Taken::default();
         let mut chunk = ChunkBuilder::with_capacity(count, size);
         for slot in &slots[..count] {
-            // SAFETY: each message is live and ours, and is destroyed once, after it is copied.
+            // SAFETY: each message is live and ours, and is destroyed once, after it is copied. The consumer that
+            // made this queue has checked librdkafka's version.
             unsafe {
                 let message = slot.assume_init();
                 let offset = Offset::new((*message).offset);
@@ -225,7 +225,7 @@ unsafe fn size_of_message(message: *const sys::rd_kafka_message_t) -> usize {
 /// Returns whether it could read the headers.
 ///
 /// # Safety
-/// `message` must be live, not an error, and used by no other thread.
+/// As for [`headers::copy`].
 #[inline]
 unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder) -> bool {
     // SAFETY: the caller's promise. The key, the value and the headers live as long as the message.
@@ -236,6 +236,6 @@ unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder
             bytes((*message).key.cast(), (*message).key_len),
             bytes((*message).payload.cast(), (*message).len),
         );
-        is_bare((*message).payload.cast(), (*message).len) || headers::copy(message, chunk)
+        headers::copy(message, chunk)
     }
 }
