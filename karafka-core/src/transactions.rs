@@ -1,89 +1,89 @@
-//! The workers' part in a transactional route. The engine says what a transaction commits, once
-//! its records are sent.
+//! Runs work inside a transaction, on a worker. Once its records are sent, the worker asks the
+//! engine which offset the transaction commits.
 
-use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 
 use crate::error::{CommandError, ErrorCode, KafkaError};
-use crate::failure::{Failure, FailureKind};
-use crate::handler::{Flag, Job, Note, Scope, Sealing};
+use crate::failure::FailureKind;
+use crate::handler::{Activity, Job, JobOutcome, Note, Scope, Signal, TxnOwner};
 use crate::producer::{Record, Transact, Transaction, Uncommitted};
 use crate::reply::Reply;
 
-/// Makes a handler's `call` inside a transaction, and commits that if the call succeeds.
-pub(crate) async fn enclose(
+/// Makes a handler's `call` inside a transaction, which commits if the call succeeds.
+pub(crate) async fn run_in_transaction(
     job: &Arc<Job>,
     transact: &dyn Transact,
-    call: impl Future<Output = Result<(), Failure>>,
-) -> Result<(), Failure> {
-    // Waiting for a producer or a broker is no sign of a hung handler.
-    job.set(Flag::Queued);
+    call: impl Future<Output = JobOutcome>,
+) -> JobOutcome {
+    // Waiting for a producer or a broker must not look like a hung handler.
+    job.set_activity(Activity::Queued);
     let begun = tokio::select! {
         biased;
-        () = job.scope.coordinator.stopping(), if !job.closes_hole => return Ok(()),
-        begun = transact.begin() => begun,
+        () = job.scope.coordinator.stopping(), if !job.closes_hole => return Ok(()).into(),
+        begun = begin(transact) => begun,
     };
-    let transaction = begun.map_err(|error| blameless(job, Uncommitted::Aborted(error.during("cannot begin it"))))?;
-    // A pause or a seek may have come while it waited.
-    if job.has(Flag::Yield) {
+    let transaction = match begun {
+        Ok(transaction) => transaction,
+        Err(why) => return JobOutcome::uncommitted(why),
+    };
+    // A pause or a seek may have arrived during the wait.
+    if job.has(Signal::Yield) {
         _ = transaction.abort().await;
-        return Ok(());
+        return Ok(()).into();
     }
-    job.unset(Flag::Queued);
+    job.set_activity(Activity::Running);
     job.producer.get_or_init(|| transaction.producer());
-    let hurry = async {
-        tokio::time::sleep(transact.timeout() / 2).await;
-        job.set(Flag::Yield);
-        job.set(Flag::Overdue);
-        pending().await
-    };
-    let called = tokio::select! {
+    let mut call = pin!(call);
+    let (mut outcome, overdue) = tokio::select! {
         biased;
-        result = call => result,
-        never = hurry => never,
+        outcome = &mut call => (outcome, false),
+        () = tokio::time::sleep(transact.timeout() / 2) => {
+            job.signal(Signal::Yield);
+            (call.await, true)
+        }
     };
-    job.set(Flag::Queued);
-    if let Err(failure) = called {
-        // Sends into a void transaction fail, which is no message's fault unless it took the time itself.
+    job.set_activity(Activity::Queued);
+    let uncommitted = if let Some(failure) = outcome.failure() {
+        // Sends fail once the broker has aborted the transaction. That is not the message's fault,
+        // unless the message used up the timeout on its own.
         let one_by_one = job.scope.route.handler.is_per_message();
         let alone = one_by_one || job.span.as_ref().is_some_and(|span| span.start() == span.end());
-        let excusable = failure.kind() == FailureKind::Retryable && !(alone && job.has(Flag::Overdue));
-        let void = transaction.abort().await.err().filter(|_| excusable);
-        return Err(void.map_or(failure, |cause| blameless(job, Uncommitted::Aborted(cause))));
-    }
-    conclude(&job.scope, Sealing::Job(Arc::clone(job)), transaction).await.map_err(|why| blameless(job, why))
+        let excusable = failure.kind() == FailureKind::Retryable && !(alone && overdue);
+        transaction.abort().await.err().filter(|_| excusable).map(Uncommitted::Aborted)
+    } else {
+        commit(&job.scope, TxnOwner::Job(Arc::clone(job)), transaction).await.err()
+    };
+    outcome = uncommitted.map_or(outcome, JobOutcome::uncommitted);
+    JobOutcome { overdue, ..outcome }
 }
 
-fn blameless(job: &Job, why: Uncommitted) -> Failure {
-    job.set(Flag::Uncommitted);
-    if matches!(why, Uncommitted::Aborted(_)) {
-        job.set(Flag::Aborted);
-    }
-    KafkaError::from(why).into()
-}
-
-/// A transaction without a handler: a dead letter, or a commit alone.
-pub(crate) async fn transact_aside(
+/// Runs a transaction without a handler: a dead letter with its offset, or an offset alone.
+pub(crate) async fn run_standalone(
     scope: &Scope,
     transact: &dyn Transact,
     ticket: u64,
-    letter: Option<Record>,
+    dead_letter: Option<Record>,
 ) -> Result<(), Uncommitted> {
-    let transaction = transact.begin().await.map_err(|error| Uncommitted::Aborted(error.during("cannot begin it")))?;
-    if let Some(letter) = letter
-        && let Err(error) = transaction.producer().send(letter).await
+    let transaction = begin(transact).await?;
+    if let Some(record) = dead_letter
+        && let Err(error) = transaction.producer().send(record).await
     {
         _ = transaction.abort().await;
         return Err(Uncommitted::Aborted(error));
     }
-    conclude(scope, Sealing::Aside(ticket), transaction).await
+    commit(scope, TxnOwner::Standalone(ticket), transaction).await
 }
 
-/// It is no error if the engine finds nothing to commit. It knows that, and counts nothing as done.
-async fn conclude(scope: &Scope, what: Sealing, transaction: Box<dyn Transaction>) -> Result<(), Uncommitted> {
-    let (reply, sealed) = Reply::channel();
-    scope.services.mailbox.post(Note::Seal { assignment: scope.id, what, reply });
-    let refusal = match sealed.await {
+async fn begin(transact: &dyn Transact) -> Result<Box<dyn Transaction>, Uncommitted> {
+    transact.begin().await.map_err(|error| Uncommitted::Aborted(error.during("cannot begin it")))
+}
+
+/// If the engine has no offset to commit, this aborts and returns `Ok`. The engine then counts nothing as done.
+async fn commit(scope: &Scope, owner: TxnOwner, transaction: Box<dyn Transaction>) -> Result<(), Uncommitted> {
+    let (reply, offset) = Reply::channel();
+    scope.services.mailbox.post(Note::TxnOffsetWanted { assignment: scope.id, owner, reply });
+    let refusal = match offset.await {
         Ok(Some(commit)) => return transaction.commit(commit).await,
         Ok(None) => Ok(()),
         Err(CommandError::Kafka(error)) => Err(error),

@@ -13,10 +13,12 @@ use tokio::task::AbortHandle;
 use crate::engine::Work;
 use crate::error::{ErrorCode, KafkaError};
 use crate::failure::Failure;
-use crate::handler::{Context, Flag, Job, Mailbox, Note, Scope, Seat, Task, Threads, spans};
+use crate::handler::{
+    Activity, ConsumerSlot, Context, FailedStep, Job, JobOutcome, Mailbox, Note, Scope, Signal, Task, Threads, spans,
+};
 use crate::producer::{Record, Uncommitted};
 use crate::time::after;
-use crate::transactions::{enclose, transact_aside};
+use crate::transactions::{run_in_transaction, run_standalone};
 
 pub(crate) struct Workers {
     pub(crate) runtime: Handle,
@@ -28,18 +30,18 @@ pub(crate) struct Workers {
 /// Tells the listener of a job's end, also if its task is dropped unfinished.
 struct Ending {
     job: Arc<Job>,
-    result: Option<Result<(), Failure>>,
+    outcome: Option<JobOutcome>,
 }
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let result = self.result.take().unwrap_or_else(|| {
+        let outcome = self.outcome.take().unwrap_or_else(|| {
             // A blocking call's thread outlives the task.
             self.job.abandon();
-            Err(Failure::interrupted())
+            Err(Failure::interrupted()).into()
         });
         self.job.sends.close(&self.job);
-        self.job.scope.services.mailbox.post(Note::JobEnded { job: Arc::clone(&self.job), result });
+        self.job.scope.services.mailbox.post(Note::JobEnded { job: Arc::clone(&self.job), outcome });
     }
 }
 
@@ -66,32 +68,32 @@ impl Workers {
 
     pub(crate) fn run(&self, work: Work) {
         match work {
-            Work::Start { job, task, seat, limit } => {
+            Work::Start { job, task, slot, limit } => {
                 let permits = self.permits.clone().filter(|_| matches!(task, Task::Consume(_)));
                 // A throttle must know whether a busy runtime has got to it yet.
                 if job.span.is_some() && !job.scope.route.filters.is_empty() {
-                    job.set(Flag::Queued);
+                    job.set_activity(Activity::Queued);
                 }
-                let ending = Ending { job: Arc::clone(&job), result: None };
+                let ending = Ending { job: Arc::clone(&job), outcome: None };
                 let spawned = self.runtime.spawn(async move {
                     let mut ending = ending;
-                    ending.result = Some(run_job(&ending.job, task, seat, limit, permits).await);
+                    ending.outcome = Some(run_job(&ending.job, task, slot, limit, permits).await);
                 });
                 job.abort.get_or_init(|| spawned.abort_handle());
             }
             Work::Cancel(job) => job.abort.get().into_iter().for_each(|task| task.abort()),
-            Work::Retire(seat) => {
+            Work::DropConsumer(slot) => {
                 let threads = self.threads.clone();
-                self.runtime.spawn(async move { threads.run(move || drop(seat)).await });
+                self.runtime.spawn(async move { threads.run(move || drop(slot)).await });
             }
-            Work::SendLetter { scope, offset, ticket, record } => {
+            Work::SendDeadLetter { scope, offset, ticket, record } => {
                 let delivery = scope.services.producer.send(record);
                 self.runtime.spawn(async move {
                     let result = delivery.await.map(drop);
-                    scope.services.mailbox.post(Note::LetterSent { assignment: scope.id, offset, ticket, result });
+                    scope.services.mailbox.post(Note::DeadLetterSent { assignment: scope.id, offset, ticket, result });
                 });
             }
-            Work::Transact { scope, ticket, letter } => drop(self.runtime.spawn(transact(scope, ticket, letter))),
+            Work::StandaloneTxn { scope, ticket, letter } => drop(self.runtime.spawn(transact(scope, ticket, letter))),
             Work::FindStart { scope, ticket, limit } => drop(self.runtime.spawn(find_start(scope, ticket, limit))),
         }
     }
@@ -100,45 +102,60 @@ impl Workers {
 async fn run_job(
     job: &Arc<Job>,
     task: Task,
-    seat: Option<Seat>,
+    slot: Option<ConsumerSlot>,
     limit: Option<Duration>,
     permits: Option<Arc<Semaphore>>,
-) -> Result<(), Failure> {
+) -> JobOutcome {
     let mut _permit = None;
     if let Some(permits) = &permits {
-        job.set(Flag::Queued);
+        job.set_activity(Activity::Queued);
         _permit = tokio::select! {
             biased;
             permit = permits.acquire() => permit.ok(),
-            () = job.scope.coordinator.stopping(), if !job.closes_hole => return Ok(()),
+            () = job.scope.coordinator.stopping(), if !job.closes_hole => return Ok(()).into(),
         };
     }
-    job.unset(Flag::Queued);
-    if job.has(Flag::Yield) {
-        return Ok(());
+    job.set_activity(Activity::Running);
+    if job.has(Signal::Yield) {
+        return Ok(()).into();
     }
     let span = spans::job_span(job, &task);
-    let call = pin!(call_handler(job, task, seat, limit));
+    let call = pin!(call_handler(job, task, slot, limit));
     match job.scope.transact.as_deref().filter(|_| job.span.is_some()) {
         // Boxed, so that other routes' tasks don't grow by its size.
         Some(transact) => {
             // The handler's own panics are caught further in. After this one, the outcome is unknown.
-            let enclosed = Box::pin(caught(async { Ok(enclose(job, transact, spans::within(span, call)).await) }));
-            enclosed.await.unwrap_or_else(|panic| Err(Failure::fatal(format!("the route's transactions {panic}"))))
+            let enclosed =
+                Box::pin(caught(async { Ok(run_in_transaction(job, transact, spans::within(span, call)).await) }));
+            enclosed
+                .await
+                .unwrap_or_else(|panic| Err(Failure::fatal(format!("the route's transactions {panic}"))).into())
         }
         None => spans::within(span, call).await,
     }
 }
 
 /// Calls the handler, and waits for what it has sent. The route's timeout doesn't cover that wait.
-async fn call_handler(job: &Arc<Job>, task: Task, seat: Option<Seat>, limit: Option<Duration>) -> Result<(), Failure> {
+async fn call_handler(job: &Arc<Job>, task: Task, slot: Option<ConsumerSlot>, limit: Option<Duration>) -> JobOutcome {
     job.sends.open(job);
-    let result = call_within(limit, job, task, seat).await;
-    job.sends.settle(job, result).await
+    let mut outcome = match Threads::check_limit(job) {
+        Ok(()) => call_within(limit, job, task, slot).await.into(),
+        Err(refusal) => JobOutcome::failed(FailedStep::StartThread, refusal),
+    };
+    if job.is(Activity::CreatingConsumer) {
+        outcome.failed_step = FailedStep::CreateConsumer;
+    }
+    outcome.default_hook = job.is(Activity::DefaultHook);
+    job.sends.settle(job, outcome).await
 }
 
-async fn call_within(limit: Option<Duration>, job: &Arc<Job>, task: Task, seat: Option<Seat>) -> Result<(), Failure> {
-    let mut call = Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), seat);
+async fn call_within(
+    limit: Option<Duration>,
+    job: &Arc<Job>,
+    task: Task,
+    slot: Option<ConsumerSlot>,
+) -> Result<(), Failure> {
+    let mut call = Arc::clone(&job.scope.route.handler).run(task, Context(Arc::clone(job)), slot);
     let Some(limit) = limit else { return caught(call).await };
     loop {
         let (index, began) = job.current_call();
@@ -159,10 +176,10 @@ async fn transact(scope: Arc<Scope>, ticket: u64, letter: Option<Record>) {
     let result = tokio::select! {
         biased;
         () = scope.coordinator.revoked() => return,
-        result = caught(async { Ok(transact_aside(&scope, transact, ticket, letter).await) }) => result,
+        result = caught(async { Ok(run_standalone(&scope, transact, ticket, letter).await) }) => result,
     };
     let unknown = |panic: Failure| Err(Uncommitted::Unknown(KafkaError::new(ErrorCode::FAILED, panic.to_string())));
-    scope.services.mailbox.post(Note::Transacted {
+    scope.services.mailbox.post(Note::StandaloneTxnEnded {
         assignment: scope.id,
         ticket,
         result: result.unwrap_or_else(unknown),

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use super::env::Work;
 use crate::commit_metadata::{CrashRecord, Suspect};
-use crate::handler::{Flag, Job};
+use crate::handler::{Activity, Job, Signal};
 use crate::message::Offset;
 use crate::time::{after, earliest};
 
@@ -198,7 +198,7 @@ impl CrashWatch {
     /// Takes a planned job, to be [started](Self::start_recorded) once a commit names it.
     pub(super) fn hold(&mut self, job: Arc<Job>, work: Work, now: Instant) {
         let is_suspects = self.record.suspect.is_some_and(|suspect| job.span == Some(suspect.offset..=suspect.offset));
-        job.set(Flag::Queued);
+        job.set_activity(Activity::Queued);
         self.pending.push(Pending {
             job,
             work,
@@ -256,7 +256,7 @@ impl CrashWatch {
 
     /// Hands out the jobs that a stored commit names, and those that were recalled and will only end.
     pub(super) fn start_recorded(&mut self, work: &mut Vec<Work>, now: Instant) {
-        let is_free = |pending: &mut Pending| pending.stage == Stage::Recorded || pending.job.has(Flag::Yield);
+        let is_free = |pending: &mut Pending| pending.stage == Stage::Recorded || pending.job.has(Signal::Yield);
         for pending in self.pending.extract_if(.., is_free) {
             self.trial.iter_mut().for_each(|trial| trial.began = Some(now));
             work.push(pending.work);

@@ -12,7 +12,7 @@ use super::slots::Slots;
 use crate::client::ClientTraits;
 use crate::events::{ErrorEvent, ErrorKind, Source};
 use crate::extension::{Filter, MakeFilter};
-use crate::handler::{Job, Scope, Seat, Task};
+use crate::handler::{ConsumerSlot, Job, Scope, Task};
 use crate::message::{Offset, TopicPartition};
 use crate::producer::{Producer, Record, Transact};
 use crate::protocol::{Action, RequestId};
@@ -39,20 +39,20 @@ pub(crate) enum Work {
     Start {
         job: Arc<Job>,
         task: Task,
-        seat: Option<Seat>,
+        slot: Option<ConsumerSlot>,
         limit: Option<Duration>,
     },
     Cancel(Arc<Job>),
     /// Drop a consumer instance, which is the user's code and may block.
-    Retire(Seat),
-    SendLetter {
+    DropConsumer(ConsumerSlot),
+    SendDeadLetter {
         scope: Arc<Scope>,
         offset: Offset,
         ticket: u64,
         record: Record,
     },
     /// A transaction without a handler.
-    Transact {
+    StandaloneTxn {
         scope: Arc<Scope>,
         ticket: u64,
         letter: Option<Record>,

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::unmarked::Unmarked;
 use crate::extension::Plan;
-use crate::handler::{Hook, Job, Seat};
+use crate::handler::{ConsumerSlot, Hook, Job};
 use crate::message::Offset;
 
 pub(super) struct Running {
@@ -27,7 +27,7 @@ pub(super) struct Running {
 #[derive(Default)]
 pub(super) struct LaneState {
     pub(super) running: Option<Running>,
-    pub(super) seat: Option<Seat>,
+    pub(super) seat: Option<ConsumerSlot>,
     /// The highest offset that it has been given.
     pub(super) markable: Option<Offset>,
     pub(super) unmarked: Unmarked,
@@ -46,7 +46,7 @@ impl LaneState {
     }
 
     pub(super) fn has_instance(&self) -> bool {
-        self.seat.as_ref().is_some_and(Seat::is_taken)
+        self.seat.as_ref().is_some_and(ConsumerSlot::has_usable_consumer)
     }
 
     /// For a new generation, in which it has been given nothing.

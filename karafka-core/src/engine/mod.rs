@@ -4,11 +4,11 @@
 //! for the workers come out. Given the same inputs and seed, it decides the same.
 
 mod ages;
-mod bucket;
 mod catalog;
 mod committer;
 mod crashes;
 mod env;
+mod failure_policy;
 mod filters;
 mod gauges;
 mod intake;
@@ -42,7 +42,7 @@ pub use planner::{Offered, Planner};
 
 use crate::error::CommandError;
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase, Source};
-use crate::handler::{AssignmentId, Note, Services};
+use crate::handler::{AssignmentId, Note, Services, Signal};
 use crate::message::TopicPartition;
 use crate::protocol::{Action, Answers, Drained, Notice, RequestId};
 use crate::routing::RouteSpec;
@@ -232,10 +232,10 @@ impl Engine {
 
     pub(crate) fn note(&mut self, note: Note) {
         match note {
-            Note::JobEnded { job, result } => {
+            Note::JobEnded { job, outcome } => {
                 if self.partitions.contains_key(&job.scope.id) {
-                    self.with(job.scope.id, |owned, env| owned.job_ended(&job, result, env));
-                } else if let (Err(failure), false) = (result, job.has(crate::handler::Flag::Ended)) {
+                    self.with(job.scope.id, |owned, env| owned.job_ended(&job, outcome, env));
+                } else if let (Err(failure), false) = (outcome.result, job.has(Signal::Ended)) {
                     let error = ErrorEvent::new(ErrorKind::HOOK, failure).with_partition(job.scope.partition());
                     self.env
                         .source
@@ -261,14 +261,14 @@ impl Engine {
                 Some(id) => self.with(*id, |owned, env| owned.command(command, None, Some(reply), env)),
                 None => reply.send(Err(CommandError::NotOwner(partition))),
             },
-            Note::LetterSent { assignment, offset, ticket, result } => {
+            Note::DeadLetterSent { assignment, offset, ticket, result } => {
                 self.with(assignment, |owned, env| owned.letter_sent(offset, ticket, result, env));
             }
             Note::StartFound { assignment, ticket, result } => {
                 self.with(assignment, |owned, env| owned.start_found(ticket, result, env));
             }
-            Note::Seal { assignment, what, reply } => self.seal(assignment, &what, reply),
-            Note::Transacted { assignment, ticket, result } => {
+            Note::TxnOffsetWanted { assignment, owner, reply } => self.seal(assignment, &owner, reply),
+            Note::StandaloneTxnEnded { assignment, ticket, result } => {
                 self.with(assignment, |owned, env| owned.transacted_aside(ticket, result, env));
             }
             Note::DropPanicked { partition, panic } => {

@@ -131,7 +131,8 @@ impl Planner<'_> {
         }
         let draft = &mut self.draft;
         if let Some(trouble) = trouble {
-            (draft.troubled, draft.narrowed_to, draft.failures) = (Some(offset), trouble.narrowed_to, trouble.failures);
+            (draft.troubled, draft.narrowed_to, draft.failures) =
+                (Some(offset), trouble.narrowed_to, trouble.attempts.failures);
         }
         draft.bytes += message.size();
         draft.messages.push(message.clone());

@@ -5,7 +5,7 @@
 
 use super::Engine;
 use crate::error::{CommandError, KafkaError};
-use crate::handler::{AssignmentId, Sealing};
+use crate::handler::{AssignmentId, TxnOwner};
 use crate::message::{Commit, GroupMetadata};
 use crate::producer::GroupCommit;
 use crate::protocol::{Action, RequestId};
@@ -19,7 +19,7 @@ pub(super) struct Seal {
 }
 
 impl Engine {
-    pub(super) fn seal(&mut self, assignment: AssignmentId, what: &Sealing, reply: Replier<Option<GroupCommit>>) {
+    pub(super) fn seal(&mut self, assignment: AssignmentId, what: &TxnOwner, reply: Replier<Option<GroupCommit>>) {
         let owned = self.partitions.get_mut(&assignment).map(|entry| &mut entry.owned);
         let Some(commit) = owned.and_then(|owned| owned.seal(what, &self.env)) else { return reply.send(Ok(None)) };
         let request = self.env.request();

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Instant;
 
+use super::failure_policy::Attempts;
 use crate::failure::Failure;
 use crate::message::{LaneId, Offset};
 use crate::reply::Replier;
@@ -28,10 +29,7 @@ pub(super) struct Letter {
 
 #[derive(Debug)]
 pub(super) struct Trouble {
-    /// The attempts spent.
-    pub(super) failures: u32,
-    /// The waits that spent no attempt, so that these grow too.
-    pub(super) waits: u32,
+    pub(super) attempts: Attempts,
     /// Set while a batch is narrowed down: the most messages in a job that starts here.
     pub(super) narrowed_to: Option<usize>,
     pub(super) letter: Option<Letter>,
@@ -88,8 +86,7 @@ impl Troubles {
 
     pub(super) fn entry(&mut self, offset: Offset, lane: LaneId, now: Instant) -> &mut Trouble {
         let trouble = self.troubles.entry(offset).or_insert(Trouble {
-            failures: 0,
-            waits: 0,
+            attempts: Attempts::default(),
             narrowed_to: None,
             letter: None,
             error: None,

@@ -36,12 +36,12 @@ pub trait Consumer: Send + 'static {
 
     /// Runs when everything up to the partition's end has been handled.
     fn eofed(&mut self, ctx: &Context) -> impl Future<Output = Result<(), Failure>> + Send {
-        std::future::ready(ctx.unused_hook())
+        std::future::ready(ctx.default_hook())
     }
 
     /// Runs every [`tick_interval`](crate::Route::tick_interval), busy or idle. It may mark.
     fn tick(&mut self, ctx: &Context) -> impl Future<Output = Result<(), Failure>> + Send {
-        std::future::ready(ctx.unused_hook())
+        std::future::ready(ctx.default_hook())
     }
 
     /// Runs last when the partition goes to another member. Marks still count, unless it was lost.
@@ -69,12 +69,12 @@ pub trait BlockingConsumer: Send + 'static {
 
     /// See [`Consumer::eofed`].
     fn eofed(&mut self, ctx: &Context) -> Result<(), Failure> {
-        ctx.unused_hook()
+        ctx.default_hook()
     }
 
     /// See [`Consumer::tick`].
     fn tick(&mut self, ctx: &Context) -> Result<(), Failure> {
-        ctx.unused_hook()
+        ctx.default_hook()
     }
 
     /// See [`Consumer::revoked`].

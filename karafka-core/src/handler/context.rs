@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::sends::Effect;
-use super::{Command, Flag, Job, Lane, Note};
+use super::{Activity, Command, Job, Lane, Note, Signal};
 use crate::coordinator::Synchronized;
 use crate::error::CommandError;
 use crate::failure::Failure;
@@ -94,7 +94,7 @@ impl Context {
     /// Also if the text has a NUL, or is too long for the route's
     /// [`offset_metadata_limit`](crate::Route::offset_metadata_limit). Nothing is marked then.
     pub fn mark_with_metadata(&self, message: impl Into<Position>, metadata: &str) -> Result<(), CommandError> {
-        let (length, longest) = (metadata.len(), self.0.scope.longest_text.load(SeqCst));
+        let (length, longest) = (metadata.len(), self.0.scope.metadata_capacity.load(SeqCst));
         if length > longest {
             return Err(CommandError::Refused(format!(
                 "cannot store {length} bytes of offset metadata: there is room for {longest}; store less, or raise the \
@@ -110,7 +110,7 @@ impl Context {
     /// The text that was last [stored with a mark](Self::mark_with_metadata), by an earlier owner
     /// of the partition or since.
     pub fn offset_metadata(&self) -> Option<String> {
-        let own = self.0.progress().2.filter(|_| !self.0.has(Flag::Ended)).map(|remark| remark.text);
+        let own = self.0.progress().2.filter(|_| !self.0.has(Signal::Ended)).map(|remark| remark.text);
         let held = self.0.busy_log().and_then(|log| log.held_text());
         let text = held.or(own).unwrap_or_else(|| Arc::clone(&self.0.scope.text.lock()));
         (!text.is_empty()).then(|| text.to_string())
@@ -155,7 +155,7 @@ impl Context {
     /// # Errors
     /// If the partition is gone, or a seek has superseded the job.
     pub fn pause(&self, duration: Duration) -> Result<(), CommandError> {
-        self.0.set(Flag::OwnMarksOnly);
+        self.0.signal(Signal::OwnMarksOnly);
         self.tell(Command::Pause(duration))
     }
 
@@ -174,7 +174,7 @@ impl Context {
     /// On a transactional route the partition moves once what the job has handled or marked so far
     /// is committed, which is after the reply.
     pub fn seek(&self, target: impl Into<SeekTarget>) -> Reply {
-        self.0.set(Flag::OwnMarksOnly);
+        self.0.signal(Signal::OwnMarksOnly);
         self.ask(Command::Seek(target.into()))
     }
 
@@ -218,15 +218,15 @@ impl Context {
         self.0.scope.extension.as_ref()?.downcast_ref()
     }
 
-    pub(super) fn unused_hook(&self) -> Result<(), Failure> {
-        self.0.set(Flag::UnusedHook);
+    pub(super) fn default_hook(&self) -> Result<(), Failure> {
+        self.0.set_activity(Activity::DefaultHook);
         Ok(())
     }
 
     #[inline]
     fn seen(&self, signal: bool) -> bool {
         if signal {
-            self.0.set(Flag::OwnMarksOnly);
+            self.0.signal(Signal::OwnMarksOnly);
         }
         signal
     }

@@ -7,9 +7,10 @@ use tokio::time::Instant;
 
 use super::shedding::Shedder;
 use super::spans::Calls;
-use super::{BoxFuture, Context, Handler, Seat, Task, Threads};
+use super::{ConsumerSlot, Context, Handler, Task, Threads};
 use crate::failure::Failure;
 use crate::message::{Batch, Message};
+use crate::producer::Pending;
 
 /// What an async handler returns: any future of `Result<T, Failure>`. There is nothing to implement;
 /// it is here so that the compiler can say what is wrong with a handler.
@@ -33,7 +34,7 @@ where
     F: Fn(Message, Context) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<(), Failure>> + Send + 'static,
 {
-    fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
+    fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<ConsumerSlot>) -> Pending<Result<(), Failure>> {
         Box::pin(async move {
             let Task::Consume(batch) = task else { return Ok(()) };
             let (job, began) = (&ctx.0, Instant::now());
@@ -73,7 +74,7 @@ impl<F> Handler for EachBlocking<F>
 where
     F: Fn(Message, Context) -> Result<(), Failure> + Send + Sync + 'static,
 {
-    fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
+    fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<ConsumerSlot>) -> Pending<Result<(), Failure>> {
         let job = Arc::clone(&ctx.0);
         let work = move || {
             let Task::Consume(batch) = task else { return Ok(()) };
@@ -104,7 +105,7 @@ where
     F: Fn(Batch, Context) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<(), Failure>> + Send + 'static,
 {
-    fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
+    fn run(self: Arc<Self>, task: Task, ctx: Context, _: Option<ConsumerSlot>) -> Pending<Result<(), Failure>> {
         Box::pin(async move {
             let Task::Consume(batch) = task else { return Ok(()) };
             let count = batch.len();

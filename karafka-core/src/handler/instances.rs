@@ -1,7 +1,7 @@
 //! Runs handlers that have an instance for each lane.
 //!
-//! A job takes the instance out of its seat and puts it back at the end. A panic, a timeout or a
-//! cancellation drops it on the way, so the next job finds the seat empty and makes a new one.
+//! A job takes the instance out of its slot and puts it back at the end. A panic, a timeout or a
+//! cancellation drops it on the way, so the next job finds the slot empty and makes a new one.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{BlockingConsumer, BoxFuture, Consumer, Context, Flag, Handler, Hook, Lane, Scope, Task, Threads};
+use super::{Activity, BlockingConsumer, Consumer, Context, Handler, Hook, Lane, Scope, Signal, Task, Threads};
 use crate::failure::Failure;
+use crate::producer::Pending;
 
 /// A user's consumer, whose drop may panic wherever it happens: under a message that has nothing
 /// to do with it, or while another panic unwinds.
@@ -33,19 +34,19 @@ impl<C> Drop for Instance<C> {
 
 /// Where a lane's instance waits between jobs.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Seat(Arc<Mutex<Occupant>>);
+pub(crate) struct ConsumerSlot(Arc<Mutex<Occupant>>);
 
 #[derive(Debug, Default)]
 struct Occupant {
     instance: Option<Box<dyn Any + Send>>,
-    spoiled: bool,
+    invalid: bool,
 }
 
-impl Seat {
+impl ConsumerSlot {
     /// Whether it has an instance that may run again.
-    pub(crate) fn is_taken(&self) -> bool {
+    pub(crate) fn has_usable_consumer(&self) -> bool {
         let occupant = self.0.lock();
-        occupant.instance.is_some() && !occupant.spoiled
+        occupant.instance.is_some() && !occupant.invalid
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -53,13 +54,13 @@ impl Seat {
     }
 
     /// Makes the next job drop the instance, before it makes a new one.
-    pub(crate) fn spoil(&self) {
-        self.0.lock().spoiled = true;
+    pub(crate) fn invalidate(&self) {
+        self.0.lock().invalid = true;
     }
 
     fn take<C: Any>(&self) -> Option<Box<C>> {
-        let Occupant { instance, spoiled } = std::mem::take(&mut *self.0.lock());
-        instance.filter(|_| !spoiled)?.downcast().ok()
+        let Occupant { instance, invalid } = std::mem::take(&mut *self.0.lock());
+        instance.filter(|_| !invalid)?.downcast().ok()
     }
 
     fn put<C: Any + Send>(&self, instance: Box<C>) {
@@ -81,15 +82,15 @@ where
     F: Fn(Lane) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<C, Failure>> + Send + 'static,
 {
-    fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
+    fn run(self: Arc<Self>, task: Task, ctx: Context, slot: Option<ConsumerSlot>) -> Pending<Result<(), Failure>> {
         Box::pin(async move {
-            let seat = seat.unwrap_or_default();
-            let mut instance = match seat.take::<Instance<C>>() {
+            let slot = slot.unwrap_or_default();
+            let mut instance = match slot.take::<Instance<C>>() {
                 Some(instance) => instance,
                 None => {
-                    ctx.0.set(Flag::Opening);
+                    ctx.0.set_activity(Activity::CreatingConsumer);
                     let consumer = self.0(ctx.lane()).await?;
-                    let Some(instance) = opened(consumer, &ctx, &seat) else { return Ok(()) };
+                    let Some(instance) = opened(consumer, &ctx, &slot) else { return Ok(()) };
                     instance
                 }
             };
@@ -101,7 +102,7 @@ where
                 Task::Hook(Hook::Revoked(revocation)) => consumer.revoked(*revocation, &ctx).await,
                 Task::Hook(Hook::Shutdown) => consumer.shutdown(&ctx).await,
             };
-            finish(instance, &task, &ctx, &seat, result)
+            finish(instance, &task, &ctx, &slot, result)
         })
     }
 
@@ -123,15 +124,15 @@ where
     C: BlockingConsumer,
     F: Fn(Lane) -> Result<C, Failure> + Send + Sync + 'static,
 {
-    fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>> {
+    fn run(self: Arc<Self>, task: Task, ctx: Context, slot: Option<ConsumerSlot>) -> Pending<Result<(), Failure>> {
         let job = Arc::clone(&ctx.0);
         let work = move || {
-            let seat = seat.unwrap_or_default();
-            let mut instance = match seat.take::<Instance<C>>() {
+            let slot = slot.unwrap_or_default();
+            let mut instance = match slot.take::<Instance<C>>() {
                 Some(instance) => instance,
                 None => {
-                    ctx.0.set(Flag::Opening);
-                    let Some(instance) = opened(self.0(ctx.lane())?, &ctx, &seat) else { return Ok(()) };
+                    ctx.0.set_activity(Activity::CreatingConsumer);
+                    let Some(instance) = opened(self.0(ctx.lane())?, &ctx, &slot) else { return Ok(()) };
                     instance
                 }
             };
@@ -143,7 +144,7 @@ where
                 Task::Hook(Hook::Revoked(revocation)) => consumer.revoked(*revocation, &ctx),
                 Task::Hook(Hook::Shutdown) => consumer.shutdown(&ctx),
             };
-            finish(instance, &task, &ctx, &seat, result)
+            finish(instance, &task, &ctx, &slot, result)
         };
         Box::pin(Threads::call(job, work))
     }
@@ -154,15 +155,15 @@ where
 }
 
 /// Opening may have taken so long that the job is no longer wanted, or has a successor.
-fn opened<C: Any + Send>(consumer: C, ctx: &Context, seat: &Seat) -> Option<Box<Instance<C>>> {
+fn opened<C: Any + Send>(consumer: C, ctx: &Context, slot: &ConsumerSlot) -> Option<Box<Instance<C>>> {
     let instance = Box::new(Instance { consumer: Some(consumer), scope: Arc::clone(&ctx.0.scope) });
-    if !ctx.0.has(Flag::Abandoned) {
-        ctx.0.unset(Flag::Opening);
+    if !ctx.0.has(Signal::Abandoned) {
+        ctx.0.set_activity(Activity::Running);
     }
     if ctx.0.begin_call() {
         return Some(instance);
     }
-    seat.put(instance);
+    slot.put(instance);
     None
 }
 
@@ -170,15 +171,15 @@ fn finish<C: Any + Send>(
     instance: Box<Instance<C>>,
     task: &Task,
     ctx: &Context,
-    seat: &Seat,
+    slot: &ConsumerSlot,
     result: Result<(), Failure>,
 ) -> Result<(), Failure> {
     match task {
         // Dropping it here means that its `Drop` has run before the partition is given up.
         Task::Hook(Hook::Revoked(_) | Hook::Shutdown) => drop(instance),
-        Task::Hook(_) => seat.put(instance),
+        Task::Hook(_) => slot.put(instance),
         Task::Consume(batch) => {
-            seat.put(instance);
+            slot.put(instance);
             if result.is_ok() {
                 ctx.0.succeeded_through(batch.len());
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::{AssignmentId, Job};
+use super::{AssignmentId, Job, JobOutcome};
 use crate::error::KafkaError;
 use crate::events::OffsetQuery;
 use crate::failure::Failure;
@@ -17,7 +17,7 @@ use crate::status::GroupStatus;
 pub(crate) enum Note {
     JobEnded {
         job: Arc<Job>,
-        result: Result<(), Failure>,
+        outcome: JobOutcome,
     },
     /// The job keeps only its messages up to the one at this index.
     Shed {
@@ -45,7 +45,7 @@ pub(crate) enum Note {
         command: Command,
         reply: Replier,
     },
-    LetterSent {
+    DeadLetterSent {
         assignment: AssignmentId,
         offset: Offset,
         ticket: u64,
@@ -57,13 +57,13 @@ pub(crate) enum Note {
         result: Result<Option<SeekTarget>, Failure>,
     },
     /// A transaction has sent its records, and asks what to commit. `None` aborts it.
-    Seal {
+    TxnOffsetWanted {
         assignment: AssignmentId,
-        what: Sealing,
+        owner: TxnOwner,
         reply: Replier<Option<GroupCommit>>,
     },
     /// A transaction without a handler has ended.
-    Transacted {
+    StandaloneTxnEnded {
         assignment: AssignmentId,
         ticket: u64,
         result: Result<(), Uncommitted>,
@@ -82,9 +82,9 @@ pub(crate) enum Note {
 }
 
 /// Whose transaction it is: a job's, or the one without a handler that has this ticket.
-pub(crate) enum Sealing {
+pub(crate) enum TxnOwner {
     Job(Arc<Job>),
-    Aside(u64),
+    Standalone(u64),
 }
 
 #[derive(Clone, Copy, Debug)]

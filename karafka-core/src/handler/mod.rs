@@ -6,28 +6,30 @@ mod functions;
 mod instances;
 mod job;
 mod mailbox;
+mod outcome;
+mod scope;
 mod sends;
 mod shedding;
 pub(crate) mod spans;
 mod threads;
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 pub use consumer::{BlockingConsumer, Consumer, Lane, Revocation};
 pub use context::Context;
 pub use functions::HandlerFuture;
 pub(crate) use functions::{Batches, Each, EachBlocking};
-pub(crate) use instances::{BlockingInstances, Instances, Seat};
-pub(crate) use job::{AssignmentId, Flag, Job, Remark, Scope, Services};
-pub(crate) use mailbox::{Command, Mailbox, Note, Sealing};
+pub(crate) use instances::{BlockingInstances, ConsumerSlot, Instances};
+pub(crate) use job::{Activity, Job, OffsetMetadata, Signal};
+pub(crate) use mailbox::{Command, Mailbox, Note, TxnOwner};
+pub(crate) use outcome::{FailedStep, JobOutcome};
+pub(crate) use scope::{AssignmentId, Scope, Services};
 pub(crate) use sends::JobSends;
 pub(crate) use threads::Threads;
 
 use crate::failure::Failure;
 use crate::message::Batch;
-
-pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+use crate::producer::Pending;
 
 /// What a job does.
 #[derive(Debug)]
@@ -57,8 +59,8 @@ impl Hook {
 
 pub(crate) trait Handler: Send + Sync + 'static {
     /// Runs a task, and records in the job how many of its messages were handled. Only a handler
-    /// with instances gets a seat, or a hook.
-    fn run(self: Arc<Self>, task: Task, ctx: Context, seat: Option<Seat>) -> BoxFuture<Result<(), Failure>>;
+    /// with instances gets a slot, or a hook.
+    fn run(self: Arc<Self>, task: Task, ctx: Context, slot: Option<ConsumerSlot>) -> Pending<Result<(), Failure>>;
 
     /// Whether a failure always belongs to the message after the last one handled.
     fn is_per_message(&self) -> bool {

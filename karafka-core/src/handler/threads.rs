@@ -7,14 +7,14 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use tokio::sync::oneshot;
 
-use super::{Flag, Job};
+use super::Job;
 use crate::failure::Failure;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
 
 /// With this many abandoned calls still running, a partition starts no more. Each keeps a thread
 /// and its batch, outside the memory budget.
-const MOST_STRAYS: usize = 16;
+const MAX_ABANDONED_CALLS: usize = 16;
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -37,12 +37,12 @@ struct End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        let strays = &self.job.scope.strays;
+        let abandoned_calls = &self.job.scope.abandoned_calls;
         if !self.is_thread {
-            strays.fetch_add(1, SeqCst);
+            abandoned_calls.fetch_add(1, SeqCst);
         }
         if self.one_has_gone.swap(true, SeqCst) {
-            strays.fetch_sub(1, SeqCst);
+            abandoned_calls.fetch_sub(1, SeqCst);
         }
     }
 }
@@ -53,18 +53,20 @@ impl Threads {
         Self::Detached { offer, idle }
     }
 
+    /// Fails if the job's partition may not take another thread.
+    pub(crate) fn check_limit(job: &Job) -> Result<(), Failure> {
+        if job.scope.abandoned_calls.load(SeqCst) < MAX_ABANDONED_CALLS {
+            return Ok(());
+        }
+        Err(format!("{MAX_ABANDONED_CALLS} calls that timed out have still not returned; fix the handler, and restart")
+            .into())
+    }
+
     /// Runs a job's blocking handler.
     pub(crate) async fn call(
         job: Arc<Job>,
         work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
     ) -> Result<(), Failure> {
-        if job.scope.strays.load(SeqCst) >= MOST_STRAYS {
-            job.set(Flag::Threadless);
-            return Err(format!(
-                "{MOST_STRAYS} calls that timed out have still not returned; mend the handler, and restart"
-            )
-            .into());
-        }
         let waiting = End { job: Arc::clone(&job), one_has_gone: Arc::default(), is_thread: false };
         let thread = End { job, one_has_gone: Arc::clone(&waiting.one_has_gone), is_thread: true };
         let work = move || {

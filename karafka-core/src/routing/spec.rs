@@ -8,13 +8,14 @@ use super::{Backoff, GiveUp, OutOfRange};
 use crate::error::InvalidSetting;
 use crate::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy};
 use crate::failure::Failure;
-use crate::handler::{BoxFuture, Handler};
+use crate::handler::Handler;
 use crate::message::{SeekTarget, Topic, TopicPartition};
+use crate::producer::Pending;
 use crate::producer::{Producer, Transact};
 use crate::properties::Properties;
 use crate::subscription::{InitialOffset, Reach, Wish, check_group_name};
 
-pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> BoxFuture<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
+pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> Pending<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
 pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
 
 #[derive(Clone)]

@@ -17,7 +17,9 @@ use crate::dead_letter::Letter;
 use crate::engine::Work;
 use crate::error::CommandError;
 use crate::failure::Failure;
-use crate::handler::{AssignmentId, Command, Flag, Hook, Job, Mailbox, Note, Scope, Seat, Services, Task, Threads};
+use crate::handler::{
+    AssignmentId, Command, ConsumerSlot, Hook, Job, Mailbox, Note, Scope, Services, Signal, Task, Threads,
+};
 use crate::insights::InlineInsights;
 use crate::message::{LaneId, Offset, TopicPartition};
 use crate::meters::Meters;
@@ -32,7 +34,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(20);
 /// that it is given rise, so a mark covers all before it.
 struct Sitting {
     scope: Arc<Scope>,
-    seat: Seat,
+    seat: ConsumerSlot,
     last: Offset,
     unmarked: VecDeque<Letter>,
 }
@@ -100,7 +102,7 @@ impl<'a> Jobs<'a> {
     }
 
     pub(super) fn has_instance(&self, partition: &TopicPartition) -> bool {
-        self.sittings.get(partition).is_some_and(|sitting| sitting.seat.is_taken())
+        self.sittings.get(partition).is_some_and(|sitting| sitting.seat.has_usable_consumer())
     }
 
     pub(super) fn has_unmarked(&self, partition: &TopicPartition) -> bool {
@@ -115,7 +117,7 @@ impl<'a> Jobs<'a> {
             let (id, route, services) =
                 (AssignmentId(self.assignments), Arc::clone(&self.route), Arc::clone(&self.services));
             let scope = Arc::new(Scope::new(id, partition.clone(), route, services, None, None));
-            Sitting { scope, seat: Seat::default(), last: offset, unmarked: VecDeque::new() }
+            Sitting { scope, seat: ConsumerSlot::default(), last: offset, unmarked: VecDeque::new() }
         });
         sitting.last = offset;
         self.held_bytes += letter.original.weight();
@@ -135,10 +137,10 @@ impl<'a> Jobs<'a> {
         if is_told {
             job.scope.coordinator.request_stop();
         }
-        self.workers.run(Work::Start { job: Arc::clone(&job), task, seat, limit: self.route.timeout });
+        self.workers.run(Work::Start { job: Arc::clone(&job), task, slot: seat, limit: self.route.timeout });
 
         let mut pause = None;
-        let result = loop {
+        let outcome = loop {
             let note = tokio::select! {
                 biased;
                 _ = stop.asked(), if !is_told => {
@@ -150,13 +152,13 @@ impl<'a> Jobs<'a> {
                 () = stop.spent(if consumes { 8 } else { 9 }) => {
                     job.abandon();
                     self.workers.run(Work::Cancel(Arc::clone(&job)));
-                    break Err(Failure::interrupted());
+                    break Err(Failure::interrupted()).into();
                 }
                 note = self.next_note() => note,
             };
             let is_ours = |other: &Arc<Job>| Arc::ptr_eq(other, &job);
             match note {
-                Note::JobEnded { job, result } if is_ours(&job) => break result,
+                Note::JobEnded { job, outcome } if is_ours(&job) => break outcome,
                 Note::FromJob { job, command: Command::Pause(wait), .. } if is_ours(&job) => pause = Some(wait),
                 Note::FromJob { command: Command::Resume, .. } => pause = pause.and(Some(Duration::ZERO)),
                 note => {
@@ -165,13 +167,18 @@ impl<'a> Jobs<'a> {
                 }
             }
         };
-        job.set(Flag::Ended);
+        job.signal(Signal::Ended);
         self.harvest(&job);
         // An abandoned thread may yet put its instance back.
-        if let Some(sitting) = self.sittings.get_mut(partition).filter(|_| job.has(Flag::Abandoned)) {
-            self.workers.run(Work::Retire(std::mem::take(&mut sitting.seat)));
+        if let Some(sitting) = self.sittings.get_mut(partition).filter(|_| job.has(Signal::Abandoned)) {
+            self.workers.run(Work::DropConsumer(std::mem::take(&mut sitting.seat)));
         }
-        Ended { result, pause, never_ran: job.is_blameless(), broke_off: job.has(Flag::OwnMarksOnly) }
+        Ended {
+            never_ran: outcome.is_blameless(),
+            result: outcome.result,
+            pause,
+            broke_off: job.has(Signal::OwnMarksOnly),
+        }
     }
 
     async fn next_note(&self) -> Note {
@@ -255,7 +262,7 @@ impl<'a> Jobs<'a> {
         if let Some(Sitting { scope, seat, .. }) = self.sittings.remove(partition) {
             scope.coordinator.request_stop();
             if !seat.is_empty() {
-                self.workers.run(Work::Retire(seat));
+                self.workers.run(Work::DropConsumer(seat));
             }
         }
         letters

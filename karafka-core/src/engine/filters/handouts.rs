@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::handler::{Flag, Job};
+use crate::handler::{Activity, Job, Signal};
 use crate::time::{after, earliest};
 
 /// The time until the first look. A job that is queued no more has reached its handler by then, even
@@ -74,16 +74,16 @@ impl Handouts {
     pub(super) fn review(&mut self, now: Instant) -> usize {
         let mut begun = 0;
         while let Some(first) = self.followed.first_entry()
-            && (first.key().0 <= now || first.get().job.has(Flag::Ended))
+            && (first.key().0 <= now || first.get().job.has(Signal::Ended))
         {
             let mut followed = first.remove();
-            let (job, ended) = (&followed.job, followed.job.has(Flag::Ended));
-            let on_its_way = !ended && (job.has(Flag::Queued) || job.has(Flag::Opening));
+            let (job, ended) = (&followed.job, followed.job.has(Signal::Ended));
+            let on_its_way = !ended && (job.is(Activity::Queued) || job.is(Activity::CreatingConsumer));
             if !on_its_way {
                 begun += std::mem::take(&mut followed.unbegun);
             }
             if followed.recall_at.take_if(|at| *at <= now).is_some() {
-                job.set(Flag::Yield);
+                job.signal(Signal::Yield);
             }
             let calls_to_come = on_its_way || (followed.several_calls && !ended);
             if followed.unbegun > 0 || (followed.recall_at.is_some() && calls_to_come) {

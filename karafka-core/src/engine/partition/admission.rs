@@ -120,7 +120,7 @@ impl Owned {
         for lane in &mut self.lanes {
             lane.unmarked.ranges().for_each(|range| done.remove(range));
             lane.forget_offsets();
-            lane.seat.iter().for_each(|seat| seat.spoil());
+            lane.seat.iter().for_each(|seat| seat.invalidate());
         }
         done.extend(self.given_up.ranges());
         self.scope.next_generation();

@@ -7,43 +7,31 @@ use std::time::Duration;
 use super::Owned;
 use super::transactions::UNSURE;
 use crate::engine::env::Env;
+use crate::engine::failure_policy::{Culprit, FailedJob, RetryDecision};
 use crate::engine::lane::Running;
-use crate::error::KafkaError;
 use crate::events::ErrorKind;
 use crate::failure::{Failure, FailureKind};
-use crate::handler::{Flag, Job};
+use crate::handler::{FailedStep, Job, JobOutcome, Signal};
 use crate::message::Offset;
-use crate::time::{after, broker_backoff};
-
-const NO_WAY_OUT: &str = "the failure is permanent and the route can't give up on a message: mend the handler, \
-    add a dead_letter_queue() or a skip() rule, or skip this offset with an operator's command";
-const GUARDED: &str = "the flood guard has no token left, because so many messages in a row have failed: mend the \
-    cause, dead-letter this offset with an operator's command, or wait for the guard to refill";
-
-const UNTRACEABLE: &str = "the consumer holds unmarked messages, and any of them may be the cause, so none is given \
-    up on: name the one at fault with Failure::at(), or skip it with an operator's command";
-
-const TOO_SLOW: &str = "the message alone outlasts its transaction: raise the transactions' timeout(), or give the \
-    route a shorter timeout(), so that the call fails and spends an attempt";
-
-enum Sentence {
-    Wait(Duration),
-    Stuck(&'static str),
-    Narrow,
-    GiveUp,
-}
+use crate::time::after;
 
 impl Owned {
     /// Returns the message that is held as a result.
-    pub(super) fn blame(&mut self, ended: &Running, failure: &Failure, env: &mut Env) -> Option<Offset> {
-        let (job, blameless) = (&ended.job, ended.job.is_blameless());
+    pub(super) fn blame(
+        &mut self,
+        ended: &Running,
+        outcome: &JobOutcome,
+        failure: &Failure,
+        env: &mut Env,
+    ) -> Option<Offset> {
+        let (job, blameless) = (&ended.job, outcome.is_blameless());
         let culprit = if blameless { None } else { self.culprit(ended, failure) };
         // A per-message handler that marked its message and then failed has done nothing to the next.
         let innocent = !blameless && self.scope.route.handler.is_per_message() && ended.done > ended.job.failed_at();
         let front = ended.offsets.get(ended.done).copied().filter(|_| !innocent);
         let front = self.first_unmarked(ended).filter(|_| !blameless).or(front);
         let kind = match () {
-            () if job.has(Flag::Uncommitted) => ErrorKind::TRANSACTION,
+            () if outcome.transaction_failed() => ErrorKind::TRANSACTION,
             () if blameless => ErrorKind::HOOK,
             () => ErrorKind::HANDLER,
         };
@@ -70,14 +58,22 @@ impl Owned {
         self.troubles.entry(offset, job.lane, env.instant());
         self.troubles.set_error(offset, failure);
         let report = report.with_offset(offset).with_messages(self.ledger.get(offset).cloned().into_iter().collect());
-        let consequence = match self.sentence(offset, culprit.is_some(), ended, failure, env) {
-            Sentence::Wait(wait) => self.back_off(offset, wait, job, env),
-            Sentence::Stuck(remedy) => {
+        let has_buffer = self.has_buffer(ended);
+        let trouble = self.troubles.entry(offset, job.lane, env.instant());
+        let culprit = match culprit {
+            Some(_) => Culprit::Known,
+            None if has_buffer => Culprit::InBuffer,
+            None => Culprit::InBatch { narrowing: trouble.narrowed_to.is_some() },
+        };
+        let failed = FailedJob { failure, outcome, plan: ended.plan, messages: ended.offsets.len(), culprit };
+        let consequence = match self.policy.decide(&failed, &mut trouble.attempts, env.instant(), &mut env.random) {
+            RetryDecision::Retry(wait) => self.back_off(offset, wait, job, env),
+            RetryDecision::Stuck { wait, remedy } => {
                 self.declare_stuck(offset, failure.clone(), remedy.into(), env);
-                self.back_off(offset, self.scope.route.backoff.after(u32::MAX, &mut env.random), job, env)
+                self.back_off(offset, wait, job, env)
             }
-            Sentence::Narrow => self.narrow(ended, env),
-            Sentence::GiveUp => {
+            RetryDecision::Narrow => self.narrow(ended, env),
+            RetryDecision::GiveUp => {
                 let topic = self.scope.route.give_up().and_then(|rule| rule.topic.clone());
                 let fate = topic.as_ref().map_or("it is skipped".into(), |topic| format!("it goes to {topic}"));
                 env.source.report(report.with_consequence(fate));
@@ -90,7 +86,11 @@ impl Owned {
             }
         };
         if matches!(failure.kind(), FailureKind::Retryable | FailureKind::Permanent) {
-            let prefix = if job.has(Flag::Opening) { "the consumer could not be made, and " } else { "" };
+            let prefix = if outcome.failed_step == FailedStep::CreateConsumer {
+                "the consumer could not be made, and "
+            } else {
+                ""
+            };
             env.source.report(report.with_consequence(format!("{prefix}{consequence}")));
         }
         self.troubles.get(offset)?.is_held().then_some(offset)
@@ -118,63 +118,19 @@ impl Owned {
         self.lanes[ended.job.lane.index()].unmarked.lowest().is_some()
     }
 
-    fn sentence(&mut self, offset: Offset, known: bool, ended: &Running, failure: &Failure, env: &mut Env) -> Sentence {
-        let (route, plan, now) = (&self.scope.route, ended.plan, env.instant());
-        // Halving a batch can't find a message that an earlier one left in a buffer.
-        let untraceable = !known && self.has_buffer(ended);
-        let trouble = self.troubles.entry(offset, plan.lane, now);
-        if let FailureKind::RetryAfter(wait) = failure.kind() {
-            return Sentence::Wait(wait);
-        }
-        if failure.kind() == FailureKind::Interrupted || ended.job.is_blameless() {
-            trouble.waits = trouble.waits.saturating_add(1);
-            let cause = failure.error().downcast_ref::<KafkaError>().filter(|_| ended.job.has(Flag::Uncommitted));
-            return match cause {
-                // Any rebalance refuses a transaction or two, and the route's backoff may be minutes.
-                Some(cause) if cause.code().questions_ownership() => Sentence::Wait(broker_backoff(trouble.waits - 1)),
-                Some(_) if ended.job.has(Flag::Overdue) && ended.offsets.len() == 1 => Sentence::Stuck(TOO_SLOW),
-                _ => Sentence::Wait(route.backoff.after(trouble.waits, &mut env.random)),
-            };
-        }
-        if !known && !untraceable && (plan.isolates || (plan.may_give_up && trouble.narrowed_to.is_some())) {
-            return Sentence::Narrow;
-        }
-        trouble.failures = trouble.failures.saturating_add(1);
-        let permanent = failure.kind() == FailureKind::Permanent;
-        match route.give_up() {
-            _ if !plan.may_give_up => {}
-            None if permanent => return Sentence::Stuck(NO_WAY_OUT),
-            Some(rule) if permanent || rule.max_retries.is_some_and(|retries| trouble.failures > retries) => {
-                if untraceable {
-                    return Sentence::Stuck(UNTRACEABLE);
-                }
-                let guarded = !permanent || rule.guard.covers_permanent;
-                if guarded && !self.bucket.has_token(now) {
-                    return Sentence::Stuck(GUARDED);
-                }
-                if known && guarded {
-                    self.bucket.take();
-                }
-                return if known { Sentence::GiveUp } else { Sentence::Narrow };
-            }
-            _ => {}
-        }
-        Sentence::Wait(route.backoff.after(trouble.failures, &mut env.random))
-    }
-
     fn back_off(&mut self, offset: Offset, wait: Duration, job: &Job, env: &Env) -> String {
         let now = env.instant();
         self.meters().retries.increment(1);
         self.scope.coordinator.back_off(now, after(now, wait));
         // A job that paused and then failed has said itself how long to wait.
-        if job.has(Flag::OwnMarksOnly) && self.scope.coordinator.pause_tracker().is_manual(now) {
+        if job.has(Signal::OwnMarksOnly) && self.scope.coordinator.pause_tracker().is_manual(now) {
             return "it is tried again after the pause".into();
         }
         self.troubles.hold(offset, Some(after(now, wait)));
         if self.recovery.rewind {
             self.recovery.until = self.recovery.until.max(Some(after(now, wait)));
         }
-        let attempt = self.troubles.get(offset).map_or(0, |trouble| trouble.failures).saturating_add(1);
+        let attempt = self.troubles.get(offset).map_or(0, |trouble| trouble.attempts.failures).saturating_add(1);
         format!("attempt {attempt} follows in {wait:.1?}")
     }
 
@@ -200,7 +156,7 @@ impl Owned {
 
     /// With manual offsets, a failed instance may hold part of a batch, so it never runs again.
     pub(super) fn begin_recovery(&mut self, job: &Job) {
-        self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.spoil());
+        self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.invalidate());
         (self.recovery.rewind, self.recovery.optional) = (true, false);
         self.recall_jobs();
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Owned;
 use crate::engine::env::Env;
 use crate::error::CommandError;
-use crate::handler::{Command, Flag, Job};
+use crate::handler::{Command, Job, Signal};
 use crate::message::Offset;
 use crate::reply::Replier;
 use crate::time::after;
@@ -104,7 +104,8 @@ impl Owned {
             } else {
                 if running {
                     let jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref());
-                    jobs.filter(|job| job.offsets.contains(&offset)).for_each(|running| running.job.set(Flag::Yield));
+                    jobs.filter(|job| job.offsets.contains(&offset))
+                        .for_each(|running| running.job.signal(Signal::Yield));
                     self.orders.push(order);
                     continue;
                 }

@@ -10,7 +10,7 @@ use crate::commit_metadata::Parts;
 use crate::engine::env::Env;
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{ErrorKind, Event};
-use crate::handler::Remark;
+use crate::handler::OffsetMetadata;
 use crate::message::{Commit, Offset};
 use crate::reply::Replier;
 use crate::time::earliest;
@@ -106,9 +106,9 @@ impl Commits {
 impl Owned {
     /// Makes a mark's text the partition's, unless a later message has stored one.
     #[inline]
-    pub(super) fn adopt(&mut self, remark: Option<Remark>) {
-        let Some(Remark { offset, text }) = remark else { return };
-        if Some(offset) >= self.commits.text_at && text.len() <= self.scope.longest_text.load(SeqCst) {
+    pub(super) fn adopt(&mut self, remark: Option<OffsetMetadata>) {
+        let Some(OffsetMetadata { offset, text }) = remark else { return };
+        if Some(offset) >= self.commits.text_at && text.len() <= self.scope.metadata_capacity.load(SeqCst) {
             (self.commits.text_at, *self.scope.text.lock()) = (Some(offset), text);
         }
     }
@@ -214,7 +214,7 @@ impl Owned {
             Parts { progress: [_, ..], .. } => return route.metadata_limit = route.metadata_limit.min(length / 2),
             Parts { notes: [_, ..], .. } => return,
             Parts { text: [_, ..], .. } => {
-                self.scope.longest_text.fetch_min(parts.text.len() - 1, SeqCst);
+                self.scope.metadata_capacity.fetch_min(parts.text.len() - 1, SeqCst);
                 *self.scope.text.lock() = Arc::default();
                 (
                     format!("the broker has no room for {} bytes of offset metadata", parts.text.len()),

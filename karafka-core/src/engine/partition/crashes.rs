@@ -47,7 +47,7 @@ impl Owned {
         let Some(message) = self.ledger.get(offset).cloned() else { return };
         let cause = Failure::permanent(format!("the process died {STRIKES} times while this message ran alone"));
         let error = self.error(ErrorKind::CRASH, cause.clone()).with_offset(offset).with_messages(vec![message]);
-        self.troubles.entry(offset, LaneId::FIRST, env.instant()).failures = STRIKES;
+        self.troubles.entry(offset, LaneId::FIRST, env.instant()).attempts.failures = STRIKES;
         self.troubles.set_error(offset, &cause);
         let is_buffered = self.scope.route.manual_offsets && self.done_until() < offset;
         let doubt = is_buffered.then_some(BUFFERED).or(self.crashes.spares_no_message().then_some(EVERY_MESSAGE));

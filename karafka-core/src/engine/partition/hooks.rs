@@ -6,8 +6,8 @@ use super::Owned;
 use crate::engine::env::Env;
 use crate::engine::lane::{LaneState, Running};
 use crate::events::ErrorKind;
-use crate::failure::{Failure, FailureKind};
-use crate::handler::{Flag, Hook};
+use crate::failure::FailureKind;
+use crate::handler::{FailedStep, Hook, JobOutcome};
 use crate::message::LaneId;
 use crate::time::after;
 
@@ -76,19 +76,19 @@ impl Owned {
         self.hooks.due = due;
     }
 
-    pub(super) fn hook_ended(&mut self, hook: Hook, ended: &Running, result: Result<(), Failure>, env: &mut Env) {
+    pub(super) fn hook_ended(&mut self, hook: Hook, ended: &Running, outcome: &JobOutcome, env: &mut Env) {
         let (job, route) = (&ended.job, &mut env.routes[self.route]);
-        route.has_tick &= !(hook == Hook::Tick && job.has(Flag::UnusedHook));
-        route.has_eofed &= !(hook == Hook::Eofed && job.has(Flag::UnusedHook));
-        let Err(failure) = result else { return };
+        route.has_tick &= !(hook == Hook::Tick && outcome.default_hook);
+        route.has_eofed &= !(hook == Hook::Eofed && outcome.default_hook);
+        let Err(failure) = outcome.result.clone() else { return };
         let mut consequence = format!("that was the {} hook", hook.name());
-        if job.has(Flag::Opening) {
+        if outcome.failed_step == FailedStep::CreateConsumer {
             consequence = format!("the consumer could not be made for its {} hook", hook.name());
         } else if failure.kind() == FailureKind::Interrupted && self.leaving.is_some() {
             return;
         } else if self.scope.route.manual_offsets && job.is_current() {
             if self.culprit(ended, &failure).is_some() {
-                self.blame(ended, &failure, env);
+                self.blame(ended, outcome, &failure, env);
                 return;
             }
             self.begin_recovery(job);

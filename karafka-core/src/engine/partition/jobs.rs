@@ -9,7 +9,7 @@ use crate::engine::planner::{Draft, Planner};
 use crate::events::{ErrorKind, Event};
 use crate::extension::{FilterContext, JobEnd, Plan};
 use crate::failure::{Failure, FailureKind};
-use crate::handler::{Flag, Hook, Job, Seat, Task};
+use crate::handler::{ConsumerSlot, Hook, Job, JobOutcome, Signal, Task};
 use crate::message::{LaneId, Message, Offset};
 use crate::run_error::RunError;
 
@@ -122,7 +122,7 @@ impl Owned {
         let hook = if let Task::Hook(hook) = task { Some(hook) } else { None };
         self.running += 1;
         let lane = self.lane(plan.lane);
-        let seat = has_instances.then(|| lane.seat.get_or_insert_with(Seat::default).clone());
+        let seat = has_instances.then(|| lane.seat.get_or_insert_with(ConsumerSlot::default).clone());
         let progress = (0, began);
         lane.running = Some(Running {
             job: Arc::clone(&job),
@@ -135,7 +135,7 @@ impl Owned {
             progress,
             reported_hung: false,
         });
-        env.work.push(Work::Start { job, task, seat, limit });
+        env.work.push(Work::Start { job, task, slot: seat, limit });
     }
 
     pub(super) fn lane(&mut self, lane: LaneId) -> &mut LaneState {
@@ -145,12 +145,13 @@ impl Owned {
         &mut self.lanes[lane.index()]
     }
 
-    pub(in crate::engine) fn job_ended(&mut self, job: &Arc<Job>, result: Result<(), Failure>, env: &mut Env) {
+    pub(in crate::engine) fn job_ended(&mut self, job: &Arc<Job>, outcome: JobOutcome, env: &mut Env) {
+        let result = &outcome.result;
         let running = self.lanes.get(job.lane.index()).and_then(|lane| lane.running.as_ref());
         if !running.is_some_and(|running| Arc::ptr_eq(&running.job, job)) {
             return;
         }
-        let Some(ended) = self.close_job(job.lane, &result, env) else { return };
+        let Some(ended) = self.close_job(job.lane, &outcome, env) else { return };
         if let Some(fatal) = result.as_ref().err().filter(|failure| failure.kind() == FailureKind::Fatal) {
             let offset = fatal.culprit().map(|culprit| culprit.offset()).or(ended.offsets.get(ended.done).copied());
             let kind = if ended.hook.is_some() { ErrorKind::HOOK } else { ErrorKind::HANDLER };
@@ -159,8 +160,8 @@ impl Owned {
             self.halted = true;
         }
         match ended.hook {
-            Some(hook) => self.hook_ended(hook, &ended, result, env),
-            None if job.is_current() => self.consuming_ended(&ended, result.as_ref().err(), env),
+            Some(hook) => self.hook_ended(hook, &ended, &outcome, env),
+            None if job.is_current() => self.consuming_ended(&ended, &outcome, env),
             None => {}
         }
     }
@@ -194,15 +195,16 @@ impl Owned {
     }
 
     /// Reads a job's marks for the last time, and frees its lane.
-    fn close_job(&mut self, lane: LaneId, result: &Result<(), Failure>, env: &mut Env) -> Option<Running> {
-        self.lanes[lane.index()].running.as_ref()?.job.set(Flag::Ended);
+    fn close_job(&mut self, lane: LaneId, outcome: &JobOutcome, env: &mut Env) -> Option<Running> {
+        let result = &outcome.result;
+        self.lanes[lane.index()].running.as_ref()?.job.signal(Signal::Ended);
         self.harvest_lane(lane, env);
         let mut ended = self.lanes[lane.index()].running.take()?;
         self.running -= 1;
         self.stale -= usize::from(!ended.job.is_current());
         // An abandoned thread may yet put its instance back.
-        if ended.job.has(Flag::Abandoned) {
-            env.work.extend(self.lanes[lane.index()].seat.take().map(Work::Retire));
+        if ended.job.has(Signal::Abandoned) {
+            env.work.extend(self.lanes[lane.index()].seat.take().map(Work::DropConsumer));
         }
         if ended.hook.is_some() {
             return Some(ended);
@@ -214,15 +216,15 @@ impl Owned {
             env.fail(RunError::Fatal(self.error(ErrorKind::FATAL, invalid)));
         }
         if self.is_transactional() {
-            self.job_transacted(&mut ended, result, env);
+            self.job_transacted(&mut ended, outcome, env);
         }
         if ended.job.is_current() {
             self.settle_offsets(&mut ended, result.is_err(), env);
         }
         if !self.crashes.is_calm() {
             let failed = result.as_ref().is_err_and(|failure| failure.kind() != FailureKind::Interrupted);
-            let broke_off = result.is_ok() && ended.job.has(Flag::OwnMarksOnly);
-            let returned = ended.done > 0 || broke_off || (failed && !ended.job.is_blameless());
+            let broke_off = result.is_ok() && ended.job.has(Signal::OwnMarksOnly);
+            let returned = ended.done > 0 || broke_off || (failed && !outcome.is_blameless());
             self.crashes.job_ended(&ended.job, returned);
         }
         let (partition, elapsed) = (self.partition(), env.instant() - ended.began);
@@ -237,16 +239,16 @@ impl Owned {
         Some(ended)
     }
 
-    fn consuming_ended(&mut self, ended: &Running, failure: Option<&Failure>, env: &mut Env) {
+    fn consuming_ended(&mut self, ended: &Running, outcome: &JobOutcome, env: &mut Env) {
         let unfinished = &ended.offsets[ended.done..];
         let cut_short = |failure: &&Failure| failure.kind() == FailureKind::Interrupted && self.leaving.is_some();
-        let failure = failure.filter(|failure| !cut_short(failure));
-        let held = failure.and_then(|failure| self.blame(ended, failure, env));
+        let failure = outcome.failure().filter(|failure| !cut_short(failure));
+        let held = failure.and_then(|failure| self.blame(ended, outcome, failure, env));
         // What an abort undid before the culprit runs again at once, and its dead letter waits for that.
         let waits_for = held.filter(|held| !self.is_transactional() || unfinished.first() == Some(held));
         if let (Some(leaving), Some(first)) = (&mut self.leaving, unfinished.first()) {
             let backs_off = held.filter(|held| self.troubles.get(*held).is_some_and(|at| at.held_until().is_some()));
-            let recalled = ended.job.has(Flag::Yield) && !ended.job.has(Flag::OwnMarksOnly);
+            let recalled = ended.job.has(Signal::Yield) && !ended.job.has(Signal::OwnMarksOnly);
             let in_vain = ended.job.closes_hole && ended.done == 0 && failure.is_none() && !recalled;
             backs_off.or(in_vain.then_some(*first)).into_iter().for_each(|offset| leaving.stop_short_of(offset));
         }
@@ -269,7 +271,7 @@ impl Owned {
         let mut cancelled = Vec::new();
         for job in jobs {
             job.abandon();
-            let Some(ended) = self.close_job(job.lane, &Err(Failure::interrupted()), env) else { continue };
+            let Some(ended) = self.close_job(job.lane, &Err(Failure::interrupted()).into(), env) else { continue };
             cancelled.push(match (ended.hook, ended.offsets.get(ended.done)) {
                 (Some(hook), _) => format!("the {} hook of lane {}", hook.name(), job.lane),
                 (None, Some(offset)) => format!("lane {} at offset {offset}", job.lane),

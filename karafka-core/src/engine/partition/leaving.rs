@@ -283,7 +283,7 @@ impl Owned {
         let hook = Hook::Revoked(Revocation { lost: true, deadline: after(env.instant(), within) });
         for lane in self.lanes_with_instances() {
             let (job, seat) = (Arc::new(Job::new(&self.scope, lane, None)), self.lanes[lane.index()].seat.take());
-            env.work.push(Work::Start { job, task: Task::Hook(hook), seat, limit: Some(within) });
+            env.work.push(Work::Start { job, task: Task::Hook(hook), slot: seat, limit: Some(within) });
         }
         self.dismiss(env);
     }

@@ -30,7 +30,7 @@ impl Owned {
     pub(super) fn queue_letter(&mut self, offset: Offset, reply: Option<Replier>, env: &Env) {
         let lane = self.troubles.get(offset).map_or(LaneId::FIRST, |trouble| trouble.lane);
         let trouble = self.troubles.entry(offset, lane, env.instant());
-        (trouble.waits, trouble.remedy) = (0, None);
+        (trouble.attempts.waits, trouble.remedy) = (0, None);
         let letter = trouble.letter.get_or_insert(Letter { ticket: None, reply: None });
         letter.reply = reply;
         if letter.ticket.is_none() {
@@ -54,11 +54,11 @@ impl Owned {
             let ticket = *letter.ticket.insert(env.ticket());
             let error = trouble.error.as_ref().map_or_else(|| "an operator's command".into(), ToString::to_string);
             let group = self.scope.services.group.consumer_group();
-            let record = dead_letter::record(message, &topic, group, trouble.failures, &error);
+            let record = dead_letter::record(message, &topic, group, trouble.attempts.failures, &error);
             if self.is_transactional() {
                 self.transact_aside(ticket, Some((offset, record)), env);
             } else {
-                env.work.push(Work::SendLetter { scope: Arc::clone(&self.scope), offset, ticket, record });
+                env.work.push(Work::SendDeadLetter { scope: Arc::clone(&self.scope), offset, ticket, record });
             }
             self.letters_in_flight += 1;
             false
@@ -90,10 +90,10 @@ impl Owned {
                 .source
                 .report(self.error(ErrorKind::DEAD_LETTER, error).with_offset(offset).with_consequence(UNSURE));
         }
-        trouble.waits = trouble.waits.saturating_add(1);
+        trouble.attempts.waits = trouble.attempts.waits.saturating_add(1);
         let cause = trouble.error.as_deref().unwrap_or_default().into();
         // A rebalance refuses a letter's transaction as it does a job's.
-        let (waits, routine) = (trouble.waits, error.code().questions_ownership());
+        let (waits, routine) = (trouble.attempts.waits, error.code().questions_ownership());
         let wait =
             if routine { broker_backoff(waits - 1) } else { self.scope.route.backoff.after(waits, &mut env.random) };
         self.troubles.hold(offset, Some(after(env.instant(), wait)));

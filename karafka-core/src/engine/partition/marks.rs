@@ -7,7 +7,7 @@ use crate::engine::env::Env;
 use crate::engine::lane::Running;
 use crate::error::CommandError;
 use crate::events::{ErrorKind, Event};
-use crate::handler::{Flag, Job, Remark};
+use crate::handler::{Activity, Job, OffsetMetadata, Signal};
 use crate::message::{LaneId, Offset};
 
 impl Owned {
@@ -19,7 +19,7 @@ impl Owned {
         for index in 0..self.lanes.len() {
             let Some(running) = &mut self.lanes[index].running else { continue };
             let (lane, progress) = (running.job.lane, running.job.handled().max(running.done));
-            if progress > running.progress.0 || running.job.has(Flag::Queued) {
+            if progress > running.progress.0 || running.job.is(Activity::Queued) {
                 (running.progress, running.reported_hung) = ((progress, env.instant()), false);
             }
             if running.is_hung(env) && !std::mem::replace(&mut running.reported_hung, true) {
@@ -58,7 +58,7 @@ impl Owned {
     fn mark_earlier(&mut self, id: LaneId, offset: Offset, env: &Env) {
         let lane = &mut self.lanes[id.index()];
         let Ok(index) = lane.returned.binary_search(&offset) else {
-            return self.bucket.add(lane.unmarked.mark(offset));
+            return self.policy.succeeded(lane.unmarked.mark(offset));
         };
         let (earlier, covered) = (lane.unmarked.mark_all(), lane.returned.drain(..=index).collect::<Vec<_>>());
         self.count_as_handled(id, &covered, earlier, env);
@@ -68,7 +68,7 @@ impl Owned {
     pub(super) fn count_as_handled(&mut self, lane: LaneId, offsets: &[Offset], earlier: u64, env: &Env) {
         offsets.iter().for_each(|offset| self.finish(*offset));
         self.highest_handled = self.highest_handled.max(offsets.last().copied());
-        self.bucket.add(earlier + offsets.len() as u64);
+        self.policy.succeeded(earlier + offsets.len() as u64);
         env.source.emit(Event::Handled { partition: self.partition(), lane, offsets, unmarked: false });
     }
 
@@ -78,7 +78,7 @@ impl Owned {
         match &lane.running {
             Some(running) if running.offsets.binary_search(&offset).is_ok() => running.job.mark(offset, text.as_ref()),
             _ => {
-                self.adopt(text.map(|text| Remark { offset, text }));
+                self.adopt(text.map(|text| OffsetMetadata { offset, text }));
                 self.mark_earlier(job.lane, offset, env);
             }
         }
@@ -105,7 +105,7 @@ impl Owned {
             let lane = &mut self.lanes[lane.index()];
             lane.returned = unfinished.to_vec();
             // A job that was recalled before its call has shown the instance nothing.
-            let broke_off = (failed || ended.job.has(Flag::OwnMarksOnly)) && !unfinished.is_empty();
+            let broke_off = (failed || ended.job.has(Signal::OwnMarksOnly)) && !unfinished.is_empty();
             lane.closed = manual && broke_off && self.leaving.is_some();
         }
     }

@@ -27,9 +27,9 @@ use std::time::Instant;
 pub(super) use leaving::{Departure, Loss};
 
 use super::ages::Ages;
-use super::bucket::Bucket;
 use super::crashes::CrashWatch;
 use super::env::{Env, Work};
+use super::failure_policy::FailurePolicy;
 use super::filters::Filters;
 use super::intake::Room;
 use super::lane::LaneState;
@@ -42,7 +42,7 @@ use super::troubles::{TROUBLE_WEIGHT, Troubles};
 use crate::events::{ErrorEvent, ErrorKind};
 use crate::extension::{Coordinate, Partitioner, SplitLanes};
 use crate::failure::Failure;
-use crate::handler::{AssignmentId, Flag, Scope, Services};
+use crate::handler::{AssignmentId, Scope, Services, Signal};
 use crate::message::{LeaderEpoch, Offset, TopicPartition};
 use crate::meters::{PartitionGauges, TopicMeters};
 use crate::run_error::RunError;
@@ -69,7 +69,7 @@ pub(super) struct Owned {
     ledger: Ledger,
     ages: Ages,
     troubles: Troubles,
-    bucket: Bucket,
+    policy: FailurePolicy,
     lanes: Vec<LaneState>,
     /// Running jobs: all of them, those that have messages, and those of an older generation.
     running: usize,
@@ -127,7 +127,7 @@ impl Owned {
         env.routes[route].slots.add_partition();
         let first_move = position::Move::first(&spec, env.instant());
         Self {
-            bucket: Bucket::new(spec.give_up().map(|rule| rule.guard).unwrap_or_default(), env.instant()),
+            policy: FailurePolicy::new(&spec, env.instant()),
             scope: Arc::new(Scope::new(
                 AssignmentId(env.ticket()),
                 partition,
@@ -290,7 +290,7 @@ impl Owned {
     /// Asks per-message jobs to end after their current message, and queued ones not to begin.
     pub(super) fn recall_jobs(&self) {
         let jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref());
-        jobs.filter(|running| running.hook.is_none()).for_each(|running| running.job.set(Flag::Yield));
+        jobs.filter(|running| running.hook.is_none()).for_each(|running| running.job.signal(Signal::Yield));
     }
 
     fn meters(&self) -> &TopicMeters {
@@ -315,7 +315,7 @@ impl Owned {
         }
         env.routes[self.route].slots.remove_partition(self.waiting);
         env.work.extend(
-            self.lanes.drain(..).filter_map(|lane| lane.seat).filter(|seat| !seat.is_empty()).map(Work::Retire),
+            self.lanes.drain(..).filter_map(|lane| lane.seat).filter(|seat| !seat.is_empty()).map(Work::DropConsumer),
         );
     }
 }

@@ -428,7 +428,7 @@ impl Owned {
         for lane in &mut self.lanes {
             lane.forget_offsets();
             // A buffer from before the move could otherwise mark messages that come again after it.
-            lane.seat.iter().filter(|_| self.scope.route.manual_offsets).for_each(|seat| seat.spoil());
+            lane.seat.iter().filter(|_| self.scope.route.manual_offsets).for_each(|seat| seat.invalidate());
         }
         (self.ledger, self.ages, self.given_up) = (Ledger::new(offset, done), Ages::default(), OffsetSet::default());
         self.filters.restart_at(offset);

@@ -10,7 +10,7 @@ use crate::engine::ledger::Ledger;
 use crate::engine::offset_set::OffsetSet;
 use crate::engine::waiting_keys::{self, KeyIndex, KeyScan};
 use crate::events::{ErrorKind, PositionCause};
-use crate::handler::Remark;
+use crate::handler::OffsetMetadata;
 use crate::message::{Commit, Offset};
 use crate::protocol::Drained;
 
@@ -150,7 +150,7 @@ impl Owned {
     }
 
     /// A commit that describes no offsets beyond it, with the text of `remark` or else the current one.
-    pub(super) fn commit_at(&self, offset: Offset, remark: Option<&Remark>, env: &Env) -> Commit {
+    pub(super) fn commit_at(&self, offset: Offset, remark: Option<&OffsetMetadata>, env: &Env) -> Commit {
         let current = self.scope.text.lock();
         let text = remark.map_or(&*current, |remark| &remark.text);
         let draft = Draft::new(self.partition(), offset, &self.notes(), text, env.routes[self.route].metadata_room);

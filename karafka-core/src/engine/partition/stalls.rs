@@ -6,7 +6,7 @@ use super::Owned;
 use crate::engine::env::Env;
 use crate::error::KafkaError;
 use crate::events::ErrorKind;
-use crate::handler::Flag;
+use crate::handler::Activity;
 use crate::message::{BrokerId, Offset};
 
 /// How long it may have work that nothing is being done about.
@@ -67,7 +67,7 @@ impl Owned {
             || self.ripens.is_some()
             || self.waiting.is_some()
             || (self.crashes.deadline().is_some() && !self.crashes.is_in_line());
-        if is_due_to_wait || self.moving.is_some() || jobs.any(|running| !running.job.has(Flag::Queued)) {
+        if is_due_to_wait || self.moving.is_some() || jobs.any(|running| !running.job.is(Activity::Queued)) {
             return None;
         }
         match () {

@@ -268,7 +268,7 @@ fn blocker_of((offset, trouble): (Offset, &Trouble), env: &Env) -> Blocker {
         offset,
         lane: trouble.lane,
         key: None,
-        attempts: trouble.failures,
+        attempts: trouble.attempts.failures,
         error: trouble.error.as_ref().map(|error| error.chars().take(LONGEST_ERROR).collect()),
         remedy: trouble.remedy.as_deref().map(str::to_owned),
         age: env.instant() - trouble.since,

@@ -12,7 +12,7 @@ use crate::engine::lane::Running;
 use crate::error::KafkaError;
 use crate::events::{ErrorKind, PositionCause};
 use crate::failure::Failure;
-use crate::handler::{Flag, Job, Remark, Sealing};
+use crate::handler::{FailedStep, Job, JobOutcome, OffsetMetadata, Signal, TxnOwner};
 use crate::message::{Commit, Offset};
 use crate::producer::{Record, Uncommitted};
 use crate::time::broker_backoff;
@@ -30,7 +30,7 @@ struct Sealed {
     commit: Commit,
     /// How many of its job's messages that makes done.
     count: usize,
-    remark: Option<Remark>,
+    remark: Option<OffsetMetadata>,
 }
 
 /// A job's own seek, which waits until what the job had got through is committed. Otherwise the
@@ -101,7 +101,7 @@ impl Owned {
     pub(super) fn transact_aside(&mut self, ticket: u64, letter: Option<(Offset, Record)>, env: &mut Env) {
         let (offset, letter) = letter.unzip();
         self.transactions.aside = Some(Aside { ticket, letter: offset });
-        env.work.push(Work::Transact { scope: Arc::clone(&self.scope), ticket, letter });
+        env.work.push(Work::StandaloneTxn { scope: Arc::clone(&self.scope), ticket, letter });
     }
 
     /// The partition goes on from a known place, whatever was committed before.
@@ -151,13 +151,13 @@ impl Owned {
     }
 
     /// What a transaction that has sent its records should commit. `None` aborts it.
-    pub(in crate::engine) fn seal(&mut self, what: &Sealing, env: &Env) -> Option<Commit> {
+    pub(in crate::engine) fn seal(&mut self, what: &TxnOwner, env: &Env) -> Option<Commit> {
         let (done_until, count, remark) = match what {
-            Sealing::Job(job) => {
+            TxnOwner::Job(job) => {
                 let (last, count, remark) = self.extent(job, env)?;
                 (self.ledger.done_until_after(last), count, remark)
             }
-            Sealing::Aside(ticket) => {
+            TxnOwner::Standalone(ticket) => {
                 match self.transactions.aside.as_ref().filter(|at| at.ticket == *ticket)?.letter {
                     // A seek or an operator may have dealt with the message since.
                     Some(offset) if !self.awaits_letter(offset, *ticket) => return None,
@@ -174,7 +174,7 @@ impl Owned {
     }
 
     /// A running job's messages, how many of them it has handled or marked, and its text.
-    fn got_through(&self, job: &Job) -> Option<(&[Offset], usize, Option<Remark>)> {
+    fn got_through(&self, job: &Job) -> Option<(&[Offset], usize, Option<OffsetMetadata>)> {
         let running = self.lanes.get(job.lane.index())?.running.as_ref();
         let offsets = &running.filter(|running| std::ptr::eq(&*running.job, job) && job.is_current())?.offsets;
         let (handled, marks, remark) = job.progress();
@@ -190,12 +190,12 @@ impl Owned {
     }
 
     /// The last message that a job's success makes done, and how many that is.
-    fn extent(&mut self, job: &Job, env: &Env) -> Option<(Offset, usize, Option<Remark>)> {
+    fn extent(&mut self, job: &Job, env: &Env) -> Option<(Offset, usize, Option<OffsetMetadata>)> {
         let (offsets, count, remark) = self.got_through(job)?;
         let (first, last) = (*offsets.first()?, *offsets[..count].last()?);
         // A call that broke off may have sent records for messages that it didn't mark.
         let marked_its_message = self.scope.route.handler.is_per_message() && count > job.handled();
-        if count < offsets.len() && job.has(Flag::OwnMarksOnly) && !marked_its_message {
+        if count < offsets.len() && job.has(Signal::OwnMarksOnly) && !marked_its_message {
             self.troubles.entry(first, job.lane, env.instant()).narrowed_to = Some(count);
             return None;
         }
@@ -203,16 +203,16 @@ impl Owned {
     }
 
     /// Takes in the end of a job's transaction. Only one that is committed makes messages done.
-    pub(super) fn job_transacted(&mut self, ended: &mut Running, result: &Result<(), Failure>, env: &mut Env) {
-        let job = Arc::clone(&ended.job);
+    pub(super) fn job_transacted(&mut self, ended: &mut Running, outcome: &JobOutcome, env: &mut Env) {
+        let (job, result) = (Arc::clone(&ended.job), &outcome.result);
         // A job that was recalled before it began may end during a transaction that isn't its own.
         if let Some(Sealed { commit, count, remark }) =
             self.transactions.sealed.take_if(|_| self.transactions.aside.is_none())
         {
             let cause =
                 |failure: &Failure| failure.error().downcast_ref().cloned().unwrap_or_else(|| self.commits.failure());
-            let outcome = result.as_ref().copied().map_err(cause);
-            self.transaction_answered(commit, outcome, env);
+            let answer = result.as_ref().copied().map_err(cause);
+            self.transaction_answered(commit, answer, env);
             if result.is_ok() {
                 if job.is_current() {
                     self.adopt(remark);
@@ -221,18 +221,18 @@ impl Owned {
                 }
                 return;
             }
-            if !job.has(Flag::Aborted) {
+            if outcome.failed_step != (FailedStep::Transaction { aborted: true }) {
                 self.doubt(job.is_current());
             }
         }
         // An instance would count the messages that come again twice. One that was only made has seen none.
-        if job.producer.get().is_some() && (result.is_err() || job.handled() > 0 || job.has(Flag::OwnMarksOnly)) {
-            self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.spoil());
+        if job.producer.get().is_some() && (result.is_err() || job.handled() > 0 || job.has(Signal::OwnMarksOnly)) {
+            self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.invalidate());
         }
         // A job that takes longer than a transaction may would never get through.
-        if job.has(Flag::Overdue) && job.is_current() && result.is_err() && ended.offsets.len() > 1 {
+        if outcome.overdue && job.is_current() && result.is_err() && ended.offsets.len() > 1 {
             let fewer = match self.scope.route.handler.is_per_message() {
-                true if !job.has(Flag::Uncommitted) => return,
+                true if !outcome.transaction_failed() => return,
                 true => job.handled().saturating_sub(1).max(1),
                 false => ended.offsets.len() / 2,
             };

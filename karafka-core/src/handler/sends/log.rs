@@ -8,12 +8,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Effect;
-use super::blame::{blame, failure};
+use super::attribution::{attribute, failure};
 use super::state::{Loss, State};
 use crate::error::{CommandError, KafkaError};
-use crate::failure::Failure;
-use crate::handler::job::Generation;
-use crate::handler::{Job, Note, Scope};
+use crate::handler::scope::Generation;
+use crate::handler::{Job, JobOutcome, Note, Scope};
 use crate::message::{LaneId, Offset};
 use crate::producer::{SendId, Tracker, Update};
 
@@ -141,17 +140,17 @@ impl SendLog {
         state.stop_awaiting(if self.manual_offsets { state.marked_before(job) } else { state.next_id() });
     }
 
-    pub(super) async fn settle(&self, job: &Arc<Job>, result: Result<(), Failure>) -> Result<(), Failure> {
+    pub(super) async fn settle(&self, job: &Arc<Job>, outcome: JobOutcome) -> JobOutcome {
         let before = self.change(|inner| {
             let state = &mut inner.state;
-            if result.is_ok() {
+            if outcome.result.is_ok() {
                 state.excuse_seen()
             } else {
                 state.uphold_seen()
             }
             self.call_returned(job, state);
             // After a failure of its own, only what the handler had finished is worth waiting for.
-            let all = result.is_ok() || state.loss().is_some();
+            let all = outcome.result.is_ok() || state.loss().is_some();
             *inner.settling.insert(if all { state.next_id() } else { state.holding_before() })
         });
         loop {
@@ -163,17 +162,17 @@ impl SendLog {
         }
         self.change(|inner| {
             let first = inner.running(job).map_or(before, |running| running.first_send);
-            let result = match inner.state.loss() {
-                Some(loss) => Err(blame(job, loss, loss.id >= first, result)),
+            let outcome = match inner.state.loss() {
+                Some(loss) => attribute(job, loss, loss.id >= first, outcome),
                 None => {
                     // A failure that a later call may yet see doesn't undo that messages are buffered.
                     inner.state.release_handled();
                     inner.state.excuse_seen();
-                    result
+                    outcome
                 }
             };
             self.end_job(inner);
-            result
+            outcome
         })
     }
 

@@ -3,21 +3,21 @@
 //! A handler goes on at once after a send. Its successes, marks, commits and seeks queue up in a
 //! [`SendLog`] behind the sends that came before them, and its job ends when those are settled.
 
-mod blame;
+mod attribution;
 mod effect;
 mod log;
 mod state;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-pub(super) use self::blame::Suspects;
+pub(super) use self::attribution::Suspects;
 pub(super) use self::effect::Effect;
 pub(super) use self::log::SendLog;
-use super::{Flag, Job};
-use crate::failure::Failure;
+use super::{Job, JobOutcome};
 use crate::message::LaneId;
 use crate::producer::Producer;
 
@@ -34,41 +34,50 @@ impl LaneLogs {
 /// A job's log, and the producer that writes to it. A function that never asks for the producer
 /// has none, and pays only for looking.
 #[derive(Default)]
-pub(crate) struct JobSends(OnceLock<Option<(Arc<SendLog>, Producer)>>);
+pub(crate) struct JobSends {
+    tracked: OnceLock<Option<(Arc<SendLog>, Producer)>>,
+    /// The handler has returned or was abandoned, so later sends are not tracked for it.
+    call_over: AtomicBool,
+}
 
 impl JobSends {
     /// To be called before the handler. An instance may keep an earlier job's producer, and with
     /// manual offsets a mark covers earlier jobs' messages, so such a lane's jobs share a log.
     pub(crate) fn open(&self, job: &Arc<Job>) {
         if job.scope.route.manual_offsets || job.scope.route.handler.has_instances() {
-            self.0.get_or_init(|| Some(attach(job.scope.send_logs.of(job), job)));
+            self.tracked.get_or_init(|| Some(attach(job.scope.send_logs.of(job), job)));
         }
     }
 
     pub(super) fn producer<'a>(&'a self, job: &'a Arc<Job>) -> &'a Producer {
-        let tracked = self.0.get_or_init(|| Some(attach(SendLog::new(job), job)));
+        let tracked = self.tracked.get_or_init(|| Some(attach(SendLog::new(job), job)));
         tracked.as_ref().map_or_else(|| untracked(job), |(_, producer)| producer)
     }
 
     #[inline]
     pub(super) fn log(&self) -> Option<&SendLog> {
-        self.0.get()?.as_ref().map(|(log, _)| &**log)
+        self.tracked.get()?.as_ref().map(|(log, _)| &**log)
     }
 
-    /// Waits for the job's sends, and gives its result in the light of them.
-    pub(crate) async fn settle(&self, job: &Arc<Job>, result: Result<(), Failure>) -> Result<(), Failure> {
-        job.set(Flag::CallOver);
-        match self.0.get_or_init(|| None) {
+    #[inline]
+    pub(super) fn is_call_over(&self) -> bool {
+        self.call_over.load(SeqCst)
+    }
+
+    /// Waits for the job's sends. If one failed, so does the job.
+    pub(crate) async fn settle(&self, job: &Arc<Job>, outcome: JobOutcome) -> JobOutcome {
+        self.call_over.store(true, SeqCst);
+        match self.tracked.get_or_init(|| None) {
             // Boxed, so that the tasks of jobs that send nothing don't grow by its size.
-            Some((log, _)) => Box::pin(log.settle(job, result)).await,
-            None => result,
+            Some((log, _)) => Box::pin(log.settle(job, outcome)).await,
+            None => outcome,
         }
     }
 
     /// To be called when the job ends, also if it is cancelled.
     pub(crate) fn close(&self, job: &Arc<Job>) {
-        job.set(Flag::CallOver);
-        self.0.get_or_init(|| None).iter().for_each(|(log, _)| log.detach(job));
+        self.call_over.store(true, SeqCst);
+        self.tracked.get_or_init(|| None).iter().for_each(|(log, _)| log.detach(job));
     }
 }
 

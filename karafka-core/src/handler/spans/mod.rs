@@ -8,7 +8,7 @@ use std::pin::{Pin, pin};
 use tracing::{Instrument, Span};
 
 use crate::failure::Failure;
-use crate::handler::{Job, Task};
+use crate::handler::{Job, JobOutcome, Task};
 use crate::message::Message;
 use crate::traces::IN_HAND;
 
@@ -54,14 +54,11 @@ pub(crate) fn job_span(job: &Job, task: &Task) -> Span {
 }
 
 /// Runs a job, or one of its calls, inside its span. Taken by value, `work` would be stored twice.
-pub(crate) async fn within(
-    span: Span,
-    work: Pin<&mut impl Future<Output = Result<(), Failure>>>,
-) -> Result<(), Failure> {
-    let result = work.instrument(span.clone()).await;
+pub(crate) async fn within(span: Span, work: Pin<&mut impl Future<Output: Into<JobOutcome>>>) -> JobOutcome {
+    let outcome: JobOutcome = work.instrument(span.clone()).await.into();
     #[cfg(feature = "opentelemetry")]
-    otel::conclude(&span, &result);
-    result
+    otel::conclude(&span, &outcome.result);
+    outcome
 }
 
 /// Traces the calls of one job of a per-message handler.
@@ -92,7 +89,9 @@ impl<'a> Calls<'a> {
         call: impl FnOnce(Message) -> Fut,
     ) -> Result<(), Failure> {
         // A handler may send before it returns its future, so the call itself is made in the scope.
-        within(self.span(&message), pin!(IN_HAND.scope(message.clone(), async move { call(message).await }))).await
+        within(self.span(&message), pin!(IN_HAND.scope(message.clone(), async move { call(message).await })))
+            .await
+            .result
     }
 
     pub(crate) fn run_blocking(

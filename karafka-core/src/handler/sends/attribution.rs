@@ -6,9 +6,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::state::Loss;
-use crate::error::KafkaError;
+
 use crate::failure::{Failure, FailureKind};
-use crate::handler::{Flag, Job};
+use crate::handler::{Job, JobOutcome};
 use crate::message::Offset;
 use crate::producer::{Uncommitted, is_collateral, is_refusal, may_be_collateral};
 
@@ -32,32 +32,29 @@ impl Suspects {
 
 /// The failure of a job that has met a loss: the handler's own, unless the loss belongs to an earlier
 /// message. `is_the_jobs` is false if an earlier job of the lane made the send.
-pub(super) fn blame(job: &Job, loss: &Loss, is_the_jobs: bool, result: Result<(), Failure>) -> Failure {
+pub(super) fn attribute(job: &Job, loss: &Loss, is_the_jobs: bool, outcome: JobOutcome) -> JobOutcome {
     let returned = job.returned();
     let index = Some(loss.index).filter(|index| is_the_jobs && *index <= returned);
-    let calls = returned + usize::from(result.is_err());
+    let calls = returned + usize::from(outcome.result.is_err());
     // A transaction that breaks down is no message's fault, and spends no attempt.
     let is_transactions = job.producer.get().is_some() && !is_refusal(&loss.error);
     let is_earlier = index.is_some_and(|index| index < returned) && !is_collateral(&loss.error) && !is_transactions;
-    if let Err(own) = result
-        && (!is_earlier || own.kind() == FailureKind::Fatal)
-    {
-        return own;
+    if outcome.failure().is_some_and(|own| !is_earlier || own.kind() == FailureKind::Fatal) {
+        return outcome;
     }
     if is_transactions {
-        job.set(Flag::Uncommitted);
-        job.set(Flag::Aborted);
-        return KafkaError::from(Uncommitted::Aborted(loss.error.clone().during("one of its records failed"))).into();
+        return JobOutcome::uncommitted(Uncommitted::Aborted(loss.error.clone().during("one of its records failed")));
     }
     job.send_failed_at.get_or_init(|| index.unwrap_or_else(|| job.handled()));
     let is_unclear = job.scope.route.handler.is_per_message() && calls > 1 && may_be_collateral(&loss.error);
-    match job.span.as_ref().filter(|_| is_unclear && index.is_some()) {
+    let failure = match job.span.as_ref().filter(|_| is_unclear && index.is_some()) {
         Some(span) => {
             job.scope.suspects.add(span);
             Failure::retry_after(Duration::ZERO)
         }
         None => failure(loss),
-    }
+    };
+    JobOutcome { result: Err(failure), ..outcome }
 }
 
 pub(super) fn failure(loss: &Loss) -> Failure {
