@@ -84,6 +84,8 @@ mod producer;
 mod properties;
 mod protocol;
 mod reader;
+#[cfg(feature = "cli")]
+mod replay;
 mod reply;
 mod routing;
 mod run_error;

@@ -35,6 +35,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use crashes::Isolation;
 pub(crate) use env::{EngineSettings, Work};
+#[cfg(feature = "cli")]
+pub(crate) use failure_policy::{Attempts, Culprit, FailedJob, FailurePolicy, RetryDecision};
 pub(crate) use intake::full_queue;
 #[cfg(feature = "cli")]
 pub(crate) use offset_set::OffsetSet;

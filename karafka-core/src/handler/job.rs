@@ -87,6 +87,9 @@ pub(crate) struct Job {
     /// The index of the message whose unawaited send has failed.
     pub(super) send_failed_at: OnceLock<usize>,
     pub(crate) abort: OnceLock<AbortHandle>,
+    /// Dropped with the job's last `Context`, which tells a replay that no more marks can come.
+    #[cfg(feature = "cli")]
+    pub(crate) alive: Option<tokio::sync::watch::Receiver<()>>,
 }
 
 impl Job {
@@ -115,6 +118,8 @@ impl Job {
             timed_out_at: OnceLock::new(),
             send_failed_at: OnceLock::new(),
             abort: OnceLock::new(),
+            #[cfg(feature = "cli")]
+            alive: None,
         }
     }
 

@@ -1,16 +1,16 @@
-//! Which letters a command is about.
+//! The options that choose dead letters.
 
 use std::time::SystemTime;
 
 use clap::Args;
 
-use super::Sender;
 use crate::cli::fault::Fault;
 use crate::cli::selection::Selection;
 use crate::cli::session::Session;
 use crate::cli::time;
 use crate::dead_letter::DeadLetter;
 use crate::message::Message;
+use crate::replay::DlqRoute;
 
 #[derive(Args)]
 #[command(next_help_heading = "Choosing letters (every option that is given must hold)")]
@@ -38,26 +38,25 @@ pub(super) struct Criteria {
 }
 
 impl Criteria {
-    /// The routes that it is about, of which there is one at least.
-    pub(super) fn senders(&self, session: &Session) -> Result<Vec<Sender>, Fault> {
+    /// The chosen routes that have a dead letter queue. It is an error if there is none.
+    pub(super) fn routes(&self, session: &Session) -> Result<Vec<DlqRoute>, Fault> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err(Fault::usage("--since must be earlier than --until"));
         }
-        let senders: Vec<_> = self.routes.pick(&session.app)?.into_iter().filter_map(Sender::new).collect();
-        if senders.is_empty() {
+        let routes: Vec<_> = self.routes.pick(&session.app)?.into_iter().filter_map(DlqRoute::new).collect();
+        if routes.is_empty() {
             return Err(Fault::usage("none of these routes has a dead letter queue; `info` lists the routes"));
         }
-        Ok(senders)
+        Ok(routes)
     }
 
-    /// Whether it is only about the letters of some routes, and not about all that their topics hold.
+    /// Whether routes were chosen explicitly. If not, `dlq list` shows other apps' dead letters too.
     pub(super) fn names_routes(&self) -> bool {
         self.routes != Selection::default()
     }
 
-    /// `letter` is what could be read from `message`. A message that says nothing of its source
-    /// meets no condition on that.
-    pub(super) fn admit(&self, message: &Message, letter: Option<&DeadLetter>) -> bool {
+    /// `letter` is `message` parsed as a dead letter. If that failed, no condition on its source or error holds.
+    pub(super) fn matches(&self, message: &Message, letter: Option<&DeadLetter>) -> bool {
         let (sent, original) = (message.timestamp(), letter.map(|letter| &letter.original));
         any_or_none(&self.partition, |wanted| original.is_some_and(|at| at.partition() == *wanted))
             && any_or_none(&self.offset, |(from, to)| {

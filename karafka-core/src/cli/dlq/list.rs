@@ -6,15 +6,14 @@ use std::time::SystemTime;
 use clap::Args;
 use serde::Serialize;
 
-use super::Sender;
+use super::Printer;
 use super::criteria::Criteria;
-use super::progress::Progress;
-use super::scan::{self, Scan};
 use crate::cli::console::{Console, or_dash};
 use crate::cli::fault::Fault;
 use crate::cli::session::Session;
 use crate::dead_letter::{DeadLetter, ParseError};
 use crate::message::{Message, Offset, TopicPartition};
+use crate::replay::{DlqRoute, Observer, Progress, Scan, watermarks};
 
 /// The most characters of a key, an error or a payload that the table shows.
 const WIDEST_CELL: usize = 100;
@@ -119,13 +118,13 @@ impl Row {
             or_dash(self.attempts),
             or_dash(self.replayed.map(|replayed| if replayed { "yes" } else { "no" })),
             or_dash(self.key.as_ref().map(Bytes::cell)),
-            or_dash(unreadable.map(|flaw| format!("(unreadable: {flaw})")).or(self.error.as_deref().map(cut))),
+            or_dash(unreadable.map(|error| format!("(unreadable: {error})")).or(self.error.as_deref().map(cut))),
         ]
     }
 }
 
 pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
-    let (rows, has_more) = find(&arguments, session, console).await?;
+    let (rows, has_more) = find(&arguments, session, &mut Printer::new(console)).await?;
     if rows.is_empty() {
         console.say("There are no such dead letters.");
     } else if arguments.payloads {
@@ -147,27 +146,33 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
 }
 
 /// The rows, and whether the limit left some out.
-async fn find(arguments: &Arguments, session: &Session, console: &mut Console<'_>) -> Result<(Vec<Row>, bool), Fault> {
-    let senders = arguments.criteria.senders(session)?;
+async fn find(
+    arguments: &Arguments,
+    session: &Session,
+    printer: &mut Printer<'_, '_>,
+) -> Result<(Vec<Row>, bool), Fault> {
+    let routes = arguments.criteria.routes(session)?;
     let (mut reader, mut rows) = (super::reader(session).build()?, Vec::new());
-    for queue in senders.iter().map(|sender| &sender.queue).collect::<BTreeSet<_>>() {
-        let (logs, mut progresses) = (scan::logs(&reader, queue).await?, Vec::new());
-        for sender in senders.iter().filter(|sender| sender.queue == *queue) {
-            match Progress::load(sender.onlooker(session)?, sender, &logs, console).await {
-                Ok(progress) => progresses.push((sender, progress)),
-                Err(fault) if arguments.pending => return Err(fault),
-                // Someone who may read the topic, and not the group, still gets the letters.
-                Err(fault) => fault.lines.iter().for_each(|line| console.note(line.replacen("error", "warning", 1))),
+    for queue in routes.iter().map(|route| &route.queue).collect::<BTreeSet<_>>() {
+        let (logs, mut progresses) = (watermarks(&reader, queue).await.map_err(Fault::failed)?, Vec::new());
+        for route in routes.iter().filter(|route| route.queue == *queue) {
+            let client = super::reader(session).for_group(route.progress_group(), None)?;
+            match Progress::load(client, route, &logs, printer).await {
+                Ok(progress) => progresses.push((route, progress)),
+                Err(error) if arguments.pending => return Err(Fault::failed(error)),
+                // A principal that may read the topic but not the progress group still gets the list.
+                Err(error) => printer.warn(error.to_string()),
             }
         }
         let mut scan = Scan::new(&mut reader, logs);
-        while let Some(message) = scan.next(console).await? {
+        while let Some(message) = scan.next(printer).await.map_err(Fault::failed)? {
+            printer.scanned(&message);
             let letter = DeadLetter::read(&message);
-            let sent = |sender: &Sender| letter.as_ref().is_ok_and(|letter| sender.sent(letter));
-            let progress = progresses.iter().find(|(sender, _)| sent(sender));
+            let sent = |route: &DlqRoute| letter.as_ref().is_ok_and(|letter| route.sent(letter));
+            let progress = progresses.iter().find(|(route, _)| sent(route));
             let replayed = progress.map(|(_, progress)| progress.is_done(message.topic_partition(), message.offset()));
-            let is_chosen = (!arguments.criteria.names_routes() || senders.iter().any(sent))
-                && arguments.criteria.admit(&message, letter.as_ref().ok());
+            let is_chosen = (!arguments.criteria.names_routes() || routes.iter().any(sent))
+                && arguments.criteria.matches(&message, letter.as_ref().ok());
             if !is_chosen || arguments.pending && replayed == Some(true) {
                 continue;
             } else if rows.len() as u64 == arguments.limit {

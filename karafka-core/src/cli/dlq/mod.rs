@@ -1,30 +1,22 @@
 //! `dlq list` and `dlq replay`.
 
 mod criteria;
-mod jobs;
 mod list;
-mod lock;
-mod plan;
-mod progress;
 mod replay;
-mod run;
-mod scan;
-mod stop;
 
-use std::sync::Arc;
+use std::fmt::Arguments;
+use std::time::{Duration, Instant};
 
 use clap::Subcommand;
 
 use super::console::Console;
 use super::fault::Fault;
-use super::selection::Placed;
 use super::session::Session;
-use crate::dead_letter::DeadLetter;
-use crate::error::KafkaError;
-use crate::message::Topic;
-use crate::reader::{GroupClient, ReaderBuilder};
-use crate::routing::RouteSpec;
-use crate::subscription::SubscriptionGroup;
+use crate::message::Message;
+use crate::reader::ReaderBuilder;
+use crate::replay::{Counts, DlqRoute, Observer, ReplayError};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -41,43 +33,50 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
     }
 }
 
-/// A route that has a dead letter queue.
-struct Sender {
-    group: Arc<SubscriptionGroup>,
-    route: Arc<RouteSpec>,
-    queue: Topic,
-}
-
-impl Sender {
-    fn new((group, route): Placed<'_>) -> Option<Self> {
-        let queue = route.give_up()?.topic.clone()?;
-        Some(Self { group: Arc::new(group.clone()), route: Arc::new(route.clone()), queue })
-    }
-
-    fn sent(&self, letter: &DeadLetter) -> bool {
-        (letter.partition.topic(), &*letter.consumer_group) == (&self.queue, self.group.consumer_group())
-            && self.route.takes_topic(letter.original.topic())
-    }
-
-    /// The group whose commits say which of its letters have been replayed. The name is a stored format.
-    fn progress_group(&self) -> String {
-        format!("{}.replay.{}", self.group.consumer_group(), self.route.topic)
-    }
-
-    /// A client that reads its progress, and disturbs no replay.
-    fn onlooker(&self, session: &Session) -> Result<GroupClient, Fault> {
-        Ok(reader(session).for_group(self.progress_group(), None)?)
-    }
-}
-
 fn reader(session: &Session) -> ReaderBuilder {
     // Partitions are read one after the other, and each waits for the last fetch of the one before.
     let reader = session.app.dead_letter_reader().memory_budget(16 << 20).kafka("fetch.wait.max.ms", 10);
     session.timeout.into_iter().fold(reader, ReaderBuilder::timeout)
 }
 
-impl From<KafkaError> for Fault {
-    fn from(error: KafkaError) -> Self {
-        Self::failed(error)
+/// Prints warnings, and now and then a line of progress, on standard error.
+struct Printer<'a, 'c> {
+    console: &'a mut Console<'c>,
+    last_progress: Instant,
+}
+
+impl<'a, 'c> Printer<'a, 'c> {
+    fn new(console: &'a mut Console<'c>) -> Self {
+        Self { console, last_progress: Instant::now() }
+    }
+
+    fn progress(&mut self, line: Arguments<'_>) {
+        if self.last_progress.elapsed() >= PROGRESS_INTERVAL {
+            self.last_progress = Instant::now();
+            self.console.note(line);
+        }
+    }
+}
+
+impl Observer for Printer<'_, '_> {
+    fn warn(&mut self, warning: String) {
+        self.console.note(format_args!("warning: {warning}"));
+    }
+
+    fn scanned(&mut self, message: &Message) {
+        self.progress(format_args!("reading {} at offset {}", message.topic_partition(), message.offset()));
+    }
+
+    fn advanced(&mut self, route: &DlqRoute, Counts { replayed, to_replay, requeued, .. }: &Counts) {
+        self.progress(format_args!("{}: {replayed} of {to_replay} replayed, {requeued} requeued", route.spec.topic));
+    }
+}
+
+impl From<ReplayError> for Fault {
+    fn from(error: ReplayError) -> Self {
+        let advice = "The next replay begins with it. --requeue-failed puts it back at the end, and goes on.";
+        let mut fault = Self::failed(&error);
+        fault.lines.extend(matches!(error, ReplayError::FailedAgain { .. }).then(|| advice.into()));
+        fault
     }
 }

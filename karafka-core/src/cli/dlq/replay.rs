@@ -1,24 +1,20 @@
 //! `dlq replay`: the plan, the consent, and the report.
 
-use std::time::{Duration, Instant};
+use std::io;
 
 use clap::Args;
 use serde::Serialize;
+use tokio::task::JoinSet;
 
+use super::Printer;
 use super::criteria::Criteria;
-use super::plan::{Counts, Plan, Wish};
-use super::run::{self, Means, Tally, count};
-use super::stop::Stop;
-use super::{Sender, lock};
 use crate::cli::arguments::Consent;
 use crate::cli::console::Console;
 use crate::cli::fault::{Exit, Fault};
 use crate::cli::session::Session;
 use crate::message::Topic;
 use crate::reader::{GroupClient, Reader};
-
-/// How long the end waits for records that a handler sent and did not await.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::replay::{self, Counts, DlqRoute, Plan, Progress, Request, Stop, letters};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -51,19 +47,18 @@ struct RouteReport<'a> {
     progress_group: String,
     #[serde(flatten)]
     counts: &'a Counts,
-    #[serde(flatten)]
-    tally: &'a Tally,
 }
 
 pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
     let mut routes = Vec::new();
-    for sender in arguments.criteria.senders(session)? {
-        let client = if arguments.consent.is_given() { lock::ask(session, &sender) } else { sender.onlooker(session) };
-        routes.push((client?, sender));
+    // A new group takes seconds to form, so every route begins to join before any waits for its lock.
+    for route in arguments.criteria.routes(session)? {
+        let subscription = arguments.consent.is_given().then(|| route.queue.clone());
+        routes.push((super::reader(session).for_group(route.progress_group(), subscription)?, route));
     }
     let departures = Vec::from_iter(routes.iter().map(|(client, _)| client.departure()));
     let outcome = plan_and_replay(routes, &arguments, session, console).await;
-    // If the process ended first, the next replay would have to wait out its session.
+    // Leave the groups before the process ends, or the next replay would wait for the session timeout.
     for departure in departures {
         departure.await;
     }
@@ -71,97 +66,109 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
 }
 
 async fn plan_and_replay(
-    routes: Vec<(GroupClient, Sender)>,
+    routes: Vec<(GroupClient, DlqRoute)>,
     arguments: &Arguments,
     session: &Session,
     console: &mut Console<'_>,
 ) -> Result<(), Fault> {
     let (mut reader, mut plans) = (super::reader(session).build()?, Vec::new());
     let mut limit = arguments.limit.unwrap_or(u64::MAX);
-    for (client, sender) in routes {
+    for (client, route) in routes {
         if arguments.consent.is_given() {
-            lock::wait(&client, &sender, &reader.partitions(&sender.queue).await?).await?;
+            Progress::lock(&client, &route, &reader).await?;
         }
-        let wish = Wish { criteria: &arguments.criteria, again: arguments.again, limit };
-        let plan = Plan::make(client, sender, wish, &mut reader, console).await?;
+        let request = Request {
+            filter: &|message, letter| arguments.criteria.matches(message, Some(letter)),
+            again: arguments.again,
+            limit,
+        };
+        let plan = Plan::make(client, route, request, &mut reader, &mut Printer::new(console)).await?;
         limit -= plan.counts.to_replay;
-        plans.push((plan, Tally::default()));
+        plans.push(plan);
     }
-    show(&plans, console);
+    let header = ["TOPIC", "GROUP", "DEAD LETTERS", "TO REPLAY", "LEFT OUT", "OF OTHER ROUTES", "UNREADABLE"];
+    console.table(header, plans.iter().map(row));
 
     let outcome = match arguments.consent.require() {
-        Ok(()) => carry_out(&mut plans, arguments.requeue_failed, session, &mut reader, console).await,
-        Err(unconfirmed) if plans.iter().any(|(plan, _)| plan.counts.to_replay > 0) => Err(unconfirmed),
+        Ok(()) => apply(&mut plans, arguments.requeue_failed, session, &mut reader, console).await,
+        Err(unconfirmed) if plans.iter().any(|plan| plan.counts.to_replay > 0) => Err(unconfirmed),
         Err(_) => {
             console.say("There is nothing to replay.");
             Ok(())
         }
     };
-    let reports = plans.iter().map(|(Plan { sender, counts, .. }, tally)| RouteReport {
-        topic: &sender.route.topic,
-        consumer_group: sender.group.consumer_group(),
-        dead_letter_queue: &sender.queue,
-        progress_group: sender.progress_group(),
+    let reports = plans.iter().map(|Plan { route, counts, .. }| RouteReport {
+        topic: &route.spec.topic,
+        consumer_group: route.group.consumer_group(),
+        dead_letter_queue: &route.queue,
+        progress_group: route.progress_group(),
         counts,
-        tally,
     });
     console.json(&Report { applied: arguments.consent.is_given(), routes: reports.collect() });
     outcome
 }
 
-fn show(plans: &[(Plan, Tally)], console: &mut Console<'_>) {
-    let row = |(Plan { sender, counts, .. }, _): &(Plan, Tally)| {
-        [
-            sender.route.topic.to_string(),
-            sender.group.consumer_group().to_owned(),
-            sender.queue.to_string(),
-            counts.to_replay.to_string(),
-            counts.left_out.to_string(),
-            counts.of_other_routes.to_string(),
-            counts.unreadable.to_string(),
-        ]
-    };
-    let header = ["TOPIC", "GROUP", "DEAD LETTERS", "TO REPLAY", "LEFT OUT", "OF OTHER ROUTES", "UNREADABLE"];
-    console.table(header, plans.iter().map(row));
+fn row(Plan { route, counts, .. }: &Plan) -> [String; 7] {
+    let [a, b, c] = [&route.spec.topic, route.group.consumer_group(), &route.queue].map(str::to_owned);
+    let [d, e, f, g] =
+        [counts.to_replay, counts.left_out, counts.of_other_routes, counts.unreadable].map(|n| n.to_string());
+    [a, b, c, d, e, f, g]
 }
 
-async fn carry_out(
-    plans: &mut [(Plan, Tally)],
+async fn apply(
+    plans: &mut [Plan],
     requeue: bool,
     session: &Session,
     reader: &mut Reader,
     console: &mut Console<'_>,
 ) -> Result<(), Fault> {
-    let (outlet, patience) = (session.app.outlet(), session.app.shutdown_timeout());
-    let stop =
-        Stop::listen(patience).map_err(|error| Fault::failed(format_args!("cannot listen for signals: {error}")))?;
-    let means = Means { producer: outlet.producer(), stop, requeue, patience };
-    let mut outcome = Ok(());
-    for (plan, tally) in &mut *plans {
-        if outcome.is_ok() && !means.stop.is_asked() {
-            (*tally, outcome) = run::replay(plan, &means, reader, console).await;
-        }
-    }
-    // It fails only if the runtime is shutting down.
-    let flushed = tokio::task::spawn_blocking(move || outlet.close(Instant::now() + FLUSH_TIMEOUT)).await;
-    let outcome = outcome.and(flushed.unwrap_or(Ok(())).map_err(Fault::from));
+    let signal = signal().map_err(|error| Fault::failed(format_args!("cannot listen for signals: {error}")))?;
+    let (stop, mut listener) = (Stop::new(session.app.shutdown_timeout()), JoinSet::new());
+    let on_signal = stop.clone();
+    listener.spawn(async move {
+        signal.await;
+        on_signal.request();
+    });
+    let errors = replay::run(&session.app, plans, requeue, &stop, reader, &mut Printer::new(console)).await;
 
-    let sum = |of: fn(&(Plan, Tally)) -> u64| plans.iter().map(of).sum::<u64>();
-    let (planned, unreadable) = (sum(|(plan, _)| plan.counts.to_replay), sum(|(plan, _)| plan.counts.unreadable));
-    let (replayed, requeued) = (sum(|(_, tally)| tally.replayed), sum(|(_, tally)| tally.requeued));
-    console.say(format_args!("Replayed {replayed} of {}.", count(planned)));
-    outcome?;
-    let left = [
-        (means.stop.is_asked() && replayed + requeued < planned)
-            .then(|| "A signal stopped the replay. The next one goes on from here.".to_owned()),
-        (!means.stop.is_asked() && replayed + requeued < planned)
-            .then(|| format!("Retention or compaction removed {} first.", count(planned - replayed - requeued))),
-        (requeued > 0).then(|| format!("Requeued {} that failed again.", count(requeued))),
-        (unreadable > 0).then(|| "Unreadable messages were passed over; `dlq list` shows them.".to_owned()),
-    ];
-    if left.iter().all(Option::is_none) {
-        Ok(())
-    } else {
-        Err(Fault::of_lines(Exit::Incomplete, left.into_iter().flatten()))
+    let sum = |of: fn(&Counts) -> u64| plans.iter().map(|plan| of(&plan.counts)).sum::<u64>();
+    let (planned, replayed, requeued) = (sum(|it| it.to_replay), sum(|it| it.replayed), sum(|it| it.requeued));
+    console.say(format_args!("Replayed {replayed} of {}.", letters(planned)));
+    if !errors.is_empty() {
+        let mut lines = Vec::from_iter(errors.into_iter().flat_map(|error| Fault::from(error).lines));
+        lines.dedup();
+        return Err(Fault::of_lines(Exit::Failed, lines));
     }
+    let missed = planned.saturating_sub(replayed + requeued);
+    let lines = [
+        (missed > 0 && stop.is_requested())
+            .then(|| "A signal stopped the replay. The next one goes on from here.".into()),
+        (missed > 0 && !stop.is_requested())
+            .then(|| format!("Retention or compaction removed {} first.", letters(missed))),
+        (requeued > 0).then(|| format!("Requeued {} that failed again.", letters(requeued))),
+        (sum(|it| it.unreadable) > 0).then(|| "Unreadable messages were passed over; `dlq list` shows them.".into()),
+    ];
+    let lines = Vec::from_iter(lines.into_iter().flatten());
+    if lines.is_empty() { Ok(()) } else { Err(Fault::of_lines(Exit::Incomplete, lines)) }
+}
+
+#[cfg(unix)]
+fn signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn signal() -> io::Result<impl Future<Output = ()>> {
+    Ok(async {
+        if tokio::signal::ctrl_c().await.is_err() {
+            std::future::pending().await
+        }
+    })
 }

@@ -20,6 +20,43 @@ async fn a_letter_whose_unawaited_send_fails_is_not_done() {
     assert_eq!(office.replayed("").await, [1, 2]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_send_that_fails_between_jobs_fails_the_unmarked_letter() {
+    let office = Office::new();
+    office.post(0..3);
+    let route = Route::each_with(office.topic(), office.fixture.another_topic("out", 1), async |out, message, ctx| {
+        tokio::spawn(async move {
+            ctx.stopping().await;
+            drop(ctx.producer().send(Record::to(out).partition(9)));
+            _ = ctx.mark_as_consumed(&message);
+        });
+        Ok(())
+    });
+    let (route, cause) = (route.manual_offsets(), ["failed again", "did not await", "no such partition"]);
+    office.dlq(&route, "replay --yes --offset 1").await.exits(1, &cause).exits(1, &["offset 1 of"]);
+    office.dlq(&route, "replay --yes --offset 1 --requeue-failed").await.exits(5, &cause);
+    assert_eq!(office.replayed("").await, [0, 2, 1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_send_that_fails_between_jobs_is_not_blamed_on_the_next_letter() {
+    let office = Office::new();
+    office.post_as(&office.fixture.group, [(0, 1), (1, 2), (0, 3)].map(|(at, offset)| (at, offset.to_string())));
+    let state = (office.fixture.another_topic("out", 1), Log::<Context>::default());
+    let route = Route::each_with(office.topic(), state, async |(out, contexts), message: Message, ctx: Context| {
+        contexts.push(ctx.clone());
+        if message.offset() == 2 {
+            // Partition 0's lane is idle while partition 1's job runs.
+            drop(contexts.all()[0].producer().send(Record::to(out).partition(9)));
+        }
+        Ok(ctx.mark_as_consumed(&message)?)
+    });
+    let words = ["Replayed 3 of 3", "nothing left unmarked", "no such partition"];
+    office.dlq(&route.manual_offsets(), "replay --yes").await.exits(0, &words);
+}
+
 /// Buffers, and writes each flush to `log`. A flush fails while it holds `poison`.
 struct Buffer {
     held: Vec<Message>,

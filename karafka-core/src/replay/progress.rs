@@ -1,27 +1,25 @@
-//! Which offsets of a dead letter topic one route has nothing more to do with.
+//! The offsets of a dead letter topic that one route is done with.
 //!
-//! They are stored as the commits of a group of the route's own. A commit stands at the first
-//! letter that is left, and its metadata lists what is done beyond it. So a run that leaves
-//! letters out neither skips them for the next, nor has its own work repeated.
+//! They are stored as the commits of a consumer group of the route's own. The committed offset is the first pending
+//! dead letter, and the metadata lists what is done beyond it. So a replay can leave dead letters out: the next one
+//! takes those, and repeats no others.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Sender;
 use super::scan::Ranges;
-use crate::cli::console::Console;
-use crate::cli::fault::Fault;
+use super::{DlqRoute, Observer, ReplayError};
 use crate::commit_metadata;
 use crate::commit_metadata::v1::{self, Encoded};
 use crate::engine::OffsetSet;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, TopicPartition};
-use crate::reader::GroupClient;
+use crate::reader::{GroupClient, Reader};
 
 /// The brokers' default `offset.metadata.max.bytes`.
 const METADATA_BYTES: usize = 4096;
 
-pub(super) struct Progress {
+pub(crate) struct Progress {
     client: GroupClient,
     group: String,
     done: BTreeMap<TopicPartition, OffsetSet>,
@@ -31,35 +29,46 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) async fn load(
-        client: GroupClient,
-        sender: &Sender,
-        logs: &Ranges,
-        console: &mut Console<'_>,
-    ) -> Result<Self, Fault> {
-        let group = sender.progress_group();
+    /// Waits until `client`, which subscribes to the dead letter topic, is the progress group's only member.
+    ///
+    /// The cooperative assignor never moves all of a member's partitions to a newcomer, so a member that is assigned
+    /// them all is alone. The group rejects other clients' commits and evicts a dead member, so no lock goes stale.
+    pub(crate) async fn lock(client: &GroupClient, route: &DlqRoute, reader: &Reader) -> Result<(), ReplayError> {
+        let (group, partitions) = (route.progress_group(), reader.partitions(&route.queue).await?);
+        let joining = async {
+            // Without an ACL for the group, this fails at once, whereas librdkafka would keep trying to join.
+            client.committed(&partitions).await?;
+            client.first_assignment().await
+        };
+        let assigned = joining.await.map_err(|error| error.during(format_args!("cannot join group {group}")))?;
+        let is_alone = partitions.iter().all(|partition| assigned.contains(partition));
+        if is_alone { Ok(()) } else { Err(ReplayError::AlreadyRunning { topic: route.spec.topic.clone(), group }) }
+    }
 
+    pub(crate) async fn load(
+        client: GroupClient,
+        route: &DlqRoute,
+        logs: &Ranges,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, KafkaError> {
+        let (group, mut done) = (route.progress_group(), BTreeMap::new());
         let commits = client.committed(&logs.keys().cloned().collect::<Vec<_>>()).await;
         let mut commits =
             commits.map_err(|error| error.during(format_args!("cannot read the progress in group {group}")))?;
-        let mut done = BTreeMap::new();
         for (partition, log) in logs {
-            let (set, doubt) = restore(partition, log, commits.remove(partition).flatten());
-            doubt
-                .into_iter()
-                .for_each(|doubt| console.note(format_args!("warning: {partition}, group {group}: {doubt}")));
+            let (set, warning) = restore(partition, log, commits.remove(partition).flatten());
+            warning.into_iter().for_each(|warning| observer.warn(format!("{partition}, group {group}: {warning}")));
             done.insert(partition.clone(), set);
         }
         Ok(Self { client, group, done, stored: BTreeMap::new(), metadata_bytes: METADATA_BYTES })
     }
 
-    pub(super) fn is_done(&self, partition: &TopicPartition, offset: Offset) -> bool {
+    pub(crate) fn is_done(&self, partition: &TopicPartition, offset: Offset) -> bool {
         self.done.get(partition).is_some_and(|done| done.contains(offset))
     }
 
-    /// The first offset that is not done.
-    pub(super) fn first_left(&self, partition: &TopicPartition) -> Offset {
-        self.done.get(partition).map_or(Offset::new(0), first_left)
+    pub(super) fn first_pending(&self, partition: &TopicPartition) -> Offset {
+        self.done.get(partition).map_or(Offset::new(0), first_pending)
     }
 
     pub(super) fn finish(&mut self, partition: &TopicPartition, offsets: Range<Offset>) {
@@ -77,7 +86,7 @@ impl Progress {
         encode(partition, &done, self.metadata_bytes).complete
     }
 
-    /// Fails once the group has dropped this replay, since another may then begin.
+    /// Fails once the group has evicted this replay, since another may then begin.
     pub(super) fn check_lock(&self) -> Result<(), KafkaError> {
         if !self.client.has_lost_its_place() {
             return Ok(());
@@ -87,7 +96,7 @@ impl Progress {
         Err(KafkaError::new(ErrorCode::ASSIGNMENT_LOST, text))
     }
 
-    /// Commits what has changed, and the first time everything, which renews the group's retention.
+    /// Commits the partitions that have changed. The first call commits all, which restarts `offsets.retention`.
     pub(super) async fn store(&mut self) -> Result<(), KafkaError> {
         loop {
             let commits = self.done.iter().map(|(at, done)| (at.clone(), encode(at, done, self.metadata_bytes).commit));
@@ -108,34 +117,32 @@ impl Progress {
     }
 }
 
-fn first_left(done: &OffsetSet) -> Offset {
+fn first_pending(done: &OffsetSet) -> Offset {
     done.first_outside(Offset::new(0))
 }
 
 fn encode(partition: &TopicPartition, done: &OffsetSet, limit: usize) -> Encoded {
-    let first = first_left(done);
+    let first = first_pending(done);
     v1::encode(partition, first, done.ranges().filter(|range| range.start > first), limit)
 }
 
-/// What a commit says is done, and what is odd about it. In doubt, letters count as left.
+/// The offsets that a commit says are done, and a warning if it is suspect. In doubt, dead letters count as pending.
 fn restore(partition: &TopicPartition, log: &Range<Offset>, commit: Option<Commit>) -> (OffsetSet, Option<String>) {
     let mut done = OffsetSet::default();
     done.insert(Offset::new(0)..log.start);
     let Some(commit) = commit else { return (done, None) };
     let (beyond, offset) = (commit_metadata::decode(partition, &commit).map(|said| said.done), commit.offset());
     if beyond.iter().flatten().map(|range| range.end).chain([offset]).any(|end| end > log.end) {
-        return (
-            done,
-            Some("the stored progress is beyond the end, as if the topic was made anew; it is ignored".into()),
-        );
+        let warning = "the stored progress is beyond the end, as if the topic was recreated; it is ignored";
+        return (done, Some(warning.into()));
     }
-    let doubt = match &beyond {
+    let warning = match &beyond {
         Err(unreadable) => Some(format!("{unreadable}; all letters from offset {offset} on count as not replayed")),
         Ok(_) => (offset < log.start)
             .then(|| format!("offsets from {offset} to before {} were removed since the last replay", log.start)),
     };
     done.extend(beyond.into_iter().flatten().chain([Offset::new(0)..offset]));
-    (done, doubt)
+    (done, warning)
 }
 
 #[cfg(test)]
@@ -143,8 +150,9 @@ mod tests {
     use super::*;
 
     fn left(log: Range<i64>, commit: Commit) -> (Vec<i64>, bool) {
-        let (done, doubt) = restore(&TopicPartition::new("dlq", 0), &(log.start.into()..log.end.into()), Some(commit));
-        (log.filter(|offset| !done.contains((*offset).into())).collect(), doubt.is_some())
+        let (done, warning) =
+            restore(&TopicPartition::new("dlq", 0), &(log.start.into()..log.end.into()), Some(commit));
+        (log.filter(|offset| !done.contains((*offset).into())).collect(), warning.is_some())
     }
 
     #[test]
@@ -153,8 +161,8 @@ mod tests {
         done.extend([0.into()..1.into(), 3.into()..5.into()]);
         let stored = Commit::new(1.into()).with_metadata("karafka:1:7f3b035b:S");
         assert_eq!(encode(&partition, &done, METADATA_BYTES).commit, stored);
-        let (read, doubt) = restore(&partition, &(0.into()..6.into()), Some(stored));
-        assert_eq!((Vec::from_iter(read.ranges()), doubt), (Vec::from_iter(done.ranges()), None));
+        let (read, warning) = restore(&partition, &(0.into()..6.into()), Some(stored));
+        assert_eq!((Vec::from_iter(read.ranges()), warning), (Vec::from_iter(done.ranges()), None));
     }
 
     #[test]

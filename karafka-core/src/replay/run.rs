@@ -1,0 +1,298 @@
+//! Runs a plan: feeds the chosen dead letters to the handler, and acts on what the failure policy decides.
+
+use std::time::{Duration, Instant};
+
+use super::lanes::Lanes;
+use super::{Observer, Plan, ReplayError, Scan, Stop, letters};
+use crate::app::App;
+use crate::dead_letter::{self, DeadLetter};
+use crate::engine::{Attempts, Culprit, FailedJob, FailurePolicy, RetryDecision};
+use crate::failure::{Failure, FailureKind};
+use crate::handler::{Hook, Task};
+use crate::message::{LaneId, Message, TopicPartition};
+use crate::producer::Producer;
+use crate::reader::Reader;
+use crate::routing::{Backoff, FloodGuard, GiveUp, RouteSpec};
+
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often, and for how long, a handler may postpone one dead letter.
+const MAX_WAITS: u32 = 10;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// With this much unmarked, consumers are closed so that they flush.
+const MAX_UNMARKED_BYTES: usize = 32 << 20;
+/// How long the end waits for records that no job awaits.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Runs the plans in turn, until one fails, and updates their counts. With `requeue`, a dead letter that fails again
+/// goes to the end of its topic. However it ends, consumers are closed and the progress is committed.
+pub(crate) async fn run(
+    app: &App,
+    plans: &mut [Plan],
+    requeue: bool,
+    stop: &Stop,
+    reader: &mut Reader,
+    observer: &mut dyn Observer,
+) -> Vec<ReplayError> {
+    let (outlet, mut errors) = (app.outlet(), Vec::new());
+    for plan in plans {
+        if !errors.is_empty() || stop.is_requested() {
+            break;
+        }
+        let (scan, policy, producer) = (Scan::new(reader, plan.ranges()), policy(&plan.route.spec), outlet.producer());
+        let lanes = Lanes::new(plan, producer.clone(), stop);
+        let mut run = Run { lanes, policy, producer, requeue, stop, observer, calls: 0 };
+        errors.extend(run.replay_all(scan).await.err());
+        for partition in run.lanes.partitions() {
+            errors.extend(run.close_and_recover(&partition).await.err());
+        }
+        errors.extend(run.lanes.plan.progress.store().await.err().map(Into::into));
+    }
+    // Joining fails only if the runtime is shutting down.
+    let flushed = tokio::task::spawn_blocking(move || outlet.close(Instant::now() + FLUSH_TIMEOUT)).await;
+    errors.extend(flushed.ok().and_then(Result::err).filter(|_| errors.is_empty()).map(Into::into));
+    errors
+}
+
+/// The route's failure policy, but with no retries, no backoff and no flood guard.
+fn policy(route: &RouteSpec) -> FailurePolicy {
+    let give_up = vec![GiveUp { topic: None, max_retries: Some(0), guard: FloodGuard::off() }];
+    FailurePolicy::new(&RouteSpec { backoff: Backoff::fixed(Duration::ZERO), give_up, ..route.clone() }, Instant::now())
+}
+
+/// A failure, and the dead letters that it leaves unfinished. With manual offsets, those are all the unmarked ones.
+struct Failed(Failure, Vec<DeadLetter>);
+
+struct Run<'a> {
+    lanes: Lanes<'a>,
+    policy: FailurePolicy,
+    producer: Producer,
+    requeue: bool,
+    stop: &'a Stop,
+    observer: &'a mut dyn Observer,
+    /// How often the handler has been called with the current dead letter.
+    calls: u32,
+}
+
+impl Run<'_> {
+    async fn replay_all(&mut self, mut scan: Scan<'_>) -> Result<(), ReplayError> {
+        // If the progress can't be committed, fail before the handler has done anything.
+        self.lanes.plan.progress.store().await?;
+        let (mut stored_at, mut ticked_at) = (Instant::now(), Instant::now());
+        loop {
+            let message = tokio::select! {
+                biased;
+                _ = self.stop.requested() => None,
+                message = scan.next(self.observer) => message?,
+            };
+            let Some(message) = message else { return Ok(()) };
+            let Some(letter) = self.lanes.plan.pick(&message) else { continue };
+            self.lanes.plan.progress.check_lock()?;
+            self.replay(letter).await?;
+            if ticked_at.elapsed() >= self.lanes.route().tick_interval {
+                for partition in self.lanes.partitions() {
+                    let ticked = self.hook(&partition, Hook::Tick).await;
+                    self.recover(ticked, true).await?;
+                }
+                ticked_at = Instant::now();
+            }
+            if stored_at.elapsed() >= COMMIT_INTERVAL {
+                self.lanes.plan.progress.store().await?;
+                stored_at = Instant::now();
+            }
+            self.observer.advanced(&self.lanes.plan.route, &self.lanes.plan.counts);
+        }
+    }
+
+    async fn replay(&mut self, letter: DeadLetter) -> Result<(), ReplayError> {
+        let partition = letter.original.topic_partition();
+        let sent = self.check_sends(partition).await;
+        self.recover(sent, true).await?;
+        if self.lanes.unmarked_bytes() >= MAX_UNMARKED_BYTES {
+            for partition in self.lanes.partitions() {
+                self.close_and_recover(&partition).await?;
+            }
+        } else if self.lanes.has_passed(&letter) {
+            // A consumer must see rising offsets, since a mark covers all before it.
+            self.close_and_recover(partition).await?;
+        }
+        let attempted = self.attempt(letter, false).await;
+        self.recover(attempted, false).await
+    }
+
+    /// Gives a dead letter to the handler. If `alone`, the consumer is then closed, so that it flushes only that one.
+    async fn attempt(&mut self, letter: DeadLetter, alone: bool) -> Result<(), Failed> {
+        if self.stop.is_requested() {
+            return Ok(());
+        }
+        let message = letter.original.clone();
+        let partition = message.topic_partition();
+        self.lanes.admit(letter);
+        match self.consume(&message).await {
+            Ok(()) if alone => self.close(partition).await,
+            Ok(()) => Ok(()),
+            // As in the app, a consumer that buffers may have lost its buffer when it failed.
+            Err(failure) if self.lanes.route().manual_offsets => {
+                Err(Failed(failure, self.lanes.remove(partition).await))
+            }
+            Err(failure) => Err(Failed(failure, self.lanes.take_unmarked(partition))),
+        }
+    }
+
+    /// Calls the handler, and again after each pause that leaves the message unmarked.
+    async fn consume(&mut self, message: &Message) -> Result<(), Failure> {
+        let partition = message.topic_partition();
+        while self.calls <= MAX_WAITS {
+            self.calls += 1;
+            let job = self.lanes.run(partition, Task::Consume(vec![message.clone()].into())).await;
+            if let Some(cause) =
+                job.outcome.failure().filter(|cause| job.outcome.is_blameless() && !self.is_stop(cause))
+            {
+                return Err(Failure::fatal(format!("cannot start the handler: {cause}")));
+            }
+            job.outcome.result?;
+            self.wait(job.pause.unwrap_or_default()).await?;
+            let is_buffered = self.lanes.route().manual_offsets && !job.own_marks_only;
+            if is_buffered || self.stop.is_requested() || !self.lanes.has_unmarked(partition) {
+                return Ok(());
+            } else if job.pause.is_none() {
+                return Err("the handler tried to seek, which a replay refuses, and marked nothing".into());
+            }
+        }
+        Err(format!("the handler put it off more than {MAX_WAITS} times").into())
+    }
+
+    async fn wait(&mut self, wait: Duration) -> Result<(), Failure> {
+        if wait > LONGEST_WAIT && !self.stop.is_requested() {
+            return Err(Failure::fatal(format!("the handler asked to wait for {wait:?}; replay later")));
+        } else if !wait.is_zero() {
+            _ = tokio::time::timeout(wait, self.stop.requested()).await;
+        }
+        Ok(())
+    }
+
+    async fn close_and_recover(&mut self, partition: &TopicPartition) -> Result<(), ReplayError> {
+        let closed = self.close(partition).await;
+        self.recover(closed, true).await
+    }
+
+    /// Drops a partition's consumer, after the hooks in which it may flush.
+    async fn close(&mut self, partition: &TopicPartition) -> Result<(), Failed> {
+        if !self.stop.is_requested() {
+            self.hook(partition, Hook::Eofed).await?;
+            if self.lanes.has_unmarked(partition) {
+                self.hook(partition, Hook::Tick).await?;
+            }
+        }
+        self.hook(partition, Hook::Shutdown).await?;
+        self.lanes.await_marks(partition).await;
+        self.check_sends(partition).await?;
+        let unmarked = self.lanes.remove(partition).await;
+        if unmarked.is_empty() || self.stop.is_requested() {
+            return Ok(());
+        }
+        let count = letters(unmarked.len() as u64);
+        let why = format!("the handler left {count} of {partition} unmarked; mark in eofed() or shutdown()");
+        Err(Failed(Failure::fatal(why), unmarked))
+    }
+
+    async fn hook(&mut self, partition: &TopicPartition, hook: Hook) -> Result<(), Failed> {
+        if !self.lanes.has_consumer(partition) {
+            return Ok(());
+        }
+        let Err(failure) = self.lanes.run(partition, Task::Hook(hook)).await.outcome.result else { return Ok(()) };
+        if self.lanes.route().manual_offsets || failure.kind() == FailureKind::Fatal {
+            return Err(Failed(failure, self.lanes.remove(partition).await));
+        }
+        self.observer.warn(format!("the {} hook of {partition} failed: {failure}", hook.name()));
+        Ok(())
+    }
+
+    /// With manual offsets, a send that fails between jobs voids every later mark, so the lane can't go on.
+    async fn check_sends(&mut self, partition: &TopicPartition) -> Result<(), Failed> {
+        let Err(failure) = self.lanes.await_sends(partition).await else { return Ok(()) };
+        Err(Failed(failure, self.lanes.remove(partition).await))
+    }
+
+    /// Deals with a failure, if there was one. `alone` applies to a retry, as in [`attempt`](Self::attempt).
+    async fn recover(&mut self, result: Result<(), Failed>, alone: bool) -> Result<(), ReplayError> {
+        for suspect in self.follow_policy(result, alone).await? {
+            let attempted = self.attempt(suspect, true).await;
+            self.follow_policy(attempted, true).await?;
+        }
+        Ok(())
+    }
+
+    /// Retries a dead letter or gives up on it. If any of several may be at fault, returns them to be tried alone.
+    async fn follow_policy(
+        &mut self,
+        mut result: Result<(), Failed>,
+        alone: bool,
+    ) -> Result<Vec<DeadLetter>, ReplayError> {
+        let suspects = loop {
+            let Err(Failed(failure, mut suspects)) = result else { break Vec::new() };
+            if failure.kind() == FailureKind::Fatal {
+                let at = suspects.first().map(|letter| format!(" at {}", name(letter))).unwrap_or_default();
+                return Err(ReplayError::Fatal(format!("the replay stopped{at}: {failure}")));
+            }
+            let decision = self.decide(&failure, suspects.len());
+            if let RetryDecision::Retry(wait) = decision
+                && let Err(too_long) = self.wait(wait).await
+            {
+                result = Err(Failed(too_long, suspects));
+                continue;
+            }
+            result = match decision {
+                RetryDecision::Retry(_) if self.stop.is_requested() => Ok(()),
+                RetryDecision::Retry(_) if suspects.len() <= 1 => match suspects.pop() {
+                    Some(letter) => self.attempt(letter, alone).await,
+                    None => Ok(()),
+                },
+                RetryDecision::Retry(_) | RetryDecision::Narrow => {
+                    self.observer
+                        .warn(format!("a failure leaves {} unmarked: {failure}", letters(suspects.len() as u64)));
+                    break suspects;
+                }
+                RetryDecision::GiveUp | RetryDecision::Stuck { .. } => {
+                    Ok(self.give_up(suspects.pop(), failure).await?)
+                }
+            };
+        };
+        self.calls = 0;
+        Ok(suspects)
+    }
+
+    fn decide(&mut self, failure: &Failure, messages: usize) -> RetryDecision {
+        let culprit = if messages > 1 { Culprit::InBatch { narrowing: false } } else { Culprit::Known };
+        let (outcome, plan) = (&Err(failure.clone()).into(), crate::extension::Plan::on(LaneId::FIRST));
+        let job = FailedJob { failure, outcome, plan, messages, culprit };
+        self.policy.decide(&job, &mut Attempts::default(), Instant::now(), &mut fastrand::Rng::new())
+    }
+
+    /// Whether the job only failed because the replay is stopping.
+    fn is_stop(&self, failure: &Failure) -> bool {
+        failure.kind() == FailureKind::Interrupted && self.stop.is_requested()
+    }
+
+    async fn give_up(&mut self, letter: Option<DeadLetter>, failure: Failure) -> Result<(), ReplayError> {
+        let Some(letter) = letter else {
+            self.observer.warn(format!("the handler failed with nothing left unmarked: {failure}"));
+            return Ok(());
+        };
+        let (name, DeadLetter { original, consumer_group, attempts, partition, offset, .. }) = (name(&letter), letter);
+        if !self.requeue {
+            return Err(ReplayError::FailedAgain { letter: name, failure });
+        }
+        let attempts = attempts.unwrap_or(0).saturating_add(1);
+        let record = dead_letter::record(&original, partition.topic(), &consumer_group, attempts, &failure.to_string());
+        let sent = self.producer.send(record).await;
+        sent.map_err(|error| error.during(format_args!("{name} failed again ({failure}), and cannot be requeued")))?;
+        self.lanes.plan.progress.finish(&partition, offset..offset.next());
+        self.lanes.plan.counts.requeued += 1;
+        self.observer.warn(format!("{name} failed again, and is requeued: {failure}"));
+        Ok(())
+    }
+}
+
+fn name(DeadLetter { original, partition, offset, .. }: &DeadLetter) -> String {
+    format!("offset {} of {} (offset {offset} of {partition})", original.offset(), original.topic_partition())
+}
