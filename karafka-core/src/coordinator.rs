@@ -1,7 +1,8 @@
-//! What the listener and a partition's running jobs know of each other.
+//! One assigned partition's running jobs, results, waits, seek offset and revocation.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -9,13 +10,15 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 
 use crate::failure::Failure;
 use crate::message::{LaneId, Offset, TopicPartition};
+use crate::time::earliest;
 
 /// A job was said to end on a partition that had none running.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("invalid state: a job of {0} ended, but none was running")]
 pub struct InvalidState(TopicPartition);
 
-/// Whether a whole partition is waiting, why, and until when.
+/// The waits that stop a whole partition: the user's pause, and a backoff. They run side by side,
+/// so pausing and resuming doesn't cut a backoff short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PauseTracker {
     attempts: u32,
@@ -24,37 +27,78 @@ pub struct PauseTracker {
 }
 
 impl PauseTracker {
-    /// How many backoffs there have been since the partition last made progress.
+    /// How many attempts have failed since the partition last made progress.
     pub fn attempts(&self) -> u32 {
         self.attempts
     }
 
-    /// When the wait ends, if there is one at `now`.
+    /// When the next wait ends, or `None` if the partition isn't waiting at `now`.
     pub fn expiry(&self, now: Instant) -> Option<Instant> {
-        self.manual.or(self.backoff).filter(|until| *until > now)
+        earliest([self.manual, self.backoff].map(|until| until.filter(|until| *until > now)))
     }
 
     /// Whether a pause that the user asked for is in force.
     pub fn is_manual(&self, now: Instant) -> bool {
-        self.manual.is_some_and(|until| until > now)
+        self.manual > Some(now)
+    }
+
+    /// Whether a backoff is in force.
+    pub fn is_backing_off(&self, now: Instant) -> bool {
+        self.backoff > Some(now)
     }
 }
 
 #[derive(Debug, Default)]
 struct State {
     running: usize,
-    /// By lane.
+    /// Indexed by lane.
     results: Vec<Option<Result<(), Failure>>>,
+    failed: bool,
     seek_offset: Option<Offset>,
     marked: bool,
     manual_seek: bool,
     pause: PauseTracker,
 }
 
-/// The part of one assigned partition's state that is shared between threads.
+// The layout of `Coordinator::summary`: these bits, and above them the number of running jobs.
+const FAILED: usize = 1;
+const MARKED: usize = 2;
+const MANUAL_SEEK: usize = 4;
+const HAS_PAUSE: usize = 8;
+const ONE_JOB: usize = 16;
+
+impl State {
+    fn summary(&self) -> usize {
+        let has_pause = self.pause != PauseTracker::default();
+        let bits =
+            [(self.failed, FAILED), (self.marked, MARKED), (self.manual_seek, MANUAL_SEEK), (has_pause, HAS_PAUSE)];
+        bits.into_iter().fold(self.running * ONE_JOB, |summary, (is_set, bit)| summary | (usize::from(is_set) * bit))
+    }
+
+    fn record(&mut self, lane: LaneId, result: Result<(), Failure>) {
+        self.results.resize(self.results.len().max(lane.index() + 1), None);
+        self.failed |= result.is_err();
+        if result.is_err() || self.results[lane.index()].is_none() {
+            self.results[lane.index()] = Some(result);
+        }
+    }
+
+    fn clear_results(&mut self) {
+        self.results.clear();
+        self.failed = false;
+    }
+
+    fn end_job(&mut self, partition: &TopicPartition) -> Result<(), InvalidState> {
+        self.running = self.running.checked_sub(1).ok_or_else(|| InvalidState(partition.clone()))?;
+        Ok(())
+    }
+}
+
+/// The state of one assigned partition that decides whether its jobs start, and where they resume.
+/// It is safe to share between threads.
 ///
-/// The listener keeps one for each assignment and moves it along; jobs read it through their
-/// [`Context`](crate::Context).
+/// The listener keeps one for each assignment. Jobs reach it through their [`Context`](crate::Context),
+/// and a strategy through [`Planner::coordinator`](crate::extension::Planner::coordinator).
 ///
 /// ```
 /// use karafka_core::{Coordinator, Failure, LaneId, Offset, TopicPartition};
@@ -70,6 +114,8 @@ struct State {
 pub struct Coordinator {
     partition: TopicPartition,
     state: Mutex<State>,
+    /// What the listener asks before every job, copied from `state` so that reading takes no lock.
+    summary: AtomicUsize,
     stopping: AtomicBool,
     revoked: AtomicBool,
     signal: Notify,
@@ -84,14 +130,8 @@ pub struct Synchronized(#[expect(dead_code, reason = "held for its drop")] Owned
 impl Coordinator {
     /// The state of a fresh assignment.
     pub fn new(partition: TopicPartition) -> Self {
-        Self {
-            partition,
-            state: Mutex::default(),
-            stopping: AtomicBool::new(false),
-            revoked: AtomicBool::new(false),
-            signal: Notify::new(),
-            exclusion: Arc::default(),
-        }
+        let (state, summary, stopping, revoked, signal, exclusion) = Default::default();
+        Self { partition, state, summary, stopping, revoked, signal, exclusion }
     }
 
     /// Its topic and partition.
@@ -99,16 +139,29 @@ impl Coordinator {
         &self.partition
     }
 
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let changed = change(&mut state);
+        self.summary.store(state.summary(), Release);
+        changed
+    }
+
+    #[inline]
+    fn has(&self, bit: usize) -> bool {
+        self.summary.load(Acquire) & bit != 0
+    }
+
     /// Counts a job whose first message is `first`. On an idle partition this clears the earlier
     /// results and the manual pause and seek; beside another lane's job it clears nothing.
     pub fn job_started(&self, first: Offset) {
-        let mut state = self.state.lock();
-        if state.running == 0 {
-            state.results.clear();
-            (state.manual_seek, state.pause.manual, state.pause.backoff) = (false, None, None);
-        }
-        state.running += 1;
-        state.seek_offset.get_or_insert(first);
+        self.change(|state| {
+            if state.running == 0 {
+                state.clear_results();
+                (state.manual_seek, state.pause.manual, state.pause.backoff) = (false, None, None);
+            }
+            state.running += 1;
+            state.seek_offset.get_or_insert(first);
+        });
     }
 
     /// Records how a lane's job ended. A lane's failure stands until the results are cleared.
@@ -116,37 +169,43 @@ impl Coordinator {
     /// # Errors
     /// If no job was running.
     pub fn job_finished(&self, lane: LaneId, result: Result<(), Failure>) -> Result<(), InvalidState> {
-        let mut state = self.state.lock();
-        state.running = state.running.checked_sub(1).ok_or_else(|| InvalidState(self.partition.clone()))?;
-        if state.results.len() <= lane.index() {
-            state.results.resize(lane.index() + 1, None);
-        }
-        let slot = &mut state.results[lane.index()];
-        if result.is_err() || slot.is_none() {
-            *slot = Some(result);
-        }
-        Ok(())
+        self.change(|state| state.end_job(&self.partition).map(|()| state.record(lane, result)))
+    }
+
+    /// Ends a job whose result doesn't count, such as one that a seek has superseded.
+    ///
+    /// # Errors
+    /// If no job was running.
+    pub fn job_discarded(&self) -> Result<(), InvalidState> {
+        self.change(|state| state.end_job(&self.partition))
+    }
+
+    /// Records a failure of a lane's consumer outside a job: in a hook, or in a send that it didn't await.
+    pub fn record_failure(&self, lane: LaneId, failure: Failure) {
+        self.change(|state| state.record(lane, Err(failure)));
     }
 
     /// How many jobs are running.
+    #[inline]
     pub fn running_jobs(&self) -> usize {
-        self.state.lock().running
+        self.summary.load(Acquire) / ONE_JOB
     }
 
-    /// How a lane has fared since the partition was last idle.
+    /// A lane's result since the partition was last idle.
     pub fn result(&self, lane: LaneId) -> Option<Result<(), Failure>> {
         self.state.lock().results.get(lane.index())?.clone()
     }
 
     /// Whether any job has failed, even if others still run.
+    #[inline]
     pub fn has_failed(&self) -> bool {
-        self.state.lock().results.iter().flatten().any(Result::is_err)
+        self.has(FAILED)
     }
 
     /// Whether no job is running, and all succeeded.
     pub fn has_succeeded(&self) -> bool {
-        let state = self.state.lock();
-        state.running == 0 && state.results.iter().flatten().all(Result::is_ok)
+        let summary = self.summary.load(Acquire);
+        summary < ONE_JOB && summary & FAILED == 0
     }
 
     /// Where a retry resumes: the first message ever seen, until marks or seeks move it.
@@ -154,66 +213,81 @@ impl Coordinator {
         self.state.lock().seek_offset
     }
 
-    /// Whether a mark has moved the seek offset, which tells it from the first message seen.
+    /// Whether a mark has confirmed the seek offset since the first message or a seek set it.
+    #[inline]
     pub fn is_marked(&self) -> bool {
-        self.state.lock().marked
+        self.has(MARKED)
     }
 
-    /// Everything before `next` is done. It never moves the seek offset back.
+    /// Records that everything before `next` is done. Progress resets the attempts. The seek
+    /// offset never moves back.
     pub fn mark(&self, next: Offset) {
-        let mut state = self.state.lock();
-        if state.seek_offset < Some(next) {
-            (state.seek_offset, state.marked, state.pause.attempts) = (Some(next), true, 0);
-        }
+        self.change(|state| {
+            state.marked = true;
+            if state.seek_offset < Some(next) {
+                (state.seek_offset, state.pause.attempts) = (Some(next), 0);
+            }
+        });
     }
 
-    /// Moves the seek offset because the user asked for it.
-    pub fn seek_manually(&self, offset: Offset) {
-        let mut state = self.state.lock();
-        (state.seek_offset, state.manual_seek, state.pause.backoff) = (Some(offset), true, None);
+    /// Clears the results, because the work from the seek offset on will run again.
+    pub fn retry(&self) {
+        self.change(State::clear_results);
     }
 
-    /// Moves the seek offset for the framework's own reasons, unless the user's seek stands.
+    /// Moves the seek offset for the framework's own reasons. The results, the attempts and the
+    /// backoff belong to the old position, so they are cleared. The user's pause stays.
     pub fn seek(&self, offset: Offset) {
-        let mut state = self.state.lock();
-        if !state.manual_seek {
-            state.seek_offset = Some(offset);
-        }
+        self.move_to(offset, false);
     }
 
-    /// Whether the user has sought since work last started on the idle partition.
+    /// Like [`seek`](Self::seek), because the user asked for it.
+    pub fn seek_manually(&self, offset: Offset) {
+        self.move_to(offset, true);
+    }
+
+    fn move_to(&self, offset: Offset, manual_seek: bool) {
+        self.change(|state| {
+            let pause = PauseTracker { manual: state.pause.manual, ..PauseTracker::default() };
+            *state =
+                State { running: state.running, seek_offset: Some(offset), manual_seek, pause, ..State::default() };
+        });
+    }
+
+    /// Whether the last seek was the user's, and no work has started since.
     pub fn is_manual_seek(&self) -> bool {
-        self.state.lock().manual_seek
+        self.has(MANUAL_SEEK)
     }
 
-    /// Pauses because the user asked for it. It replaces a backoff, longer or shorter.
+    /// Pauses because the user asked for it. It replaces an earlier pause, longer or shorter.
     pub fn pause_manually(&self, until: Instant) {
-        let pause = &mut self.state.lock().pause;
-        (pause.manual, pause.backoff) = (Some(until), None);
-    }
-
-    /// Counts an attempt and waits, unless the user's pause is in force at `now`.
-    pub fn back_off(&self, now: Instant, until: Instant) {
-        let pause = &mut self.state.lock().pause;
-        pause.attempts = pause.attempts.saturating_add(1);
-        if !pause.is_manual(now) {
-            (pause.manual, pause.backoff) = (None, pause.backoff.max(Some(until)));
-        }
+        self.change(|state| state.pause.manual = Some(until));
     }
 
     /// Ends the user's pause.
     pub fn resume(&self) {
-        self.state.lock().pause.manual = None;
+        self.change(|state| state.pause.manual = None);
+    }
+
+    /// Counts a failed attempt.
+    pub fn count_attempt(&self) {
+        self.change(|state| state.pause.attempts = state.pause.attempts.saturating_add(1));
+    }
+
+    /// Makes the partition wait until `until` at least.
+    pub fn back_off(&self, until: Instant) {
+        self.change(|state| state.pause.backoff = state.pause.backoff.max(Some(until)));
     }
 
     /// Ends a backoff.
     pub fn end_backoff(&self) {
-        self.state.lock().pause.backoff = None;
+        self.change(|state| state.pause.backoff = None);
     }
 
-    /// The attempts and the wait.
+    /// The attempts and the waits.
+    #[inline]
     pub fn pause_tracker(&self) -> PauseTracker {
-        self.state.lock().pause
+        if self.has(HAS_PAUSE) { self.state.lock().pause } else { PauseTracker::default() }
     }
 
     /// Tells running jobs to wind down. Their marks still count.
@@ -326,31 +400,25 @@ mod tests {
         let seen = || (coordinator.seek_offset().map(Offset::get), coordinator.is_marked());
         coordinator.job_started(10.into());
         coordinator.job_started(20.into());
-        coordinator.mark(10.into());
         assert_eq!(seen(), (Some(10), false));
         coordinator.mark(15.into());
         coordinator.mark(12.into());
         assert_eq!(seen(), (Some(15), true));
         coordinator.seek_manually(3.into());
+        assert_eq!((seen(), coordinator.is_manual_seek()), ((Some(3), false), true));
         coordinator.seek(15.into());
-        assert_eq!(seen(), (Some(3), true));
+        assert_eq!((seen(), coordinator.is_manual_seek()), ((Some(15), false), false));
     }
 
     #[test]
-    fn the_users_pause_wins_over_a_backoff_while_it_lasts() {
+    fn the_users_pause_is_told_from_a_backoff_while_it_lasts() {
         let (coordinator, now) = (coordinator(), Instant::now());
         coordinator.pause_manually(now + SECOND);
-        coordinator.back_off(now, now + 30 * SECOND);
-        let tracker = coordinator.pause_tracker();
-        assert_eq!((tracker.expiry(now), tracker.is_manual(now), tracker.attempts()), (Some(now + SECOND), true, 1));
-        let later = now + SECOND;
-        assert_eq!((tracker.expiry(later), tracker.is_manual(later)), (None, false));
-        coordinator.back_off(later, later + SECOND);
-        let tracker = coordinator.pause_tracker();
-        assert_eq!(
-            (tracker.expiry(later), tracker.is_manual(later), tracker.attempts()),
-            (Some(later + SECOND), false, 2)
-        );
+        coordinator.count_attempt();
+        coordinator.back_off(now + 30 * SECOND);
+        let (tracker, later) = (coordinator.pause_tracker(), now + SECOND);
+        assert_eq!((tracker.expiry(now), tracker.is_manual(now), tracker.attempts()), (Some(later), true, 1));
+        assert_eq!((tracker.expiry(later), tracker.is_manual(later)), (Some(now + 30 * SECOND), false));
     }
 
     #[tokio::test]

@@ -34,7 +34,7 @@ pub use methods::{AppBuilderExt, ContextExt, RouteExt};
 pub use parallel_keys::ParallelKeys;
 pub use pattern::TopicPattern;
 pub use transactions::Transactions;
-pub use virtual_partitions::{Coordinator, Partitioned, Partitioner, VirtualPartitions};
+pub use virtual_partitions::{Coordinator, Partitioner, VirtualPartitions};
 
 /// What most applications need, in one import.
 pub mod prelude {

@@ -12,13 +12,13 @@ mod failure_policy;
 mod filters;
 mod gauges;
 mod intake;
+mod job_builder;
 mod lane;
 mod ledger;
 mod log_end;
 mod membership;
 mod offset_set;
 mod partition;
-mod planner;
 mod queries;
 mod scheduler;
 mod seals;
@@ -38,7 +38,6 @@ pub(crate) use env::{EngineSettings, Work};
 pub(crate) use intake::full_queue;
 #[cfg(feature = "cli")]
 pub(crate) use offset_set::OffsetSet;
-pub use planner::{Offered, Planner};
 
 use crate::error::CommandError;
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase, Source};
@@ -358,7 +357,7 @@ impl Engine {
             owned.advance(self.intake.room(id), &mut self.env);
             self.committer.idle = false;
             self.intake.update(id, owned.demand(&self.env), &mut self.env);
-            let deadline = owned.deadline();
+            let deadline = owned.deadline(self.env.instant());
             if *timer != deadline {
                 if let Some(old) = std::mem::replace(timer, deadline) {
                     self.timers.remove(&(old, id));

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Cleared, Coordinate, JobEnd, Offered, Plan, Planner, Split};
+use super::{Cleared, Coordinate, JobEnd, Plan, Planner, Split};
 use crate::events::Source;
 use crate::message::{LaneId, Message, Offset};
 
@@ -23,18 +23,11 @@ impl Queue {
     }
 
     fn plan(&mut self, planner: &mut Planner<'_>) {
-        planner.reserve(self.waiting.len());
-        while let Some(&offset) = self.waiting.front() {
-            match planner.add(offset) {
-                Offered::Taken => {
-                    (self.running, self.first_running) = (self.running + 1, self.first_running.or(Some(offset)))
-                }
-                Offered::Done => {}
-                Offered::Held if self.running == 0 => return self.held = Some(offset),
-                _ => return,
-            }
-            self.waiting.pop_front();
-        }
+        let before = planner.taken().len();
+        let held = planner.job.add_from(&mut self.waiting);
+        let taken = &planner.taken()[before..];
+        (self.running, self.first_running) = (taken.len(), taken.first().copied());
+        self.held = held.filter(|_| taken.is_empty());
     }
 }
 
@@ -145,7 +138,7 @@ impl SplitLanes {
 
 impl Coordinate for SplitLanes {
     fn admit(&mut self, messages: &[Message], source: &Source) {
-        let groups = self.split.split(messages, source);
+        let groups = self.split.split_among(messages, &self.queues, source);
         for (index, message) in messages.iter().enumerate() {
             self.queues.push(groups.lane_of(index), message.offset());
         }

@@ -18,6 +18,7 @@
 mod coordinate;
 mod filter;
 mod lanes;
+mod planner;
 mod split;
 
 pub use coordinate::{Cleared, Coordinate, JobEnd, Plan, RouteOutline, Strategy};
@@ -25,9 +26,10 @@ pub(crate) use filter::Plain;
 pub use filter::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Verdict};
 pub use lanes::LaneQueues;
 pub(crate) use lanes::SplitLanes;
+pub(crate) use planner::BuildJob;
+pub use planner::{CoordinatorView, Offered, Planner};
 pub use split::{Groups, Partitioner, Split};
 
-pub use crate::engine::{Offered, Planner};
 pub use crate::events::{DecorateStatistics, Observe};
 pub use crate::producer::{GroupCommit, Pending, StepError, Transact, Transaction, TransactionalProducer, Uncommitted};
 pub use crate::subscription::{FixedPartitions, MatchTopics};

@@ -1,5 +1,6 @@
 //! Splitting a partition's messages into lanes.
 
+use super::LaneQueues;
 use crate::events::Source;
 use crate::message::{LaneId, Message};
 
@@ -30,22 +31,43 @@ pub trait Split: Send + 'static {
     /// Called with messages in offset order. Messages that must keep their order must always get
     /// the same lane.
     fn split(&mut self, messages: &[Message], source: &Source) -> Groups;
+
+    /// Like [`split`](Self::split), for a partitioner that looks at the lanes' unfinished work.
+    /// The framework calls this one.
+    fn split_among(&mut self, messages: &[Message], lanes: &LaneQueues, source: &Source) -> Groups {
+        let _ = lanes;
+        self.split(messages, source)
+    }
 }
 
 /// The lane of each message in a slice. Collect one [`LaneId`] for each to make it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Groups(Option<Vec<LaneId>>);
+pub struct Groups {
+    lanes: Vec<LaneId>,
+    fallback: bool,
+}
 
 impl Groups {
     /// All the messages in group 0.
     pub fn single() -> Self {
-        Self(None)
+        Self::from_iter([])
+    }
+
+    /// All the messages in group 0, because their keys are unknown.
+    pub fn fallback() -> Self {
+        Self { fallback: true, ..Self::single() }
+    }
+
+    /// Whether the keys are unknown. To keep their order, a strategy must run these messages
+    /// beside no others. [`Route::partitioner`](crate::Route::partitioner) only puts them on lane 0.
+    pub fn is_fallback(&self) -> bool {
+        self.fallback
     }
 
     /// The lane of the message at `index`; lane 0 past the end.
     #[inline]
     pub fn lane_of(&self, index: usize) -> LaneId {
-        self.0.as_ref().and_then(|lanes| lanes.get(index)).copied().unwrap_or(LaneId::FIRST)
+        self.lanes.get(index).copied().unwrap_or(LaneId::FIRST)
     }
 
     /// The groups that have messages, by number, each with its messages in order.
@@ -60,7 +82,7 @@ impl Groups {
 
 impl FromIterator<LaneId> for Groups {
     fn from_iter<I: IntoIterator<Item = LaneId>>(lanes: I) -> Self {
-        Self(Some(lanes.into_iter().collect()))
+        Self { lanes: lanes.into_iter().collect(), fallback: false }
     }
 }
 

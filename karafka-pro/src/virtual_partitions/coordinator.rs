@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use karafka_core::extension::{Cleared, Coordinate, JobEnd, LaneQueues, Plan, Planner};
+use karafka_core::extension::{Cleared, Coordinate, JobEnd, LaneQueues, Plan, Planner, Split};
 use karafka_core::{LaneId, Message, Offset, Source, TopicPartition};
 use metrics::{Counter, Unit};
 
@@ -27,7 +27,9 @@ enum Mode {
     Collapsed,
 }
 
-/// Schedules one partition under [`VirtualPartitions`].
+/// Adds collapse to a partition's [`karafka_core::Coordinator`], through the [`Coordinate`] trait.
+///
+/// Core's coordinator counts the jobs and owns the waits. This one decides which lanes may run.
 #[derive(Debug)]
 pub struct Coordinator {
     partitioner: Partitioner,
@@ -87,24 +89,26 @@ impl Coordinator {
         match before {
             Mode::Spread => self.spread(planner),
             Mode::Fallback { last, begun: false } if self.queues.is_empty() => {
-                self.put_on_first_lane(Some(last));
+                let count = self.backlog_until(Some(last));
+                self.backlog.drain(..count).for_each(|offset| self.queues.push(LaneId::FIRST, offset));
                 self.enter(Mode::Fallback { last, begun: true });
             }
             Mode::Fallback { begun: true, .. } if self.queues.is_empty() => self.enter(Mode::Spread),
-            Mode::Gathering if self.is_at_rest() && planner.lowest_unmarked().is_some() => _ = planner.rewind(),
-            Mode::Gathering if self.is_at_rest() => {
+            Mode::Gathering if !self.is_at_rest(planner) => {}
+            Mode::Gathering if planner.lowest_unmarked().is_some() => _ = planner.rewind(),
+            Mode::Gathering => {
                 self.empty_lanes();
                 self.collapses.iter().for_each(|collapses| collapses.increment(1));
                 self.enter(Mode::Collapsed);
             }
             Mode::Collapsed => self.run_collapsed(planner),
-            Mode::Fallback { .. } | Mode::Gathering => {}
+            Mode::Fallback { .. } => {}
         }
         self.mode != before
     }
 
-    fn is_at_rest(&self) -> bool {
-        !self.queues.is_running() && !self.queues.is_held()
+    fn is_at_rest(&self, planner: &Planner<'_>) -> bool {
+        planner.coordinator().running_jobs() == 0 && !self.queues.is_held()
     }
 
     fn empty_lanes(&mut self) {
@@ -114,8 +118,8 @@ impl Coordinator {
 
     fn run_collapsed(&mut self, planner: &mut Planner<'_>) {
         let until = self.collapsed_until();
-        self.put_on_first_lane(until);
-        if self.queues.is_running() || Some(planner.done_until()) <= until {
+        self.assign(self.backlog_until(until), planner);
+        if planner.coordinator().running_jobs() > 0 || Some(planner.done_until()) <= until {
             return;
         }
         if planner.lowest_unmarked().is_none_or(|lowest| Some(lowest) > until && planner.rewind()) {
@@ -124,13 +128,29 @@ impl Coordinator {
             self.enter(Mode::Spread);
         } else {
             // The consumer may need more messages before it flushes.
-            self.put_on_first_lane(self.backlog.back().copied());
+            self.assign(self.backlog.len(), planner);
         }
     }
 
-    fn put_on_first_lane(&mut self, last: Option<Offset>) {
-        let count = self.backlog.partition_point(|offset| Some(*offset) <= last);
-        self.backlog.drain(..count).for_each(|offset| self.queues.push(LaneId::FIRST, offset));
+    fn backlog_until(&self, last: Option<Offset>) -> usize {
+        self.backlog.partition_point(|offset| Some(*offset) <= last)
+    }
+
+    /// Moves the backlog's first `count` messages to the partitioner's lanes. Returns false, and
+    /// moves none, if their keys are unknown.
+    fn assign(&mut self, count: usize, planner: &Planner<'_>) -> bool {
+        let batch: Vec<_> =
+            self.backlog.range(..count).filter_map(|offset| planner.message(*offset)).cloned().collect();
+        let groups = self.partitioner.split_among(&batch, &self.queues, planner.source());
+        if groups.is_fallback() {
+            return false;
+        }
+        self.backlog.drain(..count);
+        for (index, message) in batch.iter().enumerate() {
+            self.queues.push(groups.lane_of(index), message.offset());
+            self.window.extend((self.mode == Mode::Spread).then_some(message.offset()));
+        }
+        true
     }
 
     fn spread(&mut self, planner: &Planner<'_>) {
@@ -143,21 +163,16 @@ impl Coordinator {
             if count == 0 {
                 return;
             }
-            let batch: Vec<_> =
-                self.backlog.range(..count).filter_map(|offset| planner.message(*offset)).cloned().collect();
-            let split = self.partitioner.split(&batch, &self.queues, planner.source());
-            // Buffers would have to be emptied first, and their messages would then come before these again.
-            if split.is_fallback() && planner.has_manual_offsets() {
-                self.failed_until = self.failed_until.max(Some(self.backlog[count - 1]));
-                return self.gather();
-            } else if split.is_fallback() {
-                return self.enter(Mode::Fallback { last: self.backlog[count - 1], begun: false });
+            if self.assign(count, planner) {
+                continue;
             }
-            self.backlog.drain(..count);
-            for (index, message) in batch.iter().enumerate() {
-                self.queues.push(split.groups().lane_of(index), message.offset());
-                self.window.push_back(message.offset());
+            let last = self.backlog[count - 1];
+            if !planner.has_manual_offsets() {
+                return self.enter(Mode::Fallback { last, begun: false });
             }
+            // A fallback would need empty buffers, and rewinding for that would deliver earlier messages again.
+            self.failed_until = self.failed_until.max(Some(last));
+            return self.gather();
         }
     }
 }
@@ -188,7 +203,7 @@ impl Coordinate for Coordinator {
         loop {
             while self.step(planner) {}
             // At rest, it only waits for a rewind. A stop allows none, so its holes are closed on their own lanes.
-            if self.mode == Mode::Gathering && !self.is_at_rest() {
+            if self.mode == Mode::Gathering && !self.is_at_rest(planner) {
                 return None;
             }
             let had_work = !self.queues.is_empty();
@@ -232,7 +247,7 @@ impl Coordinate for Coordinator {
         self.backlog.is_empty()
             && match self.mode {
                 Mode::Spread => self.queues.has_available_lane(),
-                Mode::Collapsed => self.is_at_rest(),
+                Mode::Collapsed => !self.queues.is_running() && !self.queues.is_held(),
                 Mode::Fallback { .. } | Mode::Gathering => false,
             }
     }

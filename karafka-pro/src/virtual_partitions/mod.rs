@@ -14,7 +14,7 @@ use karafka_core::{Failure, InvalidSetting, Message, TopicPartition};
 
 pub(crate) use collapse::Collapse;
 pub use coordinator::Coordinator;
-pub use partitioner::{Partitioned, Partitioner};
+pub use partitioner::Partitioner;
 
 use crate::key::{Key, KeyFunction, record_key};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use karafka_core::extension::{Groups, LaneQueues};
+use karafka_core::extension::{Groups, LaneQueues, Split};
 use karafka_core::{ErrorEvent, ErrorKind, Failure, LaneId, Message, Source};
 
 use super::balance::Balance;
@@ -10,6 +10,9 @@ use super::{Collapse, VirtualPartitions};
 use crate::key::hash;
 
 /// Spreads one partition's messages over its lanes.
+///
+/// [`virtual_partitions`](crate::RouteExt::virtual_partitions) pairs it with a [`Coordinator`](super::Coordinator),
+/// which is what keeps the keys' order when the key function fails.
 #[derive(Debug)]
 pub struct Partitioner {
     settings: VirtualPartitions,
@@ -17,25 +20,6 @@ pub struct Partitioner {
     balance: Balance,
     /// The lane for the next message without a key.
     turn: u16,
-}
-
-/// What a [`Partitioner`] made of some messages.
-#[derive(Clone, Debug)]
-pub struct Partitioned {
-    groups: Groups,
-    fallback: bool,
-}
-
-impl Partitioned {
-    /// Each message's lane.
-    pub fn groups(&self) -> &Groups {
-        &self.groups
-    }
-
-    /// Whether the keys are unknown, so that the messages must run beside no others.
-    pub fn is_fallback(&self) -> bool {
-        self.fallback
-    }
 }
 
 impl Partitioner {
@@ -49,37 +33,6 @@ impl Partitioner {
 
     pub(super) fn collapse(&self) -> &Arc<Collapse> {
         &self.collapse
-    }
-
-    /// Splits messages that are in offset order. `queues` has the lanes' unfinished work, which
-    /// matters only if they are balanced.
-    pub fn split(&mut self, messages: &[Message], queues: &LaneQueues, source: &Source) -> Partitioned {
-        if self.settings.lanes() == 1 || self.collapse.is_collapsed() {
-            return Partitioned { groups: Groups::single(), fallback: false };
-        }
-        let mut current = None;
-        let visit = messages.iter().inspect(|message| current = Some(*message));
-        let lanes = Failure::catch(|| {
-            if self.settings.balanced {
-                self.deal(visit, queues)
-            } else {
-                visit.map(|message| self.lane_of(message)).collect()
-            }
-        });
-        match lanes.and_then(|lanes| lanes) {
-            Ok(groups) => Partitioned { groups, fallback: false },
-            Err(failure) => {
-                let error = ErrorEvent::new(Self::ERROR, failure).with_messages(messages.to_vec());
-                let error = current
-                    .into_iter()
-                    .fold(error, |error, at| error.with_partition(at.topic_partition()).with_offset(at.offset()));
-                source.report(error.with_consequence(format!(
-                    "its key or lane is unknown, so {} messages run on one lane",
-                    messages.len()
-                )));
-                Partitioned { groups: Groups::single(), fallback: true }
-            }
-        }
     }
 
     fn lane_of(&mut self, message: &Message) -> Result<LaneId, Failure> {
@@ -109,6 +62,33 @@ impl Partitioner {
     }
 }
 
+impl Split for Partitioner {
+    fn split(&mut self, messages: &[Message], source: &Source) -> Groups {
+        self.split_among(messages, &LaneQueues::default(), source)
+    }
+
+    fn split_among(&mut self, messages: &[Message], queues: &LaneQueues, source: &Source) -> Groups {
+        if self.settings.lanes() == 1 || self.collapse.is_collapsed() {
+            return Groups::single();
+        }
+        let mut current = None;
+        let visit = messages.iter().inspect(|message| current = Some(*message));
+        let groups = Failure::catch(|| match self.settings.balanced {
+            true => self.deal(visit, queues),
+            false => visit.map(|message| self.lane_of(message)).collect(),
+        });
+        groups.and_then(|groups| groups).unwrap_or_else(|failure| {
+            let mut error = ErrorEvent::new(Self::ERROR, failure).with_messages(messages.to_vec());
+            if let Some(message) = current {
+                error = error.with_partition(message.topic_partition()).with_offset(message.offset());
+            }
+            let consequence = format!("its key or lane is unknown, so {} messages run on one lane", messages.len());
+            source.report(error.with_consequence(consequence));
+            Groups::fallback()
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use karafka_core::{Event, TopicPartition};
@@ -125,9 +105,9 @@ mod tests {
     }
 
     fn lanes_with(partitioner: &mut Partitioner, messages: &[Message], queues: &LaneQueues) -> Vec<u16> {
-        let split = partitioner.split(messages, queues, &Source::detached(|event| panic!("{event:?}")));
+        let split = partitioner.split_among(messages, queues, &Source::detached(|event| panic!("{event:?}")));
         assert!(!split.is_fallback());
-        (0..messages.len()).map(|index| split.groups().lane_of(index).get()).collect()
+        (0..messages.len()).map(|index| split.lane_of(index).get()).collect()
     }
 
     fn lanes(settings: VirtualPartitions, keys: &str) -> Vec<u16> {
@@ -194,9 +174,8 @@ mod tests {
                     seen.lock().push((*error).clone());
                 }
             });
-            let split =
-                Partitioner::new(&settings).split(&messages(0, ["a", "b", "c"]), &LaneQueues::default(), &source);
-            assert_eq!((split.groups(), split.is_fallback()), (&Groups::single(), true));
+            let split = Partitioner::new(&settings).split(&messages(0, ["a", "b", "c"]), &source);
+            assert_eq!((split.lane_of(2), split.is_fallback()), (LaneId::FIRST, true));
             let [error] = &errors.lock()[..] else { panic!("one error is reported") };
             assert_eq!((error.kind().as_str(), error.messages().len()), ("virtual_partitions.partitioner.error", 3));
             assert!(error.to_string().starts_with(&format!("orders/0 at offset 1: {text}")), "{error}");

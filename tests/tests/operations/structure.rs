@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The imports that point up the map, which the page explains.
-const UPWARD: [(&str, &str); 3] = [("app", "settings"), ("extension", "engine"), ("handler", "routing")];
+const UPWARD: [(&str, &str); 2] = [("app", "settings"), ("handler", "routing")];
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")

@@ -64,35 +64,35 @@ impl Owned {
 
     /// What it needs of the client and of the memory budget.
     pub(in crate::engine) fn demand(&mut self, env: &Env) -> Demand {
-        let backing_off = self.troubles.deadline().is_some() || self.recovery.until.is_some();
+        let backing_off = self.troubles.deadline().is_some() || self.is_backing_off(env);
         let reason = match () {
-            () if self.paused_until.is_some() => PauseReason::User,
+            () if self.is_paused(env) => PauseReason::User,
             () if self.filters.is_blocking() => PauseReason::Filter,
-            () if backing_off && self.consuming == 0 => PauseReason::Backoff,
+            () if backing_off && self.consuming() == 0 => PauseReason::Backoff,
             () => PauseReason::Backpressure,
         };
         let flow = match () {
             () if !self.positioned || self.leaving.is_some() || self.is_anchoring() => Flow::Off,
-            () if self.paused_until.is_some() || self.dormant || self.recovery.until.is_some() => Flow::Paused,
+            () if self.is_paused(env) || self.dormant || self.is_backing_off(env) => Flow::Paused,
             () => Flow::On,
         };
         let can_work =
             flow == Flow::On && self.waiting.is_none() && !self.filters_have_enough() && self.may_start_jobs(env);
-        let only_waits = self.paused_until.is_some() || backing_off || self.is_held_for_long();
+        let only_waits = self.is_paused(env) || backing_off || self.is_held_for_long();
         Demand {
             flow,
             reason,
             from: self.fetch_position(),
             epoch: self.epoch,
             moved: std::mem::take(&mut self.moved),
-            may_drain: self.moving.is_none() && !self.recovery.rewind,
+            may_drain: self.moving.is_none() && !self.awaits_rewind(),
             held: self.held_bytes(),
             appetite: if can_work && self.wants_more() {
                 usize::MAX
             } else {
                 self.scope.route.max_bytes.saturating_mul(2)
             },
-            resting: only_waits && self.consuming == 0 && self.filters.seek.is_none(),
+            resting: only_waits && self.consuming() == 0 && self.filters.seek.is_none(),
         }
     }
 
@@ -111,10 +111,16 @@ impl Owned {
     /// With manual offsets, after a failure or for the scheduler: starts again at the lowest unmarked
     /// offset, with fresh instances, so that no buffer gets a message twice.
     pub(super) fn rewind_if_due(&mut self, env: &Env) {
-        if !self.recovery.rewind || self.running > 0 || self.leaving.is_some() {
+        let coordinator = &self.scope.coordinator;
+        let is_due = if coordinator.has_succeeded() { self.rewind_requested } else { coordinator.running_jobs() == 0 };
+        if !self.scope.route.manual_offsets || !is_due || self.running_hooks > 0 || self.leaving.is_some() {
             return;
         }
-        let from = self.done_until();
+        let done_until = self.done_until();
+        coordinator.mark(done_until);
+        coordinator.retry();
+        // A truncation can take back offsets that were marked.
+        let from = coordinator.seek_offset().map_or(done_until, |offset| offset.min(done_until));
         let mut done = OffsetSet::default();
         done.extend(self.ledger.done_ranges(from));
         for lane in &mut self.lanes {
@@ -124,8 +130,7 @@ impl Owned {
         }
         done.extend(self.given_up.ranges());
         self.scope.next_generation();
-        self.scope.coordinator.seek(from);
-        (self.recovery.rewind, self.highest_handled) = (false, None);
+        (self.rewind_requested, self.highest_handled) = (false, None);
         self.refetch(from, done);
         env.source.emit(Event::Positioned { partition: self.partition(), offset: from, cause: PositionCause::Rewind });
     }

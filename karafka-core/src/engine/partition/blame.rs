@@ -42,7 +42,7 @@ impl Owned {
         }
         let rewinds = self.scope.route.manual_offsets && !blameless;
         if rewinds {
-            self.begin_recovery(job);
+            self.begin_recovery(job, &failure);
         }
         if failure.kind() == FailureKind::Fatal {
             return None;
@@ -121,14 +121,14 @@ impl Owned {
     fn back_off(&mut self, offset: Offset, wait: Duration, job: &Job, env: &Env) -> String {
         let now = env.instant();
         self.meters().retries.increment(1);
-        self.scope.coordinator.back_off(now, after(now, wait));
+
         // A job that paused and then failed has said itself how long to wait.
         if job.has(Signal::OwnMarksOnly) && self.scope.coordinator.pause_tracker().is_manual(now) {
             return "it is tried again after the pause".into();
         }
         self.troubles.hold(offset, Some(after(now, wait)));
-        if self.recovery.rewind {
-            self.recovery.until = self.recovery.until.max(Some(after(now, wait)));
+        if self.awaits_rewind() {
+            self.scope.coordinator.back_off(after(now, wait));
         }
         let attempt = self.troubles.get(offset).map_or(0, |trouble| trouble.attempts.failures).saturating_add(1);
         format!("attempt {attempt} follows in {wait:.1?}")
@@ -155,16 +155,16 @@ impl Owned {
     }
 
     /// With manual offsets, a failed instance may hold part of a batch, so it never runs again.
-    pub(super) fn begin_recovery(&mut self, job: &Job) {
+    pub(super) fn begin_recovery(&mut self, job: &Job, failure: &Failure) {
         self.lanes[job.lane.index()].seat.iter().for_each(|seat| seat.invalidate());
-        (self.recovery.rewind, self.recovery.optional) = (true, false);
+        self.scope.coordinator.record_failure(job.lane, failure.clone());
         self.recall_jobs();
     }
 
     /// With manual offsets, a send that nobody awaits has failed between two jobs.
     pub(in crate::engine) fn send_failed(&mut self, job: &Job, failure: Failure, env: &mut Env) {
         if job.is_current() {
-            self.begin_recovery(job);
+            self.begin_recovery(job, &failure);
             self.recover_after_backoff(env);
             env.source
                 .report(self.error(ErrorKind::HANDLER, failure).with_consequence("what is not marked comes again"));
@@ -172,8 +172,8 @@ impl Owned {
     }
 
     pub(super) fn recover_after_backoff(&mut self, env: &mut Env) {
-        self.recovery.failures = self.recovery.failures.saturating_add(1);
-        let wait = self.scope.route.backoff.after(self.recovery.failures, &mut env.random);
-        self.recovery.until = self.recovery.until.max(Some(after(env.instant(), wait)));
+        self.scope.coordinator.count_attempt();
+        let wait = self.scope.route.backoff.after(self.scope.coordinator.pause_tracker().attempts(), &mut env.random);
+        self.scope.coordinator.back_off(after(env.instant(), wait));
     }
 }

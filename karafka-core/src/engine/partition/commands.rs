@@ -60,16 +60,15 @@ impl Owned {
                 return self.orders.push(Order { offset, dead_letter, reply, deadline: now + PATIENCE });
             }
             Command::Pause(duration) => {
-                coordinator.pause_manually(*self.paused_until.insert(after(now, duration)));
+                coordinator.pause_manually(after(now, duration));
                 self.recall_jobs();
                 env.commit_wanted = true;
             }
             Command::Resume => {
                 coordinator.resume();
-                self.paused_until = None;
             }
             Command::RetryNow => {
-                self.recovery.until = None;
+                coordinator.end_backoff();
                 self.crashes.retry_culprit();
                 self.release_holds(None);
             }

@@ -162,9 +162,6 @@ impl Owned {
         }
         let commit = commit?;
         if is_new_work {
-            if Some(commit.offset()) > self.commits.acknowledged.as_ref().map(Commit::offset) {
-                self.recovery.failures = 0;
-            }
             self.scope.coordinator.mark(commit.offset());
             self.given_up.remove_below(commit.offset());
             self.forget_troubles_below(commit.offset());

@@ -54,6 +54,10 @@ impl Owned {
     }
 
     pub(super) fn start_filtered_jobs(&mut self, cramped: bool, env: &mut Env) {
+        // After the user's seek, a filter that seeks back again is not going round in circles.
+        if self.scope.coordinator.is_manual_seek() {
+            self.filters.waits.forget_seeks();
+        }
         let earlier = env.work.len();
         self.start_jobs(cramped, env);
         if !self.filters.is_empty() {

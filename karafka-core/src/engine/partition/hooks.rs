@@ -39,7 +39,7 @@ impl Owned {
     }
 
     pub(super) fn start_eofed(&mut self, env: &mut Env) {
-        if self.hooks.at_end && self.ledger.len() == 0 && self.consuming == 0 && env.routes[self.route].has_eofed {
+        if self.hooks.at_end && self.ledger.len() == 0 && self.consuming() == 0 && env.routes[self.route].has_eofed {
             self.hooks.at_end = false;
             self.make_due(|lane| lane.eofed_due = true);
             self.start_due_hooks(env);
@@ -59,7 +59,7 @@ impl Owned {
     }
 
     fn start_due_hooks(&mut self, env: &mut Env) {
-        let unsettled = self.moving.is_some() || self.stale > 0 || self.recovery.rewind || self.halted;
+        let unsettled = self.moving.is_some() || self.stale > 0 || self.awaits_rewind() || self.halted;
         if self.hooks.due.is_empty() || unsettled || self.leaving.is_some() || env.session_in_doubt.is_some() {
             return;
         }
@@ -91,7 +91,7 @@ impl Owned {
                 self.blame(ended, outcome, &failure, env);
                 return;
             }
-            self.begin_recovery(job);
+            self.begin_recovery(job, &failure);
             self.recover_after_backoff(env);
             consequence += "; what is not marked comes again";
         }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Owned;
 use crate::engine::env::{Env, Work};
+use crate::engine::job_builder::{Draft, JobBuilder};
 use crate::engine::lane::{LaneState, Running};
-use crate::engine::planner::{Draft, Planner};
 use crate::events::{ErrorKind, Event};
-use crate::extension::{FilterContext, JobEnd, Plan};
+use crate::extension::{BuildJob, FilterContext, JobEnd, Plan, Planner};
 use crate::failure::{Failure, FailureKind};
 use crate::handler::{ConsumerSlot, Hook, Job, JobOutcome, Signal, Task};
 use crate::message::{LaneId, Message, Offset};
@@ -15,9 +15,9 @@ use crate::run_error::RunError;
 
 impl Owned {
     pub(super) fn may_start_jobs(&self, env: &Env) -> bool {
-        let waits = self.paused_until.is_some() || self.recovery.rewind || self.recovery.until.is_some();
+        let waits = self.is_paused(env) || self.awaits_rewind() || self.is_backing_off(env);
         let allowed = self.leaving.is_none() || self.ceiling().is_some();
-        let settled = !self.transactions.is_aside() && !self.transactions.is_out_of_step();
+        let settled = !self.transactions.is_aside() && !self.is_out_of_step();
         let is_owner = env.session_in_doubt.is_none() && self.crashes.is_announced();
         self.moving.is_none()
             && self.stale == 0
@@ -30,7 +30,7 @@ impl Owned {
     }
 
     fn has_room_for_job(&self) -> bool {
-        self.consuming == 0 || !self.crashes.is_serial()
+        self.consuming() == 0 || !self.crashes.is_serial()
     }
 
     pub(super) fn start_jobs(&mut self, cramped: bool, env: &mut Env) {
@@ -38,9 +38,9 @@ impl Owned {
         if !self.may_start_jobs(env) {
             return env.routes[self.route].slots.leave_line(self.waiting.take());
         }
-        while !self.recovery.rewind
+        while !self.awaits_rewind()
             && self.has_room_for_job()
-            && env.routes[self.route].slots.ask(self.scope.id, self.consuming, &mut self.waiting)
+            && env.routes[self.route].slots.ask(self.scope.id, self.consuming(), &mut self.waiting)
         {
             if !self.plan_job(cramped, env) && !self.filter(env) {
                 break;
@@ -53,7 +53,7 @@ impl Owned {
     /// Returns whether asking again may bring more.
     fn plan_job(&mut self, cramped: bool, env: &mut Env) -> bool {
         let ceiling = self.ceiling().into_iter().chain(self.transactions.ceiling()).chain(self.crashes.culprit()).min();
-        let mut planner = Planner {
+        let mut builder = JobBuilder {
             draft: Draft::default(),
             ledger: &mut self.ledger,
             troubles: &self.troubles,
@@ -61,17 +61,16 @@ impl Owned {
             cramped: cramped || self.filters.seek.is_some(),
             filters: &mut self.filters,
             cx: FilterContext { scope: &self.scope, now: env.now },
-            source: &env.source,
+
             ceiling,
             serial: self.crashes.is_serial(),
         };
+        let mut planner = Planner { job: &mut builder, scope: &self.scope, now: env.now, source: &env.source };
         let plan = self.scheduler.call(|scheduler| scheduler.next_job(&mut planner));
-        let busy = plan.flatten().is_some_and(|plan| !planner.is_free(plan.lane));
-        let mut draft = planner.draft;
+        let busy = plan.flatten().is_some_and(|plan| !builder.is_free(plan.lane));
+        let mut draft = builder.draft;
         self.ripens = draft.ripens;
-        if draft.rewind && !self.recovery.rewind {
-            (self.recovery.rewind, self.recovery.optional) = (true, true);
-        }
+        self.rewind_requested |= draft.rewind;
         self.count_as_dropped(&draft.dropped, env);
         let misuse = match plan {
             None => return false,
@@ -103,9 +102,8 @@ impl Owned {
         (job.attempt, job.span, job.closes_hole) =
             (failures.saturating_add(1), Some(first..=last), self.leaving.is_some());
         job.sheds_after = plan.sheds_after.filter(|_| !self.scope.route.manual_offsets);
+        env.routes[self.route].slots.started(self.consuming());
         self.scope.coordinator.job_started(first);
-        env.routes[self.route].slots.started(self.consuming);
-        self.consuming += 1;
         let (partition, attempt) = (self.partition(), job.attempt);
         env.source.emit(Event::JobStarted { partition, lane: plan.lane, messages: &messages, attempt });
         self.launch(job, Task::Consume(messages.into()), plan, offsets, env);
@@ -120,7 +118,7 @@ impl Owned {
         let (job, began) = (Arc::new(job), env.instant());
         let (has_instances, limit) = (self.scope.route.handler.has_instances(), self.scope.route.timeout);
         let hook = if let Task::Hook(hook) = task { Some(hook) } else { None };
-        self.running += 1;
+        self.running_hooks += usize::from(hook.is_some());
         let lane = self.lane(plan.lane);
         let seat = has_instances.then(|| lane.seat.get_or_insert_with(ConsumerSlot::default).clone());
         let progress = (0, began);
@@ -200,7 +198,7 @@ impl Owned {
         self.lanes[lane.index()].running.as_ref()?.job.signal(Signal::Ended);
         self.harvest_lane(lane, env);
         let mut ended = self.lanes[lane.index()].running.take()?;
-        self.running -= 1;
+        self.running_hooks -= usize::from(ended.hook.is_some());
         self.stale -= usize::from(!ended.job.is_current());
         // An abandoned thread may yet put its instance back.
         if ended.job.has(Signal::Abandoned) {
@@ -209,12 +207,19 @@ impl Owned {
         if ended.hook.is_some() {
             return Some(ended);
         }
-        self.consuming -= 1;
         env.jobs_ended += 1;
-        env.routes[self.route].slots.ended(self.consuming);
-        if let Err(invalid) = self.scope.coordinator.job_finished(lane, result.clone()) {
+        let cut_short = outcome.failure().is_some_and(|failure| failure.kind() == FailureKind::Interrupted)
+            && self.leaving.is_some();
+        // With manual offsets a failure rewinds the partition, which a consumer that never ran doesn't need.
+        let counts =
+            ended.job.is_current() && !cut_short && !(self.scope.route.manual_offsets && outcome.is_blameless());
+        let coordinator = &self.scope.coordinator;
+        if let Err(invalid) =
+            if counts { coordinator.job_finished(lane, result.clone()) } else { coordinator.job_discarded() }
+        {
             env.fail(RunError::Fatal(self.error(ErrorKind::FATAL, invalid)));
         }
+        env.routes[self.route].slots.ended(self.consuming());
         if self.is_transactional() {
             self.job_transacted(&mut ended, outcome, env);
         }

@@ -105,7 +105,7 @@ impl Owned {
             self.recall_jobs();
             self.moving.take_if(|moving| !moving.is_users());
             // It would keep the holes below finished work open.
-            self.recovery.rewind &= !self.recovery.optional;
+            self.rewind_requested = false;
         }
         let leaving = self.leaving.get_or_insert(Leaving {
             why,
@@ -141,7 +141,7 @@ impl Owned {
     /// Decides, whenever no job runs, whether holes are still worth closing.
     pub(super) fn review_holes(&mut self, env: &Env) {
         let limit = env.routes[self.route].metadata_limit;
-        if self.consuming == 0 && self.leaving.as_ref().is_some_and(Leaving::is_finishing_jobs) {
+        if self.consuming() == 0 && self.leaving.as_ref().is_some_and(Leaving::is_finishing_jobs) {
             let described = limit > 0 && self.describe(limit, env).1.is_none();
             self.leaving.iter_mut().for_each(|leaving| leaving.described = described);
         }
@@ -159,13 +159,13 @@ impl Owned {
     pub(super) fn advance_leaving(&mut self, env: &mut Env) {
         while let Some(leaving) = &mut self.leaving {
             let (stage, late) = (leaving.stage, leaving.expire(env.instant()));
-            let busy = self.running > 0 || self.moving.is_some() || self.transactions.is_aside();
+            let busy = self.running() > 0 || self.moving.is_some() || self.transactions.is_aside();
             // It may be waiting for a slot in which to close a hole.
             let has_holes = self.ledger.len() > 0 && Some(self.ledger.done_until()) <= self.ceiling();
             let in_line = self.waiting.is_some() && has_holes;
             let next = match stage {
                 Stage::Jobs if late || !(busy || in_line || self.letters_in_flight > 0) => {
-                    self.report_open_holes(late && has_holes && self.running == 0, env);
+                    self.report_open_holes(late && has_holes && self.running() == 0, env);
                     self.abandon_jobs(TOO_LATE, env);
                     self.start_last_hooks(env);
                     Stage::Hooks

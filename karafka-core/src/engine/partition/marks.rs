@@ -13,7 +13,7 @@ use crate::message::{LaneId, Offset};
 impl Owned {
     /// Reads the marks of all running jobs, and reports those that seem hung.
     pub(super) fn harvest(&mut self, env: &Env) {
-        if self.running == 0 {
+        if self.running() == 0 {
             return;
         }
         for index in 0..self.lanes.len() {

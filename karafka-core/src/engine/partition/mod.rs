@@ -48,18 +48,6 @@ use crate::meters::{PartitionGauges, TopicMeters};
 use crate::run_error::RunError;
 use crate::time::earliest;
 
-/// Why no job of the partition starts, under manual offsets.
-#[derive(Default)]
-struct Recovery {
-    /// Reading goes back to the lowest unmarked offset as soon as no job runs.
-    rewind: bool,
-    /// Only the scheduler wants that. No buffer is in doubt, so a stop can do without.
-    optional: bool,
-    until: Option<Instant>,
-    /// Failures that no message was blamed for, since the last mark.
-    failures: u32,
-}
-
 pub(super) struct Owned {
     scope: Arc<Scope>,
     /// Its index in [`Env::routes`].
@@ -71,9 +59,7 @@ pub(super) struct Owned {
     troubles: Troubles,
     policy: FailurePolicy,
     lanes: Vec<LaneState>,
-    /// Running jobs: all of them, those that have messages, and those of an older generation.
-    running: usize,
-    consuming: usize,
+    running_hooks: usize,
     stale: usize,
     /// Its place in the line for the route's slots.
     waiting: Option<Waiting>,
@@ -87,7 +73,8 @@ pub(super) struct Owned {
     reported_full: bool,
     letters_due: BTreeSet<Offset>,
     letters_in_flight: usize,
-    recovery: Recovery,
+    /// The scheduler has asked for a rewind.
+    rewind_requested: bool,
     /// The latest leader epoch under which anything was read that the ledger knows of.
     epoch: Option<LeaderEpoch>,
     /// The ledger's frontier means something.
@@ -97,7 +84,7 @@ pub(super) struct Owned {
     moved: bool,
     /// It has given its memory back, and fetches nothing until its wait is over.
     dormant: bool,
-    paused_until: Option<Instant>,
+
     /// A handler has stopped the app. No hole is closed, which would run its message again.
     halted: bool,
     end: LogEnd,
@@ -143,8 +130,7 @@ impl Owned {
             ages: Ages::default(),
             troubles: Troubles::default(),
             lanes: Vec::new(),
-            running: 0,
-            consuming: 0,
+            running_hooks: 0,
             stale: 0,
             waiting: None,
             ripens: None,
@@ -155,13 +141,13 @@ impl Owned {
             reported_full: false,
             letters_due: BTreeSet::new(),
             letters_in_flight: 0,
-            recovery: Recovery::default(),
+            rewind_requested: false,
             epoch: None,
             positioned: false,
             moving: Some(first_move),
             moved: false,
             dormant: false,
-            paused_until: None,
+
             halted: false,
             end: LogEnd::new(env.instant()),
             stalls: stalls::Stalls::default(),
@@ -183,8 +169,29 @@ impl Owned {
         self.scope.partition()
     }
 
+    fn consuming(&self) -> usize {
+        self.scope.coordinator.running_jobs()
+    }
+
+    fn running(&self) -> usize {
+        self.consuming() + self.running_hooks
+    }
+
+    fn is_paused(&self, env: &Env) -> bool {
+        self.scope.coordinator.pause_tracker().is_manual(env.instant())
+    }
+
+    fn is_backing_off(&self, env: &Env) -> bool {
+        self.scope.coordinator.pause_tracker().is_backing_off(env.instant())
+    }
+
+    /// With manual offsets, reading goes back to the lowest unmarked offset as soon as no job runs.
+    fn awaits_rewind(&self) -> bool {
+        self.scope.route.manual_offsets && (self.scope.coordinator.has_failed() || self.rewind_requested)
+    }
+
     pub(super) fn has_jobs(&self) -> bool {
-        self.running > 0
+        self.running() > 0
     }
 
     pub(super) fn held_bytes(&self) -> usize {
@@ -235,11 +242,10 @@ impl Owned {
     }
 
     /// When [`advance`](Self::advance) next has something to do without an input.
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
         earliest([
             self.troubles.deadline(),
-            self.recovery.until,
-            self.paused_until,
+            self.scope.coordinator.pause_tracker().expiry(now),
             self.filters.deadline(),
             self.ripens,
             self.hooks.next_tick,
@@ -254,10 +260,7 @@ impl Owned {
 
     fn expire_waits(&mut self, env: &mut Env) {
         let now = env.instant();
-        if self.paused_until.take_if(|until| *until <= now).is_some() {
-            self.scope.coordinator.resume();
-        }
-        self.recovery.until.take_if(|until| *until <= now);
+
         self.expire_filter_waits(env);
         self.release_holds(Some(now));
         if self.troubles.deadline().is_none() && !self.filters.is_blocking() {
@@ -269,7 +272,7 @@ impl Owned {
     fn release_holds(&mut self, now: Option<Instant>) {
         while let Some(offset) = self.troubles.expire(now) {
             self.dormant = false;
-            self.scope.coordinator.end_backoff();
+
             if self.troubles.get(offset).is_some_and(|trouble| trouble.letter.is_some()) {
                 self.letters_due.insert(offset);
             } else {

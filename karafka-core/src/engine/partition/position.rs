@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Owned, Recovery};
+use super::Owned;
 use crate::engine::ages::Ages;
 use crate::engine::env::{Env, Work};
 use crate::engine::ledger::Ledger;
@@ -190,7 +190,7 @@ impl Owned {
 
     pub(super) fn seek_for_filter(&mut self, env: &mut Env) {
         if self.filters.seek.is_some()
-            && self.consuming == 0
+            && self.consuming() == 0
             && self.leaving.is_none()
             && self.done_until() >= self.filters.cursor
         {
@@ -403,7 +403,6 @@ impl Owned {
         self.reposition(position, PositionCause::Seek, env);
         self.scope.coordinator.seek_manually(position.offset);
         env.commit_wanted = true;
-        self.filters.waits.forget_seeks();
     }
 
     /// Starts a new generation at a position. Only the group's commit brings anything done with it.
@@ -421,7 +420,7 @@ impl Owned {
         self.recall_jobs();
         self.scope.next_generation();
         self.scope.coordinator.seek(offset);
-        self.stale = self.running;
+        self.stale = self.running();
         self.commits.outdate();
         self.transactions_moved(cause);
         self.forget_troubles_below(Offset::new(i64::MAX));
@@ -433,7 +432,7 @@ impl Owned {
         (self.ledger, self.ages, self.given_up) = (Ledger::new(offset, done), Ages::default(), OffsetSet::default());
         self.filters.restart_at(offset);
         self.filters.waits.end_hold();
-        (self.highest_handled, self.recovery) = (None, Recovery::default());
+        (self.highest_handled, self.rewind_requested) = (None, false);
         self.bad_batch = None;
         (self.positioned, self.moved, self.dormant, self.hooks.at_end) = (true, true, false, false);
         self.scheduler.call(|scheduler| scheduler.clear(Cleared::Seek));

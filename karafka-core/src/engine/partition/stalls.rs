@@ -49,20 +49,21 @@ impl Owned {
 
     fn standstill(&mut self, is_fetched: bool, env: &Env) -> Option<String> {
         // Transactions wait in line for producers, and a line that moves is no standstill.
-        let (now, line) = (env.instant(), if self.is_transactional() && self.running > 0 { env.jobs_ended } else { 0 });
+        let (now, line) =
+            (env.instant(), if self.is_transactional() && self.running() > 0 { env.jobs_ended } else { 0 });
         let place = (self.ledger.done_until(), self.fetch_position(), self.ledger.len(), line);
-        let Some(awaited) = self.awaited(is_fetched) else { return self.stalls.standstill.take().and(None) };
+        let Some(awaited) = self.awaited(is_fetched, env) else { return self.stalls.standstill.take().and(None) };
         self.stalls.standstill.take_if(|(earlier, _)| *earlier != place);
         let age = now - self.stalls.standstill.get_or_insert((place, now)).1;
         (age >= STANDSTILL).then(|| format!("it has had work and made no progress for {age:.0?}: {awaited}"))
     }
 
     /// What its work waits for, unless it has none, or a handler or the route's own rules have the say.
-    fn awaited(&self, is_fetched: bool) -> Option<&'static str> {
-        let mut jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref()).take(self.running);
-        let is_due_to_wait = self.paused_until.is_some()
+    fn awaited(&self, is_fetched: bool, env: &Env) -> Option<&'static str> {
+        let mut jobs = self.lanes.iter().filter_map(|lane| lane.running.as_ref()).take(self.running());
+        let is_due_to_wait = self.is_paused(env)
             || self.troubles.deadline().is_some()
-            || self.recovery.until.is_some()
+            || self.is_backing_off(env)
             || self.filters.is_blocking()
             || self.ripens.is_some()
             || self.waiting.is_some()
@@ -77,7 +78,7 @@ impl Owned {
             () if self.transactions.is_aside() => Some("a transaction has not ended"),
             () if self.crashes.awaits_commit() || !self.crashes.is_announced() => Some("a commit is not acknowledged"),
             () if self.letters_in_flight > 0 => Some("a dead letter is not acknowledged"),
-            () if self.running > 0 => {
+            () if self.running() > 0 => {
                 self.is_transactional().then_some("a job is waiting for its transaction to begin")
             }
             () => Some("its strategy starts no job"),

@@ -50,7 +50,7 @@ impl Owned {
             unfinished: self.ledger.len(),
             memory_full: room == Room::Full,
             held_bytes: self.held_bytes(),
-            running_jobs: self.running,
+            running_jobs: self.running(),
             blocker,
             dead_letter_queue: self.scope.route.give_up().and_then(|rule| rule.topic.clone()),
             error: reading_error
@@ -81,7 +81,7 @@ impl Owned {
             committed: self.committed(),
             failing_for: failing.map_or(Duration::ZERO, |(_, trouble)| env.instant() - trouble.since),
             held_bytes: self.held_bytes(),
-            running_jobs: self.running,
+            running_jobs: self.running(),
         }
     }
 
@@ -96,16 +96,16 @@ impl Owned {
             () if self.has_left() => PartitionState::Quiet,
             () if self.hung_jobs(env).next().is_some() => PartitionState::Hung,
             () if self.leaving.is_some() => PartitionState::Leaving,
-            () if self.moving.is_some() || self.transactions.is_out_of_step() => PartitionState::Positioning,
-            () if self.paused_until.is_some() => PartitionState::Paused,
+            () if self.moving.is_some() || self.is_out_of_step() => PartitionState::Positioning,
+            () if self.is_paused(env) => PartitionState::Paused,
             () if self.stuck().is_some() || self.bad_batch.is_some() => PartitionState::Stuck,
             () if self.stall().is_some() => PartitionState::Stalled,
             () if self.progress.is_scanning() || !self.crashes.is_announced() => PartitionState::Positioning,
-            () if self.first_failing().is_some() || self.recovery.rewind || self.recovery.until.is_some() => {
+            () if self.first_failing().is_some() || self.awaits_rewind() || self.is_backing_off(env) => {
                 PartitionState::Retrying
             }
-            () if self.consuming == 0 && self.filters.is_blocking() => PartitionState::Held,
-            () if self.consuming > 0 || self.ledger.len() > 0 => PartitionState::Working,
+            () if self.consuming() == 0 && self.filters.is_blocking() => PartitionState::Held,
+            () if self.consuming() > 0 || self.ledger.len() > 0 => PartitionState::Working,
             () if starved => PartitionState::WaitingForMemory,
             () => PartitionState::Idle,
         }
@@ -200,7 +200,7 @@ impl Owned {
 
     fn hung_jobs(&self, env: &Env) -> impl Iterator<Item = &Running> {
         // With parallel keys, an idle partition may have a thousand lanes.
-        let running = self.lanes.iter().filter_map(|lane| lane.running.as_ref()).take(self.running);
+        let running = self.lanes.iter().filter_map(|lane| lane.running.as_ref()).take(self.running());
         running.filter(move |running| running.is_hung(env))
     }
 

@@ -47,9 +47,6 @@ pub(super) struct Transactions {
     sealed: Option<Sealed>,
     /// Records may have been committed. Nothing happens until the group has said where it stands.
     unsure: bool,
-    /// It has moved, and the group doesn't know yet. Nothing runs until it does, since the group's
-    /// commit is what settles an unknown outcome.
-    adrift: bool,
     detour: Option<Detour>,
     /// When a commit that went alone and failed goes again, unless a job has carried it by then.
     retry_at: Option<Instant>,
@@ -66,11 +63,6 @@ impl Transactions {
         self.unsure
     }
 
-    /// Whether the group's commit may not be where the partition goes on from.
-    pub(super) fn is_out_of_step(&self) -> bool {
-        self.unsure || self.adrift
-    }
-
     /// The highest offset that a job may have before a seek is carried out.
     pub(super) fn ceiling(&self) -> Option<Offset> {
         self.detour.map(|detour| detour.after)
@@ -82,8 +74,14 @@ impl Owned {
         self.scope.transact.is_some()
     }
 
+    /// Whether the group's commit may not be where the partition goes on from. Nothing runs until it is,
+    /// since that commit is what settles an unknown outcome.
+    pub(super) fn is_out_of_step(&self) -> bool {
+        self.transactions.unsure || (self.is_transactional() && !self.scope.coordinator.is_marked())
+    }
+
     fn is_between_transactions(&self) -> bool {
-        self.is_transactional() && self.consuming == self.crashes.pending() && self.transactions.aside.is_none()
+        self.is_transactional() && self.consuming() == self.crashes.pending() && self.transactions.aside.is_none()
     }
 
     pub(super) fn transaction_deadline(&self) -> Option<Instant> {
@@ -93,9 +91,7 @@ impl Owned {
     /// A dead letter's transaction moves the commit past it, so it waits until all before it is done.
     pub(super) fn may_send_letter(&self, offset: Offset) -> bool {
         !self.is_transactional()
-            || (self.is_between_transactions()
-                && !self.transactions.is_out_of_step()
-                && self.ledger.done_until() == offset)
+            || (self.is_between_transactions() && !self.is_out_of_step() && self.ledger.done_until() == offset)
     }
 
     pub(super) fn transact_aside(&mut self, ticket: u64, letter: Option<(Offset, Record)>, env: &mut Env) {
@@ -106,7 +102,7 @@ impl Owned {
 
     /// The partition goes on from a known place, whatever was committed before.
     pub(super) fn transactions_moved(&mut self, cause: PositionCause) {
-        (self.transactions.unsure, self.transactions.adrift) = (false, self.is_transactional());
+        self.transactions.unsure = false;
         self.transactions.detour.take_if(|_| cause != PositionCause::Commit);
     }
 
@@ -135,10 +131,12 @@ impl Owned {
                 self.seek_for_user(detour.target, env);
             }
         }
-        self.transactions.adrift = self.transactions.adrift && self.uncommitted(env).is_some();
+        if self.positioned && !self.scope.coordinator.is_marked() && self.uncommitted(env).is_none() {
+            self.scope.coordinator.mark(self.done_until());
+        }
         let retries = self.transactions.retry_at.take_if(|at| *at <= now).is_some();
         let is_awaited = self.commits.is_renewal_due() || self.crashes.awaits_commit();
-        if retries || is_awaited || self.transactions.adrift || self.leaving.is_some() {
+        if retries || is_awaited || !self.scope.coordinator.is_marked() || self.leaving.is_some() {
             self.commit_alone(env);
         }
     }
@@ -244,7 +242,6 @@ impl Owned {
         if result.is_ok() {
             (self.transactions.failures, self.transactions.retry_at) = (0, None);
             if !self.commits.outdated {
-                self.transactions.adrift = false;
                 self.scope.coordinator.mark(commit.offset());
             }
         }
