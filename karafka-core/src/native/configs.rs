@@ -36,7 +36,6 @@ pub(super) fn new_resource(
     unsafe {
         NativeBox::new(sys::rd_kafka_ConfigResource_new(kind, name.as_ptr()), sys::rd_kafka_ConfigResource_destroy)
     }
-    .ok_or_else(unexpected_result)
 }
 
 /// # Safety

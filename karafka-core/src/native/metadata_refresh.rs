@@ -65,7 +65,7 @@ pub(super) unsafe fn describe_topics(
     // SAFETY: the caller's promise. The names outlive the collection, which is ours and is copied.
     unsafe {
         let all = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-        let all = NativeBox::new(all, sys::rd_kafka_TopicCollection_destroy).ok_or_else(unexpected_result)?;
+        let all = NativeBox::new(all, sys::rd_kafka_TopicCollection_destroy)?;
         sys::rd_kafka_DescribeTopics(client.as_ptr(), all.0, options, answers);
     }
     Ok(())

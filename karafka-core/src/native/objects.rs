@@ -12,8 +12,8 @@ pub(super) struct NativeBox<T>(pub(super) *mut T, unsafe extern "C" fn(*mut T));
 impl<T> NativeBox<T> {
     /// # Safety
     /// `pointer` must be null, or an object that the caller owns and that `destroy` is for.
-    pub(super) unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
-        (!pointer.is_null()).then(|| Self(pointer, destroy))
+    pub(super) unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self, KafkaError> {
+        if pointer.is_null() { Err(unexpected_result()) } else { Ok(Self(pointer, destroy)) }
     }
 }
 
@@ -33,7 +33,7 @@ pub(super) fn options(
     // SAFETY: the options are ours, and the buffer has the size given.
     unsafe {
         let options = sys::rd_kafka_AdminOptions_new(client.as_ptr(), operation);
-        let options = NativeBox::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(unexpected_result)?;
+        let options = NativeBox::new(options, sys::rd_kafka_AdminOptions_destroy)?;
         with_error_buffer(|errstr, size| {
             (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, millis(timeout), errstr, size) as i32 == 0)
                 .then_some(())
@@ -59,11 +59,11 @@ pub(super) unsafe fn call(
     // SAFETY: the queue and the event are ours, and a request keeps its queue alive by itself.
     unsafe {
         let answers = sys::rd_kafka_queue_new(client.as_ptr());
-        let answers = NativeBox::new(answers, sys::rd_kafka_queue_destroy).ok_or_else(unexpected_result)?;
+        let answers = NativeBox::new(answers, sys::rd_kafka_queue_destroy)?;
         send(options.0, answers.0)?;
         let answer = sys::rd_kafka_queue_poll(answers.0, millis(timeout + GRACE));
         let answer =
-            NativeBox::new(answer, sys::rd_kafka_event_destroy).ok_or_else(|| error_of(ErrorCode::TIMED_OUT.get()))?;
+            NativeBox::new(answer, sys::rd_kafka_event_destroy).map_err(|_| error_of(ErrorCode::TIMED_OUT.get()))?;
         event::error(answer.0)?;
         Ok(answer)
     }

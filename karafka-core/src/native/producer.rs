@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::configs::{self, Resource};
-use super::objects::{NativeBox, unexpected_result, with_error_buffer};
+use super::objects::{NativeBox, with_error_buffer};
 use super::queue::{OnReady, Queue};
 use super::{
     Config, Event, Handle, c_string, check, code_at, event, metadata, metadata_refresh, millis, sys, take_error,
@@ -100,7 +100,7 @@ impl NativeProducer {
         // which it does whether or not it is made. All strings are copied.
         unsafe {
             let config = sys::rd_kafka_default_topic_conf_dup(self.handle.as_ptr());
-            let config = NativeBox::new(config, sys::rd_kafka_topic_conf_destroy).ok_or_else(unexpected_result)?;
+            let config = NativeBox::new(config, sys::rd_kafka_topic_conf_destroy)?;
             for (name, value) in settings {
                 let (name, value) = (c_string(name)?, c_string(value)?);
                 with_error_buffer(|errstr, size| {
@@ -109,9 +109,7 @@ impl NativeProducer {
                 })?;
             }
             let topic = sys::rd_kafka_topic_new(self.handle.as_ptr(), name.as_ptr(), ManuallyDrop::new(config).0);
-            self.topics
-                .lock()
-                .push(TopicHandle(NativeBox::new(topic, sys::rd_kafka_topic_destroy).ok_or_else(unexpected_result)?));
+            self.topics.lock().push(TopicHandle(NativeBox::new(topic, sys::rd_kafka_topic_destroy)?));
         }
         Ok(())
     }

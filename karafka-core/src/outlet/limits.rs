@@ -74,7 +74,7 @@ enum LimitState {
 
 /// How a record compares with its topic's limit.
 #[derive(Clone, Copy)]
-pub(super) struct SizeCheck {
+pub(super) struct Fit {
     /// The most bytes in a batch.
     pub(super) batch: usize,
     /// The broker may reject the record, so nothing else may be in flight to the topic, or it would overtake a
@@ -89,7 +89,7 @@ impl SizeLimit {
     }
 
     /// `None` if the record must wait for the limit to be read. `assumed` is used for a limit that can't be read.
-    pub(super) fn fit(&self, record: &Record, assumed: usize, now: Instant) -> Option<SizeCheck> {
+    pub(super) fn fit(&self, record: &Record, assumed: usize, now: Instant) -> Option<Fit> {
         let (batch, most) = match self.state {
             LimitState::None => return None,
             LimitState::Missing if self.is_due(now) => return None,
@@ -99,7 +99,7 @@ impl SizeLimit {
         };
         let size = record.wire_size();
         let oversized = size + BATCH_HEADER > batch && size > self.accepted;
-        Some(SizeCheck { batch, oversized, needs_compression: oversized && record.size() > most })
+        Some(Fit { batch, oversized, needs_compression: oversized && record.size() > most })
     }
 
     pub(super) fn on_response(&mut self, answer: Result<usize, KafkaError>, now: Instant) {

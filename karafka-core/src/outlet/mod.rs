@@ -79,11 +79,7 @@ impl KafkaOutlet {
             let event = ErrorEvent::new(ErrorKind::PRODUCER, error);
             source.report(event.with_consequence("nobody awaited that send and no job owns it, so it is not repeated"));
         };
-        Self {
-            shared,
-            unowned: UnownedSends::new(unawaited_limit, report),
-            transactional: TransactionalProducers::default(),
-        }
+        Self { shared, unowned: UnownedSends::new(unawaited_limit, report), transactional: Default::default() }
     }
 
     pub(crate) fn producer(self: &Arc<Self>) -> Producer {

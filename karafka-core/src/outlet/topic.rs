@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::affinity::PartitionCount;
 use super::client::Profile;
 use super::codec::Codec;
-use super::limits::{SizeCheck, SizeLimit};
+use super::limits::{Fit, SizeLimit};
 use crate::message::Topic;
 use crate::producer::{Receipt, Record};
 
@@ -27,7 +27,7 @@ pub(super) struct TopicQueue {
     pub(super) partitions: PartitionCount,
     pub(super) limit: Arc<Mutex<SizeLimit>>,
     /// When the size limit was requested, while that request is in flight.
-    pub(super) limit_requested: Option<Instant>,
+    pub(super) requested_at: Option<Instant>,
     /// In a transactional outlet, the topic's codec. Its first record fixes it.
     pub(super) codec: Option<Codec>,
     pub(super) last_acknowledged: Option<Instant>,
@@ -37,7 +37,7 @@ pub(super) struct TopicQueue {
 /// A topic's in-flight records. They all go through one client, since two clients would not keep their order.
 struct InFlightBytes {
     profile: Profile,
-    fit: SizeCheck,
+    fit: Fit,
     bytes: usize,
 }
 
@@ -48,7 +48,7 @@ impl TopicQueue {
             waiting: VecDeque::new(),
             partitions: PartitionCount::Unknown,
             limit,
-            limit_requested: None,
+            requested_at: None,
             codec: None,
             last_acknowledged: None,
             in_flight: None,
@@ -56,7 +56,7 @@ impl TopicQueue {
     }
 
     /// Whether a record may be produced now, through a client whose batches have up to `batch_size` bytes.
-    pub(super) fn may_produce(&self, wire_size: usize, fit: SizeCheck, profile: Profile, batch_size: usize) -> bool {
+    pub(super) fn may_produce(&self, wire_size: usize, fit: Fit, profile: Profile, batch_size: usize) -> bool {
         // Room for a batch's header, rounded up.
         const BATCH_OVERHEAD: usize = 64;
         self.in_flight.as_ref().is_none_or(|in_flight| {
@@ -67,7 +67,7 @@ impl TopicQueue {
         })
     }
 
-    pub(super) fn add_in_flight(&mut self, wire_size: usize, fit: SizeCheck, profile: Profile) {
+    pub(super) fn add_in_flight(&mut self, wire_size: usize, fit: Fit, profile: Profile) {
         self.in_flight.get_or_insert(InFlightBytes { profile, fit, bytes: 0 }).bytes += wire_size;
     }
 

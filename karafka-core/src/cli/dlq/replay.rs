@@ -139,12 +139,10 @@ async fn apply(
         lines.dedup();
         return Err(Fault::of_lines(Exit::Failed, lines));
     }
-    let missed = planned.saturating_sub(replayed + requeued);
+    let (missed, stopped) = (planned.saturating_sub(replayed + requeued), stop.is_requested());
     let lines = [
-        (missed > 0 && stop.is_requested())
-            .then(|| "A signal stopped the replay. The next one goes on from here.".into()),
-        (missed > 0 && !stop.is_requested())
-            .then(|| format!("Retention or compaction removed {} first.", letters(missed))),
+        (missed > 0 && stopped).then(|| "A signal stopped the replay. The next one goes on from here.".into()),
+        (missed > 0 && !stopped).then(|| format!("Retention or compaction removed {} first.", letters(missed))),
         (requeued > 0).then(|| format!("Requeued {} that failed again.", letters(requeued))),
         (sum(|it| it.unreadable) > 0).then(|| "Unreadable messages were passed over; `dlq list` shows them.".into()),
     ];

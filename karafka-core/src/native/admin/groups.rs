@@ -71,7 +71,7 @@ impl NativeAdmin {
                     .then_some(())
             })?;
             let group = sys::rd_kafka_DeleteGroup_new(name.as_ptr());
-            let mut group = NativeBox::new(group, sys::rd_kafka_DeleteGroup_destroy).ok_or_else(unexpected_result)?;
+            let mut group = NativeBox::new(group, sys::rd_kafka_DeleteGroup_destroy)?;
             sys::rd_kafka_DeleteGroups(self.client(), &raw mut group.0, 1, options.0, self.answers.as_ptr());
         }
         Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_DELETEGROUPS_RESULT, read)))
@@ -92,8 +92,7 @@ impl NativeAdmin {
         // SAFETY: the request is ours, and copies the name and the list.
         unsafe {
             let request = sys::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), wanted);
-            let mut request = NativeBox::new(request, sys::rd_kafka_ListConsumerGroupOffsets_destroy)
-                .ok_or_else(unexpected_result)?;
+            let mut request = NativeBox::new(request, sys::rd_kafka_ListConsumerGroupOffsets_destroy)?;
             sys::rd_kafka_ListConsumerGroupOffsets(self.client(), &raw mut request.0, 1, options.0, answers);
         }
         Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_LISTCONSUMERGROUPOFFSETS_RESULT, read)))
@@ -114,8 +113,7 @@ impl NativeAdmin {
         // SAFETY: the request is ours, and copies the name and the list.
         unsafe {
             let request = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), list.as_ptr());
-            let mut request = NativeBox::new(request, sys::rd_kafka_AlterConsumerGroupOffsets_destroy)
-                .ok_or_else(unexpected_result)?;
+            let mut request = NativeBox::new(request, sys::rd_kafka_AlterConsumerGroupOffsets_destroy)?;
             sys::rd_kafka_AlterConsumerGroupOffsets(self.client(), &raw mut request.0, 1, options.0, answers);
         }
         Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_ALTERCONSUMERGROUPOFFSETS_RESULT, read)))

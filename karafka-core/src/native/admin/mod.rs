@@ -82,7 +82,7 @@ impl NativeAdmin {
         // type that it is, and copied before it is destroyed.
         unsafe {
             let event =
-                NativeBox::new(sys::rd_kafka_queue_poll(self.answers.as_ptr(), 0), sys::rd_kafka_event_destroy)?;
+                NativeBox::new(sys::rd_kafka_queue_poll(self.answers.as_ptr(), 0), sys::rd_kafka_event_destroy).ok()?;
             let expected = sys::rd_kafka_event_type(event.0) == kind;
             Some(event::error(event.0).and_then(|()| if expected { read(event.0) } else { Err(unexpected_result()) }))
         }

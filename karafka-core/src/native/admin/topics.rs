@@ -12,16 +12,15 @@ use std::time::Duration;
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
 use super::{
-    NativeAdmin, NativeBox, Pending, RawEvent, ReplyPath, Sent, elements, offsets_of, only, unexpected_result,
-    with_error_buffer,
+    NativeAdmin, NativeBox, Pending, RawEvent, ReplyPath, Sent, elements, offsets_of, only, with_error_buffer,
 };
 use crate::cluster::{ConfigChange, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{BrokerId, Offset, Partition, Topic, TopicPartition};
 use crate::native::list::List;
 use crate::native::{
-    Handle, c_string, check, configs, error_of, metadata, metadata_refresh, millis, offsets,
-    rd_kafka_ConfigResource_error, read_error, spawn_thread, sys, take_error, text,
+    c_string, check, configs, error_of, metadata, metadata_refresh, millis, offsets, rd_kafka_ConfigResource_error,
+    read_error, spawn_thread, sys, take_error, text,
 };
 
 // These return numbers from a broker, which the bindings' enums may lack.
@@ -41,7 +40,8 @@ impl NativeAdmin {
         let work = move || {
             let mut timeout = Duration::from_secs(1);
             while let Some(client) = client.upgrade() {
-                match topic_names(&client, timeout) {
+                let topics = metadata::topics(&client, millis(timeout));
+                match topics.map(|topics| topics.into_iter().map(|(topic, _)| topic).collect()) {
                     Err(error) if error.code().means_no_answer() => timeout = Self::LONGEST_WAIT.min(timeout * 2),
                     names => {
                         // The caller may have stopped waiting.
@@ -85,7 +85,7 @@ impl NativeAdmin {
         unsafe {
             let mut topic = with_error_buffer(|errstr, size| {
                 let topic = sys::rd_kafka_NewTopic_new(name.as_ptr(), partitions, replication, errstr, size);
-                NativeBox::new(topic, sys::rd_kafka_NewTopic_destroy)
+                NativeBox::new(topic, sys::rd_kafka_NewTopic_destroy).ok()
             })?;
             for (name, value) in &spec.configs {
                 let (name, value) = (c_string(name)?, c_string(value)?);
@@ -108,7 +108,7 @@ impl NativeAdmin {
         // SAFETY: the request is ours, and copies the name.
         unsafe {
             let topic = sys::rd_kafka_DeleteTopic_new(name.as_ptr());
-            let mut topic = NativeBox::new(topic, sys::rd_kafka_DeleteTopic_destroy).ok_or_else(unexpected_result)?;
+            let mut topic = NativeBox::new(topic, sys::rd_kafka_DeleteTopic_destroy)?;
             sys::rd_kafka_DeleteTopics(self.client(), &raw mut topic.0, 1, options.0, self.answers.as_ptr());
         }
         Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_DELETETOPICS_RESULT, read)))
@@ -127,7 +127,7 @@ impl NativeAdmin {
         unsafe {
             let mut more = with_error_buffer(|errstr, size| {
                 let more = sys::rd_kafka_NewPartitions_new(name.as_ptr(), total as usize, errstr, size);
-                NativeBox::new(more, sys::rd_kafka_NewPartitions_destroy)
+                NativeBox::new(more, sys::rd_kafka_NewPartitions_destroy).ok()
             })?;
             sys::rd_kafka_CreatePartitions(self.client(), &raw mut more.0, 1, options.0, self.answers.as_ptr());
         }
@@ -208,10 +208,6 @@ impl NativeAdmin {
         unsafe { offsets::ask(&self.handle, &list, read_committed, options.0, self.answers.as_ptr()) }?;
         Ok(Pending(ReplyPath::Event(sys::RD_KAFKA_EVENT_LISTOFFSETS_RESULT, read)))
     }
-}
-
-fn topic_names(client: &Handle, timeout: Duration) -> Result<Vec<Topic>, KafkaError> {
-    Ok(metadata::topics(client, millis(timeout))?.into_iter().map(|(topic, _)| topic).collect())
 }
 
 fn resource(topic: &Topic) -> Result<NativeBox<sys::rd_kafka_ConfigResource_t>, KafkaError> {

@@ -225,7 +225,7 @@ impl Dispatcher {
             self.topics[topic].remove_in_flight(wire_size);
             self.fail(topic, receipt, error.clone());
         }
-        self.topics.iter_mut().for_each(|topic| topic.limit_requested = None);
+        self.topics.iter_mut().for_each(|topic| topic.requested_at = None);
         self.fail_waiting(error, |_, _| true);
     }
 

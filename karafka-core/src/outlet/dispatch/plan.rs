@@ -10,7 +10,7 @@ use crate::outlet::Shared;
 use crate::outlet::affinity::count_partitions;
 use crate::outlet::client::Profile;
 use crate::outlet::codec::Codec;
-use crate::outlet::limits::SizeCheck;
+use crate::outlet::limits::Fit;
 use crate::outlet::settings::Settings;
 use crate::outlet::topic::{TopicQueue, Waiting};
 use crate::producer::Record;
@@ -21,7 +21,7 @@ const LIMIT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct SendPlan {
     pub(super) profile: Profile,
     pub(super) codec: Codec,
-    pub(super) fit: SizeCheck,
+    pub(super) fit: Fit,
     pub(super) partition: Option<Partition>,
 }
 
@@ -70,28 +70,19 @@ impl Dispatcher {
 
     /// Compares a record with its topic's size limit, or returns `None` until that is read. Requests the limit when
     /// due.
-    fn fit(
-        &mut self,
-        index: usize,
-        record: &Record,
-        now: Instant,
-        shared: &Shared,
-    ) -> Result<Option<SizeCheck>, KafkaError> {
+    fn fit(&mut self, index: usize, record: &Record, now: Instant, shared: &Shared) -> Result<Option<Fit>, KafkaError> {
         // librdkafka may never complete a request whose connection was lost.
-        if self.topics[index]
-            .limit_requested
-            .is_some_and(|at| now.saturating_duration_since(at) > LIMIT_TIMEOUT + GRACE)
-        {
+        if self.topics[index].requested_at.is_some_and(|at| now > at + LIMIT_TIMEOUT + GRACE) {
             self.on_size_limit(index, Err(KafkaError::new(ErrorCode::TIMED_OUT, "no answer")), now);
         }
         let topic = &self.topics[index];
         let limit = topic.limit.lock();
         let (fit, is_due) = (limit.fit(record, shared.settings.assumed_limit, now), limit.is_due(now));
         drop(limit);
-        if is_due && topic.limit_requested.is_none() {
+        if is_due && topic.requested_at.is_none() {
             let name = topic.name.clone();
             self.client(Profile::Configured, shared)?.native.ask_size_limit(&name, index, LIMIT_TIMEOUT)?;
-            self.topics[index].limit_requested = Some(now);
+            self.topics[index].requested_at = Some(now);
         }
         Ok(fit)
     }

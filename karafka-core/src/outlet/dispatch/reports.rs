@@ -60,7 +60,7 @@ impl Dispatcher {
 
     pub(in crate::outlet) fn on_size_limit(&mut self, topic: usize, answer: Result<usize, KafkaError>, now: Instant) {
         if let Some(queue) = self.topics.get_mut(topic) {
-            queue.limit_requested = None;
+            queue.requested_at = None;
             queue.limit.lock().on_response(answer, now);
         }
     }
