@@ -30,6 +30,9 @@ async fn progress_is_stored_where_the_manual_says_and_a_later_version_skips_no_l
     assert_eq!(office.replayed("--offset 0 --offset 3-4").await, [0, 3, 4]);
     let (offset, metadata) = stored(&office);
     assert_eq!((offset, &metadata[..10], &metadata[18..]), (1, &b"karafka:1:"[..], &b":S"[..]));
+    // The manual's way to keep the progress from expiring.
+    assert!(office.replayed("--until 1970-01-02T00:00:00Z").await.is_empty());
+    assert_eq!(stored(&office), (offset, metadata.clone()));
 
     let (route, seen) = office.recording(&[]);
     kafka.commit(&office.progress_group(), &office.queue, 0, 1, b"karafka:3:what a later release writes").unwrap();
