@@ -124,6 +124,12 @@ impl Machine {
         self.engine.commit_now();
     }
 
+    /// Makes the next poll do its periodic work: [`Event::EventsPolled`], stall checks and gauges. That
+    /// work sets no deadline, so a caller that polls only at deadlines must ask for it.
+    pub fn pulse_now(&mut self) {
+        self.engine.pulse_now();
+    }
+
     /// Asks it to finish its work and stay in the group.
     pub fn quiet(&self) {
         self.services.mailbox.post(Note::Quiet);

@@ -93,7 +93,9 @@ impl Workers {
                     scope.services.mailbox.post(Note::DeadLetterSent { assignment: scope.id, offset, ticket, result });
                 });
             }
-            Work::StandaloneTxn { scope, ticket, letter } => drop(self.runtime.spawn(transact(scope, ticket, letter))),
+            Work::StandaloneTxn { scope, ticket, dead_letter } => {
+                drop(self.runtime.spawn(transact(scope, ticket, dead_letter)))
+            }
             Work::FindStart { scope, ticket, limit } => drop(self.runtime.spawn(find_start(scope, ticket, limit))),
         }
     }
@@ -171,12 +173,12 @@ async fn call_within(
     }
 }
 
-async fn transact(scope: Arc<Scope>, ticket: u64, letter: Option<Record>) {
+async fn transact(scope: Arc<Scope>, ticket: u64, dead_letter: Option<Record>) {
     let Some(transact) = scope.transact.as_deref() else { return };
     let result = tokio::select! {
         biased;
         () = scope.coordinator.revoked() => return,
-        result = caught(async { Ok(run_standalone(&scope, transact, ticket, letter).await) }) => result,
+        result = caught(async { Ok(run_standalone(&scope, transact, ticket, dead_letter).await) }) => result,
     };
     let unknown = |panic: Failure| Err(Uncommitted::Unknown(KafkaError::new(ErrorCode::FAILED, panic.to_string())));
     scope.services.mailbox.post(Note::StandaloneTxnEnded {

@@ -19,7 +19,7 @@ struct Known {
 }
 
 #[derive(Default)]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     cluster: Option<String>,
     topics: BTreeMap<Topic, Known>,
     /// The topics that patterns match have been listed, so one that isn't known yet is new.
@@ -27,7 +27,7 @@ pub(super) struct Catalog {
 }
 
 /// What a description changes.
-pub(super) enum Change {
+pub(crate) enum Change {
     /// The topic's id is known for the first time, though the topic was described before.
     Identified,
     Deleted,

@@ -62,16 +62,18 @@ impl Engine {
         }
         self.committer.renew_at = self.env.instant() + RENEWAL;
         self.committer.renewals += 1;
-        let transactional = self.partitions.values().filter(|entry| entry.owned.is_transactional()).count();
+        let transactional = self.partitions.values().filter(|entry| entry.processor.is_transactional()).count();
         let stride = transactional.div_ceil(TRANSACTIONS_PER_RENEWAL);
         for (index, id) in self.partitions.keys().copied().enumerate().collect::<Vec<_>>() {
-            let owned = &self.partitions[&id].owned;
+            let processor = &self.partitions[&id].processor;
             // One that is on its way out has a last commit, after which no other may follow. Nothing
             // would keep a quiet process with assigned partitions from overwriting its successor's.
             let last_phase = if self.services.group.is_direct() { Phase::Running } else { Phase::Quiet };
-            let stays = self.phase() <= last_phase && !self.is_going(owned.partition());
-            let has_turn = !owned.is_transactional() || (index + self.committer.renewals).is_multiple_of(stride);
-            if stays && has_turn && self.partitions.get_mut(&id).is_some_and(|entry| entry.owned.renew_commit_if_idle())
+            let stays = self.phase() <= last_phase && !self.is_being_revoked(processor.partition());
+            let has_turn = !processor.is_transactional() || (index + self.committer.renewals).is_multiple_of(stride);
+            if stays
+                && has_turn
+                && self.partitions.get_mut(&id).is_some_and(|entry| entry.processor.renew_commit_if_idle())
             {
                 self.env.commit_wanted = true;
                 self.dirty.push(id);
@@ -88,16 +90,16 @@ impl Engine {
         (committer.due, env.commit_wanted) = (after(env.instant(), env.settings.commit_interval), false);
         let (mut sent, mut commits) = (Vec::new(), Vec::new());
         for (id, entry) in &mut self.partitions {
-            let held = entry.owned.held_bytes();
-            if let Some(commit) = entry.owned.prepare_commit(env) {
+            let held = entry.processor.held_bytes();
+            if let Some(commit) = entry.processor.prepare_commit(env) {
                 sent.push((*id, commit.clone()));
-                commits.push((entry.owned.partition().clone(), commit));
+                commits.push((entry.processor.partition().clone(), commit));
             }
-            if entry.owned.held_bytes() != held {
+            if entry.processor.held_bytes() != held {
                 self.dirty.push(*id);
             }
         }
-        committer.idle = commits.is_empty() && self.partitions.values().all(|entry| !entry.owned.has_jobs());
+        committer.idle = commits.is_empty() && self.partitions.values().all(|entry| entry.processor.running() == 0);
         if commits.is_empty() {
             committer.failures = 0;
         } else {
@@ -112,18 +114,18 @@ impl Engine {
         let mut failures: Vec<(KafkaError, Vec<TopicPartition>)> = Vec::new();
         let mut lost = Vec::new();
         for (id, commit) in sent {
-            let Some(owned) = self.partitions.get_mut(&id).map(|entry| &mut entry.owned) else { continue };
-            let result = answers.of(owned.partition()).map(drop);
+            let Some(processor) = self.partitions.get_mut(&id).map(|entry| &mut entry.processor) else { continue };
+            let result = answers.of(processor.partition()).map(drop);
             if let Err(error) = &result {
-                lost.extend((error.code() == ErrorCode::ASSIGNMENT_LOST).then(|| owned.partition().clone()));
+                lost.extend((error.code() == ErrorCode::ASSIGNMENT_LOST).then(|| processor.partition().clone()));
                 match failures.iter_mut().find(|(known, _)| known == error) {
-                    Some((_, partitions)) => partitions.push(owned.partition().clone()),
-                    None => failures.push((error.clone(), vec![owned.partition().clone()])),
+                    Some((_, partitions)) => partitions.push(processor.partition().clone()),
+                    None => failures.push((error.clone(), vec![processor.partition().clone()])),
                 }
             }
-            let awaited = owned.follows_commits();
-            owned.commit_answered(commit, result, &mut self.env);
-            if awaited || owned.follows_commits() {
+            let awaited = processor.waits_for_commit();
+            processor.commit_answered(commit, result, &mut self.env);
+            if awaited || processor.waits_for_commit() {
                 self.dirty.push(id);
             }
         }
@@ -149,6 +151,6 @@ impl Engine {
             let error = ErrorEvent::new(ErrorKind::COMMIT, error.during(format_args!("cannot commit{others}")));
             self.env.source.report(error.with_partition(&partitions[0]).with_consequence(consequence));
         }
-        self.start_afresh(lost);
+        self.reassign(lost);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::catalog::Catalog;
-use super::crashes::Isolation;
+use super::partition::crashes::Isolation;
 use super::queries::Queries;
 use super::slots::Slots;
 use crate::client::ClientTraits;
@@ -55,7 +55,7 @@ pub(crate) enum Work {
     StandaloneTxn {
         scope: Arc<Scope>,
         ticket: u64,
-        letter: Option<Record>,
+        dead_letter: Option<Record>,
     },
     FindStart {
         scope: Arc<Scope>,
@@ -64,8 +64,15 @@ pub(crate) enum Work {
     },
 }
 
+impl Work {
+    /// The job that it starts, if any.
+    pub(super) fn job(&self) -> Option<&Arc<Job>> {
+        if let Self::Start { job, .. } = self { Some(job) } else { None }
+    }
+}
+
 /// What a route's partitions share.
-pub(super) struct RouteState {
+pub(crate) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) slots: Slots,
     pub(super) transact: Option<Arc<dyn Transact>>,
@@ -104,7 +111,7 @@ impl RouteState {
     }
 }
 
-pub(super) struct Env {
+pub(crate) struct Env {
     pub(super) now: Now,
     pub(super) settings: EngineSettings,
     pub(super) source: Source,
@@ -170,6 +177,16 @@ impl Env {
 
     pub(super) fn request(&mut self) -> RequestId {
         RequestId(self.ticket())
+    }
+
+    pub(super) fn report(&self, error: ErrorEvent, consequence: impl Into<String>) {
+        self.source.report(error.with_consequence(consequence));
+    }
+
+    /// Reports an error under its own kind, and stops the app.
+    pub(super) fn report_and_fail(&mut self, error: ErrorEvent) {
+        self.source.report(error.clone());
+        self.fail(RunError::Fatal(error));
     }
 
     /// Stops the app.

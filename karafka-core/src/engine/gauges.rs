@@ -29,18 +29,18 @@ impl Engine {
         let stalled = now - std::mem::replace(&mut gauges.due, now + INTERVAL) > LONGEST_GAP;
         let mut totals = vec![Totals::default(); self.env.routes.len()];
         for (id, entry) in &mut self.partitions {
-            let (owned, (paused, starved)) = (&mut entry.owned, self.intake.status(*id));
-            let held = owned.held_bytes();
-            let reading = owned.reading(paused, starved, self.intake.room(*id), &self.env);
+            let processor = &mut entry.processor;
+            let held = processor.held_bytes();
+            let reading = processor.reading(self.backpressure.status(*id), &self.env);
             // Reading has taken in its jobs' marks, which may have freed memory.
-            if owned.held_bytes() != held {
+            if processor.held_bytes() != held {
                 self.dirty.push(*id);
             }
-            owned.gauges(stalled).show(&reading);
+            processor.gauges(stalled).show(&reading);
             totals[reading.route].add(&reading);
         }
         gauges.group.take_if(|_| stalled);
         let group = gauges.group.get_or_insert_with(|| GroupGauges::new(&self.services.group));
-        group.show(&totals, self.intake.held(), self.env.settings.held_bytes);
+        group.show(&totals, self.backpressure.held(), self.env.settings.held_bytes);
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::partition::{Departure, Loss, Owned};
+use super::partition::handover::Departure;
+use super::processor::{Loss, PartitionProcessor};
 use super::{Engine, Entry, reserve};
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase};
@@ -21,15 +22,15 @@ pub(super) struct Membership {
     /// What routes with fixed partitions want, and the cluster doesn't have.
     pub(super) lacking: Vec<String>,
     /// The error that has cut the client off, until a broker is heard from again.
-    pub(super) outage: Option<String>,
+    pub(super) disconnection: Option<String>,
     /// The last error since it last joined, which may be why it hasn't again.
-    hindrance: Option<String>,
+    join_error: Option<String>,
     failed_commits: Vec<ErrorEvent>,
 }
 
 impl Membership {
     pub(super) fn new() -> Self {
-        let (revoking, stop_deadline, outage) = (None, None, None);
+        let (revoking, stop_deadline, disconnection) = (None, None, None);
         Self {
             phase: Phase::Running,
             revoking,
@@ -37,8 +38,8 @@ impl Membership {
             closing: false,
             joined: false,
             lacking: Vec::new(),
-            outage,
-            hindrance: None,
+            disconnection,
+            join_error: None,
             failed_commits: Vec::new(),
         }
     }
@@ -50,15 +51,15 @@ impl Membership {
     /// Why the client isn't ready for work.
     pub(super) fn problem(&self, direct: bool) -> Option<String> {
         let waiting = if direct { "it has not found its partitions yet" } else { "it has not joined its group yet" };
-        let known = self.outage.as_ref().or(self.lacking.first());
-        let why = self.hindrance.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        let known = self.disconnection.as_ref().or(self.lacking.first());
+        let why = self.join_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
         known.cloned().or_else(|| (!self.joined).then(|| format!("{waiting}{why}")))
     }
 }
 
 impl Engine {
     pub(super) fn assigned(&mut self, partitions: Vec<TopicPartition>) {
-        (self.membership.joined, self.membership.outage, self.membership.hindrance) = (true, None, None);
+        (self.membership.joined, self.membership.disconnection, self.membership.join_error) = (true, None, None);
         self.lose(partitions.iter().filter(|partition| self.names.contains_key(partition)).cloned().collect());
         self.env.source.emit(Event::Assigned { partitions: &partitions });
         for partition in partitions {
@@ -68,19 +69,19 @@ impl Engine {
                 self.env.source.report(error.with_partition(&partition).with_consequence("nobody consumes it"));
                 continue;
             };
-            let mut owned = Owned::new(partition.clone(), route, &self.services, &mut self.env);
+            let mut processor = PartitionProcessor::new(partition.clone(), route, &self.services, &mut self.env);
             if self.membership.phase > Phase::Running {
                 let left = self.membership.stop_deadline.map(|at| at.saturating_duration_since(self.env.instant()));
                 let for_leaving = reserve(self.env.settings.shutdown_timeout);
-                owned.leave(Departure::Shutdown, left.map(|left| left.saturating_sub(for_leaving)), &self.env);
+                processor.leave(Departure::Shutdown, left.map(|left| left.saturating_sub(for_leaving)), &self.env);
             }
-            let id = owned.id();
-            self.intake.add(id, partition.clone(), owned.demand(&self.env));
+            let id = processor.id();
+            self.backpressure.add(id, partition.clone(), processor.demand(&self.env));
             self.names.insert(partition, id);
-            self.partitions.insert(id, Entry { owned, timer: None });
+            self.partitions.insert(id, Entry { processor, timer: None });
             self.dirty.push(id);
         }
-        self.intake.reshare();
+        self.backpressure.reshare();
     }
 
     pub(super) fn revoked(&mut self, partitions: Vec<TopicPartition>, lost: bool) {
@@ -88,12 +89,12 @@ impl Engine {
             self.lose(partitions);
             (self.membership.revoking, self.membership.joined) = (None, false);
             self.env.actions.push_back(Action::Release);
-            return self.start_afresh(self.names.keys().cloned().collect());
+            return self.reassign(self.names.keys().cloned().collect());
         }
         let within = self.revoke_limit();
         for id in partitions.iter().filter_map(|partition| self.names.get(partition)) {
             if let Some(entry) = self.partitions.get_mut(id) {
-                entry.owned.leave(Departure::Revoked, Some(within), &self.env);
+                entry.processor.leave(Departure::Revoked, Some(within), &self.env);
                 self.dirty.push(*id);
             }
         }
@@ -109,17 +110,17 @@ impl Engine {
         settings.revoke_timeout.min(settings.shutdown_timeout).min(left - reserve(poll_interval))
     }
 
-    fn take(&mut self, partition: &TopicPartition) -> Option<Owned> {
+    fn take(&mut self, partition: &TopicPartition) -> Option<PartitionProcessor> {
         let id = self.names.remove(partition)?;
-        let Entry { owned, timer } = self.partitions.remove(&id)?;
+        let Entry { processor, timer } = self.partitions.remove(&id)?;
         if let Some(at) = timer {
             self.timers.remove(&(at, id));
         }
-        self.intake.remove(id);
+        self.backpressure.remove(id);
         if self.membership.phase == Phase::Stopping {
-            self.membership.failed_commits.extend(owned.last_commit_failure().cloned());
+            self.membership.failed_commits.extend(processor.last_commit_failure().cloned());
         }
-        Some(owned)
+        Some(processor)
     }
 
     fn lose(&mut self, partitions: Vec<TopicPartition>) {
@@ -132,21 +133,21 @@ impl Engine {
         }
         let within = self.revoke_limit();
         for partition in &partitions {
-            let Some(mut owned) = self.take(partition) else { continue };
+            let Some(mut processor) = self.take(partition) else { continue };
             let owes_a_commit = self.membership.phase == Phase::Stopping && loss == Loss::Assignment;
-            if owes_a_commit && !owned.has_left() && owned.has_uncommitted_work(&self.env) {
+            if owes_a_commit && !processor.has_left() && processor.uncommitted(&self.env).is_some() {
                 let error = ErrorEvent::new(ErrorKind::COMMIT, "the last commit failed: the assignment is lost");
                 self.membership.failed_commits.push(error.with_partition(partition));
             }
-            owned.lose(loss, within, &mut self.env);
+            processor.lose(loss, within, &mut self.env);
         }
-        self.intake.reshare();
+        self.backpressure.reshare();
         self.env.source.emit(Event::Revoked { partitions: &partitions, lost: true });
     }
 
     /// For partitions that went with a lost membership, but that the client hasn't asked back:
     /// it may keep them when it joins again, and others may have committed in between.
-    pub(super) fn start_afresh(&mut self, partitions: Vec<TopicPartition>) {
+    pub(super) fn reassign(&mut self, partitions: Vec<TopicPartition>) {
         self.lose(partitions.clone());
         self.start_again(partitions);
     }
@@ -154,7 +155,7 @@ impl Engine {
     /// Gives partitions that the client still has a new assignment, unless they are on their way out.
     fn start_again(&mut self, mut partitions: Vec<TopicPartition>) {
         if !partitions.is_empty() {
-            partitions.retain(|partition| !self.is_going(partition));
+            partitions.retain(|partition| !self.is_being_revoked(partition));
             self.pause_and_assign(partitions);
         }
     }
@@ -164,14 +165,14 @@ impl Engine {
         self.assigned(partitions);
     }
 
-    pub(super) fn is_going(&self, partition: &TopicPartition) -> bool {
+    pub(super) fn is_being_revoked(&self, partition: &TopicPartition) -> bool {
         self.membership.revoking.as_ref().is_some_and(|going| going.contains(partition))
     }
 
     pub(super) fn client_error(&mut self, error: KafkaError, partition: Option<&TopicPartition>) {
         let cut_off = [ErrorCode::ALL_BROKERS_DOWN, ErrorCode::AUTHENTICATION].contains(&error.code());
-        if cut_off && (self.membership.outage.is_none() || error.code() == ErrorCode::AUTHENTICATION) {
-            self.membership.outage = Some(error.to_string());
+        if cut_off && (self.membership.disconnection.is_none() || error.code() == ErrorCode::AUTHENTICATION) {
+            self.membership.disconnection = Some(error.to_string());
         }
         if error.is_fatal() {
             self.lose(self.names.keys().cloned().collect());
@@ -180,10 +181,10 @@ impl Engine {
         if let Some(id) = partition.and_then(|partition| self.names.get(partition))
             && error.code() == ErrorCode::UNREADABLE_BATCH
         {
-            self.with(*id, |owned, env| owned.met_bad_batch(&error, env));
+            self.with(*id, |processor, env| processor.met_bad_batch(&error, env));
         }
         if !self.membership.joined && !cut_off {
-            self.membership.hindrance = Some(error.to_string());
+            self.membership.join_error = Some(error.to_string());
         }
         let kind =
             if error.code() == ErrorCode::OFFSET_OUT_OF_RANGE { ErrorKind::OUT_OF_RANGE } else { ErrorKind::CLIENT };
@@ -194,7 +195,7 @@ impl Engine {
     pub(super) fn doubt_session(&mut self, reason: Option<ErrorEvent>) {
         self.env.session_in_doubt = reason.as_ref().map(ToString::to_string);
         for (id, entry) in &self.partitions {
-            reason.iter().for_each(|_| entry.owned.recall_jobs());
+            reason.iter().for_each(|_| entry.processor.recall_jobs());
             self.dirty.push(*id);
         }
         reason.into_iter().for_each(|reason| self.env.source.report(reason));
@@ -216,7 +217,7 @@ impl Engine {
         }
         self.enter(phase);
         for (id, entry) in &mut self.partitions {
-            entry.owned.leave(Departure::Shutdown, within, &self.env);
+            entry.processor.leave(Departure::Shutdown, within, &self.env);
             self.dirty.push(*id);
         }
     }
@@ -229,7 +230,7 @@ impl Engine {
     /// Takes the steps that wait for partitions to have left.
     pub(super) fn advance_membership(&mut self) {
         let (names, partitions) = (&self.names, &self.partitions);
-        let has_left = |partition| names.get(partition).is_none_or(|id| partitions[id].owned.has_left());
+        let has_left = |partition| names.get(partition).is_none_or(|id| partitions[id].processor.has_left());
         if self.membership.revoking.as_ref().is_some_and(|going| going.iter().all(has_left)) {
             let going = self.membership.revoking.take().unwrap_or_default();
             self.dismiss(going);
@@ -237,7 +238,7 @@ impl Engine {
         }
         let winding_down =
             matches!(self.membership.phase, Phase::Quieting | Phase::Stopping) && !self.membership.closing;
-        if !winding_down || !self.partitions.values().all(|entry| entry.owned.has_left()) {
+        if !winding_down || !self.partitions.values().all(|entry| entry.processor.has_left()) {
             return;
         }
         let Some(deadline) = self.membership.stop_deadline else { return self.enter(Phase::Quiet) };
@@ -247,8 +248,8 @@ impl Engine {
     }
 
     fn dismiss(&mut self, mut partitions: Vec<TopicPartition>) {
-        partitions.retain(|partition| self.take(partition).map(|owned| owned.dismiss(&mut self.env)).is_some());
-        self.intake.reshare();
+        partitions.retain(|partition| self.take(partition).map(|processor| processor.dismiss(&mut self.env)).is_some());
+        self.backpressure.reshare();
         if !partitions.is_empty() {
             self.env.source.emit(Event::Revoked { partitions: &partitions, lost: false });
         }
@@ -258,7 +259,7 @@ impl Engine {
     pub(crate) fn abort(&mut self) {
         self.names.clear();
         for (_, entry) in std::mem::take(&mut self.partitions) {
-            entry.owned.dismiss(&mut self.env);
+            entry.processor.dismiss(&mut self.env);
         }
     }
 

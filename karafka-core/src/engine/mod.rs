@@ -3,41 +3,32 @@
 //! Notices from the client, notes from jobs and the time go in. Actions for the client and work
 //! for the workers come out. Given the same inputs and seed, it decides the same.
 
-mod ages;
+mod backpressure;
 mod catalog;
 mod committer;
-mod crashes;
 mod env;
 mod failure_policy;
-mod filters;
 mod gauges;
-mod intake;
-mod job_builder;
-mod lane;
-mod ledger;
-mod log_end;
 mod membership;
 mod offset_set;
 mod partition;
+mod position_resolver;
+mod processor;
 mod queries;
-mod scheduler;
-mod seals;
 mod slots;
 mod topics;
-mod troubles;
-mod unmarked;
-mod waiting_keys;
+mod txn_offsets;
 mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use crashes::Isolation;
+pub(crate) use backpressure::full_queue;
 pub(crate) use env::{EngineSettings, Work};
-pub(crate) use intake::full_queue;
 #[cfg(feature = "cli")]
 pub(crate) use offset_set::OffsetSet;
+pub(crate) use partition::crashes::Isolation;
 
 use crate::error::CommandError;
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase, Source};
@@ -49,12 +40,12 @@ use crate::run_error::RunError;
 use crate::statistics::Statistics;
 use crate::status::GroupStatus;
 use crate::time::{Now, earliest};
+use backpressure::Backpressure;
 use committer::Committer;
 use env::Env;
 use gauges::Gauges;
-use intake::Intake;
 use membership::Membership;
-use partition::Owned;
+use processor::PartitionProcessor;
 use queries::Asker;
 
 /// How often observers get [`Event::EventsPolled`], if the machine is polled that often.
@@ -66,7 +57,7 @@ fn reserve(limit: Duration) -> Duration {
 }
 
 struct Entry {
-    owned: Owned,
+    processor: PartitionProcessor,
     /// Its key in [`Engine::timers`].
     timer: Option<Instant>,
 }
@@ -79,9 +70,9 @@ pub(crate) struct Engine {
     /// The partitions that something has happened to.
     dirty: Vec<AssignmentId>,
     timers: BTreeSet<(Instant, AssignmentId)>,
-    intake: Intake,
+    backpressure: Backpressure,
     committer: Committer,
-    seals: BTreeMap<RequestId, seals::Seal>,
+    txn_offsets: BTreeMap<RequestId, txn_offsets::PendingOffset>,
     membership: Membership,
     next_pulse: Instant,
     next_watch: Instant,
@@ -105,9 +96,9 @@ impl Engine {
             names: BTreeMap::new(),
             dirty: Vec::new(),
             timers: BTreeSet::new(),
-            intake: Intake::new(&env),
+            backpressure: Backpressure::new(&env),
             committer: Committer::new(now.instant(), settings.commit_interval),
-            seals: BTreeMap::new(),
+            txn_offsets: BTreeMap::new(),
             membership: Membership::new(),
             next_pulse: now.instant(),
             next_watch: now.instant(),
@@ -121,7 +112,7 @@ impl Engine {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.intake.held()
+        self.backpressure.held()
     }
 
     /// Sets the time for the calls that follow. It never goes back.
@@ -133,7 +124,9 @@ impl Engine {
 
     pub(crate) fn commit_now(&mut self) {
         self.env.commit_wanted = true;
-        // On virtual time nothing else brings about the pulses that a listener has by itself.
+    }
+
+    pub(crate) fn pulse_now(&mut self) {
         self.next_pulse = self.env.instant();
     }
 
@@ -145,17 +138,17 @@ impl Engine {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
         let renewal = (!self.partitions.is_empty()).then(|| self.committer.next_renewal());
-        earliest([timer, self.committer.deadline(), renewal, self.intake.deadline()])
+        earliest([timer, self.committer.deadline(), renewal, self.backpressure.deadline()])
             .filter(|_| !self.membership.is_closing())
     }
 
     /// Runs `change` on a partition, if the assignment still stands.
-    fn with(&mut self, id: AssignmentId, change: impl FnOnce(&mut Owned, &mut Env)) {
+    fn with(&mut self, id: AssignmentId, change: impl FnOnce(&mut PartitionProcessor, &mut Env)) {
         let Some(entry) = self.partitions.get_mut(&id) else { return };
         if self.dirty.last() != Some(&id) {
             self.dirty.push(id);
         }
-        change(&mut entry.owned, &mut self.env);
+        change(&mut entry.processor, &mut self.env);
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
@@ -167,13 +160,13 @@ impl Engine {
             Notice::SessionInDoubt { silent_for } => self.doubt_session(Some(ErrorEvent::session_in_doubt(silent_for))),
             Notice::SessionConfirmed => self.doubt_session(None),
             Notice::Deleted(partitions) => self.deleted(partitions),
-            Notice::Remade(partitions) => self.remade(partitions),
+            Notice::Remade(partitions) => self.recreated(partitions),
             Notice::Readable(partition) => {
-                self.names.get(&partition).into_iter().for_each(|id| self.intake.readable(*id))
+                self.names.get(&partition).into_iter().for_each(|id| self.backpressure.readable(*id))
             }
             Notice::Answer { request, result } => {
                 if result.iter().flatten().any(|(_, found)| found.is_ok()) {
-                    self.membership.outage = None;
+                    self.membership.disconnection = None;
                 }
                 self.answered(request, &Answers::new(result));
             }
@@ -184,8 +177,8 @@ impl Engine {
     }
 
     pub(crate) fn drained(&mut self, drained: Drained) {
-        if let Some(id) = self.intake.drained(&drained, &mut self.dirty, &mut self.env) {
-            self.with(id, |owned, env| owned.drained(drained, env));
+        if let Some(id) = self.backpressure.drained(&drained, &mut self.dirty, &mut self.env) {
+            self.with(id, |processor, env| processor.drained(drained, env));
         }
     }
 
@@ -198,15 +191,15 @@ impl Engine {
             Some(Asker::Topic(topic, queries)) => {
                 let result = self.first_partitions_found(&topic, answers);
                 for query in queries {
-                    self.with(query.assignment, |owned, env| {
-                        owned.answered(query.ticket, result.clone().map(|()| None), env)
+                    self.with(query.assignment, |processor, env| {
+                        processor.lookup_answered(query.ticket, result.clone().map(|()| None), env)
                     });
                 }
             }
             Some(Asker::Partitions(queries)) => {
                 for query in queries {
-                    self.with(query.assignment, |owned, env| {
-                        owned.answered(query.ticket, answers.of(&query.partition), env)
+                    self.with(query.assignment, |processor, env| {
+                        processor.lookup_answered(query.ticket, answers.of(&query.partition), env)
                     });
                 }
             }
@@ -216,15 +209,15 @@ impl Engine {
 
     fn publish(&mut self, mut statistics: Statistics) {
         if statistics.brokers_up() > 0 {
-            self.membership.outage = None;
+            self.membership.disconnection = None;
         }
         statistics.retain(|figures| {
-            let owned = self.names.get(figures.partition()).map(|id| &self.partitions[id].owned);
-            owned.map(|owned| owned.complete(figures)).is_some()
+            let processor = self.names.get(figures.partition()).map(|id| &self.partitions[id].processor);
+            processor.map(|processor| processor.complete_statistics(figures)).is_some()
         });
         for figures in self.env.source.publish(statistics, self.env.now).partitions() {
             if let Some(entry) = self.names.get(figures.partition()).and_then(|id| self.partitions.get_mut(id)) {
-                entry.owned.learn(figures, &self.env);
+                entry.processor.read_statistics(figures, &self.env);
             }
         }
     }
@@ -233,7 +226,7 @@ impl Engine {
         match note {
             Note::JobEnded { job, outcome } => {
                 if self.partitions.contains_key(&job.scope.id) {
-                    self.with(job.scope.id, |owned, env| owned.job_ended(&job, outcome, env));
+                    self.with(job.scope.id, |processor, env| processor.job_ended(&job, &outcome, env));
                 } else if let (Err(failure), false) = (outcome.result, job.has(Signal::Ended)) {
                     let error = ErrorEvent::new(ErrorKind::HOOK, failure).with_partition(job.scope.partition());
                     self.env
@@ -241,15 +234,15 @@ impl Engine {
                         .report(error.with_consequence("that was the revoked hook, after a lost assignment"));
                 }
             }
-            Note::Shed { job, index } => self.with(job.scope.id, |owned, env| owned.shed(&job, index, env)),
+            Note::Shed { job, index } => self.with(job.scope.id, |processor, env| processor.shed(&job, index, env)),
             Note::LateMark { job, offset, text } => {
-                self.with(job.scope.id, |owned, env| owned.late_mark(&job, offset, text, env))
+                self.with(job.scope.id, |processor, env| processor.late_mark(&job, offset, text, env))
             }
             Note::SendFailed { job, failure } => {
-                self.with(job.scope.id, |owned, env| owned.send_failed(&job, failure, env))
+                self.with(job.scope.id, |processor, env| processor.send_failed(&job, failure, env))
             }
             Note::FromJob { job, command, reply } if self.partitions.contains_key(&job.scope.id) => {
-                self.with(job.scope.id, |owned, env| owned.command(command, Some(&job), reply, env));
+                self.with(job.scope.id, |processor, env| processor.command(command, Some(&job), reply, env));
             }
             Note::FromJob { job, reply, .. } => {
                 reply
@@ -257,18 +250,18 @@ impl Engine {
                     .for_each(|reply| reply.send(Err(CommandError::NotOwner(job.scope.partition().clone()))));
             }
             Note::FromOperator { partition, command, reply } => match self.names.get(&partition) {
-                Some(id) => self.with(*id, |owned, env| owned.command(command, None, Some(reply), env)),
+                Some(id) => self.with(*id, |processor, env| processor.command(command, None, Some(reply), env)),
                 None => reply.send(Err(CommandError::NotOwner(partition))),
             },
             Note::DeadLetterSent { assignment, offset, ticket, result } => {
-                self.with(assignment, |owned, env| owned.letter_sent(offset, ticket, result, env));
+                self.with(assignment, |processor, env| processor.dead_letter_answered(offset, ticket, result, env));
             }
             Note::StartFound { assignment, ticket, result } => {
-                self.with(assignment, |owned, env| owned.start_found(ticket, result, env));
+                self.with(assignment, |processor, env| processor.start_from_returned(ticket, result, env));
             }
-            Note::TxnOffsetWanted { assignment, owner, reply } => self.seal(assignment, &owner, reply),
+            Note::TxnOffsetWanted { assignment, owner, reply } => self.txn_offset_wanted(assignment, &owner, reply),
             Note::StandaloneTxnEnded { assignment, ticket, result } => {
-                self.with(assignment, |owned, env| owned.transacted_aside(ticket, result, env));
+                self.with(assignment, |processor, env| processor.standalone_txn_ended(ticket, result, env));
             }
             Note::DropPanicked { partition, panic } => {
                 let error = ErrorEvent::new(ErrorKind::HOOK, panic).with_partition(&partition);
@@ -290,11 +283,11 @@ impl Engine {
         self.settle();
         let (mut partitions, mut stalled) = (Vec::new(), Vec::new());
         for id in self.names.values().copied().collect::<Vec<_>>() {
-            let ((paused, starved), room) = (self.intake.status(id), self.intake.room(id));
-            self.with(id, |owned, env| {
-                owned.watch(paused.is_none() && !starved, env);
-                stalled.extend(owned.stall().map(|cause| format!("{} is stalled: {cause}", owned.partition())));
-                partitions.push(owned.status(paused, starved, room, env));
+            let fetch = self.backpressure.status(id);
+            self.with(id, |processor, env| {
+                processor.check_for_stall(fetch, env);
+                stalled.extend(processor.stall().map(|cause| format!("{} is stalled: {cause}", processor.partition())));
+                partitions.push(processor.status(fetch, env));
             });
         }
         let is_direct = self.services.group.is_direct();
@@ -313,14 +306,14 @@ impl Engine {
             self.advance_membership();
             self.commit_if_due();
             self.env.send_queries();
-            self.intake.rotate(&mut self.dirty, &mut self.env);
+            self.backpressure.rotate(&mut self.dirty, &mut self.env);
             if self.dirty.is_empty()
-                && let Some(id) = self.intake.next_to_give_back()
+                && let Some(id) = self.backpressure.next_to_evict()
             {
-                self.with(id, |owned, env| owned.give_memory_back(env));
+                self.with(id, |processor, env| processor.evict(env));
             }
             if self.dirty.is_empty() && self.env.actions.is_empty() && self.slot_winner().is_none() {
-                let drain = self.intake.next_drain(&mut self.dirty, &mut self.env);
+                let drain = self.backpressure.next_drain(&mut self.dirty, &mut self.env);
                 if drain.is_some() || (self.dirty.is_empty() && self.env.actions.is_empty()) {
                     return drain;
                 }
@@ -353,11 +346,11 @@ impl Engine {
             }
             let Some(id) = self.dirty.get(next).copied().or_else(|| self.slot_winner()) else { break };
             next = (next + 1).min(self.dirty.len());
-            let Some(Entry { owned, timer }) = self.partitions.get_mut(&id) else { continue };
-            owned.advance(self.intake.room(id), &mut self.env);
+            let Some(Entry { processor, timer }) = self.partitions.get_mut(&id) else { continue };
+            processor.advance(self.backpressure.status(id).room, &mut self.env);
             self.committer.idle = false;
-            self.intake.update(id, owned.demand(&self.env), &mut self.env);
-            let deadline = owned.deadline(self.env.instant());
+            self.backpressure.update(id, processor.demand(&self.env), &mut self.env);
+            let deadline = processor.deadline(self.env.instant());
             if *timer != deadline {
                 if let Some(old) = std::mem::replace(timer, deadline) {
                     self.timers.remove(&(old, id));

@@ -10,14 +10,14 @@ use crate::message::{SeekTarget, Topic, TopicPartition};
 use crate::protocol::{Action, RequestId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Question {
+pub(crate) enum Question {
     Committed,
     /// The commits of all of the topic's partitions.
     TopicCommits,
     InLog(SeekTarget),
 }
 
-pub(super) struct Query {
+pub(crate) struct Query {
     pub(super) assignment: AssignmentId,
     pub(super) partition: TopicPartition,
     pub(super) ticket: u64,
@@ -39,7 +39,7 @@ impl Query {
     }
 }
 
-pub(super) enum Asker {
+pub(crate) enum Asker {
     Partitions(Vec<Query>),
     Topic(Topic, Vec<Query>),
     /// The watchdog, or else an observer.
@@ -47,7 +47,7 @@ pub(super) enum Asker {
 }
 
 #[derive(Default)]
-pub(super) struct Queries {
+pub(crate) struct Queries {
     /// A partition has one question at a time.
     unsent: BTreeMap<TopicPartition, Query>,
     sent: BTreeMap<RequestId, Asker>,

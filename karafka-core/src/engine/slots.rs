@@ -6,10 +6,10 @@ use crate::handler::AssignmentId;
 
 /// A partition's place in the line: its running jobs, then its arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Waiting(usize, u64, AssignmentId);
+pub(crate) struct Waiting(usize, u64, AssignmentId);
 
 #[derive(Debug, Default)]
-pub(super) struct Slots {
+pub(crate) struct Slots {
     cap: Option<usize>,
     running: usize,
     /// The partitions that have no job.
@@ -27,10 +27,9 @@ impl Slots {
         self.idle += 1;
     }
 
-    /// The partition must have no job.
-    pub(super) fn remove_partition(&mut self, place: Option<Waiting>) {
+    /// The partition must have no job, and no place in the line.
+    pub(super) fn remove_partition(&mut self) {
         self.idle -= 1;
-        self.leave_line(place);
     }
 
     /// Whether a partition that runs `own` jobs may start another. If not, `place` keeps its turn.

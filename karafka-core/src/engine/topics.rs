@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::catalog::Change;
-use super::partition::{Departure, Loss};
+use super::partition::handover::Departure;
+use super::processor::Loss;
 use super::{Engine, reserve};
 use crate::commit_metadata;
 use crate::error::{ErrorCode, KafkaError};
@@ -20,7 +21,7 @@ impl Engine {
             return;
         }
         self.env.catalog.list(found, |topic| group.topics().contains(topic));
-        membership.outage = None;
+        membership.disconnection = None;
         // With nothing to subscribe to, there is no group to wait for.
         membership.joined |= group.is_direct() || (group.topics().is_empty() && found.is_empty());
         let lacking: Vec<_> = group.fixed().filter_map(|(topic, fixed)| lack(topic, fixed, found.get(topic))).collect();
@@ -56,11 +57,12 @@ impl Engine {
     /// For partitions that started before their topic's id was known, and took their commits on trust.
     fn check_origins(&mut self, topic: &Topic) {
         let Ok(origin) = self.env.catalog.origin(topic) else { return };
-        let of_topic = self.partitions.values_mut().map(|entry| &mut entry.owned);
-        let of_topic = of_topic.filter(|owned| owned.partition().topic() == topic);
-        let outdated = of_topic.filter_map(|owned| (!owned.confirm_origin(origin)).then(|| owned.partition().clone()));
+        let of_topic = self.partitions.values_mut().map(|entry| &mut entry.processor);
+        let of_topic = of_topic.filter(|processor| processor.partition().topic() == topic);
+        let outdated =
+            of_topic.filter_map(|processor| (!processor.confirm_origin(origin)).then(|| processor.partition().clone()));
         let outdated = outdated.collect();
-        self.remade(outdated);
+        self.recreated(outdated);
     }
 
     /// Takes in the group's commits for all of a topic's partitions. Those that don't say how many
@@ -86,7 +88,7 @@ impl Engine {
         self.take_away(partitions, Loss::Topic);
     }
 
-    pub(super) fn remade(&mut self, mut partitions: Vec<TopicPartition>) {
+    pub(super) fn recreated(&mut self, mut partitions: Vec<TopicPartition>) {
         partitions.retain(|partition| self.names.contains_key(partition));
         if partitions.is_empty() {
             return;
@@ -96,12 +98,12 @@ impl Engine {
         self.pause_and_assign(partitions.clone());
         let within = reserve(self.revoke_limit());
         for partition in &partitions {
-            let is_going = self.is_going(partition);
+            let is_being_revoked = self.is_being_revoked(partition);
             if let Some(id) = self.names.get(partition) {
-                self.with(*id, |owned, env| {
-                    owned.start_at_zero(env);
-                    if is_going {
-                        owned.leave(Departure::Revoked, Some(within), env);
+                self.with(*id, |processor, env| {
+                    processor.start_at_zero(env);
+                    if is_being_revoked {
+                        processor.leave(Departure::Revoked, Some(within), env);
                     }
                 });
             }

@@ -21,10 +21,9 @@ impl Engine {
         self.next_watch = now + INTERVAL;
         let mut requests = BTreeMap::<_, Vec<_>>::new();
         for (id, entry) in &mut self.partitions {
-            let (paused, starved) = self.intake.status(*id);
-            entry.owned.watch(paused.is_none() && !starved, &self.env);
-            if let Some(request) = entry.owned.ask_for_end_if_due(now) {
-                requests.entry(request).or_default().push(entry.owned.partition().clone());
+            entry.processor.check_for_stall(self.backpressure.status(*id), &self.env);
+            if let Some(request) = entry.processor.ask_for_end_if_due(now) {
+                requests.entry(request).or_default().push(entry.processor.partition().clone());
             }
         }
         requests.into_values().for_each(|partitions| self.env.ask_for_ends(partitions, None));
@@ -36,7 +35,7 @@ impl Engine {
         for partition in partitions {
             let Some(entry) = self.names.get(partition).and_then(|id| self.partitions.get_mut(id)) else { continue };
             let end = answers.offset_of(partition).and_then(|end| end.ok_or_else(missing));
-            entry.owned.end_found(end, &self.env);
+            entry.processor.end_found(end, &self.env);
         }
         asker.into_iter().for_each(|query| query.answer(|partition| answers.offset_of(partition), &self.env.source));
     }

@@ -154,7 +154,11 @@ pub struct JobEnd<'a> {
     pub(crate) busy_for: Option<Duration>,
 }
 
-impl JobEnd<'_> {
+impl<'a> JobEnd<'a> {
+    pub(crate) fn new(lane: LaneId, unfinished: &'a [Offset], elapsed: Duration) -> Self {
+        Self { lane, unfinished, held: None, failure: None, still_running: None, elapsed, busy_for: None }
+    }
+
     /// Its lane.
     pub fn lane(&self) -> LaneId {
         self.lane

@@ -107,7 +107,10 @@ impl Harness {
     pub async fn settle(&self) {
         tokio::time::sleep(TICK).await;
         if self.settings.commits_eagerly {
-            self.world.lock().machines().for_each(|(_, machine)| machine.commit_now());
+            self.world.lock().machines().for_each(|(_, machine)| {
+                machine.commit_now();
+                machine.pulse_now();
+            });
         }
         tokio::time::sleep(TICK).await;
         assert!(!self.world.has_died(), "the state machine has panicked; see above");
