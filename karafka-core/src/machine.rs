@@ -1,4 +1,4 @@
-//! The state machine together with its workers: all of a subscription group but its client.
+//! The engine together with its workers: all of a subscription group except its client.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
 use crate::workers::Workers;
 
-/// When many jobs end together, the first slots are filled again before the last ends are read.
+/// Notes are read in batches, so that when many jobs end together their lanes are refilled early.
 const NOTES_AT_ONCE: usize = 16;
 
 /// What a [`Machine`] is made from.
@@ -71,9 +71,9 @@ impl Machine {
         self.source.set_client_name(name);
     }
 
-    /// Its client has been closed, and one of another name takes its place.
+    /// Tells it that its client was closed, and replaced by one with this name.
     pub fn client_replaced(&mut self, name: &str) {
-        // Under the old name, so that observers can drop what they keep by it.
+        // Emitted under the old name, so that observers can drop what they keep under that name.
         self.source.emit(Event::Reset);
         self.set_client_name(name);
         self.engine.notify(Notice::SessionConfirmed);
@@ -140,7 +140,7 @@ impl Machine {
         self.services.mailbox.post(Note::Stop);
     }
 
-    /// How far it is through its life.
+    /// Whether it is running, going quiet or stopping.
     pub fn phase(&self) -> Phase {
         self.engine.phase()
     }
@@ -155,7 +155,7 @@ impl Machine {
         PartitionHandle::new(partition, vec![(Arc::clone(&self.services.group), self.services.mailbox.clone())])
     }
 
-    /// What the messages that it holds count for in the memory budget.
+    /// How much of the memory budget its messages take.
     pub fn held_bytes(&self) -> usize {
         self.engine.held_bytes()
     }

@@ -60,7 +60,7 @@ impl PartitionHandle {
         self.ask(Command::RetryNow)
     }
 
-    /// Moves the partition, and commits the new place.
+    /// Seeks, and commits the new offset.
     pub fn seek(&self, target: impl Into<SeekTarget>) -> Reply {
         self.ask(Command::Seek(target.into()))
     }
@@ -72,7 +72,7 @@ impl PartitionHandle {
     }
 
     /// Like [`skip`](Self::skip), but sends the message to the route's dead letter queue. The
-    /// reply comes with the broker's answer; after an error the letter goes on being tried.
+    /// reply comes with the broker's answer; after an error the dead letter is retried.
     pub fn dead_letter(&self, offset: impl Into<Offset>) -> Reply {
         self.ask(Command::DeadLetter(offset.into()))
     }

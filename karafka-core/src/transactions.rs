@@ -76,7 +76,7 @@ pub(crate) async fn run_standalone(
 }
 
 async fn begin(transact: &dyn Transact) -> Result<Box<dyn Transaction>, Uncommitted> {
-    transact.begin().await.map_err(|error| Uncommitted::Aborted(error.during("cannot begin it")))
+    transact.begin().await.map_err(|error| Uncommitted::Aborted(error.during("cannot begin the transaction")))
 }
 
 /// If the engine has no offset to commit, this aborts and returns `Ok`. The engine then counts nothing as done.

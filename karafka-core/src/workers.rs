@@ -1,4 +1,4 @@
-//! Runs the state machine's work as tasks on the user's runtime. Each outcome goes back as a note.
+//! Runs the engine's work as tasks on the user's runtime. Each outcome goes back as a note.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -23,7 +23,7 @@ use crate::transactions::{run_in_transaction, run_standalone};
 pub(crate) struct Workers {
     pub(crate) runtime: Handle,
     pub(crate) threads: Threads,
-    /// The app's cap on jobs. It serves them in the order that they ask.
+    /// The app's concurrency limit. Jobs get permits in the order that they ask.
     pub(crate) permits: Option<Arc<Semaphore>>,
 }
 
@@ -70,7 +70,7 @@ impl Workers {
         match work {
             Work::Start { job, task, slot, limit } => {
                 let permits = self.permits.clone().filter(|_| matches!(task, Task::Consume(_)));
-                // A throttle must know whether a busy runtime has got to it yet.
+                // A throttle must know whether a busy runtime has started the job yet.
                 if job.span.is_some() && !job.scope.route.filters.is_empty() {
                     job.set_activity(Activity::Queued);
                 }
@@ -126,7 +126,8 @@ async fn run_job(
     match job.scope.transact.as_deref().filter(|_| job.span.is_some()) {
         // Boxed, so that other routes' tasks don't grow by its size.
         Some(transact) => {
-            // The handler's own panics are caught further in. After this one, the outcome is unknown.
+            // The handler's own panics are caught further in. After a panic here, the transaction's outcome is
+            // unknown.
             let enclosed =
                 Box::pin(caught(async { Ok(run_in_transaction(job, transact, spans::within(span, call)).await) }));
             enclosed

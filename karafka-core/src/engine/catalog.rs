@@ -10,11 +10,11 @@ use crate::protocol::TopicDescription;
 #[derive(Default)]
 struct Known {
     description: Option<TopicDescription>,
-    /// Why it can't be read now: it doesn't exist, or the brokers refuse to describe it.
+    /// Why the topic can't be read now: it doesn't exist, or the brokers refuse to describe it.
     problem: Option<KafkaError>,
-    /// How many partitions it had when this process first asked. Any other is new.
+    /// The topic's partition count when this process first asked. Any further partition is new.
     seen_at_start: i32,
-    /// How many it had when the group first read it, once that has been looked up.
+    /// The partition count when the group first read the topic, once that has been looked up.
     first_partitions: Option<i32>,
 }
 
@@ -54,7 +54,7 @@ impl Catalog {
                 if known.description.is_some_and(|old| old.is_other_than(description)) {
                     *known = Known::default();
                 } else if known.description.is_none() && known.problem.as_ref().is_some_and(is_refusal) {
-                    // It was hidden, and may be old.
+                    // The topic was hidden by ACLs, so its partitions may not be new.
                     known.seen_at_start = known.seen_at_start.max(description.partitions);
                 }
                 known.problem = None;
@@ -83,7 +83,7 @@ impl Catalog {
         self.topics.retain(|topic, known| known.problem.is_some() || found.contains_key(topic) || is_named(topic));
     }
 
-    /// What commits for the topic are marked with.
+    /// The cluster and topic ids that go into the topic's commits.
     pub(super) fn origin(&self, topic: &Topic) -> Result<Origin, KafkaError> {
         let silence = || KafkaError::new(ErrorCode::TIMED_OUT, "no broker has answered yet");
         match self.topics.get(topic) {
@@ -115,7 +115,7 @@ impl Catalog {
         }
     }
 
-    /// What keeps routes from whole topics. Those that don't exist count only if `missing_too`.
+    /// Why whole topics can't be read. Topics that don't exist are included only if `missing_too`.
     pub(super) fn problems(&self, missing_too: bool) -> impl Iterator<Item = String> {
         self.topics.iter().filter_map(move |(topic, known)| {
             let problem = known.problem.as_ref().filter(|problem| missing_too || is_refusal(problem))?;

@@ -15,7 +15,7 @@ pub(super) const ROUTINE_REFUSALS: u32 = 5;
 /// How often to look for commits that haven't been sent since the last look. Kafka deletes an idle
 /// commit after `offsets.retention.minutes`, which can be as short as one.
 const RENEWAL: Duration = Duration::from_secs(10);
-/// Renewing a transactional partition's commit takes a transaction, so with more than this they take turns.
+/// Renewing a transactional partition's commit takes a transaction, so only about this many are renewed each time.
 const TRANSACTIONS_PER_RENEWAL: usize = 32;
 
 pub(super) struct Committer {
@@ -24,7 +24,7 @@ pub(super) struct Committer {
     renew_at: Instant,
     /// How often it has looked for commits to renew.
     renewals: usize,
-    /// Failed requests in a row. While there are any, not even a wanted commit goes before it is due.
+    /// Consecutive failed requests. After a failure, even an urgent commit waits for `due`.
     failures: u32,
     /// There was nothing to commit, no job was running, and nothing has happened since.
     pub(super) idle: bool,
@@ -66,8 +66,8 @@ impl Engine {
         let stride = transactional.div_ceil(TRANSACTIONS_PER_RENEWAL);
         for (index, id) in self.partitions.keys().copied().enumerate().collect::<Vec<_>>() {
             let processor = &self.partitions[&id].processor;
-            // One that is on its way out has a last commit, after which no other may follow. Nothing
-            // would keep a quiet process with assigned partitions from overwriting its successor's.
+            // No commit may follow a handover's final one. A quiet group member still owns its partitions, but a
+            // quiet process with manually assigned ones would overwrite its successor's commits.
             let last_phase = if self.services.group.is_direct() { Phase::Running } else { Phase::Quiet };
             let stays = self.phase() <= last_phase && !self.is_being_revoked(processor.partition());
             let has_turn = !processor.is_transactional() || (index + self.committer.renewals).is_multiple_of(stride);
@@ -135,7 +135,7 @@ impl Engine {
             committer.due =
                 self.env.instant() + broker_backoff(committer.failures - 1).min(self.env.settings.commit_interval);
         }
-        // Any rebalance refuses a commit or two. That is only worth an alarm if it goes on.
+        // Every rebalance rejects a commit or two, so that is reported only if it goes on.
         failures.retain(|(error, _)| !error.code().questions_ownership() || committer.failures > ROUTINE_REFUSALS);
         for (error, partitions) in failures {
             let others = if partitions.len() > 1 {

@@ -1,5 +1,4 @@
-//! What the parts of the machine share: the time, the settings, and the lists that they write
-//! their decisions to.
+//! What the engine's parts share: the time, the settings, and the queues for their actions and work.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -76,14 +75,14 @@ pub(crate) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) slots: Slots,
     pub(super) transact: Option<Arc<dyn Transact>>,
-    /// The bytes of metadata that a commit may have, and those that it may have if it describes done
-    /// offsets. They shrink when the broker refuses one for size.
+    /// The size limit of a commit's metadata, and the limit if it lists done offsets. Both shrink when the broker
+    /// rejects a commit as too large.
     pub(super) metadata_room: usize,
     pub(super) metadata_limit: usize,
     /// False once the hook is known to be the trait's default.
     pub(super) has_tick: bool,
     pub(super) has_eofed: bool,
-    /// Started with the first assignment, where a panic is caught.
+    /// Created at the first assignment, where a panic in a filter policy is caught.
     filters: Option<Vec<MakeFilter>>,
 }
 
@@ -120,14 +119,14 @@ pub(crate) struct Env {
     pub(super) actions: VecDeque<Action>,
     pub(super) work: Vec<Work>,
     pub(super) queries: Queries,
-    /// For partitions that must not wait for the client's statistics.
+    /// Insights for partitions that can't wait for the client's next statistics.
     pub(super) first_insights: Vec<PartitionStatistics>,
     pub(super) catalog: Catalog,
     pub(super) jobs_ended: u64,
     pub(super) isolation: Isolation,
-    /// Set, to the reason, while the group may have given the partitions to others.
+    /// Holds the reason while the group may have given the partitions to other members.
     pub(super) session_in_doubt: Option<String>,
-    /// Somebody can't wait for the commit interval.
+    /// Commit now, without waiting for the interval.
     pub(super) commit_wanted: bool,
     /// The first error that stops the app.
     pub(super) fatal: Option<RunError>,
@@ -169,7 +168,7 @@ impl Env {
         self.now.instant()
     }
 
-    /// A number that is never given out again, by which a late answer is told from a current one.
+    /// A unique number, which tells a late answer from a current one.
     pub(super) fn ticket(&mut self) -> u64 {
         self.tickets += 1;
         self.tickets

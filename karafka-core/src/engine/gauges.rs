@@ -6,8 +6,7 @@ use super::Engine;
 use crate::meters::{GroupGauges, Totals};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// After a stall this long an exporter may have retired the gauges as idle, which leaves their
-/// handles leading nowhere.
+/// After a gap this long an exporter may have dropped the gauges as idle, so they are registered again.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 
 pub(super) struct Gauges {
@@ -32,7 +31,7 @@ impl Engine {
             let processor = &mut entry.processor;
             let held = processor.held_bytes();
             let reading = processor.reading(self.backpressure.status(*id), &self.env);
-            // Reading has taken in its jobs' marks, which may have freed memory.
+            // Taking a reading collects the jobs' marks, which may have freed memory.
             if processor.held_bytes() != held {
                 self.dirty.push(*id);
             }

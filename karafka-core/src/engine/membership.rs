@@ -1,4 +1,4 @@
-//! Partitions coming and going, and the way from running to stopped.
+//! Assigns and revokes partitions, and takes the engine from running to stopped.
 
 use std::time::{Duration, Instant};
 
@@ -14,34 +14,26 @@ use crate::time::after;
 
 pub(super) struct Membership {
     pub(super) phase: Phase,
-    /// What the group waits for.
+    /// The partitions that the current rebalance is waiting for.
     revoking: Option<Vec<TopicPartition>>,
     stop_deadline: Option<Instant>,
     closing: bool,
     pub(super) joined: bool,
-    /// What routes with fixed partitions want, and the cluster doesn't have.
+    /// The manually assigned topics and partitions that the cluster doesn't have.
     pub(super) lacking: Vec<String>,
     /// The error that has cut the client off, until a broker is heard from again.
     pub(super) disconnection: Option<String>,
-    /// The last error since it last joined, which may be why it hasn't again.
+    /// The last error while out of the group, which may explain why the member hasn't joined.
     join_error: Option<String>,
     failed_commits: Vec<ErrorEvent>,
 }
 
 impl Membership {
     pub(super) fn new() -> Self {
-        let (revoking, stop_deadline, disconnection) = (None, None, None);
-        Self {
-            phase: Phase::Running,
-            revoking,
-            stop_deadline,
-            closing: false,
-            joined: false,
-            lacking: Vec::new(),
-            disconnection,
-            join_error: None,
-            failed_commits: Vec::new(),
-        }
+        let (revoking, stop_deadline, closing, joined, lacking, disconnection, join_error, failed_commits) =
+            Default::default();
+        let phase = Phase::Running;
+        Self { phase, revoking, stop_deadline, closing, joined, lacking, disconnection, join_error, failed_commits }
     }
 
     pub(super) fn is_closing(&self) -> bool {
@@ -101,8 +93,8 @@ impl Engine {
         self.membership.revoking.get_or_insert_default().extend(partitions);
     }
 
-    /// The group gives up on a member that takes longer than `max.poll.interval.ms`, and may have
-    /// been counting for a heartbeat's interval when the member hears of it.
+    /// The group evicts a member that takes longer than `max.poll.interval.ms`. That clock may have run for a
+    /// heartbeat interval before the member hears of the rebalance.
     pub(super) fn revoke_limit(&self) -> Duration {
         let settings = &self.env.settings;
         let poll_interval = settings.traits.max_poll_interval;
@@ -145,15 +137,11 @@ impl Engine {
         self.env.source.emit(Event::Revoked { partitions: &partitions, lost: true });
     }
 
-    /// For partitions that went with a lost membership, but that the client hasn't asked back:
-    /// it may keep them when it joins again, and others may have committed in between.
-    pub(super) fn reassign(&mut self, partitions: Vec<TopicPartition>) {
+    /// Restarts partitions that were lost with the membership, but that the client hasn't revoked. The client may
+    /// keep them when it rejoins, and another member may have committed meanwhile.
+    pub(super) fn reassign(&mut self, mut partitions: Vec<TopicPartition>) {
         self.lose(partitions.clone());
-        self.start_again(partitions);
-    }
 
-    /// Gives partitions that the client still has a new assignment, unless they are on their way out.
-    fn start_again(&mut self, mut partitions: Vec<TopicPartition>) {
         if !partitions.is_empty() {
             partitions.retain(|partition| !self.is_being_revoked(partition));
             self.pause_and_assign(partitions);
@@ -227,7 +215,7 @@ impl Engine {
         self.env.source.emit(Event::PhaseChanged { phase });
     }
 
-    /// Takes the steps that wait for partitions to have left.
+    /// Releases revoked partitions, goes quiet or closes the client, once the handovers are done.
     pub(super) fn advance_membership(&mut self) {
         let (names, partitions) = (&self.names, &self.partitions);
         let has_left = |partition| names.get(partition).is_none_or(|id| partitions[id].processor.has_left());

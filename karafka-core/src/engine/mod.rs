@@ -48,10 +48,10 @@ use membership::Membership;
 use processor::PartitionProcessor;
 use queries::Asker;
 
-/// How often observers get [`Event::EventsPolled`], if the machine is polled that often.
+/// How often observers get [`Event::EventsPolled`], if the engine is polled that often.
 const PULSE: Duration = Duration::from_millis(100);
 
-/// The part of a time limit that is kept for one of the steps after the handlers.
+/// The part of a shutdown or revocation timeout that is reserved for each step after the handlers.
 fn reserve(limit: Duration) -> Duration {
     (limit / 10).min(Duration::from_secs(2))
 }
@@ -67,7 +67,7 @@ pub(crate) struct Engine {
     services: Arc<Services>,
     partitions: BTreeMap<AssignmentId, Entry>,
     names: BTreeMap<TopicPartition, AssignmentId>,
-    /// The partitions that something has happened to.
+    /// The partitions that have had an input since they last advanced.
     dirty: Vec<AssignmentId>,
     timers: BTreeSet<(Instant, AssignmentId)>,
     backpressure: Backpressure,
@@ -186,24 +186,17 @@ impl Engine {
         if self.committer.awaits(request) {
             return self.commit_answered(answers);
         }
-        match self.env.queries.answered(request) {
-            Some(Asker::Ends(partitions, observer)) => self.ends_found(&partitions, observer, answers),
+        let (queries, for_all) = match self.env.queries.answered(request) {
+            Some(Asker::Ends(partitions, observer)) => return self.ends_found(&partitions, observer, answers),
             Some(Asker::Topic(topic, queries)) => {
-                let result = self.first_partitions_found(&topic, answers);
-                for query in queries {
-                    self.with(query.assignment, |processor, env| {
-                        processor.lookup_answered(query.ticket, result.clone().map(|()| None), env)
-                    });
-                }
+                (queries, Some(self.first_partitions_found(&topic, answers).map(|()| None)))
             }
-            Some(Asker::Partitions(queries)) => {
-                for query in queries {
-                    self.with(query.assignment, |processor, env| {
-                        processor.lookup_answered(query.ticket, answers.of(&query.partition), env)
-                    });
-                }
-            }
-            None => {}
+            Some(Asker::Partitions(queries)) => (queries, None),
+            None => return,
+        };
+        for query in queries {
+            let result = for_all.clone().unwrap_or_else(|| answers.of(&query.partition));
+            self.with(query.assignment, |processor, env| processor.lookup_answered(query.ticket, result, env));
         }
     }
 
@@ -229,9 +222,7 @@ impl Engine {
                     self.with(job.scope.id, |processor, env| processor.job_ended(&job, &outcome, env));
                 } else if let (Err(failure), false) = (outcome.result, job.has(Signal::Ended)) {
                     let error = ErrorEvent::new(ErrorKind::HOOK, failure).with_partition(job.scope.partition());
-                    self.env
-                        .source
-                        .report(error.with_consequence("that was the revoked hook, after a lost assignment"));
+                    self.env.report(error, "that was the revoked hook, after a lost assignment");
                 }
             }
             Note::Shed { job, index } => self.with(job.scope.id, |processor, env| processor.shed(&job, index, env)),
@@ -244,10 +235,8 @@ impl Engine {
             Note::FromJob { job, command, reply } if self.partitions.contains_key(&job.scope.id) => {
                 self.with(job.scope.id, |processor, env| processor.command(command, Some(&job), reply, env));
             }
-            Note::FromJob { job, reply, .. } => {
-                reply
-                    .into_iter()
-                    .for_each(|reply| reply.send(Err(CommandError::NotOwner(job.scope.partition().clone()))));
+            Note::FromJob { job, reply: Some(reply), .. } => {
+                reply.send(Err(CommandError::NotOwner(job.scope.partition().clone())))
             }
             Note::FromOperator { partition, command, reply } => match self.names.get(&partition) {
                 Some(id) => self.with(*id, |processor, env| processor.command(command, None, Some(reply), env)),
@@ -265,12 +254,14 @@ impl Engine {
             }
             Note::DropPanicked { partition, panic } => {
                 let error = ErrorEvent::new(ErrorKind::HOOK, panic).with_partition(&partition);
-                self.env.source.report(error.with_consequence("that was a drop, for which no message is blamed"));
+                self.env
+                    .source
+                    .report(error.with_consequence("that was a Drop implementation, so no message is retried"));
             }
             Note::RuntimeGone if self.phase() < Phase::Stopping => self.env.fail(RunError::System(
                 "the tokio runtime that the app was started in has shut down; stop the app before its runtime".into(),
             )),
-            Note::RuntimeGone => {}
+            Note::RuntimeGone | Note::FromJob { .. } => {}
             Note::Query(query) => self.env.ask_for_ends(query.partitions.clone(), Some(query)),
             Note::Status(reply) => reply.send(Ok(self.status())),
             Note::Quiet => self.quiet(),
@@ -279,7 +270,7 @@ impl Engine {
     }
 
     pub(crate) fn status(&mut self) -> GroupStatus {
-        // The notes before this one may have changed a partition, and not yet its fetching.
+        // Earlier notes may have changed a partition without updating its fetch state yet.
         self.settle();
         let (mut partitions, mut stalled) = (Vec::new(), Vec::new());
         for id in self.names.values().copied().collect::<Vec<_>>() {
@@ -291,7 +282,7 @@ impl Engine {
             });
         }
         let is_direct = self.services.group.is_direct();
-        // A route with fixed partitions says itself which it lacks.
+        // A route with fixed partitions reports its missing topics itself.
         let problems = self.membership.problem(is_direct).into_iter().chain(self.env.catalog.problems(!is_direct));
         GroupStatus { partitions, problems: problems.collect(), stalled }
     }
@@ -337,7 +328,7 @@ impl Engine {
         self.env.routes.iter().find_map(|route| route.slots.next())
     }
 
-    /// Lets each partition that something has happened to do what it can.
+    /// Advances each partition that has had an input, or that can now get a job slot.
     fn settle(&mut self) {
         let mut next = 0;
         loop {

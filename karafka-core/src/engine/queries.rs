@@ -1,4 +1,4 @@
-//! Gathers partitions' questions for the brokers into few requests, and remembers who asked.
+//! Batches partitions' offset lookups into few requests, and remembers who asked.
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -22,7 +22,7 @@ pub(crate) struct Query {
     pub(super) partition: TopicPartition,
     pub(super) ticket: u64,
     pub(super) question: Question,
-    /// It has failed before. A partition without a leader delays its whole request, so it gets its own.
+    /// The lookup has failed before. A partition without a leader delays a whole request, so it gets its own.
     pub(super) alone: bool,
 }
 
@@ -42,7 +42,7 @@ impl Query {
 pub(crate) enum Asker {
     Partitions(Vec<Query>),
     Topic(Topic, Vec<Query>),
-    /// The watchdog, or else an observer.
+    /// End offsets, for an observer's query or else for the watchdog.
     Ends(Vec<TopicPartition>, Option<OffsetQuery>),
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::handler::AssignmentId;
 
-/// A partition's place in the line: its running jobs, then its arrival.
+/// A partition's place in the line, ordered by its running jobs and then by its arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Waiting(usize, u64, AssignmentId);
 
@@ -32,7 +32,7 @@ impl Slots {
         self.idle -= 1;
     }
 
-    /// Whether a partition that runs `own` jobs may start another. If not, `place` keeps its turn.
+    /// Whether a partition that runs `own` jobs may start another. If not, `place` holds its place in the line.
     #[inline]
     pub(super) fn ask(&mut self, id: AssignmentId, own: usize, place: &mut Option<Waiting>) -> bool {
         if self.cap.is_none() {

@@ -1,4 +1,4 @@
-//! Topics that come and go.
+//! Reacts to topics that are created, deleted or recreated.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +41,7 @@ impl Engine {
             let error = match self.env.catalog.describe(&topic, answer, is_named) {
                 Some(Change::Deleted) if is_named && !group.is_direct() => {
                     KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("topic {topic} is deleted"))
-                        .advise("it is read again once it is made")
+                        .advise("it is read again once it is recreated")
                 }
                 Some(Change::Refused(error)) => error.during(format_args!("cannot describe topic {topic}")),
                 Some(Change::Identified) => {
@@ -54,7 +54,7 @@ impl Engine {
         }
     }
 
-    /// For partitions that started before their topic's id was known, and took their commits on trust.
+    /// Checks the commits of partitions that started before their topic's id was known.
     fn check_origins(&mut self, topic: &Topic) {
         let Ok(origin) = self.env.catalog.origin(topic) else { return };
         let of_topic = self.partitions.values_mut().map(|entry| &mut entry.processor);
@@ -65,8 +65,8 @@ impl Engine {
         self.recreated(outdated);
     }
 
-    /// Takes in the group's commits for all of a topic's partitions. Those that don't say how many
-    /// it had at first count as none, so that a partition without a commit loses nothing.
+    /// Reads from the group's commits how many partitions the topic had at first. A commit that doesn't say counts
+    /// as zero, so that a partition without a commit starts at its beginning and loses nothing.
     pub(super) fn first_partitions_found(&mut self, topic: &Topic, answers: &Answers) -> Result<(), KafkaError> {
         let (mut stored, origin) = (None, self.env.catalog.origin(topic)?);
         for (partition, commit) in answers.all()? {
@@ -81,7 +81,7 @@ impl Engine {
         Ok(())
     }
 
-    /// There is nothing left to commit for, so they go as lost ones do.
+    /// A deleted partition can't be committed, so it is dropped like a lost one.
     pub(super) fn deleted(&mut self, mut partitions: Vec<TopicPartition>) {
         self.services.insights.forget(self.services.group.consumer_group(), &partitions);
         partitions.retain(|partition| self.names.contains_key(partition));
@@ -94,7 +94,7 @@ impl Engine {
             return;
         }
         self.deleted(partitions.clone());
-        // One that is on its way out too: its last commit must replace what it may have committed here.
+        // A partition that is being revoked restarts too, so that its final commit replaces the old topic's offset.
         self.pause_and_assign(partitions.clone());
         let within = reserve(self.revoke_limit());
         for partition in &partitions {
@@ -110,7 +110,7 @@ impl Engine {
         }
     }
 
-    /// All at once, since each change copies the tracker's entries.
+    /// Publishes in one batch, since each change copies the tracker's entries.
     pub(super) fn publish_first_insights(&mut self) {
         if !self.env.first_insights.is_empty() {
             let statistics = Statistics::new("", std::mem::take(&mut self.env.first_insights));
@@ -119,7 +119,7 @@ impl Engine {
     }
 }
 
-/// What a route is assigned and the cluster doesn't have. `count` is the topic's partitions.
+/// Describes what is missing of a manually assigned topic. `count` is its number of partitions, if it exists.
 fn lack(topic: &Topic, fixed: &FixedPartitions, count: Option<&i32>) -> Option<String> {
     let Some(&count) = count else { return Some(format!("cannot assign topic {topic}: it was not found")) };
     let absent = fixed.0.iter().flatten().copied().find(|partition| partition.get() >= count)?;

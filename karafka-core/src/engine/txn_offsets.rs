@@ -1,7 +1,7 @@
-//! Gives a transaction its commit, with this member's place in the group as proof of ownership.
+//! Gives a transaction its offset, together with the group metadata that `sendOffsetsToTransaction` needs.
 //!
-//! The group checks only that the member is of the current generation. So the two are put together
-//! here, where it is known that the partition was this member's in that generation.
+//! The broker checks only that the member is of the current generation, not that it owns the partition. So offset
+//! and metadata are paired here, where both are known at the same moment.
 
 use super::Engine;
 use crate::error::{CommandError, KafkaError};
@@ -11,7 +11,7 @@ use crate::producer::GroupCommit;
 use crate::protocol::{Action, RequestId};
 use crate::reply::Replier;
 
-/// A transaction that waits for the client's answer.
+/// An offset that waits for the client's group metadata.
 pub(super) struct PendingOffset {
     assignment: AssignmentId,
     commit: Commit,

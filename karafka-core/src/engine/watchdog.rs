@@ -1,5 +1,5 @@
-//! Once a second: refreshes the ends of partitions, and looks for those that get nowhere. It sets
-//! no deadline, and so never wakes a listener.
+//! Once a second, refreshes partitions' end offsets and checks for stalls. It sets no deadline, so it never wakes
+//! an idle listener.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,7 +29,7 @@ impl Engine {
         requests.into_values().for_each(|partitions| self.env.ask_for_ends(partitions, None));
     }
 
-    /// The answer to an observer's query serves the partitions' own figures too, and puts their next query off.
+    /// The answer to an observer's query also updates the partitions' end offsets, which delays their next query.
     pub(super) fn ends_found(&mut self, partitions: &[TopicPartition], asker: Option<OffsetQuery>, answers: &Answers) {
         let missing = || KafkaError::new(ErrorCode::FAILED, "the broker gave no end offset");
         for partition in partitions {

@@ -134,11 +134,11 @@ impl Plan {
         Self { isolates: true, ..self }
     }
 
-    /// If an async per-message handler waits for `patience` on one message, the job gives back its
+    /// If an async per-message handler waits for `timeout` on one message, the job gives back its
     /// later ones and goes on with that one alone. So unrelated messages can share a job, and a
     /// slow one delays the others only that long. With zero, any wait at all counts.
-    pub fn shed_after(self, patience: Duration) -> Self {
-        Self { sheds_after: Some(patience), ..self }
+    pub fn shed_after(self, timeout: Duration) -> Self {
+        Self { sheds_after: Some(timeout), ..self }
     }
 }
 

@@ -37,13 +37,13 @@ impl Queue {
 pub struct LaneQueues {
     queues: Vec<Queue>,
     /// The lane to look at first, so that all get their turns under a cap on concurrency.
-    turn: usize,
+    next_lane: usize,
 }
 
 impl LaneQueues {
     /// Queues for lanes `0..lanes`. Pushing to a higher lane adds more.
     pub fn new(lanes: usize) -> Self {
-        Self { queues: std::iter::repeat_with(Queue::default).take(lanes).collect(), turn: 0 }
+        Self { queues: std::iter::repeat_with(Queue::default).take(lanes).collect(), next_lane: 0 }
     }
 
     /// Adds a message at the back of a lane.
@@ -58,13 +58,13 @@ impl LaneQueues {
     /// Puts together the next job of some lane that can have one.
     pub fn next_job(&mut self, planner: &mut Planner<'_>) -> Option<LaneId> {
         let count = self.queues.len();
-        for index in (self.turn..count).chain(0..self.turn.min(count)) {
+        for index in (self.next_lane..count).chain(0..self.next_lane.min(count)) {
             let (queue, lane) = (&mut self.queues[index], LaneId::new(u16::try_from(index).ok()?));
             let Some(&first) = queue.waiting.front() else { continue };
             if queue.is_available() && planner.is_free(lane) && planner.is_ripe(first, queue.waiting.len()) {
                 queue.plan(planner);
                 if queue.running > 0 {
-                    self.turn = index + 1;
+                    self.next_lane = index + 1;
                     return Some(lane);
                 }
             }

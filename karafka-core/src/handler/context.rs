@@ -110,7 +110,7 @@ impl Context {
     /// The text that was last [stored with a mark](Self::mark_with_metadata), by an earlier owner
     /// of the partition or since.
     pub fn offset_metadata(&self) -> Option<String> {
-        let own = self.0.progress().2.filter(|_| !self.0.has(Signal::Ended)).map(|remark| remark.text);
+        let own = self.0.progress().2.filter(|_| !self.0.has(Signal::Ended)).map(|metadata| metadata.text);
         let held = self.0.busy_log().and_then(|log| log.held_text());
         let text = held.or(own).unwrap_or_else(|| Arc::clone(&self.0.scope.text.lock()));
         (!text.is_empty()).then(|| text.to_string())
@@ -129,7 +129,7 @@ impl Context {
         if let Some(log) = job.busy_log() {
             return log.mark_after_sends(job, offset, text);
         }
-        // In this order, because the job's end also clears its log.
+        // Check the call after the log, because the job's end also clears the log.
         job.check_call()?;
         job.accept_mark(offset, text)
     }

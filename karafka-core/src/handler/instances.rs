@@ -1,7 +1,7 @@
 //! Runs handlers that have an instance for each lane.
 //!
-//! A job takes the instance out of its slot and puts it back at the end. A panic, a timeout or a
-//! cancellation drops it on the way, so the next job finds the slot empty and makes a new one.
+//! A job takes the consumer out of its lane's slot and puts it back at the end. A panic, a timeout or a
+//! cancellation drops it on the way, so the next job finds the slot empty and creates a new one.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -13,8 +13,8 @@ use super::{Activity, BlockingConsumer, Consumer, Context, Handler, Hook, Lane, 
 use crate::failure::Failure;
 use crate::producer::Pending;
 
-/// A user's consumer, whose drop may panic wherever it happens: under a message that has nothing
-/// to do with it, or while another panic unwinds.
+/// Wraps a user's consumer, whose `Drop` may panic. That panic must not fail an unrelated message, or abort the
+/// process while another panic unwinds.
 struct Instance<C> {
     consumer: Option<C>,
     scope: Arc<Scope>,
@@ -43,7 +43,6 @@ struct Occupant {
 }
 
 impl ConsumerSlot {
-    /// Whether it has an instance that may run again.
     pub(crate) fn has_usable_consumer(&self) -> bool {
         let occupant = self.0.lock();
         occupant.instance.is_some() && !occupant.invalid
@@ -56,11 +55,6 @@ impl ConsumerSlot {
     /// Makes the next job drop the instance, before it makes a new one.
     pub(crate) fn invalidate(&self) {
         self.0.lock().invalid = true;
-    }
-
-    fn take<C: Any>(&self) -> Option<Box<C>> {
-        let Occupant { instance, invalid } = std::mem::take(&mut *self.0.lock());
-        instance.filter(|_| !invalid)?.downcast().ok()
     }
 
     fn put<C: Any + Send>(&self, instance: Box<C>) {
@@ -85,15 +79,11 @@ where
     fn run(self: Arc<Self>, task: Task, ctx: Context, slot: Option<ConsumerSlot>) -> Pending<Result<(), Failure>> {
         Box::pin(async move {
             let slot = slot.unwrap_or_default();
-            let mut instance = match slot.take::<Instance<C>>() {
-                Some(instance) => instance,
-                None => {
-                    ctx.0.set_activity(Activity::CreatingConsumer);
-                    let consumer = self.0(ctx.lane()).await?;
-                    let Some(instance) = opened(consumer, &ctx, &slot) else { return Ok(()) };
-                    instance
-                }
+            let instance = match existing(&slot, &ctx) {
+                None => created(self.0(ctx.lane()).await?, &ctx, &slot),
+                existing => existing,
             };
+            let Some(mut instance) = instance else { return Ok(()) };
             let consumer = instance.consumer();
             let result = match &task {
                 Task::Consume(batch) => consumer.consume(batch, &ctx).await,
@@ -128,14 +118,11 @@ where
         let job = Arc::clone(&ctx.0);
         let work = move || {
             let slot = slot.unwrap_or_default();
-            let mut instance = match slot.take::<Instance<C>>() {
-                Some(instance) => instance,
-                None => {
-                    ctx.0.set_activity(Activity::CreatingConsumer);
-                    let Some(instance) = opened(self.0(ctx.lane())?, &ctx, &slot) else { return Ok(()) };
-                    instance
-                }
+            let instance = match existing(&slot, &ctx) {
+                None => created(self.0(ctx.lane())?, &ctx, &slot),
+                existing => existing,
             };
+            let Some(mut instance) = instance else { return Ok(()) };
             let consumer = instance.consumer();
             let result = match &task {
                 Task::Consume(batch) => consumer.consume(batch, &ctx),
@@ -154,8 +141,18 @@ where
     }
 }
 
-/// Opening may have taken so long that the job is no longer wanted, or has a successor.
-fn opened<C: Any + Send>(consumer: C, ctx: &Context, slot: &ConsumerSlot) -> Option<Box<Instance<C>>> {
+/// Takes the lane's consumer, or else records that the job is about to create one.
+fn existing<C: Any>(slot: &ConsumerSlot, ctx: &Context) -> Option<Box<Instance<C>>> {
+    let Occupant { instance, invalid } = std::mem::take(&mut *slot.0.lock());
+    let instance = instance.filter(|_| !invalid).and_then(|instance| instance.downcast().ok());
+    if instance.is_none() {
+        ctx.0.set_activity(Activity::CreatingConsumer);
+    }
+    instance
+}
+
+/// Creating the consumer may have taken so long that the job was recalled or abandoned. Returns `None` then.
+fn created<C: Any + Send>(consumer: C, ctx: &Context, slot: &ConsumerSlot) -> Option<Box<Instance<C>>> {
     let instance = Box::new(Instance { consumer: Some(consumer), scope: Arc::clone(&ctx.0.scope) });
     if !ctx.0.has(Signal::Abandoned) {
         ctx.0.set_activity(Activity::Running);
@@ -175,7 +172,7 @@ fn finish<C: Any + Send>(
     result: Result<(), Failure>,
 ) -> Result<(), Failure> {
     match task {
-        // Dropping it here means that its `Drop` has run before the partition is given up.
+        // Dropping the consumer here ensures that its `Drop` has run before the partition is given up.
         Task::Hook(Hook::Revoked(_) | Hook::Shutdown) => drop(instance),
         Task::Hook(_) => slot.put(instance),
         Task::Consume(batch) => {

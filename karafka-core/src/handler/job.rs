@@ -172,8 +172,8 @@ impl Job {
         Ok(())
     }
 
-    /// Refuses the mark of a task or thread that has outlived the handler's call, since nothing
-    /// would hold that mark back behind its sends.
+    /// Rejects a mark from a task or thread that has outlived the handler's call, since that mark would no longer
+    /// wait for earlier sends.
     #[inline]
     pub(super) fn check_call(&self) -> Result<(), CommandError> {
         if self.sends.is_call_over() && !self.scope.route.manual_offsets { Err(too_late_to_mark()) } else { Ok(()) }
@@ -253,7 +253,8 @@ impl Job {
 
     /// The index of the current call's message, and when the call began. The first use starts the watch.
     pub(crate) fn current_call(&self) -> (usize, tokio::time::Instant) {
-        // In this order, a race can only pair an index with a later start.
+        // Loading the index first means that a race can only pair it with a later start, never time a call out
+        // early.
         let index = self.calling.load(Acquire);
         (
             index,

@@ -56,7 +56,7 @@ pub(crate) enum Note {
         ticket: u64,
         result: Result<Option<SeekTarget>, Failure>,
     },
-    /// A transaction has sent its records, and asks what to commit. `None` aborts it.
+    /// A transaction has sent its records, and asks which offset to commit. The reply `None` aborts it.
     TxnOffsetWanted {
         assignment: AssignmentId,
         owner: TxnOwner,
@@ -73,7 +73,7 @@ pub(crate) enum Note {
         partition: TopicPartition,
         panic: Failure,
     },
-    /// No job can run any more.
+    /// The tokio runtime has shut down, so no job can run.
     RuntimeGone,
     Query(OffsetQuery),
     Status(Replier<GroupStatus>),
@@ -81,7 +81,7 @@ pub(crate) enum Note {
     Stop,
 }
 
-/// Whose transaction it is: a job's, or the one without a handler that has this ticket.
+/// Identifies a transaction: a job's, or the standalone one with this ticket.
 pub(crate) enum TxnOwner {
     Job(Arc<Job>),
     Standalone(u64),
@@ -110,7 +110,7 @@ impl Mailbox {
         (Self { notes, wake }, receiver)
     }
 
-    /// If the listener has ended the note is dropped, which answers its reply with "stopped".
+    /// If the listener has ended, the note is dropped, and whoever awaits its reply gets "stopped".
     pub(crate) fn post(&self, note: Note) {
         if self.notes.send(note).is_ok() {
             (self.wake)();

@@ -1,4 +1,4 @@
-//! Users' handlers, and the one shape that workers run them all through.
+//! Users' handlers, and the one trait through which workers run all their forms.
 
 mod consumer;
 mod context;

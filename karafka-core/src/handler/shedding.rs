@@ -50,17 +50,17 @@ impl<'a> Shedder<'a> {
 
     fn waiting(&mut self, index: usize, cx: &mut Context<'_>) {
         let first_wait = self.waited_on.replace(index) != Some(index);
-        let Some(patience) = self.job.sheds_after.filter(|_| !self.shed && index + 1 < self.messages) else { return };
-        if patience.is_zero() || self.has_lasted(patience, first_wait, cx) {
+        let Some(timeout) = self.job.sheds_after.filter(|_| !self.shed && index + 1 < self.messages) else { return };
+        if timeout.is_zero() || self.has_lasted(timeout, first_wait, cx) {
             self.shed = true;
             self.job.shed_after(index);
         }
     }
 
-    fn has_lasted(&mut self, patience: Duration, first_wait: bool, cx: &mut Context<'_>) -> bool {
-        let alarm = self.alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)));
+    fn has_lasted(&mut self, timeout: Duration, first_wait: bool, cx: &mut Context<'_>) -> bool {
+        let alarm = self.alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout)));
         if first_wait {
-            alarm.as_mut().reset(after(Instant::now().into_std(), patience).into());
+            alarm.as_mut().reset(after(Instant::now().into_std(), timeout).into());
         }
         alarm.as_mut().poll(cx).is_ready()
     }

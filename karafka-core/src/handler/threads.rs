@@ -20,15 +20,15 @@ type Work = Box<dyn FnOnce() + Send>;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Threads {
-    /// As many as there are jobs, and nobody joins them. tokio's pool won't do, because a runtime
-    /// waits for that at shutdown, so a hung handler would hang the process.
+    /// One thread for each running job, never joined. A runtime waits for tokio's blocking pool at shutdown, so a
+    /// hung handler there would hang the process.
     Detached { offer: Sender<Work>, idle: Receiver<Work> },
     /// tokio's pool, which a paused clock waits for.
     OfRuntime,
 }
 
-/// One of a call's two ends: its thread, and the task that waits for it. If the task goes first,
-/// the call counts as a stray until the thread goes too.
+/// One of a call's two ends: its thread, or the task that waits for it. If the task ends first, the call counts as
+/// abandoned until the thread ends too.
 struct End {
     job: Arc<Job>,
     one_has_gone: Arc<AtomicBool>,

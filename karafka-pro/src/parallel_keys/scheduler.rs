@@ -11,19 +11,18 @@ use super::ParallelKeys;
 use super::chains::{Chains, Link};
 use crate::key::{KeyFunction, hash};
 
-/// A per-message handler that doesn't wait is given this much work in a job, since starting one
-/// costs far more than such a call.
+/// A per-message handler that never waits gets about this much work in a job, since starting a job costs far more
+/// than one such call.
 const WORTH_A_JOB: Duration = Duration::from_micros(250);
-/// The most messages of one key in a job of a handler that does wait. A run spares a busy key the
-/// trip to the listener between its messages, and a short one frees the slot for others in time.
+/// The most messages of one key in a job, for a handler that waits. A longer run saves a busy key trips to the
+/// listener, and a shorter one frees the slot for other keys sooner.
 const LONGEST_RUN: usize = 16;
-/// With this many slots or more, and a queue of ready keys this many times as long, a job of a
-/// handler that waits gets that many keys. They would have waited as long for a slot, and a slot
-/// then goes from one to the next without a trip to the listener.
+/// With at least `MANY_SLOTS` slots, and `KEYS_WHEN_BUSY` ready keys for each, a job of a handler that waits gets
+/// that many keys. They would have waited as long for a slot, and this saves trips to the listener.
 const MANY_SLOTS: usize = 64;
 const KEYS_WHEN_BUSY: usize = 4;
 /// The longest that a slow call holds up the other keys of such a job.
-const MOST_PATIENCE: Duration = Duration::from_millis(250);
+const LONGEST_SHED_TIMEOUT: Duration = Duration::from_millis(250);
 /// Stands for the key of every message for which the key function failed.
 const UNKNOWN: u64 = 0;
 
@@ -74,7 +73,8 @@ impl Scheduler {
         if let Some(index) = self.free.iter().rposition(|lane| planner.is_free(*lane)) {
             return Some(self.free.remove(index));
         }
-        // Slots are shared with other partitions and checked there, but a lane that runs a hook takes none.
+        // The engine enforces the route's limit across partitions. A lane that runs a hook takes no slot, so skip
+        // it.
         let lane = u16::try_from(self.jobs.len()).ok().filter(|lane| usize::from(*lane) < self.concurrency)?;
         self.jobs.push(Vec::new());
         if planner.is_free(lane.into()) {
@@ -93,7 +93,7 @@ impl Scheduler {
             let other_is_older = other.is_some_and(|other| own.is_none_or(|own| other < own));
             let link = match own {
                 _ if other_is_older && taken_keys < keys => self.chains.pop()?,
-                // A batch's keys are locked anyway. A lone key must not overtake older ones.
+                // A batch holds its keys anyway, but a per-message job's key must not overtake older keys.
                 Some(_) if self.per_message && (other_is_older || job.len() >= keys.max(LONGEST_RUN)) => break,
                 Some(_) => self.candidates.pop()?.0,
                 None => break,
@@ -141,13 +141,13 @@ impl Coordinate for Scheduler {
         self.per_message = planner.is_per_message();
         let idle_slots = self.concurrency.saturating_sub(self.jobs.len() - self.free.len()).max(1);
         let busy = self.concurrency >= MANY_SLOTS && self.chains.ready() >= KEYS_WHEN_BUSY * self.concurrency;
-        let (keys, patience) = match self.pace {
+        let (keys, timeout) = match self.pace {
             _ if !self.per_message => {
                 (self.chains.ready().div_ceil(idle_slots).max(planner.min_messages()), Duration::ZERO)
             }
             Pace::Quick(calls) => (calls, Duration::ZERO),
             Pace::Waiting(call) if busy && planner.can_shed() => {
-                (KEYS_WHEN_BUSY, call.saturating_mul(2).min(MOST_PATIENCE))
+                (KEYS_WHEN_BUSY, call.saturating_mul(2).min(LONGEST_SHED_TIMEOUT))
             }
             _ => (1, Duration::ZERO),
         };
@@ -159,7 +159,7 @@ impl Coordinate for Scheduler {
         let plan = Plan::on(lane).isolate_failures();
         match taken_keys {
             Some(1) => Some(plan),
-            Some(_) => Some(plan.shed_after(patience)),
+            Some(_) => Some(plan.shed_after(timeout)),
             None => {
                 self.free.push(lane);
                 None

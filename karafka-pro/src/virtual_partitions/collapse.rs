@@ -1,4 +1,4 @@
-//! What a partition's handlers and its coordinator know of its collapse.
+//! The collapse state that a partition's handlers share with its coordinator.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 

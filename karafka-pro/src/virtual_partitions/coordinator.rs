@@ -202,7 +202,8 @@ impl Coordinate for Coordinator {
         }
         loop {
             while self.step(planner) {}
-            // At rest, it only waits for a rewind. A stop allows none, so its holes are closed on their own lanes.
+            // Once at rest, gathering only waits for a rewind. A stop allows none, so holes are then closed on
+            // their own lanes.
             if self.mode == Mode::Gathering && !self.is_at_rest(planner) {
                 return None;
             }
@@ -212,7 +213,7 @@ impl Coordinate for Coordinator {
                 let may_give_up = self.lanes == 1 || self.mode == Mode::Collapsed;
                 return Some(if may_give_up { Plan::on(lane) } else { Plan::on(lane).retry_only() });
             }
-            // What was waiting may all have been done already, which can end a mode.
+            // The queued messages may all have been done already, which can end a mode.
             if !had_work || !self.queues.is_empty() {
                 return None;
             }

@@ -19,7 +19,7 @@ pub struct Partitioner {
     collapse: Arc<Collapse>,
     balance: Balance,
     /// The lane for the next message without a key.
-    turn: u16,
+    next_lane: u16,
 }
 
 impl Partitioner {
@@ -28,7 +28,12 @@ impl Partitioner {
 
     /// A partitioner for one assignment.
     pub fn new(settings: &VirtualPartitions) -> Self {
-        Self { settings: settings.clone(), collapse: Arc::new(Collapse::new()), balance: Balance::default(), turn: 0 }
+        Self {
+            settings: settings.clone(),
+            collapse: Arc::new(Collapse::new()),
+            balance: Balance::default(),
+            next_lane: 0,
+        }
     }
 
     pub(super) fn collapse(&self) -> &Arc<Collapse> {
@@ -39,8 +44,8 @@ impl Partitioner {
         let (key, lanes) = ((self.settings.key)(message)?, self.settings.lanes());
         let lane = match (key.as_bytes(), &self.settings.reducer) {
             (None, _) => {
-                let next = (self.turn + 1) % lanes;
-                usize::from(std::mem::replace(&mut self.turn, next))
+                let next = (self.next_lane + 1) % lanes;
+                usize::from(std::mem::replace(&mut self.next_lane, next))
             }
             (Some(key), None) => (hash(key) % u64::from(lanes)) as usize,
             (Some(key), Some(reduce)) => reduce(key, lanes.into())?,

@@ -214,5 +214,5 @@ async fn a_failing_factory_blames_no_message() {
 
     assert_eq!(handled.all(), [(0, 1), (1, 1), (2, 1)]);
     assert_eq!((journal.errors(ErrorKind::HOOK).len(), journal.errors(ErrorKind::HANDLER).len()), (3, 0));
-    assert_says(&journal.errors(ErrorKind::HOOK)[0], &["no connection", "could not be made"]);
+    assert_says(&journal.errors(ErrorKind::HOOK)[0], &["no connection", "could not be created"]);
 }

@@ -1,8 +1,8 @@
 //! The budget for librdkafka's queues.
 //!
-//! The queue of a partition that has caught up costs next to nothing. That of one which is behind
-//! fills to librdkafka's limit, which applies to each partition, so only so many of those may be
-//! fetched at once. The others are paused, and wait for a permit when they run out of work.
+//! The queue of a partition that has caught up costs next to nothing. A lagging partition's queue fills to
+//! librdkafka's per-partition limit, so only a few may be fetched at once, and each needs a permit. The others are
+//! paused, and ask for a permit when they run out of work.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use crate::handler::AssignmentId;
 
 /// How long a partition keeps its permit after its first messages, while others wait.
 const LIFETIME: Duration = Duration::from_millis(500);
-/// How long it keeps a permit in which nothing arrives.
+/// How long a partition keeps a permit while no message arrives.
 const UNUSED_LIFETIME: Duration = Duration::from_secs(5);
 
 struct Permit {
@@ -25,7 +25,7 @@ pub(super) struct PrefetchPermits {
     used: usize,
     permits: BTreeMap<AssignmentId, Permit>,
     by_end: BTreeSet<(Instant, AssignmentId)>,
-    /// Who waits, and for how many bytes.
+    /// The partitions that wait, and for how many bytes.
     line: VecDeque<(AssignmentId, usize)>,
     in_line: BTreeSet<AssignmentId>,
 }
@@ -73,7 +73,7 @@ impl PrefetchPermits {
         }
     }
 
-    /// Messages have arrived, which shows what the queue takes. With the first, the permit's time begins to run.
+    /// Messages have arrived, which shows the queue's real size. The first ones start the permit's lifetime.
     pub(super) fn served(&mut self, id: AssignmentId, bytes: usize, now: Instant) {
         match self.permits.get_mut(&id) {
             Some(permit) if permit.served => {

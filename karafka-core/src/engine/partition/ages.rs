@@ -1,12 +1,12 @@
-//! When one partition's messages were written, for those that aren't in memory: unmarked ones,
-//! those that were given back, and those that haven't been fetched.
+//! Estimates the timestamps of messages that aren't in memory, for lag in time: those that are unmarked, evicted or
+//! not yet fetched.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use crate::message::{Message, Offset};
 
-/// With more notes than this, every other one is dropped, which makes messages seem older.
+/// Beyond this many notes every other one is dropped, which makes messages seem older.
 const MOST_NOTES: usize = 64;
 
 #[derive(Debug, Default)]
@@ -23,13 +23,14 @@ impl Ages {
         self.notes.extend(message.timestamp().map(|written| (message.offset(), written)));
     }
 
-    /// What follows the last message that was fetched is no older than it.
+    /// Messages after the last fetched one are no older than it.
     pub(crate) fn fetched(&mut self, last: &Message) {
         self.level_at = None;
         self.notes.extend(last.timestamp().map(|written| (last.offset().next(), written)));
     }
 
-    /// An end that moves on from the frontier shows new messages, however old the last one is.
+    /// If the end offset grows past a partition that had caught up, the next message is new, however old the last
+    /// one is.
     pub(crate) fn saw_end(&mut self, end: Offset, frontier: Offset, now: SystemTime) {
         if end <= frontier {
             self.level_at = Some(frontier);

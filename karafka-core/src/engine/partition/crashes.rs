@@ -26,7 +26,7 @@ pub(crate) const RECORD_AFTER: u32 = 2;
 pub(crate) const STRIKES: u32 = 3;
 /// With this many culprits and no success between them, the fault is likely the handler's.
 const MOST_CULPRITS: u32 = 2;
-/// How long jobs must have been ending well for the crashes to be forgotten, unless it catches up sooner.
+/// Crashes are forgotten after jobs have run this long without one, or when the partition catches up.
 const CALM: Duration = Duration::from_secs(60);
 /// A suspect is withheld for this many times its recorded seconds, which are at least half the true ones.
 const WITHHELD_FACTOR: u32 = 4;
@@ -34,7 +34,7 @@ const LEAST_WITHHELD: Duration = Duration::from_secs(2);
 /// How often a suspect asks whether another's trial is over.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// Lets one suspect of an app be on trial at a time.
+/// Lets only one suspect in the app run at a time.
 #[derive(Clone, Default)]
 pub(crate) struct Isolation(Arc<AtomicBool>);
 
@@ -55,7 +55,7 @@ impl Drop for Permit {
 /// How far a planned job is on its way to being started.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// It is the suspect's, and asks for the permit at this time.
+    /// The job has the suspect, and asks for the permit at this time.
     InLine(Instant),
     WithheldUntil(Instant),
     Unrecorded,
@@ -79,7 +79,7 @@ struct Trial {
 #[derive(Default)]
 pub(crate) struct CrashWatch {
     record: CrashRecord,
-    /// A commit has tried to say that this owner has the partition.
+    /// A commit that names this owner has been answered, with success or not.
     announced: bool,
     pending: Vec<Pending>,
     trial: Option<Trial>,
@@ -95,7 +95,7 @@ impl CrashWatch {
         Self::after(CrashRecord::default())
     }
 
-    /// For the owner after the one that wrote `found`.
+    /// Continues the search from the previous owner's record.
     pub(crate) fn after(mut found: CrashRecord) -> Self {
         let running = found.running.take();
         if std::mem::replace(&mut found.owned, true) {
@@ -149,7 +149,7 @@ impl CrashWatch {
         self.record.suspect.filter(|suspect| suspect.strikes >= STRIKES).map(|suspect| suspect.offset)
     }
 
-    /// Whether the process has died on every message that it was given of late.
+    /// Whether the process has died on each of the last few messages.
     pub(crate) fn spares_no_message(&self) -> bool {
         self.record.culprits >= MOST_CULPRITS
     }
@@ -159,7 +159,7 @@ impl CrashWatch {
         self.pending.iter().any(|pending| matches!(pending.stage, Stage::InLine(_)))
     }
 
-    /// Why its suspect isn't running, if that is on purpose.
+    /// Why the suspect isn't running, if that is intended.
     pub(crate) fn suspect_waits(&self) -> Option<String> {
         let Suspect { offset, withheld, .. } = self.record.suspect?;
         let in_line = self.is_in_line().then_some("waits until another suspect has run");
@@ -224,7 +224,8 @@ impl CrashWatch {
         self.pending.iter_mut().filter(|pending| pending.stage == from).for_each(|pending| pending.stage = to);
     }
 
-    /// Moves the suspect's job on. `least_seconds` are recorded for it at once.
+    /// Advances the suspect's job through its stages. Its running time is recorded as `least_seconds` from the
+    /// start.
     pub(crate) fn advance_trial(&mut self, isolation: &Isolation, least_seconds: u32, now: Instant) {
         let Some(suspect) = &mut self.record.suspect else { return };
         for pending in &mut self.pending {
@@ -282,7 +283,7 @@ impl CrashWatch {
         self.record.running = running.filter(|_| self.records_jobs() && !self.pending.iter().any(is_held));
     }
 
-    /// Clears the suspects that are out of the way. All below `tried_until` have had their turn.
+    /// Clears the suspects that are done. Every message below `tried_until` has had its chance to run.
     pub(crate) fn clear_suspects(&mut self, tried_until: Offset, is_unfinished: impl Fn(Offset) -> bool) {
         self.record.suspects_until.take_if(|until| *until <= tried_until);
         let gone = self.record.suspect.take_if(|suspect| self.trial.is_none() && !is_unfinished(suspect.offset));
@@ -290,8 +291,8 @@ impl CrashWatch {
             self.record.culprits.saturating_add(gone.is_some_and(|gone| gone.strikes >= STRIKES).into());
     }
 
-    /// Forgets the crashes if whatever was running at them has been got through. `oldest` is when
-    /// the oldest running job was planned.
+    /// Forgets the crashes once the messages that were running at them are done. `oldest` is when the oldest
+    /// running job was planned.
     pub(crate) fn calm_down(&mut self, done_until: Offset, oldest: Option<Instant>, now: Instant) {
         let caught_up = self.first_end.is_some_and(|end| end <= done_until);
         let outlasted = self.working_since.is_some_and(|since| since + CALM <= oldest.unwrap_or(now));

@@ -39,8 +39,8 @@ pub(crate) struct JobBuilder<'a> {
     pub(crate) mode: &'a CommitMode,
     pub(crate) filters: &'a mut Filters,
     pub(crate) cx: FilterContext<'a>,
-
-    /// The highest offset that a job may have. During a stop, only holes below what is handled are filled.
+    /// The highest offset that the job may have: during a handover, before a deferred seek, or at a crash's
+    /// culprit.
     pub(crate) ceiling: Option<Offset>,
     /// No more messages can come for now, so no batch should wait for them.
     pub(crate) no_room: bool,

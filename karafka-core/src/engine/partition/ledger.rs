@@ -1,4 +1,4 @@
-//! One partition's account of which messages are done. Commits follow from it and from nothing else.
+//! Records which of a partition's messages are done. Commits follow from the ledger and from nothing else.
 //!
 //! It keeps only unfinished messages. Any other offset below the frontier is done, or was never a
 //! message, so holes from compaction and transaction markers need no entry.
@@ -208,7 +208,7 @@ impl Ledger {
         self.segments[place.segment].states[place.index] == State::Running
     }
 
-    /// A job has the message.
+    /// Records that a job is running the message.
     #[inline]
     pub(crate) fn lend(&mut self, place: Place) {
         let segment = &mut self.segments[place.segment];
@@ -216,7 +216,7 @@ impl Ledger {
         segment.states[place.index] = State::Running;
     }
 
-    /// Its job has ended without finishing the message.
+    /// Records that the message's job has ended without finishing it.
     pub(crate) fn take_back(&mut self, offset: Offset) {
         if let Some(place) = self.find(offset).filter(|place| self.is_running(*place)) {
             let segment = &mut self.segments[place.segment];
@@ -225,7 +225,7 @@ impl Ledger {
         }
     }
 
-    /// The message is done, whether it is in memory or is yet to be fetched again.
+    /// Records that the message is done, whether it is in memory or is yet to be fetched again.
     #[inline]
     pub(crate) fn finish(&mut self, offset: Offset) {
         let Some(place) = self.find(offset) else {

@@ -1,8 +1,8 @@
-//! Where a partition ends, and whether its leader answers.
+//! Tracks a partition's end offset, and whether its leader answers.
 //!
-//! librdkafka learns the end only from fetches, so its figure stands still while a partition is
-//! paused or backed up, and an idle partition looks the same whether or not its leader is there. So
-//! the leader is asked whenever nothing has been learnt for a while.
+//! librdkafka learns the end offset only from fetches, so its value freezes while a partition is paused or backed
+//! up, and an idle partition looks the same with or without a leader. So the leader is asked whenever the value
+//! hasn't been confirmed for a while.
 
 use std::time::{Duration, Instant};
 
@@ -10,15 +10,15 @@ use crate::error::KafkaError;
 use crate::message::{BrokerId, Offset};
 use crate::statistics::PartitionStatistics;
 
-/// How old the figure may get before the leader is asked.
+/// How old the end offset may get before the leader is asked.
 const REFRESH: Duration = Duration::from_secs(5);
-/// How long a query may fail or go unanswered before that counts. An election takes less.
-const PATIENCE: Duration = Duration::from_secs(4);
+/// How long queries may fail or go unanswered before the partition counts as stalled. A leader election takes less.
+const STALL_AFTER: Duration = Duration::from_secs(4);
 
 pub(crate) struct LogEnd {
     offset: Option<Offset>,
     learnt_at: Instant,
-    /// The figure in the last statistics, which tells nothing new until it changes.
+    /// The end offset in the last statistics, which is news only when it changes.
     in_statistics: Option<Offset>,
     leader: Option<BrokerId>,
     is_asked: bool,
@@ -35,7 +35,7 @@ impl LogEnd {
         self.offset
     }
 
-    /// The leader's own word, which may lower the figure.
+    /// Records the leader's own answer, which may be lower than before.
     pub(crate) fn set(&mut self, end: Offset, now: Instant) {
         (self.offset, self.learnt_at, self.silence) = (Some(end), now, None);
     }
@@ -75,7 +75,7 @@ impl LogEnd {
 
     /// Why the partition's leader can't be reached.
     pub(crate) fn stall(&self, now: Instant) -> Option<String> {
-        let (since, error) = self.silence.as_ref().filter(|(since, _)| now - *since >= PATIENCE)?;
+        let (since, error) = self.silence.as_ref().filter(|(since, _)| now - *since >= STALL_AFTER)?;
         let (leader, age) = (self.leader.map(|id| format!(", broker {id},")).unwrap_or_default(), now - *since);
         Some(match error.as_ref().filter(|error| !error.code().means_no_answer()) {
             Some(error) => format!("asking its leader{leader} has failed for {age:.0?}: {error}"),

@@ -187,8 +187,6 @@ impl CommitMetadata {
 
     pub(crate) fn omission(&self) -> Option<String> {
         let from = self.omission.as_ref().filter(|omission| omission.is_reported)?.from;
-        Some(format!(
-            "the commit has no room to say what is done from offset {from} on, so the next owner would repeat that"
-        ))
+        Some(format!("the commit metadata has no room for done offsets from {from} on, so the next owner repeats them"))
     }
 }

@@ -12,8 +12,8 @@ const MOST_SPANS: usize = 1024;
 #[derive(Clone, Debug)]
 struct Span {
     offsets: Range<Offset>,
-    /// It came after higher offsets, as in a collapse. It is then a single message, so that the
-    /// repeat of an old mark can't fall inside it.
+    /// The lane got it after higher offsets, as in a collapse. Such a span is a single message, so that a repeat of
+    /// an old mark can't fall inside it.
     late: bool,
 }
 
@@ -42,7 +42,7 @@ impl Unmarked {
 
     /// Marks an offset, and all that the lane was given before it. Returns how many offsets that covers.
     pub(crate) fn mark(&mut self, offset: Offset) -> u64 {
-        // A late span is certain to be that message. A wide one may only surround it.
+        // A late span is exactly that message, while a merged span may only surround it.
         let find = |late| self.spans.iter().position(|span| span.late == late && span.offsets.contains(&offset));
         let Some(index) = find(true).or_else(|| find(false)) else { return 0 };
         let start = std::mem::replace(&mut self.spans[index].offsets.start, offset.next());

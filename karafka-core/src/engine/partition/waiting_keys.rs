@@ -16,8 +16,8 @@ pub(crate) fn hash(key: Option<Vec<u8>>) -> KeyHash {
     key.map(|key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key))
 }
 
-/// The keys of unfinished messages, in offset order. They spare a call of the key function at each
-/// commit, and outlast the messages' stay in memory.
+/// Caches the keys of unfinished messages, in offset order. That saves calling the key function at each commit, and
+/// still works after the messages have left memory.
 #[derive(Default)]
 pub(crate) struct KeyIndex(Vec<(Offset, KeyHash)>);
 
@@ -103,7 +103,7 @@ impl KeyScan {
         !self.covers(self.next) || self.unfinished.len() as u64 > self.described.count
     }
 
-    /// What is done, if it has found exactly the messages that the writer had left.
+    /// Returns the done offsets, if the scan found exactly the unfinished messages that the commit's writer had.
     pub(crate) fn finish(self) -> Option<(OffsetSet, KeyIndex)> {
         let offsets = || self.unfinished.iter().map(|(offset, _)| *offset);
         if self.covers(self.next) || digest(offsets()) != (self.described.count, self.described.checksum) {

@@ -53,7 +53,7 @@ impl PartitionProcessor {
         let matters = env.routes[self.route].metadata_limit > 0 && !self.retries.is_empty();
         let omitted = cut_at.zip(self.lanes.highest_handled()).filter(|(from, last)| matters && from <= last);
         if let Some(complaint) = self.metadata.track_omission(omitted, env.instant()) {
-            env.report(self.error(ErrorKind::METADATA, complaint), "deal with the messages that wait");
+            env.report(self.error(ErrorKind::METADATA, complaint), "fix, dead-letter or skip the failing messages");
         }
         let has_news = self.commits.differs_from(&commit) || self.crashes.awaits_commit();
         (self.commits.is_renewal_due() || (has_news && !self.has_left())).then_some(commit)

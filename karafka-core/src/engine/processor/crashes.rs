@@ -19,13 +19,13 @@ const NO_WAY_OUT: &str = "the partition is held there: skip this offset with an 
 const BUFFERED: &str = "the consumer held unmarked messages then, and any of them may be the cause, so the partition is \
     held there: fix the consumer and give the command to retry now, or move the group's offset";
 
-const EVERY_MESSAGE: &str = "it died on the messages before this one too, so the handler is suspected and the partition \
+const EVERY_MESSAGE: &str = "the process died on the previous messages too, so the handler is suspected and the partition \
     is held: fix it and give the command to retry now, or dead-letter this offset with an operator's command";
 
 impl PartitionProcessor {
     pub(super) fn report_crashes(&self, commit: Offset, env: &Env) {
         let record = self.crashes.record();
-        let cause = format!("{} of its owners in a row ended without giving it up", record.crashes);
+        let cause = format!("its last {} owners ended without a graceful handover", record.crashes);
         let error = self.error(ErrorKind::CRASH, cause);
         env.source.report(match (record.suspect, record.suspects_until) {
             _ if self.crashes.culprit().is_some() => return,

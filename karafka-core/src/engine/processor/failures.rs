@@ -19,7 +19,7 @@ use crate::message::{Offset, Topic};
 use crate::reply::Replier;
 use crate::time::{after, broker_backoff};
 
-const UNKNOWN_OUTCOME: &str = "the partition goes on from the group's commit, once that is decided";
+const UNKNOWN_OUTCOME: &str = "the transaction may have committed, so the partition resumes from the group's offset";
 
 impl PartitionProcessor {
     /// Returns the message that is held as a result.
@@ -56,7 +56,7 @@ impl PartitionProcessor {
             if rewinds {
                 self.back_off_partition(env);
             }
-            env.report(error, "the job had marked what it was given, which stays done");
+            env.report(error, "the job had already marked its messages, so they are not retried");
             return None;
         };
         let culprit = match known {
@@ -82,7 +82,7 @@ impl PartitionProcessor {
         };
         if matches!(failure.kind(), FailureKind::Retryable | FailureKind::Permanent) {
             let prefix = if outcome.failed_step == FailedStep::CreateConsumer {
-                "the consumer could not be made, and "
+                "the consumer could not be created, and "
             } else {
                 ""
             };
@@ -98,7 +98,7 @@ impl PartitionProcessor {
         let Some(failure) = outcome.failure() else { return };
         let mut consequence = format!("that was the {} hook", hook.name());
         if outcome.failed_step == FailedStep::CreateConsumer {
-            consequence = format!("the consumer could not be made for its {} hook", hook.name());
+            consequence = format!("the consumer could not be created for its {} hook", hook.name());
         } else if self.real_failure(outcome).is_none() {
             return;
         } else if self.mode.manual().is_some() && ended.job.is_current() {

@@ -55,7 +55,7 @@ impl PartitionProcessor {
             ScanResult::Continues => return,
             ScanResult::Done(done) => self.ledger = Ledger::new(offset, done),
             ScanResult::Mismatch => {
-                let cause = "the commit names keys that wait, and the key function or the log has changed since";
+                let cause = "the commit lists waiting keys, but the key function or the log has changed since";
                 env.report(
                     self.error_at(ErrorKind::METADATA, cause, offset),
                     "whatever was done beyond this offset comes again",
@@ -133,7 +133,7 @@ impl PartitionProcessor {
         let from = self.ledger.done_until();
         self.refetch(from, self.handled_from(from));
         self.cursor.set_evicted(true);
-        self.filters.waits().gave_memory_back();
+        self.filters.waits().messages_evicted();
     }
 
     /// With manual offsets, whether a failure or the scheduler needs every consumer's buffer emptied.

@@ -114,7 +114,7 @@ impl PartitionProcessor {
         let cause = if too_late {
             TOO_LATE
         } else if Some(self.ledger.frontier()) <= ceiling {
-            "it had given its unfinished messages back to the memory budget"
+            "its unfinished messages had been evicted to free memory"
         } else if Some(first) <= ceiling && self.filters.is_blocking() {
             "a filter holds its unfinished messages"
         } else {
@@ -129,7 +129,7 @@ impl PartitionProcessor {
             self.position.is_known().then(|| self.describe(env.routes[self.route].metadata_limit, env).1).flatten();
         // With manual offsets the last hooks may still mark the unfinished ones.
         if cut_at.is_some() && self.lanes.highest_handled() > cut_at && self.mode.manual().is_none() {
-            let cause = "it is given up with finished messages behind unfinished ones, and the commit can't say which";
+            let cause = "finished messages follow unfinished ones, and the final commit's metadata can't list them";
             env.report(self.error_at(ErrorKind::METADATA, cause, cut_at), REPEATS);
         }
     }

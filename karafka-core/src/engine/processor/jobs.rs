@@ -23,13 +23,11 @@ impl PartitionProcessor {
         self.scheduler.set_batch_deadline(None);
         let (earlier, may_start) = (env.work.len(), self.may_start(WorkKind::Job, env));
         if may_start {
-            while self.scheduler.ask_for_slot(
-                &mut env.routes[self.route].slots,
-                self.scope.id,
-                self.scope.coordinator.running_jobs(),
-            ) && (self.plan_job(no_room, env) || self.filter(env))
-                && self.may_start(WorkKind::Job, env)
-            {}
+            while self.ask_for_slot(env) && (self.plan_job(no_room, env) || self.filter(env)) {
+                if !self.may_start(WorkKind::Job, env) {
+                    break;
+                }
+            }
         } else {
             self.scheduler.leave_slot_queue(&mut env.routes[self.route].slots);
         }
@@ -38,6 +36,11 @@ impl PartitionProcessor {
         }
         self.record_jobs(earlier, env);
         may_start && (self.awaits_rewind() || self.seek_for_filter(env))
+    }
+
+    fn ask_for_slot(&mut self, env: &mut Env) -> bool {
+        let running = self.coordinator().running_jobs();
+        self.scheduler.ask_for_slot(&mut env.routes[self.route].slots, self.scope.id, running)
     }
 
     /// Asks the scheduler for one job. Returns whether asking again may bring another.

@@ -237,8 +237,7 @@ impl PartitionProcessor {
                     && let Some(wait) = self.filters.waits().went_back(from)
                 {
                     self.filters.hold_for(wait, env.instant());
-                    let cause =
-                        format!("a filter has sought back again, to offset {to}, without having got any further");
+                    let cause = format!("a filter has sought back again, to offset {to}, without making progress");
                     env.report(
                         self.error_at(ErrorKind::POSITION, cause, from),
                         format!("the partition is held for {wait:.1?}"),
@@ -384,7 +383,7 @@ impl PartitionProcessor {
         if self.ledger.forget_done_from(first) || !self.retries.within(first..).is_empty() {
             self.metadata.forget_messages();
             self.forget_retries(first..);
-            env.report(self.truncation(first, first), "those that now have their offsets are all handled");
+            env.report(self.truncation(first, first), "the new messages at those offsets are all handled");
         }
     }
 
@@ -399,7 +398,7 @@ impl PartitionProcessor {
         let route = &self.scope.route;
         let error = self.error(ErrorKind::OUT_OF_RANGE, "its topic was deleted and recreated").with_consequence(
             match route.out_of_range {
-                _ if route.start_from.is_some() => "start_from is asked again, so correct the offset that it has",
+                _ if route.start_from.is_some() => "start_from is asked again, so reset the offset that it returns",
                 OutOfRange::Stop => "the next start reads it from 0",
                 OutOfRange::Earliest | OutOfRange::Latest => "reading goes on from 0",
             },

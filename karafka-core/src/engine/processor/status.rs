@@ -187,7 +187,7 @@ impl PartitionProcessor {
             (has_lag && fetch.paused.is_none() && !fetch.starved)
                 .then_some("its leader has messages, and no fetch brings them")
         } else if self.crashes.is_in_line() {
-            Some("its suspect for a crash waits until another has run")
+            Some("a message suspected of a crash waits for another partition's suspect to run")
         } else if self.mode.has_standalone_txn() {
             Some("a transaction has not ended")
         } else if self.crashes.awaits_commit() || !self.crashes.is_announced() {

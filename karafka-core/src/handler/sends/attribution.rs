@@ -1,4 +1,4 @@
-//! Which message a send's failure belongs to.
+//! Decides which message a failed send belongs to.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use crate::handler::{Job, JobOutcome};
 use crate::message::Offset;
 use crate::producer::{Uncommitted, is_collateral, is_refusal, may_be_collateral};
 
-/// The offsets among which is a message whose record made others fail too. A per-message handler
-/// gets them one round trip at a time, which shows the culprit.
+/// A range with a message whose invalid record failed a whole produce batch. A per-message handler gets these
+/// messages one round trip at a time, which reveals the culprit.
 #[derive(Default)]
 pub(in crate::handler) struct Suspects(Mutex<Option<RangeInclusive<Offset>>>);
 
@@ -24,13 +24,13 @@ impl Suspects {
 
     fn add(&self, span: &RangeInclusive<Offset>) {
         let mut suspects = self.0.lock();
-        // Another lane's may still be under way.
+        // Another lane's suspects may still be running.
         let other = suspects.take().filter(|other| other.end() >= span.start()).unwrap_or_else(|| span.clone());
         *suspects = Some(*other.start().min(span.start())..=*other.end().max(span.end()));
     }
 }
 
-/// The failure of a job that has met a loss: the handler's own, unless the loss belongs to an earlier
+/// The outcome of a job with a failed send. The handler's own failure stands, unless the send belongs to an earlier
 /// message. `is_the_jobs` is false if an earlier job of the lane made the send.
 pub(super) fn attribute(job: &Job, loss: &Loss, is_the_jobs: bool, outcome: JobOutcome) -> JobOutcome {
     let returned = job.returned();

@@ -1,4 +1,4 @@
-//! Joins a job, or a lane's jobs, to the acknowledgements of their sends.
+//! Tracks the sends of a job, or of all of a lane's jobs, until they are acknowledged.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -31,7 +31,7 @@ pub(in crate::handler) struct SendLog {
 
 struct Inner {
     state: State,
-    /// That of the latest job.
+    /// The latest job's generation.
     generation: Generation,
     running: Option<Running>,
     /// The running job waits until the sends before this are answered.
@@ -41,8 +41,8 @@ struct Inner {
 struct Running {
     job: Arc<Job>,
     first_send: SendId,
-    /// It takes no further message while a send is outstanding. A message that has failed may well
-    /// fail again, and all that was sent behind it would then be repeated.
+    /// The job takes no further message while a send is outstanding. A message that failed may well fail again, and
+    /// everything sent after it would then be duplicated.
     is_wary: bool,
 }
 
@@ -74,7 +74,7 @@ impl SendLog {
         let is_wary = job.attempt > 1 || job.scope.suspects.lead(job);
         self.change(|inner| {
             self.end_job(inner);
-            // With manual offsets a loss voids all later marks, until the partition has been rewound.
+            // With manual offsets a failed send voids all later marks, until the partition has been rewound.
             if std::mem::replace(&mut inner.generation, job.generation) != job.generation {
                 inner.state.reset();
             }
@@ -105,7 +105,7 @@ impl SendLog {
         offset: Offset,
         text: Option<Arc<str>>,
     ) -> Result<(), CommandError> {
-        // Checked under the lock, or the job's end could forget a loss in between.
+        // Checked under the lock, or the job's end could forget a failed send in between.
         self.change(|inner| {
             job.check_call()?;
             job.check_mark(offset)?;
@@ -118,7 +118,7 @@ impl SendLog {
         self.change(|inner| inner.state.hold_behind_handled(job, Effect::Shed(index)));
     }
 
-    /// The text of the highest mark that is held back with one.
+    /// The offset metadata of the highest mark that is waiting for a send.
     pub(in crate::handler) fn held_text(&self) -> Option<Arc<str>> {
         self.inner.lock().state.held_text()
     }
@@ -134,8 +134,8 @@ impl SendLog {
         })
     }
 
-    /// A failure that the handler sees after its message is done can't be its to ignore. With manual
-    /// offsets only a mark makes a message done, so it may keep other sends for a later call to await.
+    /// Once a message is done, its handler can no longer choose to ignore a failed send. With manual offsets only a
+    /// mark makes a message done, so a later call may still await the unmarked messages' sends.
     fn call_returned(&self, job: &Arc<Job>, state: &mut State) {
         state.stop_awaiting(if self.manual_offsets { state.marked_before(job) } else { state.next_id() });
     }
@@ -149,7 +149,8 @@ impl SendLog {
                 state.uphold_seen()
             }
             self.call_returned(job, state);
-            // After a failure of its own, only what the handler had finished is worth waiting for.
+            // After the handler's own failure, only the sends of the messages that it had finished are worth
+            // waiting for.
             let all = outcome.result.is_ok() || state.loss().is_some();
             *inner.settling.insert(if all { state.next_id() } else { state.holding_before() })
         });
@@ -165,7 +166,7 @@ impl SendLog {
             let outcome = match inner.state.loss() {
                 Some(loss) => attribute(job, loss, loss.id >= first, outcome),
                 None => {
-                    // A failure that a later call may yet see doesn't undo that messages are buffered.
+                    // The messages are buffered in any case, even if a later call sees one of their sends fail.
                     inner.state.release_handled();
                     inner.state.excuse_seen();
                     outcome
@@ -213,7 +214,7 @@ impl Tracker for SendLog {
             let had_loss = inner.state.loss().is_some();
             inner.state.update(id, update);
             if inner.running.is_none() {
-                // Only another mark can show that a task has gone on after a failure.
+                // Between jobs, only a later mark can show that a task has dealt with a failure.
                 inner.state.uphold_seen();
                 inner
                     .state

@@ -21,7 +21,7 @@ use super::{Job, JobOutcome};
 use crate::message::LaneId;
 use crate::producer::Producer;
 
-/// The logs of lanes whose jobs share one. None is ever replaced, since a task may keep its producer.
+/// One log for each lane whose jobs share it. A log is never replaced, since a task may keep its producer.
 #[derive(Default)]
 pub(super) struct LaneLogs(Mutex<HashMap<LaneId, Arc<SendLog>>>);
 
@@ -31,8 +31,8 @@ impl LaneLogs {
     }
 }
 
-/// A job's log, and the producer that writes to it. A function that never asks for the producer
-/// has none, and pays only for looking.
+/// A job's send log, and the producer that writes to it. Both are created only when the handler asks for the
+/// producer.
 #[derive(Default)]
 pub(crate) struct JobSends {
     tracked: OnceLock<Option<(Arc<SendLog>, Producer)>>,

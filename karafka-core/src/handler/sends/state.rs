@@ -27,10 +27,10 @@ pub(super) struct Loss {
 pub(super) struct State {
     outstanding: Outstanding<usize>,
     held: VecDeque<Held>,
-    /// Failures that the handler has seen after an effect that they hold back. They are excused
-    /// if it goes on, and not if it fails.
+    /// Failed sends that the handler saw only after an effect that waits for them. They are excused if the handler
+    /// goes on, and void that effect if it fails.
     seen: Vec<SendId>,
-    /// The loss that is to blame. Once there is one, no later effect counts.
+    /// The failed send that fails the job. Once there is one, no later effect counts.
     lost: Option<Loss>,
     /// Earlier sends belong to jobs that have ended, whose messages come again if need be.
     first: SendId,
@@ -140,7 +140,7 @@ impl State {
         self.seen.drain(..).for_each(|id| self.outstanding.remove(id));
     }
 
-    /// The handler has failed, so what it did between a send and the sight of its failure is void.
+    /// The handler has failed, so whatever it did between a send and seeing that send fail is void.
     pub(super) fn uphold_seen(&mut self) {
         self.seen.iter().copied().min().into_iter().for_each(|id| self.discard_behind(id));
         self.excuse_seen();

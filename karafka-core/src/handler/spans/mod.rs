@@ -12,7 +12,7 @@ use crate::handler::{Job, JobOutcome, Task};
 use crate::message::Message;
 use crate::traces::IN_HAND;
 
-/// Apart from that of log lines, so that a filter can turn spans off and keep those.
+/// Spans have their own target, so that a filter can turn them off and keep the log lines.
 const TARGET: &str = "karafka::job";
 
 /// The span of a job. It has no parent, whatever the runtime's threads are inside of.

@@ -99,7 +99,7 @@ async fn progress_that_no_description_has_room_for_shows_in_status_and_as_an_err
     let shop = Shop::default();
     let harness = shop.parked(|route| route, |n| format!("{}-{n}", if n % 5 == 0 { "parked" } else { "key" })).await;
     let error = harness.status(0).unwrap().error.unwrap();
-    assert!(error.contains("no room to say what is done"), "{error}");
+    assert!(error.contains("no room for done offsets"), "{error}");
     assert_eq!(harness.errors_of(ErrorKind::METADATA).len(), 1);
     harness.stop().await.unwrap();
     assert!(harness.errors_of(ErrorKind::METADATA)[1].to_string().contains("comes again"));

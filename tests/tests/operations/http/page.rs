@@ -36,7 +36,7 @@ async fn it_says_why_a_partition_is_stuck_in_plain_text_and_mends_it_after_a_con
     unlock(&mut page);
     let (card, hostile) = (page.text(".card"), r#"</script><img src=x onerror="window.ran=1">\u{1b}[2J\n\u{202e}'&"#);
     let (message, error) = (format!("offset 1, key {hostile}"), format!("no customer {hostile}"));
-    for fact in ["orders/2", "stuck", &message, &error, "1 failed attempt in ", "2 messages", "mend the handler"] {
+    for fact in ["orders/2", "stuck", &message, &error, "1 failed attempt in ", "2 messages", "fix the handler"] {
         assert!(card.contains(fact), "{fact} in {card}");
     }
     assert!(page.text("#errors").contains(&error) && !page.text("body").contains("private payload"));

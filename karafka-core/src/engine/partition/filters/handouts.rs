@@ -1,5 +1,5 @@
-//! Follows jobs on their way to the handler, which may be long: behind a busy runtime, the app's cap
-//! on concurrency, a consumer that is being made, or the job's own earlier messages.
+//! Tells filters when a planned job really reaches its handler. That can take long: behind a busy runtime, the
+//! app's concurrency limit, the creation of a consumer, or the job's own earlier messages.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use crate::handler::{Activity, Job, Signal};
 use crate::time::{after, earliest};
 
-/// The time until the first look. A job that is queued no more has reached its handler by then, even
-/// if that needed a new thread.
+/// The delay before the first check. By then a job that is no longer queued has reached its handler, even if it
+/// needed a new thread.
 const START: Duration = Duration::from_millis(10);
 const LONGEST_LOOK: Duration = Duration::from_secs(1);
 
@@ -17,7 +17,7 @@ const LONGEST_LOOK: Duration = Duration::from_secs(1);
 #[derive(Default)]
 struct Handout {
     messages: usize,
-    /// Those that count against an allowance, until they are known to have begun.
+    /// The messages that count against an allowance, until they are known to have begun.
     unbegun: usize,
     keep_for: Option<Duration>,
 }
@@ -32,9 +32,9 @@ struct Followed {
 
 #[derive(Default)]
 pub(super) struct Handouts {
-    /// Those of the jobs being planned.
+    /// One for each job that is being planned.
     planned: Vec<Handout>,
-    /// By the time of the next look, and a number that tells them apart.
+    /// Keyed by the time of the next check, and a number that makes the key unique.
     followed: BTreeMap<(Instant, u64), Followed>,
     numbered: u64,
 }
@@ -53,7 +53,7 @@ impl Handouts {
         for (Handout { messages, unbegun, keep_for }, job) in std::mem::take(&mut self.planned).into_iter().zip(jobs) {
             if unbegun > 0 || keep_for.is_some() {
                 let several_calls = messages > 1 && job.scope.route.handler.is_per_message();
-                // Recalling it at once would have it planned again without end.
+                // A job that was recalled at once would be planned again without end.
                 let recall_at = keep_for.map(|time| after(now, time.max(START)));
                 self.look_later(Followed { job: Arc::clone(job), since: now, several_calls, unbegun, recall_at }, now);
             }

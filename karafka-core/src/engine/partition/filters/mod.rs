@@ -13,8 +13,9 @@ use crate::time::{Now, earliest};
 use handouts::Handouts;
 use waits::Waits;
 
-/// How long messages that wait for busy lanes keep their part of an allowance from later ones.
-const LANE_PATIENCE: Duration = Duration::from_millis(100);
+/// How long messages that wait for a busy lane count against the allowance, which keeps later messages from
+/// passing.
+const BUSY_LANE_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Filters {
@@ -33,7 +34,7 @@ pub(crate) struct Filters {
 #[derive(Default)]
 struct Ahead {
     count: usize,
-    /// Those of them that have waited too long to count.
+    /// How many of them have waited too long to count.
     excused: usize,
     excuse_at: Option<Instant>,
 }
@@ -60,7 +61,7 @@ impl Filters {
     }
 
     pub(crate) fn is_blocking(&self) -> bool {
-        self.waits.holds(self.cursor) || self.waits.is_shut() || self.seek.is_some()
+        self.waits.holds(self.cursor) || self.waits.is_throttled() || self.seek.is_some()
     }
 
     pub(crate) fn cursor(&self) -> Offset {
@@ -97,12 +98,12 @@ impl Filters {
         earliest([self.waits.deadline(), self.ahead.excuse_at, self.handouts.deadline()])
     }
 
-    /// Ends the waits that are over. A partition that is `dormant` would have to fetch before it
-    /// asked for an allowance again, so that is done here.
-    pub(crate) fn expire(&mut self, dormant: bool, cx: &FilterContext<'_>) {
-        let (now, was_shut) = (cx.now, self.waits.is_shut());
+    /// Ends the waits that are over. An `evicted` partition has no message to ask about, so its allowance is
+    /// renewed here.
+    pub(crate) fn expire(&mut self, evicted: bool, cx: &FilterContext<'_>) {
+        let (now, was_throttled) = (cx.now, self.waits.is_throttled());
         self.waits.expire(now);
-        if dormant && was_shut {
+        if evicted && was_throttled {
             self.allowance(cx);
         }
         if self.ahead.excuse_at.take_if(|at| *at <= now.instant()).is_some() {
@@ -114,15 +115,15 @@ impl Filters {
         }
     }
 
-    /// Checks messages from the cursor on, until one must wait. If `afresh`, none that has passed
-    /// is unfinished.
+    /// Checks messages from the cursor on, until one must wait. `none_pending` says that all that passed earlier
+    /// are done.
     pub(crate) fn sift<'a>(
         &mut self,
         messages: impl Iterator<Item = &'a Message>,
-        afresh: bool,
+        none_pending: bool,
         cx: &FilterContext<'_>,
     ) -> Sifted {
-        if afresh {
+        if none_pending {
             self.ahead = Ahead::default();
         }
         let (mut sifted, mut allowed) = (Sifted::default(), None);
@@ -167,15 +168,15 @@ impl Filters {
 
     fn may_pass(&mut self, allowance: Option<usize>, now: Now) -> bool {
         let fits = allowance.is_none_or(|allowed| self.ahead.count - self.ahead.excused < allowed);
-        if !fits && !self.waits.is_shut() {
-            self.ahead.excuse_at.get_or_insert(now.instant() + LANE_PATIENCE);
+        if !fits && !self.waits.is_throttled() {
+            self.ahead.excuse_at.get_or_insert(now.instant() + BUSY_LANE_TIMEOUT);
         }
         fits
     }
 
     /// How many messages may be handed out now, if there is a limit.
     pub(crate) fn allowance(&mut self, cx: &FilterContext<'_>) -> Option<usize> {
-        if self.waits.is_shut() {
+        if self.waits.is_throttled() {
             return Some(0);
         }
         let (mut counts, mut waits) = (None, None);
@@ -186,7 +187,7 @@ impl Filters {
                 Allowance::Wait(wait) => waits = lowest(waits, Some(wait)),
             }
         }
-        self.waits.shut_for(waits, cx.now.instant());
+        self.waits.throttle_for(waits, cx.now.instant());
         if waits.is_none() {
             return counts;
         }
@@ -194,8 +195,8 @@ impl Filters {
         Some(0)
     }
 
-    /// Says whether a message goes into the job being planned, which it would `lead`, and which
-    /// is `limited` by an allowance.
+    /// Whether a message goes into the job being planned. It `leads` if it is the job's first, and is `limited` if
+    /// an allowance applies.
     pub(crate) fn hand_out(&mut self, message: &Message, leads: bool, limited: bool, cx: &FilterContext<'_>) -> bool {
         self.ahead.count = self.ahead.count.saturating_sub(1);
         self.ahead.excused = self.ahead.excused.min(self.ahead.count);
@@ -210,7 +211,7 @@ impl Filters {
         true
     }
 
-    /// The jobs that have been planned since the last call, in order.
+    /// Starts tracking the jobs that were planned since the last call, which must come in order.
     pub(crate) fn follow<'a>(&mut self, jobs: impl Iterator<Item = &'a Arc<Job>>, now: Instant) {
         self.handouts.follow(jobs, now);
     }

@@ -6,26 +6,26 @@ use crate::message::Offset;
 use crate::time::{Now, after, earliest};
 
 const SHORTEST: Duration = Duration::from_millis(1);
-/// A message that is held again and again is in the end asked about no more often than this.
+/// A message that is held again and again is eventually checked only this often.
 const SLOWEST_ASKING: Duration = Duration::from_millis(100);
 /// How often the wall clock is looked at, since it may jump.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
-/// For a shorter wait, giving memory back would mean a fetch for every few messages.
+/// Evicting messages for a shorter wait would cost a fetch for every few messages.
 const WORTH_A_FETCH: Duration = Duration::from_secs(1);
-/// The bounds on the wait before messages are fetched once more for a filter that gets nowhere.
+/// The bounds of the backoff for a filter that keeps causing fetches without progress.
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 struct Hold {
     /// Earlier messages that are fetched again aren't held.
     from: Offset,
-    /// It is for the message at `from`, and ends if that is done in another way.
+    /// The hold is for the message at `from`, and ends if an operator skips that message.
     for_message: bool,
     began: Instant,
     /// How long the message had been held already.
     waited: Duration,
     until: Instant,
-    /// What the wall clock must have reached by `until`, or it goes on.
+    /// The hold is extended until the wall clock has reached this time.
     wall: Option<SystemTime>,
 }
 
@@ -35,8 +35,8 @@ pub(crate) struct Waits {
     /// The last message to be held, and when it first was.
     last_held: Option<(Offset, Instant)>,
     /// Since when there has been no allowance, and when to ask again.
-    shut_since: Option<Instant>,
-    shut_until: Option<Instant>,
+    throttled_since: Option<Instant>,
+    throttled_until: Option<Instant>,
     /// The highest message from which a filter has sought back, and the wait after the next such seek.
     went_back: Option<(Offset, Duration)>,
 }
@@ -46,16 +46,16 @@ impl Waits {
         self.hold.as_ref().is_some_and(|hold| hold.from <= offset)
     }
 
-    pub(super) fn is_shut(&self) -> bool {
-        self.shut_until.is_some()
+    pub(super) fn is_throttled(&self) -> bool {
+        self.throttled_until.is_some()
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        earliest([self.hold.as_ref().map(|hold| hold.until), self.shut_until])
+        earliest([self.hold.as_ref().map(|hold| hold.until), self.throttled_until])
     }
 
     pub(super) fn expire(&mut self, now: Now) {
-        self.shut_until.take_if(|until| *until <= now.instant());
+        self.throttled_until.take_if(|until| *until <= now.instant());
         let Some(hold) = self.hold.take_if(|hold| hold.until <= now.instant()) else { return };
         if let Some(wait) = hold.wall.and_then(|time| next_look(time, now)) {
             self.hold = Some(Hold { until: now.instant() + wait.max(SHORTEST), ..hold });
@@ -88,22 +88,22 @@ impl Waits {
         (self.hold, self.last_held) = (None, None);
     }
 
-    /// `None` says that there is an allowance.
-    pub(super) fn shut_for(&mut self, wait: Option<Duration>, now: Instant) {
-        self.shut_until = wait.map(|wait| after(now, wait.max(SHORTEST)));
-        self.shut_since = wait.map(|_| self.shut_since.unwrap_or(now));
+    /// `None` means that messages may be handed out.
+    pub(super) fn throttle_for(&mut self, wait: Option<Duration>, now: Instant) {
+        self.throttled_until = wait.map(|wait| after(now, wait.max(SHORTEST)));
+        self.throttled_since = wait.map(|_| self.throttled_since.unwrap_or(now));
     }
 
-    /// Whether the partition does nothing for so long that it may as well free its messages. A
-    /// hold says that only if `none_waits` before it.
+    /// Whether the wait is so long that the partition may as well free its messages. A hold counts only if no
+    /// message before it is unfinished.
     pub(crate) fn is_long(&self, none_waits: bool) -> bool {
-        let shut = self.shut_since.zip(self.shut_until).map(|(since, until)| until - since);
+        let throttled = self.throttled_since.zip(self.throttled_until).map(|(since, until)| until - since);
         let held = self.hold.as_ref().filter(|_| none_waits).map(|hold| hold.waited + (hold.until - hold.began));
-        shut.max(held) >= Some(WORTH_A_FETCH)
+        throttled.max(held) >= Some(WORTH_A_FETCH)
     }
 
-    /// Asking about the held message now takes a fetch, so each such wait is as long as all before it.
-    pub(crate) fn gave_memory_back(&mut self) {
+    /// Checking the held message again now costs a fetch, so each hold lasts as long as all before it together.
+    pub(crate) fn messages_evicted(&mut self) {
         if let Some(hold) = self.hold.as_mut().filter(|hold| hold.wall.is_none()) {
             hold.until = hold.until.max(hold.began + hold.waited.min(LONGEST_BACKOFF));
         }
@@ -121,7 +121,7 @@ impl Waits {
         }
     }
 
-    /// A handler or an operator has moved the partition, so what filters do next is no repeat.
+    /// After the user's seek, a filter's next seek doesn't count as a repeat.
     pub(crate) fn forget_seeks(&mut self) {
         self.went_back = None;
     }
