@@ -194,4 +194,14 @@ impl CoordinatorView<'_> {
     pub fn result(self, lane: LaneId) -> Option<Result<(), Failure>> {
         self.0.result(lane)
     }
+
+    /// See [`Coordinator::seek_offset`].
+    pub fn seek_offset(self) -> Option<Offset> {
+        self.0.seek_offset()
+    }
+
+    /// See [`Coordinator::is_manual_seek`].
+    pub fn is_manual_seek(self) -> bool {
+        self.0.is_manual_seek()
+    }
 }

@@ -151,3 +151,24 @@ async fn a_commit_that_was_taken_on_trust_is_checked_once_the_topics_id_is_known
         assert_eq!(commit(machine).map(|commit| commit.offset().get()), goes_on_from);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_commit_that_finds_the_assignment_lost_revokes_the_partition() {
+    let (sender, mut contexts) = tokio::sync::mpsc::unbounded_channel();
+    let route = Route::each_with("orders", sender, async |sender, message: Message, ctx: Context| {
+        ctx.mark_as_consumed(&message)?;
+        let reply = ctx.commit();
+        _ = sender.send((ctx, reply));
+        std::future::pending().await
+    });
+    let app = App::builder("shop").route(route);
+    let machine = &mut Driver::new(Arc::new(Nowhere), || {}).machines(app, now()).unwrap().remove(0);
+    assign(machine).await;
+    let (request, _) = next_commit(machine, 0, Duration::from_millis(400)).await.unwrap();
+    let (ctx, reply) = contexts.recv().await.unwrap();
+    assert!(!ctx.is_revoked());
+    let assignment_lost = ErrorCode::new(-142);
+    answer(machine, request, Err(assignment_lost));
+    assert!(ctx.is_revoked());
+    assert!(matches!(reply.await, Err(karafka_core::CommandError::NotOwner(_))));
+}

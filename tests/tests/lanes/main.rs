@@ -1,5 +1,6 @@
 //! Scenarios of virtual partitions, parallel keys, filters, piping and lag compensation, through the public API.
 
+mod coordinator;
 mod direct;
 mod filters;
 mod lag;

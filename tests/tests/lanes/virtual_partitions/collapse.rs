@@ -193,3 +193,16 @@ async fn other_partitions_stay_spread() {
     harness.assert_committed(1, 2);
     assert_eq!(calls.collapsed(), [0]);
 }
+
+#[tokio::test]
+async fn a_collapse_merges_the_lanes_waiting_messages_into_offset_order_across_jobs() {
+    let calls = Calls::default();
+    let route = calls.route(|offset, ctx| async move {
+        work(1).await;
+        fail_if(offset < 2 && ctx.attempt() == 1)
+    });
+    let harness = Harness::new(route.max_messages(2).virtual_partitions(by_digit(2))).await;
+    harness.send_all(keyed("1 0 1 0")).await;
+    harness.advance(2 * BACKOFF).await;
+    assert_eq!(calls.collapsed(), [0, 1, 2, 3]);
+}

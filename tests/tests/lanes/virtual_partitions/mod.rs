@@ -6,4 +6,5 @@ mod instances;
 mod kafka;
 mod leaving;
 mod model;
+mod partitioner;
 mod spreading;
