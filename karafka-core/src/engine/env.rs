@@ -1,12 +1,11 @@
-//! What the parts of the machine share: the time, the settings, and the lists that they write
-//! their decisions to.
+//! What the engine's parts share: the time, the settings, and the queues for their actions and work.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::catalog::Catalog;
-use super::crashes::Isolation;
+use super::partition::crashes::Isolation;
 use super::queries::Queries;
 use super::slots::Slots;
 use crate::client::ClientTraits;
@@ -55,7 +54,7 @@ pub(crate) enum Work {
     StandaloneTxn {
         scope: Arc<Scope>,
         ticket: u64,
-        letter: Option<Record>,
+        dead_letter: Option<Record>,
     },
     FindStart {
         scope: Arc<Scope>,
@@ -64,19 +63,26 @@ pub(crate) enum Work {
     },
 }
 
+impl Work {
+    /// The job that it starts, if any.
+    pub(super) fn job(&self) -> Option<&Arc<Job>> {
+        if let Self::Start { job, .. } = self { Some(job) } else { None }
+    }
+}
+
 /// What a route's partitions share.
-pub(super) struct RouteState {
+pub(crate) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) slots: Slots,
     pub(super) transact: Option<Arc<dyn Transact>>,
-    /// The bytes of metadata that a commit may have, and those that it may have if it describes done
-    /// offsets. They shrink when the broker refuses one for size.
+    /// The size limit of a commit's metadata, and the limit if it lists done offsets. Both shrink when the broker
+    /// rejects a commit as too large.
     pub(super) metadata_room: usize,
     pub(super) metadata_limit: usize,
     /// False once the hook is known to be the trait's default.
     pub(super) has_tick: bool,
     pub(super) has_eofed: bool,
-    /// Started with the first assignment, where a panic is caught.
+    /// Created at the first assignment, where a panic in a filter policy is caught.
     filters: Option<Vec<MakeFilter>>,
 }
 
@@ -104,7 +110,7 @@ impl RouteState {
     }
 }
 
-pub(super) struct Env {
+pub(crate) struct Env {
     pub(super) now: Now,
     pub(super) settings: EngineSettings,
     pub(super) source: Source,
@@ -113,14 +119,14 @@ pub(super) struct Env {
     pub(super) actions: VecDeque<Action>,
     pub(super) work: Vec<Work>,
     pub(super) queries: Queries,
-    /// For partitions that must not wait for the client's statistics.
+    /// Insights for partitions that can't wait for the client's next statistics.
     pub(super) first_insights: Vec<PartitionStatistics>,
     pub(super) catalog: Catalog,
     pub(super) jobs_ended: u64,
     pub(super) isolation: Isolation,
-    /// Set, to the reason, while the group may have given the partitions to others.
+    /// Holds the reason while the group may have given the partitions to other members.
     pub(super) session_in_doubt: Option<String>,
-    /// Somebody can't wait for the commit interval.
+    /// Commit now, without waiting for the interval.
     pub(super) commit_wanted: bool,
     /// The first error that stops the app.
     pub(super) fatal: Option<RunError>,
@@ -162,7 +168,7 @@ impl Env {
         self.now.instant()
     }
 
-    /// A number that is never given out again, by which a late answer is told from a current one.
+    /// A unique number, which tells a late answer from a current one.
     pub(super) fn ticket(&mut self) -> u64 {
         self.tickets += 1;
         self.tickets
@@ -170,6 +176,16 @@ impl Env {
 
     pub(super) fn request(&mut self) -> RequestId {
         RequestId(self.ticket())
+    }
+
+    pub(super) fn report(&self, error: ErrorEvent, consequence: impl Into<String>) {
+        self.source.report(error.with_consequence(consequence));
+    }
+
+    /// Reports an error under its own kind, and stops the app.
+    pub(super) fn report_and_fail(&mut self, error: ErrorEvent) {
+        self.source.report(error.clone());
+        self.fail(RunError::Fatal(error));
     }
 
     /// Stops the app.

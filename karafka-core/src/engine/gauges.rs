@@ -6,8 +6,7 @@ use super::Engine;
 use crate::meters::{GroupGauges, Totals};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// After a stall this long an exporter may have retired the gauges as idle, which leaves their
-/// handles leading nowhere.
+/// After a gap this long an exporter may have dropped the gauges as idle, so they are registered again.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 
 pub(super) struct Gauges {
@@ -29,18 +28,18 @@ impl Engine {
         let stalled = now - std::mem::replace(&mut gauges.due, now + INTERVAL) > LONGEST_GAP;
         let mut totals = vec![Totals::default(); self.env.routes.len()];
         for (id, entry) in &mut self.partitions {
-            let (owned, (paused, starved)) = (&mut entry.owned, self.intake.status(*id));
-            let held = owned.held_bytes();
-            let reading = owned.reading(paused, starved, self.intake.room(*id), &self.env);
-            // Reading has taken in its jobs' marks, which may have freed memory.
-            if owned.held_bytes() != held {
+            let processor = &mut entry.processor;
+            let held = processor.held_bytes();
+            let reading = processor.reading(self.backpressure.status(*id), &self.env);
+            // Taking a reading collects the jobs' marks, which may have freed memory.
+            if processor.held_bytes() != held {
                 self.dirty.push(*id);
             }
-            owned.gauges(stalled).show(&reading);
+            processor.gauges(stalled).show(&reading);
             totals[reading.route].add(&reading);
         }
         gauges.group.take_if(|_| stalled);
         let group = gauges.group.get_or_insert_with(|| GroupGauges::new(&self.services.group));
-        group.show(&totals, self.intake.held(), self.env.settings.held_bytes);
+        group.show(&totals, self.backpressure.held(), self.env.settings.held_bytes);
     }
 }

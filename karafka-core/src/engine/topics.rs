@@ -1,9 +1,10 @@
-//! Topics that come and go.
+//! Reacts to topics that are created, deleted or recreated.
 
 use std::collections::BTreeMap;
 
 use super::catalog::Change;
-use super::partition::{Departure, Loss};
+use super::partition::handover::Departure;
+use super::processor::Loss;
 use super::{Engine, reserve};
 use crate::commit_metadata;
 use crate::error::{ErrorCode, KafkaError};
@@ -20,7 +21,7 @@ impl Engine {
             return;
         }
         self.env.catalog.list(found, |topic| group.topics().contains(topic));
-        membership.outage = None;
+        membership.disconnection = None;
         // With nothing to subscribe to, there is no group to wait for.
         membership.joined |= group.is_direct() || (group.topics().is_empty() && found.is_empty());
         let lacking: Vec<_> = group.fixed().filter_map(|(topic, fixed)| lack(topic, fixed, found.get(topic))).collect();
@@ -40,7 +41,7 @@ impl Engine {
             let error = match self.env.catalog.describe(&topic, answer, is_named) {
                 Some(Change::Deleted) if is_named && !group.is_direct() => {
                     KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("topic {topic} is deleted"))
-                        .advise("it is read again once it is made")
+                        .advise("it is read again once it is recreated")
                 }
                 Some(Change::Refused(error)) => error.during(format_args!("cannot describe topic {topic}")),
                 Some(Change::Identified) => {
@@ -53,18 +54,19 @@ impl Engine {
         }
     }
 
-    /// For partitions that started before their topic's id was known, and took their commits on trust.
+    /// Checks the commits of partitions that started before their topic's id was known.
     fn check_origins(&mut self, topic: &Topic) {
         let Ok(origin) = self.env.catalog.origin(topic) else { return };
-        let of_topic = self.partitions.values_mut().map(|entry| &mut entry.owned);
-        let of_topic = of_topic.filter(|owned| owned.partition().topic() == topic);
-        let outdated = of_topic.filter_map(|owned| (!owned.confirm_origin(origin)).then(|| owned.partition().clone()));
+        let of_topic = self.partitions.values_mut().map(|entry| &mut entry.processor);
+        let of_topic = of_topic.filter(|processor| processor.partition().topic() == topic);
+        let outdated =
+            of_topic.filter_map(|processor| (!processor.confirm_origin(origin)).then(|| processor.partition().clone()));
         let outdated = outdated.collect();
-        self.remade(outdated);
+        self.recreated(outdated);
     }
 
-    /// Takes in the group's commits for all of a topic's partitions. Those that don't say how many
-    /// it had at first count as none, so that a partition without a commit loses nothing.
+    /// Reads from the group's commits how many partitions the topic had at first. A commit that doesn't say counts
+    /// as zero, so that a partition without a commit starts at its beginning and loses nothing.
     pub(super) fn first_partitions_found(&mut self, topic: &Topic, answers: &Answers) -> Result<(), KafkaError> {
         let (mut stored, origin) = (None, self.env.catalog.origin(topic)?);
         for (partition, commit) in answers.all()? {
@@ -79,36 +81,36 @@ impl Engine {
         Ok(())
     }
 
-    /// There is nothing left to commit for, so they go as lost ones do.
+    /// A deleted partition can't be committed, so it is dropped like a lost one.
     pub(super) fn deleted(&mut self, mut partitions: Vec<TopicPartition>) {
         self.services.insights.forget(self.services.group.consumer_group(), &partitions);
         partitions.retain(|partition| self.names.contains_key(partition));
         self.take_away(partitions, Loss::Topic);
     }
 
-    pub(super) fn remade(&mut self, mut partitions: Vec<TopicPartition>) {
+    pub(super) fn recreated(&mut self, mut partitions: Vec<TopicPartition>) {
         partitions.retain(|partition| self.names.contains_key(partition));
         if partitions.is_empty() {
             return;
         }
         self.deleted(partitions.clone());
-        // One that is on its way out too: its last commit must replace what it may have committed here.
+        // A partition that is being revoked restarts too, so that its final commit replaces the old topic's offset.
         self.pause_and_assign(partitions.clone());
         let within = reserve(self.revoke_limit());
         for partition in &partitions {
-            let is_going = self.is_going(partition);
+            let is_being_revoked = self.is_being_revoked(partition);
             if let Some(id) = self.names.get(partition) {
-                self.with(*id, |owned, env| {
-                    owned.start_at_zero(env);
-                    if is_going {
-                        owned.leave(Departure::Revoked, Some(within), env);
+                self.with(*id, |processor, env| {
+                    processor.start_at_zero(env);
+                    if is_being_revoked {
+                        processor.leave(Departure::Revoked, Some(within), env);
                     }
                 });
             }
         }
     }
 
-    /// All at once, since each change copies the tracker's entries.
+    /// Publishes in one batch, since each change copies the tracker's entries.
     pub(super) fn publish_first_insights(&mut self) {
         if !self.env.first_insights.is_empty() {
             let statistics = Statistics::new("", std::mem::take(&mut self.env.first_insights));
@@ -117,7 +119,7 @@ impl Engine {
     }
 }
 
-/// What a route is assigned and the cluster doesn't have. `count` is the topic's partitions.
+/// Describes what is missing of a manually assigned topic. `count` is its number of partitions, if it exists.
 fn lack(topic: &Topic, fixed: &FixedPartitions, count: Option<&i32>) -> Option<String> {
     let Some(&count) = count else { return Some(format!("cannot assign topic {topic}: it was not found")) };
     let absent = fixed.0.iter().flatten().copied().find(|partition| partition.get() >= count)?;

@@ -1,5 +1,5 @@
-//! Once a second: refreshes the ends of partitions, and looks for those that get nowhere. It sets
-//! no deadline, and so never wakes a listener.
+//! Once a second, refreshes partitions' end offsets and checks for stalls. It sets no deadline, so it never wakes
+//! an idle listener.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,22 +21,21 @@ impl Engine {
         self.next_watch = now + INTERVAL;
         let mut requests = BTreeMap::<_, Vec<_>>::new();
         for (id, entry) in &mut self.partitions {
-            let (paused, starved) = self.intake.status(*id);
-            entry.owned.watch(paused.is_none() && !starved, &self.env);
-            if let Some(request) = entry.owned.ask_for_end_if_due(now) {
-                requests.entry(request).or_default().push(entry.owned.partition().clone());
+            entry.processor.check_for_stall(self.backpressure.status(*id), &self.env);
+            if let Some(request) = entry.processor.ask_for_end_if_due(now) {
+                requests.entry(request).or_default().push(entry.processor.partition().clone());
             }
         }
         requests.into_values().for_each(|partitions| self.env.ask_for_ends(partitions, None));
     }
 
-    /// The answer to an observer's query serves the partitions' own figures too, and puts their next query off.
+    /// The answer to an observer's query also updates the partitions' end offsets, which delays their next query.
     pub(super) fn ends_found(&mut self, partitions: &[TopicPartition], asker: Option<OffsetQuery>, answers: &Answers) {
         let missing = || KafkaError::new(ErrorCode::FAILED, "the broker gave no end offset");
         for partition in partitions {
             let Some(entry) = self.names.get(partition).and_then(|id| self.partitions.get_mut(id)) else { continue };
             let end = answers.offset_of(partition).and_then(|end| end.ok_or_else(missing));
-            entry.owned.end_found(end, &self.env);
+            entry.processor.end_found(end, &self.env);
         }
         asker.into_iter().for_each(|query| query.answer(|partition| answers.offset_of(partition), &self.env.source));
     }

@@ -134,11 +134,11 @@ impl Plan {
         Self { isolates: true, ..self }
     }
 
-    /// If an async per-message handler waits for `patience` on one message, the job gives back its
+    /// If an async per-message handler waits for `timeout` on one message, the job gives back its
     /// later ones and goes on with that one alone. So unrelated messages can share a job, and a
     /// slow one delays the others only that long. With zero, any wait at all counts.
-    pub fn shed_after(self, patience: Duration) -> Self {
-        Self { sheds_after: Some(patience), ..self }
+    pub fn shed_after(self, timeout: Duration) -> Self {
+        Self { sheds_after: Some(timeout), ..self }
     }
 }
 
@@ -154,7 +154,11 @@ pub struct JobEnd<'a> {
     pub(crate) busy_for: Option<Duration>,
 }
 
-impl JobEnd<'_> {
+impl<'a> JobEnd<'a> {
+    pub(crate) fn new(lane: LaneId, unfinished: &'a [Offset], elapsed: Duration) -> Self {
+        Self { lane, unfinished, held: None, failure: None, still_running: None, elapsed, busy_for: None }
+    }
+
     /// Its lane.
     pub fn lane(&self) -> LaneId {
         self.lane
