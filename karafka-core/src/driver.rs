@@ -46,7 +46,7 @@ impl Driver {
         Self { outlet, wake: Arc::new(wake), seed: 0 }
     }
 
-    /// Seeds the jitter of backoffs, which is the machines' only use of chance. Default: 0.
+    /// Seeds the backoff jitter, which is the machines' only randomness. Default: 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }

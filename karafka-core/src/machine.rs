@@ -1,4 +1,4 @@
-//! The state machine together with its workers: all of a subscription group but its client.
+//! The engine together with its workers: all of a subscription group except its client.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,17 +10,21 @@ use tokio::task::AbortHandle;
 use crate::engine::{Engine, EngineSettings, Isolation};
 use crate::events::{Event, Monitor, Phase, Source};
 use crate::handler::{Note, Services};
+#[cfg(feature = "driver")]
 use crate::message::TopicPartition;
+#[cfg(feature = "driver")]
 use crate::operator::PartitionHandle;
 use crate::protocol::{Action, Notice};
 use crate::routing::RouteSpec;
 use crate::run_error::RunError;
+#[cfg(feature = "driver")]
 use crate::status::PartitionStatus;
+#[cfg(feature = "driver")]
 use crate::subscription::SubscriptionGroup;
 use crate::time::Now;
 use crate::workers::Workers;
 
-/// When many jobs end together, the first slots are filled again before the last ends are read.
+/// Notes are read in batches, so that when many jobs end together their lanes are refilled early.
 const NOTES_AT_ONCE: usize = 16;
 
 /// What a [`Machine`] is made from.
@@ -62,6 +66,7 @@ impl Machine {
     }
 
     /// The consumer group and the topics that its client should subscribe to.
+    #[cfg(feature = "driver")]
     pub fn subscription_group(&self) -> &SubscriptionGroup {
         &self.services.group
     }
@@ -112,36 +117,49 @@ impl Machine {
     }
 
     /// Makes the next poll commit, without waiting for the interval.
+    #[cfg(feature = "driver")]
     pub fn commit_now(&mut self) {
         self.engine.commit_now();
     }
 
+    /// Makes the next poll do its periodic work: [`Event::EventsPolled`], stall checks and gauges. That
+    /// work sets no deadline, so a caller that polls only at deadlines must ask for it.
+    #[cfg(feature = "driver")]
+    pub fn pulse_now(&mut self) {
+        self.engine.pulse_now();
+    }
+
     /// Asks it to finish its work and stay in the group.
+    #[cfg(feature = "driver")]
     pub fn quiet(&self) {
         self.services.mailbox.post(Note::Quiet);
     }
 
     /// Asks it to finish its work and leave. It ends with an [`Action::Close`].
+    #[cfg(feature = "driver")]
     pub fn stop(&self) {
         self.services.mailbox.post(Note::Stop);
     }
 
-    /// How far it is through its life.
+    /// Whether it is running, going quiet or stopping.
     pub fn phase(&self) -> Phase {
         self.engine.phase()
     }
 
     /// The partitions that it owns, as of the last poll.
+    #[cfg(feature = "driver")]
     pub fn partitions(&mut self) -> Vec<PartitionStatus> {
         self.engine.status().partitions
     }
 
     /// An operator's commands for one partition.
+    #[cfg(feature = "driver")]
     pub fn partition(&self, partition: TopicPartition) -> PartitionHandle {
         PartitionHandle::new(partition, vec![(Arc::clone(&self.services.group), self.services.mailbox.clone())])
     }
 
-    /// What the messages that it holds count for in the memory budget.
+    /// How much of the memory budget its messages take.
+    #[cfg(feature = "driver")]
     pub fn held_bytes(&self) -> usize {
         self.engine.held_bytes()
     }

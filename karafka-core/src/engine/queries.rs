@@ -1,4 +1,4 @@
-//! Gathers partitions' questions for the brokers into few requests, and remembers who asked.
+//! Batches partitions' offset lookups into few requests, and remembers who asked.
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -10,19 +10,19 @@ use crate::message::{SeekTarget, Topic, TopicPartition};
 use crate::protocol::{Action, RequestId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Question {
+pub(crate) enum Question {
     Committed,
     /// The commits of all of the topic's partitions.
     TopicCommits,
     InLog(SeekTarget),
 }
 
-pub(super) struct Query {
+pub(crate) struct Query {
     pub(super) assignment: AssignmentId,
     pub(super) partition: TopicPartition,
     pub(super) ticket: u64,
     pub(super) question: Question,
-    /// It has failed before. A partition without a leader delays its whole request, so it gets its own.
+    /// The lookup has failed before. A partition without a leader delays a whole request, so it gets its own.
     pub(super) alone: bool,
 }
 
@@ -39,15 +39,15 @@ impl Query {
     }
 }
 
-pub(super) enum Asker {
+pub(crate) enum Asker {
     Partitions(Vec<Query>),
     Topic(Topic, Vec<Query>),
-    /// The watchdog, or else an observer.
+    /// End offsets, for an observer's query or else for the watchdog.
     Ends(Vec<TopicPartition>, Option<OffsetQuery>),
 }
 
 #[derive(Default)]
-pub(super) struct Queries {
+pub(crate) struct Queries {
     /// A partition has one question at a time.
     unsent: BTreeMap<TopicPartition, Query>,
     sent: BTreeMap<RequestId, Asker>,

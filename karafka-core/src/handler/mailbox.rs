@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::{AssignmentId, Job};
+use super::{AssignmentId, Job, JobOutcome};
 use crate::error::KafkaError;
 use crate::events::OffsetQuery;
 use crate::failure::Failure;
@@ -17,7 +17,7 @@ use crate::status::GroupStatus;
 pub(crate) enum Note {
     JobEnded {
         job: Arc<Job>,
-        result: Result<(), Failure>,
+        outcome: JobOutcome,
     },
     /// The job keeps only its messages up to the one at this index.
     Shed {
@@ -45,7 +45,7 @@ pub(crate) enum Note {
         command: Command,
         reply: Replier,
     },
-    LetterSent {
+    DeadLetterSent {
         assignment: AssignmentId,
         offset: Offset,
         ticket: u64,
@@ -56,14 +56,14 @@ pub(crate) enum Note {
         ticket: u64,
         result: Result<Option<SeekTarget>, Failure>,
     },
-    /// A transaction has sent its records, and asks what to commit. `None` aborts it.
-    Seal {
+    /// A transaction has sent its records, and asks which offset to commit. The reply `None` aborts it.
+    TxnOffsetWanted {
         assignment: AssignmentId,
-        what: Sealing,
+        owner: TxnOwner,
         reply: Replier<Option<GroupCommit>>,
     },
     /// A transaction without a handler has ended.
-    Transacted {
+    StandaloneTxnEnded {
         assignment: AssignmentId,
         ticket: u64,
         result: Result<(), Uncommitted>,
@@ -73,7 +73,7 @@ pub(crate) enum Note {
         partition: TopicPartition,
         panic: Failure,
     },
-    /// No job can run any more.
+    /// The tokio runtime has shut down, so no job can run.
     RuntimeGone,
     Query(OffsetQuery),
     Status(Replier<GroupStatus>),
@@ -81,10 +81,10 @@ pub(crate) enum Note {
     Stop,
 }
 
-/// Whose transaction it is: a job's, or the one without a handler that has this ticket.
-pub(crate) enum Sealing {
+/// Identifies a transaction: a job's, or the standalone one with this ticket.
+pub(crate) enum TxnOwner {
     Job(Arc<Job>),
-    Aside(u64),
+    Standalone(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +110,7 @@ impl Mailbox {
         (Self { notes, wake }, receiver)
     }
 
-    /// If the listener has ended the note is dropped, which answers its reply with "stopped".
+    /// If the listener has ended, the note is dropped, and whoever awaits its reply gets "stopped".
     pub(crate) fn post(&self, note: Note) {
         if self.notes.send(note).is_ok() {
             (self.wake)();

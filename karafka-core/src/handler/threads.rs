@@ -7,28 +7,29 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use tokio::sync::oneshot;
 
-use super::{Flag, Job};
+use super::Job;
 use crate::failure::Failure;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
 
 /// With this many abandoned calls still running, a partition starts no more. Each keeps a thread
 /// and its batch, outside the memory budget.
-const MOST_STRAYS: usize = 16;
+const MAX_ABANDONED_CALLS: usize = 16;
 
 type Work = Box<dyn FnOnce() + Send>;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Threads {
-    /// As many as there are jobs, and nobody joins them. tokio's pool won't do, because a runtime
-    /// waits for that at shutdown, so a hung handler would hang the process.
+    /// One thread for each running job, never joined. A runtime waits for tokio's blocking pool at shutdown, so a
+    /// hung handler there would hang the process.
     Detached { offer: Sender<Work>, idle: Receiver<Work> },
     /// tokio's pool, which a paused clock waits for.
+    #[cfg(feature = "driver")]
     OfRuntime,
 }
 
-/// One of a call's two ends: its thread, and the task that waits for it. If the task goes first,
-/// the call counts as a stray until the thread goes too.
+/// One of a call's two ends: its thread, or the task that waits for it. If the task ends first, the call counts as
+/// abandoned until the thread ends too.
 struct End {
     job: Arc<Job>,
     one_has_gone: Arc<AtomicBool>,
@@ -37,12 +38,12 @@ struct End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        let strays = &self.job.scope.strays;
+        let abandoned_calls = &self.job.scope.abandoned_calls;
         if !self.is_thread {
-            strays.fetch_add(1, SeqCst);
+            abandoned_calls.fetch_add(1, SeqCst);
         }
         if self.one_has_gone.swap(true, SeqCst) {
-            strays.fetch_sub(1, SeqCst);
+            abandoned_calls.fetch_sub(1, SeqCst);
         }
     }
 }
@@ -53,18 +54,20 @@ impl Threads {
         Self::Detached { offer, idle }
     }
 
+    /// Fails if the job's partition may not take another thread.
+    pub(crate) fn check_limit(job: &Job) -> Result<(), Failure> {
+        if job.scope.abandoned_calls.load(SeqCst) < MAX_ABANDONED_CALLS {
+            return Ok(());
+        }
+        Err(format!("{MAX_ABANDONED_CALLS} calls that timed out have still not returned; fix the handler, and restart")
+            .into())
+    }
+
     /// Runs a job's blocking handler.
     pub(crate) async fn call(
         job: Arc<Job>,
         work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
     ) -> Result<(), Failure> {
-        if job.scope.strays.load(SeqCst) >= MOST_STRAYS {
-            job.set(Flag::Threadless);
-            return Err(format!(
-                "{MOST_STRAYS} calls that timed out have still not returned; mend the handler, and restart"
-            )
-            .into());
-        }
         let waiting = End { job: Arc::clone(&job), one_has_gone: Arc::default(), is_thread: false };
         let thread = End { job, one_has_gone: Arc::clone(&waiting.one_has_gone), is_thread: true };
         let work = move || {
@@ -87,9 +90,13 @@ impl Threads {
     }
 
     fn start(&self, work: Work) -> Result<(), Failure> {
-        let Self::Detached { offer, idle } = self else {
-            tokio::task::spawn_blocking(work);
-            return Ok(());
+        let (offer, idle) = match self {
+            Self::Detached { offer, idle } => (offer, idle),
+            #[cfg(feature = "driver")]
+            Self::OfRuntime => {
+                tokio::task::spawn_blocking(work);
+                return Ok(());
+            }
         };
         // The channel has no capacity, so this succeeds only if a thread is waiting for work.
         let Err(refused) = offer.try_send(work) else { return Ok(()) };

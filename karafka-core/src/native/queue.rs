@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use super::bare::is_bare;
 use super::list::{self, List};
 use super::{Event, Handle, bytes, code_at, event, headers, leader_epoch, sys, text, truncation};
 use crate::error::{ErrorCode, KafkaError};
@@ -88,19 +87,19 @@ pub(crate) struct Taken {
     pub(crate) messages: Vec<Message>,
     /// The partition's end, if nothing was taken after reaching it.
     pub(crate) end: Option<Offset>,
-    /// Each leader epoch above the one given, with the first offset seen of it.
+    /// Each leader epoch above the one passed to `drain`, with the first offset seen in it.
     pub(crate) epochs: Vec<(Offset, LeaderEpoch)>,
     pub(crate) errors: Vec<KafkaError>,
     /// A fetch failed, or a batch could not be read. Nothing behind that was taken.
     pub(crate) failed: bool,
-    /// librdkafka has stopped fetching, as the broker doesn't have the position.
+    /// librdkafka has stopped fetching, because the position is out of range.
     pub(crate) halted: bool,
     /// Set if that is because the log was truncated.
     pub(crate) divergence: Option<Divergence>,
 }
 
-/// One partition's prefetched messages. It needs `&mut`, because a batch call must not run beside
-/// another, or beside a seek or a pause.
+/// One partition's prefetched messages. Draining takes `&mut`, because `rd_kafka_consume_batch_queue` must not
+/// overlap another drain, a seek or a pause.
 pub(crate) struct PartitionQueue {
     pub(super) queue: Queue,
     pub(super) partition: TopicPartition,
@@ -113,10 +112,10 @@ impl PartitionQueue {
         self.queue.len()
     }
 
-    /// Frees what a paused partition had prefetched. librdkafka means to, but its purge stops at the
-    /// barrier that the pause has put at the front, and the messages stay until the queue is read.
+    /// Frees what a paused partition had prefetched. librdkafka's own purge stops at the barrier that the pause puts
+    /// at the queue's front, so the messages would stay until the queue is read.
     ///
-    /// Returns whether the partition has halted.
+    /// Returns whether fetching has stopped at an offset out of range.
     pub(crate) fn discard(&mut self) -> bool {
         self.drain(Some(Offset::new(i64::MAX)), None, DRAIN_LIMIT, usize::MAX).halted
     }
@@ -155,7 +154,8 @@ impl PartitionQueue {
         let mut taken = Taken::default();
         let mut chunk = ChunkBuilder::with_capacity(count, size);
         for slot in &slots[..count] {
-            // SAFETY: each message is live and ours, and is destroyed once, after it is copied.
+            // SAFETY: each message is live and ours, and is destroyed once, after it is copied. The consumer that
+            // made this queue has checked librdkafka's version.
             unsafe {
                 let message = slot.assume_init();
                 let offset = Offset::new((*message).offset);
@@ -192,8 +192,8 @@ impl PartitionQueue {
                 sys::rd_kafka_message_destroy(message);
             }
         }
-        // A transaction's marker may be of a later epoch than the last message. An offset behind it
-        // would not validate with the earlier one.
+        // A transaction marker may have a later leader epoch than the last message. A position after the marker would
+        // fail validation with the earlier epoch.
         if let Some(next) = next.filter(|next| Some(*next) < taken.end) {
             let later = self.last_epoch().filter(|last| Some(*last) > epoch);
             taken.epochs.extend(later.map(|epoch| (next, epoch)));
@@ -225,7 +225,7 @@ unsafe fn size_of_message(message: *const sys::rd_kafka_message_t) -> usize {
 /// Returns whether it could read the headers.
 ///
 /// # Safety
-/// `message` must be live, not an error, and used by no other thread.
+/// As for [`headers::copy`].
 #[inline]
 unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder) -> bool {
     // SAFETY: the caller's promise. The key, the value and the headers live as long as the message.
@@ -236,6 +236,6 @@ unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder
             bytes((*message).key.cast(), (*message).key_len),
             bytes((*message).payload.cast(), (*message).len),
         );
-        is_bare((*message).payload.cast(), (*message).len) || headers::copy(message, chunk)
+        headers::copy(message, chunk)
     }
 }

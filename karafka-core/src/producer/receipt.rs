@@ -1,13 +1,13 @@
-//! How the fate of a record gets back to its sender.
+//! Carries a record's delivery report back to its sender.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicI64};
-use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::explain::{closed, explain, is_collateral};
 use super::tracking::{Ticket, Update};
@@ -15,8 +15,7 @@ use super::{Delivered, Record};
 use crate::error::KafkaError;
 use crate::message::{Offset, Partition, Topic};
 
-/// The sender's end of one call of `send` or `send_all`. It tells the tracker whether the sender
-/// got to see a failure.
+/// The future of one `send` or `send_all`. It tells the tracker whether the sender saw a failure.
 #[derive(Debug)]
 pub(super) struct Outcome<T> {
     receiver: oneshot::Receiver<Result<T, KafkaError>>,
@@ -41,18 +40,18 @@ impl<T> Drop for Outcome<T> {
     }
 }
 
-/// The other end of an [`Outcome`].
+/// Completes an [`Outcome`].
 #[derive(Debug)]
-struct Answer<T>(Option<(oneshot::Sender<Result<T, KafkaError>>, Ticket)>);
+struct OutcomeSender<T>(Option<(oneshot::Sender<Result<T, KafkaError>>, Ticket)>);
 
-impl<T> Answer<T> {
+impl<T> OutcomeSender<T> {
     fn new(ticket: Ticket) -> (Self, Outcome<T>) {
         let (sender, receiver) = oneshot::channel();
         (Self(Some((sender, ticket.clone()))), Outcome { receiver, ticket: Some(ticket) })
     }
 
-    /// The tracker hears first, so that a mark which follows an awaited send finds it acknowledged.
-    fn give(&mut self, result: impl FnOnce() -> Result<T, KafkaError>) {
+    /// Updates the tracker before the sender, so that a mark which follows an awaited send finds it acknowledged.
+    fn complete(&mut self, result: impl FnOnce() -> Result<T, KafkaError>) {
         let Some((sender, ticket)) = self.0.take() else { return };
         let result = result();
         ticket.update(result.as_ref().map_or_else(|error| Update::Failed(error.clone()), |_| Update::Acknowledged));
@@ -61,35 +60,35 @@ impl<T> Answer<T> {
     }
 }
 
-/// The addressee of a record that was sent alone.
+/// The reply channel of a record from `send`.
 #[derive(Debug)]
-struct Single {
+struct SingleSend {
     topic: Topic,
-    answer: Answer<Delivered>,
+    answer: OutcomeSender<Delivered>,
 }
 
-impl Drop for Single {
+impl Drop for SingleSend {
     fn drop(&mut self) {
-        self.answer.give(|| Err(explain(closed(), &self.topic)));
+        self.answer.complete(|| Err(explain(closed(), &self.topic)));
     }
 }
 
-/// An [`Outlet`](super::Outlet)'s duty to say what became of a record. Dropping it fails the send.
+/// An [`Outlet`](super::Outlet)'s handle for reporting a record's delivery. Dropping it fails the send.
 #[derive(Debug)]
 #[must_use = "dropping it fails the send"]
-pub struct Receipt(Addressee, Option<Witness>);
+pub struct Receipt(ReplyTo, TxnLink);
 
 #[derive(Debug)]
-enum Addressee {
-    Own(Single),
-    /// A channel and a wake-up for each record of a batch would cost as much as sending it.
-    Shared(Arc<Tally>, usize),
+enum ReplyTo {
+    Own(SingleSend),
+    /// The records of a `send_all` share one channel. One for each record would cost as much as sending it.
+    Shared(Arc<SendBatch>, usize),
 }
 
 impl Receipt {
     pub(super) fn one(topic: Topic, ticket: Ticket) -> (Self, Outcome<Delivered>) {
-        let (answer, outcome) = Answer::new(ticket);
-        (Self(Addressee::Own(Single { topic, answer }), None), outcome)
+        let (answer, outcome) = OutcomeSender::new(ticket);
+        (Self(ReplyTo::Own(SingleSend { topic, answer }), TxnLink(None)), outcome)
     }
 
     /// A receipt for each record. The outcome comes when all are settled.
@@ -97,50 +96,46 @@ impl Receipt {
         records: &[Record],
         ticket: Ticket,
     ) -> (impl Iterator<Item = Self> + use<>, Outcome<Vec<Delivered>>) {
-        let ((answer, outcomes), count) = (Answer::new(ticket), records.len());
+        let ((answer, outcomes), count) = (OutcomeSender::new(ticket), records.len());
         let mut topics: Vec<(usize, Topic)> = Vec::new();
         for (index, record) in records.iter().enumerate() {
             if topics.last().is_none_or(|(_, topic)| topic != record.topic()) {
                 topics.push((index, record.topic().clone()));
             }
         }
-        let places = (0..count).map(|_| (AtomicI32::new(UNSETTLED), AtomicI64::new(0))).collect();
-        let tally = Arc::new(Tally { places, topics, failure: Mutex::default(), answer });
-        (
-            std::iter::repeat_n(tally, count)
-                .zip(0..)
-                .map(|(tally, index)| Self(Addressee::Shared(tally, index), None)),
-            outcomes,
-        )
+        let positions = (0..count).map(|_| (AtomicI32::new(UNSETTLED), AtomicI64::new(0))).collect();
+        let batch = Arc::new(SendBatch { positions, topics, failure: Mutex::default(), answer });
+        let receipt = |(batch, index)| Self(ReplyTo::Shared(batch, index), TxnLink(None));
+        (std::iter::repeat_n(batch, count).zip(0..).map(receipt), outcomes)
     }
 
-    /// Tells `audit` of the record's fate too.
-    pub(super) fn audited(self, audit: &Arc<Audit>) -> Self {
-        Self(self.0, Some(Witness(Some(Arc::clone(audit)))))
+    /// Makes the record's failure fail a transaction too.
+    pub(super) fn in_transaction(self, first_failure: &FirstFailure) -> Self {
+        Self(self.0, TxnLink(Some(first_failure.clone())))
     }
 
     /// The record is in the log.
-    pub fn acknowledge(self, partition: Partition, offset: Offset) {
-        self.1.into_iter().for_each(|mut witness| witness.0 = None);
+    pub fn acknowledge(mut self, partition: Partition, offset: Offset) {
+        self.1.0 = None;
         match self.0 {
-            Addressee::Own(mut single) => single.answer.give(|| Ok(Delivered { partition, offset })),
-            Addressee::Shared(tally, index) => {
-                tally.places[index].0.store(partition.get(), Relaxed);
-                tally.places[index].1.store(offset.get(), Relaxed);
+            ReplyTo::Own(mut single) => single.answer.complete(|| Ok(Delivered { partition, offset })),
+            ReplyTo::Shared(batch, index) => {
+                batch.positions[index].0.store(partition.get(), Relaxed);
+                batch.positions[index].1.store(offset.get(), Relaxed);
             }
         }
     }
 
     /// The record may not be in the log.
-    pub fn fail(self, error: KafkaError) {
-        self.1.into_iter().for_each(|mut witness| witness.tell(|| error.clone()));
+    pub fn fail(mut self, error: KafkaError) {
+        self.1.fail(|| error.clone());
         match self.0 {
-            Addressee::Own(mut single) => {
+            ReplyTo::Own(mut single) => {
                 let error = explain(error, &single.topic);
-                single.answer.give(|| Err(error));
+                single.answer.complete(|| Err(error));
             }
-            Addressee::Shared(tally, index) => {
-                let mut failure = tally.failure.lock();
+            ReplyTo::Shared(batch, index) => {
+                let mut failure = batch.failure.lock();
                 failure.take_if(|(_, first)| is_collateral(first) && !is_collateral(&error));
                 failure.get_or_insert((index, error));
             }
@@ -148,69 +143,50 @@ impl Receipt {
     }
 }
 
-/// Reports the first of any number of records to fail, once all are settled and its maker lets it go.
+/// The first failure among a transaction's records. Each unsettled receipt holds a clone, so the channel
+/// closes once all are settled.
+pub(super) type FirstFailure = watch::Sender<Option<KafkaError>>;
+
+/// Ties an unsettled record to its transaction, if it has one. Dropping it fails the transaction.
 #[derive(Debug)]
-pub(super) struct Audit {
-    failure: OnceLock<KafkaError>,
-    sender: Option<oneshot::Sender<KafkaError>>,
-}
+struct TxnLink(Option<FirstFailure>);
 
-impl Audit {
-    /// If no record failed, the channel just closes.
-    pub(super) fn new() -> (Arc<Self>, oneshot::Receiver<KafkaError>) {
-        let (sender, failure) = oneshot::channel();
-        (Arc::new(Self { failure: OnceLock::new(), sender: Some(sender) }), failure)
-    }
-}
-
-impl Drop for Audit {
-    fn drop(&mut self) {
-        if let Some((sender, failure)) = self.sender.take().zip(self.failure.take()) {
-            let _ = sender.send(failure);
+impl TxnLink {
+    fn fail(&mut self, error: impl FnOnce() -> KafkaError) {
+        if let Some(first_failure) = self.0.take() {
+            first_failure.send_modify(|first| _ = first.get_or_insert_with(error));
         }
     }
 }
 
-/// Holds an audit until its record is settled.
-#[derive(Debug)]
-struct Witness(Option<Arc<Audit>>);
-
-impl Witness {
-    fn tell(&mut self, error: impl FnOnce() -> KafkaError) {
-        if let Some(audit) = self.0.take() {
-            audit.failure.get_or_init(error);
-        }
-    }
-}
-
-impl Drop for Witness {
+impl Drop for TxnLink {
     fn drop(&mut self) {
-        self.tell(closed);
+        self.fail(closed);
     }
 }
 
 const UNSETTLED: i32 = i32::MIN;
 
-/// Reports when its last receipt goes.
+/// Collects the delivery reports of one `send_all`, and completes its future when the last receipt is dropped.
 #[derive(Debug)]
-struct Tally {
-    places: Vec<(AtomicI32, AtomicI64)>,
+struct SendBatch {
+    positions: Vec<(AtomicI32, AtomicI64)>,
     /// Each run of records to one topic, with the index that it begins at.
     topics: Vec<(usize, Topic)>,
     failure: Mutex<Option<(usize, KafkaError)>>,
-    answer: Answer<Vec<Delivered>>,
+    answer: OutcomeSender<Vec<Delivered>>,
 }
 
-impl Drop for Tally {
+impl Drop for SendBatch {
     fn drop(&mut self) {
-        let place = |(index, (partition, offset)): (usize, &mut (AtomicI32, AtomicI64))| match *partition.get_mut() {
+        let position = |(index, (partition, offset)): (usize, &mut (AtomicI32, AtomicI64))| match *partition.get_mut() {
             UNSETTLED => Err((index, closed())),
             partition => Ok(Delivered { partition: Partition::new(partition), offset: Offset::new(*offset.get_mut()) }),
         };
         let failure = self.failure.get_mut().take();
-        let outcomes = failure.map_or_else(|| self.places.iter_mut().enumerate().map(place).collect(), Err);
+        let outcomes = failure.map_or_else(|| self.positions.iter_mut().enumerate().map(position).collect(), Err);
         let topic_at = |index| &self.topics[self.topics.partition_point(|(first, _)| *first <= index) - 1].1;
-        self.answer.give(|| outcomes.map_err(|(index, error)| explain(error, topic_at(index))));
+        self.answer.complete(|| outcomes.map_err(|(index, error)| explain(error, topic_at(index))));
     }
 }
 
@@ -234,9 +210,9 @@ mod tests {
         second.acknowledge(Partition::new(1), Offset::new(7));
         assert!(outcomes.receiver.try_recv().is_err());
         first.acknowledge(Partition::new(0), Offset::new(3));
-        let places: Vec<_> =
+        let positions: Vec<_> =
             outcomes.receiver.try_recv().unwrap().unwrap().iter().map(|at| at.offset().get()).collect();
-        assert_eq!(places, [3, 7]);
+        assert_eq!(positions, [3, 7]);
     }
 
     #[test]
