@@ -97,16 +97,19 @@ impl<B: ConsumerBackend> Listener<B> {
     }
 
     /// The decisions and the jobs.
+    #[cfg(feature = "driver")]
     pub fn machine(&mut self) -> &mut Machine {
         &mut self.machine
     }
 
     /// The library below the client.
+    #[cfg(feature = "driver")]
     pub fn backend(&mut self) -> &mut B {
         self.client.backend_mut()
     }
 
     /// Makes the next turn look at the cluster's topics, without waiting for the interval.
+    #[cfg(feature = "driver")]
     pub fn expire_metadata(&mut self, now: Instant) {
         self.client.expire_metadata(now);
     }

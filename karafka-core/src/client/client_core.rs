@@ -118,6 +118,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
         self.backend.name()
     }
 
+    #[cfg(feature = "driver")]
     pub(crate) fn backend_mut(&mut self) -> &mut B {
         &mut self.backend
     }
@@ -148,6 +149,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
     }
 
     /// Makes the next poll look at the cluster's topics, without waiting for the interval.
+    #[cfg(feature = "driver")]
     pub(crate) fn expire_metadata(&mut self, now: Instant) {
         self.metadata.iter_mut().for_each(|metadata| metadata.expire(now));
     }

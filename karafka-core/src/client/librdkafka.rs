@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::REQUEST_TIMEOUT;
-use super::backend::{BackendEvent, BackendState, Command, ConsumerBackend, MetadataQuery, Request};
+use super::backend::{BackendEvent, BackendState, Command, ConsumerBackend, Request};
 use super::fetch_states::FetchStates;
 use super::settings::{ClientSettings, GroupProtocol};
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{SeekTarget, Topic, TopicPartition, epoch_millis};
-use crate::native::{Event, NativeConsumer, Pinger, Survey, Wanted};
+use crate::message::{SeekTarget, TopicPartition, epoch_millis};
+use crate::native::{Event, NativeConsumer, Pinger};
 use crate::oauth;
 use crate::protocol::{Drained, RequestId};
 use crate::statistics::Statistics;
@@ -44,14 +44,8 @@ impl Librdkafka {
             Event::Revoke(partitions) => BackendEvent::Revoke(partitions),
             Event::Answer { request: 0, .. } | Event::Other => return None,
             Event::Answer { request, result } => BackendEvent::Answer { id: RequestId(request), result },
-            Event::Surveyed(result) => BackendEvent::Metadata(result.map(|found| super::backend::TopicMetadata {
-                listed: found.listed,
-                described: found.described,
-                cluster: found.cluster,
-            })),
-            Event::SessionSettings(result) => BackendEvent::SessionSettings(result.map(|found| {
-                super::backend::SessionSettings { timeout: found.timeout, heartbeat_interval: found.heartbeat_interval }
-            })),
+            Event::Metadata(result) => BackendEvent::Metadata(result),
+            Event::SessionSettings(result) => BackendEvent::SessionSettings(result),
             Event::Error { error, .. } if error.code() == ErrorCode::PARTITION_EOF => return None,
             Event::Error { error, partition } => {
                 // The event of a fatal error carries the code of its cause, like any other.
@@ -111,11 +105,7 @@ impl ConsumerBackend for Librdkafka {
         if self.settings.traits.protocol == GroupProtocol::Consumer && self.consumer.handle().take_lost_heartbeat() {
             return Some(BackendEvent::HeartbeatTimedOut);
         }
-        self.pinger
-            .as_ref()?
-            .pongs()
-            .next()
-            .map(|pong| BackendEvent::Pong(super::backend::Pong { sent: pong.sent, answered: pong.answered }))
+        self.pinger.as_ref()?.pongs().next().map(BackendEvent::Pong)
     }
 
     fn take_readable(&mut self) -> Vec<TopicPartition> {
@@ -143,10 +133,8 @@ impl ConsumerBackend for Librdkafka {
             Command::Fetch { partition, enabled, from } => self.fetches.update(&partition, enabled, from.as_ref()),
             Command::ForgetPosition(partition) => self.fetches.forget_position(&partition),
             Command::Send { id, request, timeout } => self.send(id, request, timeout)?,
-            Command::RefreshMetadata { query: MetadataQuery { list, describe, unseen }, timeout } => {
-                let group = Arc::clone(group);
-                let list = list.then(|| Box::new(move |topic: &Topic| group.matches(topic)) as Wanted);
-                consumer.survey(Survey { list, describe, unseen }, timeout)?;
+            Command::RefreshMetadata { query, timeout } => {
+                consumer.refresh_metadata(query, Arc::clone(group), timeout)?
             }
             Command::StartPinging { topic, interval } => match &self.pinger {
                 Some(pinger) => pinger.set_interval(interval),

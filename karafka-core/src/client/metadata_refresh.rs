@@ -211,6 +211,7 @@ impl MetadataRefresh {
         out.notify(Notice::Described { cluster, topics: described });
         self.compare(&known, membership, out);
         self.assign_fixed(&known, membership, out);
+        self.compare_ids(&known, membership);
         // The news of a deletion may have come from a broker that is behind.
         if !self.unclear.is_empty() || self.partitions.values().any(|seen| *seen == Seen::Deleted) {
             self.describe_at = self.describe_at.min(now + PROBE_INTERVAL);
@@ -224,17 +225,10 @@ impl MetadataRefresh {
     fn compare(&mut self, known: &Described, membership: &mut GroupMembership, out: &mut Outputs) {
         self.partitions.retain(|partition, _| membership.assigned().contains(partition));
         let (mut deleted, mut back, mut recreated) = (Vec::new(), Vec::new(), Vec::new());
-        let mut needs_new_backend = false;
         for partition in membership.assigned() {
             let is_newer =
                 matches!(self.partitions.get(partition), Some(Seen::Assigned { after }) if self.answered <= *after);
             let Some(&description) = known.get(partition.topic()).filter(|_| !is_newer) else { continue };
-            // librdkafka remembers each partition's leader epoch for as long as it lives. A recreated
-            // topic's epochs begin at 0 again, so it takes them for stale metadata and never fetches.
-            if let Some(new) = description {
-                needs_new_backend |=
-                    self.topics.insert(partition.topic().clone(), new).is_some_and(|old| new.is_other_than(old));
-            }
             let topic = description.filter(|topic| partition.partition().get() < topic.partitions);
             match (self.partitions.get(partition), topic) {
                 (Some(Seen::Deleted), None) => {}
@@ -249,12 +243,21 @@ impl MetadataRefresh {
             }
             self.partitions.extend(topic.map(|topic| (partition.clone(), Seen::In(topic))));
         }
-        if needs_new_backend {
-            membership.request_recreation();
-        }
         self.on_deleted(deleted, membership, out);
         out.notices.extend((!back.is_empty()).then_some(Notice::Assigned(back)));
         out.notices.extend((!recreated.is_empty()).then_some(Notice::Remade(recreated)));
+    }
+
+    /// librdkafka remembers each partition's leader epoch for as long as it lives. A recreated topic's
+    /// epochs begin at 0 again, so it takes them for stale metadata and never fetches.
+    fn compare_ids(&mut self, known: &Described, membership: &mut GroupMembership) {
+        let assigned: BTreeSet<_> = membership.assigned().iter().map(|partition| partition.topic().clone()).collect();
+        for topic in assigned {
+            let Some(&Some(new)) = known.get(&topic) else { continue };
+            if self.topics.insert(topic, new).is_some_and(|old| new.is_other_than(old)) {
+                membership.request_recreation();
+            }
+        }
     }
 
     pub(super) fn on_deleted(

@@ -3,28 +3,29 @@
 pub(crate) mod backend;
 mod blocking;
 mod client_core;
+mod commit_tracker;
 mod diagnosis;
 mod fetch_states;
 mod librdkafka;
 mod membership;
 mod metadata_refresh;
 mod outputs;
+pub(crate) mod position_resolver;
 mod probes;
 mod settings;
 mod shutdown;
-mod straggler;
 
 use std::time::Duration;
 
 pub(crate) use backend::{ConsumerBackend, Request};
 pub use blocking::{Client, ClientBuilder, Rebalance};
 pub(crate) use client_core::ClientCore;
+pub(crate) use commit_tracker::{CommitTracker, NextCommit};
 pub(crate) use diagnosis::{Diagnosis, advise};
 pub(crate) use librdkafka::Librdkafka;
 pub(crate) use membership::StaleRequests;
 pub use settings::GroupProtocol;
 pub(crate) use settings::{ClientSettings, ClientTraits};
-pub(crate) use straggler::Straggler;
 
 /// How long a lookup may take before it fails.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

@@ -12,7 +12,6 @@ mod gauges;
 mod membership;
 mod offset_set;
 mod partition;
-mod position_resolver;
 mod processor;
 mod queries;
 mod slots;

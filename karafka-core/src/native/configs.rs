@@ -7,6 +7,7 @@ use rdkafka::bindings::rd_kafka_ResourceType_t::{RD_KAFKA_RESOURCE_GROUP, RD_KAF
 
 use super::objects::{NativeBox, elements, options, unexpected_result};
 use super::{Handle, c_string, check, event, rd_kafka_ConfigResource_error, sys, text};
+use crate::client::backend::SessionSettings;
 use crate::error::KafkaError;
 use crate::message::Topic;
 
@@ -18,13 +19,6 @@ pub(super) enum Resource<'a> {
         topic: &'a Topic,
         tag: usize,
     },
-}
-
-/// The timers of a KIP-848 group, which the brokers set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SessionSettings {
-    pub(crate) timeout: Duration,
-    pub(crate) heartbeat_interval: Duration,
 }
 
 pub(super) fn new_resource(

@@ -13,9 +13,11 @@ use super::lookups::{Lookup, Lookups, Query};
 use super::objects::options;
 use super::queue::{OnReady, Queue};
 use super::requests::Requests;
-use super::{Config, Event, Handle, PartitionQueue, Survey, bytes, c_string, check, millis, offsets, sys, take_error};
+use super::{Config, Event, Handle, PartitionQueue, bytes, c_string, check, millis, offsets, sys, take_error};
+use crate::client::backend::MetadataQuery;
 use crate::error::KafkaError;
 use crate::message::{Commit, GroupMetadata, Offset, Topic, TopicPartition};
+use crate::subscription::SubscriptionGroup;
 
 /// How long a seek waits for librdkafka's main thread, which normally answers in microseconds.
 const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -196,9 +198,14 @@ impl NativeConsumer {
         self.look_up(Query::Partitions { request, topic: topic.clone() }, timeout)
     }
 
-    /// Refreshes topic metadata. The result comes as [`Event::Surveyed`].
-    pub(crate) fn survey(&self, survey: Survey, timeout: Duration) -> Result<(), KafkaError> {
-        self.look_up(Query::Survey(survey), timeout)
+    /// Refreshes topic metadata. The result comes as [`Event::Metadata`].
+    pub(crate) fn refresh_metadata(
+        &self,
+        query: MetadataQuery,
+        group: Arc<SubscriptionGroup>,
+        timeout: Duration,
+    ) -> Result<(), KafkaError> {
+        self.look_up(Query::Metadata(query, group), timeout)
     }
 
     fn look_up(&self, query: Query, timeout: Duration) -> Result<(), KafkaError> {

@@ -1,6 +1,7 @@
 //! librdkafka's events, copied into values of our own.
 
-use super::{Findings, SessionSettings, configs, list, offsets, rd_kafka_event_error, sys, text};
+use super::{configs, list, offsets, rd_kafka_event_error, sys, text};
+use crate::client::backend::{SessionSettings, TopicMetadata};
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, TopicPartition};
 
@@ -22,7 +23,7 @@ pub(crate) enum Event {
         partition: Option<TopicPartition>,
     },
     Statistics(String),
-    Surveyed(Result<Findings, KafkaError>),
+    Metadata(Result<TopicMetadata, KafkaError>),
     SessionSettings(Result<SessionSettings, KafkaError>),
     TokenWanted,
     /// A message arrived on the consumer queue instead of its partition's queue, and was dropped.

@@ -12,14 +12,18 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::list::{self, List};
-use super::{Event, Handle, PerPartition, Survey, check, error_of, metadata, millis, rd_kafka_committed, spawn_thread};
+use super::{
+    Event, Handle, PerPartition, check, error_of, metadata, metadata_refresh, millis, rd_kafka_committed, spawn_thread,
+};
+use crate::client::backend::MetadataQuery;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Commit, Topic, TopicPartition};
+use crate::subscription::SubscriptionGroup;
 
 pub(super) enum Query {
     Commits { request: u64, group: String, partitions: Vec<TopicPartition> },
     Partitions { request: u64, topic: Topic },
-    Survey(Survey),
+    Metadata(MetadataQuery, Arc<SubscriptionGroup>),
 }
 
 pub(super) struct Lookup {
@@ -43,7 +47,9 @@ impl Lookup {
                 let result = found.map(|found| found.into_iter().map(|partition| (partition, Ok(None))).collect());
                 Event::Answer { request, result }
             }
-            Query::Survey(survey) => Event::Surveyed(timeout_ms.and_then(|_| survey.run(client, self.deadline))),
+            Query::Metadata(query, group) => {
+                Event::Metadata(timeout_ms.and_then(|_| metadata_refresh::run(&query, &group, client, self.deadline)))
+            }
         }
     }
 }

@@ -6,48 +6,36 @@ use std::time::{Duration, Instant};
 
 use super::objects::{NativeBox, call, elements, unexpected_result};
 use super::{Handle, c_string, metadata, millis, read_error, sys, text};
+use crate::client::backend::{MetadataQuery, TopicMetadata};
 use crate::error::{ErrorCode, KafkaError};
 use crate::failure::Failure;
 use crate::message::{Topic, TopicId};
 use crate::protocol::{Descriptions, TopicDescription};
+use crate::subscription::SubscriptionGroup;
 
-pub(crate) type Wanted = Box<dyn Fn(&Topic) -> bool + Send>;
-
-pub(crate) struct Survey {
-    /// If set, lists all topics and keeps those that match.
-    pub(crate) list: Option<Wanted>,
-    /// The topics to describe. librdkafka rejects a duplicate name.
-    pub(crate) describe: Vec<Topic>,
-    /// If DescribeTopics fails, these are described by a Metadata request, which gives no topic ids.
-    pub(crate) unseen: Vec<Topic>,
-}
-
-pub(crate) struct Findings {
-    /// Each with its number of partitions.
-    pub(crate) listed: Option<BTreeMap<Topic, i32>>,
-    pub(crate) described: Descriptions,
-    pub(crate) cluster: Option<String>,
-}
-
-impl Survey {
-    pub(super) fn run(&self, client: &Handle, deadline: Instant) -> Result<Findings, KafkaError> {
-        let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-        let list = |wanted: &Wanted| {
-            let all = metadata::topics(client, millis(left()))?;
-            Failure::catch(|| all.into_iter().filter(|(topic, _)| wanted(topic)).collect())
-                .map_err(|panic| KafkaError::new(ErrorCode::FAILED, format!("a route's pattern {panic}")).into_fatal())
-        };
-        let listed = self.list.as_ref().map(list).transpose()?;
-        let timeout = left();
-        let described = match &self.describe[..] {
-            [] => BTreeMap::new(),
-            topics => describe(client, topics, timeout).or_else(|error| match &self.unseen[..] {
-                [] => Err(error),
-                unseen => describe_without_ids(client, unseen, timeout),
-            })?,
-        };
-        Ok(Findings { listed, described, cluster: cluster_id(client) })
-    }
+/// `group` has the patterns that a list of topics is filtered by.
+pub(super) fn run(
+    query: &MetadataQuery,
+    group: &SubscriptionGroup,
+    client: &Handle,
+    deadline: Instant,
+) -> Result<TopicMetadata, KafkaError> {
+    let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+    let list = || {
+        let all = metadata::topics(client, millis(left()))?;
+        Failure::catch(|| all.into_iter().filter(|(topic, _)| group.matches(topic)).collect())
+            .map_err(|panic| KafkaError::new(ErrorCode::FAILED, format!("a route's pattern {panic}")).into_fatal())
+    };
+    let listed = query.list.then(list).transpose()?;
+    let timeout = left();
+    let described = match &query.describe[..] {
+        [] => BTreeMap::new(),
+        topics => describe(client, topics, timeout).or_else(|error| match &query.unseen[..] {
+            [] => Err(error),
+            unseen => describe_without_ids(client, unseen, timeout),
+        })?,
+    };
+    Ok(TopicMetadata { listed, described, cluster: cluster_id(client) })
 }
 
 /// Sends a DescribeTopics request. librdkafka rejects a duplicate name.

@@ -35,12 +35,10 @@ use rdkafka::bindings as sys;
 #[cfg(feature = "admin")]
 pub(crate) use admin::{NativeAdmin, Pending};
 pub(crate) use config::Config;
-pub(crate) use configs::SessionSettings;
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::{Event, PerPartition};
 pub(crate) use handle::Handle;
-pub(crate) use metadata_refresh::{Findings, Survey, Wanted};
-pub(crate) use pinger::{Pinger, Pong};
+pub(crate) use pinger::Pinger;
 pub(crate) use producer::{NativeProducer, ProducerEvent};
 pub(crate) use queue::{PartitionQueue, Taken};
 

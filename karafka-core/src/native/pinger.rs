@@ -7,18 +7,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::{Handle, lookups, millis, spawn_thread};
+use crate::client::backend::Pong;
 use crate::error::KafkaError;
 use crate::message::{Topic, TopicPartition};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const BACKOFF: Duration = Duration::from_millis(250);
-
-/// A ping that the coordinator answered.
-#[derive(Clone, Copy)]
-pub(crate) struct Pong {
-    pub(crate) sent: Instant,
-    pub(crate) answered: Instant,
-}
 
 /// The thread ends when this is dropped.
 pub(crate) struct Pinger {

@@ -25,13 +25,14 @@ pub use fetched::{Fetched, ReadError};
 pub(crate) use member::GroupClient;
 
 use crate::client::Request;
+use crate::client::position_resolver::{LogPosition, Lookup, PositionResolver, Resolution};
 use crate::doorbell::Doorbell;
 use crate::error::{ErrorCode, KafkaError};
 use crate::message::{Offset, SeekTarget, Topic, TopicPartition};
 use crate::properties::Properties;
 use cursors::{Cursor, Ticket};
 use pump::{Order, Parcel};
-use queries::{Found, offsets_of};
+use queries::Found;
 
 /// Reads chosen partitions from chosen offsets. It joins no group and commits nothing, so it
 /// disturbs no consumer and needs no rights to a group.
@@ -90,21 +91,29 @@ impl Reader {
         target: impl Into<SeekTarget>,
     ) -> Result<BTreeMap<TopicPartition, Offset>, KafkaError> {
         let target = target.into();
-        let mut offsets = match target {
-            SeekTarget::Offset(offset) => return Ok(partitions.iter().map(|each| (each.clone(), offset)).collect()),
-            // The ends come first, so that a message that is written in between isn't passed over.
-            SeekTarget::Time(_) => self.ask(offsets_of(partitions, SeekTarget::End)).await?,
-            SeekTarget::Start | SeekTarget::End => Found::new(),
-        };
-        for (partition, found) in self.ask(offsets_of(partitions, target)).await? {
-            let offset = offsets.entry(partition).or_default();
-            *offset = found.or(offset.take());
+        if let SeekTarget::Offset(offset) = target {
+            return Ok(partitions.iter().map(|partition| (partition.clone(), offset)).collect());
         }
-        let known = |(partition, found): (TopicPartition, Option<crate::message::Commit>)| match found {
-            Some(found) => Ok((partition, found.offset())),
-            None => Err(KafkaError::new(ErrorCode::FAILED, format!("the broker gave no offset for {partition}"))),
-        };
-        offsets.into_iter().map(known).collect()
+        let mut pending: BTreeMap<_, _> =
+            partitions.iter().map(|it| (it.clone(), PositionResolver::seek(target))).collect();
+        let mut offsets = BTreeMap::new();
+        // The resolvers take the same steps, so one request serves them all.
+        while let Some(Lookup::InLog(target)) = pending.values().next().map(PositionResolver::lookup) {
+            let mut found = self.ask(Request::Offsets(pending.keys().map(|it| (it.clone(), target)).collect())).await?;
+            for (partition, mut resolver) in std::mem::take(&mut pending) {
+                match resolver.offset_found(found.remove(&partition).flatten().as_ref().map(LogPosition::from)) {
+                    Resolution::Pending => _ = pending.insert(partition, resolver),
+                    Resolution::At(position, _) => _ = offsets.insert(partition, position.offset),
+                    _ => {
+                        return Err(KafkaError::new(
+                            ErrorCode::FAILED,
+                            format!("the broker gave no offset for {partition}"),
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(offsets)
     }
 
     /// Reads a partition's messages within `offsets`, in place of what was being read of it.

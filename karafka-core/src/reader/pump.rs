@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
 use super::cursors::{Cursor, Cursors, Ticket};
-use super::queries::{Asker, Queries, Replier, Settled, is_final, offsets_of};
+use super::queries::{Asker, Queries, Replier, Settled, is_final};
 use super::{Fetched, ReadError};
 use crate::client::{CLOSE_TIMEOUT, ClientCore, Librdkafka, Request};
 use crate::doorbell::Doorbell;
@@ -199,7 +199,7 @@ impl Pump {
                 self.fail(&partition, KafkaError::new(ErrorCode::OFFSET_OUT_OF_RANGE, text));
             } else if let Some(wanted) = self.cursors.next_offset(&partition).filter(|_| out_of_range) {
                 self.cursors.rest(&partition);
-                let start = offsets_of(std::slice::from_ref(&partition), SeekTarget::Start);
+                let start = Request::Offsets(vec![(partition.clone(), SeekTarget::Start)]);
                 self.queries.ask(start, Asker::Cursor(partition, wanted), now);
                 self.doorbell.ring();
             } else if left > 0 {

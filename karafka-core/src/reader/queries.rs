@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::client::{ClientCore, ClientSettings, Librdkafka, Request, advise};
 use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Commit, Offset, SeekTarget, Topic, TopicPartition};
+use crate::message::{Commit, Offset, Topic, TopicPartition};
 use crate::protocol::{Answer, RequestId};
 
 const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -18,12 +18,6 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(3);
 
 pub(super) type Found = BTreeMap<TopicPartition, Option<Commit>>;
 pub(super) type Replier = oneshot::Sender<Result<Found, KafkaError>>;
-
-pub(super) fn offsets_of(partitions: &[TopicPartition], target: SeekTarget) -> Request {
-    // librdkafka refuses a request that names a partition twice.
-    let targets: BTreeMap<_, _> = partitions.iter().map(|partition| (partition.clone(), target)).collect();
-    Request::Offsets(targets.into_iter().collect())
-}
 
 fn explain(request: &Request, error: KafkaError) -> KafkaError {
     match request {

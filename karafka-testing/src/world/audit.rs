@@ -51,6 +51,10 @@ impl Audit {
         self.has_excuse = false;
     }
 
+    pub(super) fn on_recreated(&mut self) {
+        self.metadata_requests = 0;
+    }
+
     pub(super) fn on_metadata_request(&mut self) {
         self.metadata_requests += 1;
     }
@@ -88,17 +92,21 @@ impl World {
 
     /// Reads what a listener's turn has added to the history.
     pub(super) fn audit_turn(&mut self, id: ClientId, first_entry: usize) {
+        let mut just_assigned = Vec::new();
         for (index, partition, fact) in self.pen.ownership_changes(first_entry) {
             let state = self.standing_of(id, &partition);
+            // Metadata from before a topic's recreation may reach a member after its assignment.
+            let is_harmless = just_assigned.contains(&partition) || self.deletions.contains_key(partition.topic());
             let Some(audit) = self.clients.get_mut(&id).map(|client| &mut client.audit) else { return };
             match (&fact, audit.tenures.remove(&partition)) {
                 (Fact::Assigned, _) => {
                     audit.tenures.insert(partition.clone(), Tenure::Valid);
+                    just_assigned.push(partition.clone());
                     if state != Tenure::Valid {
                         self.doubt(id, &partition, state);
                     }
                 }
-                (Fact::Lost, Some(Tenure::Valid)) if !audit.has_excuse => {
+                (Fact::Lost, Some(Tenure::Valid)) if !audit.has_excuse && !is_harmless => {
                     self.complain(
                         id.0,
                         &partition,

@@ -1,6 +1,7 @@
 //! One simulated client: the production listener on the model of librdkafka, and the brokers'
 //! answers to its requests.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use karafka_core::driver::{BackendEvent, Command, Listener, Next, Pong, Request, RequestId, SessionSettings};
@@ -27,7 +28,7 @@ pub(super) struct Client {
     /// Tells the current series of pings from earlier ones.
     ping_series: u64,
     /// One thread looks up commits and metadata, so their answers come in order.
-    last_lookup_at: Duration,
+    lookups: VecDeque<BackendEvent>,
 }
 
 /// A client's connection to its group's coordinator, in time since the run began.
@@ -50,7 +51,7 @@ impl Client {
             instance,
             ping_interval: None,
             ping_series: 0,
-            last_lookup_at: Duration::ZERO,
+            lookups: VecDeque::new(),
         }
     }
 
@@ -92,6 +93,8 @@ impl World {
             let (instance, old) = (client.backend().instance, client.instance);
             if instance != old {
                 (client.instance, client.ping_interval) = (instance, None);
+                client.lookups.clear();
+                client.audit.on_recreated();
                 self.fall_silent(old);
             }
             self.send_requests(instance);
@@ -207,16 +210,16 @@ impl World {
     }
 
     fn answer_lookup(&mut self, instance: Instance, event: BackendEvent) {
-        let (now, wait) = (self.pen.elapsed(), self.latency());
+        let wait = self.latency();
         let Some(client) = self.client_of(instance) else { return };
-        client.last_lookup_at = client.last_lookup_at.max(now + wait);
-        let wait = client.last_lookup_at - now;
-        self.schedule(wait, Due::Event(instance, event));
+        client.lookups.push_back(event);
+        self.schedule(wait, Due::Lookup(instance));
     }
 
-    pub(super) fn deliver(&mut self, instance: Instance, event: BackendEvent) {
+    pub(super) fn deliver_lookup(&mut self, instance: Instance) {
         let now = self.pen.elapsed();
         let Some(client) = self.client_of(instance) else { return };
+        let Some(event) = client.lookups.pop_front() else { return };
         if matches!(event, BackendEvent::Metadata(_)) {
             client.audit.on_metadata_answer(now);
         }

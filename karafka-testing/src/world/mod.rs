@@ -75,6 +75,8 @@ enum Due {
     Fetched(Instance, TopicPartition),
     Commit(CommitRequest),
     Event(Instance, BackendEvent),
+    /// The oldest unanswered lookup of a consumer is answered.
+    Lookup(Instance),
     Acknowledge(Receipt, Partition, Offset),
     Transactional(Box<Happening>),
 }
@@ -227,8 +229,10 @@ impl World {
     }
 
     fn happen(&mut self, due: Due) {
-        let needs_a_broker =
-            matches!(due, Due::Rebalance(_) | Due::Heartbeat(_) | Due::Fetched(..) | Due::Commit(_) | Due::Event(..));
+        let needs_a_broker = matches!(
+            due,
+            Due::Rebalance(_) | Due::Heartbeat(_) | Due::Fetched(..) | Due::Commit(_) | Due::Event(..) | Due::Lookup(_)
+        );
         if self.weather.outage && needs_a_broker {
             self.last_refusal = Some(self.pen.elapsed());
             return self.schedule(RECONNECT, due);
@@ -243,7 +247,8 @@ impl World {
             Due::NoticeDeletion(topic) => self.notice_deletion(&topic),
             Due::Fetched(instance, partition) => self.fetched(instance, &partition),
             Due::Commit(request) => self.commit_arrives(request),
-            Due::Event(instance, event) => self.deliver(instance, event),
+            Due::Event(instance, event) => _ = self.client_of(instance).map(|client| client.backend().push(event)),
+            Due::Lookup(instance) => self.deliver_lookup(instance),
             Due::Acknowledge(receipt, partition, offset) => receipt.acknowledge(partition, offset),
             Due::Transactional(happening) => self.transact(*happening),
         }

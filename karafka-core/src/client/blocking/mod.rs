@@ -2,8 +2,8 @@
 
 mod builder;
 mod commits;
+mod positions;
 mod session;
-mod starts;
 mod stored;
 
 use std::fmt;
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 pub use builder::ClientBuilder;
 pub use session::Rebalance;
 
+use super::position_resolver::{LogPosition, Lookup, PositionResolver, Resolution, within};
 use super::{CLOSE_TIMEOUT, ClientCore, ClientSettings, Request, StaleRequests};
 use crate::doorbell::Doorbell;
 use crate::error::{CommandError, ErrorCode, KafkaError};
@@ -235,27 +236,19 @@ impl Client {
     /// the client is stopped. The partition then stays where it was.
     pub fn seek(&self, partition: &TopicPartition, target: impl Into<SeekTarget>) -> Result<Offset, CommandError> {
         self.steer(partition, |_| {})?;
-        let find = |target| -> Result<Option<Commit>, CommandError> {
-            Ok(self.ask(Request::Offsets(vec![(partition.clone(), target)]))?.of(partition)?)
-        };
-        let edge = |target| find(target)?.ok_or_else(|| CommandError::from(timed_out("query for offsets")));
-        let position = match target.into() {
-            SeekTarget::Offset(wanted) => {
-                let (start, last) = (edge(SeekTarget::Start)?.offset(), edge(SeekTarget::End)?);
-                let end = last.offset();
-                let in_log =
-                    (start..=end).contains(&wanted).then(|| Commit::new(wanted).with_leader_epoch(last.leader_epoch()));
-                in_log.ok_or_else(|| CommandError::OutOfRange { partition: partition.clone(), wanted, start, end })?
+        let mut resolver = PositionResolver::seek(target.into());
+        let position = loop {
+            let Lookup::InLog(target) = resolver.lookup() else { return Err(positions::no_offset().into()) };
+            let found = self.ask(Request::Offsets(vec![(partition.clone(), target)]))?.of(partition)?;
+            match resolver.offset_found(found.as_ref().map(LogPosition::from)) {
+                Resolution::Pending => {}
+                Resolution::At(position, _) => break position,
+                Resolution::Bounds { wanted, start, end } => break within(partition, wanted, start, end)?,
+                Resolution::Unanswered => return Err(timed_out("query for offsets").into()),
             }
-            time @ SeekTarget::Time(_) => {
-                // In this order, so that what is written between the two questions isn't skipped.
-                let end = edge(SeekTarget::End)?;
-                find(time)?.unwrap_or(end)
-            }
-            start_or_end => edge(start_or_end)?,
         };
-        self.steer(partition, |session| session.seek(partition, &position))?;
-        let offset = position.offset();
+        self.steer(partition, |session| session.seek(partition, &position.into()))?;
+        let offset = position.offset;
         self.source.emit(Event::Positioned { partition, offset, cause: PositionCause::Seek });
         Ok(offset)
     }

@@ -1,9 +1,9 @@
-//! What a [`Client`](super::Client) on its own remembers between calls, for one connection.
+//! What a [`Client`](super::Client) on its own remembers between calls, until it is reset.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::starts::Starts;
+use super::positions::Positions;
 use super::stored::{Stamp, StoredOffsets};
 use crate::client::{ClientCore, Librdkafka, Request};
 use crate::doorbell::Doorbell;
@@ -39,7 +39,7 @@ impl Rebalance {
 }
 
 struct CommitInFlight {
-    request: u64,
+    request: RequestId,
     commits: Vec<(TopicPartition, Commit)>,
     sent: Stamp,
 }
@@ -49,7 +49,7 @@ pub(super) struct Session {
     /// Tells it from the client's earlier sessions, so that a waiting call notices a reset.
     pub(super) serial: u64,
     pub(super) offsets: StoredOffsets,
-    starts: Starts,
+    positions: Positions,
     /// The caller's pauses, which outlive a revocation.
     pub(super) paused: BTreeSet<TopicPartition>,
     pub(super) last_rebalance: Rebalance,
@@ -61,8 +61,8 @@ pub(super) struct Session {
     readable: VecDeque<TopicPartition>,
     requests: u64,
     /// The answers that callers wait for.
-    awaited: BTreeMap<u64, Option<Answers>>,
-    observers_waiting: BTreeMap<u64, OffsetQuery>,
+    awaited: BTreeMap<RequestId, Option<Answers>>,
+    observers_waiting: BTreeMap<RequestId, OffsetQuery>,
     commit_in_flight: Option<CommitInFlight>,
     commit_wanted: bool,
 }
@@ -73,7 +73,7 @@ impl Session {
             client,
             serial,
             offsets: StoredOffsets::default(),
-            starts: Starts::new(initial),
+            positions: Positions::new(initial),
             paused: BTreeSet::new(),
             last_rebalance: Rebalance::default(),
             rebalances: 0,
@@ -131,7 +131,7 @@ impl Session {
                     partitions.iter().for_each(|partition| self.start_over(partition, source))
                 }
                 Notice::SessionInDoubt { silent_for } => source.report(ErrorEvent::session_in_doubt(silent_for)),
-                Notice::Answer { request, result } => self.answered(request.0, Answers::new(result), source),
+                Notice::Answer { request, result } => self.answered(request, Answers::new(result), source),
                 Notice::Statistics(statistics) => drop(source.publish(statistics, now)),
                 Notice::Error { error, partition } => {
                     self.fatal = self.fatal.take().or_else(|| error.is_fatal().then(|| error.clone()));
@@ -145,17 +145,17 @@ impl Session {
             }
         }
         self.release_if_ready(now.instant(), source);
-        self.ask_for_starts(now.instant());
+        self.look_up_positions(now.instant());
         self.client.sync(now.instant());
-        // Only now, since a halted partition is restarted only between two commits.
-        // Only a commit's answer ends a classic member's doubt, and a caller that gets no messages asks for none.
-        self.commit_wanted |= self.offsets.end_stragglers(now.instant()) | self.client.is_session_in_doubt();
+        // The commit follows the sync, which can restart a halted partition only while none is in flight. Only a
+        // commit's answer confirms a classic member's session, and a caller that gets no messages asks for none.
+        self.commit_wanted |= self.offsets.expire(now.instant()) | self.client.is_session_in_doubt();
         self.send_commit();
     }
 
     /// When to [`serve`](Self::serve) again at the latest.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        earliest([self.starts.deadline(), self.client.deadline(Instant::now()), self.offsets.deadline()])
+        earliest([self.positions.deadline(), self.client.deadline(Instant::now()), self.offsets.deadline()])
     }
 
     /// Returns whether the group was told.
@@ -167,13 +167,21 @@ impl Session {
         })
     }
 
-    fn ask_for_starts(&mut self, now: Instant) {
-        self.starts.ask(&mut self.client, &mut self.requests, now);
+    fn look_up_positions(&mut self, now: Instant) {
+        while let Some(request) = self.positions.take_due(RequestId(self.requests + 1), now) {
+            self.send(request);
+        }
+    }
+
+    fn send(&mut self, request: Request) -> RequestId {
+        self.requests += 1;
+        self.client.send(RequestId(self.requests), request, Instant::now());
+        RequestId(self.requests)
     }
 
     /// Moves a partition, and leaves it flowing or paused.
     pub(super) fn seek(&mut self, partition: &TopicPartition, to: &Commit) {
-        self.starts.cancel(partition);
+        self.positions.cancel(partition);
         self.offsets.note_seek(partition);
         self.client.set_fetch(partition.clone(), None, Some(to.clone()));
     }
@@ -181,7 +189,7 @@ impl Session {
     fn assigned(&mut self, partitions: Vec<TopicPartition>, source: &Source, now: Instant) {
         for partition in &partitions {
             self.offsets.assign(partition);
-            self.starts.begin(partition, now);
+            self.positions.search(partition, None, now);
             if !self.paused.contains(partition) {
                 self.client.set_fetch(partition.clone(), Some(true), None);
             }
@@ -196,9 +204,9 @@ impl Session {
         self.lost = false;
     }
 
-    /// For a topic that was recreated. The connection is replaced next, and goes on from this commit.
+    /// For a topic that was recreated. The backend is recreated next, and goes on from this commit.
     fn start_over(&mut self, partition: &TopicPartition, source: &Source) {
-        self.starts.cancel(partition);
+        self.positions.cancel(partition);
         self.client.set_fetch(partition.clone(), Some(false), None);
         self.offsets.store_start(partition);
         self.commit_wanted = true;
@@ -212,7 +220,7 @@ impl Session {
         self.client.execute(Action::Release, now);
         for partition in &partitions {
             self.offsets.revoke(partition);
-            self.starts.cancel(partition);
+            self.positions.cancel(partition);
         }
         source.emit(Event::Revoked { partitions: &partitions, lost: self.lost });
         self.rebalances = (self.rebalances + 1) | 1;
@@ -226,14 +234,13 @@ impl Session {
             let share = ((limit - messages.len()) / self.readable.len()).max(1);
             for _ in 0..self.readable.len().min(limit - messages.len()) {
                 let Some(partition) = self.readable.pop_front() else { break };
-                let drain = self.client.drain(&partition, share, DRAIN_BYTES, Instant::now());
-                let epoch = drain.last_epoch;
-                self.offsets.hand_out(&drain.messages, epoch);
-                messages.extend(drain.messages);
+                let mut drain = self.client.drain(&partition, share, DRAIN_BYTES, Instant::now());
+                self.offsets.hand_out(&drain.messages, drain.last_epoch);
+                messages.append(&mut drain.messages);
                 if drain.out_of_range {
                     let now = Instant::now();
-                    self.starts.recover(&partition, drain.divergence, epoch, now);
-                    self.ask_for_starts(now);
+                    self.positions.search(&partition, Some(drain), now);
+                    self.look_up_positions(now);
                 } else if drain.left > 0 {
                     self.readable.push_back(partition);
                 }
@@ -264,13 +271,12 @@ impl Session {
         }
         let (commits, sent) = self.offsets.take_unsent(self.releasing.is_some());
         if !commits.is_empty() {
-            self.requests += 1;
-            self.client.send(RequestId(self.requests), Request::Commit(commits.clone()), Instant::now());
-            self.commit_in_flight = Some(CommitInFlight { request: self.requests, commits, sent });
+            let request = self.send(Request::Commit(commits.clone()));
+            self.commit_in_flight = Some(CommitInFlight { request, commits, sent });
         }
     }
 
-    fn answered(&mut self, request: u64, result: Answers, source: &Source) {
+    fn answered(&mut self, request: RequestId, result: Answers, source: &Source) {
         if let Some(in_flight) = self.commit_in_flight.take_if(|in_flight| in_flight.request == request) {
             for (partition, commit) in in_flight.commits {
                 let refusal = result.of(&partition).err();
@@ -285,7 +291,7 @@ impl Session {
         } else if let Some(slot) = self.awaited.get_mut(&request) {
             *slot = Some(result);
         } else {
-            for (partition, position) in self.starts.answered(request, &result, source, Instant::now()) {
+            for (partition, position) in self.positions.answered(request, &result, source, Instant::now()) {
                 self.offsets.forget_from(&partition, position.offset());
                 self.seek(&partition, &position);
             }
@@ -293,23 +299,21 @@ impl Session {
     }
 
     /// Sends a request whose answer the caller will [`take`](Self::take_answer).
-    pub(super) fn ask(&mut self, request: Request) -> u64 {
-        self.requests += 1;
-        self.client.send(RequestId(self.requests), request, Instant::now());
-        self.awaited.insert(self.requests, None);
-        self.requests
+    pub(super) fn ask(&mut self, request: Request) -> RequestId {
+        let id = self.send(request);
+        self.awaited.insert(id, None);
+        id
     }
 
-    pub(super) fn take_answer(&mut self, request: u64) -> Option<Answers> {
+    pub(super) fn take_answer(&mut self, request: RequestId) -> Option<Answers> {
         self.awaited.get(&request)?.as_ref()?;
         self.awaited.remove(&request).flatten()
     }
 
     pub(super) fn ask_for_observer(&mut self, query: OffsetQuery) {
-        self.requests += 1;
         let targets: Vec<_> = query.partitions.iter().map(|partition| (partition.clone(), SeekTarget::End)).collect();
-        self.client.send(RequestId(self.requests), Request::Offsets(targets), Instant::now());
-        self.observers_waiting.insert(self.requests, query);
+        let id = self.send(Request::Offsets(targets));
+        self.observers_waiting.insert(id, query);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use crate::client::Straggler;
+use crate::client::{CommitTracker, NextCommit};
 use crate::error::KafkaError;
 use crate::message::{Commit, LeaderEpoch, Message, Offset, TopicPartition};
 
@@ -28,30 +28,28 @@ struct Refusal {
 #[derive(Default)]
 struct Slot {
     assigned: Stamp,
-    /// The lowest and the highest offset handed out in this assignment.
+    /// The lowest and the highest offset delivered in this assignment.
     handed: Option<(Offset, Offset)>,
     /// The latest leader epoch under which those were read.
     epoch: Option<LeaderEpoch>,
     commit: Option<Commit>,
-    straggler: Option<Straggler>,
+    tracker: CommitTracker,
     stored: Stamp,
     /// The store that the last commit sent carries.
     carried: Stamp,
     acknowledged: Stamp,
     refusal: Option<Refusal>,
-    /// Not sent yet, or sent and refused.
-    unsent: bool,
     /// A seek allows the next offset stored to be lower.
     sought: bool,
 }
 
-/// What the broker had yet to acknowledge when a commit began to wait.
+/// The stores that the broker had yet to acknowledge when a caller began to wait for a commit.
 pub(super) struct Owed {
     since: Stamp,
     stores: Vec<(TopicPartition, Stamp)>,
 }
 
-/// A slot for each partition that is ours.
+/// A slot for each assigned partition.
 #[derive(Default)]
 pub(super) struct StoredOffsets {
     slots: BTreeMap<TopicPartition, Slot>,
@@ -66,7 +64,7 @@ impl StoredOffsets {
     /// Forgets all of a partition, and stores offset 0 for it.
     pub(super) fn store_start(&mut self, partition: &TopicPartition) {
         let (assigned, commit) = (self.clock.tick(), Some(Commit::new(Offset::new(0))));
-        let slot = Slot { assigned, commit, stored: self.clock.tick(), unsent: true, ..Slot::default() };
+        let slot = Slot { assigned, commit, stored: self.clock.tick(), ..Slot::default() };
         self.slots.insert(partition.clone(), slot);
     }
 
@@ -110,27 +108,33 @@ impl StoredOffsets {
         let Some(slot) = self.slots.get_mut(message.topic_partition()).filter(has_handed) else { return false };
         if slot.sought || slot.commit.as_ref().is_none_or(|old| old.offset() <= offset.next()) {
             slot.commit = Some(Commit::new(offset.next()).with_leader_epoch(slot.epoch).with_metadata(metadata));
-            (slot.stored, slot.unsent, slot.sought) = (self.clock.tick(), true, false);
+            (slot.stored, slot.sought) = (self.clock.tick(), false);
         }
         true
     }
 
     pub(super) fn note_seek(&mut self, partition: &TopicPartition) {
-        self.slots.entry(partition.clone()).and_modify(|slot| (slot.sought, slot.straggler) = (true, None));
+        self.slots.entry(partition.clone()).and_modify(|slot| {
+            slot.sought = true;
+            slot.tracker.partition_moved();
+        });
     }
 
-    /// What the next commit carries, and the stamp to [`settle`](Self::settle) it with. A `last` one
-    /// can't wait for stragglers.
+    /// What the next commit carries, and the stamp to [`settle`](Self::settle) it with. No other
+    /// commit may be in flight. A `last` one doesn't wait for the copies of one that timed out.
     pub(super) fn take_unsent(&mut self, last: bool) -> (Vec<(TopicPartition, Commit)>, Stamp) {
         let unsent = self.slots.iter_mut().filter_map(|(partition, slot)| {
-            slot.straggler.take_if(|_| last);
-            let commit = match &slot.straggler {
-                Some(straggler) => straggler.to_resend(),
-                None if std::mem::take(&mut slot.unsent) => {
+            let commit = match slot.tracker.next() {
+                NextCommit::Repeat(commit) if !last => Some(commit.clone()),
+                NextCommit::After(_) if !last => None,
+                _ if slot.acknowledged < slot.stored => {
                     slot.carried = slot.stored;
-                    slot.commit.clone()
+                    // After a seek, the stored offset is that of the old position until the next store.
+                    slot.commit
+                        .clone()
+                        .inspect(|_| if slot.sought { slot.tracker.set_in_doubt() } else { slot.tracker.sent(true) })
                 }
-                None => None,
+                _ => None,
             };
             Some((partition.clone(), commit?))
         });
@@ -147,28 +151,26 @@ impl StoredOffsets {
         now: Instant,
     ) {
         let Some(slot) = self.slots.get_mut(partition).filter(|slot| slot.assigned <= sent) else { return };
-        match (refusal, &mut slot.straggler) {
-            (None, straggler) => {
-                straggler.iter_mut().for_each(|straggler| straggler.acknowledged(now));
-                (slot.acknowledged, slot.unsent) = (slot.carried, slot.carried < slot.stored);
+        match refusal {
+            None => {
+                slot.tracker.acknowledge(commit.clone(), now);
+                slot.acknowledged = slot.carried;
             }
-            (Some(error), straggler) => {
-                *straggler = Straggler::after(commit, error).filter(|_| !slot.sought).or(straggler.take());
+            Some(error) => {
+                slot.tracker.reject(commit, error);
                 slot.refusal = Some(Refusal { at: self.clock.tick(), of: sent, error: error.clone() });
-                slot.unsent = true;
             }
         }
     }
 
-    /// Forgets the stragglers that have had their time. Returns whether that frees a commit.
-    pub(super) fn end_stragglers(&mut self, now: Instant) -> bool {
-        let ended =
-            |slot: &mut Slot| slot.straggler.take_if(|straggler| straggler.has_landed(now)).is_some() && slot.unsent;
-        self.slots.values_mut().map(ended).fold(false, |any, ended| any | ended)
+    /// Returns whether a stored offset has just stopped being held back by a commit that timed out.
+    pub(super) fn expire(&mut self, now: Instant) -> bool {
+        let is_freed = |slot: &mut Slot| slot.tracker.expire(now) && slot.acknowledged < slot.stored;
+        self.slots.values_mut().map(is_freed).fold(false, |any, is_freed| any | is_freed)
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.slots.values().filter_map(|slot| slot.straggler.as_ref()?.deadline()).min()
+        self.slots.values().filter_map(|slot| slot.tracker.deadline()).min()
     }
 
     pub(super) fn owed(&self) -> Owed {

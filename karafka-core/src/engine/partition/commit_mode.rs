@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::unmarked::Unmarked;
+use crate::client::position_resolver::LogPosition;
 use crate::engine::offset_set::OffsetSet;
-use crate::engine::position_resolver::LogPosition;
 use crate::handler::{OffsetMetadata, Scope};
 use crate::message::{Commit, LaneId, Offset};
 use crate::time::broker_backoff;

@@ -1,8 +1,8 @@
-//! What the broker has acknowledged for one partition, what is in doubt, and who waits for a commit.
+//! What a route adds to a partition's [`CommitTracker`]: renewals, the last error, and those who wait for a commit.
 
 use std::time::{Duration, Instant};
 
-use crate::client::Straggler;
+use crate::client::{CommitTracker, NextCommit};
 use crate::commit_metadata::Parts;
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::message::{Commit, Offset, TopicPartition};
@@ -31,58 +31,51 @@ enum Renewal {
 
 #[derive(Default)]
 pub(crate) struct Commits {
-    acknowledged: Option<Commit>,
-    /// A commit of new work was sent and not acknowledged, so the broker may have it or the one before.
-    in_doubt: bool,
+    tracker: CommitTracker,
     renewal: Renewal,
     /// The last commit was rejected for the size of its metadata, so the next lists no done offsets.
     too_large: bool,
     error: Option<KafkaError>,
     /// Since when the group has been rejecting this member's commits as those of a non-member.
     rejected_since: Option<Instant>,
-    straggler: Option<Straggler>,
-    /// The partition has moved since the last commit was sent, so that commit must not be repeated.
-    outdated: bool,
     waiters: Vec<Waiter>,
 }
 
 impl Commits {
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        earliest([
-            self.waiters.first().map(|waiter| waiter.deadline),
-            self.straggler.as_ref().and_then(Straggler::deadline),
-        ])
+        earliest([self.waiters.first().map(|waiter| waiter.deadline), self.tracker.deadline()])
     }
 
     pub(crate) fn committed(&self) -> Option<Offset> {
-        self.acknowledged.as_ref().map(Commit::offset)
+        self.tracker.acknowledged().map(Commit::offset)
     }
 
     /// Records the commit that a lookup found.
     pub(crate) fn found(&mut self, commit: Commit) {
-        (self.acknowledged, self.in_doubt) = (Some(commit), false);
+        self.tracker.found(commit);
     }
 
     /// Whether the next owner would repeat work if `commit` weren't stored.
     pub(crate) fn is_new_work(&self, commit: &Commit) -> bool {
-        self.in_doubt || !self.acknowledged.as_ref().is_some_and(|stored| Parts::same_work(stored, commit))
+        self.tracker.is_in_doubt()
+            || !self.tracker.acknowledged().is_some_and(|stored| Parts::same_work(stored, commit))
     }
 
     /// Whether the broker may have anything other than `commit`, if only in the notes.
     pub(crate) fn differs_from(&self, commit: &Commit) -> bool {
-        self.in_doubt || self.acknowledged.as_ref() != Some(commit)
+        self.tracker.is_in_doubt() || self.tracker.acknowledged() != Some(commit)
     }
 
     pub(crate) fn set_in_doubt(&mut self) {
-        self.in_doubt = true;
+        self.tracker.set_in_doubt();
     }
 
     pub(crate) fn is_too_large(&self) -> bool {
         self.too_large
     }
 
-    pub(crate) fn straggler(&self) -> Option<&Straggler> {
-        self.straggler.as_ref()
+    pub(crate) fn next(&self) -> &NextCommit {
+        self.tracker.next()
     }
 
     pub(crate) fn is_renewal_due(&self) -> bool {
@@ -109,38 +102,34 @@ impl Commits {
     }
 
     pub(crate) fn partition_moved(&mut self) {
-        (self.straggler, self.outdated) = (None, true);
+        self.tracker.partition_moved();
     }
 
     pub(crate) fn is_outdated(&self) -> bool {
-        self.outdated
+        self.tracker.has_moved()
     }
 
     pub(crate) fn sent_in_transaction(&mut self) {
-        self.outdated = false;
+        self.tracker.sent(false);
     }
 
     pub(crate) fn sent(&mut self, is_new_work: bool) {
         // Until the answer comes, the broker may have this commit's notes or the last one's.
-        (self.outdated, self.renewal) = (false, Renewal::Due);
-        self.in_doubt |= is_new_work;
+        self.renewal = Renewal::Due;
+        self.tracker.sent(is_new_work);
         self.waiters.iter_mut().for_each(|waiter| waiter.sent = true);
     }
 
     pub(crate) fn acknowledge(&mut self, commit: Commit, now: Instant) {
-        self.straggler.iter_mut().for_each(|straggler| straggler.acknowledged(now));
-        self.found(commit);
+        self.tracker.acknowledge(commit, now);
         (self.error, self.rejected_since, self.too_large, self.renewal) = (None, None, false, Renewal::Fresh);
         self.waiters.extract_if(.., |waiter| waiter.sent).for_each(|waiter| waiter.reply.send(Ok(())));
     }
 
     pub(crate) fn reject(&mut self, commit: &Commit, error: KafkaError, now: Instant) {
         self.rejected_since = error.code().questions_ownership().then(|| self.rejected_since.unwrap_or(now));
-        if error.code() == ErrorCode::METADATA_TOO_LARGE {
-            (self.too_large, self.straggler) = (true, None);
-        } else if !self.outdated {
-            self.straggler = Straggler::after(commit, &error).or(self.straggler.take());
-        }
+        self.too_large |= error.code() == ErrorCode::METADATA_TOO_LARGE;
+        self.tracker.reject(commit, &error);
         self.set_error(error);
     }
 
@@ -167,12 +156,12 @@ impl Commits {
         self.waiters.drain(..).for_each(|waiter| waiter.reply.send(result.clone()));
     }
 
-    /// Fails the waiters whose time is up. Returns whether a straggler has stopped holding newer commits back.
+    /// Fails the waiters whose time is up. Returns whether a timed-out commit has stopped holding newer commits back.
     pub(crate) fn expire(&mut self, partition: &TopicPartition, now: Instant) -> bool {
         while self.waiters.first().is_some_and(|waiter| waiter.deadline <= now) {
             let error = self.failure().during(format_args!("cannot commit {partition}"));
             self.waiters.remove(0).reply.send(Err(error.into()));
         }
-        self.straggler.take_if(|straggler| straggler.has_landed(now)).is_some()
+        self.tracker.expire(now)
     }
 }

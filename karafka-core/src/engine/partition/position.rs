@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::engine::position_resolver::{Lookup, PositionResolver};
+use crate::client::position_resolver::{Lookup, PositionResolver};
 use crate::error::{CommandError, KafkaError};
 use crate::message::Offset;
 use crate::protocol::Divergence;

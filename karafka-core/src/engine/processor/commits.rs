@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::PartitionProcessor;
+use crate::client::NextCommit;
+use crate::client::position_resolver::{LogPosition, validate_commit};
 use crate::commit_metadata::{self, Draft, Metadata, Notes, Origin, Parts};
 use crate::engine::env::Env;
 use crate::engine::offset_set::OffsetSet;
 use crate::engine::partition::{crashes::CrashWatch, metadata::Inherited};
-use crate::engine::position_resolver::{LogPosition, validate_commit};
 use crate::error::{ErrorCode, KafkaError};
 use crate::events::{ErrorKind, Event};
 use crate::message::{Commit, Offset};
@@ -71,9 +72,10 @@ impl PartitionProcessor {
             self.commit_standalone(env);
             return None;
         }
-        // A final commit has no time to wait for a straggler.
-        if let Some(straggler) = self.commits.straggler().filter(|_| self.handover.is_none()) {
-            return straggler.to_resend();
+        match self.commits.next() {
+            NextCommit::Repeat(commit) if self.handover.is_none() => return Some(commit.clone()),
+            NextCommit::After(_) if self.handover.is_none() => return None,
+            _ => {}
         }
         let commit = self.due_commit(env);
         let new_work = commit.as_ref().filter(|commit| self.commits.is_new_work(commit)).map(Commit::offset);
@@ -138,7 +140,7 @@ impl PartitionProcessor {
         self.handover.is_some()
             || self.position.is_moving()
             || self.filters.wants_seek()
-            || self.commits.straggler().is_some()
+            || *self.commits.next() != NextCommit::Any
             || !(self.crashes.is_announced() && self.crashes.is_calm())
     }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::PartitionProcessor;
+use crate::client::position_resolver::{
+    Basis, LogPosition, Lookup, PositionResolver, Resolution, truncation_point, within,
+};
 use crate::engine::env::{Env, Work};
 use crate::engine::offset_set::OffsetSet;
 use crate::engine::partition::position::{Position, Search, SeekReason};
 use crate::engine::partition::{ages::Ages, commit_mode::CommitMode, cursor::FetchCursor, ledger::Ledger};
-use crate::engine::position_resolver::{Basis, LogPosition, Lookup, PositionResolver, Resolution};
 use crate::engine::queries::{Query, Question};
 use crate::error::{CommandError, ErrorCode, KafkaError};
 use crate::events::{ErrorEvent, ErrorKind, Event, PositionCause};
@@ -187,13 +189,10 @@ impl PartitionProcessor {
             Resolution::At(position, basis) => self.arrive(search, position, basis, env),
             Resolution::Bounds { wanted, start, end } => match search.reason {
                 SeekReason::OutOfRange(divergence) => self.recover_position(wanted, divergence, start, end, env),
-                _ if (start.offset..=end.offset).contains(&wanted) => {
-                    self.arrive(search, LogPosition { offset: wanted, ..end }, Basis::Seek, env);
-                }
-                _ => {
-                    let (partition, start, end) = (self.partition().clone(), start.offset, end.offset);
-                    self.lookup_failed(search, CommandError::OutOfRange { partition, wanted, start, end }, env);
-                }
+                _ => match within(self.partition(), wanted, start, end) {
+                    Ok(position) => self.arrive(search, position, Basis::Seek, env),
+                    Err(error) => self.lookup_failed(search, error, env),
+                },
             },
             Resolution::Unanswered => {
                 self.lookup_failed(search, KafkaError::new(ErrorCode::FAILED, "the broker gave no offset").into(), env);
@@ -310,9 +309,8 @@ impl PartitionProcessor {
         end: LogPosition,
         env: &mut Env,
     ) {
-        // A log that diverges without a leader election belongs to another topic.
-        if let Some(Divergence::At { offset, epoch }) = divergence.filter(|_| end.epoch > self.cursor.epoch()) {
-            return self.recover_from_truncation(wanted, LogPosition { offset, epoch: Some(epoch) }, env);
+        if let Some(position) = truncation_point(divergence, self.cursor.epoch(), end) {
+            return self.recover_from_truncation(wanted, position, env);
         }
         let (first, last) = (start.offset, end.offset);
         let is_in_log = divergence.is_none() && (first..=last).contains(&wanted);

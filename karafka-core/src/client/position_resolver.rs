@@ -5,7 +5,9 @@
 //! initial offset.
 
 use crate::commit_metadata::{Metadata, Origin};
-use crate::message::{Commit, LeaderEpoch, Offset, Partition, SeekTarget};
+use crate::error::CommandError;
+use crate::message::{Commit, LeaderEpoch, Offset, Partition, SeekTarget, TopicPartition};
+use crate::protocol::Divergence;
 use crate::subscription::InitialOffset;
 
 /// An offset, and a leader epoch in which the log reached it. The epoch lets the broker detect a later truncation.
@@ -23,6 +25,40 @@ impl From<&Commit> for LogPosition {
     fn from(commit: &Commit) -> Self {
         Self { offset: commit.offset(), epoch: commit.leader_epoch() }
     }
+}
+
+impl From<LogPosition> for Commit {
+    fn from(position: LogPosition) -> Self {
+        Self::new(position.offset).with_leader_epoch(position.epoch)
+    }
+}
+
+/// The position of a seek to an offset, if the log has that or ends there.
+pub(crate) fn within(
+    partition: &TopicPartition,
+    wanted: Offset,
+    start: LogPosition,
+    end: LogPosition,
+) -> Result<LogPosition, CommandError> {
+    let (partition, position, start, end) =
+        (partition.clone(), LogPosition { offset: wanted, ..end }, start.offset, end.offset);
+    (start..=end).contains(&wanted).then_some(position).ok_or(CommandError::OutOfRange {
+        partition,
+        wanted,
+        start,
+        end,
+    })
+}
+
+/// Where to go on in a log that diverges from the one that was `read_in` an epoch, and now ends at `end`.
+/// A log that diverges without a leader election since belongs to another topic, and has no such point.
+pub(crate) fn truncation_point(
+    divergence: Option<Divergence>,
+    read_in: Option<LeaderEpoch>,
+    end: LogPosition,
+) -> Option<LogPosition> {
+    let Divergence::At { offset, epoch } = divergence.filter(|_| end.epoch > read_in)? else { return None };
+    Some(LogPosition { offset, epoch: Some(epoch) })
 }
 
 /// Returns the part of a commit that holds for the topic as it is now, or `None` if the commit
