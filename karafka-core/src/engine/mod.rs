@@ -31,6 +31,8 @@ pub(crate) use failure_policy::{Attempts, Culprit, FailedJob, FailurePolicy, Ret
 #[cfg(feature = "cli")]
 pub(crate) use offset_set::OffsetSet;
 pub(crate) use partition::crashes::Isolation;
+#[cfg(feature = "cli")]
+pub(crate) use partition::lanes::{Lanes, RunningJob};
 
 use crate::error::CommandError;
 use crate::events::{ErrorEvent, ErrorKind, Event, Phase, Source};

@@ -2,7 +2,7 @@
 //!
 //! Nothing here prints, parses arguments or listens for signals. The caller supplies an [`Observer`] and a [`Stop`].
 
-mod lanes;
+mod jobs;
 mod plan;
 mod progress;
 mod run;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::lanes::Lanes;
+use super::jobs::Jobs;
 use super::{Observer, Plan, ReplayError, Scan, Stop, letters};
 use crate::app::App;
 use crate::dead_letter::{self, DeadLetter};
@@ -39,13 +39,13 @@ pub(crate) async fn run(
             break;
         }
         let (scan, policy, producer) = (Scan::new(reader, plan.ranges()), policy(&plan.route.spec), outlet.producer());
-        let lanes = Lanes::new(plan, producer.clone(), stop);
-        let mut run = Run { lanes, policy, producer, requeue, stop, observer, calls: 0 };
+        let jobs = Jobs::new(plan, producer.clone(), stop);
+        let mut run = Run { jobs, policy, producer, requeue, stop, observer, calls: 0 };
         errors.extend(run.replay_all(scan).await.err());
-        for partition in run.lanes.partitions() {
+        for partition in run.jobs.partitions() {
             errors.extend(run.close_and_recover(&partition).await.err());
         }
-        errors.extend(run.lanes.plan.progress.store().await.err().map(Into::into));
+        errors.extend(run.jobs.plan.progress.store().await.err().map(Into::into));
     }
     // Joining fails only if the runtime is shutting down.
     let flushed = tokio::task::spawn_blocking(move || outlet.close(Instant::now() + FLUSH_TIMEOUT)).await;
@@ -63,7 +63,7 @@ fn policy(route: &RouteSpec) -> FailurePolicy {
 struct Failed(Failure, Vec<DeadLetter>);
 
 struct Run<'a> {
-    lanes: Lanes<'a>,
+    jobs: Jobs<'a>,
     policy: FailurePolicy,
     producer: Producer,
     requeue: bool,
@@ -76,7 +76,7 @@ struct Run<'a> {
 impl Run<'_> {
     async fn replay_all(&mut self, mut scan: Scan<'_>) -> Result<(), ReplayError> {
         // If the progress can't be committed, fail before the handler has done anything.
-        self.lanes.plan.progress.store().await?;
+        self.jobs.plan.progress.store().await?;
         let (mut stored_at, mut ticked_at) = (Instant::now(), Instant::now());
         loop {
             let message = tokio::select! {
@@ -85,21 +85,21 @@ impl Run<'_> {
                 message = scan.next(self.observer) => message?,
             };
             let Some(message) = message else { return Ok(()) };
-            let Some(letter) = self.lanes.plan.pick(&message) else { continue };
-            self.lanes.plan.progress.check_lock()?;
+            let Some(letter) = self.jobs.plan.pick(&message) else { continue };
+            self.jobs.plan.progress.check_lock()?;
             self.replay(letter).await?;
-            if ticked_at.elapsed() >= self.lanes.route().tick_interval {
-                for partition in self.lanes.partitions() {
+            if ticked_at.elapsed() >= self.jobs.route().tick_interval {
+                for partition in self.jobs.partitions() {
                     let ticked = self.hook(&partition, Hook::Tick).await;
                     self.recover(ticked, true).await?;
                 }
                 ticked_at = Instant::now();
             }
             if stored_at.elapsed() >= COMMIT_INTERVAL {
-                self.lanes.plan.progress.store().await?;
+                self.jobs.plan.progress.store().await?;
                 stored_at = Instant::now();
             }
-            self.observer.advanced(&self.lanes.plan.route, &self.lanes.plan.counts);
+            self.observer.advanced(&self.jobs.plan.route, &self.jobs.plan.counts);
         }
     }
 
@@ -107,11 +107,11 @@ impl Run<'_> {
         let partition = letter.original.topic_partition();
         let sent = self.check_sends(partition).await;
         self.recover(sent, true).await?;
-        if self.lanes.unmarked_bytes() >= MAX_UNMARKED_BYTES {
-            for partition in self.lanes.partitions() {
+        if self.jobs.unmarked_bytes() >= MAX_UNMARKED_BYTES {
+            for partition in self.jobs.partitions() {
                 self.close_and_recover(&partition).await?;
             }
-        } else if self.lanes.has_passed(&letter) {
+        } else if self.jobs.has_passed(&letter) {
             // A consumer must see rising offsets, since a mark covers all before it.
             self.close_and_recover(partition).await?;
         }
@@ -126,15 +126,13 @@ impl Run<'_> {
         }
         let message = letter.original.clone();
         let partition = message.topic_partition();
-        self.lanes.admit(letter);
+        self.jobs.admit(letter);
         match self.consume(&message).await {
             Ok(()) if alone => self.close(partition).await,
             Ok(()) => Ok(()),
             // As in the app, a consumer that buffers may have lost its buffer when it failed.
-            Err(failure) if self.lanes.route().manual_offsets => {
-                Err(Failed(failure, self.lanes.remove(partition).await))
-            }
-            Err(failure) => Err(Failed(failure, self.lanes.take_unmarked(partition))),
+            Err(failure) if self.jobs.route().manual_offsets => Err(Failed(failure, self.jobs.remove(partition).await)),
+            Err(failure) => Err(Failed(failure, self.jobs.take_unmarked(partition))),
         }
     }
 
@@ -143,7 +141,7 @@ impl Run<'_> {
         let partition = message.topic_partition();
         while self.calls <= MAX_WAITS {
             self.calls += 1;
-            let job = self.lanes.run(partition, Task::Consume(vec![message.clone()].into())).await;
+            let job = self.jobs.run(partition, Task::Consume(vec![message.clone()].into())).await;
             if let Some(cause) =
                 job.outcome.failure().filter(|cause| job.outcome.is_blameless() && !self.is_stop(cause))
             {
@@ -151,8 +149,8 @@ impl Run<'_> {
             }
             job.outcome.result?;
             self.wait(job.pause.unwrap_or_default()).await?;
-            let is_buffered = self.lanes.route().manual_offsets && !job.own_marks_only;
-            if is_buffered || self.stop.is_requested() || !self.lanes.has_unmarked(partition) {
+            let is_buffered = self.jobs.route().manual_offsets && !job.own_marks_only;
+            if is_buffered || self.stop.is_requested() || !self.jobs.has_unmarked(partition) {
                 return Ok(());
             } else if job.pause.is_none() {
                 return Err("the handler tried to seek, which a replay refuses, and marked nothing".into());
@@ -179,14 +177,14 @@ impl Run<'_> {
     async fn close(&mut self, partition: &TopicPartition) -> Result<(), Failed> {
         if !self.stop.is_requested() {
             self.hook(partition, Hook::Eofed).await?;
-            if self.lanes.has_unmarked(partition) {
+            if self.jobs.has_unmarked(partition) {
                 self.hook(partition, Hook::Tick).await?;
             }
         }
         self.hook(partition, Hook::Shutdown).await?;
-        self.lanes.await_marks(partition).await;
+        self.jobs.await_marks(partition).await;
         self.check_sends(partition).await?;
-        let unmarked = self.lanes.remove(partition).await;
+        let unmarked = self.jobs.remove(partition).await;
         if unmarked.is_empty() || self.stop.is_requested() {
             return Ok(());
         }
@@ -196,12 +194,12 @@ impl Run<'_> {
     }
 
     async fn hook(&mut self, partition: &TopicPartition, hook: Hook) -> Result<(), Failed> {
-        if !self.lanes.has_consumer(partition) {
+        if !self.jobs.has_consumer(partition) {
             return Ok(());
         }
-        let Err(failure) = self.lanes.run(partition, Task::Hook(hook)).await.outcome.result else { return Ok(()) };
-        if self.lanes.route().manual_offsets || failure.kind() == FailureKind::Fatal {
-            return Err(Failed(failure, self.lanes.remove(partition).await));
+        let Err(failure) = self.jobs.run(partition, Task::Hook(hook)).await.outcome.result else { return Ok(()) };
+        if self.jobs.route().manual_offsets || failure.kind() == FailureKind::Fatal {
+            return Err(Failed(failure, self.jobs.remove(partition).await));
         }
         self.observer.warn(format!("the {} hook of {partition} failed: {failure}", hook.name()));
         Ok(())
@@ -209,8 +207,8 @@ impl Run<'_> {
 
     /// With manual offsets, a send that fails between jobs voids every later mark, so the lane can't go on.
     async fn check_sends(&mut self, partition: &TopicPartition) -> Result<(), Failed> {
-        let Err(failure) = self.lanes.await_sends(partition).await else { return Ok(()) };
-        Err(Failed(failure, self.lanes.remove(partition).await))
+        let Err(failure) = self.jobs.await_sends(partition).await else { return Ok(()) };
+        Err(Failed(failure, self.jobs.remove(partition).await))
     }
 
     /// Deals with a failure, if there was one. `alone` applies to a retry, as in [`attempt`](Self::attempt).
@@ -286,8 +284,8 @@ impl Run<'_> {
         let record = dead_letter::record(&original, partition.topic(), &consumer_group, attempts, &failure.to_string());
         let sent = self.producer.send(record).await;
         sent.map_err(|error| error.during(format_args!("{name} failed again ({failure}), and cannot be requeued")))?;
-        self.lanes.plan.progress.finish(&partition, offset..offset.next());
-        self.lanes.plan.counts.requeued += 1;
+        self.jobs.plan.progress.finish(&partition, offset..offset.next());
+        self.jobs.plan.counts.requeued += 1;
         self.observer.warn(format!("{name} failed again, and is requeued: {failure}"));
         Ok(())
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::engine::env::Env;
+use crate::engine::env::{Env, Work};
 use crate::extension::Plan;
-use crate::handler::{Activity, ConsumerSlot, Hook, Job, Signal};
+use crate::handler::{Activity, ConsumerSlot, Hook, Job, OffsetMetadata, Signal, Task};
 use crate::message::{LaneId, Offset};
 
 /// The listener's record of a job.
@@ -26,8 +26,18 @@ pub(crate) struct RunningJob {
 }
 
 impl RunningJob {
-    pub(crate) fn new(job: Arc<Job>, hook: Option<Hook>, plan: Plan, offsets: Vec<Offset>, began: Instant) -> Self {
-        Self { job, hook, plan, began, offsets, done: 0, shed_at: 0, progress: (0, began), reported_hung: false }
+    /// Reads the job's marks: how many of its offsets are done, the marks of messages that earlier jobs were
+    /// given, and the offset metadata. Without manual offsets, a handled message is done too.
+    pub(crate) fn read_marks(&self) -> (usize, [Option<Offset>; 2], Option<OffsetMetadata>) {
+        let ((handled, marks, metadata), mut earlier) = (self.job.progress(), [None; 2]);
+        let mut done = if self.job.scope.route.manual_offsets { 0 } else { handled };
+        for (mark, earlier) in marks.zip(&mut earlier) {
+            match self.offsets.binary_search(&mark) {
+                Ok(index) => done = done.max(index + 1),
+                Err(_) => *earlier = Some(mark),
+            }
+        }
+        (done, earlier, metadata)
     }
 
     pub(crate) fn offsets(&self) -> &[Offset] {
@@ -153,12 +163,18 @@ impl Lanes {
         lane.markable
     }
 
-    pub(crate) fn start(&mut self, running: RunningJob) {
-        self.running_hooks += usize::from(running.hook.is_some());
-        self.put_back(running);
+    /// Occupies the job's lane, and returns the work that runs the job.
+    pub(crate) fn start(&mut self, job: Arc<Job>, task: Task, plan: Plan, offsets: Vec<Offset>, now: Instant) -> Work {
+        let hook = if let Task::Hook(hook) = task { Some(hook) } else { None };
+        let slot = job.scope.route.handler.has_instances().then(|| self.slot(job.lane).clone());
+        let work = Work::Start { job: Arc::clone(&job), task, slot, limit: job.scope.route.timeout };
+        self.running_hooks += usize::from(hook.is_some());
+        let (began, progress, reported_hung) = (now, (0, now), false);
+        self.put_back(RunningJob { job, hook, plan, began, offsets, done: 0, shed_at: 0, progress, reported_hung });
+        work
     }
 
-    /// Takes a lane's job out. Pass it to [`put_back`](Self::put_back) or to [`ended`](Self::ended).
+    /// Takes a lane's job out, until it is [put back](Self::put_back).
     pub(crate) fn take(&mut self, lane: LaneId) -> Option<RunningJob> {
         self.lanes.get_mut(lane.index())?.running.take()
     }
@@ -168,9 +184,16 @@ impl Lanes {
         lane.running = Some(running);
     }
 
-    pub(crate) fn ended(&mut self, ended: &RunningJob) {
+    /// Frees a lane, and returns its job with any work that cleans up after it. The caller must then read the
+    /// job's marks for the last time.
+    pub(crate) fn end(&mut self, lane: LaneId) -> Option<(RunningJob, Option<Work>)> {
+        let ended = self.take(lane)?;
+        ended.job.signal(Signal::Ended);
         self.running_hooks -= usize::from(ended.hook.is_some());
         self.stale -= usize::from(!ended.job.is_current());
+        // An abandoned thread may still put its consumer back into the slot.
+        let slot = if ended.job.has(Signal::Abandoned) { self.take_slot(lane) } else { None };
+        Some((ended, slot.map(Work::DropConsumer)))
     }
 
     /// Asks per-message jobs to end after their current message, and queued jobs not to begin.
@@ -199,7 +222,7 @@ impl Lanes {
         self.highest_handled = self.highest_handled.max(offsets.last().copied());
     }
 
-    pub(crate) fn slot(&mut self, lane: LaneId) -> &ConsumerSlot {
+    fn slot(&mut self, lane: LaneId) -> &ConsumerSlot {
         self.lane(lane).slot.get_or_insert_default()
     }
 

@@ -10,7 +10,7 @@ use crate::events::{ErrorKind, Event};
 use crate::extension::{FilterContext, JobEnd, Plan, Planner};
 use crate::failure::{Failure, FailureKind};
 use crate::handler::{Hook, Job, JobOutcome, Signal, Task};
-use crate::message::{LaneId, Message, Offset};
+use crate::message::{LaneId, Message};
 use crate::run_error::RunError;
 
 impl PartitionProcessor {
@@ -98,7 +98,7 @@ impl PartitionProcessor {
             messages: &messages,
             attempt,
         });
-        self.launch(job, Task::Consume(messages.into()), plan, offsets, env);
+        env.work.push(self.lanes.start(job.into(), Task::Consume(messages.into()), plan, offsets, env.instant()));
     }
 
     pub(super) fn start_hooks(&mut self, env: &mut Env) {
@@ -117,15 +117,7 @@ impl PartitionProcessor {
 
     pub(super) fn start_hook(&mut self, lane: LaneId, hook: Hook, env: &mut Env) {
         let job = Job::new(&self.scope, lane, self.lanes.give(lane, None));
-        self.launch(job, Task::Hook(hook), Plan::on(lane), Vec::new(), env);
-    }
-
-    fn launch(&mut self, job: Job, task: Task, plan: Plan, offsets: Vec<Offset>, env: &mut Env) {
-        let (job, route) = (Arc::new(job), &self.scope.route);
-        let hook = if let Task::Hook(hook) = task { Some(hook) } else { None };
-        let slot = route.handler.has_instances().then(|| self.lanes.slot(plan.lane).clone());
-        self.lanes.start(RunningJob::new(Arc::clone(&job), hook, plan, offsets, env.instant()));
-        env.work.push(Work::Start { job, task, slot, limit: route.timeout });
+        env.work.push(self.lanes.start(job.into(), Task::Hook(hook), Plan::on(lane), Vec::new(), env.instant()));
     }
 
     pub(crate) fn job_ended(&mut self, job: &Job, outcome: &JobOutcome, env: &mut Env) {
@@ -177,14 +169,9 @@ impl PartitionProcessor {
 
     /// Reads a job's marks for the last time, and frees its lane.
     fn close_job(&mut self, lane: LaneId, outcome: &JobOutcome, env: &mut Env) -> Option<RunningJob> {
-        let mut ended = self.lanes.take(lane)?;
-        ended.job.signal(Signal::Ended);
+        let (mut ended, cleanup) = self.lanes.end(lane)?;
         self.collect_marks(&mut ended, env);
-        self.lanes.ended(&ended);
-        // An abandoned thread may still put its consumer back into the slot.
-        if ended.job.has(Signal::Abandoned) {
-            env.work.extend(self.lanes.take_slot(lane).map(Work::DropConsumer));
-        }
+        env.work.extend(cleanup);
         if ended.hook.is_some() {
             return Some(ended);
         }

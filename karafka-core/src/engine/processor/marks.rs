@@ -32,15 +32,9 @@ impl PartitionProcessor {
         if !running.job.is_current() || self.is_transactional() {
             return;
         }
-        let (lane, (handled, marks, metadata)) = (running.job.lane, running.job.progress());
-        let mut done = if self.mode.manual().is_some() { 0 } else { handled };
+        let (lane, (done, earlier, metadata)) = (running.job.lane, running.read_marks());
         self.metadata.adopt(metadata, &self.scope);
-        for mark in marks {
-            match running.offsets().binary_search(&mark) {
-                Ok(index) => done = done.max(index + 1),
-                Err(_) => self.mark_earlier(lane, mark, env),
-            }
-        }
+        earlier.into_iter().flatten().for_each(|mark| self.mark_earlier(lane, mark, env));
         if done > running.done() {
             self.count_as_handled(lane, running.finish(done), env);
         }

@@ -1,4 +1,5 @@
-//! Runs a route's jobs on dead letters, with a lane for each source partition, and turns their marks into progress.
+//! Runs a route's jobs on dead letters, on the engine's [`Lanes`] and the app's workers. Marks become replay
+//! progress, where the engine would enter them in its ledger.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -10,11 +11,12 @@ use tokio::sync::{Notify, watch};
 
 use super::{Plan, Stop};
 use crate::dead_letter::DeadLetter;
-use crate::engine::Work;
+use crate::engine::{Lanes, RunningJob, Work};
 use crate::error::CommandError;
+use crate::extension;
 use crate::failure::Failure;
 use crate::handler::{
-    AssignmentId, Command, ConsumerSlot, Hook, Job, JobOutcome, Mailbox, Note, Scope, Services, Signal, Task, Threads,
+    AssignmentId, Command, Hook, Job, JobOutcome, Mailbox, Note, Scope, Services, Signal, Task, Threads,
 };
 use crate::insights::InlineInsights;
 use crate::message::{LaneId, Offset, TopicPartition};
@@ -28,11 +30,12 @@ use crate::workers::Workers;
 /// is for the last commit.
 const CALL_DEADLINE: u32 = 80;
 const HOOK_DEADLINE: u32 = 90;
+const LANE: LaneId = LaneId::FIRST;
 
 /// One consumer's time with one source partition, like an assignment in the app.
 struct Lane {
     scope: Arc<Scope>,
-    slot: ConsumerSlot,
+    runner: Lanes,
     /// The highest offset that the lane has been given.
     last: Offset,
     unmarked: VecDeque<DeadLetter>,
@@ -47,7 +50,7 @@ pub(super) struct EndedJob {
     pub(super) own_marks_only: bool,
 }
 
-pub(super) struct Lanes<'a> {
+pub(super) struct Jobs<'a> {
     pub(super) plan: &'a mut Plan,
     services: Arc<Services>,
     workers: Workers,
@@ -59,7 +62,7 @@ pub(super) struct Lanes<'a> {
     stop: &'a Stop,
 }
 
-impl<'a> Lanes<'a> {
+impl<'a> Jobs<'a> {
     pub(super) fn new(plan: &'a mut Plan, producer: Producer, stop: &'a Stop) -> Self {
         let (woken, threads, group) = (Arc::new(Notify::new()), Threads::detached(), Arc::clone(&plan.route.group));
         let wake = Arc::clone(&woken);
@@ -88,7 +91,7 @@ impl<'a> Lanes<'a> {
     }
 
     pub(super) fn has_consumer(&self, partition: &TopicPartition) -> bool {
-        self.lanes.get(partition).is_some_and(|lane| lane.slot.has_usable_consumer())
+        self.lanes.get(partition).is_some_and(|lane| !lane.runner.with_consumers().is_empty())
     }
 
     pub(super) fn has_unmarked(&self, partition: &TopicPartition) -> bool {
@@ -102,7 +105,7 @@ impl<'a> Lanes<'a> {
             self.assignments += 1;
             let (id, route) = (AssignmentId(self.assignments), Arc::clone(&self.plan.route.spec));
             let scope = Arc::new(Scope::new(id, partition.clone(), route, Arc::clone(&self.services), None, None));
-            Lane { scope, slot: ConsumerSlot::default(), last, unmarked: VecDeque::new(), jobs: watch::Sender::new(()) }
+            Lane { scope, runner: Lanes::default(), last, unmarked: VecDeque::new(), jobs: watch::Sender::new(()) }
         });
         lane.last = last;
         self.unmarked_bytes += letter.original.weight();
@@ -111,25 +114,25 @@ impl<'a> Lanes<'a> {
 
     /// Runs a job to its end, or until a stop's deadline.
     pub(super) async fn run(&mut self, partition: &TopicPartition, task: Task) -> EndedJob {
-        let Some(lane) = self.lanes.get(partition) else {
+        let Some(lane) = self.lanes.get_mut(partition) else {
             return EndedJob { outcome: Ok(()).into(), pause: None, own_marks_only: false };
         };
-        let (stop, consumes) = (self.stop, matches!(task, Task::Consume(_)));
-        let mut job = Job::new(&lane.scope, LaneId::FIRST, Some(lane.last));
-        (job.span, job.alive) = (consumes.then_some(lane.last..=lane.last), Some(lane.jobs.subscribe()));
-        let (job, slot) = (Arc::new(job), self.route().handler.has_instances().then(|| lane.slot.clone()));
+        let (stop, scope, consumes) = (self.stop, Arc::clone(&lane.scope), matches!(task, Task::Consume(_)));
         let mut is_stopping = matches!(task, Task::Hook(Hook::Shutdown));
         if is_stopping {
-            job.scope.coordinator.request_stop();
+            scope.coordinator.request_stop();
         }
-        self.workers.run(Work::Start { job: Arc::clone(&job), task, slot, limit: self.route().timeout });
+        let mut job = Job::new(&scope, LANE, Some(lane.last));
+        (job.span, job.alive) = (consumes.then_some(lane.last..=lane.last), Some(lane.jobs.subscribe()));
+        let (job, offsets) = (Arc::new(job), Vec::from_iter(consumes.then_some(lane.last)));
+        self.workers.run(lane.runner.start(Arc::clone(&job), task, extension::Plan::on(LANE), offsets, Instant::now()));
 
         let mut pause = None;
         let outcome = loop {
             let note = tokio::select! {
                 biased;
                 _ = stop.requested(), if !is_stopping => {
-                    job.scope.coordinator.request_stop();
+                    scope.coordinator.request_stop();
                     is_stopping = true;
                     continue;
                 }
@@ -146,16 +149,16 @@ impl<'a> Lanes<'a> {
                 Note::FromJob { job, command: Command::Pause(wait), .. } if is_ours(&job) => pause = Some(wait),
                 Note::FromJob { command: Command::Resume, .. } => pause = pause.and(Some(Duration::ZERO)),
                 note => {
-                    self.collect_marks(&job);
+                    // The note may ask for a commit, which must cover the marks made before it.
+                    let marked = self.lanes.get(partition).and_then(|lane| highest_mark(lane.runner.job_on(LANE)?));
+                    self.mark(&scope, marked);
                     self.handle(note).await;
                 }
             }
         };
-        job.signal(Signal::Ended);
-        self.collect_marks(&job);
-        // An abandoned thread may yet put its consumer back.
-        if let Some(lane) = self.lanes.get_mut(partition).filter(|_| job.has(Signal::Abandoned)) {
-            self.workers.run(Work::DropConsumer(std::mem::take(&mut lane.slot)));
+        if let Some((ended, cleanup)) = self.lanes.get_mut(partition).and_then(|lane| lane.runner.end(LANE)) {
+            self.mark(&scope, highest_mark(&ended));
+            cleanup.into_iter().for_each(|work| self.workers.run(work));
         }
         EndedJob { outcome, pause, own_marks_only: job.has(Signal::OwnMarksOnly) }
     }
@@ -171,7 +174,7 @@ impl<'a> Lanes<'a> {
 
     async fn handle(&mut self, note: Note) {
         match note {
-            Note::LateMark { job, offset, .. } => self.mark(&job, offset),
+            Note::LateMark { job, offset, .. } => self.mark(&job.scope, Some(offset)),
             Note::FromJob { command: Command::Commit, reply: Some(reply), .. } => {
                 reply.send(self.plan.progress.store().await.map_err(Into::into));
             }
@@ -182,16 +185,11 @@ impl<'a> Lanes<'a> {
         }
     }
 
-    fn collect_marks(&mut self, job: &Job) {
-        let (handled, marks, _) = job.progress();
-        let succeeded = job.markable.filter(|_| !self.route().manual_offsets && handled > 0);
-        marks.chain(succeeded).for_each(|offset| self.mark(job, offset));
-    }
-
-    fn mark(&mut self, job: &Job, offset: Offset) {
-        let lane = self.lanes.get_mut(job.scope.partition());
-        let Some(lane) = lane.filter(|lane| lane.scope.id == job.scope.id && offset <= lane.last) else { return };
-        let covered = lane.unmarked.partition_point(|letter| letter.original.offset() <= offset);
+    /// Finishes the dead letters up to `offset`. A mark from an earlier assignment of the partition is ignored.
+    fn mark(&mut self, scope: &Scope, offset: Option<Offset>) {
+        let lane = self.lanes.get_mut(scope.partition());
+        let Some(lane) = lane.filter(|lane| lane.scope.id == scope.id && offset <= Some(lane.last)) else { return };
+        let covered = lane.unmarked.partition_point(|letter| Some(letter.original.offset()) <= offset);
         for letter in lane.unmarked.drain(..covered) {
             self.plan.progress.finish(&letter.partition, letter.offset..letter.offset.next());
             self.plan.counts.replayed += 1;
@@ -217,7 +215,7 @@ impl<'a> Lanes<'a> {
     /// Waits for the sends that the handler's own tasks made between jobs, as the end of an empty job would.
     pub(super) async fn await_sends(&mut self, partition: &TopicPartition) -> Result<(), Failure> {
         let Some(lane) = self.lanes.get(partition).filter(|_| self.route().manual_offsets) else { return Ok(()) };
-        let job = Arc::new(Job::new(&lane.scope, LaneId::FIRST, None));
+        let job = Arc::new(Job::new(&lane.scope, LANE, None));
         job.sends.open(&job);
         let result = tokio::select! {
             biased;
@@ -243,12 +241,16 @@ impl<'a> Lanes<'a> {
             self.handle(note).await;
         }
         let letters = self.take_unmarked(partition);
-        if let Some(Lane { scope, slot, .. }) = self.lanes.remove(partition) {
+        if let Some(Lane { scope, runner, .. }) = self.lanes.remove(partition) {
             scope.coordinator.request_stop();
-            if !slot.is_empty() {
-                self.workers.run(Work::DropConsumer(slot));
-            }
+            runner.into_consumers().for_each(|slot| self.workers.run(Work::DropConsumer(slot)));
         }
         letters
     }
+}
+
+/// A replay's offsets rise within a lane, so the highest mark covers all the others.
+fn highest_mark(job: &RunningJob) -> Option<Offset> {
+    let (done, earlier, _) = job.read_marks();
+    job.offsets().iter().take(done).copied().chain(earlier.into_iter().flatten()).max()
 }
