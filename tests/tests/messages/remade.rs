@@ -100,7 +100,9 @@ async fn is_read_from_its_start_and_reported(way: Way, count: usize) {
     reader.misses_the_change(&fixture, count).await;
     let journal = reader.reads_all(&fixture, count).await;
     // The group may notice first, and take the partition away.
-    let says_so = |text: &String| ["made anew", "is deleted", "not available"].iter().any(|words| text.contains(words));
+    let says_so = |text: &String| {
+        ["recreated", "made anew", "is deleted", "not available"].iter().any(|words| text.contains(words))
+    };
     assert!(complaints(&journal).iter().any(says_so), "{:?}", complaints(&journal));
 }
 
@@ -192,7 +194,7 @@ async fn the_stop_policy_stops_for_a_longer_topic_too() {
     let reader = Reader::start(&fixture, Way::Direct, |route| route.out_of_range(OutOfRange::Stop)).await;
     reader.misses_the_change(&fixture, 2 * OLD).await;
     let Err(RunError::Fatal(why)) = outcome(&reader.running).await else { panic!("expected a fatal error") };
-    assert_says(why, &[&fixture.topic, "made anew"]);
+    assert_says(why, &[&fixture.topic, "recreated"]);
     assert_eq!(fixture.committed(0), Some(0));
 }
 
@@ -256,7 +258,7 @@ async fn the_next_owner_knows_a_commit_of_the_old_topic_and_reads_the_new_one_fr
         let (route, handled) = accepting(&fixture.topic);
         let journal = consume_all(&fixture, way(route)).await;
         assert_eq!(handled.all(), all(0..2 * OLD as i64));
-        assert_says(&journal.errors(ErrorKind::OUT_OF_RANGE)[0], &["made anew"]);
+        assert_says(&journal.errors(ErrorKind::OUT_OF_RANGE)[0], &["recreated"]);
     }
 }
 
