@@ -47,83 +47,52 @@
 // The engine's protocol is `pub` so that `driver` can export it.
 #![cfg_attr(not(feature = "driver"), allow(unreachable_pub))]
 
-mod access;
 #[cfg(feature = "admin")]
 pub mod admin;
 mod app;
 #[cfg(feature = "cli")]
 pub mod cli;
-mod client;
-#[cfg(feature = "admin")]
-mod cluster;
-mod commit_metadata;
-mod coordinator;
-mod dead_letter;
-mod doorbell;
-#[cfg(feature = "driver")]
-#[doc(hidden)]
-pub mod driver;
-mod engine;
-mod error;
-mod events;
-pub mod extension;
-mod failure;
-mod handler;
 #[cfg(feature = "http")]
 pub mod http;
-mod ids;
-mod insights;
-mod machine;
-mod message;
-mod meters;
-mod native;
-mod oauth;
-mod operator;
-mod outlet;
+mod kafka;
+mod model;
+mod processing;
 mod producer;
-mod properties;
-mod protocol;
-mod reader;
 #[cfg(feature = "cli")]
 mod replay;
-mod reply;
 mod routing;
-mod run_error;
 #[cfg(feature = "settings")]
 pub mod settings;
-mod statistics;
-mod status;
-mod subscription;
-mod suggest;
-mod time;
-mod traces;
-mod transactions;
-mod workers;
+mod telemetry;
 
+#[cfg(feature = "driver")]
+#[doc(hidden)]
+pub use app::driver;
 pub use app::{App, AppBuilder, Handle, RecentError, Running};
-pub use client::{Client, ClientBuilder, Rebalance};
-pub use coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
-pub use error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError};
-pub use events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
-pub use extension::Partitioner;
-pub use failure::{BoxError, Failure, FailureKind, ResultExt};
-pub use handler::{BlockingConsumer, Consumer, Context, HandlerFuture, Lane, Revocation};
-pub use insights::InlineInsights;
-pub use message::{
+pub use kafka::client::{Client, ClientBuilder, Rebalance};
+pub use kafka::oauth::OAuthToken;
+pub use kafka::reader::{Fetched, ReadError, Reader, ReaderBuilder};
+pub use model::error::{BuildError, CommandError, ErrorCode, InvalidSetting, KafkaError};
+pub use model::failure::{BoxError, Failure, FailureKind, ResultExt};
+pub use model::message::{
     Batch, BrokerId, Commit, GroupMetadata, Header, Headers, LaneId, LeaderEpoch, Message, MessageBuilder, Offset,
     Partition, Position, SeekTarget, Topic, TopicPartition,
 };
-pub use oauth::OAuthToken;
-pub use operator::PartitionHandle;
+pub use model::reply::Reply;
+pub use model::statistics::{PartitionStatistics, Statistics};
+pub use model::subscription::{InitialOffset, SubscriptionGroup};
+pub use model::time::Now;
+pub use processing::operator::PartitionHandle;
 pub use producer::{Delivered, Delivery, Producer, Record};
-pub use reader::{Fetched, ReadError, Reader, ReaderBuilder};
-pub use reply::Reply;
+pub use routing::coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
+pub use routing::extension;
+pub use routing::extension::Partitioner;
+pub use routing::handler::{BlockingConsumer, Consumer, Context, HandlerFuture, Lane, Revocation};
 pub use routing::{Backoff, DeadLetterQueue, FloodGuard, OutOfRange, Route, SkipRule};
-pub use run_error::RunError;
-pub use statistics::{PartitionStatistics, Statistics};
-pub use status::{Blocker, Health, PartitionState, PartitionStatus, Status};
-pub use subscription::{InitialOffset, SubscriptionGroup};
-pub use time::Now;
+pub use telemetry::events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
+pub use telemetry::insights::InlineInsights;
+pub use telemetry::run_error::RunError;
+pub use telemetry::status::{Blocker, Health, PartitionState, PartitionStatus, Status};
 
 /// What most applications need, in one import.
 pub mod prelude {

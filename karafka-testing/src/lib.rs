@@ -25,9 +25,9 @@ mod history;
 mod kafka;
 mod probe;
 mod proxy;
+mod simulated_cluster;
 mod simulation;
 mod wait;
-mod world;
 
 pub use embedded::EmbeddedBroker;
 pub use error::BrokerError;
@@ -36,5 +36,5 @@ pub use history::{Entry, Fact, Guarantee, History, Violation};
 pub use kafka::{GroupDescription, Kafka, KafkaBuilder, KafkaTool, PartitionLag};
 pub use probe::StoredCommit;
 pub use proxy::{ApiKey, Proxy};
+pub use simulated_cluster::TransactionFault;
 pub use simulation::{Report, Simulation, Variant};
-pub use world::TransactionFault;

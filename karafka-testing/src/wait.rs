@@ -9,7 +9,7 @@ use crate::error::{BrokerError, Result};
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Why one attempt of [`retry`] failed.
-pub(crate) enum Setback {
+pub(crate) enum AttemptError {
     /// Time may mend it. The text explains a timeout, if this attempt is the last.
     NotYet(String),
     /// The other side said no, and would again.
@@ -18,7 +18,7 @@ pub(crate) enum Setback {
     Failed(BrokerError),
 }
 
-impl From<BrokerError> for Setback {
+impl From<BrokerError> for AttemptError {
     fn from(error: BrokerError) -> Self {
         Self::Failed(error)
     }
@@ -28,18 +28,18 @@ impl From<BrokerError> for Setback {
 pub(crate) fn retry<T>(
     action: impl Display,
     patience: Duration,
-    mut attempt: impl FnMut() -> Result<T, Setback>,
+    mut attempt: impl FnMut() -> Result<T, AttemptError>,
 ) -> Result<T> {
     let started = Instant::now();
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(Setback::Failed(error)) => return Err(error),
-            Err(Setback::Refused(reason)) => return Err(BrokerError::refused(action, reason)),
-            Err(Setback::NotYet(last)) if started.elapsed() >= patience => {
+            Err(AttemptError::Failed(error)) => return Err(error),
+            Err(AttemptError::Refused(reason)) => return Err(BrokerError::refused(action, reason)),
+            Err(AttemptError::NotYet(last)) if started.elapsed() >= patience => {
                 return Err(BrokerError::TimedOut { action: action.to_string(), waited: patience, last });
             }
-            Err(Setback::NotYet(_)) => thread::sleep(RETRY_INTERVAL),
+            Err(AttemptError::NotYet(_)) => thread::sleep(RETRY_INTERVAL),
         }
     }
 }

@@ -14,7 +14,7 @@ use karafka_core::prelude::*;
 use karafka_core::{Event, LaneId, Source};
 use tokio::sync::watch;
 
-use support::{Broker, PATIENCE, new_group, send_all};
+use support::{Broker, TIMEOUT, new_group, send_all};
 
 const STANDARD: LaneId = LaneId::new(0);
 const EXPRESS: LaneId = LaneId::new(1);
@@ -101,7 +101,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     send_all(running.handle().producer(), ORDERS.map(record)).await?;
     let all_seen = totals.wait_for(|totals| totals.handled + totals.dropped >= ORDERS.len());
-    let Totals { handled, dropped } = *tokio::time::timeout(PATIENCE, all_seen).await??;
+    let Totals { handled, dropped } = *tokio::time::timeout(TIMEOUT, all_seen).await??;
     running.stop().await?;
 
     let (packed, lag) = (packed.borrow().clone(), broker.lag(&group, &topic, 1)?);

@@ -10,7 +10,7 @@ use rdkafka::ClientConfig;
 use rdkafka::client::ClientContext;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
-use crate::wait::{PATIENCE, until_eq};
+use crate::wait::{TIMEOUT, until_eq};
 
 /// The cluster that `tests/run` started, or else one for this process.
 pub fn shared_kafka() -> Arc<Kafka> {
@@ -139,7 +139,7 @@ impl Writer {
 
     /// Waits until the broker has acknowledged everything.
     pub fn flush(&self) {
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = std::time::Instant::now() + TIMEOUT;
         while self.0.in_flight_count() > 0 {
             assert!(std::time::Instant::now() < deadline, "the broker acknowledges in time");
             self.0.poll(Duration::from_millis(2));

@@ -12,4 +12,4 @@ pub use fixture::{Fixture, Writer, shared_kafka};
 pub use gate::Gate;
 pub use journal::{Entry, Journal, Log};
 pub use variants::{SUITES, Suite, simulation};
-pub use wait::{PATIENCE, eventually, until, until_eq};
+pub use wait::{TIMEOUT, eventually, until, until_eq};

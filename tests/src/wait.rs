@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 
 /// How long a test waits for something that should happen. It is far more than any needs, so that
 /// a busy machine fails none.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Waits until `look` finds something, and returns it.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = look().await {
             return found;
         }
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} in vain for: {what}");
+        assert!(Instant::now() < deadline, "waited {TIMEOUT:?} in vain for: {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
@@ -26,7 +26,7 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// Waits until `look` gives `expected`. A failure shows what it gave instead.
 pub async fn until_eq<T: PartialEq + Debug>(what: &str, expected: T, mut look: impl FnMut() -> T) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while look() != expected && Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use karafka_core::prelude::*;
 use karafka_core::{Client, ClientBuilder, TopicPartition};
-use karafka_tests::{Fixture, Log, PATIENCE, until, until_eq};
+use karafka_tests::{Fixture, Log, TIMEOUT, until, until_eq};
 use parking_lot::Mutex;
 
 /// Holds the first thread that logs `at` until another logs `until`, or for `at_most`.
@@ -36,7 +36,7 @@ impl Trap {
 
     /// For our next resume of partition 0, until the pause with which a rebalance begins is done.
     fn overtake_resume(topic: &str) -> Arc<Self> {
-        Self::set(format!("Resume {topic} [0] (v"), format!("Pause {topic} [0]: at"), PATIENCE)
+        Self::set(format!("Resume {topic} [0] (v"), format!("Pause {topic} [0]: at"), TIMEOUT)
     }
 
     fn see(&self, line: &str) {

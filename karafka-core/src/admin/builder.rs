@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::Admin;
-use crate::access::Access;
-use crate::error::BuildError;
-use crate::failure::Failure;
-use crate::oauth::{OAuthToken, TokenProvider};
-use crate::properties::Properties;
+use crate::kafka::access::Access;
+use crate::kafka::oauth::{OAuthToken, TokenProvider};
+use crate::kafka::properties::Properties;
+use crate::model::error::BuildError;
+use crate::model::failure::Failure;
 
 /// Builds an [`Admin`].
 #[derive(Clone)]

@@ -7,10 +7,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::pool::RequestError;
 use super::{Admin, AdminError};
-use crate::client::advise;
-use crate::error::{ErrorCode, KafkaError};
-use crate::native::{NativeAdmin, Pending};
-use crate::subscription::check_group_name;
+use crate::kafka::client::advise;
+use crate::kafka::ffi::{NativeAdmin, Pending};
+use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::subscription::check_group_name;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::call::{Call, Resend};
 use super::error::valid_topic;
 use super::{Admin, AdminError, ConfigChange, TopicConfig};
-use crate::message::Topic;
+use crate::model::message::Topic;
 
 impl TopicConfig {
     /// Compares by meaning, because brokers normalise values: `0.5` for `.50`, `a,b` for `a, b`.

@@ -1,7 +1,7 @@
 //! Why an administrative call failed.
 
-use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Offset, Topic, TopicPartition};
+use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::message::{Offset, Topic, TopicPartition};
 
 /// Why a call of an [`Admin`](super::Admin) failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

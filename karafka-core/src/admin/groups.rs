@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::call::{Call, Resend};
 use super::error::valid_topic;
 use super::{Admin, AdminError, Member, TopicInfo, Watermarks};
-use crate::error::ErrorCode;
-use crate::message::{Offset, Topic, TopicPartition};
+use crate::model::error::ErrorCode;
+use crate::model::message::{Offset, Topic, TopicPartition};
 
 const NON_EMPTY_GROUP: ErrorCode = ErrorCode::new(68);
 const GROUP_ID_NOT_FOUND: ErrorCode = ErrorCode::new(69);

@@ -6,8 +6,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{Admin, AdminError, ConfigChange, TopicConfig, TopicInfo, TopicSpec};
-use crate::error::ErrorCode;
-use crate::message::Topic;
+use crate::model::error::ErrorCode;
+use crate::model::message::Topic;
 
 /// For a count that is in range, this error means that the topic already has at least that many partitions.
 const INVALID_PARTITIONS: ErrorCode = ErrorCode::new(37);

@@ -35,11 +35,11 @@ pub use migration::{TopicChange, TopicPlan, TopicProblem};
 pub use reset::{OffsetMove, OffsetReset, ResetPlan};
 pub use topics::Watermarks;
 
-use crate::client::ClientTraits;
-pub use crate::cluster::{ConfigChange, Member, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
-use crate::native::NativeAdmin;
-use crate::oauth::TokenProvider;
-use crate::properties::Properties;
+use crate::kafka::client::ClientTraits;
+pub use crate::kafka::cluster::{ConfigChange, Member, PartitionInfo, TopicConfig, TopicInfo, TopicSpec};
+use crate::kafka::ffi::NativeAdmin;
+use crate::kafka::oauth::TokenProvider;
+use crate::kafka::properties::Properties;
 use pool::ClientPool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);

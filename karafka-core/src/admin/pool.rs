@@ -11,10 +11,10 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use crate::error::{ErrorCode, KafkaError};
-use crate::native::{Event, NativeAdmin, Pending};
-use crate::oauth::{self, TokenProvider};
-use crate::properties::Properties;
+use crate::kafka::ffi::{Event, NativeAdmin, Pending};
+use crate::kafka::oauth::{self, TokenProvider};
+use crate::kafka::properties::Properties;
+use crate::model::error::{ErrorCode, KafkaError};
 
 /// Each client has threads and connections of its own. Further requests wait for a free client.
 const MAX_CLIENTS: usize = 8;

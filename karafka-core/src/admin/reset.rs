@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::call::{Call, Resend};
 use super::error::valid_topic;
 use super::{Admin, AdminError, PartitionLag};
-use crate::error::ErrorCode;
-use crate::message::{Offset, Partition, SeekTarget, Topic, TopicPartition, epoch_millis};
+use crate::model::error::ErrorCode;
+use crate::model::message::{Offset, Partition, SeekTarget, Topic, TopicPartition, epoch_millis};
 
 /// Where a group should go on reading a topic.
 ///

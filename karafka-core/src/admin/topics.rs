@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::call::{Call, Resend};
 use super::error::valid_topic;
 use super::{Admin, AdminError, TopicInfo, TopicSpec};
-use crate::error::ErrorCode;
-use crate::message::{Offset, Topic, TopicPartition};
+use crate::model::error::ErrorCode;
+use crate::model::message::{Offset, Topic, TopicPartition};
 
 const TOPIC_ALREADY_EXISTS: ErrorCode = ErrorCode::new(36);
 /// The timestamps that mean "earliest" and "latest" in a ListOffsets request.

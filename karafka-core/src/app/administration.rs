@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{App, AppBuilder};
 use crate::admin::{Admin, AdminError, TopicPlan, TopicSpec};
-use crate::properties::Properties;
+use crate::kafka::properties::Properties;
 
 /// The settings that a built app keeps for administration.
 pub(super) struct Administration {
@@ -73,7 +73,7 @@ impl App {
 #[cfg(feature = "cli")]
 impl App {
     /// An `Admin` with the properties of one of its subscription groups.
-    pub(crate) fn admin_of(&self, group: &crate::subscription::SubscriptionGroup) -> Admin {
+    pub(crate) fn admin_of(&self, group: &crate::model::subscription::SubscriptionGroup) -> Admin {
         let plan = self.0.groups.iter().find(|plan| *plan.group == *group);
         plan.map_or_else(|| self.admin(), |plan| Admin::new(plan.properties.clone(), self.0.tokens.clone()))
     }
@@ -81,7 +81,7 @@ impl App {
     /// All routes, with those of each subscription group next to each other.
     pub(crate) fn routes(
         &self,
-    ) -> impl Iterator<Item = (&crate::subscription::SubscriptionGroup, &crate::routing::RouteSpec)> {
+    ) -> impl Iterator<Item = (&crate::model::subscription::SubscriptionGroup, &crate::routing::RouteSpec)> {
         self.0.groups.iter().flat_map(|plan| plan.routes.iter().map(|route| (&*plan.group, &**route)))
     }
 }

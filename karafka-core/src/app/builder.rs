@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::App;
-use crate::error::{BuildError, InvalidSetting};
-use crate::events::{DecorateStatistics, ErrorEvent, Event, Monitor, Observe, OnEvent};
-use crate::failure::Failure;
-use crate::oauth::{OAuthToken, TokenProvider};
-use crate::properties::Properties;
+use crate::kafka::oauth::{OAuthToken, TokenProvider};
+use crate::kafka::properties::Properties;
+use crate::model::error::{BuildError, InvalidSetting};
+use crate::model::failure::Failure;
 use crate::routing::{Route, RouteSpec};
+use crate::telemetry::events::{DecorateStatistics, ErrorEvent, Event, Monitor, Observe, OnEvent};
 #[cfg(feature = "settings")]
-use crate::settings::{Applied, Settings};
+use {super::settings::Applied, crate::settings::Settings};
 
 /// Builds an [`App`]. Nothing is checked until [`build`](Self::build), which reports all that is wrong.
 ///
@@ -219,7 +219,7 @@ impl AppBuilder {
     /// # Errors
     /// Every invalid setting.
     pub fn build(self) -> Result<App, BuildError> {
-        self.blueprint(true).map(App)
+        self.into_plan(true).map(App)
     }
 }
 

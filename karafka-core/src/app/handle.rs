@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::recent_errors::{RecentError, RecentErrors};
-use crate::events::Phase;
-use crate::handler::{Mailbox, Note};
-use crate::message::{Partition, Topic, TopicPartition};
-use crate::operator::PartitionHandle;
-use crate::outlet::KafkaOutlet;
+use crate::kafka::producer_backend::KafkaProducerBackend;
+use crate::model::message::{Partition, Topic, TopicPartition};
+use crate::model::reply::Reply;
+use crate::model::subscription::SubscriptionGroup;
+use crate::model::time::after;
+use crate::processing::operator::PartitionHandle;
 use crate::producer::Producer;
-use crate::reply::Reply;
-use crate::run_error::RunError;
-use crate::status::{GroupStatus, Health, PartitionState, PartitionStatus, Status};
-use crate::subscription::SubscriptionGroup;
-use crate::time::after;
+use crate::routing::handler::{Mailbox, Note};
+use crate::telemetry::events::Phase;
+use crate::telemetry::run_error::RunError;
+use crate::telemetry::status::{GroupStatus, Health, PartitionState, PartitionStatus, Status};
 
 /// A listener that takes longer than this to answer counts as stalled.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ struct Lifecycle {
 
 struct Shared {
     groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
-    outlet: Arc<KafkaOutlet>,
+    backend: Arc<KafkaProducerBackend>,
     producer: Producer,
     shutdown_timeout: Duration,
     lifecycle: watch::Sender<Lifecycle>,
@@ -65,7 +65,7 @@ pub struct Handle(Arc<Shared>);
 impl Handle {
     pub(super) fn new(
         groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
-        outlet: Arc<KafkaOutlet>,
+        backend: Arc<KafkaProducerBackend>,
         shutdown_timeout: Duration,
         errors: Arc<RecentErrors>,
     ) -> Self {
@@ -77,8 +77,8 @@ impl Handle {
         });
         Self(Arc::new(Shared {
             groups,
-            producer: outlet.producer(),
-            outlet,
+            producer: backend.producer(),
+            backend,
             shutdown_timeout,
             lifecycle,
             errors,
@@ -225,7 +225,7 @@ impl Handle {
             close_by = state.stop_by.filter(|_| state.phases.iter().all(|phase| *phase == Phase::Stopped));
         });
         if let Some(deadline) = close_by {
-            let dropped = self.0.outlet.close(deadline).err().map(RunError::Kafka);
+            let dropped = self.0.backend.close(deadline).err().map(RunError::Kafka);
             self.0.lifecycle.send_modify(|state| {
                 state.error = state.error.take().into_iter().chain(dropped).reduce(RunError::and);
                 state.ended = true;

@@ -3,13 +3,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::client::{ClientCore, ConsumerBackend};
-use crate::doorbell::Doorbell;
-use crate::events::Phase;
-use crate::machine::Machine;
-use crate::protocol::{Action, Notice};
-use crate::run_error::RunError;
-use crate::time::{Now, earliest};
+use crate::kafka::client::{ClientCore, ConsumerBackend};
+use crate::model::protocol::{Action, Notice};
+use crate::model::time::{Now, earliest};
+use crate::model::wakeup::Wakeup;
+use crate::processing::machine::Machine;
+use crate::telemetry::events::Phase;
+use crate::telemetry::run_error::RunError;
 
 /// After this many drains the client's events are served again, however much there is to read.
 const DRAINS_PER_TURN: usize = 32;
@@ -42,10 +42,10 @@ impl<B: ConsumerBackend> Listener<B> {
     }
 
     /// Runs until the machine has stopped. `on_phase` hears of each phase before the last.
-    pub(super) fn run(mut self, doorbell: &Doorbell, on_phase: impl Fn(Phase)) -> Result<(), RunError> {
+    pub(super) fn run(mut self, wakeup: &Wakeup, on_phase: impl Fn(Phase)) -> Result<(), RunError> {
         let mut phase = Phase::Running;
         loop {
-            let seen = doorbell.rings();
+            let seen = wakeup.count();
             let next = self.turn(Now::system);
             if phase != self.machine.phase() {
                 phase = self.machine.phase();
@@ -54,7 +54,7 @@ impl<B: ConsumerBackend> Listener<B> {
             let Next::TurnAt(wake) = next else { return self.finish() };
             let now = Instant::now();
             if wake.is_none_or(|wake| wake > now) {
-                doorbell.wait(seen, wake.unwrap_or(now + LONGEST_SLEEP).min(now + LONGEST_SLEEP));
+                wakeup.wait(seen, wake.unwrap_or(now + LONGEST_SLEEP).min(now + LONGEST_SLEEP));
             }
         }
     }

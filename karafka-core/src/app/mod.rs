@@ -3,12 +3,16 @@
 #[cfg(feature = "admin")]
 mod administration;
 mod builder;
+#[cfg(feature = "driver")]
+pub mod driver;
 mod handle;
 mod listener;
 mod plan;
 mod reading;
 mod recent_errors;
 mod route_conflicts;
+#[cfg(feature = "settings")]
+mod settings;
 mod signals;
 
 use std::fmt;
@@ -18,18 +22,18 @@ use std::time::Duration;
 pub use builder::AppBuilder;
 pub use handle::Handle;
 pub use listener::{Listener, Next};
-pub(crate) use plan::{AppPlan, Surroundings};
+pub(crate) use plan::{AppPlan, MachineResources};
 pub use recent_errors::RecentError;
 #[cfg(feature = "http")]
 pub(crate) use recent_errors::unix_seconds;
 
-use crate::client::{ClientCore, Librdkafka, StaleRequests};
-use crate::doorbell::Doorbell;
-use crate::failure::Failure;
-use crate::handler::Threads;
-use crate::run_error::RunError;
-use crate::subscription::SubscriptionGroup;
-use crate::time::Now;
+use crate::kafka::client::{ClientCore, Librdkafka, StaleRequests};
+use crate::model::failure::Failure;
+use crate::model::subscription::SubscriptionGroup;
+use crate::model::time::Now;
+use crate::model::wakeup::Wakeup;
+use crate::routing::handler::Threads;
+use crate::telemetry::run_error::RunError;
 use recent_errors::RecentErrors;
 use signals::Signals;
 
@@ -68,7 +72,7 @@ impl App {
     /// As [`start`](Self::start) and [`Handle::stopped`].
     pub async fn run(self) -> Result<(), RunError> {
         let signals = listen()?;
-        self.start().await?.obey(signals).await
+        self.start().await?.run_until_signal(signals).await
     }
 
     /// Begins to consume, inside a program that deals with signals itself. It doesn't wait for
@@ -84,28 +88,28 @@ impl App {
         Failure::catch(|| drop(tokio::time::sleep(Duration::ZERO)))
             .map_err(|_| RunError::System("the tokio runtime has no timers; build it with enable_all()".into()))?;
         let tokens = app.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
-        let outlet = app.outlet(tokens.clone());
-        let producer = outlet.producer();
-        let surroundings = Surroundings { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
+        let backend = app.backend(tokens.clone());
+        let producer = backend.producer();
+        let resources = MachineResources { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
 
-        let doorbells: Vec<_> = app.groups.iter().map(|_| Arc::new(Doorbell::default())).collect();
+        let wakeups: Vec<_> = app.groups.iter().map(|_| Arc::new(Wakeup::default())).collect();
         let wake = |index: usize| {
-            let doorbell = Arc::clone(&doorbells[index]);
-            Arc::new(move || doorbell.ring()) as _
+            let wakeup = Arc::clone(&wakeups[index]);
+            Arc::new(move || wakeup.wake()) as _
         };
-        let machines = app.machines(&surroundings, wake, Now::system());
+        let machines = app.machines(&resources, wake, Now::system());
         let (mut groups, mut listeners) = (Vec::new(), Vec::new());
-        for ((plan, (machine, mailbox)), doorbell) in app.groups.into_iter().zip(machines).zip(doorbells) {
+        for ((plan, (machine, mailbox)), wakeup) in app.groups.into_iter().zip(machines).zip(wakeups) {
             groups.push((Arc::clone(&plan.group), mailbox));
             let client =
-                ClientCore::connect(&Arc::new(plan.client_settings(tokens.clone())), &doorbell, StaleRequests::None)
+                ClientCore::connect(&Arc::new(plan.client_settings(tokens.clone())), &wakeup, StaleRequests::None)
                     .map_err(|error| error.during("cannot make a consumer"))?;
-            listeners.push((Listener::new(client, machine), doorbell));
+            listeners.push((Listener::new(client, machine), wakeup));
         }
 
-        let running = Running(Handle::new(groups, outlet, app.shutdown_timeout, errors));
-        for (index, (listener, doorbell)) in listeners.into_iter().enumerate() {
-            spawn(index, listener, doorbell, running.handle())?;
+        let running = Running(Handle::new(groups, backend, app.shutdown_timeout, errors));
+        for (index, (listener, wakeup)) in listeners.into_iter().enumerate() {
+            spawn(index, listener, wakeup, running.handle())?;
         }
         Ok(running)
     }
@@ -115,9 +119,9 @@ pub(crate) fn listen() -> Result<Signals, RunError> {
     Signals::listen().map_err(|error| RunError::System(format!("cannot listen for signals: {error}")))
 }
 
-fn spawn(index: usize, listener: Listener<Librdkafka>, doorbell: Arc<Doorbell>, app: Handle) -> Result<(), RunError> {
+fn spawn(index: usize, listener: Listener<Librdkafka>, wakeup: Arc<Wakeup>, app: Handle) -> Result<(), RunError> {
     let listen = move || {
-        let result = Failure::catch(|| listener.run(&doorbell, |phase| app.phase_changed(index, phase)));
+        let result = Failure::catch(|| listener.run(&wakeup, |phase| app.phase_changed(index, phase)));
         app.listener_ended(index, result.unwrap_or_else(|panic| Err(RunError::System(format!("a listener {panic}")))));
     };
     let spawned = std::thread::Builder::new().name("karafka-listener".into()).spawn(listen);
@@ -155,10 +159,10 @@ impl Running {
     /// # Errors
     /// As [`App::run`].
     pub async fn until_signal(self) -> Result<(), RunError> {
-        self.obey(listen()?).await
+        self.run_until_signal(listen()?).await
     }
 
-    pub(crate) async fn obey(self, signals: Signals) -> Result<(), RunError> {
+    pub(crate) async fn run_until_signal(self, signals: Signals) -> Result<(), RunError> {
         tokio::select! {
             result = self.0.stopped() => result,
             () = signals.forward(&self.0) => self.0.stopped().await,

@@ -6,22 +6,22 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::AppBuilder;
-use crate::client::{ClientSettings, ClientTraits};
-use crate::engine::{EngineSettings, Isolation};
-use crate::error::{BuildError, InvalidSetting};
-use crate::events::{Monitor, Source};
-use crate::handler::{Mailbox, Services, Threads};
-use crate::insights::InlineInsights;
-use crate::machine::{Machine, Parts};
-use crate::meters::{ErrorMeters, Meters};
-use crate::oauth::{TokenProvider, TokenSource};
-use crate::outlet::KafkaOutlet;
+use crate::kafka::client::{ClientSettings, ClientTraits};
+use crate::kafka::oauth::{TokenProvider, TokenSource};
+use crate::kafka::producer_backend::KafkaProducerBackend;
+use crate::kafka::properties::Properties;
+use crate::model::error::{BuildError, InvalidSetting};
+use crate::model::subscription::{SubscriptionGroup, check_group_name};
+use crate::model::time::Now;
+use crate::processing::engine::{EngineSettings, Isolation};
+use crate::processing::machine::{Machine, Parts};
+use crate::processing::workers::Workers;
 use crate::producer::Producer;
-use crate::properties::Properties;
 use crate::routing::RouteSpec;
-use crate::subscription::{SubscriptionGroup, check_group_name};
-use crate::time::Now;
-use crate::workers::Workers;
+use crate::routing::handler::{Mailbox, Services, Threads};
+use crate::telemetry::events::{Monitor, Source};
+use crate::telemetry::insights::InlineInsights;
+use crate::telemetry::meters::{ErrorMeters, Meters};
 
 const MIN_MEMORY_BUDGET: usize = 1024;
 /// However small the budget, this much may be sent and not awaited.
@@ -71,7 +71,7 @@ pub(crate) struct AppPlan {
 }
 
 /// What all the machines of one real or simulated process share.
-pub(crate) struct Surroundings {
+pub(crate) struct MachineResources {
     pub(crate) runtime: tokio::runtime::Handle,
     pub(crate) threads: Threads,
     pub(crate) producer: Producer,
@@ -80,7 +80,7 @@ pub(crate) struct Surroundings {
 
 impl AppBuilder {
     /// Validates the settings. `connects` is false under the simulator, which needs no brokers or real clients.
-    pub(crate) fn blueprint(self, connects: bool) -> Result<AppPlan, BuildError> {
+    pub(crate) fn into_plan(self, connects: bool) -> Result<AppPlan, BuildError> {
         #[cfg(feature = "settings")]
         {
             let mut app = self;
@@ -194,7 +194,7 @@ impl AppBuilder {
         }
 
         let mut own = self.properties.clone().and(&self.consumer_properties).and(&first.properties);
-        if first.reach.fixed().is_some() {
+        if first.kind.fixed().is_some() {
             own = own.without_membership();
         }
         let mut properties = Properties::for_consumer(consumer_group, half_budget, &own);
@@ -225,21 +225,21 @@ impl AppBuilder {
 }
 
 impl AppPlan {
-    pub(super) fn outlet(&self, tokens: Option<TokenSource>) -> Arc<KafkaOutlet> {
+    pub(super) fn backend(&self, tokens: Option<TokenSource>) -> Arc<KafkaProducerBackend> {
         let mut monitor = self.monitor.clone();
         monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
         let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(MIN_UNAWAITED_BYTES));
-        Arc::new(KafkaOutlet::new(self.producer_properties.clone(), tokens, source, unawaited))
+        Arc::new(KafkaProducerBackend::new(self.producer_properties.clone(), tokens, source, unawaited))
     }
 
     /// A machine for each subscription group, with its mailbox. `wake(index)` returns that machine's waker.
     pub(crate) fn machines(
         &self,
-        surroundings: &Surroundings,
+        resources: &MachineResources,
         wake: impl Fn(usize) -> Arc<dyn Fn() + Send + Sync>,
         now: Now,
     ) -> Vec<(Machine, Mailbox)> {
-        let Surroundings { runtime, threads, producer, seed } = surroundings;
+        let MachineResources { runtime, threads, producer, seed } = resources;
         let (insights, mut monitor) = (Arc::new(InlineInsights::new()), self.monitor.clone());
         monitor.observers.insert(0, Arc::clone(&insights) as _);
         let permits = self.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));

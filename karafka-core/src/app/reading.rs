@@ -1,8 +1,8 @@
 //! An app's [`Reader`](crate::Reader), and the other clients that a replay of dead letters needs.
 
 use super::{App, AppBuilder};
-use crate::properties::Properties;
-use crate::reader::ReaderBuilder;
+use crate::kafka::properties::Properties;
+use crate::kafka::reader::ReaderBuilder;
 
 /// What a built app keeps for its readers: the user's own properties, without the framework's defaults.
 pub(super) struct ReaderProperties {
@@ -34,8 +34,8 @@ impl App {
 
 #[cfg(feature = "cli")]
 impl App {
-    pub(crate) fn outlet(&self) -> std::sync::Arc<crate::outlet::KafkaOutlet> {
-        self.0.outlet(self.0.tokens.as_ref().map(|provider| provider.on(tokio::runtime::Handle::current())))
+    pub(crate) fn backend(&self) -> std::sync::Arc<crate::kafka::producer_backend::KafkaProducerBackend> {
+        self.0.backend(self.0.tokens.as_ref().map(|provider| provider.on(tokio::runtime::Handle::current())))
     }
 
     pub(crate) fn shutdown_timeout(&self) -> std::time::Duration {

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 
-use crate::events::{ErrorEvent, ErrorKind, Event, Observe, Source};
-use crate::message::{Offset, Partition, TopicPartition};
+use crate::model::message::{Offset, Partition, TopicPartition};
+use crate::telemetry::events::{ErrorEvent, ErrorKind, Event, Observe, Source};
 
 /// The limit is per kind, so that a flood of one kind doesn't push out the error that explains it.
 const KEPT_OF_EACH_KIND: usize = 25;

@@ -1,26 +1,26 @@
 //! Keeps the routes of a consumer group from taking the same topic.
 
 use super::AppBuilder;
-use crate::error::InvalidSetting;
+use crate::model::error::InvalidSetting;
+use crate::model::subscription::SubscriptionKind;
 use crate::routing::RouteSpec;
-use crate::subscription::SubscriptionKind;
 
 impl AppBuilder {
     /// Excludes from each pattern the app's dead letter topics and, within its consumer group, the topics that other
     /// routes name or earlier patterns match. The exclusions stay even if those routes then run in another process.
     pub(crate) fn exclude_routed_topics(&mut self) {
         for index in 0..self.routes.len() {
-            let Some(mut pattern) = self.routes[index].reach.pattern().cloned() else { continue };
+            let Some(mut pattern) = self.routes[index].kind.pattern().cloned() else { continue };
             for (other_index, other) in self.routes.iter().enumerate() {
                 other.give_up().iter().flat_map(|rule| &rule.topic).for_each(|queue| pattern.exclude(queue));
-                match other.reach.pattern() {
+                match other.kind.pattern() {
                     _ if self.group_of(other) != self.group_of(&self.routes[index]) => {}
                     None => pattern.exclude(&other.topic),
                     Some(earlier) if other_index < index => pattern.exclude_matches_of(earlier),
                     Some(_) => {}
                 }
             }
-            self.routes[index].reach = SubscriptionKind::Matching(pattern);
+            self.routes[index].kind = SubscriptionKind::Matching(pattern);
         }
     }
 
@@ -28,9 +28,9 @@ impl AppBuilder {
     pub(super) fn check_route_conflict(&self, route: &RouteSpec, earlier: &[RouteSpec]) -> Option<InvalidSetting> {
         let (topic, group) = (&route.topic, self.group_of(route));
         let same_group = || earlier.iter().filter(|other| self.group_of(other) == group);
-        let is_fixed = |route: &RouteSpec| route.reach.fixed().is_some();
+        let is_fixed = |route: &RouteSpec| route.kind.fixed().is_some();
         let reason = match same_group().find(|other| other.topic == *topic) {
-            Some(other) if route.reach.pattern().or(other.reach.pattern()).is_some() => {
+            Some(other) if route.kind.pattern().or(other.kind.pattern()).is_some() => {
                 format!("two routes in group {group:?} are named {topic:?}; give the one with a pattern another name")
             }
             Some(_) => {

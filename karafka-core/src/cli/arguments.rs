@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::fault::{Exit, Fault};
+use super::error::{CliError, Exit};
 use super::{dlq, lag, offsets, server, time, topics};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong arguments, 3 invalid settings, 4 needs --yes, \
@@ -65,22 +65,22 @@ pub(super) struct Options {
 
 // Flattened into each command that destroys or moves something.
 #[derive(Args)]
-pub(super) struct Consent {
+pub(super) struct Confirmation {
     /// Carry the plan out; without this it is only printed
     #[arg(long)]
     yes: bool,
 }
 
-impl Consent {
+impl Confirmation {
     pub(super) fn is_given(&self) -> bool {
         self.yes
     }
 
     /// Fails without `--yes`. Call it once the plan is printed, and before anything is changed.
-    pub(super) fn require(&self) -> Result<(), Fault> {
+    pub(super) fn require(&self) -> Result<(), CliError> {
         if self.yes {
             return Ok(());
         }
-        Err(Fault::of_lines(Exit::Unconfirmed, ["Nothing was changed. Add --yes to carry this plan out."]))
+        Err(CliError::of_lines(Exit::Unconfirmed, ["Nothing was changed. Add --yes to carry this plan out."]))
     }
 }

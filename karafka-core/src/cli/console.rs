@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::fault::{Exit, Fault};
+use super::error::{CliError, Exit};
 
 pub(super) type Writer<'a> = Box<dyn Write + Send + 'a>;
 
@@ -74,10 +74,10 @@ impl<'a> Console<'a> {
     }
 
     /// Reports how the command ended.
-    pub(super) fn finish(mut self, outcome: Result<(), Fault>) -> Exit {
+    pub(super) fn finish(mut self, outcome: Result<(), CliError>) -> Exit {
         // A closed pipe, as with `| head`, is not a failure.
         let unwritten = self.broken.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
-        let unwritten = unwritten.map(|error| Fault::failed(format_args!("cannot write the output: {error}")));
+        let unwritten = unwritten.map(|error| CliError::failed(format_args!("cannot write the output: {error}")));
         let Some(fault) = outcome.err().or(unwritten) else { return Exit::Done };
         fault.lines.iter().for_each(|line| self.note(line));
         fault.exit
@@ -97,7 +97,7 @@ fn escape(text: &str) -> String {
 fn replace(text: &str, applies: fn(char) -> bool, with: fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if crate::events::is_terminal_control(c) && applies(c) { safe += &with(c) } else { safe.push(c) }
+        if crate::telemetry::events::is_terminal_control(c) && applies(c) { safe += &with(c) } else { safe.push(c) }
     }
     safe
 }

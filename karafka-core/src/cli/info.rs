@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::console::{Console, or_dash};
-use super::session::Session;
+use super::loaded_app::LoadedApp;
 use crate::admin::TopicSpec;
-use crate::message::Topic;
+use crate::model::message::Topic;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -29,14 +29,14 @@ struct RouteInfo<'a> {
     assigned_partitions: Option<String>,
 }
 
-pub(super) fn run(session: &Session, console: &mut Console<'_>) {
+pub(super) fn run(session: &LoadedApp, console: &mut Console<'_>) {
     let routes = session.app.routes().map(|(group, route)| RouteInfo {
         topic: &route.topic,
         consumer_group: group.consumer_group(),
         subscription_group: group.name(),
         dead_letter_queue: route.give_up().and_then(|rule| rule.topic.as_ref()),
-        matching: route.reach.pattern().map(ToString::to_string),
-        assigned_partitions: route.reach.fixed().map(ToString::to_string),
+        matching: route.kind.pattern().map(ToString::to_string),
+        assigned_partitions: route.kind.fixed().map(ToString::to_string),
     });
     let (routes, declared_topics) = (&routes.collect::<Vec<_>>(), session.app.declared_topics());
     let settings = session.builder.describe();

@@ -4,11 +4,11 @@ use clap::Args;
 use serde::Serialize;
 
 use super::console::{Console, or_dash};
-use super::fault::{Exit, Fault};
+use super::error::{CliError, Exit};
+use super::loaded_app::LoadedApp;
 use super::selection::{Selection, by_subscription_group, topics_of};
-use super::session::Session;
 use crate::admin::{AdminError, PartitionLag};
-use crate::message::Topic;
+use crate::model::message::Topic;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -30,7 +30,7 @@ struct Row<'a> {
     lag: PartitionLag,
 }
 
-pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     let (routes, mut report) = (arguments.routes.pick(&session.app)?, Report::default());
     for (subscription_group, routes) in by_subscription_group(&routes) {
         let (admin, group) = (session.admin_of(subscription_group), subscription_group.consumer_group());
@@ -55,7 +55,7 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
     show(&report, console);
     console.json(&report);
     let errors = report.missing_topics.into_iter().map(|topic| format!("error: {}", AdminError::UnknownTopic(topic)));
-    if errors.len() == 0 { Ok(()) } else { Err(Fault::of_lines(Exit::Incomplete, errors)) }
+    if errors.len() == 0 { Ok(()) } else { Err(CliError::of_lines(Exit::Incomplete, errors)) }
 }
 
 fn show(report: &Report<'_>, console: &mut Console<'_>) {

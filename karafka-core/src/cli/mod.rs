@@ -25,13 +25,13 @@
 mod arguments;
 mod console;
 mod dlq;
-mod fault;
+mod error;
 mod info;
 mod lag;
+mod loaded_app;
 mod offsets;
 mod selection;
 mod server;
-mod session;
 mod time;
 mod topics;
 
@@ -43,11 +43,11 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::app::{AppBuilder, Handle};
-use crate::failure::Failure;
+use crate::model::failure::Failure;
 use arguments::{Command, CommandLine};
 use console::{Console, Writer};
-use fault::{Exit, Fault};
-use session::Session;
+use error::{CliError, Exit};
+use loaded_app::LoadedApp;
 
 type FallbackBrokers<'a> = Box<dyn FnOnce() -> Result<String, Failure> + Send + 'a>;
 type OnStart<'a> = Box<dyn FnOnce(Handle) + Send + 'a>;
@@ -128,12 +128,12 @@ impl<'a> Cli<'a> {
         console.finish(outcome).into()
     }
 
-    async fn execute(self, console: &mut Console<'_>, logs: bool) -> Result<(), Fault> {
+    async fn execute(self, console: &mut Console<'_>, logs: bool) -> Result<(), CliError> {
         let program = std::env::args_os().next().unwrap_or_else(|| "app".into());
         let CommandLine { command, options } = match CommandLine::try_parse_from([program].into_iter().chain(self.args))
         {
             Ok(arguments) => arguments,
-            Err(error) if error.use_stderr() => return Err(Fault::of_lines(Exit::Usage, error.to_string().lines())),
+            Err(error) if error.use_stderr() => return Err(CliError::of_lines(Exit::Usage, error.to_string().lines())),
             Err(help) => {
                 help.to_string().lines().for_each(|line| console.say(line));
                 return Ok(());
@@ -143,7 +143,7 @@ impl<'a> Cli<'a> {
         if logs {
             server::install_log(matches!(command, Command::Server(_)));
         }
-        let session = Session::load(self.app, &options, self.reads_env, self.fallback_brokers)?;
+        let session = LoadedApp::load(self.app, &options, self.reads_env, self.fallback_brokers)?;
         match command {
             Command::Server(arguments) => server::run(arguments, session, self.on_start).await,
             Command::Info => {

@@ -5,14 +5,14 @@ use std::time::SystemTime;
 use clap::{Args, Subcommand, value_parser};
 use serde::Serialize;
 
-use super::arguments::Consent;
+use super::arguments::Confirmation;
 use super::console::{Console, or_dash};
-use super::fault::Fault;
+use super::error::CliError;
+use super::loaded_app::LoadedApp;
 use super::selection::{Selection, by_subscription_group, topics_of};
-use super::session::Session;
 use super::time;
 use crate::admin::{Admin, AdminError, OffsetMove, OffsetReset, ResetPlan};
-use crate::message::{SeekTarget, Topic};
+use crate::model::message::{SeekTarget, Topic};
 use crate::routing::RouteSpec;
 
 #[derive(Subcommand)]
@@ -33,7 +33,7 @@ pub(super) struct Reset {
     #[arg(long, value_name = "NAME")]
     consumer_group: Option<String>,
     #[command(flatten)]
-    consent: Consent,
+    consent: Confirmation,
     #[command(flatten)]
     target: Target,
 }
@@ -73,7 +73,7 @@ impl Reset {
                 OffsetReset::to(topic, if to_start { SeekTarget::Start } else { SeekTarget::End })
             }
         };
-        match route.reach.fixed().and_then(|fixed| fixed.0.as_ref()) {
+        match route.kind.fixed().and_then(|fixed| fixed.0.as_ref()) {
             _ if !self.partition.is_empty() => reset.partitions(self.partition.iter().copied()),
             Some(assigned) => reset.partitions(assigned.iter().copied()),
             None => reset,
@@ -88,7 +88,7 @@ struct Report<'a> {
     moves: Vec<&'a OffsetMove>,
 }
 
-pub(super) async fn run(command: Command, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+pub(super) async fn run(command: Command, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     let Command::Reset(reset) = command;
     let (group, routes) = Selection::in_one_group(&session.app, &reset.topic, reset.consumer_group.as_deref())?;
     let (mut plans, mut found) = (Vec::new(), Vec::new());
@@ -105,11 +105,11 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
         plans.push((admin, plan));
     }
     if let Some(name) = reset.topic.iter().find(|name| !found.iter().any(|topic| *topic == name.trim())) {
-        return Err(Fault::failed(format_args!("the cluster has no topic for {name:?}")));
+        return Err(CliError::failed(format_args!("the cluster has no topic for {name:?}")));
     }
     let moves: Vec<_> = plans.iter().flat_map(|(_, plan)| plan.moves()).collect();
     if moves.is_empty() {
-        return Err(Fault::failed(format_args!("group {group:?} has no commit to shift in those partitions")));
+        return Err(CliError::failed(format_args!("group {group:?} has no commit to shift in those partitions")));
     }
 
     console.table(
@@ -127,7 +127,11 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
     Ok(())
 }
 
-async fn apply(plans: &[(Admin, ResetPlan)], consent: &Consent, console: &mut Console<'_>) -> Result<(), Fault> {
+async fn apply(
+    plans: &[(Admin, ResetPlan)],
+    consent: &Confirmation,
+    console: &mut Console<'_>,
+) -> Result<(), CliError> {
     if let (Err(unconfirmed), Some((admin, plan))) = (consent.require(), plans.first()) {
         // The warning is best effort, so a failure to describe the group is ignored.
         if admin.members(plan.group()).await.is_ok_and(|members| !members.is_empty()) {

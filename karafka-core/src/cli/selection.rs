@@ -2,20 +2,20 @@
 
 use clap::Args;
 
-use super::fault::Fault;
+use super::error::CliError;
 use crate::admin::Admin;
 use crate::app::App;
-use crate::message::Topic;
+use crate::model::message::Topic;
+use crate::model::subscription::SubscriptionGroup;
+use crate::model::suggest::closest;
 use crate::routing::RouteSpec;
-use crate::subscription::SubscriptionGroup;
-use crate::suggest::closest;
 
 /// The most names that an error lists.
 const MAX_LISTED: usize = 12;
 const NO_ROUTE: &str = "these options leave no route; `info` lists the routes";
 
-pub(super) type Placed<'a> = (&'a SubscriptionGroup, &'a RouteSpec);
-type NameOf<'a> = fn(Placed<'a>) -> &'a str;
+pub(super) type GroupedRoute<'a> = (&'a SubscriptionGroup, &'a RouteSpec);
+type NameOf<'a> = fn(GroupedRoute<'a>) -> &'a str;
 
 // A route is chosen if it passes every option that is given.
 #[derive(Args, Default, PartialEq)]
@@ -48,7 +48,7 @@ impl Selection {
         app: &'a App,
         topics: &[String],
         group: Option<&str>,
-    ) -> Result<(&'a str, Vec<Placed<'a>>), Fault> {
+    ) -> Result<(&'a str, Vec<GroupedRoute<'a>>), CliError> {
         let consumer_group = group.into_iter().map(str::to_owned).collect();
         let matches_name =
             |route: &RouteSpec, name: &str| route.topic == name.trim() || route.takes_topic(&name.trim().into());
@@ -59,23 +59,23 @@ impl Selection {
         let mut routes = Self { consumer_group, ..Self::default() }.pick(app)?;
         routes.retain(|(_, route)| topics.iter().any(|name| matches_name(route, name)));
         if routes.is_empty() {
-            return Err(Fault::usage(NO_ROUTE));
+            return Err(CliError::usage(NO_ROUTE));
         }
         let groups = distinct(routes.iter().map(|(group, _)| group.consumer_group()));
         let [group] = groups[..] else {
             let groups = groups.join(", ");
-            return Err(Fault::usage(format_args!(
+            return Err(CliError::usage(format_args!(
                 "several groups consume those topics: {groups}; pick one with --consumer-group"
             )));
         };
         match topics.iter().find(|topic| !routes.iter().any(|(_, route)| matches_name(route, topic))) {
-            Some(topic) => Err(Fault::usage(format_args!("group {group:?} has no route for topic {topic:?}"))),
+            Some(topic) => Err(CliError::usage(format_args!("group {group:?} has no route for topic {topic:?}"))),
             None => Ok((group, routes)),
         }
     }
 
     /// The selected routes, of which there is at least one. An unknown name is an error, since it is probably a typo.
-    pub(super) fn pick<'a>(&self, app: &'a App) -> Result<Vec<Placed<'a>>, Fault> {
+    pub(super) fn pick<'a>(&self, app: &'a App) -> Result<Vec<GroupedRoute<'a>>, CliError> {
         let kinds: [(_, _, _, NameOf<'a>); 3] = [
             ("topic", &self.topic, &self.exclude_topic, |(_, route)| route.topic.as_str()),
             ("consumer group", &self.consumer_group, &self.exclude_consumer_group, |(group, _)| group.consumer_group()),
@@ -92,7 +92,7 @@ impl Selection {
             routes.retain(|route| (included.is_empty() || lists(included, *route)) && !lists(excluded, *route));
         }
         if routes.is_empty() {
-            return Err(Fault::usage(NO_ROUTE));
+            return Err(CliError::usage(NO_ROUTE));
         }
         Ok(routes)
     }
@@ -100,36 +100,41 @@ impl Selection {
 
 /// Splits what [`Selection::pick`] gives into its subscription groups.
 pub(super) fn by_subscription_group<'r, 'a>(
-    routes: &'r [Placed<'a>],
-) -> Vec<(&'a SubscriptionGroup, &'r [Placed<'a>])> {
+    routes: &'r [GroupedRoute<'a>],
+) -> Vec<(&'a SubscriptionGroup, &'r [GroupedRoute<'a>])> {
     routes.chunk_by(|one, next| one.0 == next.0).map(|routes| (routes[0].0, routes)).collect()
 }
 
 /// Each route with its topic, or with each topic that its pattern matches now.
-pub(super) async fn topics_of<'a>(routes: &[Placed<'a>], admin: &Admin) -> Result<Vec<(&'a RouteSpec, Topic)>, Fault> {
-    let has_pattern = routes.iter().any(|(_, route)| route.reach.pattern().is_some());
+pub(super) async fn topics_of<'a>(
+    routes: &[GroupedRoute<'a>],
+    admin: &Admin,
+) -> Result<Vec<(&'a RouteSpec, Topic)>, CliError> {
+    let has_pattern = routes.iter().any(|(_, route)| route.kind.pattern().is_some());
     let (existing, mut topics) = (if has_pattern { admin.topics().await? } else { Vec::new() }, Vec::new());
     for &(_, route) in routes {
-        let candidates = if route.reach.pattern().is_some() { &existing } else { std::slice::from_ref(&route.topic) };
+        let candidates = if route.kind.pattern().is_some() { &existing } else { std::slice::from_ref(&route.topic) };
         topics.extend(candidates.iter().filter(|topic| route.takes_topic(topic)).map(|topic| (route, topic.clone())));
     }
     Ok(topics)
 }
 
-fn only_matched(topic: &str, route: &RouteSpec) -> Fault {
+fn only_matched(topic: &str, route: &RouteSpec) -> CliError {
     let name = &route.topic;
-    Fault::usage(format_args!("{topic:?} is matched by the route {name:?}, which is chosen as a whole, by that name"))
+    CliError::usage(format_args!(
+        "{topic:?} is matched by the route {name:?}, which is chosen as a whole, by that name"
+    ))
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
-fn unknown(kind: &str, name: &str, known: &[&str]) -> Fault {
+fn unknown(kind: &str, name: &str, known: &[&str]) -> CliError {
     let hint = match closest(name, known) {
         Some(near) => format!("did you mean {near:?}?"),
         None if known.len() > MAX_LISTED => "`info` lists the routes".into(),
         None => format!("the routes have {}", known.join(", ")),
     };
-    Fault::usage(format_args!("no route has the {kind} {name:?}; {hint}"))
+    CliError::usage(format_args!("no route has the {kind} {name:?}; {hint}"))
 }

@@ -7,9 +7,9 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::OnStart;
-use super::fault::Fault;
+use super::error::CliError;
+use super::loaded_app::LoadedApp;
 use super::selection::Selection;
-use super::session::Session;
 use crate::app::{App, listen};
 use crate::http::{Http, install_metrics};
 use crate::settings::Settings;
@@ -28,7 +28,11 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     address.ok_or("expected an IP address and a port, such as 127.0.0.1:8080 or 0.0.0.0:8080")
 }
 
-pub(super) async fn run(arguments: Arguments, session: Session, on_start: Option<OnStart<'_>>) -> Result<(), Fault> {
+pub(super) async fn run(
+    arguments: Arguments,
+    session: LoadedApp,
+    on_start: Option<OnStart<'_>>,
+) -> Result<(), CliError> {
     let (app, settings) = (with_selected_routes(&session, &arguments.routes)?, &session.builder.settings);
     let http = arguments.http.or(settings.http_address()).map(|address| {
         install_metrics();
@@ -49,18 +53,18 @@ pub(super) async fn run(arguments: Arguments, session: Session, on_start: Option
             Err(error) => {
                 // The app logs any failure to stop. The error to return is the HTTP server's.
                 let _ = running.stop().await;
-                return Err(Fault::failed(error));
+                return Err(CliError::failed(error));
             }
         },
     };
     if let Some(started) = on_start {
         started(running.handle());
     }
-    Ok(running.obey(signals).await?)
+    Ok(running.run_until_signal(signals).await?)
 }
 
 /// Rebuilds the app with only the selected routes, so that they share the whole memory budget.
-fn with_selected_routes(session: &Session, selection: &Selection) -> Result<App, Fault> {
+fn with_selected_routes(session: &LoadedApp, selection: &Selection) -> Result<App, CliError> {
     let chosen = selection.pick(&session.app)?;
     let mut builder = session.builder.clone();
     builder.apply_settings();

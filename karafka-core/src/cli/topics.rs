@@ -3,10 +3,10 @@
 use clap::Subcommand;
 use serde::Serialize;
 
-use super::arguments::Consent;
+use super::arguments::Confirmation;
 use super::console::Console;
-use super::fault::{Exit, Fault};
-use super::session::Session;
+use super::error::{CliError, Exit};
+use super::loaded_app::LoadedApp;
 use crate::admin::{TopicChange, TopicPlan, TopicProblem};
 
 #[derive(Subcommand)]
@@ -14,7 +14,7 @@ pub(super) enum Command {
     /// Show how the cluster differs from the declared topics
     Plan,
     /// Create topics, add partitions and change configs, as `plan` shows; nothing is deleted
-    Migrate(Consent),
+    Migrate(Confirmation),
 }
 
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ struct ChangeWithWarning<'a> {
     warning: Option<&'a str>,
 }
 
-pub(super) async fn run(command: Command, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+pub(super) async fn run(command: Command, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     let admin = session.admin();
     let plan = session.app.plan_topics(&admin).await?;
     show(&plan, console);
@@ -39,7 +39,9 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
     let applied = match command {
         Command::Migrate(consent) if !plan.changes().is_empty() => match consent.require() {
             Ok(()) => admin.migrate(&plan).await.map(|()| true).map_err(|error| {
-                Fault::failed(format_args!("{error} (the changes before it were made; `topics plan` shows the rest)"))
+                CliError::failed(format_args!(
+                    "{error} (the changes before it were made; `topics plan` shows the rest)"
+                ))
             }),
             Err(fault) => Err(fault),
         },
@@ -53,7 +55,7 @@ pub(super) async fn run(command: Command, session: &Session, console: &mut Conso
     }
     match plan.problems() {
         [] => Ok(()),
-        _ => Err(Fault::new(Exit::Incomplete, "the cluster differs from the code in ways that migrate cannot fix")),
+        _ => Err(CliError::new(Exit::Incomplete, "the cluster differs from the code in ways that migrate cannot fix")),
     }
 }
 

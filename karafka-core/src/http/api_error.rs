@@ -5,7 +5,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
-use crate::error::CommandError;
+use crate::model::error::CommandError;
 
 #[derive(Debug, Serialize)]
 pub(super) struct ApiError {

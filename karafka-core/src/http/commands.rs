@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::api_error::ApiError;
 use super::query::Command;
 use super::routes::RouterState;
-use crate::message::{Topic, TopicPartition};
+use crate::model::message::{Topic, TopicPartition};
 
 /// Longer than a skip waits for a running handler, so that the skip's own error is returned rather than this timeout.
 const TIMEOUT: Duration = Duration::from_secs(20);

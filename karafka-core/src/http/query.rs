@@ -8,9 +8,9 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 
 use super::api_error::ApiError;
-use crate::message::{Offset, SeekTarget};
-use crate::operator::PartitionHandle;
-use crate::reply::Reply;
+use crate::model::message::{Offset, SeekTarget};
+use crate::model::reply::Reply;
+use crate::processing::operator::PartitionHandle;
 
 /// A command, and the consumer group that it is for.
 pub(super) struct Command {

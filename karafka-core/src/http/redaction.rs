@@ -5,8 +5,8 @@
 
 use serde_json::Value;
 
-use crate::events::Phase;
-use crate::status::{Health, PartitionStatus, Status};
+use crate::telemetry::events::Phase;
+use crate::telemetry::status::{Health, PartitionStatus, Status};
 
 /// Replaces a value, so that a reader can tell a hidden error from none. `page/token.js` has the same constant.
 const HIDDEN: &str = "(hidden)";

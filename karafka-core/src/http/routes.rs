@@ -18,7 +18,7 @@ use super::visibility::{Exposure, Hidden, hidden_from};
 use super::{commands, page};
 use crate::app::unix_seconds;
 use crate::app::{Handle, RecentError};
-use crate::status::{Health, Status};
+use crate::telemetry::status::{Health, Status};
 
 pub(super) struct RouterState {
     pub(super) handle: Handle,

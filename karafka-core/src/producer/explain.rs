@@ -1,7 +1,7 @@
 //! Explains and classifies send errors.
 
-use crate::error::{ErrorCode, KafkaError};
-use crate::message::Topic;
+use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::message::Topic;
 
 /// The broker refused the record's batch because of another record in it.
 const INVALID_DIFFERENT_RECORD: ErrorCode = ErrorCode::new(-138);
@@ -36,7 +36,7 @@ pub(crate) fn is_refusal(error: &KafkaError) -> bool {
 
 fn is_invalid(error: &KafkaError) -> bool {
     const INVALID_TIMESTAMP: ErrorCode = ErrorCode::new(32);
-    matches!(error.code(), ErrorCode::INVALID_RECORD | INVALID_TIMESTAMP | ErrorCode::UNREADABLE_BATCH)
+    matches!(error.code(), ErrorCode::INVALID_RECORD | INVALID_TIMESTAMP | ErrorCode::CORRUPT_MESSAGE)
 }
 
 /// Whether another record may be the cause. A broker refuses a whole batch for one invalid record,

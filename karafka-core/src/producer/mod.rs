@@ -1,5 +1,6 @@
 //! Sending messages.
 
+pub(crate) mod dead_letter;
 mod explain;
 mod receipt;
 mod record;
@@ -21,13 +22,13 @@ pub use record::Record;
 use tracking::Ticket;
 pub(crate) use tracking::{Outstanding, Resolution, SendId, Tracker, UnawaitedBudget, Update};
 pub use transact::{Pending, Transact, Transaction, Uncommitted};
-pub use transactional::{GroupCommit, Step, StepError, TransactionalOutlet, TransactionalProducer};
+pub use transactional::{GroupCommit, Step, StepError, TransactionalBackend, TransactionalProducer};
 pub(crate) use unowned::UnownedSends;
 
-use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Offset, Partition, Topic};
-use crate::reply::block_on;
-use crate::traces;
+use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::message::{Offset, Partition, Topic};
+use crate::model::reply::block_on;
+use crate::telemetry::traces;
 
 /// The app's producer, which also sends its dead letters. Cheap to clone.
 ///
@@ -45,7 +46,7 @@ use crate::traces;
 /// ```
 #[derive(Clone)]
 pub struct Producer {
-    outlet: Arc<dyn Outlet>,
+    backend: Arc<dyn ProducerBackend>,
     /// The tracker of the job that this producer was made for. Sends that it declines go to `unowned`.
     owner: Option<Arc<dyn Tracker>>,
     unowned: Arc<UnownedSends>,
@@ -53,18 +54,18 @@ pub struct Producer {
 
 impl Producer {
     /// A producer that neither limits nor reports the sends that belong to no job.
-    pub(crate) fn new(outlet: Arc<dyn Outlet>) -> Self {
-        Self::with_unowned(outlet, UnownedSends::new(usize::MAX, drop))
+    pub(crate) fn new(backend: Arc<dyn ProducerBackend>) -> Self {
+        Self::with_unowned(backend, UnownedSends::new(usize::MAX, drop))
     }
 
-    pub(crate) fn with_unowned(outlet: Arc<dyn Outlet>, unowned: Arc<UnownedSends>) -> Self {
-        Self { outlet, owner: None, unowned }
+    pub(crate) fn with_unowned(backend: Arc<dyn ProducerBackend>, unowned: Arc<UnownedSends>) -> Self {
+        Self { backend, owner: None, unowned }
     }
 
     /// A copy of the app's producer whose sends `owner` tracks. It sends where `destination` does, which may be into
     /// a transaction.
     pub(crate) fn for_job(&self, destination: &Self, owner: Arc<dyn Tracker>) -> Self {
-        Self { outlet: Arc::clone(&destination.outlet), owner: Some(owner), unowned: Arc::clone(&self.unowned) }
+        Self { backend: Arc::clone(&destination.backend), owner: Some(owner), unowned: Arc::clone(&self.unowned) }
     }
 
     pub(crate) fn unawaited_budget(&self) -> Arc<UnawaitedBudget> {
@@ -92,8 +93,8 @@ impl Producer {
         let (ticket, room) = self.register(record.weight());
         let (receipt, outcome) = Receipt::one(record.topic().clone(), ticket);
         match room.and_then(|()| check(&record, record.topic().flaw())) {
-            Ok(()) => self.outlet.send(record.sent_from(traces::current().as_ref()), receipt),
-            Err(error) => self.outlet.refuse(receipt, error),
+            Ok(()) => self.backend.send(record.sent_from(traces::current().as_ref()), receipt),
+            Err(error) => self.backend.refuse(receipt, error),
         }
         Delivery(outcome)
     }
@@ -104,7 +105,7 @@ impl Producer {
     /// # Errors
     /// If the app has stopped, the settings don't allow transactions, or this producer is a transaction's.
     pub fn transactional(&self, id: &str, timeout: Duration) -> Result<TransactionalProducer, KafkaError> {
-        self.outlet.transactional(id, timeout).map(TransactionalProducer::new)
+        self.backend.transactional(id, timeout).map(TransactionalProducer::new)
     }
 
     /// Queues records now, in order, and returns a future for all their acknowledgements. If one
@@ -127,10 +128,10 @@ impl Producer {
             let (_, flaw) = checked.get_or_insert_with(|| (record.topic().clone(), record.topic().flaw()));
             match room.clone().and_then(|()| check(&record, flaw.clone())) {
                 Ok(()) => sends.push((record.sent_from(trace.as_ref()), receipt)),
-                Err(error) => self.outlet.refuse(receipt, error),
+                Err(error) => self.backend.refuse(receipt, error),
             }
         }
-        self.outlet.send_all(sends);
+        self.backend.send_all(sends);
         outcomes
     }
 
@@ -156,7 +157,7 @@ impl fmt::Debug for Producer {
 }
 
 /// Where a [`Producer`]'s records go: to Kafka, or to a simulated cluster.
-pub trait Outlet: Send + Sync + 'static {
+pub trait ProducerBackend: Send + Sync + 'static {
     /// Takes a record without waiting, and settles the receipt sooner or later.
     fn send(&self, record: Record, receipt: Receipt);
 
@@ -170,11 +171,11 @@ pub trait Outlet: Send + Sync + 'static {
         receipt.fail(error);
     }
 
-    /// A transactional outlet to the same cluster, for [`Producer::transactional`].
+    /// A transactional backend to the same cluster, for [`Producer::transactional`].
     ///
     /// # Errors
     /// By default, always: transactions are not supported.
-    fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalOutlet>, KafkaError> {
+    fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalBackend>, KafkaError> {
         let _ = (id, timeout);
         Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, "this producer cannot create a transactional producer"))
     }

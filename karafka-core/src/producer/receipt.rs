@@ -12,8 +12,8 @@ use tokio::sync::{oneshot, watch};
 use super::explain::{closed, explain, is_collateral};
 use super::tracking::{Ticket, Update};
 use super::{Delivered, Record};
-use crate::error::KafkaError;
-use crate::message::{Offset, Partition, Topic};
+use crate::model::error::KafkaError;
+use crate::model::message::{Offset, Partition, Topic};
 
 /// The future of one `send` or `send_all`. It tells the tracker whether the sender saw a failure.
 #[derive(Debug)]
@@ -73,7 +73,7 @@ impl Drop for SingleSend {
     }
 }
 
-/// An [`Outlet`](super::Outlet)'s handle for reporting a record's delivery. Dropping it fails the send.
+/// An [`ProducerBackend`](super::ProducerBackend)'s handle for reporting a record's delivery. Dropping it fails the send.
 #[derive(Debug)]
 #[must_use = "dropping it fails the send"]
 pub struct Receipt(ReplyTo, TxnLink);
@@ -193,7 +193,7 @@ impl Drop for SendBatch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::ErrorCode;
+    use crate::model::error::ErrorCode;
     use crate::producer::UnownedSends;
 
     /// Receipts for a record to each topic.

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::message::{Header, Message, Partition, Topic};
-use crate::traces::{PARENT, STATE, TraceContext};
+use crate::model::message::{Header, Message, Partition, Topic};
+use crate::telemetry::traces::{PARENT, STATE, TraceContext};
 
 /// A message to be sent. The key and the value are null until they are set.
 #[derive(Clone, PartialEq, Eq)]
@@ -55,10 +55,10 @@ impl Record {
     /// # Errors
     /// A permanent failure, if `value` has no JSON form.
     #[cfg(feature = "json")]
-    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, crate::failure::Failure> {
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, crate::model::failure::Failure> {
         match serde_json::to_vec(value) {
             Ok(payload) => Ok(self.payload(payload)),
-            Err(error) => Err(crate::failure::Failure::permanent(format!(
+            Err(error) => Err(crate::model::failure::Failure::permanent(format!(
                 "cannot write a record for {} as JSON: {error}",
                 self.topic
             ))),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::error::{ErrorCode, KafkaError};
+use crate::model::error::{ErrorCode, KafkaError};
 
 /// A sender with fewer unawaited bytes than this is never rejected, so one that floods can't fail the others.
 const ALWAYS_ALLOWED: usize = 2 << 20;

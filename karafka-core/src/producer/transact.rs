@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use super::{GroupCommit, Producer};
-use crate::error::KafkaError;
+use crate::model::error::KafkaError;
 
 /// A future that a trait object returns.
 pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;

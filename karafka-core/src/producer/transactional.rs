@@ -7,9 +7,9 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use super::receipt::FirstFailure;
-use super::{Outlet, Pending, Producer, Receipt, Record};
-use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Commit, GroupMetadata, TopicPartition};
+use super::{Pending, Producer, ProducerBackend, Receipt, Record};
+use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::message::{Commit, GroupMetadata, TopicPartition};
 
 /// An offset to commit in a transaction, with the group metadata by which the broker fences a zombie.
 #[derive(Clone, Debug)]
@@ -58,7 +58,7 @@ impl From<StepError> for KafkaError {
     }
 }
 
-/// What a [`TransactionalOutlet`] is asked to do.
+/// What a [`TransactionalBackend`] is asked to do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Step {
@@ -75,7 +75,7 @@ pub enum Step {
 }
 
 /// Where a [`TransactionalProducer`]'s records and steps go.
-pub trait TransactionalOutlet: Outlet {
+pub trait TransactionalBackend: ProducerBackend {
     /// Runs a step, after all the records and steps that came before it.
     fn take(&self, step: Step) -> Pending<Result<(), StepError>>;
 }
@@ -83,7 +83,7 @@ pub trait TransactionalOutlet: Outlet {
 /// A producer with a transactional id, from [`Producer::transactional`]. It has one transaction at
 /// a time. Dropping it aborts the one that is open, if the broker can be reached.
 pub struct TransactionalProducer {
-    outlet: Arc<dyn TransactionalOutlet>,
+    backend: Arc<dyn TransactionalBackend>,
     open: Option<Arc<OpenTransaction>>,
     /// librdkafka would commit a transaction without a record that was rejected before it was queued, so the
     /// records' outcomes are checked here first.
@@ -91,8 +91,8 @@ pub struct TransactionalProducer {
 }
 
 impl TransactionalProducer {
-    pub(super) fn new(outlet: Arc<dyn TransactionalOutlet>) -> Self {
-        Self { outlet, open: None, first_failure: watch::channel(None).1 }
+    pub(super) fn new(backend: Arc<dyn TransactionalBackend>) -> Self {
+        Self { backend, open: None, first_failure: watch::channel(None).1 }
     }
 
     /// The first step. It fences older producers with this id, and settles what they left open.
@@ -100,7 +100,7 @@ impl TransactionalProducer {
     /// # Errors
     /// If the coordinator doesn't answer, or refuses the id or the timeout.
     pub async fn init(&mut self) -> Result<(), StepError> {
-        self.outlet.take(Step::Init).await
+        self.backend.take(Step::Init).await
     }
 
     /// Begins a transaction, and returns a producer that sends into it. That producer's sends fail after the next
@@ -112,7 +112,7 @@ impl TransactionalProducer {
         self.take(Step::Begin).await?;
         let first_failure = FirstFailure::new(None);
         self.first_failure = first_failure.subscribe();
-        let open = Arc::new(OpenTransaction(RwLock::new(Some((Arc::clone(&self.outlet), first_failure)))));
+        let open = Arc::new(OpenTransaction(RwLock::new(Some((Arc::clone(&self.backend), first_failure)))));
         Ok(Producer::new(Arc::clone(self.open.insert(open)) as _))
     }
 
@@ -149,7 +149,7 @@ impl TransactionalProducer {
                 return Err(StepError::Abortable(error.during("one of its records failed")));
             }
         }
-        self.outlet.take(step).await
+        self.backend.take(step).await
     }
 
     fn end_sends(&mut self) {
@@ -169,21 +169,21 @@ impl fmt::Debug for TransactionalProducer {
     }
 }
 
-/// The outlet of one transaction. It is `None` once the transaction takes no more records.
-struct OpenTransaction(RwLock<Option<(Arc<dyn TransactionalOutlet>, FirstFailure)>>);
+/// The backend of one transaction. It is `None` once the transaction takes no more records.
+struct OpenTransaction(RwLock<Option<(Arc<dyn TransactionalBackend>, FirstFailure)>>);
 
-impl Outlet for OpenTransaction {
+impl ProducerBackend for OpenTransaction {
     fn send(&self, record: Record, receipt: Receipt) {
         match &*self.0.read() {
-            Some((outlet, txn)) => outlet.send(record, receipt.in_transaction(txn)),
+            Some((backend, txn)) => backend.send(record, receipt.in_transaction(txn)),
             None => receipt.fail(transaction_ended()),
         }
     }
 
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
         match &*self.0.read() {
-            Some((outlet, txn)) => {
-                outlet.send_all(
+            Some((backend, txn)) => {
+                backend.send_all(
                     sends.into_iter().map(|(record, receipt)| (record, receipt.in_transaction(txn))).collect(),
                 );
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::tracking::{Outstanding, Resolution, SendId, Tracker, UnawaitedBudget, Update};
-use crate::error::{ErrorCode, KafkaError};
+use crate::model::error::{ErrorCode, KafkaError};
 
 /// The least time between two reports with the same error code. Without it, an observer that sends a record for each
 /// error could loop for ever.

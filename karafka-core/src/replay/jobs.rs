@@ -10,21 +10,21 @@ use crossbeam_channel::Receiver;
 use tokio::sync::{Notify, watch};
 
 use super::{Plan, Stop};
-use crate::dead_letter::DeadLetter;
-use crate::engine::{Lanes, RunningJob, Work};
-use crate::error::CommandError;
-use crate::extension;
-use crate::failure::Failure;
-use crate::handler::{
+use crate::model::error::CommandError;
+use crate::model::failure::Failure;
+use crate::model::message::{LaneId, Offset, TopicPartition};
+use crate::model::time::after;
+use crate::processing::engine::{Lanes, RunningJob, Work};
+use crate::processing::workers::Workers;
+use crate::producer::Producer;
+use crate::producer::dead_letter::DeadLetter;
+use crate::routing::RouteSpec;
+use crate::routing::extension;
+use crate::routing::handler::{
     AssignmentId, Command, Hook, Job, JobOutcome, Mailbox, Note, Scope, Services, Signal, Task, Threads,
 };
-use crate::insights::InlineInsights;
-use crate::message::{LaneId, Offset, TopicPartition};
-use crate::meters::Meters;
-use crate::producer::Producer;
-use crate::routing::RouteSpec;
-use crate::time::after;
-use crate::workers::Workers;
+use crate::telemetry::insights::InlineInsights;
+use crate::telemetry::meters::Meters;
 
 /// The percentages of the shutdown timeout after which a stop cancels a handler's call, and then a hook. The rest
 /// is for the last commit.

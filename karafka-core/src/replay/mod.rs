@@ -17,13 +17,13 @@ pub(crate) use run::run;
 pub(crate) use scan::{Scan, watermarks};
 pub(crate) use stop::Stop;
 
-use crate::dead_letter::DeadLetter;
-use crate::error::KafkaError;
-use crate::failure::Failure;
-use crate::message::{Message, Topic};
-use crate::reader::ReadError;
+use crate::kafka::reader::ReadError;
+use crate::model::error::KafkaError;
+use crate::model::failure::Failure;
+use crate::model::message::{Message, Topic};
+use crate::model::subscription::SubscriptionGroup;
+use crate::producer::dead_letter::DeadLetter;
 use crate::routing::RouteSpec;
-use crate::subscription::SubscriptionGroup;
 
 /// Hears how a replay is going.
 pub(crate) trait Observer: Send {

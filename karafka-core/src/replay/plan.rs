@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::scan::Ranges;
 use super::{DlqRoute, Observer, Progress, ReplayError, Scan, watermarks};
-use crate::dead_letter::DeadLetter;
-use crate::engine::OffsetSet;
-use crate::message::{Message, TopicPartition};
-use crate::reader::{GroupClient, Reader};
+use crate::kafka::reader::{GroupClient, Reader};
+use crate::model::message::{Message, TopicPartition};
+use crate::processing::engine::OffsetSet;
+use crate::producer::dead_letter::DeadLetter;
 
 /// How many of a route's unreadable messages get a warning each.
 const MAX_WARNINGS: u64 = 10;

@@ -9,12 +9,12 @@ use std::ops::Range;
 
 use super::scan::Ranges;
 use super::{DlqRoute, Observer, ReplayError};
-use crate::commit_metadata;
-use crate::commit_metadata::v1::{self, Encoded};
-use crate::engine::OffsetSet;
-use crate::error::{ErrorCode, KafkaError};
-use crate::message::{Commit, Offset, TopicPartition};
-use crate::reader::{GroupClient, Reader};
+use crate::kafka::reader::{GroupClient, Reader};
+use crate::model::commit_metadata;
+use crate::model::commit_metadata::v1::{self, Encoded};
+use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::message::{Commit, Offset, TopicPartition};
+use crate::processing::engine::OffsetSet;
 
 /// The brokers' default `offset.metadata.max.bytes`.
 const METADATA_BYTES: usize = 4096;

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use super::jobs::Jobs;
 use super::{Observer, Plan, ReplayError, Scan, Stop, letters};
 use crate::app::App;
-use crate::dead_letter::{self, DeadLetter};
-use crate::engine::{Attempts, Culprit, FailedJob, FailurePolicy, RetryDecision};
-use crate::failure::{Failure, FailureKind};
-use crate::handler::{Hook, Task};
-use crate::message::{LaneId, Message, TopicPartition};
+use crate::kafka::reader::Reader;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::message::{LaneId, Message, TopicPartition};
+use crate::processing::engine::{Attempts, Culprit, FailedJob, FailurePolicy, RetryDecision};
 use crate::producer::Producer;
-use crate::reader::Reader;
+use crate::producer::dead_letter::{self, DeadLetter};
+use crate::routing::handler::{Hook, Task};
 use crate::routing::{Backoff, FloodGuard, GiveUp, RouteSpec};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,12 +33,12 @@ pub(crate) async fn run(
     reader: &mut Reader,
     observer: &mut dyn Observer,
 ) -> Vec<ReplayError> {
-    let (outlet, mut errors) = (app.outlet(), Vec::new());
+    let (backend, mut errors) = (app.backend(), Vec::new());
     for plan in plans {
         if !errors.is_empty() || stop.is_requested() {
             break;
         }
-        let (scan, policy, producer) = (Scan::new(reader, plan.ranges()), policy(&plan.route.spec), outlet.producer());
+        let (scan, policy, producer) = (Scan::new(reader, plan.ranges()), policy(&plan.route.spec), backend.producer());
         let jobs = Jobs::new(plan, producer.clone(), stop);
         let mut run = Run { jobs, policy, producer, requeue, stop, observer, calls: 0 };
         errors.extend(run.replay_all(scan).await.err());
@@ -48,7 +48,7 @@ pub(crate) async fn run(
         errors.extend(run.jobs.plan.progress.store().await.err().map(Into::into));
     }
     // Joining fails only if the runtime is shutting down.
-    let flushed = tokio::task::spawn_blocking(move || outlet.close(Instant::now() + FLUSH_TIMEOUT)).await;
+    let flushed = tokio::task::spawn_blocking(move || backend.close(Instant::now() + FLUSH_TIMEOUT)).await;
     errors.extend(flushed.ok().and_then(Result::err).filter(|_| errors.is_empty()).map(Into::into));
     errors
 }
@@ -261,7 +261,7 @@ impl Run<'_> {
 
     fn decide(&mut self, failure: &Failure, messages: usize) -> RetryDecision {
         let culprit = if messages > 1 { Culprit::InBatch { narrowing: false } } else { Culprit::Known };
-        let (outcome, plan) = (&Err(failure.clone()).into(), crate::extension::Plan::on(LaneId::FIRST));
+        let (outcome, plan) = (&Err(failure.clone()).into(), crate::routing::extension::Plan::on(LaneId::FIRST));
         let job = FailedJob { failure, outcome, plan, messages, culprit };
         self.policy.decide(&job, &mut Attempts::default(), Instant::now(), &mut fastrand::Rng::new())
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Observer;
-use crate::error::KafkaError;
-use crate::message::{Message, Offset, SeekTarget, Topic, TopicPartition};
-use crate::reader::{ReadError, Reader};
+use crate::kafka::reader::{ReadError, Reader};
+use crate::model::error::KafkaError;
+use crate::model::message::{Message, Offset, SeekTarget, Topic, TopicPartition};
 
 pub(crate) type Ranges = BTreeMap<TopicPartition, Range<Offset>>;
 

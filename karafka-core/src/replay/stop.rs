@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::time::after;
+use crate::model::time::after;
 
 #[derive(Clone)]
 pub(crate) struct Stop {

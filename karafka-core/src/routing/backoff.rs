@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::InvalidSetting;
+use crate::model::error::InvalidSetting;
 
 /// The waits between a message's attempts. Default: 1 s, doubling to 30 s, with jitter.
 ///

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::error::InvalidSetting;
-use crate::message::Topic;
+use crate::model::error::InvalidSetting;
+use crate::model::message::Topic;
 
 #[derive(Clone, Debug)]
 pub(crate) struct GiveUp {

@@ -1,7 +1,11 @@
-//! Routes: which handler gets which topic, and under which policies.
+//! What users write against: routes and their policies, handlers, the [`Coordinator`](crate::Coordinator) and the
+//! extension traits.
 
 mod backoff;
+pub(crate) mod coordinator;
+pub mod extension;
 mod give_up;
+pub(crate) mod handler;
 mod route;
 mod spec;
 

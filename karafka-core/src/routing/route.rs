@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Backoff, DeadLetterQueue, OutOfRange, RouteSpec, SkipRule};
-use crate::error::InvalidSetting;
-use crate::extension::{Coordinate, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy};
-use crate::failure::Failure;
-use crate::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
-use crate::message::{Batch, Message, SeekTarget, Topic, TopicPartition};
+use crate::model::error::InvalidSetting;
+use crate::model::failure::Failure;
+use crate::model::message::{Batch, Message, SeekTarget, Topic, TopicPartition};
+use crate::model::subscription::{FixedPartitions, InitialOffset, MatchTopics, Pattern, SubscriptionKind};
 use crate::producer::{Producer, Transact};
-use crate::subscription::{FixedPartitions, InitialOffset, MatchTopics, Pattern, SubscriptionKind};
+use crate::routing::extension::{Coordinate, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy};
+use crate::routing::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
 
 /// A topic, its handler and its policies.
 ///

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Backoff, GiveUp, OutOfRange};
-use crate::error::InvalidSetting;
-use crate::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy};
-use crate::failure::Failure;
-use crate::handler::Handler;
-use crate::message::{SeekTarget, Topic, TopicPartition};
+use crate::kafka::properties::Properties;
+use crate::model::error::InvalidSetting;
+use crate::model::failure::Failure;
+use crate::model::message::{SeekTarget, Topic, TopicPartition};
+use crate::model::subscription::{InitialOffset, RouteSubscription, SubscriptionKind, check_group_name};
 use crate::producer::Pending;
 use crate::producer::{Producer, Transact};
-use crate::properties::Properties;
-use crate::subscription::{InitialOffset, RouteSubscription, SubscriptionKind, check_group_name};
+use crate::routing::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy};
+use crate::routing::handler::Handler;
 
 pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> Pending<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
 pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
@@ -22,7 +22,7 @@ pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send
 pub(crate) struct RouteSpec {
     /// The topic or, for a route with a pattern, the route's name.
     pub(crate) topic: Topic,
-    pub(crate) reach: SubscriptionKind,
+    pub(crate) kind: SubscriptionKind,
     pub(crate) discovery_interval: Duration,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) consumer_group: Option<String>,
@@ -53,7 +53,7 @@ impl RouteSpec {
     pub(super) fn new(topic: Topic, handler: Arc<dyn Handler>) -> Self {
         Self {
             topic,
-            reach: SubscriptionKind::Named,
+            kind: SubscriptionKind::Named,
             discovery_interval: Duration::from_secs(10),
             handler,
             consumer_group: None,
@@ -80,16 +80,16 @@ impl RouteSpec {
     }
 
     pub(super) fn set_kind(&mut self, kind: SubscriptionKind) {
-        if self.reach.needs_discovery() && self.reach.fixed().is_some() != kind.fixed().is_some() {
+        if self.kind.needs_discovery() && self.kind.fixed().is_some() != kind.fixed().is_some() {
             let reason = "cannot be used with a pattern: partitions are assigned from the one topic that a route names";
             self.refused.push(InvalidSetting::new("assign", reason));
         }
-        self.reach = kind;
+        self.kind = kind;
     }
 
     #[cfg(feature = "cli")]
     pub(crate) fn takes_topic(&self, topic: &Topic) -> bool {
-        self.reach.takes_topic(&self.topic, topic)
+        self.kind.takes_topic(&self.topic, topic)
     }
 
     pub(crate) fn give_up(&self) -> Option<&GiveUp> {
@@ -97,7 +97,7 @@ impl RouteSpec {
     }
 
     pub(crate) fn subscription(&self) -> RouteSubscription<'_> {
-        RouteSubscription { topic: &self.topic, kind: &self.reach, discovery_interval: self.discovery_interval }
+        RouteSubscription { topic: &self.topic, kind: &self.kind, discovery_interval: self.discovery_interval }
     }
 
     pub(crate) fn strategy(&self) -> Option<&dyn Strategy> {
@@ -109,7 +109,7 @@ impl RouteSpec {
         invalid.extend(self.topic.flaw().map(|flaw| InvalidSetting::new("topic", flaw)));
         invalid.extend(self.consumer_group.iter().filter_map(|name| check_group_name("consumer_group", name)));
         invalid.extend(self.subscription_group.iter().filter_map(|name| check_group_name("subscription_group", name)));
-        invalid.extend(self.reach.check());
+        invalid.extend(self.kind.check());
         invalid.extend(self.properties.check());
         invalid.extend(self.backoff.check());
         invalid.extend(self.give_up.iter().flat_map(|rule| rule.check(&self.topic)));
@@ -130,7 +130,7 @@ impl RouteSpec {
             (self.tick_interval.is_zero(), "tick_interval", "must be more than zero"),
             (self.discovery_interval.is_zero(), "discovery_interval", "must be more than zero"),
             (
-                self.transactions.is_some() && self.reach.fixed().is_some(),
+                self.transactions.is_some() && self.kind.fixed().is_some(),
                 "transactional",
                 "cannot be used with assigned partitions: only a group can fence a process that has been replaced",
             ),

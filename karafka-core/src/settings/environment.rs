@@ -3,14 +3,14 @@
 use std::ffi::OsStr;
 
 use super::{Entry, Kind, Settings};
-use crate::properties::shown_name;
+use crate::kafka::properties::shown_name;
 
 const PREFIX: &str = "KARAFKA_";
 
 /// Variables that other parts of the framework read.
 const NOT_SETTINGS: [&str; 1] = ["KARAFKA_CACHE"];
 
-pub(super) fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Settings {
+pub(crate) fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Settings {
     let mut settings = Settings::new();
     for (name, value) in variables {
         let name = name.as_ref().to_string_lossy();
@@ -42,12 +42,12 @@ fn links_a_service(name: &str, value: &str) -> bool {
 }
 
 /// A key as it is compared: in lower case, with a dot wherever a variable's name has underscores.
-pub(super) fn spell(key: &str) -> String {
+pub(crate) fn spell(key: &str) -> String {
     let key = key.to_ascii_lowercase().replace('@', ".at.").replace('*', "all");
     key.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join(".")
 }
 
 /// The variable that sets a key.
-pub(super) fn variable(key: &str) -> String {
+pub(crate) fn variable(key: &str) -> String {
     format!("{PREFIX}{}", spell(key).replace('.', "_").to_ascii_uppercase())
 }

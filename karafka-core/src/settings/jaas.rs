@@ -5,7 +5,7 @@ use super::java::{NO_IAM, NO_KERBEROS, NO_LOGIN};
 const MALFORMED: &str = r#"is not of the form MODULE required username="..." password="...";"#;
 
 /// `sasl.username` and `sasl.password`, with their values.
-pub(super) fn credentials(config: &str) -> Result<[(&'static str, String); 2], &'static str> {
+pub(crate) fn credentials(config: &str) -> Result<[(&'static str, String); 2], &'static str> {
     let (module, rest) = word(config);
     match module.rsplit('.').next() {
         Some("PlainLoginModule" | "ScramLoginModule") => {}

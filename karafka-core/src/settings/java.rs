@@ -1,6 +1,6 @@
 //! What the Java client's properties mean here.
 
-use crate::properties::JAVA_NAMES;
+use crate::kafka::properties::JAVA_NAMES;
 
 /// Properties that change nothing that this client does. A `*` stands for any beginning or end.
 const IGNORED: [&str; 30] = [

@@ -12,30 +12,21 @@
 //! # }
 //! ```
 
-mod apply;
-#[cfg(feature = "cli")]
-mod describe;
-mod environment;
-mod jaas;
+pub(crate) mod environment;
+pub(crate) mod jaas;
 mod java;
-mod keys;
-mod properties_file;
-mod resolve;
-#[cfg(all(test, feature = "cli"))]
-mod tests;
-mod text;
-mod toml_file;
-mod values;
+pub(crate) mod properties_file;
+pub(crate) mod text;
+pub(crate) mod toml_file;
+pub(crate) mod values;
 
 use std::ffi::OsStr;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
 
-pub(crate) use apply::Applied;
-
-use crate::error::InvalidSetting;
-use crate::properties::shown_name;
+use crate::kafka::properties::shown_name;
+use crate::model::error::InvalidSetting;
 
 /// Settings for [`AppBuilder::settings`](crate::AppBuilder::settings).
 ///
@@ -48,13 +39,13 @@ use crate::properties::shown_name;
 #[derive(Clone, Default)]
 #[must_use = "pass it to AppBuilder::settings"]
 pub struct Settings {
-    entries: Vec<Entry>,
-    invalid: Vec<InvalidSetting>,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) invalid: Vec<InvalidSetting>,
 }
 
 /// The kinds of source, the weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+pub(crate) enum Kind {
     Properties,
     Toml,
     Environment,
@@ -63,13 +54,13 @@ enum Kind {
 
 /// One key and its value, as a source gave them.
 #[derive(Clone)]
-struct Entry {
-    kind: Kind,
+pub(crate) struct Entry {
+    pub(crate) kind: Kind,
     /// As [`Kind::spell`] writes it.
-    key: String,
-    value: String,
+    pub(crate) key: String,
+    pub(crate) value: String,
     /// The file and line or the variable, for error messages. It holds no secret.
-    place: String,
+    pub(crate) place: String,
 }
 
 impl Settings {
@@ -159,12 +150,12 @@ impl Settings {
 
 impl Kind {
     /// Normalises a dotted key, or a part of one, for comparison with this kind of source's keys.
-    fn spell(self, key: &str) -> String {
+    pub(crate) fn spell(self, key: &str) -> String {
         if self == Self::Environment { environment::spell(key) } else { key.to_owned() }
     }
 
     /// A whole key, as a user would write it in this kind of source.
-    fn written(self, key: &str) -> String {
+    pub(crate) fn written(self, key: &str) -> String {
         match self {
             Self::Environment => environment::variable(key),
             Self::Properties => key.strip_prefix("kafka.").unwrap_or(key).to_owned(),

@@ -3,8 +3,8 @@
 use java_properties::{LineContent, PropertiesIter};
 
 use super::{Entry, Kind, Settings, java};
-use crate::properties::{known_names, shown_name};
-use crate::suggest::closest;
+use crate::kafka::properties::{known_names, shown_name};
+use crate::model::suggest::closest;
 
 const QUOTED: &str = "is in quotes, which would be a part of the value; remove them";
 
@@ -14,7 +14,7 @@ struct Line {
     value: String,
 }
 
-pub(super) fn read(file: &str, text: &str) -> Settings {
+pub(crate) fn read(file: &str, text: &str) -> Settings {
     let mut settings = Settings::new();
     // A space behind a backslash would keep the next line from being joined.
     let trimmed: Vec<_> = text.lines().map(str::trim).collect();

@@ -9,7 +9,7 @@ use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 const LARGEST_FILE: u64 = 4 << 20;
 
-pub(super) fn read(path: &Path) -> Result<String, String> {
+pub(crate) fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
     if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > LARGEST_FILE {
@@ -19,7 +19,7 @@ pub(super) fn read(path: &Path) -> Result<String, String> {
 }
 
 /// The text, with plain line ends and no byte order marks.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, true);
     // A Western European domain makes the detector prefer Windows-1252. A byte order mark overrides its guess.
@@ -38,6 +38,6 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
 }
 
 /// Escapes control characters, so that the text is safe to print on a terminal.
-pub(super) fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }

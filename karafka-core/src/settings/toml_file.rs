@@ -3,12 +3,12 @@
 use toml::de::{DeTable, DeValue};
 
 use super::{Entry, Kind, Settings};
-use crate::properties::shown_name;
+use crate::kafka::properties::shown_name;
 
 /// What a web page or a word processor puts in place of a space or a quote.
 const LOOKALIKES: [char; 5] = ['\u{a0}', '“', '”', '‘', '’'];
 
-pub(super) fn read(file: &str, text: &str) -> Settings {
+pub(crate) fn read(file: &str, text: &str) -> Settings {
     let mut settings = Settings::new();
     let lines_before = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
     let place = |offset| format!("{file}:{}", 1 + lines_before(offset));

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::properties::is_plain;
+use crate::kafka::properties::is_plain;
 
-pub(super) type Parsed<T> = Result<T, String>;
+pub(crate) type Parsed<T> = Result<T, String>;
 
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -16,7 +16,7 @@ fn is_not(what: &str, value: &str) -> String {
     if is_plain(value) { format!("{value:?} is not {what}") } else { format!("is not {what}") }
 }
 
-pub(super) fn duration(value: &str) -> Parsed<Duration> {
+pub(crate) fn duration(value: &str) -> Parsed<Duration> {
     if value != "0" && value.starts_with(|c: char| c.is_ascii_digit()) && value.parse::<f64>().is_ok() {
         return Err(format!("{value} has no unit; write \"{value}s\" for seconds, or \"{value}ms\" for milliseconds"));
     }
@@ -31,17 +31,17 @@ pub(super) fn duration(value: &str) -> Parsed<Duration> {
     }
 }
 
-pub(super) fn size(value: &str) -> Parsed<usize> {
+pub(crate) fn size(value: &str) -> Parsed<usize> {
     let size = value.parse::<ByteSize>().map_err(|_| is_not(r#"a size, such as "256MiB" or "1 GB""#, value))?;
     // The parser saturates.
     isize::try_from(size.as_u64()).map(isize::unsigned_abs).map_err(|_| "is too large".into())
 }
 
-pub(super) fn count<T: FromStr>(value: &str) -> Parsed<T> {
+pub(crate) fn count<T: FromStr>(value: &str) -> Parsed<T> {
     value.replace('_', "").parse().map_err(|_| is_not("a whole number, or is out of range", value))
 }
 
-pub(super) fn flag(value: &str) -> Parsed<bool> {
+pub(crate) fn flag(value: &str) -> Parsed<bool> {
     match &*value.to_ascii_lowercase() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
@@ -49,24 +49,24 @@ pub(super) fn flag(value: &str) -> Parsed<bool> {
     }
 }
 
-pub(super) fn one_of<T: Copy>(choices: &[(&str, T)], value: &str) -> Parsed<T> {
+pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)], value: &str) -> Parsed<T> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     chosen.map(|(_, choice)| *choice).ok_or_else(|| is_not(&format!("one of {}", names()), value))
 }
 
 /// For a limit that can be lifted.
-pub(super) fn or_none<T>(value: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+pub(crate) fn or_none<T>(value: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     if ["none", "off"].iter().any(|word| word.eq_ignore_ascii_case(value)) { Ok(None) } else { parse(value).map(Some) }
 }
 
-pub(super) fn address(value: &str) -> Parsed<SocketAddr> {
+pub(crate) fn address(value: &str) -> Parsed<SocketAddr> {
     let on_loopback = value.strip_prefix("localhost:").unwrap_or(value).parse::<u16>();
     let address = on_loopback.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).or_else(|_| value.parse());
     address.map_err(|_| is_not("an IP address and a port, such as 127.0.0.1:8080, or 0.0.0.0:8080 for all", value))
 }
 
-pub(super) fn token(value: &str) -> Parsed<&str> {
+pub(crate) fn token(value: &str) -> Parsed<&str> {
     if value.is_empty() || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return Err("must be printable ASCII, and not empty".into());
     }
@@ -74,7 +74,7 @@ pub(super) fn token(value: &str) -> Parsed<&str> {
 }
 
 /// The plain number that librdkafka wants, if a duration or a size was given with a unit.
-pub(super) fn for_librdkafka(name: &str, value: &str) -> Parsed<String> {
+pub(crate) fn for_librdkafka(name: &str, value: &str) -> Parsed<String> {
     let text = value.trim();
     if !text.starts_with(|c: char| c.is_ascii_digit()) || !text.ends_with(char::is_alphabetic) {
         return Ok(value.to_owned());

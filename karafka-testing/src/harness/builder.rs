@@ -7,7 +7,7 @@ use karafka_core::{AppBuilder, BuildError, InvalidSetting};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Harness;
-use crate::world::World;
+use crate::simulated_cluster::SimulatedCluster;
 
 /// Builds a [`Harness`].
 #[derive(Clone, Debug)]
@@ -47,12 +47,12 @@ impl HarnessBuilder {
             is_static: false,
             session_timeout: Duration::from_secs(45),
         };
-        let world = World::new(member, 0).spawn();
-        let harness = Harness { world, settings: self, topics: Default::default(), errors: Default::default() };
+        let cluster = SimulatedCluster::new(member, 0).spawn();
+        let harness = Harness { cluster, settings: self, topics: Default::default(), errors: Default::default() };
         harness.start_process()?;
-        let named = harness.world.lock().topics();
+        let named = harness.cluster.lock().topics();
         named.into_iter().for_each(|topic| harness.add_topic(topic));
-        harness.world.lock().announce_topics();
+        harness.cluster.lock().announce_topics();
         harness.settle().await;
         Ok(harness)
     }

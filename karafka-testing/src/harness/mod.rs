@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 pub use builder::HarnessBuilder;
 pub use which::WhichPartition;
 
-use crate::world::{Recorder, Running, Witness};
+use crate::simulated_cluster::{Recorder, Running, Witness};
 
 /// The step of tokio's clock. It moves on only when every task is waiting.
 const TICK: Duration = Duration::from_millis(1);
@@ -54,7 +54,7 @@ const TICK: Duration = Duration::from_millis(1);
 /// Each method that takes a partition panics if there is none such, and each `async` one if the
 /// state machine has panicked.
 pub struct Harness {
-    world: Running,
+    cluster: Running,
     settings: HarnessBuilder,
     topics: Mutex<Vec<Topic>>,
     errors: Arc<Mutex<Vec<ErrorEvent>>>,
@@ -75,9 +75,9 @@ impl Harness {
     }
 
     fn start_process(&self) -> Result<(), BuildError> {
-        let (mut world, errors) = (self.world.lock(), Arc::clone(&self.errors));
-        let recorder = Recorder::new(world.pen.clone(), world.next_member(), Witness::Events);
-        world
+        let (mut cluster, errors) = (self.cluster.lock(), Arc::clone(&self.errors));
+        let recorder = Recorder::new(cluster.writer.clone(), cluster.next_member(), Witness::Events);
+        cluster
             .start(
                 self.settings.app.clone().observer(recorder).on_error(move |error| errors.lock().push(error.clone())),
             )
@@ -107,13 +107,13 @@ impl Harness {
     pub async fn settle(&self) {
         tokio::time::sleep(TICK).await;
         if self.settings.commits_eagerly {
-            self.world.lock().machines().for_each(|(_, machine)| {
+            self.cluster.lock().machines().for_each(|(_, machine)| {
                 machine.commit_now();
                 machine.pulse_now();
             });
         }
         tokio::time::sleep(TICK).await;
-        assert!(!self.world.has_died(), "the state machine has panicked; see above");
+        assert!(!self.cluster.has_died(), "the state machine has panicked; see above");
     }
 
     /// Moves the clock on. Backoffs, pauses, ticks and handlers' sleeps end in their order.
@@ -124,8 +124,8 @@ impl Harness {
 
     /// Makes the [wall clock](Self::now) jump, either way. Timers and sleeps are not on that clock.
     pub fn set_now(&self, time: SystemTime) {
-        let mut world = self.world.lock();
-        world.epoch = time - world.pen.elapsed();
+        let mut cluster = self.cluster.lock();
+        cluster.epoch = time - cluster.writer.elapsed();
     }
 
     /// Writes a message, and returns it. Its key picks the partition as a real producer's would.
@@ -143,7 +143,7 @@ impl Harness {
     pub async fn send_all(&self, records: impl IntoIterator<Item = Record>) -> Vec<Message> {
         let append = |record: Record| {
             self.resolve((record.topic().as_str(), 0));
-            self.world.lock().append(&record).unwrap_or_else(|error| panic!("cannot send: {error}"))
+            self.cluster.lock().append(&record).unwrap_or_else(|error| panic!("cannot send: {error}"))
         };
         let messages = records.into_iter().map(append).collect();
         self.settle().await;
@@ -152,20 +152,20 @@ impl Harness {
 
     /// Leaves a hole before a partition's next message, as compaction and transactions do.
     pub fn skip_offsets(&self, partition: impl Into<WhichPartition>, count: u32) {
-        self.world.lock().leave_hole(&self.resolve(partition), count.into());
+        self.cluster.lock().leave_hole(&self.resolve(partition), count.into());
     }
 
     /// Removes the messages below an offset, as retention does.
     pub fn expire(&self, partition: impl Into<WhichPartition>, below: impl Into<Offset>) {
-        self.world.lock().expire(&self.resolve(partition), below.into());
+        self.cluster.lock().expire(&self.resolve(partition), below.into());
     }
 
     /// Asks for a partition back, as for another member. It stays away until [`reassign`](Self::reassign).
     pub async fn revoke(&self, partition: impl Into<WhichPartition>) {
         {
-            let mut world = self.world.lock();
-            world.withheld.insert(self.resolve(partition));
-            world.rebalance_all();
+            let mut cluster = self.cluster.lock();
+            cluster.withheld.insert(self.resolve(partition));
+            cluster.rebalance_all();
         }
         self.settle().await;
     }
@@ -179,9 +179,9 @@ impl Harness {
     /// Gives back the partitions that were revoked or lost.
     pub async fn reassign(&self) {
         {
-            let mut world = self.world.lock();
-            world.withheld.clear();
-            world.rebalance_all();
+            let mut cluster = self.cluster.lock();
+            cluster.withheld.clear();
+            cluster.rebalance_all();
         }
         self.settle().await;
     }
@@ -189,15 +189,15 @@ impl Harness {
     /// Ends the process at once: no hook runs, and nothing more is committed.
     pub async fn crash(&self) {
         {
-            let mut world = self.world.lock();
-            world.members().into_iter().for_each(|member| world.crash(member, Duration::ZERO));
+            let mut cluster = self.cluster.lock();
+            cluster.members().into_iter().for_each(|member| cluster.crash(member, Duration::ZERO));
         }
         self.settle().await;
     }
 
     /// Makes the app go quiet.
     pub async fn quiet(&self) {
-        self.world.lock().machines().for_each(|(_, machine)| machine.quiet());
+        self.cluster.lock().machines().for_each(|(_, machine)| machine.quiet());
         self.settle().await;
     }
 
@@ -206,13 +206,13 @@ impl Harness {
     /// # Errors
     /// What `App::run` would return, also if a fatal failure has stopped it already.
     pub async fn stop(&self) -> Result<(), RunError> {
-        self.world.lock().machines().for_each(|(_, machine)| machine.stop());
+        self.cluster.lock().machines().for_each(|(_, machine)| machine.stop());
         let mut step = TICK;
-        while !self.world.lock().members().is_empty() {
+        while !self.cluster.lock().members().is_empty() {
             self.advance(step).await;
             step += step / 8 + TICK;
         }
-        std::mem::take(&mut self.world.lock().outcomes).into_iter().try_for_each(|(.., outcome)| outcome)
+        std::mem::take(&mut self.cluster.lock().outcomes).into_iter().try_for_each(|(.., outcome)| outcome)
     }
 
     /// Starts a new process, after a stop if the old one still runs. It goes on from the commits.
@@ -222,7 +222,7 @@ impl Harness {
     pub async fn restart(&self) {
         self.stop().await.unwrap_or_else(|error| panic!("the app did not stop cleanly: {error}"));
         self.start_process().unwrap_or_else(|error| panic!("{error}"));
-        self.world.lock().announce_topics();
+        self.cluster.lock().announce_topics();
         self.settle().await;
     }
 
@@ -235,7 +235,7 @@ impl Harness {
         mut change: impl FnMut(&mut PartitionStatistics),
     ) {
         let partition = self.resolve(partition);
-        self.world.lock().report_statistics(|figures| {
+        self.cluster.lock().report_statistics(|figures| {
             if *figures.partition() == partition {
                 change(figures);
             }
@@ -245,19 +245,19 @@ impl Harness {
 
     /// Makes every send fail, dead letters included, until [`heal_sends`](Self::heal_sends).
     pub fn fail_sends(&self) {
-        self.world.lock().weather.sends_fail = true;
+        self.cluster.lock().conditions.sends_fail = true;
     }
 
     /// Makes the sends to one topic fail.
     pub fn fail_sends_to(&self, topic: impl Into<Topic>) {
-        self.world.lock().weather.failing_topics.insert(topic.into());
+        self.cluster.lock().conditions.failing_topics.insert(topic.into());
     }
 
     /// Lets sends succeed again.
     pub fn heal_sends(&self) {
-        let weather = &mut self.world.lock().weather;
-        weather.sends_fail = false;
-        weather.failing_topics.clear();
+        let conditions = &mut self.cluster.lock().conditions;
+        conditions.sends_fail = false;
+        conditions.failing_topics.clear();
     }
 
     /// An operator's commands. [`settle`](Self::settle) lets their effects happen.
@@ -265,8 +265,8 @@ impl Harness {
     /// # Panics
     /// If the app isn't running, or no route consumes the partition.
     pub fn partition(&self, partition: impl Into<WhichPartition>) -> PartitionHandle {
-        let (partition, mut world) = (self.resolve(partition), self.world.lock());
-        let found = world.machines().find(|(_, machine)| machine.subscription_group().route_of(&partition).is_some());
+        let (partition, mut cluster) = (self.resolve(partition), self.cluster.lock());
+        let found = cluster.machines().find(|(_, machine)| machine.subscription_group().route_of(&partition).is_some());
         found
             .expect("the app has stopped, and restart() starts it again; or no route consumes it")
             .1

@@ -8,7 +8,7 @@ use karafka_core::{ErrorEvent, ErrorKind, Message, Offset, PartitionState, Parti
 
 use super::{Harness, WhichPartition};
 use crate::history::History;
-use crate::world::source_of;
+use crate::simulated_cluster::source_of;
 
 /// How many of the last entries a failed assertion shows.
 const STORY: usize = 25;
@@ -19,17 +19,17 @@ impl Harness {
     #[track_caller]
     pub fn committed(&self, partition: impl Into<WhichPartition>) -> Option<Offset> {
         let partition = self.resolve(partition);
-        self.world.lock().committed(&partition).map(|commit| commit.offset())
+        self.cluster.lock().committed(&partition).map(|commit| commit.offset())
     }
 
     /// What the app has sent to a topic, in order. Of a transaction, only if that is committed.
     pub fn produced(&self, topic: &str) -> Vec<Message> {
-        self.world.lock().produced.iter().filter(|message| message.topic() == topic).cloned().collect()
+        self.cluster.lock().produced.iter().filter(|message| message.topic() == topic).cloned().collect()
     }
 
     /// The dead letters of all routes, in order, with their `source_*` headers.
     pub fn dead_letters(&self) -> Vec<Message> {
-        self.world.lock().produced.iter().filter(|message| source_of(message).is_some()).cloned().collect()
+        self.cluster.lock().produced.iter().filter(|message| source_of(message).is_some()).cloned().collect()
     }
 
     /// What a partition is doing; `None` if the app doesn't own it.
@@ -57,12 +57,12 @@ impl Harness {
 
     /// Everything that has happened.
     pub fn history(&self) -> History {
-        self.world.lock().pen.read(|history| history.clone())
+        self.cluster.lock().writer.read(|history| history.clone())
     }
 
     /// The virtual wall clock, which stamps messages and which filters see.
     pub fn now(&self) -> SystemTime {
-        self.world.lock().now().wall()
+        self.cluster.lock().now().wall()
     }
 
     /// Asserts the next offset to read, as the broker has it.
@@ -114,7 +114,7 @@ impl Harness {
     }
 
     fn statuses(&self) -> Vec<PartitionStatus> {
-        self.world.lock().machines().flat_map(|(_, machine)| machine.partitions()).collect()
+        self.cluster.lock().machines().flat_map(|(_, machine)| machine.partitions()).collect()
     }
 
     #[track_caller]
@@ -135,7 +135,7 @@ impl Harness {
                     .for_each(|more| _ = write!(story, "; {more}"));
             }
         }
-        let topics: BTreeSet<_> = self.world.lock().produced.iter().map(|sent| sent.topic().to_string()).collect();
+        let topics: BTreeSet<_> = self.cluster.lock().produced.iter().map(|sent| sent.topic().to_string()).collect();
         if !topics.is_empty() {
             let _ = write!(story, "\nthe app has sent to: {}", Vec::from_iter(topics).join(", "));
         }

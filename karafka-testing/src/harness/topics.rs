@@ -9,12 +9,12 @@ impl Harness {
     /// finds it at once. The topics that routes name exist from the start.
     pub async fn create_topic(&self, topic: impl Into<Topic>) {
         self.add_topic(topic.into());
-        self.world.lock().announce_topics();
+        self.cluster.lock().announce_topics();
         self.settle().await;
     }
 
     pub(super) fn add_topic(&self, topic: Topic) {
-        self.world.lock().grow(&topic, self.settings.partitions);
+        self.cluster.lock().grow(&topic, self.settings.partitions);
         let mut topics = self.topics.lock();
         if !topics.contains(&topic) {
             topics.push(topic);
@@ -29,8 +29,8 @@ impl Harness {
         let topic = topic.into();
         self.resolve((topic.as_str(), 0));
         self.topics.lock().retain(|other| *other != topic);
-        self.world.lock().delete(&topic, super::TICK);
-        self.world.lock().announce_topics();
+        self.cluster.lock().delete(&topic, super::TICK);
+        self.cluster.lock().announce_topics();
         self.settle().await;
     }
 }

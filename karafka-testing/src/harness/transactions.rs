@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use super::Harness;
-use crate::world::TransactionFault;
+use crate::simulated_cluster::TransactionFault;
 
 impl Harness {
     /// Makes the next transaction fail: a job's, a dead letter's, or that of a commit alone. Each
     /// further call is for the transaction after.
     pub fn fail_next_transaction(&self, fault: TransactionFault) {
-        self.world.lock().transactions.faults.push_back(fault);
+        self.cluster.lock().transactions.faults.push_back(fault);
     }
 
     /// Like [`lose`](Self::lose), but the app goes on as the owner for `time` before it notices, as
     /// one does that was frozen.
     pub async fn lose_unnoticed(&self, time: Duration) {
         {
-            let mut world = self.world.lock();
-            world.withheld = world.logs.keys().cloned().collect();
-            world.members().into_iter().for_each(|member| world.evict(member, time));
+            let mut cluster = self.cluster.lock();
+            cluster.withheld = cluster.logs.keys().cloned().collect();
+            cluster.members().into_iter().for_each(|member| cluster.evict(member, time));
         }
         self.settle().await;
     }

@@ -2,9 +2,9 @@
 
 mod checker;
 mod partition;
-mod pen;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::fmt;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use karafka_core::TopicPartition;
 
 pub use checker::{Guarantee, Violation};
-pub(crate) use pen::Pen;
+pub(crate) use writer::HistoryWriter;
 
 /// Something that happened to one partition. Offsets are plain numbers, and a `job` is any number
 /// that names one handler call within its member.

@@ -7,7 +7,7 @@ use rdkafka::metadata::Metadata;
 use super::Kafka;
 use super::cluster::Cluster;
 use crate::error::{BrokerError, Result};
-use crate::wait::Setback;
+use crate::wait::AttemptError;
 
 /// Brokers count from 0, and a broker's index is also its id in Kafka.
 impl Kafka {
@@ -81,15 +81,15 @@ impl Kafka {
     }
 }
 
-fn all_in_sync(metadata: &Metadata, brokers: usize) -> Result<(), Setback> {
+fn all_in_sync(metadata: &Metadata, brokers: usize) -> Result<(), AttemptError> {
     let joined = metadata.brokers().len();
     if joined < brokers {
-        return Err(Setback::NotYet(format!("{joined} of {brokers} brokers have joined")));
+        return Err(AttemptError::NotYet(format!("{joined} of {brokers} brokers have joined")));
     }
     for topic in metadata.topics() {
         for partition in topic.partitions() {
             if partition.leader() < 0 || partition.isr().len() < partition.replicas().len() {
-                return Err(Setback::NotYet(format!(
+                return Err(AttemptError::NotYet(format!(
                     "{}/{} lacks a leader or a replica",
                     topic.name(),
                     partition.id()

@@ -7,7 +7,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Kafka, TIMEOUT};
 use crate::error::{BrokerError, Result};
 use crate::probe::names;
-use crate::wait::Setback;
+use crate::wait::AttemptError;
 
 /// Asks for the cluster's `default.replication.factor`.
 const DEFAULT_REPLICAS: TopicReplication<'_> = TopicReplication::Fixed(-1);
@@ -44,7 +44,7 @@ impl Kafka {
         let action = format!("delete topic {name}");
         self.finish(&action, self.admin.delete_topics(&[name], &options()))?;
         self.probe.retry(action, || match self.probe.partition_count(name)? {
-            Some(_) => Err(Setback::NotYet("it is still listed".into())),
+            Some(_) => Err(AttemptError::NotYet("it is still listed".into())),
             None => Ok(()),
         })
     }
@@ -96,7 +96,7 @@ impl Kafka {
             partitions
                 .find(|candidate| candidate.id() == partition)
                 .and_then(|found| usize::try_from(found.leader()).ok())
-                .ok_or_else(|| Setback::NotYet("it has none".into()))
+                .ok_or_else(|| AttemptError::NotYet("it has none".into()))
         })
     }
 

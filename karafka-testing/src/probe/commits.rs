@@ -10,7 +10,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Probe, REQUEST_TIMEOUT, connect, discard_events, metadata, names};
 use crate::error::{BrokerError, Result};
-use crate::wait::Setback;
+use crate::wait::AttemptError;
 
 /// Each client costs a few threads, so those of groups that are no longer asked about must go.
 const MOST_GROUP_CLIENTS: usize = 16;
@@ -95,7 +95,11 @@ impl Probe {
     }
 }
 
-fn fetch(client: &BaseConsumer, topic: &str, partitions: Range<i32>) -> Result<BTreeMap<i32, StoredCommit>, Setback> {
+fn fetch(
+    client: &BaseConsumer,
+    topic: &str,
+    partitions: Range<i32>,
+) -> Result<BTreeMap<i32, StoredCommit>, AttemptError> {
     discard_events(client);
     let mut list = TopicPartitionList::new();
     for partition in partitions {

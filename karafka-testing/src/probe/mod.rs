@@ -18,7 +18,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 pub use commits::StoredCommit;
 
 use crate::error::{BrokerError, Result};
-use crate::wait::{Setback, retry};
+use crate::wait::{AttemptError, retry};
 
 /// How long one request may take before it is tried again.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -50,20 +50,20 @@ impl Probe {
     pub(crate) fn retry<T>(
         &self,
         action: impl std::fmt::Display,
-        attempt: impl FnMut() -> Result<T, Setback>,
+        attempt: impl FnMut() -> Result<T, AttemptError>,
     ) -> Result<T> {
         let action = format!("{action} at {}", self.brokers);
         retry(action, self.timeout, attempt)
     }
 
     /// Fresh metadata, of one topic or of all.
-    pub(crate) fn metadata(&self, topic: Option<&str>) -> Result<Metadata, Setback> {
+    pub(crate) fn metadata(&self, topic: Option<&str>) -> Result<Metadata, AttemptError> {
         discard_events(&self.client);
         Ok(self.client.fetch_metadata(topic, REQUEST_TIMEOUT)?)
     }
 
     /// How many partitions `topic` has, if it exists.
-    pub(crate) fn partition_count(&self, topic: &str) -> Result<Option<i32>, Setback> {
+    pub(crate) fn partition_count(&self, topic: &str) -> Result<Option<i32>, AttemptError> {
         let metadata = self.metadata(Some(topic))?;
         let Some(found) = metadata.topics().first() else {
             return Ok(None);
@@ -76,7 +76,7 @@ impl Probe {
     }
 
     /// Fails at once for a missing partition, where librdkafka would wait for it to appear.
-    pub(crate) fn require_partition(&self, topic: &str, partition: i32) -> Result<(), Setback> {
+    pub(crate) fn require_partition(&self, topic: &str, partition: i32) -> Result<(), AttemptError> {
         let count = self.partition_count(topic)?.unwrap_or(0);
         if (0..count).contains(&partition) {
             Ok(())
@@ -100,7 +100,7 @@ impl Probe {
         self.retry(format!("reach the leaders of topic {topic}"), || {
             let known = self.partition_count(topic)?.unwrap_or(0);
             if known < count {
-                return Err(Setback::NotYet(format!("{known} of {count} partitions exist")));
+                return Err(AttemptError::NotYet(format!("{known} of {count} partitions exist")));
             }
             let mut ends = TopicPartitionList::new();
             for partition in 0..count {
@@ -111,8 +111,8 @@ impl Probe {
         })
     }
 
-    fn not_found(&self, what: String) -> Setback {
-        Setback::Failed(BrokerError::NotFound { what, brokers: self.brokers.clone() })
+    fn not_found(&self, what: String) -> AttemptError {
+        AttemptError::Failed(BrokerError::NotFound { what, brokers: self.brokers.clone() })
     }
 }
 
@@ -148,7 +148,7 @@ fn discard_events(client: &BaseConsumer) {
     while client.poll(Duration::ZERO).is_some() {}
 }
 
-impl From<KafkaError> for Setback {
+impl From<KafkaError> for AttemptError {
     fn from(error: KafkaError) -> Self {
         match error.rdkafka_error_code() {
             Some(code) => code.into(),
@@ -157,7 +157,7 @@ impl From<KafkaError> for Setback {
     }
 }
 
-impl From<RDKafkaErrorCode> for Setback {
+impl From<RDKafkaErrorCode> for AttemptError {
     fn from(code: RDKafkaErrorCode) -> Self {
         use RDKafkaErrorCode::*;
         match code {

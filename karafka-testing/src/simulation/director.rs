@@ -15,8 +15,8 @@ use super::plan::{CANARY, LARGEST_MESSAGE, Plan, Subscription, TOPIC, pick};
 use super::script::{Actor, Script, is_killer};
 use super::variant::Order;
 use super::{Subject, order_of_key, outputs};
-use crate::history::{Fact, Guarantee, History, Pen, Violation};
-use crate::world::{Recorder, Running, Weather, Witness, World};
+use crate::history::{Fact, Guarantee, History, HistoryWriter, Violation};
+use crate::simulated_cluster::{Conditions, Recorder, Running, SimulatedCluster, Witness};
 
 /// How long everything has to catch up, and then to stop.
 const TIMEOUT: Duration = Duration::from_secs(1800);
@@ -28,8 +28,8 @@ pub(super) const SLACK: Duration = Duration::from_millis(5);
 
 pub(super) struct Director<'a> {
     subject: &'a Subject,
-    pub(super) world: Running,
-    pub(super) pen: Pen,
+    pub(super) cluster: Running,
+    pub(super) writer: HistoryWriter,
     pub(super) random: Rng,
     /// For a scripted run.
     pub(super) scripted: Option<(Plan, Arc<Mutex<Script>>)>,
@@ -44,16 +44,16 @@ impl<'a> Director<'a> {
         let mut random = Rng::with_seed(seed);
         let protocol = pick(&mut random, [GroupProtocol::Eager, GroupProtocol::Cooperative, GroupProtocol::Consumer]);
         let member = MemberSettings { protocol, is_static: random.usize(..3) == 0, session_timeout: SESSION_TIMEOUT };
-        let mut world = World::new(member, random.u64(..));
+        let mut cluster = SimulatedCluster::new(member, random.u64(..));
         let [failures, delays, repeats] = [0.1, 0.03, 0.2].map(|chance| pick(&mut random, [0.0, chance]));
-        world.weather =
-            Weather { latency: pick(&mut random, [0, 5, 50]), failures, delays, repeats, ..Weather::default() };
-        world.weather.metadata_limit = pick(&mut random, [Some(22), None, None, None]);
-        world.pen.note(0, None, format!("{member:?}, {:?}", world.weather));
+        cluster.conditions =
+            Conditions { latency: pick(&mut random, [0, 5, 50]), failures, delays, repeats, ..Conditions::default() };
+        cluster.conditions.metadata_limit = pick(&mut random, [Some(22), None, None, None]);
+        cluster.writer.note(0, None, format!("{member:?}, {:?}", cluster.conditions));
         let scripted = match subject {
             Subject::Scripted(variants) => {
-                let plan = Plan::new(variants, world.weather.metadata_limit.is_none(), &mut random);
-                world.order_of = match plan.variant.order {
+                let plan = Plan::new(variants, cluster.conditions.metadata_limit.is_none(), &mut random);
+                cluster.order_of = match plan.variant.order {
                     Order::Partition => Box::new(|_| Some(0)),
                     Order::Key => Box::new(order_of_key),
                     Order::None => Box::new(|_| None),
@@ -62,14 +62,14 @@ impl<'a> Director<'a> {
             }
             Subject::App { order_of, .. } => {
                 let order_of = Arc::clone(order_of);
-                world.order_of = Box::new(move |message| order_of(message));
+                cluster.order_of = Box::new(move |message| order_of(message));
                 None
             }
         };
         Self {
             subject,
-            pen: world.pen.clone(),
-            world: world.spawn(),
+            writer: cluster.writer.clone(),
+            cluster: cluster.spawn(),
             random,
             scripted,
             topics: Vec::new(),
@@ -81,13 +81,13 @@ impl<'a> Director<'a> {
     pub(super) async fn run(mut self) -> (History, Result<(), Violation>) {
         self.set_up();
         let watched = self.play().await;
-        assert!(!self.world.has_died(), "the state machine has panicked; see above");
+        assert!(!self.cluster.has_died(), "the state machine has panicked; see above");
         let complaint = self.scripted.as_ref().and_then(|(_, script)| script.lock().violation.take());
-        let complaint = self.world.lock().violation.take().or(complaint);
-        let history = self.pen.read(std::mem::take);
+        let complaint = self.cluster.lock().violation.take().or(complaint);
+        let history = self.writer.read(std::mem::take);
         let promised = self.scripted.iter().try_for_each(|(plan, _)| plan.variant.check_promises(&history, plan.dice));
         let transactional = self.scripted.as_ref().is_some_and(|(plan, _)| plan.variant.transactional);
-        let once = if transactional { outputs::check(&self.world.lock(), history.entries()) } else { Ok(()) };
+        let once = if transactional { outputs::check(&self.cluster.lock(), history.entries()) } else { Ok(()) };
         (history, complaint.map_or(watched, Err).and(promised).and(once))
     }
 
@@ -99,22 +99,22 @@ impl<'a> Director<'a> {
                 .for_each(|(plan, _)| plan.form = Form::Consumer);
             self.start_member();
         }
-        let mut world = self.world.lock();
-        self.topics = if self.scripted.is_some() { vec![TOPIC.into(), CANARY.into()] } else { world.topics() };
+        let mut cluster = self.cluster.lock();
+        self.topics = if self.scripted.is_some() { vec![TOPIC.into(), CANARY.into()] } else { cluster.topics() };
         for (index, topic) in self.topics.iter().enumerate() {
             assert!(
                 !self.topics[..index].contains(topic),
                 "a simulation takes one route for each topic, and {topic} has two"
             );
-            world.grow(topic, if self.scripted.is_some() && topic == CANARY { 1 } else { self.random.i32(1..=4) });
+            cluster.grow(topic, if self.scripted.is_some() && topic == CANARY { 1 } else { self.random.i32(1..=4) });
             // A recreated topic may then have lower leader epochs than the old one.
             if self.random.bool() {
-                world.elect_leader(&TopicPartition::new(topic, 0), 0.into());
+                cluster.elect_leader(&TopicPartition::new(topic, 0), 0.into());
             }
         }
-        drop(world);
+        drop(cluster);
         if let Some((plan, _)) = &self.scripted {
-            self.pen.note(0, None, format!("{plan:?}"));
+            self.writer.note(0, None, format!("{plan:?}"));
             self.topics = vec![TOPIC.into()];
         }
         (0..self.random.usize(..3)).for_each(|_| self.start_member());
@@ -123,41 +123,45 @@ impl<'a> Director<'a> {
     }
 
     fn try_start_member(&mut self) -> Result<u32, BuildError> {
-        let (mut world, pen) = (self.world.lock(), self.pen.clone());
-        let member = world.next_member();
+        let (mut cluster, writer) = (self.cluster.lock(), self.writer.clone());
+        let member = cluster.next_member();
         let (app, witness) = match (self.subject, &self.scripted) {
             (Subject::App { make, .. }, _) => (make(), Witness::Events),
             (_, scripted) => {
                 let (plan, script) = scripted.as_ref().expect("a scripted run has a plan");
                 // Only the broker can say what a transaction has done, so its handlers' account is left out.
-                let (pen, witness) = if plan.variant.transactional {
-                    (Pen::new(), Witness::Events)
+                let (writer, witness) = if plan.variant.transactional {
+                    (HistoryWriter::new(), Witness::Events)
                 } else {
-                    (pen.clone(), Witness::Handlers)
+                    (writer.clone(), Witness::Handlers)
                 };
-                let (script, variant, outbox) = (Arc::clone(script), plan.variant.clone(), Arc::clone(&world.outbox));
-                (plan.app(&Actor { script, pen, member, variant, outbox }), witness)
+                let (script, variant, outbox) = (Arc::clone(script), plan.variant.clone(), Arc::clone(&cluster.outbox));
+                (plan.app(&Actor { script, writer, member, variant, outbox }), witness)
             }
         };
-        world.start(app.observer(Recorder::new(pen, member, witness)))
+        cluster.start(app.observer(Recorder::new(writer, member, witness)))
     }
 
     pub(super) fn start_member(&mut self) {
         let is_alone = self.scripted.as_ref().is_some_and(|(plan, _)| plan.subscription == Subscription::Assigned);
-        if is_alone && !self.world.lock().members().is_empty() {
+        if is_alone && !self.cluster.lock().members().is_empty() {
             return;
         }
         let member = self.try_start_member().unwrap_or_else(|error| panic!("{error}"));
-        self.pen.note(member, None, "starts");
+        self.writer.note(member, None, "starts");
     }
 
     pub(super) fn stop_member(&mut self, member: u32) {
-        self.stops.entry(member).or_insert(self.pen.elapsed());
-        self.world.lock().machines().filter(|((owner, _), _)| *owner == member).for_each(|(_, machine)| machine.stop());
+        self.stops.entry(member).or_insert(self.writer.elapsed());
+        self.cluster
+            .lock()
+            .machines()
+            .filter(|((owner, _), _)| *owner == member)
+            .for_each(|(_, machine)| machine.stop());
     }
 
     pub(super) fn write(&mut self, count: usize) {
-        let mut world = self.world.lock();
+        let mut cluster = self.cluster.lock();
         for _ in 0..count {
             self.written += 1;
             let record = match (self.subject, &self.scripted) {
@@ -168,12 +172,13 @@ impl<'a> Director<'a> {
                     scripted.as_ref().expect("a scripted run has a plan").0.record(self.written, &mut self.random)
                 }
             };
-            let message = world.append(&record).unwrap_or_else(|error| panic!("the traffic can't be written: {error}"));
+            let message =
+                cluster.append(&record).unwrap_or_else(|error| panic!("the traffic can't be written: {error}"));
             if let Some((_, script)) = self.scripted.as_ref().filter(|_| is_killer(&message)) {
                 script.lock().killer = Some(message.clone());
             }
             if self.random.usize(..12) == 0 {
-                world.leave_hole(message.topic_partition(), self.random.i64(1..5));
+                cluster.leave_hole(message.topic_partition(), self.random.i64(1..5));
             }
         }
     }
@@ -189,15 +194,15 @@ impl<'a> Director<'a> {
         }
         self.catch_up().await;
         let settled = self.check_memory();
-        let members = self.world.lock().members();
+        let members = self.cluster.lock().members();
         members.into_iter().for_each(|member| self.stop_member(member));
-        self.wait_until(|director| director.world.lock().members().is_empty()).await;
+        self.wait_until(|director| director.cluster.lock().members().is_empty()).await;
         settled.and(self.check_stops())
     }
 
     async fn wait_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
-        let (deadline, mut step) = (self.pen.elapsed() + TIMEOUT, Duration::from_millis(50));
-        while !done(self) && self.pen.elapsed() < deadline && !self.world.has_died() {
+        let (deadline, mut step) = (self.writer.elapsed() + TIMEOUT, Duration::from_millis(50));
+        while !done(self) && self.writer.elapsed() < deadline && !self.cluster.has_died() {
             sleep(step).await;
             // A process that a message kills is soon restarted.
             let is_crashing = self.scripted.as_ref().is_some_and(|(_, script)| script.lock().killer.is_some());
@@ -207,30 +212,30 @@ impl<'a> Director<'a> {
 
     /// The partitions that the app consumes, each with its commit and its end.
     fn progress(&self) -> Vec<(TopicPartition, Option<i64>, i64)> {
-        let world = self.world.lock();
-        let consumed = world
+        let cluster = self.cluster.lock();
+        let consumed = cluster
             .logs
             .iter()
             .filter(|(at, _)| self.topics.contains(at.topic()) || (self.scripted.is_some() && at.topic() == CANARY));
         consumed
-            .map(|(at, log)| (at.clone(), world.committed(at).map(|commit| commit.offset().get()), log.end.get()))
+            .map(|(at, log)| (at.clone(), cluster.committed(at).map(|commit| commit.offset().get()), log.end.get()))
             .collect()
     }
 
     async fn catch_up(&mut self) {
-        self.pen.note(0, None, "faults stop");
+        self.writer.note(0, None, "faults stop");
         self.calm_down();
         // A member that reads a recreated topic at its old offsets looks caught up until its next refresh.
-        if self.pen.has_truncations() {
+        if self.writer.has_truncations() {
             sleep(Duration::from_secs(15)).await;
         }
         self.wait_to_catch_up().await;
         // Idle partitions must renew their commits, or the next owners repeat everything.
         if self.scripted.is_some() && self.random.usize(..10) == 0 {
             sleep(RETENTION).await;
-            self.world.lock().expire_commits(RETENTION, false);
-            let members = self.world.lock().members();
-            members.into_iter().for_each(|member| self.world.lock().crash(member, Duration::ZERO));
+            self.cluster.lock().expire_commits(RETENTION, false);
+            let members = self.cluster.lock().members();
+            members.into_iter().for_each(|member| self.cluster.lock().crash(member, Duration::ZERO));
             self.wait_to_catch_up().await;
         }
         self.note_settled();
@@ -250,7 +255,7 @@ impl<'a> Director<'a> {
     }
 
     fn note_settled(&mut self) {
-        let statuses: Vec<_> = self.world.lock().machines().flat_map(|(_, machine)| machine.partitions()).collect();
+        let statuses: Vec<_> = self.cluster.lock().machines().flat_map(|(_, machine)| machine.partitions()).collect();
         for (partition, committed, end) in self.progress() {
             // A user's handler may have a good reason never to get through, as long as it is told.
             let explained = |state| {
@@ -259,36 +264,36 @@ impl<'a> Director<'a> {
             if self.scripted.is_some()
                 || !statuses.iter().any(|status| status.partition == partition && explained(status.state))
             {
-                self.pen.write(0, &partition, Fact::Settled { committed, end });
+                self.writer.write(0, &partition, Fact::Settled { committed, end });
             }
         }
     }
 
     fn is_at_rest(&self) -> bool {
-        let mut world = self.world.lock();
+        let mut cluster = self.cluster.lock();
         let at_rest = |state| state == PartitionState::Idle;
-        !world.is_rebalancing()
-            && world.machines().all(|(_, machine)| machine.partitions().iter().all(|status| at_rest(status.state)))
+        !cluster.is_rebalancing()
+            && cluster.machines().all(|(_, machine)| machine.partitions().iter().all(|status| at_rest(status.state)))
     }
 
     fn calm_down(&mut self) {
-        let mut world = self.world.lock();
-        world.weather = Weather {
-            latency: world.weather.latency,
-            metadata_limit: world.weather.metadata_limit,
-            ..Weather::default()
+        let mut cluster = self.cluster.lock();
+        cluster.conditions = Conditions {
+            latency: cluster.conditions.latency,
+            metadata_limit: cluster.conditions.metadata_limit,
+            ..Conditions::default()
         };
         if let Some((_, script)) = &self.scripted {
             script.lock().mischief = 0.0;
             for (member, partition) in std::mem::take(&mut script.lock().paused) {
-                world
+                cluster
                     .machines()
                     .filter(|((owner, _), _)| *owner == member)
                     .for_each(|(_, machine)| _ = machine.partition(partition.clone()).resume());
             }
         }
-        let phases: Vec<_> = world.machines().map(|((member, _), machine)| (member, machine.phase())).collect();
-        drop(world);
+        let phases: Vec<_> = cluster.machines().map(|((member, _), machine)| (member, machine.phase())).collect();
+        drop(cluster);
         phases
             .iter()
             .filter(|(_, phase)| matches!(phase, Phase::Quieting | Phase::Quiet))
@@ -304,27 +309,27 @@ impl<'a> Director<'a> {
         sleep(SLACK).await;
         let Some((_, script)) = self.scripted.as_ref().filter(|(plan, _)| plan.is_roomy()) else { return Ok(()) };
         let (message, wait, before) = {
-            let mut world = self.world.lock();
-            let idle = world
+            let mut cluster = self.cluster.lock();
+            let idle = cluster
                 .machines()
                 .flat_map(|(_, machine)| machine.partitions())
                 .any(|status| status.partition.topic() == CANARY && status.state == PartitionState::Idle);
             if !idle
-                || world.is_rebalancing()
-                || world.weather.outage
-                || world.is_recovering()
-                || !self.stops.keys().all(|member| !world.members().contains(member))
+                || cluster.is_rebalancing()
+                || cluster.conditions.outage
+                || cluster.is_recovering()
+                || !self.stops.keys().all(|member| !cluster.members().contains(member))
             {
                 return Ok(());
             }
-            let message = world.append(&Record::to(CANARY)).expect("the canary's topic exists");
-            (message, Duration::from_millis(world.weather.latency) + SLACK, world.last_rebalance)
+            let message = cluster.append(&Record::to(CANARY)).expect("the canary's topic exists");
+            (message, Duration::from_millis(cluster.conditions.latency) + SLACK, cluster.last_rebalance)
         };
         sleep(wait).await;
-        if script.lock().last_canary == Some(message.offset()) || self.world.lock().last_rebalance != before {
+        if script.lock().last_canary == Some(message.offset()) || self.cluster.lock().last_rebalance != before {
             return Ok(());
         }
-        let (offset, at) = (message.offset(), self.pen.elapsed());
+        let (offset, at) = (message.offset(), self.writer.elapsed());
         Err(Violation::new(
             Guarantee::Independence,
             format!("at {at:?}, offset {offset} of the idle {CANARY}/0 had waited {wait:?}"),
@@ -334,9 +339,9 @@ impl<'a> Director<'a> {
     /// Guarantee 7. Half the budget is for held messages, and one drain may overshoot it.
     fn check_memory(&self) -> Result<(), Violation> {
         let Some((plan, _)) = &self.scripted else { return Ok(()) };
-        let (mut world, half) = (self.world.lock(), plan.budget / 2);
-        let (most, ceiling) = (world.most_held, half + half.min(256 << 10) + LARGEST_MESSAGE + 512);
-        let left: usize = world.machines().map(|(_, machine)| machine.held_bytes()).sum();
+        let (mut cluster, half) = (self.cluster.lock(), plan.budget / 2);
+        let (most, ceiling) = (cluster.most_held, half + half.min(256 << 10) + LARGEST_MESSAGE + 512);
+        let left: usize = cluster.machines().map(|(_, machine)| machine.held_bytes()).sum();
         match () {
             () if most > ceiling => Err(format!("a member held {most} bytes, and the ceiling is {ceiling}")),
             () if left > 0 => Err(format!("{left} bytes still count as held at the end")),
@@ -347,13 +352,13 @@ impl<'a> Director<'a> {
 
     /// Guarantee 8, and the part of 6 that says that a handler never costs the membership.
     fn check_stops(&self) -> Result<(), Violation> {
-        let world = self.world.lock();
+        let cluster = self.cluster.lock();
         let late = |what| Err(Violation::new(Guarantee::StopMeansStop, what));
-        if let Some(member) = world.members().first() {
+        if let Some(member) = cluster.members().first() {
             return late(format!("member {member} has not stopped after {TIMEOUT:?}"));
         }
         let Some((plan, _)) = &self.scripted else { return Ok(()) };
-        for (member, at, outcome) in &world.outcomes {
+        for (member, at, outcome) in &cluster.outcomes {
             match (self.stops.get(member), outcome) {
                 (Some(asked), Ok(()) | Err(RunError::LastCommitFailed(_)))
                     if *at - *asked <= plan.shutdown_timeout + SLACK => {}
@@ -368,10 +373,10 @@ impl<'a> Director<'a> {
                 }
             }
         }
-        if world.slowest_release > plan.revoke_timeout + SLACK {
+        if cluster.slowest_release > plan.revoke_timeout + SLACK {
             return Err(Violation::new(
                 Guarantee::Independence,
-                format!("a member kept a rebalance waiting for {:?}", world.slowest_release),
+                format!("a member kept a rebalance waiting for {:?}", cluster.slowest_release),
             ));
         }
         Ok(())

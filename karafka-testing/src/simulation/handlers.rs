@@ -88,7 +88,7 @@ struct Instance {
 
 async fn open(actor: Actor, lane: Lane, manual: bool) -> Result<Instance, Failure> {
     if actor.feels_mischievous() {
-        actor.pen.write(actor.member, lane.topic_partition(), Fact::Hindered);
+        actor.writer.write(actor.member, lane.topic_partition(), Fact::Hindered);
         return Err("the file can't be opened".into());
     }
     Ok(Instance { flush_at: [1, 7, 60][actor.roll(3) as usize], actor, manual, buffer: Vec::new() })

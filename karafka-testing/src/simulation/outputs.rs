@@ -8,7 +8,7 @@ use karafka_core::{Context, Failure, Message, Record, TopicPartition};
 use super::plan::TOPIC;
 use super::script::Actor;
 use crate::history::{Entry, Fact, Guarantee, Violation};
-use crate::world::{World, source_of};
+use crate::simulated_cluster::{SimulatedCluster, source_of};
 
 const OUTPUTS: &str = "outputs";
 
@@ -68,8 +68,8 @@ impl Account {
 
 /// In the order of their offers, a partition's transactions must cover its log without a gap or an
 /// overlap, but for seeks.
-pub(super) fn check(world: &World, entries: &[Entry]) -> Result<(), Violation> {
-    let (committed, mut records) = (&world.transactions.committed, BTreeMap::new());
+pub(super) fn check(cluster: &SimulatedCluster, entries: &[Entry]) -> Result<(), Violation> {
+    let (committed, mut records) = (&cluster.transactions.committed, BTreeMap::new());
     for transaction in committed {
         let origins: Vec<_> = transaction.records.iter().filter_map(origin).collect();
         match &transaction.offers[..] {
@@ -82,7 +82,7 @@ pub(super) fn check(world: &World, entries: &[Entry]) -> Result<(), Violation> {
             }
         }
     }
-    if world.produced.len() != records.values().map(Vec::len).sum::<usize>() {
+    if cluster.produced.len() != records.values().map(Vec::len).sum::<usize>() {
         return Err(Violation::new(Guarantee::NoRepeats, "a record was sent outside any transaction"));
     }
     let mut accounts = BTreeMap::<_, Account>::new();

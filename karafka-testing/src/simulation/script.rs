@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use super::Variant;
 use super::plan::pick;
-use crate::history::{Fact, Guarantee, Pen, Violation};
-use crate::world::Outbox;
+use crate::history::{Fact, Guarantee, HistoryWriter, Violation};
+use crate::simulated_cluster::Outbox;
 
 /// A value that begins with one of these always fails: permanently, or retryably.
 pub(super) const PERMANENT: u8 = b'P';
@@ -64,7 +64,7 @@ impl Script {
 #[derive(Clone)]
 pub(super) struct Actor {
     pub(super) script: Arc<Mutex<Script>>,
-    pub(super) pen: Pen,
+    pub(super) writer: HistoryWriter,
     pub(super) member: u32,
     pub(super) variant: Variant,
     pub(super) outbox: Arc<Outbox>,
@@ -81,7 +81,7 @@ impl Actor {
     }
 
     pub(super) fn complain(&self, guarantee: Guarantee, what: String) {
-        self.pen.note(self.member, None, &what);
+        self.writer.note(self.member, None, &what);
         self.script.lock().violation.get_or_insert(Violation::new(guarantee, what));
     }
 
@@ -91,7 +91,7 @@ impl Actor {
             (messages.iter().map(|message| message.offset().get()).collect::<Vec<_>>(), self.script.lock());
         script.calls += 1;
         let partition = ctx.lane().topic_partition().clone();
-        self.pen.write(self.member, &partition, Fact::Started { job: script.calls, offsets });
+        self.writer.write(self.member, &partition, Fact::Started { job: script.calls, offsets });
         Call {
             actor: self.clone(),
             partition,
@@ -172,14 +172,14 @@ pub(super) struct Call {
 
 impl Call {
     fn write(&self, fact: Fact) {
-        self.actor.pen.write(self.actor.member, &self.partition, fact);
+        self.actor.writer.write(self.actor.member, &self.partition, fact);
     }
 
     /// A message that a truncation has removed must not pass for the one that now has its offset.
     fn offsets(&self, messages: &[Message]) -> Vec<i64> {
         messages
             .iter()
-            .filter(|message| self.actor.pen.is_in_log(message))
+            .filter(|message| self.actor.writer.is_in_log(message))
             .map(|message| message.offset().get())
             .collect()
     }

@@ -7,7 +7,7 @@ use rdkafka::error::KafkaResult;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn unique(name: &str) -> String {
     format!("{name}-{:x}", fastrand::u64(..))
@@ -29,7 +29,7 @@ pub(crate) fn send(producer: &BaseProducer, topic: &str, count: usize, size: usi
         let record = BaseRecord::<(), _>::to(topic).partition(0);
         producer.send(record.payload(&payload)).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
 }
 
 pub(crate) fn produce(brokers: &str, topic: &str, count: usize, size: usize) {
@@ -46,7 +46,7 @@ pub(crate) fn first_offset(brokers: &str, topic: &str, settings: &[(&str, &str)]
     consumer.subscribe(&[topic]).unwrap();
     let started = Instant::now();
     let mut last_error = None;
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < TIMEOUT {
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(message)) => return message.offset(),
             Some(Err(error)) => last_error = Some(error),

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use karafka_testing::{BrokerError, Kafka, KafkaTool};
 use rdkafka::producer::{BaseProducer, Producer};
 
-use crate::clients::{PATIENCE, config, first_offset, produce, send, unique};
+use crate::clients::{TIMEOUT, config, first_offset, produce, send, unique};
 
 static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::from_env_or_start().unwrap_or_else(|error| panic!("{error}")));
 
@@ -87,13 +87,13 @@ fn a_tools_failure_shows_what_it_printed() {
 fn transactions_and_short_sessions_work() {
     let topic = topic_with_messages(0);
     let producer: BaseProducer = config(&KAFKA.brokers(), &[("transactional.id", &topic)]).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     send(&producer, &topic, 10, 10);
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     send(&producer, &topic, 1, 10);
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
 
     let classic = [("session.timeout.ms", "1500"), ("heartbeat.interval.ms", "100")];
     for settings in [&classic[..], &[("group.protocol", "consumer")]] {

@@ -7,7 +7,7 @@ use karafka_testing::{BrokerError, Kafka, KafkaTool};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 
-use crate::clients::{PATIENCE, config, first_offset, produce};
+use crate::clients::{TIMEOUT, config, first_offset, produce};
 
 const PASSWORD: &str = "s3cret =[pass]";
 
@@ -108,7 +108,7 @@ fn three_brokers_survive_a_kill_and_move_leaders_back() {
 fn await_leader(kafka: &Kafka, is_expected: impl Fn(usize) -> bool) {
     let started = Instant::now();
     while !is_expected(kafka.leader("orders", 0).unwrap()) {
-        assert!(started.elapsed() < PATIENCE, "the leader did not move");
+        assert!(started.elapsed() < TIMEOUT, "the leader did not move");
         std::thread::sleep(Duration::from_millis(50));
     }
 }
@@ -119,7 +119,7 @@ fn assert_refuses_login(brokers: &str, settings: &[(&str, &str)]) {
     consumer.subscribe(&["orders"]).unwrap();
     let started = Instant::now();
     loop {
-        assert!(started.elapsed() < PATIENCE, "the login was not refused");
+        assert!(started.elapsed() < TIMEOUT, "the login was not refused");
         if let Some(result) = consumer.poll(Duration::from_millis(100))
             && result.unwrap_err().rdkafka_error_code() == Some(RDKafkaErrorCode::Authentication)
         {

@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::clients::{PATIENCE, commit, config, produce, send};
+use crate::clients::{TIMEOUT, commit, config, produce, send};
 
 /// `ApiVersions` version 0, with correlation id 7 and no client id.
 const REQUEST: [u8; 14] = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 7, 0xff, 0xff];
@@ -17,14 +17,14 @@ const REQUEST: [u8; 14] = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 7, 0xff, 0xff];
 fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < PATIENCE, "never saw that {what}");
+        assert!(started.elapsed() < TIMEOUT, "never saw that {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 fn ask(proxy: &Proxy) -> TcpStream {
     let mut socket = TcpStream::connect(proxy.brokers()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.write_all(&REQUEST).unwrap();
     socket
 }
@@ -162,7 +162,7 @@ fn no_client_finds_a_way_around_the_proxy() {
     let mut start = TopicPartitionList::new();
     start.add_partition_offset("orders", 0, Offset::Offset(0)).unwrap();
     consumer.assign(&start).unwrap();
-    assert_eq!(consumer.poll(PATIENCE).unwrap().unwrap().payload().unwrap(), encoded(direct[0]));
+    assert_eq!(consumer.poll(TIMEOUT).unwrap().unwrap().payload().unwrap(), encoded(direct[0]));
 
     // Each of these responses is held only if its connection goes through the proxy.
     let is_held = |request, ask: &dyn Fn()| {

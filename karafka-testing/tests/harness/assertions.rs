@@ -15,7 +15,7 @@ fn fails_saying(assertion: impl FnOnce(), parts: &[&str]) {
 #[tokio::test]
 async fn a_wrong_commit_is_told_with_the_message_that_holds_it_back_and_the_last_events() {
     let harness = Harness::new(noting().0.backoff(Backoff::fixed(MINUTE))).await;
-    harness.send_all(["book", "flaky", "pen"].map(order)).await;
+    harness.send_all(["book", "flaky", "writer"].map(order)).await;
     harness.advance(MINUTE + 20 * SECOND).await;
     let parts = [
         "the commit of orders/0 is 1, not 3",
@@ -38,8 +38,8 @@ async fn a_missing_dead_letter_is_told_with_the_remedy() {
 async fn wrong_output_is_shown_beside_what_was_expected() {
     let harness = Harness::new(forwarding()).await;
     harness.send_all([order("book"), Record::to("orders")]).await;
-    let parts = [r#"what was sent to invoices is ["book", "(a tombstone)"], not ["pen"]"#];
-    fails_saying(|| harness.assert_produced("invoices", ["pen"]), &parts);
+    let parts = [r#"what was sent to invoices is ["book", "(a tombstone)"], not ["writer"]"#];
+    fails_saying(|| harness.assert_produced("invoices", ["writer"]), &parts);
     fails_saying(|| harness.assert_produced("invoice", ["book"]), &["the app has sent to: invoices"]);
 }
 

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use karafka_core::driver::{Action, Drained, Driver, Machine, Notice, Outlet, Receipt, RequestId, TopicDescription};
+use karafka_core::driver::{
+    Action, Drained, Driver, Machine, Notice, ProducerBackend, Receipt, RequestId, TopicDescription,
+};
 use karafka_core::prelude::*;
 use karafka_core::{Commit, ErrorCode, KafkaError, Now};
 
 struct Nowhere;
 
-impl Outlet for Nowhere {
+impl ProducerBackend for Nowhere {
     fn send(&self, _: Record, _: Receipt) {}
 }
 
@@ -91,10 +93,10 @@ async fn busy_machine() -> Machine {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_topic_that_is_made_anew_during_a_revocation_gets_a_last_commit_of_zero() {
+async fn a_topic_that_is_recreated_during_a_revocation_gets_a_last_commit_of_zero() {
     let machine = &mut busy_machine().await;
     machine.notify(Notice::Revoked { partitions: vec![orders()], lost: false }, now());
-    machine.notify(Notice::Remade(vec![orders()]), now());
+    machine.notify(Notice::Recreated(vec![orders()]), now());
     let (request, offset) = next_commit(machine, 0, Duration::from_millis(400)).await.unwrap();
     assert_eq!(offset, 0);
     answer(machine, request, Ok(0));
@@ -102,11 +104,11 @@ async fn a_topic_that_is_made_anew_during_a_revocation_gets_a_last_commit_of_zer
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_topic_that_is_made_anew_during_a_stop_does_not_put_its_deadline_off() {
+async fn a_topic_that_is_recreated_during_a_stop_does_not_put_its_deadline_off() {
     let machine = &mut busy_machine().await;
     machine.stop();
     assert_eq!(next_commit(machine, 0, Duration::from_secs(10)).await, None);
-    machine.notify(Notice::Remade(vec![orders()]), now());
+    machine.notify(Notice::Recreated(vec![orders()]), now());
     // The commit of 0 is never answered.
     let deadline = now().instant() + Duration::from_secs(15);
     while !matches!(machine.poll(now()), Some(Action::Close { .. })) {

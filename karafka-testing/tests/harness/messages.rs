@@ -56,8 +56,8 @@ async fn a_key_picks_the_partition_that_javas_producer_would_and_each_is_read_ba
 #[tokio::test]
 async fn what_a_handler_produces_is_read_back() {
     let harness = Harness::new(forwarding()).await;
-    harness.send_all([order("book").key("ann"), order("pen")]).await;
-    harness.assert_produced("invoices", ["book", "pen"]);
+    harness.send_all([order("book").key("ann"), order("writer")]).await;
+    harness.assert_produced("invoices", ["book", "writer"]);
     assert_eq!(harness.produced("invoices")[0].key(), Some(&b"ann"[..]));
     assert!(harness.produced(TOPIC).is_empty() && harness.dead_letters().is_empty());
 }

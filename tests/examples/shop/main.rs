@@ -17,7 +17,7 @@ use karafka_core::prelude::*;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use support::{Broker, PATIENCE, new_group, send_all};
+use support::{Broker, TIMEOUT, new_group, send_all};
 
 const ORDERS: u32 = 9;
 const CUSTOMERS: [&str; 3] = ["ada", "bob", "eve"];
@@ -92,9 +92,9 @@ async fn bill(broker: &Broker, group: &str) -> Result<(), Failure> {
         .await?;
 
     place_orders(running.handle().producer(), &orders).await?;
-    let outcome = tokio::time::timeout(PATIENCE, check_results(&mut collected, &dead_letters)).await;
+    let outcome = tokio::time::timeout(TIMEOUT, check_results(&mut collected, &dead_letters)).await;
     running.stop().await?;
-    outcome.map_err(|_| format!("the orders were not all handled within {PATIENCE:?}"))??;
+    outcome.map_err(|_| format!("the orders were not all handled within {TIMEOUT:?}"))??;
 
     for topic in [&orders, &invoices, &dead_letters] {
         let lag = broker.lag(group, topic, PARTITIONS)?;

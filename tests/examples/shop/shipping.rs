@@ -9,7 +9,7 @@ use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::support::{Broker, PATIENCE, send_all};
+use crate::support::{Broker, TIMEOUT, send_all};
 
 const PARCELS: usize = 160;
 const CUSTOMERS: usize = 40;
@@ -75,7 +75,7 @@ async fn run(broker: &Broker, name: &str, lanes: VirtualPartitions, jams: bool) 
     send_all(running.handle().producer(), (0..PARCELS).map(record)).await?;
     let mut shipments = Vec::new();
     while shipments.len() < PARCELS {
-        shipments.push(tokio::time::timeout(PATIENCE, reports.recv()).await?.ok_or("the app stopped early")?);
+        shipments.push(tokio::time::timeout(TIMEOUT, reports.recv()).await?.ok_or("the app stopped early")?);
     }
     running.stop().await?;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use karafka_core::{Failure, Producer, Record};
 use karafka_testing::{BrokerError, EmbeddedBroker, Kafka};
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A name of its own lets an example run on one cluster any number of times.
 pub(crate) fn new_group(example: &str) -> String {

@@ -171,7 +171,7 @@ async fn it_reconnects_rewrites_what_a_failover_lost_and_stops_at_a_value_that_i
     scene.write(200..210);
     scene.assert_mirrors(210).await;
 
-    // A failover, in which the next transaction hangs for so long that the consumer is made anew.
+    // A failover, in which the next transaction hangs for so long that the consumer is recreated.
     let failover = "
         BEGIN; UPDATE mirror_offsets SET next_offset = 100;
         DELETE FROM mirror_rows; INSERT INTO mirror_rows TABLE replica";

@@ -145,7 +145,7 @@ under_each_protocol!(marks_of_the_revoked_and_shutdown_hooks_are_committed);
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
-async fn a_blocking_consumer_is_made_anew_after_a_panic_and_flushes_at_shutdown() {
+async fn a_blocking_consumer_is_recreated_after_a_panic_and_flushes_at_shutdown() {
     struct Fragile(Option<Position>);
 
     impl BlockingConsumer for Fragile {

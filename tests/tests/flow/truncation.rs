@@ -9,7 +9,7 @@ use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Client, ErrorKind};
 use karafka_pro::prelude::*;
 use karafka_testing::{Kafka, Proxy};
-use karafka_tests::{Fixture, Journal, Log, PATIENCE, until, until_eq};
+use karafka_tests::{Fixture, Journal, Log, TIMEOUT, until, until_eq};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
 use crate::support::*;
@@ -99,7 +99,7 @@ async fn after_an_unclean_election_every_kind_of_consumer_goes_on_from_the_diver
     let read_alone = |last: &str| {
         let (client, handled) =
             (Client::builder("alone").brokers(&brokers).topic("log").build().unwrap(), Group::new("alone"));
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = std::time::Instant::now() + TIMEOUT;
         while handled.count(last) == 0 {
             assert!(std::time::Instant::now() < deadline, "the client never read {last}");
             for message in client.batch_poll(|| false).unwrap() {
@@ -107,7 +107,7 @@ async fn after_an_unclean_election_every_kind_of_consumer_goes_on_from_the_diver
                 client.mark_as_consumed(&message);
             }
         }
-        assert!(client.stop(PATIENCE));
+        assert!(client.stop(TIMEOUT));
         handled
     };
     read_alone("old-99");
@@ -147,12 +147,12 @@ async fn an_election_within_a_transaction_is_not_taken_for_a_truncation() {
     let mut config = rdkafka::ClientConfig::new();
     config.set("bootstrap.servers", fixture.kafka.brokers()).set("transactional.id", "writer");
     let writer: BaseProducer = config.set("transaction.timeout.ms", "300000").create().unwrap();
-    writer.init_transactions(PATIENCE).unwrap();
+    writer.init_transactions(TIMEOUT).unwrap();
     writer.begin_transaction().unwrap();
     writer.send(BaseRecord::<(), _>::to(&fixture.topic).payload("x")).unwrap();
-    writer.flush(PATIENCE).unwrap();
+    writer.flush(TIMEOUT).unwrap();
     fixture.kafka.restart_broker(0).unwrap();
-    writer.commit_transaction(PATIENCE).unwrap();
+    writer.commit_transaction(TIMEOUT).unwrap();
 
     for more in [0, 1] {
         let member = Member::start(fixture.app(), seen.route(&fixture.topic)).await;

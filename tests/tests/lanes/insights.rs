@@ -7,7 +7,7 @@ use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Client, Event, Source, Statistics};
 use karafka_pro::prelude::*;
 use karafka_testing::{EmbeddedBroker, Harness};
-use karafka_tests::{Gate, Log, PATIENCE, Writer, until};
+use karafka_tests::{Gate, Log, TIMEOUT, Writer, until};
 use rdkafka::producer::BaseRecord;
 
 use crate::support::*;
@@ -154,7 +154,7 @@ fn a_clients_statistics_leave_out_the_placeholder_and_another_members_partition(
         client.observer(Listing(reports)).build().unwrap()
     });
     let poll_until = |what: &str, holds: &dyn Fn() -> bool| {
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = std::time::Instant::now() + TIMEOUT;
         while !holds() {
             assert!(std::time::Instant::now() < deadline, "waited in vain for {what}");
             members.iter().for_each(|member| _ = member.batch_poll(|| false).unwrap());
@@ -193,7 +193,7 @@ async fn a_reader_does_not_wait_for_a_report_that_is_being_processed() {
     blocking.armed.open();
     until("the listener to block", || blocking.release.waiting() == 1).await;
     let read = tokio::task::spawn_blocking(move || contexts.pick(Context::insights).len());
-    let found = tokio::time::timeout(PATIENCE, read).await;
+    let found = tokio::time::timeout(TIMEOUT, read).await;
     blocking.release.open();
     assert_eq!(found.expect("the reader waits for the listener").unwrap(), 1);
     running.stop().await.unwrap();

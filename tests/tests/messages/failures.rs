@@ -160,7 +160,7 @@ impl BlockingConsumer for Fragile {
     }
 }
 
-async fn is_made_anew(route: impl FnOnce(&str, Box<dyn Fn() -> Fragile + Send + Sync>) -> Route) {
+async fn is_recreated(route: impl FnOnce(&str, Box<dyn Fn() -> Fragile + Send + Sync>) -> Route) {
     let (fixture, handled, made) = (Fixture::new(1), Log::default(), AtomicUsize::new(0));
     fixture.fill(0, 5);
     let log = handled.clone();
@@ -177,13 +177,13 @@ async fn is_made_anew(route: impl FnOnce(&str, Box<dyn Fn() -> Fragile + Send + 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
 async fn a_panic_or_a_timeout_makes_the_consumer_anew_and_an_error_does_not() {
-    is_made_anew(|topic, make| Route::consumer(topic, move |_| std::future::ready(Ok(make())))).await;
+    is_recreated(|topic, make| Route::consumer(topic, move |_| std::future::ready(Ok(make())))).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
-async fn a_blocking_consumer_is_made_anew_likewise() {
-    is_made_anew(|topic, make| Route::blocking_consumer(topic, move |_| Ok(make()))).await;
+async fn a_blocking_consumer_is_recreated_likewise() {
+    is_recreated(|topic, make| Route::blocking_consumer(topic, move |_| Ok(make()))).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

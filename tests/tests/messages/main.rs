@@ -11,7 +11,7 @@ mod memory;
 mod oddities;
 mod offsets;
 mod producer;
-mod remade;
+mod recreated;
 mod security;
 mod settings;
 mod size_limits;

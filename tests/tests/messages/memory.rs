@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use karafka_core::{Event, Offset, PauseReason};
-use karafka_tests::{Fixture, Log, PATIENCE, Writer, until};
+use karafka_tests::{Fixture, Log, TIMEOUT, Writer, until};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
@@ -57,7 +57,7 @@ fn stays_flat(
 
     let (mut done, mut quarters) = (0, [0; 4]);
     while done < total {
-        let step = progress(&lines.recv_timeout(PATIENCE).expect("the member makes progress"));
+        let step = progress(&lines.recv_timeout(TIMEOUT).expect("the member makes progress"));
         if step > 0 {
             let quarter = &mut quarters[4 * done / total];
             *quarter = member.memory("RssAnon:").max(*quarter);

@@ -2,7 +2,7 @@
 
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, RunError};
-use karafka_tests::{Fixture, PATIENCE, eventually, until, until_eq};
+use karafka_tests::{Fixture, TIMEOUT, eventually, until, until_eq};
 use rdkafka::Message as _;
 use rdkafka::producer::{BaseRecord, Producer as _};
 
@@ -16,12 +16,12 @@ async fn the_commit_gets_past_an_aborted_transaction_at_the_end() {
     let write = |count| {
         producer.begin_transaction().unwrap();
         (0..count).for_each(|_| producer.send(BaseRecord::to(&fixture.topic).key("k").payload("v")).unwrap());
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     };
     write(100);
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
     write(10);
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(TIMEOUT).unwrap();
     until_eq("the last marker", 112, || fixture.kafka.end_offset(&fixture.topic, 0).unwrap()).await;
 
     let (route, handled) = accepting(&fixture.topic);
@@ -39,11 +39,11 @@ async fn aborted_messages_beyond_the_budget_are_passed_and_an_open_transaction_i
     let begin = |count| {
         producer.begin_transaction().unwrap();
         (0..count).for_each(|_| producer.send(BaseRecord::to(&fixture.topic).key("k").payload(&value)).unwrap());
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     };
     for _ in 0..5 {
         begin(999);
-        producer.abort_transaction(PATIENCE).unwrap();
+        producer.abort_transaction(TIMEOUT).unwrap();
     }
     begin(10);
     fixture.fill(0, 5);
@@ -64,7 +64,7 @@ async fn aborted_messages_beyond_the_budget_are_passed_and_an_open_transaction_i
     let (route, handled) = accepting(&late.topic);
     let (running, _) = start(late.app(), route.initial_offset(InitialOffset::Latest)).await;
     until_eq("the start", Some(5000), || late.committed(0)).await;
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
     until_eq("the commit", Some(5016), || late.committed(0)).await;
     running.stop().await.unwrap();
     assert_eq!(handled.all(), all(5000..5015));
@@ -184,7 +184,7 @@ async fn a_seek_to_a_time_that_the_leader_does_not_answer_fails_and_skips_nothin
     let writer = karafka_tests::Writer::new(&cluster.bootstrap_servers(), &[]);
     (0..5).for_each(|_| writer.send(rdkafka::producer::BaseRecord::to("orders").payload(&b"x"[..])));
     writer.flush();
-    let route = Route::each("orders", |_: Message, _: Context| async { Err(Failure::retry_after(PATIENCE)) });
+    let route = Route::each("orders", |_: Message, _: Context| async { Err(Failure::retry_after(TIMEOUT)) });
     let app = App::builder("shop").brokers(cluster.bootstrap_servers()).kafka("group.protocol", "consumer");
     let running = app.route(route).build().unwrap().start().await.unwrap();
     let handle = running.handle();

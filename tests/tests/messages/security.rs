@@ -9,7 +9,7 @@ use karafka_core::prelude::*;
 use karafka_core::settings::Settings;
 use karafka_core::{AppBuilder, Client, ErrorKind, OAuthToken, PartitionState};
 use karafka_testing::{Kafka, KafkaTool};
-use karafka_tests::{Fixture, Log, PATIENCE, eventually, until};
+use karafka_tests::{Fixture, Log, TIMEOUT, eventually, until};
 use tracing::Level;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
@@ -328,7 +328,7 @@ async fn a_provider_that_fails_is_reported_and_asked_again() {
     let (fixture, asked) = (secured(), Log::default());
     let app = bearer(&fixture).oauth(move || {
         asked.push(());
-        std::future::ready(if asked.len() == 1 { Err("the vault is sealed".into()) } else { Ok(token(PATIENCE)) })
+        std::future::ready(if asked.len() == 1 { Err("the vault is sealed".into()) } else { Ok(token(TIMEOUT)) })
     });
     let (running, journal) = start(app, accepting(&fixture.topic).0).await;
     error_with(&journal, ErrorKind::CLIENT, &["the token provider failed", "the vault is sealed"]).await;
@@ -346,7 +346,7 @@ async fn a_missing_provider_a_panicking_one_and_a_bad_token_are_each_named() {
     is_refused(&fixture, bearer(&fixture).oauth(|| async { panic!("no vault") }), &["provider", "no vault"]).await;
     let expired = || async { Ok(OAuthToken::new(jwt(SystemTime::UNIX_EPOCH), SystemTime::UNIX_EPOCH)) };
     is_refused(&fixture, bearer(&fixture).oauth(expired), &["provider", "expire"]).await;
-    let stale = || async { Ok(OAuthToken::new(jwt(SystemTime::UNIX_EPOCH), SystemTime::now() + PATIENCE)) };
+    let stale = || async { Ok(OAuthToken::new(jwt(SystemTime::UNIX_EPOCH), SystemTime::now() + TIMEOUT)) };
     let shown = is_refused(&fixture, bearer(&fixture).oauth(stale), &["uthentication", "invalid_token"]).await;
     assert!(!shown.contains(&jwt(SystemTime::UNIX_EPOCH)));
 }
@@ -356,11 +356,11 @@ async fn a_missing_provider_a_panicking_one_and_a_bad_token_are_each_named() {
 async fn an_apps_admin_has_its_credentials_and_names_a_refusal() {
     let fixture = secured();
     let ends = async |app: AppBuilder| {
-        let admin = app.route(accepting(&fixture.topic).0).build().unwrap().admin().with_timeout(PATIENCE);
+        let admin = app.route(accepting(&fixture.topic).0).build().unwrap().admin().with_timeout(TIMEOUT);
         Ok(admin.lag(&fixture.group, [&fixture.topic]).await?[0].end.get())
     };
     assert_eq!(ends(scram(&fixture, "SCRAM-SHA-256", PASSWORD)).await, Ok(3));
-    assert_eq!(ends(bearer(&fixture).oauth(|| async { Ok(token(PATIENCE)) })).await, Ok(3));
+    assert_eq!(ends(bearer(&fixture).oauth(|| async { Ok(token(TIMEOUT)) })).await, Ok(3));
 
     let untrusted = fixture.app().brokers(fixture.kafka.tls_brokers().unwrap()).kafka("security.protocol", "SSL");
     for (app, words) in

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, ErrorKind, Handle, PartitionState, PartitionStatus, RunError, Running};
-use karafka_tests::{Entry, Fixture, Journal, Log, PATIENCE, Writer, eventually, shared_kafka};
+use karafka_tests::{Entry, Fixture, Journal, Log, TIMEOUT, Writer, eventually, shared_kafka};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::message::{Headers as _, Message as _, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
@@ -136,7 +136,7 @@ pub(crate) fn read(fixture: &Fixture, topic: &str, partition: i32) -> Vec<OwnedM
     let mut from_the_start = TopicPartitionList::new();
     from_the_start.add_partition_offset(topic, partition, rdkafka::Offset::Offset(0)).unwrap();
     reader.assign(&from_the_start).unwrap();
-    let (end, deadline) = (fixture.kafka.end_offset(topic, partition).unwrap(), Instant::now() + PATIENCE);
+    let (end, deadline) = (fixture.kafka.end_offset(topic, partition).unwrap(), Instant::now() + TIMEOUT);
     let mut messages = Vec::new();
     while messages.last().map_or(0, |last: &OwnedMessage| last.offset() + 1) < end {
         assert!(Instant::now() < deadline, "read only {} of {end} messages", messages.len());
@@ -155,21 +155,21 @@ pub(crate) fn transactional_producer(fixture: &Fixture) -> BaseProducer {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", fixture.kafka.brokers()).set("transactional.id", &fixture.group);
     let producer: BaseProducer = config.create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer
 }
 
 /// How an app that stops by itself has ended.
 pub(crate) async fn outcome(running: &Running) -> Result<(), RunError> {
-    tokio::time::timeout(PATIENCE, running.handle().stopped()).await.expect("the app stops by itself")
+    tokio::time::timeout(TIMEOUT, running.handle().stopped()).await.expect("the app stops by itself")
 }
 
 /// Blocks the thread until `holds` does.
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds() {
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} in vain for: {what}");
+        assert!(Instant::now() < deadline, "waited {TIMEOUT:?} in vain for: {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }

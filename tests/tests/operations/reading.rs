@@ -11,12 +11,12 @@ use karafka_core::{
 };
 use karafka_pro::{Start, TopicIterator, TopicIteratorBuilder};
 use karafka_testing::{EmbeddedBroker, Kafka, KafkaTool};
-use karafka_tests::{Fixture, PATIENCE, Writer, eventually};
+use karafka_tests::{Fixture, TIMEOUT, Writer, eventually};
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 fn reader_of(app: AppBuilder) -> ReaderBuilder {
-    app.route(Route::each("unused", |_, _| async { Ok(()) })).build().unwrap().reader().timeout(PATIENCE)
+    app.route(Route::each("unused", |_, _| async { Ok(()) })).build().unwrap().reader().timeout(TIMEOUT)
 }
 
 fn reader(fixture: &Fixture) -> Reader {
@@ -32,7 +32,7 @@ fn partition(fixture: &Fixture, number: i32) -> TopicPartition {
 }
 
 async fn in_time<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it ends in time")
+    tokio::time::timeout(TIMEOUT, future).await.expect("it ends in time")
 }
 
 /// The offsets that come before the reader has nothing left to read, by partition.
@@ -292,19 +292,19 @@ async fn an_iterator_gets_past_markers_and_aborted_messages_and_stops_at_an_open
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", fixture.kafka.brokers()).set("transactional.id", &fixture.group);
     let producer: BaseProducer = config.create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     let begin = |messages: &[(i32, &str)]| {
         producer.begin_transaction().unwrap();
         for (partition, value) in messages {
             producer.send(BaseRecord::<(), _>::to(&fixture.topic).partition(*partition).payload(*value)).unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     };
     for committed in [&[(0, "a"), (0, "b")][..], &[(0, "c")]] {
         begin(committed);
-        producer.commit_transaction(PATIENCE).unwrap();
+        producer.commit_transaction(TIMEOUT).unwrap();
         begin(&[(0, "aborted"), (0, "aborted"), (0, "aborted"), (1, "aborted")]);
-        producer.abort_transaction(PATIENCE).unwrap();
+        producer.abort_transaction(TIMEOUT).unwrap();
     }
     begin(&[(0, "open"), (1, "open")]);
     fixture.write(&fixture.topic, [(0, "", "behind the open one")]);

@@ -7,7 +7,7 @@ use karafka_core::prelude::*;
 use karafka_core::settings::Settings;
 use karafka_core::{AppBuilder, Phase};
 use karafka_testing::Harness;
-use karafka_tests::{Fixture, Log, PATIENCE, until_eq};
+use karafka_tests::{Fixture, Log, TIMEOUT, until_eq};
 use tempfile::TempDir;
 
 /// Files of one test's own.
@@ -239,7 +239,7 @@ async fn an_instance_id_from_the_environment_serves_two_subscription_groups_unti
     assert_eq!(first.handle().phase(), Phase::Running);
 
     let second = start(&by_second).await;
-    let error = tokio::time::timeout(PATIENCE, first.handle().stopped()).await.unwrap().unwrap_err().to_string();
+    let error = tokio::time::timeout(TIMEOUT, first.handle().stopped()).await.unwrap().unwrap_err().to_string();
     assert!(error.contains("another process uses group.instance.id \"pod-1-"), "{error}");
     write("after");
     until_eq("both topics' later messages", 2, || count(&by_second, "after")).await;

@@ -3,9 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The imports that point up the map, which the page explains.
-const UPWARD: [(&str, &str); 2] = [("app", "settings"), ("handler", "routing")];
-
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
@@ -52,6 +49,6 @@ fn each_of_cores_modules_is_on_the_map_and_imports_only_from_below() {
     }
     upward.sort();
     upward.dedup();
-    assert_eq!(upward, UPWARD.map(|(module, imported)| (module.to_owned(), imported.to_owned())));
+    assert_eq!(upward, []);
     assert_eq!(modules, map.len(), "the map names a module that is gone, or one twice");
 }

@@ -4,12 +4,12 @@ use std::time::SystemTime;
 
 use clap::Args;
 
-use crate::cli::fault::Fault;
+use crate::cli::error::CliError;
+use crate::cli::loaded_app::LoadedApp;
 use crate::cli::selection::Selection;
-use crate::cli::session::Session;
 use crate::cli::time;
-use crate::dead_letter::DeadLetter;
-use crate::message::Message;
+use crate::model::message::Message;
+use crate::producer::dead_letter::DeadLetter;
 use crate::replay::DlqRoute;
 
 #[derive(Args)]
@@ -39,13 +39,13 @@ pub(super) struct Criteria {
 
 impl Criteria {
     /// The chosen routes that have a dead letter queue. It is an error if there is none.
-    pub(super) fn routes(&self, session: &Session) -> Result<Vec<DlqRoute>, Fault> {
+    pub(super) fn routes(&self, session: &LoadedApp) -> Result<Vec<DlqRoute>, CliError> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
-            return Err(Fault::usage("--since must be earlier than --until"));
+            return Err(CliError::usage("--since must be earlier than --until"));
         }
         let routes: Vec<_> = self.routes.pick(&session.app)?.into_iter().filter_map(DlqRoute::new).collect();
         if routes.is_empty() {
-            return Err(Fault::usage("none of these routes has a dead letter queue; `info` lists the routes"));
+            return Err(CliError::usage("none of these routes has a dead letter queue; `info` lists the routes"));
         }
         Ok(routes)
     }

@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::Printer;
 use super::criteria::Criteria;
 use crate::cli::console::{Console, or_dash};
-use crate::cli::fault::Fault;
-use crate::cli::session::Session;
-use crate::dead_letter::{DeadLetter, ParseError};
-use crate::message::{Message, Offset, TopicPartition};
+use crate::cli::error::CliError;
+use crate::cli::loaded_app::LoadedApp;
+use crate::model::message::{Message, Offset, TopicPartition};
+use crate::producer::dead_letter::{DeadLetter, ParseError};
 use crate::replay::{DlqRoute, Observer, Progress, Scan, watermarks};
 
 /// The most characters of a key, an error or a payload that the table shows.
@@ -123,7 +123,7 @@ impl Row {
     }
 }
 
-pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     let (rows, has_more) = find(&arguments, session, &mut Printer::new(console)).await?;
     if rows.is_empty() {
         console.say("There are no such dead letters.");
@@ -148,24 +148,24 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
 /// The rows, and whether the limit left some out.
 async fn find(
     arguments: &Arguments,
-    session: &Session,
+    session: &LoadedApp,
     printer: &mut Printer<'_, '_>,
-) -> Result<(Vec<Row>, bool), Fault> {
+) -> Result<(Vec<Row>, bool), CliError> {
     let routes = arguments.criteria.routes(session)?;
     let (mut reader, mut rows) = (super::reader(session).build()?, Vec::new());
     for queue in routes.iter().map(|route| &route.queue).collect::<BTreeSet<_>>() {
-        let (logs, mut progresses) = (watermarks(&reader, queue).await.map_err(Fault::failed)?, Vec::new());
+        let (logs, mut progresses) = (watermarks(&reader, queue).await.map_err(CliError::failed)?, Vec::new());
         for route in routes.iter().filter(|route| route.queue == *queue) {
             let client = super::reader(session).for_group(route.progress_group(), None)?;
             match Progress::load(client, route, &logs, printer).await {
                 Ok(progress) => progresses.push((route, progress)),
-                Err(error) if arguments.pending => return Err(Fault::failed(error)),
+                Err(error) if arguments.pending => return Err(CliError::failed(error)),
                 // A principal that may read the topic but not the progress group still gets the list.
                 Err(error) => printer.warn(error.to_string()),
             }
         }
         let mut scan = Scan::new(&mut reader, logs);
-        while let Some(message) = scan.next(printer).await.map_err(Fault::failed)? {
+        while let Some(message) = scan.next(printer).await.map_err(CliError::failed)? {
             printer.scanned(&message);
             let letter = DeadLetter::read(&message);
             let sent = |route: &DlqRoute| letter.as_ref().is_ok_and(|letter| route.sent(letter));

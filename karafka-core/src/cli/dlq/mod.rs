@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use clap::Subcommand;
 
 use super::console::Console;
-use super::fault::Fault;
-use super::session::Session;
-use crate::message::Message;
-use crate::reader::ReaderBuilder;
+use super::error::CliError;
+use super::loaded_app::LoadedApp;
+use crate::kafka::reader::ReaderBuilder;
+use crate::model::message::Message;
 use crate::replay::{Counts, DlqRoute, Observer, ReplayError};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
@@ -26,14 +26,14 @@ pub(super) enum Command {
     Replay(replay::Arguments),
 }
 
-pub(super) async fn run(command: Command, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+pub(super) async fn run(command: Command, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     match command {
         Command::List(arguments) => list::run(arguments, session, console).await,
         Command::Replay(arguments) => replay::run(arguments, session, console).await,
     }
 }
 
-fn reader(session: &Session) -> ReaderBuilder {
+fn reader(session: &LoadedApp) -> ReaderBuilder {
     // Partitions are read one after the other, and each waits for the last fetch of the one before.
     let reader = session.app.dead_letter_reader().memory_budget(16 << 20).kafka("fetch.wait.max.ms", 10);
     session.timeout.into_iter().fold(reader, ReaderBuilder::timeout)
@@ -72,7 +72,7 @@ impl Observer for Printer<'_, '_> {
     }
 }
 
-impl From<ReplayError> for Fault {
+impl From<ReplayError> for CliError {
     fn from(error: ReplayError) -> Self {
         let advice = "The next replay begins with it. --requeue-failed puts it back at the end, and goes on.";
         let mut fault = Self::failed(&error);

@@ -8,12 +8,12 @@ use tokio::task::JoinSet;
 
 use super::Printer;
 use super::criteria::Criteria;
-use crate::cli::arguments::Consent;
+use crate::cli::arguments::Confirmation;
 use crate::cli::console::Console;
-use crate::cli::fault::{Exit, Fault};
-use crate::cli::session::Session;
-use crate::message::Topic;
-use crate::reader::{GroupClient, Reader};
+use crate::cli::error::{CliError, Exit};
+use crate::cli::loaded_app::LoadedApp;
+use crate::kafka::reader::{GroupClient, Reader};
+use crate::model::message::Topic;
 use crate::replay::{self, Counts, DlqRoute, Plan, Progress, Request, Stop, letters};
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long)]
     requeue_failed: bool,
     #[command(flatten)]
-    consent: Consent,
+    consent: Confirmation,
     #[command(flatten)]
     criteria: Criteria,
 }
@@ -49,7 +49,7 @@ struct RouteReport<'a> {
     counts: &'a Counts,
 }
 
-pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut Console<'_>) -> Result<(), Fault> {
+pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     let mut routes = Vec::new();
     // A new group takes seconds to form, so every route begins to join before any waits for its lock.
     for route in arguments.criteria.routes(session)? {
@@ -68,9 +68,9 @@ pub(super) async fn run(arguments: Arguments, session: &Session, console: &mut C
 async fn plan_and_replay(
     routes: Vec<(GroupClient, DlqRoute)>,
     arguments: &Arguments,
-    session: &Session,
+    session: &LoadedApp,
     console: &mut Console<'_>,
-) -> Result<(), Fault> {
+) -> Result<(), CliError> {
     let (mut reader, mut plans) = (super::reader(session).build()?, Vec::new());
     let mut limit = arguments.limit.unwrap_or(u64::MAX);
     for (client, route) in routes {
@@ -118,11 +118,11 @@ fn row(Plan { route, counts, .. }: &Plan) -> [String; 7] {
 async fn apply(
     plans: &mut [Plan],
     requeue: bool,
-    session: &Session,
+    session: &LoadedApp,
     reader: &mut Reader,
     console: &mut Console<'_>,
-) -> Result<(), Fault> {
-    let signal = signal().map_err(|error| Fault::failed(format_args!("cannot listen for signals: {error}")))?;
+) -> Result<(), CliError> {
+    let signal = signal().map_err(|error| CliError::failed(format_args!("cannot listen for signals: {error}")))?;
     let (stop, mut listener) = (Stop::new(session.app.shutdown_timeout()), JoinSet::new());
     let on_signal = stop.clone();
     listener.spawn(async move {
@@ -135,9 +135,9 @@ async fn apply(
     let (planned, replayed, requeued) = (sum(|it| it.to_replay), sum(|it| it.replayed), sum(|it| it.requeued));
     console.say(format_args!("Replayed {replayed} of {}.", letters(planned)));
     if !errors.is_empty() {
-        let mut lines = Vec::from_iter(errors.into_iter().flat_map(|error| Fault::from(error).lines));
+        let mut lines = Vec::from_iter(errors.into_iter().flat_map(|error| CliError::from(error).lines));
         lines.dedup();
-        return Err(Fault::of_lines(Exit::Failed, lines));
+        return Err(CliError::of_lines(Exit::Failed, lines));
     }
     let (missed, stopped) = (planned.saturating_sub(replayed + requeued), stop.is_requested());
     let lines = [
@@ -147,7 +147,7 @@ async fn apply(
         (sum(|it| it.unreadable) > 0).then(|| "Unreadable messages were passed over; `dlq list` shows them.".into()),
     ];
     let lines = Vec::from_iter(lines.into_iter().flatten());
-    if lines.is_empty() { Ok(()) } else { Err(Fault::of_lines(Exit::Incomplete, lines)) }
+    if lines.is_empty() { Ok(()) } else { Err(CliError::of_lines(Exit::Incomplete, lines)) }
 }
 
 #[cfg(unix)]

@@ -20,7 +20,7 @@ use crate::traffic::Payload;
 /// The log of every commit that the brokers have stored, whether or not its sender lived to hear so.
 pub(crate) const COMMITS: &str = "__consumer_offsets";
 pub(crate) const COMMIT_PARTITIONS: i32 = 3;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const COMMITTED: &str = "read_committed";
 
 pub(crate) struct Witness<'a> {
@@ -148,14 +148,14 @@ fn read(
         let end = kafka.end_offset(topic, partition)?;
         // A `read_committed` client's watermark is the last stable offset.
         let is_stable =
-            || Ok(consumer.fetch_watermarks(topic, partition, PATIENCE).is_ok_and(|(_, stable)| stable >= end));
-        ensure!(wait_for(PATIENCE, is_stable)?, "a transaction in {topic}/{partition} never ended");
+            || Ok(consumer.fetch_watermarks(topic, partition, TIMEOUT).is_ok_and(|(_, stable)| stable >= end));
+        ensure!(wait_for(TIMEOUT, is_stable)?, "a transaction in {topic}/{partition} never ended");
         list.add_partition_offset(topic, partition, Offset::Beginning)?;
     }
     consumer.assign(&list)?;
     let (mut unread, mut progress) = (BTreeSet::from_iter(0..partitions), Instant::now());
     while !unread.is_empty() {
-        ensure!(progress.elapsed() < PATIENCE, "cannot read the partitions {unread:?} of {topic} to their end");
+        ensure!(progress.elapsed() < TIMEOUT, "cannot read the partitions {unread:?} of {topic} to their end");
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(message)) => each(&message)?,
             Some(Err(KafkaError::PartitionEOF(partition))) => _ = unread.remove(&partition),

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use karafka_testing::Kafka;
-use karafka_tests::{PATIENCE, Writer};
+use karafka_tests::{TIMEOUT, Writer};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rdkafka::producer::BaseRecord;
 
@@ -170,7 +170,7 @@ fn stop(mut member: Child) -> Result<()> {
 fn wait(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let began = Instant::now();
     while !holds()? {
-        ensure!(began.elapsed() < PATIENCE, "waited {PATIENCE:?} in vain for {what}");
+        ensure!(began.elapsed() < TIMEOUT, "waited {TIMEOUT:?} in vain for {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
     Ok(())

@@ -4,7 +4,7 @@ use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, PartitionState};
 use karafka_pro::prelude::*;
 use karafka_testing::EmbeddedBroker;
-use karafka_tests::{Fixture, Gate, Log, PATIENCE, Writer, until};
+use karafka_tests::{Fixture, Gate, Log, TIMEOUT, Writer, until};
 use rdkafka::producer::BaseRecord;
 
 use super::{Outputs, copies};
@@ -189,7 +189,7 @@ async fn a_stop_aborts_a_hung_jobs_transaction_so_that_readers_need_not_wait_for
         Ok(())
     };
     let route = Route::each_with(&fixture.topic, (outputs.clone(), gate.clone()), handler);
-    let route = route.transactional(Transactions::new("test").timeout(5 * PATIENCE));
+    let route = route.transactional(Transactions::new("test").timeout(5 * TIMEOUT));
     let member = Member::start(fixture.app().shutdown_timeout(millis(3000)), route).await;
     commit_reaches(&fixture, 0, 0).await;
     fixture.fill(0, 1);
@@ -211,10 +211,10 @@ async fn a_stop_does_not_wait_for_a_transaction_whose_broker_is_gone() {
         Ok(())
     });
     let app = App::builder("shop").brokers(broker.brokers()).shutdown_timeout(millis(1000));
-    let member = Member::start(app, route.transactional(Transactions::new("test").timeout(5 * PATIENCE))).await;
+    let member = Member::start(app, route.transactional(Transactions::new("test").timeout(5 * TIMEOUT))).await;
     until("the record", || gate.waiting() == 1).await;
     broker.set_down().unwrap();
     gate.open();
-    assert!(tokio::time::timeout(PATIENCE / 3, member.running.stop()).await.is_ok());
+    assert!(tokio::time::timeout(TIMEOUT / 3, member.running.stop()).await.is_ok());
     assert_eq!(member.journal.errors(ErrorKind::ABANDONED).len(), 1);
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
-use karafka_tests::{Fixture, PATIENCE};
+use karafka_tests::{Fixture, TIMEOUT};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::{ClientConfig, Message as _, TopicPartitionList};
 
@@ -54,7 +54,7 @@ impl Outputs {
             config.set("group.id", "reader").set("enable.auto.commit", "false").create().unwrap();
         let mut both = TopicPartitionList::new();
         (0..2).for_each(|number| both.add_partition_offset(&self.0, number, rdkafka::Offset::Beginning).unwrap());
-        let (end, deadline, mut values) = (self.end(fixture), Instant::now() + PATIENCE, Vec::new());
+        let (end, deadline, mut values) = (self.end(fixture), Instant::now() + TIMEOUT, Vec::new());
         reader.assign(&both).unwrap();
         let mut ends = 0;
         while ends < 2 {

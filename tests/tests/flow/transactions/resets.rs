@@ -6,7 +6,7 @@ use karafka_core::ErrorKind;
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use karafka_testing::{ApiKey, Kafka, Proxy};
-use karafka_tests::{Fixture, PATIENCE, eventually, until};
+use karafka_tests::{Fixture, TIMEOUT, eventually, until};
 
 use super::Outputs;
 use crate::support::{Member, millis};
@@ -16,7 +16,7 @@ use crate::support::{Member, millis};
 async fn a_transactional_route_goes_on_after_each_reset_without_waiting_for_a_timeout() {
     let fixture = Fixture::new(1);
     let (outputs, proxy) = (Outputs::new(&fixture), Proxy::start(fixture.kafka.brokers()).unwrap());
-    let route = outputs.route(&fixture).transactional(Transactions::new("test").timeout(9 * PATIENCE));
+    let route = outputs.route(&fixture).transactional(Transactions::new("test").timeout(9 * TIMEOUT));
     let member = Member::start(fixture.app().brokers(proxy.brokers()), route).await;
     for _ in 0..4 {
         fixture.fill(0, 10);

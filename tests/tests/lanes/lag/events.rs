@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant, SystemTime};
 
 use karafka_core::driver::{
-    Action, Answer, Drained, Driver, Machine, Notice, Outlet, Receipt, RequestId, TopicDescription,
+    Action, Answer, Drained, Driver, Machine, Notice, ProducerBackend, Receipt, RequestId, TopicDescription,
 };
 use karafka_core::extension::Observe;
 use karafka_core::prelude::*;
@@ -27,7 +27,7 @@ fn partition(number: i32) -> TopicPartition {
 
 struct NoProducer;
 
-impl Outlet for NoProducer {
+impl ProducerBackend for NoProducer {
     fn send(&self, record: Record, _: Receipt) {
         panic!("nothing is produced here, and {record:?} was");
     }

@@ -9,7 +9,7 @@ use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Client, PartitionStatistics, PauseReason, Running, Source, Statistics};
 use karafka_pro::Refresher;
 use karafka_pro::prelude::*;
-use karafka_tests::{Fixture, Gate, Journal, Log, PATIENCE, eventually, until, until_eq};
+use karafka_tests::{Fixture, Gate, Journal, Log, TIMEOUT, eventually, until, until_eq};
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
@@ -171,15 +171,15 @@ async fn an_open_transaction_counts_as_lag_only_under_read_uncommitted() {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", fixture.kafka.brokers()).set("transactional.id", &fixture.group);
     let producer: BaseProducer = config.create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     (0..100).for_each(|_| producer.send(BaseRecord::<(), _>::to(&fixture.topic).payload("open")).unwrap());
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     uncommitted.shows(&[115]).await;
     committed.shown.more_queries(3).await;
     assert_eq!(committed.shown.lags(), [15]);
 
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
     // The transaction's marker takes an offset too.
     committed.shows(&[116]).await;
     tokio::join!(committed.stop(), uncommitted.stop());
@@ -225,7 +225,7 @@ fn a_client_alone_is_compensated_and_forgets_its_pauses_on_a_reset() {
     let client = client.statistics_decorator(shown.clone()).build().unwrap();
     let end = |reports: &Reports| Some(reports.0.all().last()?.partitions().first()?.end_offset()?.get());
     let poll_until = |what: &str, holds: &dyn Fn() -> bool| {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !holds() {
             assert!(Instant::now() < deadline, "waited in vain for {what}");
             client.batch_poll(|| false).unwrap();

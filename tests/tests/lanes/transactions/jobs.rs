@@ -105,7 +105,7 @@ async fn a_batch_that_marks_as_it_goes_gets_through_though_it_is_too_long_for_th
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_consumer_is_kept_after_a_commit_and_made_anew_after_an_abort() {
+async fn a_consumer_is_kept_after_a_commit_and_recreated_after_an_abort() {
     let seen = Log::default();
     let harness = Harness::new(tally(&seen, 0).max_messages(1)).await;
     harness.send_all(distinct(4)).await;

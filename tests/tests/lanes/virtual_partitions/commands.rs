@@ -152,7 +152,7 @@ async fn blocking_lanes_run_at_once_synchronize_and_collapse() {
     let handler = move |message: Message, ctx: Context| {
         // No lane gets past this until all three are in their handlers.
         arrived.fetch_add(1, SeqCst);
-        let deadline = std::time::Instant::now() + karafka_tests::PATIENCE;
+        let deadline = std::time::Instant::now() + karafka_tests::TIMEOUT;
         while arrived.load(SeqCst) < 3 {
             fail_if(std::time::Instant::now() > deadline).fatal()?;
             std::thread::sleep(millis(1));

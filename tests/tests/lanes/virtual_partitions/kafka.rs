@@ -50,7 +50,7 @@ impl Feeder<'_> {
 fn sources(fixture: &Fixture, topic: &str) -> BTreeSet<(i32, i64)> {
     let client = Client::builder(topic).brokers(fixture.kafka.brokers()).topic(topic).build().unwrap();
     let (count, mut letters) = (fixture.kafka.end_offset(topic, 0).unwrap(), Vec::new());
-    let deadline = std::time::Instant::now() + karafka_tests::PATIENCE;
+    let deadline = std::time::Instant::now() + karafka_tests::TIMEOUT;
     while (letters.len() as i64) < count && std::time::Instant::now() < deadline {
         letters.extend(client.batch_poll(|| false).unwrap());
     }

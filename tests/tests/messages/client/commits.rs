@@ -145,7 +145,7 @@ fn group_metadata_lets_a_transaction_commit_offsets() {
         assert!(bindings::rd_kafka_send_offsets_to_transaction(producer, offsets.ptr(), group, 60_000).is_null());
         bindings::rd_kafka_consumer_group_metadata_destroy(group);
     }
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
     assert_eq!(client.committed(None).unwrap()[0].1, Some(Commit::new(Offset::new(6))));
 }
 

@@ -68,7 +68,7 @@ fn another_threads_reset_or_stop_ends_a_poll() {
     let client =
         Client::builder("audit").brokers(closed_port()).topic("a").max_wait_time(Duration::MAX).build().unwrap();
     let interrupted_by = |interrupt: fn(&Client)| {
-        let (ticks, deadline) = (AtomicUsize::new(0), Instant::now() + PATIENCE);
+        let (ticks, deadline) = (AtomicUsize::new(0), Instant::now() + TIMEOUT);
         thread::scope(|scope| {
             let poll =
                 scope.spawn(|| client.batch_poll(|| ticks.fetch_add(1, SeqCst) > 0 && Instant::now() > deadline));
@@ -139,7 +139,7 @@ fn a_readmitted_static_member_goes_on_from_the_groups_commit() {
     let second = member(&fixture).build().unwrap();
     serve_until(&[&first, &second], "the second member to take over", || second.assignment().len() == 1);
     fixture.fill(0, 5);
-    assert!(second.mark_as_consumed_and_commit(&take(&second, 5)[4]).unwrap() && second.stop(PATIENCE));
+    assert!(second.mark_as_consumed_and_commit(&take(&second, 5)[4]).unwrap() && second.stop(TIMEOUT));
 
     let assignments = || journal.pick(|entry| matches!(entry, karafka_tests::Entry::Assigned(_)).then_some(())).len();
     proxy.hold_responses_to(karafka_testing::ApiKey::OffsetFetch);
@@ -158,7 +158,7 @@ fn commits_and_leaves(protocol: impl Fn(&Fixture) -> ClientBuilder) {
     let (client, _) = joined(&fixture, protocol(&fixture).kafka("session.timeout.ms", 200_000));
     let messages = take(&client, 10);
     assert!(client.mark_as_consumed(&messages[6]));
-    assert!(client.stop(PATIENCE));
+    assert!(client.stop(TIMEOUT));
     assert_refuses_everything(&client, &messages[9]);
     assert_eq!(offsets(&take(&protocol(&fixture).build().unwrap(), 3)), all(7..10));
     assert_eq!(messages[9].text().unwrap(), "9", "messages outlive their client");
@@ -299,7 +299,7 @@ fn a_client_whose_topic_grows_while_a_revocation_waits_for_its_next_poll_joins_a
         journal.all().iter().any(|entry| matches!(entry, karafka_tests::Entry::Reset))
     });
     serve_until(&[&busy, &guest], "even shares", || [&busy, &guest].map(|client| client.assignment().len()) == [2, 2]);
-    assert!(guest.stop(PATIENCE));
+    assert!(guest.stop(TIMEOUT));
     serve_until(&[&busy], "all partitions", || busy.assignment().len() == 4);
 
     fixture.fill(0, 1);

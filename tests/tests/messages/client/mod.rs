@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use karafka_core::extension::Observe;
 use karafka_core::{Client, ClientBuilder, Event, Message, Source, TopicPartition};
-use karafka_tests::{Fixture, Journal, Log, PATIENCE};
+use karafka_tests::{Fixture, Journal, Log, TIMEOUT};
 
 use crate::support::wait_until;
 
@@ -51,7 +51,7 @@ fn share(first: &Client, second: ClientBuilder) -> (Client, TopicPartition) {
 
 /// Stops the second member, and waits until the first owns both partitions again.
 fn take_back(first: &Client, second: &Client) {
-    assert!(second.stop(PATIENCE));
+    assert!(second.stop(TIMEOUT));
     serve_until(&[first], "both partitions", || first.assignment().len() == 2);
 }
 

@@ -35,7 +35,7 @@ fn a_batch_ends_at_max_messages_or_when_nothing_more_is_waiting() {
     let (client, _) =
         joined(&fixture, prefetched.watching(member(&fixture)).max_messages(10).max_wait_time(Duration::MAX));
     prefetched.wait_for(&client, 25);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let batches = [(); 3].map(|()| offsets(&client.batch_poll(|| Instant::now() > deadline).unwrap()));
     assert_eq!(batches, [all(0..10), all(10..20), all(20..25)]);
     assert!(Instant::now() < deadline, "the last batch waited to be filled");
@@ -131,7 +131,7 @@ fn hands_over_without_gaps_or_repeats(protocol: impl Fn(&Fixture) -> ClientBuild
     assert!(first.last_rebalance().revoked().contains(&second.assignment()[0]));
     let so_far = poll(&second);
     wait_until("the second member's messages", || poll(&second) > so_far);
-    assert!(second.stop(PATIENCE));
+    assert!(second.stop(TIMEOUT));
     wait_until("the rest", || (0..100).any(|_| poll(&first) >= 10_000));
     for number in 0..2 {
         assert!(offsets(of(&partition(&fixture, number), &read)) == all(0..5000));
@@ -159,7 +159,7 @@ fn a_kip_848_rebalance_leaves_no_gap_and_no_repeat() {
 #[test]
 #[ignore = "needs Java; run tests/run"]
 fn a_rebalance_ends_a_poll_that_would_wait_for_ever() {
-    let (fixture, deadline) = (Fixture::new(1), Instant::now() + PATIENCE);
+    let (fixture, deadline) = (Fixture::new(1), Instant::now() + TIMEOUT);
     let client = member(&fixture).max_wait_time(Duration::MAX).build().unwrap();
     assert!(client.batch_poll(|| Instant::now() > deadline).unwrap().is_empty());
     assert!(Instant::now() < deadline);

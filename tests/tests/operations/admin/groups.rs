@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use karafka_core::admin::{Admin, AdminError, OffsetReset, PartitionLag};
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
-use karafka_tests::{Fixture, Log, PATIENCE, Writer, until, until_eq};
+use karafka_tests::{Fixture, Log, TIMEOUT, Writer, until, until_eq};
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
@@ -43,16 +43,16 @@ async fn an_open_transaction_is_lag_only_for_an_app_that_reads_uncommitted() {
     let mut config = ClientConfig::new();
     let producer: BaseProducer =
         config.set("bootstrap.servers", kafka.brokers()).set("transactional.id", group).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     producer.send(BaseRecord::<(), _>::to(topic).payload("open")).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
 
     for (level, lag) in [("read_committed", 2), ("read_uncommitted", 3)] {
         let app = fixture.app().consumer_kafka("isolation.level", level).route(idle(topic)).build().unwrap();
-        assert_eq!(lags(app.admin().with_timeout(PATIENCE).lag(group, [topic]).await), [Some(lag)], "{level}");
+        assert_eq!(lags(app.admin().with_timeout(TIMEOUT).lag(group, [topic]).await), [Some(lag)], "{level}");
     }
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(TIMEOUT).unwrap();
 }
 
 #[tokio::test]
@@ -135,7 +135,7 @@ async fn a_group_is_moved_or_deleted_only_once_its_members_have_left() {
         let Fixture { topic, group, .. } = &fixture;
         fixture.fill(0, 2);
         let app = app(&fixture).kafka("client.id", "till-7").route(idle(topic)).build().unwrap();
-        let admin: Admin = app.admin().with_timeout(PATIENCE);
+        let admin: Admin = app.admin().with_timeout(TIMEOUT);
         assert_eq!(admin.delete_group(group).await, Err(AdminError::UnknownGroup(group.clone())));
 
         let running = app.start().await.unwrap();

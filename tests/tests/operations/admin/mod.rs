@@ -8,10 +8,10 @@ mod topics;
 use karafka_core::admin::{Admin, AdminError, OffsetReset, TopicPlan, TopicSpec};
 use karafka_core::prelude::*;
 use karafka_testing::EmbeddedBroker;
-use karafka_tests::{Fixture, PATIENCE};
+use karafka_tests::{Fixture, TIMEOUT};
 
 fn admin(fixture: &Fixture) -> Admin {
-    Admin::builder().brokers(fixture.kafka.brokers()).build().unwrap().with_timeout(PATIENCE)
+    Admin::builder().brokers(fixture.kafka.brokers()).build().unwrap().with_timeout(TIMEOUT)
 }
 
 /// A route whose handler does nothing.

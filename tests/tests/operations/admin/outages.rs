@@ -5,7 +5,7 @@ use std::time::Duration;
 use karafka_core::admin::{Admin, AdminError, OffsetReset, TopicSpec};
 use karafka_core::prelude::*;
 use karafka_testing::EmbeddedBroker;
-use karafka_tests::{Fixture, PATIENCE, eventually};
+use karafka_tests::{Fixture, TIMEOUT, eventually};
 use rdkafka::mocking::MockCluster;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
@@ -16,7 +16,7 @@ const BRIEF: Duration = Duration::from_millis(400);
 fn embedded() -> (EmbeddedBroker, Admin) {
     let broker = EmbeddedBroker::start().unwrap();
     broker.create_topic("orders", 1).unwrap();
-    let admin = Admin::builder().brokers(broker.brokers()).build().unwrap().with_timeout(PATIENCE);
+    let admin = Admin::builder().brokers(broker.brokers()).build().unwrap().with_timeout(TIMEOUT);
     (broker, admin)
 }
 
@@ -52,7 +52,7 @@ async fn calls_end_in_an_outage_and_are_not_carried_out_after_it() {
 async fn an_error_tells_a_broker_that_is_away_from_one_that_is_slow() {
     let (broker, admin) = embedded();
     admin.watermarks("orders").await.unwrap();
-    broker.set_latency(PATIENCE).unwrap();
+    broker.set_latency(TIMEOUT).unwrap();
     let slow = admin.with_timeout(BRIEF).watermarks("orders").await;
     assert!(matches!(slow, Err(AdminError::TimedOut(_))), "{slow:?}");
     assert_says(slow, "cannot read the watermarks of topic orders: not done within 400ms");
@@ -98,7 +98,7 @@ async fn the_apps_token_provider_is_asked_and_its_failure_ends_the_call() {
     let app = App::builder("shop").brokers(broker.brokers()).route(idle("orders"));
     let app = app.kafka("security.protocol", "SASL_PLAINTEXT").kafka("sasl.mechanism", "OAUTHBEARER");
     let admin = app.oauth(|| async { Err("the vault is sealed".into()) }).build().unwrap().admin();
-    let refused = admin.with_timeout(PATIENCE).topics().await;
+    let refused = admin.with_timeout(TIMEOUT).topics().await;
     assert!(matches!(refused, Err(AdminError::Authentication(_))), "{refused:?}");
     assert_says(refused, "the vault is sealed");
 }

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use karafka_tests::PATIENCE;
+use karafka_tests::TIMEOUT;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -74,7 +74,7 @@ impl Browser {
         let mut call = json!({ "id": self.calls, "method": method, "params": params });
         self.session.iter().for_each(|session| call["sessionId"] = session.clone());
         let sent = self.process.stdin.as_ref().unwrap().write_all(format!("{call}\0").as_bytes());
-        while let (Ok(()), Ok(mut message)) = (&sent, self.messages.recv_timeout(PATIENCE)) {
+        while let (Ok(()), Ok(mut message)) = (&sent, self.messages.recv_timeout(TIMEOUT)) {
             if message["id"] == self.calls {
                 assert!(message["error"].is_null(), "{call}: {message}");
                 return message["result"].take();
@@ -94,7 +94,7 @@ impl Browser {
     }
 
     pub(super) fn wait(&mut self, condition: &str) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.evaluate(&format!("Boolean({condition})")) != true {
             assert!(self.faults.is_empty(), "{:?}", self.faults);
             assert!(Instant::now() < deadline, "waited in vain for {condition} in:\n{}", self.text("body"));

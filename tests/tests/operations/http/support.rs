@@ -7,7 +7,7 @@ use karafka_core::http::{Http, Server};
 use karafka_core::prelude::*;
 use karafka_core::{AppBuilder, Running};
 use karafka_testing::EmbeddedBroker;
-use karafka_tests::{PATIENCE, eventually};
+use karafka_tests::{TIMEOUT, eventually};
 use serde_json::Value;
 use ureq::http::{HeaderMap, Request};
 
@@ -54,7 +54,7 @@ pub(super) async fn request_with(method: &str, url: &str, headers: &[(&str, &str
     std::thread::spawn(move || {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let (head, mut body) =
-            config.timeout_global(Some(PATIENCE)).build().new_agent().run(request).unwrap().into_parts();
+            config.timeout_global(Some(TIMEOUT)).build().new_agent().run(request).unwrap().into_parts();
         sender.send(Answer {
             status: head.status.as_u16(),
             headers: head.headers,

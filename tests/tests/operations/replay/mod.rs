@@ -7,7 +7,7 @@ mod progress;
 mod stopping;
 
 use karafka_core::prelude::*;
-use karafka_tests::{Fixture, Log, PATIENCE, Writer};
+use karafka_tests::{Fixture, Log, TIMEOUT, Writer};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use serde_json::Value;
@@ -97,5 +97,5 @@ impl Office {
 }
 
 async fn dlq(app: karafka_core::AppBuilder, arguments: &str) -> Ran {
-    tokio::time::timeout(PATIENCE, run(&app, &format!("dlq --timeout 60s {arguments}"))).await.expect("it ends")
+    tokio::time::timeout(TIMEOUT, run(&app, &format!("dlq --timeout 60s {arguments}"))).await.expect("it ends")
 }

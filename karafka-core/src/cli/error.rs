@@ -1,0 +1,72 @@
+//! Why a command did not succeed, and the exit code that says so.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use crate::admin::AdminError;
+use crate::model::error::BuildError;
+use crate::telemetry::run_error::RunError;
+
+/// Scripts rely on the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    Settings = 3,
+    /// A plan was printed, and `--yes` was not given.
+    Unconfirmed = 4,
+    /// The command did what it could, and something is left for a person.
+    Incomplete = 5,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct CliError {
+    pub(super) exit: Exit,
+    /// The lines for standard error. They are separate so that line breaks inside quoted text can be escaped.
+    pub(super) lines: Vec<String>,
+}
+
+impl CliError {
+    pub(super) fn new(exit: Exit, why: impl Display) -> Self {
+        Self::of_lines(exit, [format!("error: {why}")])
+    }
+
+    pub(super) fn of_lines(exit: Exit, lines: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { exit, lines: lines.into_iter().map(Into::into).collect() }
+    }
+
+    pub(super) fn failed(why: impl Display) -> Self {
+        Self::new(Exit::Failed, why)
+    }
+
+    pub(super) fn usage(why: impl Display) -> Self {
+        Self::new(Exit::Usage, why)
+    }
+}
+
+impl From<BuildError> for CliError {
+    fn from(error: BuildError) -> Self {
+        let mut fault = Self::new(Exit::Settings, "invalid settings:");
+        fault.lines.extend(error.settings().iter().map(|setting| format!("  - {setting}")));
+        fault
+    }
+}
+
+impl From<AdminError> for CliError {
+    fn from(error: AdminError) -> Self {
+        Self::failed(error)
+    }
+}
+
+impl From<RunError> for CliError {
+    fn from(error: RunError) -> Self {
+        Self::failed(error)
+    }
+}

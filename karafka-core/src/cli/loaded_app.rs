@@ -1,0 +1,74 @@
+//! The app, with the settings that the command line and the environment give it.
+
+use std::time::Duration;
+
+use super::FallbackBrokers;
+use super::arguments::Options;
+use super::error::CliError;
+use crate::admin::Admin;
+use crate::app::{App, AppBuilder};
+use crate::model::subscription::SubscriptionGroup;
+use crate::settings::Settings;
+
+pub(super) struct LoadedApp {
+    pub(super) app: App,
+    /// What `app` was built from, with the settings.
+    pub(super) builder: AppBuilder,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl LoadedApp {
+    pub(super) fn load(
+        builder: AppBuilder,
+        options: &Options,
+        reads_env: bool,
+        fallback: Option<FallbackBrokers<'_>>,
+    ) -> Result<Self, CliError> {
+        let mut builder = builder.settings(read_settings(options, reads_env)?);
+        let app = match (builder.clone().build(), fallback) {
+            (Err(error), Some(find)) if matches!(error.settings(), [only] if only.setting() == "brokers") => {
+                let brokers = find().map_err(|why| CliError::failed(format_args!("cannot find brokers: {why}")))?;
+                builder = builder.brokers(brokers);
+                builder.clone().build()?
+            }
+            (built, _) => built?,
+        };
+        Ok(Self { app, builder, timeout: options.timeout })
+    }
+
+    /// An `Admin` for the app's cluster.
+    pub(super) fn admin(&self) -> Admin {
+        self.timed(self.app.admin())
+    }
+
+    /// An `Admin` with a subscription group's properties, which may set another isolation level or cluster.
+    pub(super) fn admin_of(&self, group: &SubscriptionGroup) -> Admin {
+        self.timed(self.app.admin_of(group))
+    }
+
+    fn timed(&self, admin: Admin) -> Admin {
+        self.timeout.map_or(admin.clone(), |timeout| admin.with_timeout(timeout))
+    }
+}
+
+fn read_settings(options: &Options, reads_env: bool) -> Result<Settings, CliError> {
+    let mut settings = Settings::new();
+    if let Some(path) = &options.properties {
+        settings = settings.properties_file(path);
+    }
+    if let Some(path) = &options.config {
+        settings = settings.toml_file(path);
+    }
+    if reads_env {
+        settings = settings.env();
+    }
+    for pair in &options.set {
+        // Checked here because clap's error would print the argument, which may be a secret.
+        let (key, value) = pair.split_once('=').ok_or_else(|| CliError::usage("--set takes KEY=VALUE"))?;
+        settings = settings.set(key.trim(), value);
+    }
+    if let Some(brokers) = &options.brokers {
+        settings = settings.set("brokers", brokers);
+    }
+    Ok(settings)
+}

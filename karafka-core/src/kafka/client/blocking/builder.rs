@@ -1,0 +1,150 @@
+//! Settings for a [`Client`] used without the rest of the framework.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Client, Polling};
+use crate::kafka::access::Access;
+use crate::kafka::client::{ClientSettings, ClientTraits};
+use crate::kafka::oauth::{OAuthToken, TokenProvider};
+use crate::kafka::properties::Properties;
+use crate::model::error::{BuildError, InvalidSetting};
+use crate::model::failure::Failure;
+use crate::model::message::Topic;
+use crate::model::subscription::{InitialOffset, SubscriptionGroup, check_group_name};
+use crate::telemetry::events::{DecorateStatistics, Monitor, Observe};
+
+/// How often it asks whether its topics were deleted or recreated.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What a client on its own may prefetch, which sets the size of each partition's queue.
+const PREFETCH: usize = 128 << 20;
+
+/// Builds a [`Client`].
+#[derive(Clone)]
+#[must_use = "call build()"]
+pub struct ClientBuilder {
+    consumer_group: String,
+    topics: Vec<Topic>,
+    access: Access,
+    polling: Polling,
+    monitor: Monitor,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(consumer_group: String) -> Self {
+        Self {
+            consumer_group,
+            topics: Vec::new(),
+            access: Access::default(),
+            polling: Polling::default(),
+            monitor: Monitor::default(),
+        }
+    }
+
+    /// The brokers to connect to first, as `host:port`, separated by commas.
+    pub fn brokers(self, brokers: impl Into<String>) -> Self {
+        self.kafka("bootstrap.servers", brokers.into())
+    }
+
+    /// Subscribes to a topic. Call it once for each.
+    pub fn topic(mut self, topic: impl Into<Topic>) -> Self {
+        self.topics.push(topic.into());
+        self
+    }
+
+    /// Sets a librdkafka property.
+    pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.access.properties.set(name, value);
+        self
+    }
+
+    /// Where a partition starts when it has no commit, or its commit is out of range. Default: earliest.
+    pub fn initial_offset(mut self, initial: InitialOffset) -> Self {
+        self.polling.initial_offset = initial;
+        self
+    }
+
+    /// The most that one [`batch_poll`](Client::batch_poll) returns. Default: 500.
+    pub fn max_messages(mut self, count: usize) -> Self {
+        self.polling.max_messages = count;
+        self
+    }
+
+    /// The longest that one [`batch_poll`](Client::batch_poll) waits. Default: 1 s.
+    pub fn max_wait_time(mut self, wait: Duration) -> Self {
+        self.polling.max_wait_time = wait;
+        self
+    }
+
+    /// How often a waiting call serves events and consults its breaker at the least. Default: 100 ms.
+    pub fn tick_interval(mut self, interval: Duration) -> Self {
+        self.polling.tick = interval;
+        self
+    }
+
+    /// Adds an observer. It runs inside the client's calls, so it must not call the client.
+    pub fn observer(mut self, observer: impl Observe) -> Self {
+        self.monitor.observers.push(Arc::new(observer));
+        self
+    }
+
+    /// Adds a decorator of statistics.
+    pub fn statistics_decorator(mut self, decorator: impl DecorateStatistics) -> Self {
+        self.monitor.decorators.push(Arc::new(decorator));
+        self
+    }
+
+    /// Supplies tokens for SASL/OAUTHBEARER, on the tokio runtime that `build` is called in.
+    pub fn oauth<F, Fut>(mut self, provider: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        self.access.tokens = Some(TokenProvider::new(provider));
+        self
+    }
+
+    /// Checks the settings. The client connects when it is first used.
+    ///
+    /// # Errors
+    /// Every invalid setting.
+    pub fn build(self) -> Result<Client, BuildError> {
+        let (own, tokens) = (&self.access.properties, self.access.token_source());
+        let mut properties = Properties::for_consumer(&self.consumer_group, PREFETCH, own).and(own);
+        properties.set("auto.offset.reset", "error");
+
+        let mut invalid = self.access.check(&properties, check_group_name("consumer group", &self.consumer_group));
+        invalid.extend(self.topics.iter().filter_map(|topic| Some(InvalidSetting::new("topic", topic.flaw()?))));
+        for (wrong, setting, reason) in [
+            (self.topics.is_empty(), "topic", "none is given"),
+            (self.polling.max_messages == 0, "max_messages", "must be at least 1"),
+            (self.polling.tick.is_zero(), "tick_interval", "must be more than zero"),
+        ] {
+            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
+        }
+        invalid.extend(tokens.clone().err());
+        BuildError::check(invalid)?;
+
+        let settings = ClientSettings {
+            group: Arc::new(
+                SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)
+                    .with_topic_check_interval(REVIEW_INTERVAL),
+            ),
+            traits: ClientTraits::of(&properties),
+            properties,
+            tokens: tokens?,
+        };
+        Ok(Client::new(settings, self.polling, self.monitor))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("consumer_group", &self.consumer_group)
+            .field("topics", &self.topics)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,107 @@
+//! One librdkafka client, consumer or producer.
+
+use std::ffi::c_char;
+use std::sync::Arc;
+
+use super::{Config, ErrorBuffer, c_string, process, rd_kafka_fatal_error, sys, text};
+use crate::model::error::{ErrorCode, KafkaError};
+
+/// Each queue holds a reference, because librdkafka needs queues destroyed before their client. Dropping the handle
+/// joins librdkafka's threads with no timeout, so drop it on a thread that can be abandoned.
+pub(crate) struct Handle(*mut sys::rd_kafka_t);
+
+// SAFETY: librdkafka's client may be used from any thread.
+unsafe impl Send for Handle {}
+// SAFETY: and from several at once.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    pub(super) fn new(kind: sys::rd_kafka_type_t, mut config: Config, events: i32) -> Result<Arc<Self>, KafkaError> {
+        const ALWAYS: i32 =
+            sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_STATS | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
+
+        let level = config.get("log_level").and_then(|level| level.parse().ok()).unwrap_or(process::TIMEOUTS_LEVEL);
+        config.set("log_level", &level.max(process::TIMEOUTS_LEVEL).to_string())?;
+        let mut errstr = ErrorBuffer::new();
+        // SAFETY: the configuration is ours, and passes to the client only if one is returned.
+        let client = unsafe {
+            sys::rd_kafka_conf_set_events(config.as_ptr(), events | ALWAYS);
+            sys::rd_kafka_conf_set_log_cb(config.as_ptr(), Some(process::log));
+            sys::rd_kafka_new(kind, config.as_ptr(), errstr.as_mut_ptr(), ErrorBuffer::SIZE)
+        };
+        if client.is_null() {
+            return Err(errstr.into_error(ErrorCode::INVALID_ARGUMENT).into_fatal());
+        }
+        std::mem::forget(config);
+        process::CLIENTS.lock().insert(client.addr(), process::LogState { level, lost_heartbeat: false });
+        Ok(Arc::new(Self(client)))
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_t {
+        self.0
+    }
+
+    pub(crate) fn name(&self) -> String {
+        // SAFETY: the name lives as long as the client.
+        unsafe { text(sys::rd_kafka_name(self.0)) }
+    }
+
+    /// Whether a KIP-848 heartbeat has timed out since the last call.
+    pub(crate) fn take_lost_heartbeat(&self) -> bool {
+        process::CLIENTS.lock().get_mut(&self.0.addr()).is_some_and(|logged| std::mem::take(&mut logged.lost_heartbeat))
+    }
+
+    /// The error that has made this client useless, if any.
+    pub(crate) fn fatal_error(&self) -> Option<KafkaError> {
+        let mut errstr = ErrorBuffer::new();
+        // SAFETY: the buffer has the size given.
+        let code = unsafe { rd_kafka_fatal_error(self.0, errstr.as_mut_ptr(), ErrorBuffer::SIZE) };
+        (code != 0).then(|| errstr.into_error(ErrorCode::new(code)).into_fatal())
+    }
+
+    pub(crate) fn set_token(
+        &self,
+        token: &str,
+        expires_millis: i64,
+        principal: &str,
+        extensions: &[(String, String)],
+    ) -> Result<(), KafkaError> {
+        let (token, principal) = (c_string(token)?, c_string(principal)?);
+        let texts = extensions.iter().flat_map(|(name, value)| [name, value]).map(|text| c_string(text));
+        let texts = texts.collect::<Result<Vec<_>, _>>()?;
+        let mut pointers: Vec<*const c_char> = texts.iter().map(|text| text.as_ptr()).collect();
+        let mut errstr = ErrorBuffer::new();
+        // SAFETY: every string outlives the call, which copies them.
+        let code = unsafe {
+            sys::rd_kafka_oauthbearer_set_token(
+                self.0,
+                token.as_ptr(),
+                expires_millis,
+                principal.as_ptr(),
+                pointers.as_mut_ptr(),
+                pointers.len(),
+                errstr.as_mut_ptr(),
+                ErrorBuffer::SIZE,
+            )
+        };
+        if code as i32 == 0 { Ok(()) } else { Err(errstr.into_error(ErrorCode::new(code as i32))) }
+    }
+
+    /// Makes librdkafka report `reason` as an error event, and ask for a token again later.
+    pub(crate) fn set_token_failure(&self, reason: &str) {
+        if let Ok(reason) = c_string(&format!("the token provider failed: {}", reason.replace('\0', " "))) {
+            // SAFETY: the string is copied.
+            unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.0, reason.as_ptr()) };
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // Unregister first, because a new client may be allocated at this address.
+        process::CLIENTS.lock().remove(&self.0.addr());
+        // SAFETY: every queue holds this handle, so none is left. A consumer has been closed
+        // already, or has run out of time for it.
+        unsafe { sys::rd_kafka_destroy_flags(self.0, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };
+    }
+}

@@ -1,0 +1,241 @@
+//! librdkafka's queues: one of events for each client, and one of messages for each partition.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+
+use super::list::{self, List};
+use super::{Event, Handle, bytes, code_at, event, headers, leader_epoch, sys, text, truncation};
+use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::message::{ChunkBuilder, LeaderEpoch, Message, Offset, TopicPartition};
+use crate::model::protocol::Divergence;
+
+/// The most messages that one drain takes.
+const DRAIN_LIMIT: usize = 2048;
+
+/// Called when a queue stops being empty, on one of librdkafka's threads and under the queue's
+/// lock. It may only signal, and a panic in it aborts the process.
+pub(crate) type OnReady = Box<dyn Fn() + Send + Sync>;
+
+pub(super) struct Queue {
+    pointer: *mut sys::rd_kafka_queue_t,
+    /// Shared, so that librdkafka can hold a thin pointer to it while this moves.
+    _on_ready: Arc<OnReady>,
+    client: Arc<Handle>,
+}
+
+// SAFETY: a queue has its own lock, and may be used from any thread.
+unsafe impl Send for Queue {}
+// SAFETY: and from several at once.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    /// # Safety
+    /// `pointer` must be null, or a reference to one of `client`'s queues that the caller owns.
+    pub(super) unsafe fn new(
+        client: &Arc<Handle>,
+        pointer: *mut sys::rd_kafka_queue_t,
+        on_ready: OnReady,
+    ) -> Result<Self, KafkaError> {
+        unsafe extern "C" fn ready(_: *mut sys::rd_kafka_t, opaque: *mut c_void) {
+            // SAFETY: the callback is removed or replaced before the closure is dropped.
+            unsafe { (*opaque.cast::<OnReady>())() }
+        }
+
+        if pointer.is_null() {
+            return Err(KafkaError::new(ErrorCode::FAILED, "librdkafka has no such queue"));
+        }
+        let on_ready = Arc::new(on_ready);
+        // SAFETY: the closure stays at this address until `drop`.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(pointer, Some(ready), Arc::as_ptr(&on_ready).cast_mut().cast()) };
+        Ok(Self { pointer, _on_ready: on_ready, client: Arc::clone(client) })
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_queue_t {
+        self.pointer
+    }
+
+    /// The next event, without waiting.
+    pub(super) fn poll(&self) -> Option<Event> {
+        // SAFETY: the queue is live, and an event that it returns is ours.
+        unsafe {
+            let event = sys::rd_kafka_queue_poll(self.pointer, 0);
+            (!event.is_null()).then(|| event::take(event))
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        // SAFETY: the queue is live.
+        unsafe { sys::rd_kafka_queue_length(self.pointer) }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: removing the callback takes the lock that it runs under, so it has finished.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.pointer, None, ptr::null_mut());
+            sys::rd_kafka_queue_destroy(self.pointer);
+        }
+    }
+}
+
+/// What one drain took.
+#[derive(Default)]
+pub(crate) struct Taken {
+    pub(crate) messages: Vec<Message>,
+    /// The partition's end, if nothing was taken after reaching it.
+    pub(crate) end: Option<Offset>,
+    /// Each leader epoch above the one passed to `drain`, with the first offset seen in it.
+    pub(crate) epochs: Vec<(Offset, LeaderEpoch)>,
+    pub(crate) errors: Vec<KafkaError>,
+    /// A fetch failed, or a batch could not be read. Nothing behind that was taken.
+    pub(crate) failed: bool,
+    /// librdkafka has stopped fetching, because the position is out of range.
+    pub(crate) halted: bool,
+    /// Set if that is because the log was truncated.
+    pub(crate) divergence: Option<Divergence>,
+}
+
+/// One partition's prefetched messages. Draining takes `&mut`, because `rd_kafka_consume_batch_queue` must not
+/// overlap another drain, a seek or a pause.
+pub(crate) struct PartitionQueue {
+    pub(super) queue: Queue,
+    pub(super) partition: TopicPartition,
+    /// The mean size in the last drain, to guess how many messages fit a number of bytes.
+    pub(super) mean_size: Option<usize>,
+}
+
+impl PartitionQueue {
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Frees what a paused partition had prefetched. librdkafka's own purge stops at the barrier that the pause puts
+    /// at the queue's front, so the messages would stay until the queue is read.
+    ///
+    /// Returns whether fetching has stopped at an offset out of range.
+    pub(crate) fn discard(&mut self) -> bool {
+        self.drain(Some(Offset::new(i64::MAX)), None, DRAIN_LIMIT, usize::MAX).halted
+    }
+
+    /// Copies messages into one buffer until about `max_bytes`, and at least one if there is any.
+    /// Offsets below `next` are dropped: a rebalance can make librdkafka deliver a batch again.
+    pub(crate) fn drain(
+        &mut self,
+        mut next: Option<Offset>,
+        mut epoch: Option<LeaderEpoch>,
+        max_messages: usize,
+        max_bytes: usize,
+    ) -> Taken {
+        let mut slots = [MaybeUninit::<*mut sys::rd_kafka_message_t>::uninit(); DRAIN_LIMIT];
+        let limit = max_messages.min(DRAIN_LIMIT);
+        let (mut count, mut size) = (0, 0);
+        while count < limit && size < max_bytes {
+            let guess = self.mean_size.map_or(1, |mean| (max_bytes - size) / mean.max(1));
+            // Small steps limit the overshoot when messages suddenly grow.
+            let wanted = guess.clamp(1, 256).min(limit - count);
+            // SAFETY: `slots` has room for `wanted` more.
+            let got = unsafe {
+                sys::rd_kafka_consume_batch_queue(self.queue.pointer, 0, slots[count..].as_mut_ptr().cast(), wanted)
+            };
+            let got = usize::try_from(got).unwrap_or(0);
+            // SAFETY: librdkafka has written `got` live messages.
+            size +=
+                slots[count..][..got].iter().map(|slot| unsafe { size_of_message(slot.assume_init()) }).sum::<usize>();
+            count += got;
+            self.mean_size = size.checked_div(count).or(self.mean_size);
+            if got < wanted {
+                break;
+            }
+        }
+
+        let mut taken = Taken::default();
+        let mut chunk = ChunkBuilder::with_capacity(count, size);
+        for slot in &slots[..count] {
+            // SAFETY: each message is live and ours, and is destroyed once, after it is copied. The consumer that
+            // made this queue has checked librdkafka's version.
+            unsafe {
+                let message = slot.assume_init();
+                let offset = Offset::new((*message).offset);
+                match ErrorCode::new(code_at(&raw const (*message).err)) {
+                    ErrorCode::OFFSET_RESET => {
+                        taken.halted = true;
+                        taken.divergence = truncation::divergence(&text(sys::rd_kafka_message_errstr(message)));
+                    }
+                    _ if taken.failed => {}
+                    code if code.get() == 0 => {
+                        if next.is_none_or(|next| offset >= next) {
+                            next = Some(offset.next());
+                            taken.end = None;
+                            let written_in = leader_epoch(sys::rd_kafka_message_leader_epoch(message));
+                            if written_in > epoch {
+                                epoch = written_in;
+                                taken.epochs.extend(epoch.map(|epoch| (offset, epoch)));
+                            }
+                            if !copy(message, &mut chunk) {
+                                let text = format!(
+                                    "offset {offset} comes without its headers: librdkafka reads 100,000 at most"
+                                );
+                                taken.errors.push(KafkaError::new(ErrorCode::FAILED, text));
+                            }
+                        }
+                    }
+                    ErrorCode::PARTITION_EOF if next.is_none_or(|next| offset >= next) => taken.end = Some(offset),
+                    ErrorCode::PARTITION_EOF => {}
+                    code => {
+                        taken.failed = true;
+                        taken.errors.push(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message))));
+                    }
+                }
+                sys::rd_kafka_message_destroy(message);
+            }
+        }
+        // A transaction marker may have a later leader epoch than the last message. A position after the marker would
+        // fail validation with the earlier epoch.
+        if let Some(next) = next.filter(|next| Some(*next) < taken.end) {
+            let later = self.last_epoch().filter(|last| Some(*last) > epoch);
+            taken.epochs.extend(later.map(|epoch| (next, epoch)));
+        }
+        taken.messages = chunk.finish(&self.partition);
+        taken
+    }
+
+    /// The epoch of the last message or marker that was drained.
+    fn last_epoch(&self) -> Option<LeaderEpoch> {
+        let list = List::of([&self.partition]).ok()?;
+        // SAFETY: the client and the list are live, and the call fills the list in.
+        let (_, position) = unsafe {
+            sys::rd_kafka_position(self.queue.client.as_ptr(), list.as_ptr());
+            list::read(list.as_ptr()).pop()?
+        };
+        position.ok()??.leader_epoch()
+    }
+}
+
+/// # Safety
+/// `message` must be live.
+#[inline]
+unsafe fn size_of_message(message: *const sys::rd_kafka_message_t) -> usize {
+    // SAFETY: the caller's promise. Fields are read one by one, so `err` is never seen as an enum.
+    unsafe { (*message).len + (*message).key_len }
+}
+
+/// Returns whether it could read the headers.
+///
+/// # Safety
+/// As for [`headers::copy`].
+#[inline]
+unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder) -> bool {
+    // SAFETY: the caller's promise. The key, the value and the headers live as long as the message.
+    unsafe {
+        chunk.push(
+            Offset::new((*message).offset),
+            sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
+            bytes((*message).key.cast(), (*message).key_len),
+            bytes((*message).payload.cast(), (*message).len),
+        );
+        headers::copy(message, chunk)
+    }
+}

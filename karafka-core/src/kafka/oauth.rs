@@ -1,0 +1,117 @@
+//! OAuth bearer tokens from the user's own async code.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crate::kafka::ffi::{Handle, spawn_thread};
+use crate::model::failure::Failure;
+use crate::model::message::epoch_millis;
+
+/// A provider that takes longer counts as failed, and is called again.
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A token for SASL/OAUTHBEARER. A new one is asked for when 80% of its life has passed.
+///
+/// ```
+/// use std::time::{Duration, SystemTime};
+///
+/// use karafka_core::{App, OAuthToken};
+///
+/// let app = App::builder("shop").kafka("sasl.mechanism", "OAUTHBEARER").oauth(|| async {
+///     let token = tokio::fs::read_to_string("/run/secrets/kafka-token").await?;
+///     Ok(OAuthToken::new(token.trim(), SystemTime::now() + Duration::from_secs(600)))
+/// });
+/// ```
+#[derive(Clone)]
+pub struct OAuthToken {
+    token: String,
+    expires: SystemTime,
+    principal: String,
+    extensions: Vec<(String, String)>,
+}
+
+impl OAuthToken {
+    /// A token, and when it expires.
+    pub fn new(token: impl Into<String>, expires: SystemTime) -> Self {
+        Self { token: token.into(), expires, principal: "karafka".into(), extensions: Vec::new() }
+    }
+
+    /// Sets the principal's name, which only the client's own logs use.
+    #[must_use]
+    pub fn principal(mut self, name: impl Into<String>) -> Self {
+        self.principal = name.into();
+        self
+    }
+
+    /// Adds a SASL extension, such as the cluster id that some vendors need.
+    #[must_use]
+    pub fn extension(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.extensions.push((name.into(), value.into()));
+        self
+    }
+}
+
+impl fmt::Debug for OAuthToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OAuthToken")
+            .field("expires", &self.expires)
+            .field("principal", &self.principal)
+            .finish_non_exhaustive()
+    }
+}
+
+type TokenFuture = Pin<Box<dyn Future<Output = Result<OAuthToken, Failure>> + Send>>;
+
+#[derive(Clone)]
+pub(crate) struct TokenProvider(Arc<dyn Fn() -> TokenFuture + Send + Sync>);
+
+impl TokenProvider {
+    pub(crate) fn new<F, Fut>(provide: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        Self(Arc::new(move || Box::pin(provide())))
+    }
+
+    pub(crate) fn on(&self, runtime: tokio::runtime::Handle) -> TokenSource {
+        TokenSource { provider: self.clone(), runtime }
+    }
+}
+
+/// A provider, and the runtime that it runs on.
+#[derive(Clone)]
+pub(crate) struct TokenSource {
+    provider: TokenProvider,
+    runtime: tokio::runtime::Handle,
+}
+
+/// Handles librdkafka's request for a token, in the background.
+pub(crate) fn refresh(source: Option<&TokenSource>, client: &Arc<Handle>) {
+    let Some(TokenSource { provider, runtime }) = source.cloned() else {
+        return client.set_token_failure("there is none; set one with oauth()");
+    };
+    let client = Arc::downgrade(client);
+    // The provider runs in its own task, so that its panic becomes an error here.
+    let mut task = runtime.spawn(async move { provider.0().await });
+    runtime.spawn(async move {
+        let token = match tokio::time::timeout(PROVIDER_TIMEOUT, &mut task).await {
+            Ok(Ok(token)) => token,
+            Ok(Err(panic)) => Err(panic.into()),
+            Err(_) => Err(format!("it gave no token within {PROVIDER_TIMEOUT:?}").into()),
+        };
+        task.abort();
+        // Use a thread, because this may become the last reference to the client, and destroying a client blocks.
+        let _ = spawn_thread("karafka-oauth", move || {
+            let Some(client) = client.upgrade() else { return };
+            let set = |token: OAuthToken| {
+                client.set_token(&token.token, epoch_millis(token.expires), &token.principal, &token.extensions)
+            };
+            if let Err(failure) = token.and_then(|token| Ok(set(token)?)) {
+                client.set_token_failure(&failure.to_string());
+            }
+        });
+    });
+}

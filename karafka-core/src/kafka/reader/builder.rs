@@ -1,0 +1,143 @@
+//! A reader's settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::Reader;
+use super::cursors::Cursors;
+use super::pump::{Pump, Standing};
+use super::queries::Queries;
+use crate::kafka::access::Access;
+use crate::kafka::client::{ClientCore, ClientSettings, ClientTraits, StaleRequests};
+use crate::kafka::oauth::{OAuthToken, TokenProvider};
+use crate::kafka::properties::Properties;
+use crate::model::error::{BuildError, InvalidSetting};
+use crate::model::failure::Failure;
+use crate::model::message::Topic;
+use crate::model::subscription::SubscriptionGroup;
+
+/// librdkafka fetches nothing without a group's name. The group is never joined, and needn't be allowed.
+const UNUSED_GROUP: &str = "karafka-reader";
+
+/// Builds a [`Reader`].
+#[derive(Clone)]
+#[must_use = "call build()"]
+pub struct ReaderBuilder {
+    access: Access,
+    memory_budget: usize,
+    pub(super) timeout: Duration,
+}
+
+impl ReaderBuilder {
+    pub(crate) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
+        Self { access: Access { properties, tokens }, memory_budget: 64 << 20, timeout: Duration::from_secs(15) }
+    }
+
+    /// The brokers to connect to first, as `host:port`, separated by commas.
+    pub fn brokers(self, brokers: impl Into<String>) -> Self {
+        self.kafka("bootstrap.servers", brokers.into())
+    }
+
+    /// Sets a librdkafka property. Those that concern membership of a group are ignored.
+    pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.access.properties.set(name, value);
+        self
+    }
+
+    /// Supplies tokens for SASL/OAUTHBEARER, on the tokio runtime that `build` is called in.
+    pub fn oauth<F, Fut>(mut self, provider: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        self.access.tokens = Some(TokenProvider::new(provider));
+        self
+    }
+
+    /// The bytes that may be fetched ahead of the caller, whatever the number of partitions. Too
+    /// small a budget costs throughput, but a message of any size gets in. Default: 64 MiB.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self
+    }
+
+    /// How long the brokers may leave a query or a partition unanswered, before that is an error.
+    /// Default: 15 s.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    /// Checks the settings, and begins to connect. It doesn't wait for the brokers.
+    ///
+    /// # Errors
+    /// Every invalid setting.
+    pub fn build(self) -> Result<Reader, BuildError> {
+        self.start(UNUSED_GROUP.into(), None).map(|(reader, _)| reader)
+    }
+
+    /// It joins the group only if it has a topic to subscribe to.
+    pub(super) fn start(
+        self,
+        group: String,
+        topic: Option<Topic>,
+    ) -> Result<(Reader, watch::Receiver<Standing>), BuildError> {
+        let half_budget = self.memory_budget / 2;
+        // An app's limit on what it sends may exceed the reader's on a fetch, which librdkafka refuses.
+        let own = self.access.properties.clone().without_membership().without(|name| name == "message.max.bytes");
+        let mut properties = Properties::for_consumer(&group, half_budget, &own).and(&own);
+        properties.set("auto.offset.reset", "error");
+        properties.set("allow.auto.create.topics", false);
+        properties.set("statistics.interval.ms", 0);
+
+        let (mut invalid, tokens) = (self.access.check(&properties, None), self.access.token_source());
+        for (wrong, setting, reason) in [
+            (self.memory_budget < 1024, "memory_budget", "is in bytes, and must be at least 1024; 64 << 20 is 64 MiB"),
+            (self.timeout.is_zero(), "timeout", "must be more than zero"),
+        ] {
+            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
+        }
+        invalid.extend(tokens.clone().err());
+        BuildError::check(invalid)?;
+
+        let settings = Arc::new(ClientSettings {
+            group: Arc::new(SubscriptionGroup::new(group.clone(), group, Vec::from_iter(topic))),
+            traits: ClientTraits::of(&properties),
+            properties,
+            tokens: tokens?,
+        });
+
+        let (wakeup, held) = (Arc::default(), Arc::default());
+        let client = ClientCore::connect(&settings, &wakeup, StaleRequests::None)
+            .map_err(|error| InvalidSetting::new("consumer properties", error.to_string()))?;
+        let (orders, order_book) = crossbeam_channel::unbounded();
+        let (post, parcels) = tokio::sync::mpsc::unbounded_channel();
+        let (standing, watched) = watch::channel(Standing::Joining(None));
+        let pump = Pump {
+            client,
+            orders: order_book,
+            post,
+            held: Arc::clone(&held),
+            room: half_budget,
+            wakeup: Arc::clone(&wakeup),
+            cursors: Cursors::new(half_budget, &settings.traits),
+            queries: Queries::new(settings, self.timeout),
+            standing,
+        };
+        std::thread::Builder::new()
+            .name("karafka-reader".into())
+            .spawn(move || pump.run())
+            .map_err(|error| InvalidSetting::new("reader", format!("cannot start its thread: {error}")))?;
+        Ok((Reader { orders, parcels, held, wakeup, reading: BTreeMap::new(), tickets: 0 }, watched))
+    }
+}
+
+impl fmt::Debug for ReaderBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReaderBuilder").field("properties", &self.access.properties).finish_non_exhaustive()
+    }
+}

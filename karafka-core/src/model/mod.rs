@@ -1,0 +1,14 @@
+//! Ids, messages, errors, stored formats, and the protocol between a client and the engine. Nothing here does I/O.
+
+pub(crate) mod commit_metadata;
+pub(crate) mod error;
+pub(crate) mod failure;
+pub(crate) mod ids;
+pub(crate) mod message;
+pub(crate) mod protocol;
+pub(crate) mod reply;
+pub(crate) mod statistics;
+pub(crate) mod subscription;
+pub(crate) mod suggest;
+pub(crate) mod time;
+pub(crate) mod wakeup;

@@ -1,0 +1,159 @@
+//! Builds the job that a scheduler is planning, and enforces the route's limits on it.
+
+use std::time::Instant;
+
+use super::commit_mode::CommitMode;
+use super::filters::Filters;
+use super::lanes::Lanes;
+use super::ledger::Ledger;
+use super::retries::Retries;
+use crate::model::message::{LaneId, Message, Offset};
+use crate::model::time::{after, earliest};
+use crate::routing::extension::{BuildJob, FilterContext, Offered};
+
+/// The job so far.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub(crate) messages: Vec<Message>,
+    pub(crate) offsets: Vec<Offset>,
+    bytes: usize,
+    /// A message that has failed before. It comes first in its job, which inherits its attempts and its size limit.
+    retried: Option<Offset>,
+    narrowed_to: Option<usize>,
+    /// The most messages that the filters allow in the job.
+    allowed: Option<usize>,
+    pub(crate) failures: u32,
+    /// The messages that filters dropped during planning.
+    pub(crate) dropped: Vec<Offset>,
+    /// When a batch that is too small has waited long enough.
+    pub(crate) batch_deadline: Option<Instant>,
+    pub(crate) rewind: bool,
+    pub(crate) misuse: Option<String>,
+}
+
+pub(crate) struct JobBuilder<'a> {
+    pub(crate) draft: Draft,
+    pub(crate) ledger: &'a mut Ledger,
+    pub(crate) retries: &'a Retries,
+    pub(crate) lanes: &'a Lanes,
+    pub(crate) mode: &'a CommitMode,
+    pub(crate) filters: &'a mut Filters,
+    pub(crate) cx: FilterContext<'a>,
+    /// The highest offset that the job may have: during a handover, before a deferred seek, or at a crash's
+    /// culprit.
+    pub(crate) ceiling: Option<Offset>,
+    /// No more messages can come for now, so no batch should wait for them.
+    pub(crate) no_room: bool,
+    /// A job gets only one message.
+    pub(crate) serial: bool,
+}
+
+impl JobBuilder<'_> {
+    #[cold]
+    fn misused(&mut self, offset: Offset, why: &str) -> Offered {
+        self.draft.misuse = Some(format!("it planned offset {offset}, which {why}"));
+        Offered::Refused
+    }
+}
+
+impl BuildJob for JobBuilder<'_> {
+    #[inline]
+    fn is_free(&self, lane: LaneId) -> bool {
+        self.lanes.is_free(lane)
+    }
+
+    fn is_ripe(&mut self, first: Offset) -> bool {
+        let route = &self.cx.scope.route;
+        if self.no_room || self.ceiling.is_some() || self.retries.get(first).is_some() {
+            return true;
+        }
+        let Some(place) = self.ledger.find(first) else { return true };
+        let batch_deadline = after(self.ledger.arrival(place), route.max_wait_time);
+        if batch_deadline > self.cx.now.instant() {
+            self.draft.batch_deadline = earliest([self.draft.batch_deadline, Some(batch_deadline)]);
+        }
+        batch_deadline <= self.cx.now.instant()
+    }
+
+    #[inline]
+    fn add(&mut self, offset: Offset) -> Offered {
+        let Some(place) = self.ledger.find(offset) else {
+            return if offset < self.ledger.frontier() {
+                Offered::Done
+            } else {
+                self.misused(offset, "was never admitted")
+            };
+        };
+        if self.ledger.is_running(place) {
+            return self.misused(offset, "is in a job already");
+        }
+        let retry = self.retries.get(offset);
+        if retry.is_some_and(|retry| retry.is_held()) {
+            return Offered::Held;
+        }
+        let (message, draft, route) = (self.ledger.message(place), &self.draft, &self.cx.scope.route);
+        let misfit = retry.is_some() || Some(offset) < draft.retried || draft.bytes + message.size() > route.max_bytes;
+        let barred = draft.rewind || self.ceiling.is_some_and(|top| offset > top);
+        if barred || (!draft.offsets.is_empty() && (misfit || self.is_full())) {
+            return Offered::Refused;
+        }
+        if !self.filters.is_empty() {
+            let leads = draft.offsets.is_empty();
+            if leads {
+                // A throttle can't tell when a per-message job's later calls begin, so such a job gets one message.
+                let most = if route.handler.is_per_message() { 1 } else { usize::MAX };
+                match self.filters.allowance(&self.cx) {
+                    Some(0) => return Offered::Refused,
+                    allowed => self.draft.allowed = allowed.map(|count| count.min(most)),
+                }
+            }
+            if !self.filters.hand_out(message, leads, self.draft.allowed.is_some(), &self.cx) {
+                self.ledger.finish(offset);
+                self.draft.dropped.push(offset);
+                return Offered::Done;
+            }
+        }
+        let draft = &mut self.draft;
+        if let Some(retry) = retry {
+            (draft.retried, draft.narrowed_to, draft.failures) = (Some(offset), retry.narrowed_to(), retry.failures());
+        }
+        draft.bytes += message.size();
+        draft.messages.push(message.clone());
+        draft.offsets.push(offset);
+        self.ledger.lend(place);
+        Offered::Taken
+    }
+
+    fn reserve(&mut self, messages: usize) {
+        let messages = messages.min(self.cx.scope.route.max_messages);
+        self.draft.messages.reserve(messages);
+        self.draft.offsets.reserve(messages);
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        let most = if self.serial { 1 } else { self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages) };
+        self.draft.offsets.len() >= self.draft.allowed.map_or(most, |allowed| allowed.min(most))
+    }
+
+    fn taken(&self) -> &[Offset] {
+        &self.draft.offsets
+    }
+
+    fn lowest_unmarked(&self) -> Option<Offset> {
+        self.mode.lowest_unmarked()
+    }
+
+    fn rewind(&mut self) -> bool {
+        self.draft.rewind |= self.ceiling.is_none() && self.lowest_unmarked().is_some();
+        self.draft.rewind
+    }
+
+    fn message(&self, offset: Offset) -> Option<&Message> {
+        self.ledger.get(offset)
+    }
+
+    fn done_until(&self) -> Offset {
+        self.ledger.done_until()
+    }
+}

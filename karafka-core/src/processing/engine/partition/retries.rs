@@ -1,0 +1,254 @@
+//! The messages that have failed, with their attempts, their backoffs and their dead letters.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
+use std::time::{Duration, Instant};
+
+use crate::model::error::{CommandError, KafkaError};
+use crate::model::failure::Failure;
+use crate::model::message::{LaneId, Offset};
+use crate::model::reply::Replier;
+use crate::processing::engine::failure_policy::Attempts;
+use crate::telemetry::status::Blocker;
+
+/// What a failing message counts for in the memory budget, besides its own bytes.
+pub(crate) const RETRY_WEIGHT: usize = 384;
+/// The bytes kept of an error: a little more than a dead letter carries, so that the dead letter shows the cut.
+const LONG_ERROR: usize = 1028;
+/// With more failing messages than this, those after the first keep only `SHORT_ERROR` bytes while they wait.
+const MANY: usize = 64;
+const SHORT_ERROR: usize = 96;
+const STATUS_ERROR_CHARS: usize = 1000;
+/// A message that is held for this long has no next attempt.
+const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+#[derive(Default)]
+struct DeadLetter {
+    /// Set while a send is unanswered.
+    ticket: Option<u64>,
+    /// The operator who asked for it.
+    reply: Option<Replier>,
+}
+
+/// One failing message.
+pub(crate) struct Retry {
+    attempts: Attempts,
+    narrowed_to: Option<usize>,
+    dead_letter: Option<DeadLetter>,
+    /// The start of the last error's text. The error itself could hold any amount of memory.
+    error: Option<Box<str>>,
+    /// What the user should do, if retries alone won't get the message through.
+    remedy: Option<Cow<'static, str>>,
+    lane: LaneId,
+    since: Instant,
+    backoff: Option<Instant>,
+}
+
+impl Retry {
+    pub(crate) fn failures(&self) -> u32 {
+        self.attempts.failures
+    }
+
+    /// The most messages in a job that starts with this one.
+    pub(crate) fn narrowed_to(&self) -> Option<usize> {
+        self.narrowed_to
+    }
+
+    pub(crate) fn error(&self) -> Option<&str> {
+        self.error.as_deref()
+    }
+
+    pub(crate) fn since(&self) -> Instant {
+        self.since
+    }
+
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.remedy.is_some()
+    }
+
+    pub(crate) fn is_backing_off(&self) -> bool {
+        self.backoff.is_some()
+    }
+
+    /// Whether the message may not be put into a job.
+    pub(crate) fn is_held(&self) -> bool {
+        self.backoff.is_some() || self.dead_letter.is_some()
+    }
+
+    pub(crate) fn has_waiting_operator(&self) -> bool {
+        self.dead_letter.as_ref().is_some_and(|dead_letter| dead_letter.reply.is_some())
+    }
+
+    pub(crate) fn blocker(&self, offset: Offset, now: Instant) -> Blocker {
+        Blocker {
+            offset,
+            lane: self.lane,
+            key: None,
+            attempts: self.failures(),
+            error: self.error().map(|error| error.chars().take(STATUS_ERROR_CHARS).collect()),
+            remedy: self.remedy.as_deref().map(str::to_owned),
+            age: now - self.since,
+            next_retry: self.backoff.map(|at| at - now).filter(|wait| *wait < NEVER),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Retries {
+    messages: BTreeMap<Offset, Retry>,
+    timers: BTreeSet<(Instant, Offset)>,
+    dead_letters_due: BTreeSet<Offset>,
+    dead_letters_in_flight: usize,
+}
+
+impl Retries {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, offset: Offset) -> Option<&Retry> {
+        if self.is_empty() { None } else { self.messages.get(&offset) }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Offset, &Retry)> {
+        self.messages.iter().map(|(offset, retry)| (*offset, retry))
+    }
+
+    /// The range must not run backwards.
+    pub(crate) fn within(&self, range: impl RangeBounds<Offset>) -> Vec<Offset> {
+        self.messages.range(range).map(|(offset, _)| *offset).collect()
+    }
+
+    fn entry(&mut self, offset: Offset, lane: Option<LaneId>, since: Instant) -> &mut Retry {
+        let (attempts, narrowed_to, dead_letter, error, remedy, backoff) = Default::default();
+        let new = Retry { attempts, narrowed_to, dead_letter, error, remedy, lane: LaneId::FIRST, since, backoff };
+        let retry = self.messages.entry(offset).or_insert(new);
+        retry.lane = lane.unwrap_or(retry.lane);
+        retry
+    }
+
+    /// Records a message's failure, and returns its counters for the failure policy to update.
+    pub(crate) fn failed(&mut self, offset: Offset, lane: LaneId, failure: &Failure, now: Instant) -> &mut Attempts {
+        let retry = self.entry(offset, Some(lane), now);
+        retry.error = Some(start_of(&failure.to_string(), LONG_ERROR));
+        &mut retry.attempts
+    }
+
+    /// Limits the jobs that start at `offset` to so many messages.
+    pub(crate) fn narrow(&mut self, offset: Offset, lane: LaneId, messages: usize, now: Instant) {
+        self.entry(offset, Some(lane), now).narrowed_to = Some(messages);
+    }
+
+    /// Returns whether a message that has failed became stuck just now.
+    pub(crate) fn set_stuck(&mut self, offset: Offset, remedy: Cow<'static, str>) -> bool {
+        self.messages
+            .get_mut(&offset)
+            .is_some_and(|retry| retry.remedy.replace(remedy).is_none() && retry.error.is_some())
+    }
+
+    /// Sets or ends a message's backoff.
+    pub(crate) fn hold(&mut self, offset: Offset, until: Option<Instant>) {
+        let is_crowded = self.len() > MANY && self.messages.keys().next() != Some(&offset);
+        let Some(retry) = self.messages.get_mut(&offset) else { return };
+        if is_crowded && until.is_some() {
+            retry.error = retry.error.take().map(|error| start_of(&error, SHORT_ERROR));
+        }
+        if let Some(old) = std::mem::replace(&mut retry.backoff, until) {
+            self.timers.remove(&(old, offset));
+        }
+        self.timers.extend(until.map(|until| (until, offset)));
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Ends the first backoff if it is over by `now`, or in any case if `now` is `None`. Returns
+    /// its message, and whether that may run again. If not, its dead letter is due again.
+    pub(crate) fn expire(&mut self, now: Option<Instant>) -> Option<(Offset, bool)> {
+        let (_, offset) = *self.timers.first().filter(|(at, _)| now.is_none_or(|now| *at <= now))?;
+        self.hold(offset, None);
+        let is_dead_letter = self.get(offset)?.dead_letter.is_some();
+        self.dead_letters_due.extend(is_dead_letter.then_some(offset));
+        Some((offset, !is_dead_letter))
+    }
+
+    /// Forgets a message, and returns whether it was held. An operator who waits for its dead letter gets `refusal`.
+    pub(crate) fn remove(&mut self, offset: Offset, refusal: impl FnOnce() -> CommandError) -> Option<bool> {
+        let was_held = self.get(offset)?.is_held();
+        self.hold(offset, None);
+        if let Some(DeadLetter { ticket, reply }) = self.messages.remove(&offset)?.dead_letter {
+            self.dead_letters_due.remove(&offset);
+            self.dead_letters_in_flight -= usize::from(ticket.is_some());
+            if let Some(reply) = reply {
+                reply.send(Err(refusal()));
+            }
+        }
+        Some(was_held)
+    }
+
+    /// Makes a message's dead letter due. Returns false if it is in flight already.
+    pub(crate) fn queue_dead_letter(&mut self, offset: Offset, reply: Option<Replier>, now: Instant) -> bool {
+        let retry = self.entry(offset, None, now);
+        (retry.attempts.waits, retry.remedy) = (0, None);
+        let dead_letter = retry.dead_letter.get_or_insert_default();
+        dead_letter.reply = reply;
+        if dead_letter.ticket.is_some() {
+            return false;
+        }
+        self.hold(offset, None);
+        self.dead_letters_due.insert(offset);
+        true
+    }
+
+    pub(crate) fn due_dead_letters(&self) -> &BTreeSet<Offset> {
+        &self.dead_letters_due
+    }
+
+    pub(crate) fn has_dead_letters_in_flight(&self) -> bool {
+        self.dead_letters_in_flight > 0
+    }
+
+    pub(crate) fn dead_letter_sent(&mut self, offset: Offset, ticket: u64) {
+        if let Some(dead_letter) = self.messages.get_mut(&offset).and_then(|retry| retry.dead_letter.as_mut()) {
+            dead_letter.ticket = Some(ticket);
+            self.dead_letters_due.remove(&offset);
+            self.dead_letters_in_flight += 1;
+        }
+    }
+
+    pub(crate) fn awaits_dead_letter(&self, offset: Offset, ticket: u64) -> bool {
+        self.get(offset).and_then(|retry| retry.dead_letter.as_ref()?.ticket) == Some(ticket)
+    }
+
+    /// Passes a send's result to the operator who waits for it. Returns the message's counters, unless the send is outdated.
+    pub(crate) fn dead_letter_answered(
+        &mut self,
+        offset: Offset,
+        ticket: u64,
+        result: &Result<(), KafkaError>,
+    ) -> Option<&mut Attempts> {
+        let retry = self.messages.get_mut(&offset)?;
+        let dead_letter = retry.dead_letter.as_mut()?;
+        dead_letter.ticket.take_if(|sent| *sent == ticket)?;
+        self.dead_letters_in_flight -= 1;
+        if let Some(reply) = dead_letter.reply.take() {
+            reply.send(result.clone().map_err(Into::into));
+        }
+        Some(&mut retry.attempts)
+    }
+}
+
+fn start_of(text: &str, bytes: usize) -> Box<str> {
+    match (0..=bytes).rfind(|end| text.is_char_boundary(*end)).filter(|end| *end < text.len()) {
+        Some(end) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}

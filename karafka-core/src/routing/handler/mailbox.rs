@@ -1,0 +1,119 @@
+//! How jobs and the app's handle reach a listener.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::{AssignmentId, Job, JobOutcome};
+use crate::model::error::KafkaError;
+use crate::model::failure::Failure;
+use crate::model::message::{Offset, SeekTarget, TopicPartition};
+use crate::model::reply::Replier;
+use crate::producer::{GroupCommit, Uncommitted};
+use crate::telemetry::events::OffsetQuery;
+use crate::telemetry::status::GroupStatus;
+
+pub(crate) enum Note {
+    JobEnded {
+        job: Arc<Job>,
+        outcome: JobOutcome,
+    },
+    /// The job keeps only its messages up to the one at this index.
+    Shed {
+        job: Arc<Job>,
+        index: usize,
+    },
+    /// A mark through the context of a job that has ended.
+    LateMark {
+        job: Arc<Job>,
+        offset: Offset,
+        text: Option<Arc<str>>,
+    },
+    /// With manual offsets, a send that nobody awaits has failed while its lane had no job running.
+    SendFailed {
+        job: Arc<Job>,
+        failure: Failure,
+    },
+    FromJob {
+        job: Arc<Job>,
+        command: Command,
+        reply: Option<Replier>,
+    },
+    FromOperator {
+        partition: TopicPartition,
+        command: Command,
+        reply: Replier,
+    },
+    DeadLetterSent {
+        assignment: AssignmentId,
+        offset: Offset,
+        ticket: u64,
+        result: Result<(), KafkaError>,
+    },
+    StartFound {
+        assignment: AssignmentId,
+        ticket: u64,
+        result: Result<Option<SeekTarget>, Failure>,
+    },
+    /// A transaction has sent its records, and asks which offset to commit. The reply `None` aborts it.
+    TxnOffsetWanted {
+        assignment: AssignmentId,
+        owner: TxnOwner,
+        reply: Replier<Option<GroupCommit>>,
+    },
+    /// A transaction without a handler has ended.
+    StandaloneTxnEnded {
+        assignment: AssignmentId,
+        ticket: u64,
+        result: Result<(), Uncommitted>,
+    },
+    /// A consumer, or a call that was cancelled, has panicked in its drop.
+    DropPanicked {
+        partition: TopicPartition,
+        panic: Failure,
+    },
+    /// The tokio runtime has shut down, so no job can run.
+    RuntimeGone,
+    Query(OffsetQuery),
+    Status(Replier<GroupStatus>),
+    Quiet,
+    Stop,
+}
+
+/// Identifies a transaction: a job's, or the standalone one with this ticket.
+pub(crate) enum TxnOwner {
+    Job(Arc<Job>),
+    Standalone(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Command {
+    Commit,
+    Pause(Duration),
+    Resume,
+    Seek(SeekTarget),
+    RetryNow,
+    Skip(Offset),
+    DeadLetter(Offset),
+}
+
+#[derive(Clone)]
+pub(crate) struct Mailbox {
+    notes: Sender<Note>,
+    wake: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Mailbox {
+    pub(crate) fn new(wake: Arc<dyn Fn() + Send + Sync>) -> (Self, Receiver<Note>) {
+        let (notes, receiver) = crossbeam_channel::unbounded();
+        (Self { notes, wake }, receiver)
+    }
+
+    /// If the listener has ended, the note is dropped, and whoever awaits its reply gets "stopped".
+    pub(crate) fn post(&self, note: Note) {
+        if self.notes.send(note).is_ok() {
+            (self.wake)();
+        }
+    }
+}

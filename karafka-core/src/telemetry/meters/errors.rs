@@ -1,0 +1,44 @@
+//! Counts one client's errors by kind.
+
+use std::collections::BTreeMap;
+
+use metrics::Counter;
+use parking_lot::Mutex;
+
+use super::catalogue::{ERRORS, Labels};
+use crate::telemetry::events::{ErrorKind, Event, Observe, Source};
+
+pub(crate) struct ErrorMeters {
+    labels: Labels,
+    /// An extension's kinds are added as they come.
+    counters: Mutex<BTreeMap<ErrorKind, Counter>>,
+}
+
+impl ErrorMeters {
+    pub(super) fn of_consumer(labels: Labels) -> Self {
+        Self::new(labels, ErrorKind::OF_CONSUMERS)
+    }
+
+    /// The producer belongs to no group. To Prometheus, an empty label is none.
+    pub(crate) fn of_producer() -> Self {
+        Self::new(Labels::of_group(""), &[ErrorKind::PRODUCER])
+    }
+
+    fn new(labels: Labels, kinds: &[ErrorKind]) -> Self {
+        let counters = kinds.iter().map(|kind| (*kind, counter(&labels, *kind))).collect();
+        Self { labels, counters: Mutex::new(counters) }
+    }
+}
+
+fn counter(labels: &Labels, kind: ErrorKind) -> Counter {
+    ERRORS.counter(&labels.and("kind", kind))
+}
+
+impl Observe for ErrorMeters {
+    fn observe(&self, event: &Event<'_>, _: &Source) {
+        if let Event::Error(error) = event {
+            let mut counters = self.counters.lock();
+            counters.entry(error.kind()).or_insert_with_key(|kind| counter(&self.labels, *kind)).increment(1);
+        }
+    }
+}

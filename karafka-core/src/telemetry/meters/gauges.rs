@@ -1,0 +1,164 @@
+//! The gauges of a subscription group and of its partitions. Each stops reporting when it is dropped.
+
+use std::time::Duration;
+
+use super::REASONS;
+use super::catalogue::{self, Labels, ScopedGauge};
+use crate::model::message::{Offset, TopicPartition};
+use crate::model::subscription::SubscriptionGroup;
+use crate::telemetry::events::PauseReason;
+use crate::telemetry::status::PartitionState;
+
+const STATES: [(PartitionState, &str); 12] = [
+    (PartitionState::Positioning, "positioning"),
+    (PartitionState::Idle, "idle"),
+    (PartitionState::Working, "working"),
+    (PartitionState::Retrying, "retrying"),
+    (PartitionState::Stuck, "stuck"),
+    (PartitionState::Stalled, "stalled"),
+    (PartitionState::Hung, "hung"),
+    (PartitionState::Paused, "paused"),
+    (PartitionState::Held, "held"),
+    (PartitionState::WaitingForMemory, "waiting_for_memory"),
+    (PartitionState::Leaving, "leaving"),
+    (PartitionState::Quiet, "quiet"),
+];
+
+/// The figures of a partition's status that gauges show.
+pub(crate) struct Reading {
+    /// The route's index among the group's routes.
+    pub(crate) route: usize,
+    pub(crate) state: PartitionState,
+    pub(crate) paused: Option<PauseReason>,
+    pub(crate) stuck: bool,
+    pub(crate) lag: Option<u64>,
+    pub(crate) lag_time: Option<Duration>,
+    pub(crate) committed: Option<Offset>,
+    pub(crate) failing_for: Duration,
+    pub(crate) held_bytes: usize,
+    pub(crate) running_jobs: usize,
+}
+
+pub(crate) struct PartitionGauges {
+    lag: ScopedGauge,
+    lag_time: ScopedGauge,
+    committed: ScopedGauge,
+    held: ScopedGauge,
+    failing: ScopedGauge,
+    stuck: ScopedGauge,
+}
+
+impl PartitionGauges {
+    pub(crate) fn new(group: &SubscriptionGroup, partition: &TopicPartition) -> Self {
+        let of_topic = Labels::of_group(group.consumer_group()).and("topic", partition.topic());
+        let labels = &of_topic.and("partition", partition.partition());
+        Self {
+            lag: catalogue::LAG.gauge(labels),
+            lag_time: catalogue::LAG_TIME.gauge(labels),
+            committed: catalogue::COMMITTED.gauge(labels),
+            held: catalogue::PARTITION_HELD.gauge(labels),
+            failing: catalogue::FAILING.gauge(labels),
+            stuck: catalogue::STUCK.gauge(labels),
+        }
+    }
+
+    pub(crate) fn show(&self, reading: &Reading) {
+        self.lag.set(reading.lag.map(|lag| lag as f64));
+        self.lag_time.set(reading.lag_time.map(|age| age.as_secs_f64()));
+        self.committed.set(reading.committed.map(|offset| offset.get() as f64));
+        self.held.set(reading.held_bytes as f64);
+        self.failing.set(reading.failing_for.as_secs_f64());
+        self.stuck.set(f64::from(reading.stuck));
+    }
+}
+
+/// The sums over one route's partitions, in the order of [`STATES`] and [`REASONS`].
+#[derive(Clone, Default)]
+pub(crate) struct Totals {
+    states: [usize; STATES.len()],
+    paused: [usize; REASONS.len()],
+    jobs: usize,
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, reading: &Reading) {
+        for (count, (state, _)) in self.states.iter_mut().zip(STATES) {
+            *count += usize::from(state == reading.state);
+        }
+        for (count, (reason, _)) in self.paused.iter_mut().zip(REASONS) {
+            *count += usize::from(Some(reason) == reading.paused);
+        }
+        self.jobs += reading.running_jobs;
+    }
+}
+
+struct TopicGauges {
+    states: [ScopedGauge; STATES.len()],
+    paused: [ScopedGauge; REASONS.len()],
+    jobs: ScopedGauge,
+}
+
+impl TopicGauges {
+    fn new(labels: &Labels) -> Self {
+        Self {
+            states: STATES.map(|(_, name)| catalogue::PARTITIONS.gauge(&labels.and("state", name))),
+            paused: REASONS.map(|(_, name)| catalogue::PAUSED.gauge(&labels.and("reason", name))),
+            jobs: catalogue::JOBS.gauge(labels),
+        }
+    }
+
+    fn show(&self, totals: &Totals) {
+        self.states.iter().zip(totals.states).for_each(|(gauge, count)| gauge.set(count as f64));
+        self.paused.iter().zip(totals.paused).for_each(|(gauge, count)| gauge.set(count as f64));
+        self.jobs.set(totals.jobs as f64);
+    }
+}
+
+pub(crate) struct GroupGauges {
+    routes: Vec<TopicGauges>,
+    held: ScopedGauge,
+    budget: ScopedGauge,
+}
+
+impl GroupGauges {
+    /// Whether a recorder is installed. The `metrics` crate has no API for that. Its no-op recorder is a zero-sized
+    /// static, whereas a user's zero-sized recorder is boxed, and so has a dangling address.
+    pub(crate) fn has_recorder() -> bool {
+        metrics::with_recorder(|recorder| {
+            size_of_val(recorder) > 0 || std::ptr::from_ref(recorder).addr() == align_of_val(recorder)
+        })
+    }
+
+    pub(crate) fn new(group: &SubscriptionGroup) -> Self {
+        let labels = Labels::of_group(group.consumer_group());
+        let of_client = labels.and("subscription_group", group.name());
+        Self {
+            routes: group.route_names().map(|topic| TopicGauges::new(&labels.and("topic", topic))).collect(),
+            held: catalogue::HELD.gauge(&of_client),
+            budget: catalogue::BUDGET.gauge(&of_client),
+        }
+    }
+
+    /// `totals` are in the order of the group's routes.
+    pub(crate) fn show(&self, totals: &[Totals], held: usize, budget: usize) {
+        self.routes.iter().zip(totals).for_each(|(gauges, totals)| gauges.show(totals));
+        self.held.set(held as f64);
+        self.budget.set(budget as f64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_recorder_no_gauge_is_wanted() {
+        assert!(!GroupGauges::has_recorder());
+    }
+
+    #[test]
+    fn labels_are_the_names_that_status_has() {
+        STATES.into_iter().for_each(|(state, name)| assert_eq!(serde_json::to_value(state).unwrap(), name));
+        REASONS.into_iter().for_each(|(reason, name)| assert_eq!(serde_json::to_value(reason).unwrap(), name));
+    }
+}

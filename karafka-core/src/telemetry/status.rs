@@ -1,0 +1,168 @@
+//! What an operator can see of a running app.
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use crate::model::message::{LaneId, Offset, Topic, TopicPartition};
+use crate::telemetry::events::{PauseReason, Phase};
+
+/// An app at one moment.
+///
+/// Serialised, each duration is a number of seconds, under a key that ends in `_seconds`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The app's lifecycle phase.
+    pub phase: Phase,
+    /// The partitions that it owns.
+    pub partitions: Vec<PartitionStatus>,
+    /// The subscription groups whose listener didn't answer, and whose partitions are missing.
+    pub unresponsive: Vec<String>,
+    /// Why routes can't consume, besides their partitions' own errors: an outage, a group that hasn't been joined, or a
+    /// topic that is missing or may not be read.
+    pub problems: Vec<String>,
+}
+
+/// One listener's part of the status.
+#[derive(Debug)]
+pub(crate) struct GroupStatus {
+    pub(crate) partitions: Vec<PartitionStatus>,
+    /// Why its client isn't ready for work.
+    pub(crate) problems: Vec<String>,
+    /// Each stalled partition, with the cause.
+    pub(crate) stalled: Vec<String>,
+}
+
+/// One partition at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionStatus {
+    /// The group that it is consumed in.
+    pub consumer_group: String,
+    /// The topic and the partition.
+    #[serde(flatten)]
+    pub partition: TopicPartition,
+    /// What it is doing.
+    pub state: PartitionState,
+    /// Why it isn't being fetched, if it isn't.
+    pub paused: Option<PauseReason>,
+    /// The last commit that the broker acknowledged.
+    pub committed: Option<Offset>,
+    /// The first offset that isn't done, which the next commit will carry.
+    pub done_until: Option<Offset>,
+    /// The next offset to fetch.
+    pub fetched_until: Option<Offset>,
+    /// The partition's end, as last seen.
+    pub end: Option<Offset>,
+    /// The offsets from the commit to the end. Some of them may be done already.
+    pub lag: Option<u64>,
+    /// The age of the first message that isn't done, by its timestamp, or zero if there is none. It
+    /// is estimated for a message that hasn't been fetched, and `None` if there is nothing to go by.
+    #[serde(rename = "lag_seconds", serialize_with = "optional_seconds")]
+    pub lag_time: Option<Duration>,
+    /// The work that is left: the lag, less the offsets that are done already or known to hold no message.
+    pub remaining: Option<u64>,
+    /// Messages in memory that are not done.
+    pub unfinished: usize,
+    /// What those count for in the memory budget.
+    pub held_bytes: usize,
+    /// The partition could run more jobs, but waiting messages fill all the memory that it can get.
+    pub memory_full: bool,
+    /// Jobs that are running.
+    pub running_jobs: usize,
+    /// A message that is hung; or else the first that is stuck, or failing; or else one that is still
+    /// running while later ones are done.
+    pub blocker: Option<Blocker>,
+    /// Where its route's dead letters go, if anywhere.
+    pub dead_letter_queue: Option<Topic>,
+    /// Why the partition can't fetch or commit, for as long as that lasts; or else a warning that its done offsets
+    /// don't fit in the commit's metadata.
+    pub error: Option<String>,
+}
+
+impl PartitionStatus {
+    /// The health problem to report if a handler is hung. It quotes no message and no error.
+    pub(crate) fn describe_hang(&self) -> Option<String> {
+        let hung = Some(self).filter(|status| status.state == PartitionState::Hung)?;
+        let call = hung.blocker.as_ref().map(|call| format!(" at offset {}, for {:.0?}", call.offset, call.age));
+        Some(format!("a handler of {} is hung{}", hung.partition, call.unwrap_or_default()))
+    }
+}
+
+/// What a partition is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PartitionState {
+    /// Finding where to start, or where a seek leads.
+    Positioning,
+    /// Nothing is waiting.
+    Idle,
+    /// Handling messages.
+    Working,
+    /// A message waits for a retry or for the dead letter topic.
+    Retrying,
+    /// A message will not get through until somebody acts, or a long time has passed.
+    Stuck,
+    /// The partition can't get messages, for a reason other than its handler. The status's `error` has the cause.
+    Stalled,
+    /// A handler call has run for longer than `hung_after`.
+    Hung,
+    /// A handler or an operator has paused it.
+    Paused,
+    /// A filter holds it.
+    Held,
+    /// The partition has messages to fetch, but other partitions hold the whole memory budget.
+    WaitingForMemory,
+    /// Finishing, for a revocation or a stop.
+    Leaving,
+    /// Finished, in an app that is quiet or stopping.
+    Quiet,
+}
+
+/// A message that holds its partition's commit back.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Blocker {
+    /// Its offset.
+    pub offset: Offset,
+    /// The lane that last ran it.
+    pub lane: LaneId,
+    /// The start of its key, as text.
+    pub key: Option<String>,
+    /// How many attempts have failed.
+    pub attempts: u32,
+    /// The last error.
+    pub error: Option<String>,
+    /// What to do, if retries alone won't get it through.
+    pub remedy: Option<String>,
+    /// The time since its first failure, or since its handler was called.
+    #[serde(rename = "age_seconds", serialize_with = "seconds")]
+    pub age: Duration,
+    /// The time until its next attempt.
+    #[serde(rename = "next_retry_seconds", serialize_with = "optional_seconds")]
+    pub next_retry: Option<Duration>,
+}
+
+/// Whether an app should be restarted, and whether it is working.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// False if a listener has stalled, a handler is hung, or the app has stopped. Retries, pauses and a broker outage
+    /// don't count, since a restart wouldn't fix them.
+    pub live: bool,
+    /// True while it is running, each of its clients has joined its group, its topics can be read,
+    /// and no partition is stalled.
+    pub ready: bool,
+    /// Why `live` or `ready` is false. It also lists the partitions that a message blocks, which affect neither.
+    pub problems: Vec<String>,
+}
+
+fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.as_secs_f64().serialize(serializer)
+}
+
+fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_secs_f64()).serialize(serializer)
+}
