@@ -11,7 +11,7 @@ use crate::model::error::KafkaError;
 use crate::model::wakeup::Wakeup;
 use crate::producer::{Receipt, Record};
 
-/// The settings in which an backend's clients differ. It takes several clients, because librdkafka has one
+/// The settings in which a backend's clients differ. It takes several clients, because librdkafka has one
 /// `batch.size` for all of a client's topics, and one codec for all of a topic's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Profile {

@@ -34,7 +34,7 @@ pub(crate) struct KafkaProducerBackend {
     transactional: TransactionalProducers,
 }
 
-/// What an backend shares with its polling thread.
+/// What a backend shares with its polling thread.
 struct Shared {
     settings: Settings,
     wakeup: Arc<Wakeup>,

@@ -1,4 +1,4 @@
-//! The thread that polls an backend's clients, and enforces its timeouts.
+//! The thread that polls a backend's clients, and enforces its timeouts.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

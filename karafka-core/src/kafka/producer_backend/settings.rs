@@ -1,4 +1,4 @@
-//! An backend's settings, and the state that it shares with its transactional producers.
+//! A backend's settings, and the state that it shares with its transactional producers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
