@@ -212,18 +212,14 @@ impl<'a> Jobs<'a> {
         }
     }
 
-    /// Waits for the sends that the handler's own tasks made between jobs, as the end of an empty job would.
+    /// Waits for the sends that the handler's own tasks made between jobs.
     pub(super) async fn await_sends(&mut self, partition: &TopicPartition) -> Result<(), Failure> {
         let Some(lane) = self.lanes.get(partition).filter(|_| self.route().manual_offsets) else { return Ok(()) };
-        let job = Arc::new(Job::new(&lane.scope, LANE, None));
-        job.sends.open(&job);
-        let result = tokio::select! {
+        tokio::select! {
             biased;
-            outcome = job.sends.settle(&job, Ok(()).into()) => outcome.result,
+            result = lane.scope.send_logs.settle(LANE) => result,
             () = self.stop.deadline(HOOK_DEADLINE) => Ok(()),
-        };
-        job.sends.close(&job);
-        result
+        }
     }
 
     /// Takes the partition's unmarked dead letters out of its lane. The consumer stays.

@@ -43,6 +43,7 @@ pub(crate) async fn run(
         let mut run = Run { jobs, policy, producer, requeue, stop, observer, calls: 0 };
         errors.extend(run.replay_all(scan).await.err());
         for partition in run.jobs.partitions() {
+            run.calls = 0;
             errors.extend(run.close_and_recover(&partition).await.err());
         }
         errors.extend(run.jobs.plan.progress.store().await.err().map(Into::into));
@@ -232,7 +233,8 @@ impl Run<'_> {
                 let at = suspects.first().map(|letter| format!(" at {}", name(letter))).unwrap_or_default();
                 return Err(ReplayError::Fatal(format!("the replay stopped{at}: {failure}")));
             }
-            let decision = self.decide(&failure, suspects.len());
+            let decision =
+                if suspects.is_empty() { RetryDecision::GiveUp } else { self.decide(&failure, suspects.len()) };
             if let RetryDecision::Retry(wait) = decision
                 && let Err(too_long) = self.wait(wait).await
             {

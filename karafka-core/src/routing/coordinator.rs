@@ -235,9 +235,16 @@ impl Coordinator {
         self.change(State::clear_results);
     }
 
-    /// Moves the seek offset for the framework's own reasons. The results, the attempts and the
-    /// backoff belong to the old position, so they are cleared. The user's pause stays.
+    /// Moves the seek offset for the framework's own reasons, unless the user has sought since the last job
+    /// started. The results, the attempts and the backoff belong to the old position, so they are cleared.
     pub fn seek(&self, offset: Offset) {
+        if !self.is_manual_seek() {
+            self.move_to(offset, false);
+        }
+    }
+
+    /// Like [`seek`](Self::seek), when the old position no longer exists. That ends the user's seek too.
+    pub(crate) fn restart_at(&self, offset: Offset) {
         self.move_to(offset, false);
     }
 
@@ -405,8 +412,9 @@ mod tests {
         coordinator.mark(12.into());
         assert_eq!(seen(), (Some(15), true));
         coordinator.seek_manually(3.into());
-        assert_eq!((seen(), coordinator.is_manual_seek()), ((Some(3), false), true));
         coordinator.seek(15.into());
+        assert_eq!((seen(), coordinator.is_manual_seek()), ((Some(3), false), true));
+        coordinator.restart_at(15.into());
         assert_eq!((seen(), coordinator.is_manual_seek()), ((Some(15), false), false));
     }
 

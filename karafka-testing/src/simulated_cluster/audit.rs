@@ -29,6 +29,8 @@ pub(super) struct Audit {
     tenures: BTreeMap<TopicPartition, Tenure>,
     /// Since it last joined, it has had a reason to count all its partitions as lost.
     has_excuse: bool,
+    /// When it was last assigned partitions. Losing them at that same moment repeats no work.
+    assigned_at: Option<Duration>,
     metadata_requests: usize,
     /// Since when the engine should have known of the unanswered revocation, and the latest that this may be.
     revoked_at: Option<(Option<Duration>, Duration)>,
@@ -92,21 +94,21 @@ impl SimulatedCluster {
 
     /// Reads what a listener's turn has added to the history.
     pub(super) fn audit_turn(&mut self, id: ClientId, first_entry: usize) {
-        let mut just_assigned = Vec::new();
+        let now = self.writer.elapsed();
         for (index, partition, fact) in self.writer.ownership_changes(first_entry) {
             let state = self.standing_of(id, &partition);
             // Metadata from before a topic's recreation may reach a member after its assignment.
-            let is_harmless = just_assigned.contains(&partition) || self.deletions.contains_key(partition.topic());
+            let was_deleted = self.deletions.contains_key(partition.topic());
             let Some(audit) = self.clients.get_mut(&id).map(|client| &mut client.audit) else { return };
             match (&fact, audit.tenures.remove(&partition)) {
                 (Fact::Assigned, _) => {
                     audit.tenures.insert(partition.clone(), Tenure::Valid);
-                    just_assigned.push(partition.clone());
+                    audit.assigned_at = Some(now);
                     if state != Tenure::Valid {
                         self.doubt(id, &partition, state);
                     }
                 }
-                (Fact::Lost, Some(Tenure::Valid)) if !audit.has_excuse && !is_harmless => {
+                (Fact::Lost, Some(Tenure::Valid)) if !audit.has_excuse && !was_deleted && audit.assigned_at != Some(now) => {
                     self.complain(
                         id.0,
                         &partition,

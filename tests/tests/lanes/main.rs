@@ -2,6 +2,7 @@
 
 mod coordinator;
 mod direct;
+mod fallback;
 mod filters;
 mod insights;
 mod lag;

@@ -11,7 +11,7 @@ use crate::model::message::{Commit, GroupMetadata, SeekTarget, Topic, TopicParti
 use crate::model::protocol::{Answer, Descriptions, Drained, RequestId};
 use crate::model::statistics::Statistics;
 
-/// One consumer of a Kafka client library. No call waits for a broker, except the last two.
+/// One consumer of a Kafka client library. No call waits for a broker, except the last.
 pub trait ConsumerBackend {
     /// The library's name for this consumer.
     fn name(&self) -> String;
@@ -43,8 +43,8 @@ pub trait ConsumerBackend {
     /// When to call [`sync`](Self::sync) again.
     fn deadline(&self, now: Instant) -> Option<Instant>;
 
-    /// Replaces a closed consumer by a new one with the same settings. Returns by `deadline`.
-    fn recreate(&mut self, deadline: Instant) -> Result<(), KafkaError>;
+    /// Replaces a closed consumer by a new one with the same settings.
+    fn recreate(&mut self) -> Result<(), KafkaError>;
 
     /// Frees a closed consumer. Returns by `deadline`.
     fn destroy(self, deadline: Instant);

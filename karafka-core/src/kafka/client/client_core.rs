@@ -29,6 +29,14 @@ enum Phase {
     Closed,
 }
 
+/// What follows when the backend refuses a command.
+enum OnFailure {
+    Answer(RequestId),
+    AnswerRefresh,
+    Fatal(&'static str),
+    Ignore,
+}
+
 /// The user's requests that have no answer yet.
 #[derive(Default)]
 struct Requests {
@@ -326,7 +334,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
             }
             Action::Release => {
                 self.membership.release(&self.state(now), now, &mut self.out);
-                self.recreate_if_due(now);
+                self.flush(now);
             }
             Action::Close { deadline } => {
                 let mut shutdown = match std::mem::replace(&mut self.phase, Phase::Closed) {
@@ -337,7 +345,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
                         return None;
                     }
                 };
-                shutdown.shorten(deadline);
+                shutdown.set_deadline(now, deadline);
                 self.phase = Phase::Closing(shutdown);
             }
         }
@@ -394,7 +402,10 @@ impl<B: ConsumerBackend> ClientCore<B> {
             Request::Offsets(_) => self.metadata.as_ref().is_some_and(MetadataRefresh::holds_lookups),
             Request::Partitions(_) | Request::Ping(_) => false,
         };
-        if must_wait || !is_open {
+        if matches!(self.phase, Phase::Closed) {
+            let result = Err(KafkaError::new(ErrorCode::CLOSED, "the client is closed"));
+            return self.out.notify(Notice::Answer { request: id, result });
+        } else if must_wait || !is_open {
             return self.requests.held.push((id, request));
         }
         self.requests.sent.insert(id);
@@ -434,25 +445,24 @@ impl<B: ConsumerBackend> ClientCore<B> {
         }
     }
 
-    /// Passes the commands on to the backend. One that fails is answered as if a broker had refused it.
+    /// Passes the commands on to the backend.
     fn flush(&mut self, now: Instant) {
         while let Some(command) = self.out.commands.pop_front() {
-            let on_failure: fn(KafkaError) -> BackendEvent = match command {
-                Command::Send { id, .. } => {
-                    self.backend.execute(command).unwrap_or_else(|error| self.on_answer(id, Err(error), now));
-                    continue;
-                }
-                Command::RefreshMetadata { .. } => |error| BackendEvent::Metadata(Err(error)),
-                Command::FindSessionSettings => |error| BackendEvent::SessionSettings(Err(error)),
-                Command::Subscribe(_) | Command::Unsubscribe => |error| fatal(error, "cannot change the subscription"),
-                Command::Assign(_) => |error| fatal(error, "cannot take the assignment"),
-                Command::Unassign(_) => |error| fatal(error, "cannot give partitions back"),
-                _ => |error| fatal(error, "the consumer has failed"),
+            let on_failure = match command {
+                Command::Send { id, .. } => OnFailure::Answer(id),
+                Command::RefreshMetadata { .. } => OnFailure::AnswerRefresh,
+                // The lease then stays short.
+                Command::FindSessionSettings => OnFailure::Ignore,
+                Command::Assign(_) | Command::Unassign(_) if self.membership.is_abandoned() => OnFailure::Ignore,
+                Command::Assign(_) | Command::Unassign(_) => OnFailure::Fatal("cannot change the assignment"),
+                Command::Subscribe(_) | Command::Unsubscribe => OnFailure::Fatal("cannot change the subscription"),
+                _ => OnFailure::Fatal("the consumer has failed"),
             };
-            match self.backend.execute(command).map_err(on_failure) {
-                Ok(()) => {}
-                Err(BackendEvent::Error { error, .. }) => self.report(error, None),
-                Err(event) => self.on_event(event, now),
+            match (self.backend.execute(command), on_failure) {
+                (Ok(()), _) | (_, OnFailure::Ignore) => {}
+                (Err(error), OnFailure::Answer(id)) => self.on_answer(id, Err(error), now),
+                (Err(error), OnFailure::AnswerRefresh) => self.on_metadata(Err(error), now),
+                (Err(error), OnFailure::Fatal(context)) => self.report(error.during(context).into_fatal(), None),
             }
         }
     }
@@ -465,7 +475,8 @@ impl<B: ConsumerBackend> ClientCore<B> {
     }
 
     fn recreate_if_due(&mut self, now: Instant) {
-        if matches!(self.phase, Phase::Open) && self.membership.is_recreation_due(now) {
+        // A closing client passes on only answers, so the user must have heard of every loss by now.
+        if self.membership.is_recreation_due(now) && self.out.notices.is_empty() {
             let (group, why) = (self.settings.group.consumer_group(), self.recreation_cause());
             tracing::info!(target: "karafka", group, "connecting again, as {why}");
             self.phase = Phase::Recreating(self.begin_shutdown(now, now + CLOSE_TIMEOUT));
@@ -490,10 +501,15 @@ impl<B: ConsumerBackend> ClientCore<B> {
 
     /// Returns whether anything changed.
     fn advance_shutdown(&mut self, now: Instant) -> bool {
-        let (Phase::Recreating(shutdown) | Phase::Closing(shutdown)) = &mut self.phase else { return false };
+        let shutdown = match &mut self.phase {
+            Phase::Recreating(shutdown) => shutdown.skip_unpolled_time(now),
+            Phase::Closing(shutdown) => shutdown,
+            Phase::Open | Phase::Closed => return false,
+        };
         let conditions = Conditions {
             backend: self.backend.state(true),
             is_cut_off: self.outage.is_on(),
+            is_committing: self.requests.commit.is_some(),
             is_refreshing_metadata: self.metadata.as_ref().is_some_and(MetadataRefresh::is_in_flight),
         };
         // The last look at the topics covers only partitions that are still assigned.
@@ -504,23 +520,22 @@ impl<B: ConsumerBackend> ClientCore<B> {
             shutdown.advance(conditions, &mut self.membership, now, &mut self.out)
         };
         self.metadata.take_if(|_| !shutdown.follows_topics());
-        let deadline = shutdown.deadline();
         self.flush(now);
         let Progress::Done { left } = progress else { return matches!(progress, Progress::Advanced) };
         match std::mem::replace(&mut self.phase, Phase::Closed) {
-            Phase::Recreating(_) => self.recreate(now, deadline),
+            Phase::Recreating(_) => self.recreate(now),
             _ => self.out.notify(Notice::Closed { left }),
         }
         true
     }
 
-    fn recreate(&mut self, now: Instant, deadline: Instant) {
+    fn recreate(&mut self, now: Instant) {
         let error =
             KafkaError::new(ErrorCode::CLOSED, format!("the client was replaced, as {}", self.recreation_cause()));
         let failure = |request| Notice::Answer { request, result: Err(error.clone()) };
         self.out.notices.extend(std::mem::take(&mut self.requests.sent).into_iter().map(failure));
         self.requests.commit = None;
-        if let Err(error) = self.backend.recreate(deadline) {
+        if let Err(error) = self.backend.recreate() {
             return self.report(error.during("cannot make a consumer").into_fatal(), None);
         }
         let (group, stale_requests) = (&self.settings.group, self.membership.stale_requests(now));
@@ -534,10 +549,6 @@ impl<B: ConsumerBackend> ClientCore<B> {
     pub(crate) fn destroy(self, deadline: Instant) {
         self.backend.destroy(deadline);
     }
-}
-
-fn fatal(error: KafkaError, context: &str) -> BackendEvent {
-    BackendEvent::Error { error: error.during(context).into_fatal(), partition: None }
 }
 
 impl<B> fmt::Debug for ClientCore<B> {

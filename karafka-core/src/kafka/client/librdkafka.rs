@@ -164,9 +164,9 @@ impl ConsumerBackend for Librdkafka {
         self.fetches.deadline(now)
     }
 
-    fn recreate(&mut self, deadline: Instant) -> Result<(), KafkaError> {
+    fn recreate(&mut self) -> Result<(), KafkaError> {
         let new = Self::new(&self.settings, &self.wakeup)?;
-        std::mem::replace(self, new).destroy(deadline);
+        std::mem::replace(self, new).destroy(Instant::now());
         Ok(())
     }
 

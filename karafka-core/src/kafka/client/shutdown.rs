@@ -38,6 +38,7 @@ enum Step {
 pub(super) struct Conditions {
     pub(super) backend: BackendState,
     pub(super) is_cut_off: bool,
+    pub(super) is_committing: bool,
     pub(super) is_refreshing_metadata: bool,
 }
 
@@ -57,6 +58,7 @@ pub(super) struct Shutdown {
     /// When the step is given up on.
     step_deadline: Instant,
     deadline: Instant,
+    polled_at: Instant,
     /// A fatal error has ended this step.
     has_failed: bool,
     /// Errors for the client's user.
@@ -67,15 +69,22 @@ impl Shutdown {
     pub(super) fn new(traits: ClientTraits, now: Instant, deadline: Instant) -> Self {
         let step = Step::CheckingTopics { recreated: Vec::new() };
         let step_deadline = now + SHORT_WAIT.min(deadline.saturating_duration_since(now) / 4);
-        Self { traits, step, step_deadline, deadline, has_failed: false, reports: Vec::new() }
+        Self { traits, step, step_deadline, deadline, polled_at: now, has_failed: false, reports: Vec::new() }
     }
 
-    pub(super) fn deadline(&self) -> Instant {
-        self.deadline
+    /// Replaces the deadline, as when a client that is being recreated is closed for good.
+    pub(super) fn set_deadline(&mut self, now: Instant, deadline: Instant) {
+        self.skip_unpolled_time(now);
+        let is_last_step = self.step_deadline == self.deadline;
+        (self.deadline, self.step_deadline) =
+            (deadline, if is_last_step { deadline } else { self.step_deadline.min(deadline) });
     }
 
-    pub(super) fn shorten(&mut self, deadline: Instant) {
-        (self.deadline, self.step_deadline) = (self.deadline.min(deadline), self.step_deadline.min(deadline));
+    /// Nothing happens between the calls of a public client, so that time doesn't count against the deadlines.
+    pub(super) fn skip_unpolled_time(&mut self, now: Instant) -> &mut Self {
+        let unpolled = now.saturating_duration_since(std::mem::replace(&mut self.polled_at, now) + 2 * POLL_INTERVAL);
+        (self.deadline, self.step_deadline) = (self.deadline + unpolled, self.step_deadline + unpolled);
+        self
     }
 
     pub(super) fn next_poll(&self, now: Instant) -> Instant {
@@ -108,7 +117,7 @@ impl Shutdown {
     /// All notices must have been [filtered](Self::filter).
     pub(super) fn advance(
         &mut self,
-        Conditions { backend, is_cut_off, is_refreshing_metadata }: Conditions,
+        Conditions { backend, is_cut_off, is_committing, is_refreshing_metadata }: Conditions,
         membership: &mut GroupMembership,
         now: Instant,
         out: &mut Outputs,
@@ -119,6 +128,8 @@ impl Shutdown {
                 return Progress::Waiting;
             }
             Step::CheckingTopics { recreated } if recreated.is_empty() => self.leave(membership, now, out),
+            // Two commits in flight can land in the wrong order.
+            Step::CheckingTopics { .. } if is_committing && !is_late => return Progress::Waiting,
             Step::CheckingTopics { recreated } => {
                 let (recreated, answer) = (std::mem::take(recreated), membership.begin_commit(&backend, now).err());
                 if answer.is_none() {
@@ -192,4 +203,21 @@ fn report_rewind(partition: TopicPartition, answers: &Answers) -> Notice {
         Err(why) => error.advise(format_args!("reset the group's offset, which could not be moved to 0: {why}")),
     };
     Notice::Error { error, partition: Some(partition) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::properties::Properties;
+
+    #[test]
+    fn a_recreation_that_is_not_polled_keeps_its_time_and_a_stop_brings_its_own() {
+        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let mut shutdown = Shutdown::new(ClientTraits::of(&Properties::default()), now, now + 5 * second);
+        let later = now + 60 * second;
+        assert!(shutdown.skip_unpolled_time(later).step_deadline > later && shutdown.deadline > later + 4 * second);
+        shutdown.close(&mut Outputs::default());
+        shutdown.set_deadline(later, later + 10 * second);
+        assert_eq!(shutdown.step_deadline, later + 10 * second);
+    }
 }

@@ -139,6 +139,11 @@ impl SplitLanes {
 impl Coordinate for SplitLanes {
     fn admit(&mut self, messages: &[Message], source: &Source) {
         let groups = self.split.split_among(messages, &self.queues, source);
+        // The engine catches this as it does a partitioner's own panic, and stops the app.
+        assert!(
+            !groups.is_fallback(),
+            "the partitioner doesn't know some keys; only a strategy, such as virtual_partitions(), can then keep their order"
+        );
         for (index, message) in messages.iter().enumerate() {
             self.queues.push(groups.lane_of(index), message.offset());
         }

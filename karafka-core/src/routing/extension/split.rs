@@ -59,7 +59,7 @@ impl Groups {
     }
 
     /// Whether the keys are unknown. To keep their order, a strategy must run these messages
-    /// beside no others. [`Route::partitioner`](crate::Route::partitioner) only puts them on lane 0.
+    /// beside no others. [`Route::partitioner`](crate::Route::partitioner) can't, and stops the app.
     pub fn is_fallback(&self) -> bool {
         self.fallback
     }

@@ -59,7 +59,7 @@ pub(crate) struct Scope {
     pub(crate) text: Mutex<Arc<str>>,
     pub(crate) metadata_capacity: AtomicUsize,
     pub(crate) transact: Option<Arc<dyn Transact>>,
-    pub(super) send_logs: LaneLogs,
+    pub(crate) send_logs: LaneLogs,
     pub(super) suspects: Suspects,
 }
 

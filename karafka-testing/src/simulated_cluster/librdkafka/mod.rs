@@ -180,7 +180,7 @@ impl ConsumerBackend for Librdkafka {
         None
     }
 
-    fn recreate(&mut self, _: Instant) -> Result<(), KafkaError> {
+    fn recreate(&mut self) -> Result<(), KafkaError> {
         let instance = Instance { number: self.instance.number + 1, ..self.instance };
         *self = Self::new(instance, self.member.group(), self.member.settings(), self.writer.clone());
         Ok(())

@@ -63,7 +63,7 @@ struct State {
 ///
 /// It connects on first use. After [`stop`](Self::stop), every call returns at once. Its calls block
 /// the thread, so async code should make them through `spawn_blocking`. Dropping it blocks for up to
-/// 5 s to leave the group, and commits nothing.
+/// 5 s to leave the group, and commits none of the stored offsets.
 ///
 /// ```no_run
 /// use karafka_core::Client;

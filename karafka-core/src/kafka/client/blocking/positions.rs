@@ -75,7 +75,7 @@ impl Positions {
         })
     }
 
-    /// Returns the positions that an answer settles, if it is to one of these requests.
+    /// Returns the positions that an answer settles. The caller must [`cancel`](Self::cancel) their searches.
     pub(super) fn answered(
         &mut self,
         id: RequestId,
@@ -120,7 +120,6 @@ impl Positions {
             source.emit(Event::Positioned { partition, offset: position.offset, cause });
             found.push((partition.clone(), position.into()));
         }
-        found.iter().for_each(|(partition, _)| self.cancel(partition));
         found
     }
 }

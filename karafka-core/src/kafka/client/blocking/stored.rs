@@ -130,9 +130,10 @@ impl StoredOffsets {
                 _ if slot.acknowledged < slot.stored => {
                     slot.carried = slot.stored;
                     // After a seek, the stored offset is that of the old position until the next store.
-                    slot.commit
-                        .clone()
-                        .inspect(|_| if slot.sought { slot.tracker.set_in_doubt() } else { slot.tracker.sent(true) })
+                    if !slot.sought {
+                        slot.tracker.sent(true);
+                    }
+                    slot.commit.clone()
                 }
                 _ => None,
             };

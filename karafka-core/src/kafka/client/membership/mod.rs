@@ -243,6 +243,7 @@ impl GroupMembership {
         (self.round, self.check_joined_at) = (Round::default(), None);
         // The new partitions must be given up for a recreation too, so it begins again.
         self.revocation.take_if(|revocation| matches!(revocation.purpose(), Purpose::Recreation { .. }));
+        self.recreation = self.recreation.map(|_| Recreation::Wanted);
         self.stale_requests.confirmed(now, self.traits.session_timeout);
         self.lease.on_assign(&partitions, self.assigned.is_empty(), now, out);
         // The rebalance that an eviction interrupted still ends with an assignment, which proves nothing.

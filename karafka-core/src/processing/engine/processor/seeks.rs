@@ -282,7 +282,7 @@ impl PartitionProcessor {
         }
         self.recall_jobs();
         self.scope.next_generation();
-        self.coordinator().seek(offset);
+        self.coordinator().restart_at(offset);
         // A buffer from before the move could otherwise mark messages that come again after it.
         self.lanes.restart(self.mode.manual().is_some());
         self.mode.restart(cause == PositionCause::Commit);

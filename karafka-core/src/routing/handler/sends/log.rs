@@ -34,7 +34,7 @@ struct Inner {
     /// The latest job's generation.
     generation: Generation,
     running: Option<Running>,
-    /// The running job waits until the sends before this are answered.
+    /// Somebody waits until the sends before this are answered.
     settling: Option<SendId>,
 }
 
@@ -154,13 +154,7 @@ impl SendLog {
             let all = outcome.result.is_ok() || state.loss().is_some();
             *inner.settling.insert(if all { state.next_id() } else { state.holding_before() })
         });
-        loop {
-            let changed = self.changed.notified();
-            if !self.inner.lock().state.any_unacknowledged(before) {
-                break;
-            }
-            changed.await;
-        }
+        self.answered(before).await;
         self.change(|inner| {
             let first = inner.running(job).map_or(before, |running| running.first_send);
             let outcome = match inner.state.loss() {
@@ -175,6 +169,23 @@ impl SendLog {
             self.end_job(inner);
             outcome
         })
+    }
+
+    /// Waits for the sends made since the last job. No job is attached, since it would excuse a failure that a task sees.
+    #[cfg(feature = "cli")]
+    pub(super) async fn settle_between_jobs(&self) -> Result<(), crate::model::failure::Failure> {
+        self.answered(self.change(|inner| *inner.settling.insert(inner.state.next_id()))).await;
+        self.inner.lock().state.loss().map(failure).map_or(Ok(()), Err)
+    }
+
+    async fn answered(&self, before: SendId) {
+        loop {
+            let changed = self.changed.notified();
+            if !self.inner.lock().state.any_unacknowledged(before) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Inner) -> T) -> T {

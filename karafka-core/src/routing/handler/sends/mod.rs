@@ -23,11 +23,18 @@ use crate::producer::Producer;
 
 /// One log for each lane whose jobs share it. A log is never replaced, since a task may keep its producer.
 #[derive(Default)]
-pub(super) struct LaneLogs(Mutex<HashMap<LaneId, Arc<SendLog>>>);
+pub(crate) struct LaneLogs(Mutex<HashMap<LaneId, Arc<SendLog>>>);
 
 impl LaneLogs {
     fn of(&self, job: &Job) -> Arc<SendLog> {
         Arc::clone(self.0.lock().entry(job.lane).or_insert_with(|| SendLog::new(job)))
+    }
+
+    /// Waits for the sends that a lane's tasks have made since its last job, and fails if one did.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn settle(&self, lane: LaneId) -> Result<(), crate::model::failure::Failure> {
+        let Some(log) = self.0.lock().get(&lane).cloned() else { return Ok(()) };
+        log.settle_between_jobs().await
     }
 }
 
