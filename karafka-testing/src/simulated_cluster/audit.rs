@@ -108,7 +108,9 @@ impl SimulatedCluster {
                         self.doubt(id, &partition, state);
                     }
                 }
-                (Fact::Lost, Some(Tenure::Valid)) if !audit.has_excuse && !was_deleted && audit.assigned_at != Some(now) => {
+                (Fact::Lost, Some(Tenure::Valid))
+                    if !audit.has_excuse && !was_deleted && audit.assigned_at != Some(now) =>
+                {
                     self.complain(
                         id.0,
                         &partition,

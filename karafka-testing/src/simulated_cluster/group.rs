@@ -1,6 +1,6 @@
 //! The simulated group coordinator: members, assignments and commits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use karafka_core::driver::{BackendEvent, GroupProtocol, RequestId};
@@ -214,19 +214,13 @@ impl SimulatedCluster {
     }
 
     pub(crate) fn is_rebalancing(&mut self) -> bool {
-        let mut listed =
-            self.groups.values().flat_map(|group| group.members.iter().map(|(number, _)| *number)).collect::<Vec<_>>();
+        let listed: BTreeSet<_> = self.groups.values().flat_map(|group| group.members.keys().copied()).collect();
         let consumers = self.clients.values_mut().map(|client| &client.backend().member);
-        let mut subscribed =
+        let subscribed =
             consumers.filter(|consumer| consumer.joined().is_some() || !consumer.subscription().is_empty());
-        let is_listed =
-            |number| listed.iter().position(|listed| *listed == number).map(|at| listed.swap_remove(at)).is_some();
-        let all_are_members = {
-            let mut is_listed = is_listed;
-            subscribed
-                .all(|consumer| consumer.is_ready() && consumer.joined().is_some_and(|joined| is_listed(joined.number)))
-        };
-        !all_are_members || !listed.is_empty() || self.groups.values().any(|group| group.unsettled)
+        let ready: Option<BTreeSet<_>> =
+            subscribed.map(|consumer| Some(consumer.joined().filter(|_| consumer.is_ready())?.number)).collect();
+        ready != Some(listed) || self.groups.values().any(|group| group.unsettled)
     }
 
     pub(super) fn is_group_unsettled(&self, name: &str) -> bool {

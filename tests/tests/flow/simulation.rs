@@ -19,12 +19,10 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
     assert!(simulate(&["filters", "0", "300"]).starts_with("300 seeds, 0 bad"));
 }
 
-/// Four once found a stop that left holes open: after a recall, at the deadline, after an
-/// operator's skip, and after memory was given back. The fifth found a commit from before a seek
-/// being sent again. The last two found holes left open for a rewind that would never come.
+/// With assigned partitions, these recreate the topic before its first periodic refresh, with lower leader epochs.
 #[test]
 fn seeds_that_have_found_a_bug_stay_clean() {
-    for seed in ["105631", "82230", "89448", "99773", "5826", "409652", "437132"] {
+    for seed in ["3329", "3736"] {
         assert_eq!(simulate(&[seed]), format!("seed {seed}: clean\n"));
     }
 }

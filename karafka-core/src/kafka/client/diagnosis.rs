@@ -6,7 +6,7 @@ use crate::kafka::properties::Properties;
 use crate::model::error::{ErrorCode, KafkaError};
 
 /// How long a refusal explains an outage. librdkafka repeats one that lasts every 30 s.
-const REFUSAL_STANDS: Duration = Duration::from_secs(45);
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(45);
 
 /// Explains one client's errors. librdkafka counts a broker that refuses the credentials, or that
 /// speaks another protocol, as down, and says so right after the error that names the cause.
@@ -19,7 +19,7 @@ impl Diagnosis {
     pub(crate) fn explain(&mut self, error: KafkaError, properties: &Properties) -> KafkaError {
         if let Some((refusal, at)) = &self.refusal
             && error.code() == ErrorCode::ALL_BROKERS_DOWN
-            && at.elapsed() < REFUSAL_STANDS
+            && at.elapsed() < REFUSAL_LIFETIME
         {
             return KafkaError::new(error.code(), format!("no connection could be set up: {refusal}"));
         }

@@ -9,8 +9,8 @@ use tokio::sync::watch;
 
 use super::Reader;
 use super::cursors::Cursors;
-use super::pump::{Pump, Standing};
 use super::queries::Queries;
+use super::worker::{JoinState, Worker};
 use crate::kafka::access::Access;
 use crate::kafka::client::{ClientCore, ClientSettings, ClientTraits, StaleRequests};
 use crate::kafka::oauth::{OAuthToken, TokenProvider};
@@ -85,7 +85,7 @@ impl ReaderBuilder {
         self,
         group: String,
         topic: Option<Topic>,
-    ) -> Result<(Reader, watch::Receiver<Standing>), BuildError> {
+    ) -> Result<(Reader, watch::Receiver<JoinState>), BuildError> {
         let half_budget = self.memory_budget / 2;
         // An app's limit on what it sends may exceed the reader's on a fetch, which librdkafka refuses.
         let own = self.access.properties.clone().without_membership().without(|name| name == "message.max.bytes");
@@ -114,25 +114,25 @@ impl ReaderBuilder {
         let (wakeup, held) = (Arc::default(), Arc::default());
         let client = ClientCore::connect(&settings, &wakeup, StaleRequests::None)
             .map_err(|error| InvalidSetting::new("consumer properties", error.to_string()))?;
-        let (orders, order_book) = crossbeam_channel::unbounded();
-        let (post, parcels) = tokio::sync::mpsc::unbounded_channel();
-        let (standing, watched) = watch::channel(Standing::Joining(None));
-        let pump = Pump {
+        let (instructions, received) = crossbeam_channel::unbounded();
+        let (output_sender, outputs) = tokio::sync::mpsc::unbounded_channel();
+        let (join_state, watched) = watch::channel(JoinState::Joining(None));
+        let worker = Worker {
             client,
-            orders: order_book,
-            post,
+            instructions: received,
+            outputs: output_sender,
             held: Arc::clone(&held),
             room: half_budget,
             wakeup: Arc::clone(&wakeup),
             cursors: Cursors::new(half_budget, &settings.traits),
             queries: Queries::new(settings, self.timeout),
-            standing,
+            join_state,
         };
         std::thread::Builder::new()
             .name("karafka-reader".into())
-            .spawn(move || pump.run())
+            .spawn(move || worker.run())
             .map_err(|error| InvalidSetting::new("reader", format!("cannot start its thread: {error}")))?;
-        Ok((Reader { orders, parcels, held, wakeup, reading: BTreeMap::new(), tickets: 0 }, watched))
+        Ok((Reader { instructions, outputs, held, wakeup, reading: BTreeMap::new(), reads: 0 }, watched))
     }
 }
 

@@ -20,10 +20,10 @@ const SMALL_MESSAGE: usize = 100;
 
 /// Names one call to read, so that what an earlier one fetched can be told apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ticket(pub(super) u64);
+pub(super) struct ReadId(pub(super) u64);
 
 pub(super) struct Cursor {
-    pub(super) ticket: Ticket,
+    pub(super) read_id: ReadId,
     /// What is left to read.
     pub(super) offsets: Range<Offset>,
 }
@@ -38,7 +38,7 @@ pub(super) struct Cursors {
     turns: BTreeMap<TopicPartition, Turn>,
     /// Partitions that are fetched without a turn.
     caught_up: BTreeSet<TopicPartition>,
-    line: VecDeque<(TopicPartition, Ticket)>,
+    line: VecDeque<(TopicPartition, ReadId)>,
     /// Partitions whose fetching is to stop.
     pauses: Vec<TopicPartition>,
     most_turns: usize,
@@ -70,7 +70,7 @@ impl Cursors {
 
     pub(super) fn insert(&mut self, partition: TopicPartition, cursor: Cursor) {
         self.rest(&partition);
-        self.line.push_back((partition.clone(), cursor.ticket));
+        self.line.push_back((partition.clone(), cursor.read_id));
         self.cursors.insert(partition, cursor);
     }
 
@@ -88,7 +88,7 @@ impl Cursors {
 
     fn send_to_the_back(&mut self, partition: &TopicPartition) {
         self.rest(partition);
-        self.line.extend(self.cursors.get(partition).map(|cursor| (partition.clone(), cursor.ticket)));
+        self.line.extend(self.cursors.get(partition).map(|cursor| (partition.clone(), cursor.read_id)));
     }
 
     /// Messages are waiting in the partition's queue.
@@ -112,12 +112,12 @@ impl Cursors {
         partition: &TopicPartition,
         drained: Drained,
         now: Instant,
-    ) -> Option<(Ticket, Fetched)> {
+    ) -> Option<(ReadId, Fetched)> {
         let Drained { mut messages, end, left, .. } = drained;
-        let Cursor { ticket, offsets } = self.cursors.get_mut(partition)?;
+        let Cursor { read_id, offsets } = self.cursors.get_mut(partition)?;
         offsets.start = end.or(messages.last().map(|last| last.offset().next()))?;
         messages.truncate(messages.partition_point(|message| message.offset() < offsets.end));
-        let (ticket, is_last) = (*ticket, offsets.is_empty());
+        let (read_id, is_last) = (*read_id, offsets.is_empty());
         let spent = self.turns.get_mut(partition).map_or(0, |turn| {
             turn.bytes += messages.iter().map(Message::weight).sum::<usize>();
             turn.heard_at = now;
@@ -131,7 +131,7 @@ impl Cursors {
         } else if spent >= self.turn_bytes && !self.line.is_empty() {
             self.send_to_the_back(partition);
         }
-        Some((ticket, Fetched { partition: partition.clone(), messages, end, is_last }))
+        Some((read_id, Fetched { partition: partition.clone(), messages, end, is_last }))
     }
 
     /// The partitions to pause. That must come before the next [`grant_turn`](Self::grant_turn).
@@ -142,8 +142,8 @@ impl Cursors {
     /// A partition to fetch, and from where.
     pub(super) fn grant_turn(&mut self, now: Instant) -> Option<(TopicPartition, Offset)> {
         while self.turns.len() < self.most_turns {
-            let (partition, ticket) = self.line.pop_front()?;
-            if let Some(cursor) = self.cursors.get(&partition).filter(|cursor| cursor.ticket == ticket) {
+            let (partition, read_id) = self.line.pop_front()?;
+            if let Some(cursor) = self.cursors.get(&partition).filter(|cursor| cursor.read_id == read_id) {
                 self.turns.insert(partition.clone(), Turn { bytes: 0, heard_at: now });
                 return Some((partition, cursor.offsets.start));
             }
@@ -171,7 +171,7 @@ mod tests {
     fn reading(partitions: i32, until: i64, turns: usize) -> Cursors {
         let mut cursors = Cursors::with_turns(turns, 1000);
         for number in 0..partitions {
-            cursors.insert(partition(number), Cursor { ticket: Ticket(1), offsets: 0.into()..until.into() });
+            cursors.insert(partition(number), Cursor { read_id: ReadId(1), offsets: 0.into()..until.into() });
         }
         cursors
     }

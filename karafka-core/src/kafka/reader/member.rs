@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::pump::Standing;
 use super::queries::Found;
+use super::worker::JoinState;
 use super::{Reader, ReaderBuilder};
 use crate::kafka::client::Request;
 use crate::model::error::{BuildError, ErrorCode, KafkaError};
@@ -14,11 +14,11 @@ use crate::model::message::{Commit, Topic, TopicPartition};
 /// How long a member that was killed keeps its place. Brokers refuse less than 6 s by default.
 const SESSION: Duration = Duration::from_secs(10);
 
-/// It fetches nothing. As a member it ends when it loses its place, so that it can't commit from a later one.
+/// Reads and writes a group's commits. It ends when it loses its membership, so that it can't commit from a later one.
 pub(crate) struct GroupClient {
     reader: Reader,
-    standing: watch::Receiver<Standing>,
-    patience: Duration,
+    join_state: watch::Receiver<JoinState>,
+    time_limit: Duration,
 }
 
 impl ReaderBuilder {
@@ -28,9 +28,9 @@ impl ReaderBuilder {
             self = self.kafka("session.timeout.ms", SESSION.as_millis()).kafka("heartbeat.interval.ms", 500);
             self = self.kafka("max.poll.interval.ms", 60_000);
         }
-        let patience = self.timeout.saturating_add(SESSION);
-        let (reader, standing) = self.start(group, topic)?;
-        Ok(GroupClient { reader, standing, patience })
+        let time_limit = self.timeout.saturating_add(SESSION);
+        let (reader, join_state) = self.start(group, topic)?;
+        Ok(GroupClient { reader, join_state, time_limit })
     }
 }
 
@@ -46,26 +46,26 @@ impl GroupClient {
 
     /// What a member was given when it joined. That waits out the session of one that was killed.
     pub(crate) async fn first_assignment(&self) -> Result<Vec<TopicPartition>, KafkaError> {
-        let mut standing = self.standing.clone();
-        let settled = standing.wait_for(|standing| !matches!(standing, Standing::Joining(_)));
-        // However the wait ends, the standing says why.
-        drop(tokio::time::timeout(self.patience, settled).await);
-        match &*self.standing.borrow() {
-            Standing::Joined(partitions) => Ok(partitions.clone()),
-            Standing::Joining(Some(trouble)) => Err(trouble.clone()),
-            Standing::Joining(None) | Standing::Lost => {
-                Err(KafkaError::new(ErrorCode::TIMED_OUT, format!("it gave no place within {:?}", self.patience)))
+        let mut join_state = self.join_state.clone();
+        let settled = join_state.wait_for(|join_state| !matches!(join_state, JoinState::Joining(_)));
+        // However the wait ends, the state says why.
+        drop(tokio::time::timeout(self.time_limit, settled).await);
+        match &*self.join_state.borrow() {
+            JoinState::Joined(partitions) => Ok(partitions.clone()),
+            JoinState::Joining(Some(client_error)) => Err(client_error.clone()),
+            JoinState::Joining(None) | JoinState::Lost => {
+                Err(KafkaError::new(ErrorCode::TIMED_OUT, format!("it gave no place within {:?}", self.time_limit)))
             }
         }
     }
 
     pub(crate) fn has_lost_its_place(&self) -> bool {
-        matches!(*self.standing.borrow(), Standing::Lost)
+        matches!(*self.join_state.borrow(), JoinState::Lost)
     }
 
     /// Completes once this has been dropped, and has told the group or given up on that.
     pub(crate) fn departure(&self) -> impl Future<Output = ()> + use<> {
-        let mut standing = self.standing.clone();
-        async move { while standing.changed().await.is_ok() {} }
+        let mut join_state = self.join_state.clone();
+        async move { while join_state.changed().await.is_ok() {} }
     }
 }

@@ -5,8 +5,8 @@ mod cursors;
 mod fetched;
 #[cfg(feature = "cli")]
 mod member;
-mod pump;
 mod queries;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -30,9 +30,9 @@ use crate::kafka::properties::Properties;
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Offset, SeekTarget, Topic, TopicPartition};
 use crate::model::wakeup::Wakeup;
-use cursors::{Cursor, Ticket};
-use pump::{Order, Parcel};
+use cursors::{Cursor, ReadId};
 use queries::Found;
+use worker::{Instruction, Output};
 
 /// Reads chosen partitions from chosen offsets. It joins no group and commits nothing, so it
 /// disturbs no consumer and needs no rights to a group.
@@ -56,13 +56,13 @@ use queries::Found;
 /// # }
 /// ```
 pub struct Reader {
-    orders: Sender<Order>,
-    parcels: mpsc::UnboundedReceiver<Parcel>,
-    /// The weight of the parcels that wait, which is what bounds their channel.
+    instructions: Sender<Instruction>,
+    outputs: mpsc::UnboundedReceiver<Output>,
+    /// The weight of the outputs that wait, which is what bounds their channel.
     held: Arc<AtomicUsize>,
     wakeup: Arc<Wakeup>,
-    reading: BTreeMap<TopicPartition, Ticket>,
-    tickets: u64,
+    reading: BTreeMap<TopicPartition, ReadId>,
+    reads: u64,
 }
 
 impl Reader {
@@ -122,10 +122,10 @@ impl Reader {
         if offsets.is_empty() {
             return self.stop(partition);
         }
-        self.tickets += 1;
-        let cursor = Cursor { ticket: Ticket(self.tickets), offsets };
-        self.reading.insert(partition.clone(), cursor.ticket);
-        self.order(Order::Read(partition.clone(), cursor));
+        self.reads += 1;
+        let cursor = Cursor { read_id: ReadId(self.reads), offsets };
+        self.reading.insert(partition.clone(), cursor.read_id);
+        self.instruct(Instruction::Read(partition.clone(), cursor));
     }
 
     /// Like [`read`](Self::read), without an end.
@@ -136,13 +136,13 @@ impl Reader {
     /// Stops reading a partition. Nothing more comes of it, not even what has been fetched.
     pub fn stop(&mut self, partition: &TopicPartition) {
         if self.reading.remove(partition).is_some() {
-            self.order(Order::Stop(partition.clone()));
+            self.instruct(Instruction::Stop(partition.clone()));
         }
     }
 
     /// Stops reading every partition.
     pub fn stop_all(&mut self) {
-        std::mem::take(&mut self.reading).into_keys().for_each(|partition| self.order(Order::Stop(partition)));
+        std::mem::take(&mut self.reading).into_keys().for_each(|partition| self.instruct(Instruction::Stop(partition)));
     }
 
     /// The next messages of some partition, or its end. `None` when no partition is being read.
@@ -155,7 +155,7 @@ impl Reader {
     /// [`next`](Self::next), for those who write a future or a stream.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Fetched, ReadError>>> {
         while !self.reading.is_empty() {
-            let Some(Parcel { content, ticket, weight }) = ready!(self.parcels.poll_recv(cx)) else {
+            let Some(Output { content, read_id, weight }) = ready!(self.outputs.poll_recv(cx)) else {
                 let ended = |(partition, _)| Err(ReadError::Partition { partition, error: closed() });
                 return Poll::Ready(self.reading.pop_first().map(ended));
             };
@@ -168,7 +168,7 @@ impl Reader {
                 Err(ReadError::Kafka(_)) => return Poll::Ready(Some(content)),
             };
             // The partition may have been stopped or moved since this was fetched.
-            if self.reading.get(partition) == ticket.as_ref() {
+            if self.reading.get(partition) == read_id.as_ref() {
                 if is_last {
                     self.reading.remove(partition);
                 }
@@ -180,13 +180,13 @@ impl Reader {
 
     async fn ask(&self, question: Request) -> Result<Found, KafkaError> {
         let (reply, answer) = oneshot::channel();
-        self.order(Order::Ask(question, reply));
+        self.instruct(Instruction::Ask(question, reply));
         answer.await.unwrap_or_else(|_| Err(closed()))
     }
 
     /// If the thread has ended, whoever waits next is told so.
-    fn order(&self, order: Order) {
-        let _ = self.orders.send(order);
+    fn instruct(&self, instruction: Instruction) {
+        let _ = self.instructions.send(instruction);
         self.wakeup.wake();
     }
 }

@@ -1,4 +1,4 @@
-//! A reader's questions to the brokers. Each is repeated until it has an answer or its time is up.
+//! A reader's requests to the brokers. Each is repeated until it has an answer or its time is up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -27,7 +27,7 @@ fn explain(request: &Request, error: KafkaError) -> KafkaError {
     }
 }
 
-pub(super) enum Asker {
+pub(super) enum Requester {
     Caller(Replier),
     /// The cursor of a partition, which was out of range at this offset.
     Cursor(TopicPartition, Offset),
@@ -35,11 +35,11 @@ pub(super) enum Asker {
     Topic(Topic),
 }
 
-pub(super) type Settled = (Asker, Result<Found, KafkaError>);
+pub(super) type Settled = (Requester, Result<Found, KafkaError>);
 
 struct Query {
     question: Request,
-    asker: Asker,
+    requester: Requester,
     asked_at: Instant,
     /// `None` while it is in flight.
     send_at: Option<Instant>,
@@ -53,29 +53,29 @@ pub(super) struct Queries {
     requests: u64,
     /// Partitions that a broker has listed.
     known: BTreeSet<TopicPartition>,
-    /// What the client last complained of, if nothing has arrived since.
-    trouble: Option<KafkaError>,
+    /// The client's last error, if nothing has arrived since.
+    client_error: Option<KafkaError>,
 }
 
 impl Queries {
     pub(super) fn new(settings: Arc<ClientSettings>, timeout: Duration) -> Self {
-        Self { settings, timeout, open: BTreeMap::new(), requests: 0, known: BTreeSet::new(), trouble: None }
+        Self { settings, timeout, open: BTreeMap::new(), requests: 0, known: BTreeSet::new(), client_error: None }
     }
 
-    pub(super) fn ask(&mut self, question: Request, asker: Asker, now: Instant) {
+    pub(super) fn ask(&mut self, question: Request, requester: Requester, now: Instant) {
         self.requests += 1;
         self.open.insert(
             RequestId(self.requests),
-            Query { question, asker, asked_at: now, send_at: Some(now), last_error: None },
+            Query { question, requester, asked_at: now, send_at: Some(now), last_error: None },
         );
     }
 
     /// Asks whether a partition exists. If it doesn't, librdkafka waits for it without a word.
     pub(super) fn verify(&mut self, partition: &TopicPartition, now: Instant) {
         let topic = partition.topic();
-        let is_asking = |query: &Query| matches!(&query.asker, Asker::Topic(other) if other == topic);
+        let is_asking = |query: &Query| matches!(&query.requester, Requester::Topic(other) if other == topic);
         if !self.known.contains(partition) && !self.open.values().any(is_asking) {
-            self.ask(Request::Partitions(topic.clone()), Asker::Topic(topic.clone()), now);
+            self.ask(Request::Partitions(topic.clone()), Requester::Topic(topic.clone()), now);
         }
     }
 
@@ -83,10 +83,10 @@ impl Queries {
     pub(super) fn serve(&mut self, client: &mut ClientCore<Librdkafka>, now: Instant) -> Vec<Settled> {
         let mut late = Vec::new();
         for (request, mut query) in std::mem::take(&mut self.open) {
-            if now - query.asked_at >= self.patience() {
-                let error = query.last_error.filter(|_| self.trouble.is_none());
+            if now - query.asked_at >= self.time_limit() {
+                let error = query.last_error.filter(|_| self.client_error.is_none());
                 late.push((
-                    query.asker,
+                    query.requester,
                     Err(explain(&query.question, error.unwrap_or_else(|| self.silence("no answer")))),
                 ));
                 continue;
@@ -118,40 +118,40 @@ impl Queries {
                 self.open.insert(request, query);
                 None
             }
-            result => Some((query.asker, result.map_err(|error| explain(&query.question, error)))),
+            result => Some((query.requester, result.map_err(|error| explain(&query.question, error)))),
         }
     }
 
     /// Something has arrived from a broker.
     pub(super) fn heard(&mut self) {
-        self.trouble = None;
+        self.client_error = None;
     }
 
-    /// Keeps the client's complaint, to explain a silence with.
-    pub(super) fn note_trouble(&mut self, error: KafkaError) {
-        // That all brokers are down follows every other complaint, and says less. Whether the
+    /// Keeps an error of the client's, to explain a later timeout with.
+    pub(super) fn note_error(&mut self, error: KafkaError) {
+        // "All brokers are down" follows every other error, and says less. Whether the
         // unused group may be used doesn't matter; a query about a group is refused by itself.
-        let says_less = error.code() == ErrorCode::ALL_BROKERS_DOWN && self.trouble.is_some();
+        let says_less = error.code() == ErrorCode::ALL_BROKERS_DOWN && self.client_error.is_some();
         if !says_less && error.code() != ErrorCode::GROUP_AUTHORIZATION {
-            self.trouble = Some(error);
+            self.client_error = Some(error);
         }
     }
 
     fn is_refused(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.code() == ErrorCode::AUTHENTICATION)
+        self.client_error.as_ref().is_some_and(|client_error| client_error.code() == ErrorCode::AUTHENTICATION)
     }
 
     /// How long the brokers may be silent.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn time_limit(&self) -> Duration {
         if self.is_refused() { self.timeout.min(AFTER_REFUSAL) } else { self.timeout }
     }
 
     /// The error for `what` came within that time, such as "no answer".
     pub(super) fn silence(&self, what: impl fmt::Display) -> KafkaError {
-        let text = format!("{what} came from {} within {:?}", self.settings.properties.brokers(), self.patience());
-        match &self.trouble {
-            Some(trouble) if self.is_refused() => trouble.clone(),
-            Some(trouble) => KafkaError::new(ErrorCode::TIMED_OUT, format!("{text}: {trouble}")),
+        let text = format!("{what} came from {} within {:?}", self.settings.properties.brokers(), self.time_limit());
+        match &self.client_error {
+            Some(client_error) if self.is_refused() => client_error.clone(),
+            Some(client_error) => KafkaError::new(ErrorCode::TIMED_OUT, format!("{text}: {client_error}")),
             None => KafkaError::new(ErrorCode::TIMED_OUT, text),
         }
     }

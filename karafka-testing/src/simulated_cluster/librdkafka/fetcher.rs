@@ -80,7 +80,7 @@ impl Fetcher {
             let (messages, left) = records.read(next..*until, max_messages, max_bytes);
             let after_last = messages.last().map_or(next, |last| last.offset().next());
             // A hole at the end stands for a transaction's marker, which has an epoch too.
-            let marker = (left == 0 && after_last < *until).then(|| (after_last, *until));
+            let marker = (left == 0 && after_last < *until).then_some((after_last, *until));
             for (first, end) in messages.iter().map(|message| (message.offset(), message.offset().next())).chain(marker)
             {
                 if let Some(epoch) = records.epoch_below(end).filter(|epoch| Some(*epoch) > self.epoch) {

@@ -126,7 +126,10 @@ impl ConsumerBackend for Librdkafka {
         match command {
             Command::Subscribe(topics) => self.member.subscribe(topics),
             Command::Unsubscribe => self.member.unsubscribe(),
-            Command::Close => return self.fatal_error.clone().map_or_else(|| Ok(self.member.close()), Err),
+            Command::Close => match &self.fatal_error {
+                Some(error) => return Err(error.clone()),
+                None => self.member.close(),
+            },
             Command::Assign(partitions) => {
                 self.member.assign(&partitions);
                 self.fetchers.extend(partitions.into_iter().map(|partition| (partition, Fetcher::default())));

@@ -15,8 +15,8 @@ use crate::model::message::Topic;
 use crate::model::subscription::{InitialOffset, SubscriptionGroup, check_group_name};
 use crate::telemetry::events::{DecorateStatistics, Monitor, Observe};
 
-/// How often it asks whether its topics were deleted or recreated.
-const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+/// How often the client asks whether its topics were deleted or recreated.
+const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What a client on its own may prefetch, which sets the size of each partition's queue.
 const PREFETCH: usize = 128 << 20;
@@ -130,7 +130,7 @@ impl ClientBuilder {
         let settings = ClientSettings {
             group: Arc::new(
                 SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)
-                    .with_topic_check_interval(REVIEW_INTERVAL),
+                    .with_topic_check_interval(TOPIC_CHECK_INTERVAL),
             ),
             traits: ClientTraits::of(&properties),
             properties,

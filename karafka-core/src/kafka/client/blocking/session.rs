@@ -46,7 +46,7 @@ struct CommitInFlight {
 
 pub(super) struct Session {
     pub(super) client: ClientCore<Librdkafka>,
-    /// Tells it from the client's earlier sessions, so that a waiting call notices a reset.
+    /// Tells this session from the client's earlier ones, so that a waiting call notices a reset.
     pub(super) serial: u64,
     pub(super) offsets: StoredOffsets,
     positions: Positions,

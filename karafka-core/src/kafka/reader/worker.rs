@@ -9,8 +9,8 @@ use crossbeam_channel::{Receiver, TryRecvError};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
-use super::cursors::{Cursor, Cursors, Ticket};
-use super::queries::{Asker, Queries, Replier, Settled, is_final};
+use super::cursors::{Cursor, Cursors, ReadId};
+use super::queries::{Queries, Replier, Requester, Settled, is_final};
 use super::{Fetched, ReadError};
 use crate::kafka::client::{CLOSE_TIMEOUT, ClientCore, Librdkafka, Request};
 use crate::model::error::{ErrorCode, KafkaError};
@@ -18,44 +18,44 @@ use crate::model::message::{Commit, Message, OVERHEAD, Offset, SeekTarget, Topic
 use crate::model::protocol::{Action, Divergence, Notice};
 use crate::model::wakeup::Wakeup;
 
-/// How often it looks at deadlines, and whether the reader has been dropped.
+/// How often the worker looks at deadlines, and whether the reader has been dropped.
 const TICK: Duration = Duration::from_millis(100);
 const DRAIN_BYTES: usize = 1 << 20;
 
-pub(super) enum Order {
+pub(super) enum Instruction {
     Read(TopicPartition, Cursor),
     Stop(TopicPartition),
     Ask(Request, Replier),
 }
 
-pub(super) struct Parcel {
+pub(super) struct Output {
     pub(super) content: Result<Fetched, ReadError>,
-    /// `None` if it concerns no single partition.
-    pub(super) ticket: Option<Ticket>,
+    /// `None` if the output concerns no single partition.
+    pub(super) read_id: Option<ReadId>,
     pub(super) weight: usize,
 }
 
-/// Its place in its group. One that subscribes to nothing never gets any.
+/// The client's membership. A client that subscribes to nothing never joins.
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line joins a group"))]
-pub(super) enum Standing {
-    /// With what the client last complained of.
+pub(super) enum JoinState {
+    /// With the client's last error.
     Joining(Option<KafkaError>),
     /// With its first assignment.
     Joined(Vec<TopicPartition>),
     Lost,
 }
 
-pub(super) struct Pump {
+pub(super) struct Worker {
     pub(super) client: ClientCore<Librdkafka>,
-    pub(super) orders: Receiver<Order>,
-    pub(super) post: UnboundedSender<Parcel>,
+    pub(super) instructions: Receiver<Instruction>,
+    pub(super) outputs: UnboundedSender<Output>,
     pub(super) held: Arc<AtomicUsize>,
-    /// The weight of parcels that may wait for the caller.
+    /// The weight of outputs that may wait for the caller.
     pub(super) room: usize,
     pub(super) wakeup: Arc<Wakeup>,
     pub(super) cursors: Cursors,
     pub(super) queries: Queries,
-    pub(super) standing: watch::Sender<Standing>,
+    pub(super) join_state: watch::Sender<JoinState>,
 }
 
 /// Partitions with something to drain, each once, in the order that they said so.
@@ -77,16 +77,16 @@ impl Readable {
     }
 }
 
-impl Pump {
+impl Worker {
     pub(super) fn run(mut self) {
-        let (mut assigned, mut readable, mut in_touch_at) = (BTreeSet::new(), Readable::default(), Instant::now());
+        let (mut assigned, mut readable, mut connected_at) = (BTreeSet::new(), Readable::default(), Instant::now());
         loop {
             let (seen, now) = (self.wakeup.count(), Instant::now());
-            if !self.take_orders(&mut assigned, now) {
+            if !self.take_instructions(&mut assigned, now) {
                 break;
             }
             self.serve_notices(&mut readable, now);
-            if matches!(*self.standing.borrow(), Standing::Lost) {
+            if matches!(*self.join_state.borrow(), JoinState::Lost) {
                 break;
             }
             for late in self.queries.serve(&mut self.client, now) {
@@ -95,7 +95,7 @@ impl Pump {
             // A partition that has been moved must not be drained at its old place.
             self.steer(now);
             self.drain_each(&mut readable, now);
-            self.report_silence(&mut in_touch_at, now);
+            self.report_silence(&mut connected_at, now);
             self.steer(now);
             self.client.sync(now);
             self.wakeup.wait(seen, self.client.deadline(now).map_or(now + TICK, |at| at.min(now + TICK)));
@@ -104,11 +104,11 @@ impl Pump {
     }
 
     /// Returns whether the reader is still there.
-    fn take_orders(&mut self, assigned: &mut BTreeSet<TopicPartition>, now: Instant) -> bool {
+    fn take_instructions(&mut self, assigned: &mut BTreeSet<TopicPartition>, now: Instant) -> bool {
         let mut new = BTreeSet::new();
         loop {
-            match self.orders.try_recv() {
-                Ok(Order::Read(partition, cursor)) => {
+            match self.instructions.try_recv() {
+                Ok(Instruction::Read(partition, cursor)) => {
                     let flaw = flaw(&partition, cursor.offsets.start);
                     self.cursors.insert(partition.clone(), cursor);
                     match flaw {
@@ -119,8 +119,8 @@ impl Pump {
                         }
                     }
                 }
-                Ok(Order::Stop(partition)) => drop(self.cursors.remove(&partition)),
-                Ok(Order::Ask(question, reply)) => self.queries.ask(question, Asker::Caller(reply), now),
+                Ok(Instruction::Stop(partition)) => drop(self.cursors.remove(&partition)),
+                Ok(Instruction::Ask(question, reply)) => self.queries.ask(question, Requester::Caller(reply), now),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return false,
             }
@@ -144,24 +144,24 @@ impl Pump {
                 }
                 Notice::Error { error, .. } if error.is_fatal() => {
                     self.cursors.partitions().iter().for_each(|partition| self.fail(partition, error.clone()));
-                    self.queries.note_trouble(error);
+                    self.queries.note_error(error);
                 }
                 Notice::Error { error, partition: Some(partition) } => self.fail(&partition, error),
                 Notice::Error { error, partition: None } => {
-                    self.while_joining(Standing::Joining(Some(error.clone())));
-                    self.queries.note_trouble(error);
+                    self.while_joining(JoinState::Joining(Some(error.clone())));
+                    self.queries.note_error(error);
                 }
-                Notice::Assigned(partitions) => self.while_joining(Standing::Joined(partitions)),
-                Notice::Revoked { lost: true, .. } => drop(self.standing.send_replace(Standing::Lost)),
+                Notice::Assigned(partitions) => self.while_joining(JoinState::Joined(partitions)),
+                Notice::Revoked { lost: true, .. } => drop(self.join_state.send_replace(JoinState::Lost)),
                 Notice::Revoked { .. } => _ = self.client.execute(Action::Release, now),
                 _ => {}
             }
         }
     }
 
-    fn while_joining(&self, standing: Standing) {
-        if matches!(*self.standing.borrow(), Standing::Joining(_)) {
-            self.standing.send_replace(standing);
+    fn while_joining(&self, join_state: JoinState) {
+        if matches!(*self.join_state.borrow(), JoinState::Joining(_)) {
+            self.join_state.send_replace(join_state);
         }
     }
 
@@ -188,9 +188,9 @@ impl Pump {
             let (left, out_of_range, divergence) = (drained.left, drained.out_of_range, drained.divergence);
             // An error among these messages may stand for a batch that was skipped, so it comes first.
             self.serve_notices(readable, now);
-            if let Some((ticket, fetched)) = self.cursors.advance(&partition, drained, now) {
+            if let Some((read_id, fetched)) = self.cursors.advance(&partition, drained, now) {
                 self.queries.heard();
-                self.send(Some(ticket), Ok(fetched));
+                self.send(Some(read_id), Ok(fetched));
             }
             if let Some(Divergence::At { offset, .. }) = divergence {
                 let text = format!(
@@ -200,7 +200,7 @@ impl Pump {
             } else if let Some(wanted) = self.cursors.next_offset(&partition).filter(|_| out_of_range) {
                 self.cursors.rest(&partition);
                 let start = Request::Offsets(vec![(partition.clone(), SeekTarget::Start)]);
-                self.queries.ask(start, Asker::Cursor(partition, wanted), now);
+                self.queries.ask(start, Requester::Cursor(partition, wanted), now);
                 self.wakeup.wake();
             } else if left > 0 {
                 self.cursors.fell_behind(&partition, now);
@@ -210,20 +210,20 @@ impl Pump {
         }
     }
 
-    fn settle(&mut self, (asker, result): Settled) {
-        match asker {
+    fn settle(&mut self, (requester, result): Settled) {
+        match requester {
             // The call may have been cancelled.
-            Asker::Caller(reply) => drop(reply.send(result)),
-            Asker::Cursor(partition, wanted) if self.cursors.next_offset(&partition) == Some(wanted) => {
+            Requester::Caller(reply) => drop(reply.send(result)),
+            Requester::Cursor(partition, wanted) if self.cursors.next_offset(&partition) == Some(wanted) => {
                 match result.map(|mut starts| starts.remove(&partition).flatten()) {
                     Ok(start) => self.go_on_from(start.map(|start| start.offset()).unwrap_or_default(), partition),
                     Err(error) => self.fail(&partition, error),
                 }
             }
-            Asker::Cursor(..) => {}
+            Requester::Cursor(..) => {}
             // An outage shows as the partitions' silence.
-            Asker::Topic(_) if result.as_ref().is_err_and(|error| !is_final(error.code())) => {}
-            Asker::Topic(topic) => {
+            Requester::Topic(_) if result.as_ref().is_err_and(|error| !is_final(error.code())) => {}
+            Requester::Topic(topic) => {
                 for partition in self.cursors.partitions().iter().filter(|partition| *partition.topic() == topic) {
                     match &result {
                         Ok(found) if found.contains_key(partition) => {}
@@ -240,51 +240,51 @@ impl Pump {
 
     /// A cursor was out of range, and the log now begins at `start`.
     fn go_on_from(&mut self, start: Offset, partition: TopicPartition) {
-        let Some(Cursor { ticket, offsets }) = self.cursors.remove(&partition) else { return };
+        let Some(Cursor { read_id, offsets }) = self.cursors.remove(&partition) else { return };
         if start <= offsets.start {
             let text = format!("offset {} is beyond its end; the topic may have been recreated", offsets.start);
             let error = KafkaError::new(ErrorCode::OFFSET_OUT_OF_RANGE, text);
-            return self.send(Some(ticket), Err(ReadError::Partition { partition, error }));
+            return self.send(Some(read_id), Err(ReadError::Partition { partition, error }));
         }
         let removed = offsets.start..start.min(offsets.end);
-        self.send(Some(ticket), Err(ReadError::Removed { partition: partition.clone(), offsets: removed }));
+        self.send(Some(read_id), Err(ReadError::Removed { partition: partition.clone(), offsets: removed }));
         if start < offsets.end {
-            self.cursors.insert(partition, Cursor { ticket, offsets: start..offsets.end });
+            self.cursors.insert(partition, Cursor { read_id, offsets: start..offsets.end });
         } else {
-            self.send(Some(ticket), Ok(Fetched { partition, messages: Vec::new(), end: None, is_last: true }));
+            self.send(Some(read_id), Ok(Fetched { partition, messages: Vec::new(), end: None, is_last: true }));
         }
     }
 
-    fn report_silence(&mut self, in_touch_at: &mut Instant, now: Instant) {
+    fn report_silence(&mut self, connected_at: &mut Instant, now: Instant) {
         if !self.client.is_cut_off() || self.cursors.is_empty() {
-            *in_touch_at = now;
+            *connected_at = now;
         }
-        // A caller who isn't waiting would only find stale complaints later.
+        // A caller who isn't waiting would only find stale errors later.
         if self.held.load(SeqCst) > 0 {
             return;
         }
-        let patience = self.queries.patience();
-        let what = match &self.cursors.end_silent_turns(|heard_at| now - heard_at >= patience)[..] {
-            [] if now - *in_touch_at < patience => return,
+        let time_limit = self.queries.time_limit();
+        let what = match &self.cursors.end_silent_turns(|heard_at| now - heard_at >= time_limit)[..] {
+            [] if now - *connected_at < time_limit => return,
             [] => "nothing".to_owned(),
             [only] => format!("nothing of {only}"),
             [first, others @ ..] => format!("nothing of {first} and {} more", others.len()),
         };
-        *in_touch_at = now;
+        *connected_at = now;
         self.send(None, Err(ReadError::Kafka(self.queries.silence(what))));
     }
 
     fn fail(&mut self, partition: &TopicPartition, error: KafkaError) {
-        if let Some(Cursor { ticket, .. }) = self.cursors.remove(partition) {
-            self.send(Some(ticket), Err(ReadError::Partition { partition: partition.clone(), error }));
+        if let Some(Cursor { read_id, .. }) = self.cursors.remove(partition) {
+            self.send(Some(read_id), Err(ReadError::Partition { partition: partition.clone(), error }));
         }
     }
 
-    fn send(&self, ticket: Option<Ticket>, content: Result<Fetched, ReadError>) {
+    fn send(&self, read_id: Option<ReadId>, content: Result<Fetched, ReadError>) {
         let weight = OVERHEAD + content.iter().flat_map(Fetched::messages).map(Message::weight).sum::<usize>();
         self.held.fetch_add(weight, SeqCst);
         // The reader may have been dropped.
-        let _ = self.post.send(Parcel { content, ticket, weight });
+        let _ = self.outputs.send(Output { content, read_id, weight });
     }
 }
 
