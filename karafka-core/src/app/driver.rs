@@ -7,8 +7,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use super::listener::{Listener, Next};
 use crate::app::{AppBuilder, AppPlan, MachineResources};
-pub use crate::app::{Listener, Next};
 pub use crate::kafka::client::GroupProtocol;
 pub use crate::kafka::client::backend::*;
 use crate::kafka::client::{ClientCore, StaleRequests};

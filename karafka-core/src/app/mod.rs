@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use builder::AppBuilder;
 pub use handle::Handle;
-pub use listener::{Listener, Next};
+use listener::Listener;
 pub(crate) use plan::{AppPlan, MachineResources};
 pub use recent_errors::RecentError;
 #[cfg(feature = "http")]

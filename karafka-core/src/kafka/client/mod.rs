@@ -25,6 +25,7 @@ pub(crate) use commit_tracker::{CommitTracker, NextCommit};
 pub(crate) use diagnosis::{Diagnosis, advise};
 pub(crate) use librdkafka::Librdkafka;
 pub(crate) use membership::StaleRequests;
+#[cfg(feature = "driver")]
 pub use settings::GroupProtocol;
 pub(crate) use settings::{ClientSettings, ClientTraits};
 
