@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use karafka_core::TopicPartition;
+use karafka_core::{Phase, TopicPartition};
 
 use super::{ClientId, SimulatedCluster};
 use crate::history::{Fact, Guarantee, Violation};
@@ -94,7 +94,7 @@ impl SimulatedCluster {
 
     /// Reads what a listener's turn has added to the history.
     pub(super) fn audit_turn(&mut self, id: ClientId, first_entry: usize) {
-        let now = self.writer.elapsed();
+        let (now, mut void) = (self.writer.elapsed(), BTreeMap::new());
         for (index, partition, fact) in self.writer.ownership_changes(first_entry) {
             let state = self.standing_of(id, &partition);
             // Metadata from before a topic's recreation may reach a member after its assignment.
@@ -106,7 +106,13 @@ impl SimulatedCluster {
                     audit.assigned_at = Some(now);
                     if state != Tenure::Valid {
                         self.doubt(id, &partition, state);
+                        void.insert(partition, index);
                     }
+                }
+                // It ended before it could be marked as doubted, and before any job could start.
+                _ if void.contains_key(&partition) => {
+                    let note = Fact::Note("is assigned, and gives that up at once".into());
+                    void.remove(&partition).into_iter().for_each(|index| self.writer.amend(index, note.clone()));
                 }
                 (Fact::Lost, Some(Tenure::Valid))
                     if !audit.has_excuse && !was_deleted && audit.assigned_at != Some(now) =>
@@ -124,9 +130,16 @@ impl SimulatedCluster {
             }
         }
         let Some(client) = self.clients.get_mut(&id) else { return };
-        let is_answered = !client.backend().member.is_revoking();
+        // A closing client takes a last look at its topics first, which the limit on a stop covers.
+        let is_closing = client.audit.tenures.is_empty() && client.listener.machine().phase() == Phase::Stopping;
+        let is_answered = is_closing || !client.backend().member.is_revoking();
         if let Some((told_at, latest)) = client.audit.revoked_at.take_if(|_| is_answered) {
             let waited = self.writer.elapsed().saturating_sub(told_at.unwrap_or(latest).min(latest));
+            self.writer.note(
+                id.0,
+                None,
+                format!("answers the revocation, {waited:?} after the engine could know of it"),
+            );
             self.slowest_release = self.slowest_release.max(waited);
         }
     }

@@ -300,6 +300,7 @@ impl SimulatedCluster {
         let are_deleted = protocol == GroupProtocol::Cooperative && !deleted.is_empty();
         consumer.on_revoke(if are_deleted { deleted } else { going }, are_deleted);
         client.audit.on_revoke(now);
+        self.writer.note(instance.client.0, None, "is asked for partitions");
         false
     }
 

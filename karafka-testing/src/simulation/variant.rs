@@ -8,7 +8,7 @@ use karafka_core::{Context, LaneId, Message, Offset, Route, Source};
 
 use super::order_of_key;
 use super::plan::TOPIC;
-use crate::history::{Entry, Guarantee, History, Violation};
+use crate::history::{Entry, Fact, Guarantee, History, Violation};
 
 type Meddle = Arc<dyn Fn(&Context, &Message, u64) + Send + Sync>;
 type Promise = Arc<dyn Fn(&[&Entry], u64) -> Result<(), String> + Send + Sync>;
@@ -66,7 +66,8 @@ impl Variant {
     }
 
     /// Adds a check of its own. `check` gets what happened to the route's partitions in a run, and
-    /// the number that the settings were picked from.
+    /// the number that the settings were picked from. The entries end at a truncation, after which an offset
+    /// no longer names one message.
     pub fn promising(mut self, check: impl Fn(&[&Entry], u64) -> Result<(), String> + Send + Sync + 'static) -> Self {
         self.promises.push(Arc::new(check));
         self
@@ -80,7 +81,8 @@ impl Variant {
 
     pub(super) fn check_promises(&self, history: &History, dice: u64) -> Result<(), Violation> {
         let is_ours = |entry: &&Entry| entry.partition.as_ref().is_some_and(|partition| partition.topic() == TOPIC);
-        let check = |promise: &Promise| promise(&Vec::from_iter(history.entries().iter().filter(is_ours)), dice);
+        let entries = history.entries().iter().take_while(|entry| !matches!(entry.fact, Fact::Truncated { .. }));
+        let check = |promise: &Promise| promise(&Vec::from_iter(entries.clone().filter(is_ours)), dice);
         let broken = |what| Violation::new(Guarantee::OwnPromise, format!("{}: {what}", self.name));
         self.promises.iter().try_for_each(check).map_err(broken)
     }

@@ -19,10 +19,11 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
     assert!(simulate(&["filters", "0", "300"]).starts_with("300 seeds, 0 bad"));
 }
 
-/// With assigned partitions, these recreate the topic before its first periodic refresh, with lower leader epochs.
+/// With assigned partitions, two recreate the topic before its first periodic refresh, with lower leader epochs.
+/// In the last, the refresh after an assignment fails, and the topic is recreated before the next.
 #[test]
 fn seeds_that_have_found_a_bug_stay_clean() {
-    for seed in ["3329", "3736"] {
+    for seed in ["3329", "3736", "2007587"] {
         assert_eq!(simulate(&[seed]), format!("seed {seed}: clean\n"));
     }
 }

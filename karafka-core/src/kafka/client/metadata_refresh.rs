@@ -58,6 +58,8 @@ pub(super) struct MetadataRefresh {
     partitions: BTreeMap<TopicPartition, Seen>,
     /// The last description of each topic that this backend has ever been assigned.
     topics: BTreeMap<Topic, TopicDescription>,
+    /// The description that the client's user was last given of each topic, assigned or not.
+    latest: BTreeMap<Topic, TopicDescription>,
     /// Assigned topics that vanished or could not be described. They are asked about until that is settled.
     unclear: BTreeSet<Topic>,
 }
@@ -78,6 +80,7 @@ impl MetadataRefresh {
             has_searched: group.is_direct(),
             partitions: BTreeMap::new(),
             topics: BTreeMap::new(),
+            latest: BTreeMap::new(),
             unclear: BTreeSet::new(),
         })
     }
@@ -190,6 +193,7 @@ impl MetadataRefresh {
         (self.answered, self.answered_at) = (self.answered + 1, now);
         self.holds_lookups &= self.is_in_flight();
         let Some(TopicMetadata { listed, described, cluster }) = metadata else {
+            self.assume_unchanged();
             return self.expire(now + PROBE_INTERVAL);
         };
         if let Some(listed) = listed {
@@ -206,6 +210,10 @@ impl MetadataRefresh {
                 Some(description) => _ = self.found.insert(topic.clone(), description.partitions),
                 None => _ = self.found.remove(topic),
             }
+            match description {
+                Some(description) => _ = self.latest.insert(topic.clone(), description),
+                None => _ = self.latest.remove(topic),
+            }
             self.unclear.remove(topic);
             known.insert(topic.clone(), description);
         }
@@ -219,6 +227,19 @@ impl MetadataRefresh {
         }
         if self.search_at.is_some() && self.has_searched {
             out.notify(Notice::Topics(self.found.clone()));
+        }
+    }
+
+    /// The refresh after an assignment has failed, so the new partitions start from their topics' last
+    /// descriptions. A later refresh must be compared with those, or it would miss a recreation.
+    fn assume_unchanged(&mut self) {
+        for (partition, seen) in &mut self.partitions {
+            if matches!(*seen, Seen::Assigned { after } if after < self.answered)
+                && let Some(&description) = self.latest.get(partition.topic())
+            {
+                *seen = Seen::In(description);
+                self.topics.entry(partition.topic().clone()).or_insert(description);
+            }
         }
     }
 

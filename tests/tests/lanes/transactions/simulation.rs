@@ -30,7 +30,8 @@ fn each_message_gets_exactly_one_record_through_every_fault() {
             "outlasts its transaction",
         ],
     );
-    for report in (0..200).map(|seed| simulation.run(seed)) {
+    // Few seeds have a message that outlasts its transaction, and 608 is one.
+    for report in (0..200).chain([608]).map(|seed| simulation.run(seed)) {
         assert!(report.violation().is_none(), "{report}");
         if !unseen.is_empty() {
             let trace = report.history().to_string();
