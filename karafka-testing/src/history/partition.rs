@@ -344,13 +344,13 @@ impl Replay {
         self.check_covered(at, offset)?;
         let tenure = self.owning.get(&member).map(|index| &self.tenures[*index]);
         if let Some((stored, shown)) = self.stored.filter(|(stored, _)| offset < *stored) {
-            // A member that was frozen hears of its commit long after the broker stored it.
-            if tenure.is_some_and(|tenure| tenure.superseded) {
-                return Ok(());
-            }
             // The commit of a seek may land after its member has crashed or run out of time.
             let sender = tenure.or(self.tenures.last());
             if sender.and_then(|tenure| tenure.moved_back_to).is_none_or(|target| offset < target) {
+                // A member that was frozen hears of its commit long after the broker stored it.
+                if tenure.is_some_and(|tenure| tenure.superseded) {
+                    return Ok(());
+                }
                 return broken(
                     Guarantee::CommitsGoForward,
                     format!("the commit went back from {stored} to {offset}"),

@@ -29,8 +29,6 @@ pub(super) struct Audit {
     tenures: BTreeMap<TopicPartition, Tenure>,
     /// Since it last joined, it has had a reason to count all its partitions as lost.
     has_excuse: bool,
-    /// When it was last assigned partitions. Losing them at that same moment repeats no work.
-    assigned_at: Option<Duration>,
     metadata_requests: usize,
     /// Since when the engine should have known of the unanswered revocation, and the latest that this may be.
     revoked_at: Option<(Option<Duration>, Duration)>,
@@ -47,6 +45,11 @@ impl Audit {
 
     pub(super) fn excuse_losses(&mut self) {
         self.has_excuse = true;
+    }
+
+    /// The group waits no longer for its answer to the revocation.
+    pub(super) fn on_early_rejoin(&mut self) {
+        (self.has_excuse, self.revoked_at) = (true, None);
     }
 
     pub(super) fn on_joined(&mut self) {
@@ -94,8 +97,10 @@ impl SimulatedCluster {
 
     /// Reads what a listener's turn has added to the history.
     pub(super) fn audit_turn(&mut self, id: ClientId, first_entry: usize) {
-        let (now, mut void) = (self.writer.elapsed(), BTreeMap::new());
+        let mut void = BTreeMap::new();
         for (index, partition, fact) in self.writer.ownership_changes(first_entry) {
+            // With assigned partitions, a recreated client is all that there is of a rebalance.
+            self.last_rebalance = self.writer.elapsed();
             let state = self.standing_of(id, &partition);
             // Metadata from before a topic's recreation may reach a member after its assignment.
             let was_deleted = self.deletions.contains_key(partition.topic());
@@ -103,7 +108,6 @@ impl SimulatedCluster {
             match (&fact, audit.tenures.remove(&partition)) {
                 (Fact::Assigned, _) => {
                     audit.tenures.insert(partition.clone(), Tenure::Valid);
-                    audit.assigned_at = Some(now);
                     if state != Tenure::Valid {
                         self.doubt(id, &partition, state);
                         void.insert(partition, index);
@@ -114,8 +118,9 @@ impl SimulatedCluster {
                     let note = Fact::Note("is assigned, and gives that up at once".into());
                     void.remove(&partition).into_iter().for_each(|index| self.writer.amend(index, note.clone()));
                 }
+                // Losing a partition before it has a position repeats no work.
                 (Fact::Lost, Some(Tenure::Valid))
-                    if !audit.has_excuse && !was_deleted && audit.assigned_at != Some(now) =>
+                    if !audit.has_excuse && !was_deleted && self.writer.has_begun(id.0, &partition, index) =>
                 {
                     self.complain(
                         id.0,

@@ -64,6 +64,11 @@ impl Group {
         check_generation(known, member.generation())
     }
 
+    /// Whether it has members, and means none of them to have the topic.
+    pub(super) fn leaves_out(&self, topic: &Topic) -> bool {
+        !self.members.is_empty() && self.target.keys().all(|partition| partition.topic() != topic)
+    }
+
     fn next_generation(&mut self, number: u64) -> i32 {
         self.generation += 1;
         self.members.entry(number).and_modify(|member| member.generation = self.generation);
@@ -206,7 +211,7 @@ impl SimulatedCluster {
                 continue;
             };
             group.owners.retain(|partition, owner| *owner != joined.number || !going.contains(partition));
-            client.audit.excuse_losses();
+            client.audit.on_early_rejoin();
             self.writer.note(id.0, None, "rejoins before its revocation is answered");
             going.iter().for_each(|partition| self.doubt(id, partition, Tenure::Ended));
         }

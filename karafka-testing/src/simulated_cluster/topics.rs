@@ -52,9 +52,9 @@ impl SimulatedCluster {
         self.schedule(unnoticed_for, Due::NoticeDeletion(topic.clone()));
     }
 
-    /// A topic that is back by now causes no rebalance.
+    /// A topic that is back by now causes no rebalance, unless another rebalance has missed it meanwhile.
     pub(super) fn notice_deletion(&mut self, topic: &Topic) {
-        if self.partitions_of(topic) == 0 {
+        if self.partitions_of(topic) == 0 || self.groups.values().any(|group| group.leaves_out(topic)) {
             self.rebalance_all();
         }
     }
@@ -62,6 +62,10 @@ impl SimulatedCluster {
     /// Makes a deleted topic again, without a rebalance.
     pub(crate) fn create_unnoticed(&mut self, topic: &Topic, partitions: i32) {
         for partition in (0..partitions).map(|number| TopicPartition::new(topic, number)) {
+            // A member that still has the old topic's id takes the new partition for part of that, and reads it twice.
+            if self.deletions.contains_key(topic) && !self.logs.contains_key(&partition) {
+                self.writer.write(0, &partition, Fact::Truncated { from: 0 });
+            }
             self.logs.entry(partition.clone()).or_default();
             self.grown(&partition);
         }

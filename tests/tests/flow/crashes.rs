@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use karafka_core::extension::{Groups, Split};
 use karafka_core::prelude::*;
-use karafka_core::{AppBuilder, ErrorKind, PartitionState};
+use karafka_core::{AppBuilder, ErrorKind, LaneId, PartitionState, Source};
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
 use karafka_tests::{Fixture, Log, eventually};
@@ -126,6 +127,26 @@ async fn with_any_scheduling_the_culprit_alone_is_dead_lettered_within_ten_crash
         let error = harness.dead_letters()[0].header("source_error").unwrap().text().unwrap().to_owned();
         assert!(error.contains("the process died"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn other_lanes_that_fail_and_overtake_do_not_end_the_search() {
+    struct LastTwoApart;
+
+    impl Split for LastTwoApart {
+        fn split(&mut self, messages: &[Message], _: &Source) -> Groups {
+            messages.iter().map(|message| LaneId::new((message.offset().get() - (EACH - 3)).max(0) as u16)).collect()
+        }
+    }
+
+    let fragile = Fragile::default();
+    let route = Route::each_with("orders", fragile.clone(), async |fragile: Fragile, message: Message, ctx| {
+        if message.text()? == "fail" { Err("refused".into()) } else { fragile.handle(message, ctx).await }
+    });
+    let special = |at| [(CULPRIT, "die"), ((CULPRIT.0, EACH - 2), "fail")].iter().find(|it| it.0 == at).map(|it| it.1);
+    let harness = start(with_letters(route.partitioner(|_| LastTwoApart)), special).await;
+    assert!(fragile.supervise(&harness, Duration::from_secs(120)).await <= 10);
+    assert_eq!(letters(&harness), [CULPRIT]);
 }
 
 #[tokio::test]

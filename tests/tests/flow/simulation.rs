@@ -20,10 +20,12 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
 }
 
 /// With assigned partitions, two recreate the topic before its first periodic refresh, with lower leader epochs.
-/// In the last, the refresh after an assignment fails, and the topic is recreated before the next.
+/// In the third, the refresh after an assignment fails, and the topic is recreated before the next. In the fourth, a
+/// truncation removes only offsets that are done and wait to be fetched again. In the last two, other lanes overtake
+/// a message that kills the process.
 #[test]
 fn seeds_that_have_found_a_bug_stay_clean() {
-    for seed in ["3329", "3736", "2007587"] {
+    for seed in ["3329", "3736", "2007587", "3047461", "3064722", "3069903"] {
         assert_eq!(simulate(&[seed]), format!("seed {seed}: clean\n"));
     }
 }

@@ -295,10 +295,14 @@ impl CrashWatch {
     /// running job was planned.
     pub(crate) fn calm_down(&mut self, done_until: Offset, oldest: Option<Instant>, now: Instant) {
         let caught_up = self.first_end.is_some_and(|end| end <= done_until);
-        let outlasted = self.working_since.is_some_and(|since| since + CALM <= oldest.unwrap_or(now));
-        if !self.is_serial() && (caught_up || outlasted) {
+        if !self.is_serial() && (caught_up || self.has_outlasted(oldest.unwrap_or(now))) {
             (self.record.crashes, self.record.culprits, self.record.running) = (0, 0, None);
         }
+    }
+
+    /// Whether this owner had worked for long without a crash by `time`.
+    pub(crate) fn has_outlasted(&self, time: Instant) -> bool {
+        self.working_since.is_some_and(|since| since + CALM <= time)
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

@@ -96,10 +96,17 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// An empty ledger that goes on from `frontier`, and leaves out what is in `done_ahead`.
-    pub(crate) fn new(frontier: Offset, mut done_ahead: OffsetSet) -> Self {
-        let frontier = done_ahead.first_outside(frontier);
-        done_ahead.remove_below(frontier);
-        Self { frontier, done_ahead, ..Self::default() }
+    pub(crate) fn new(frontier: Offset, done_ahead: OffsetSet) -> Self {
+        let mut ledger = Self { frontier, done_ahead, ..Self::default() };
+        ledger.skip_done();
+        ledger
+    }
+
+    /// Moves the frontier past the offsets there that are done already. Returns whether there were any.
+    pub(crate) fn skip_done(&mut self) -> bool {
+        let before = self.frontier;
+        self.advance(self.done_ahead.first_outside(before));
+        self.frontier > before
     }
 
     pub(crate) fn frontier(&self) -> Offset {

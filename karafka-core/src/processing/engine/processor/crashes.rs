@@ -47,8 +47,9 @@ impl PartitionProcessor {
             return;
         }
         self.settle_culprit(env);
-        // Messages that wait behind a failing one can't run, so it is enough that later ones have run.
-        let beyond = self.lanes.highest_handled().map(Offset::next).filter(|_| !self.retries.is_empty());
+        // Messages that wait behind a failing one can't run. Lanes overtake each other too, so that takes time to tell.
+        let is_blocked = !self.retries.is_empty() && self.crashes.has_outlasted(env.instant());
+        let beyond = self.lanes.highest_handled().map(Offset::next).filter(|_| is_blocked);
         let tried_until = beyond.into_iter().fold(self.ledger.done_until(), Offset::max);
         self.crashes.clear_suspects(tried_until, |offset| !self.ledger.is_done(offset));
     }

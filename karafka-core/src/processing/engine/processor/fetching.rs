@@ -38,6 +38,10 @@ impl PartitionProcessor {
             self.hooks.set_at_end(true);
             self.log_end.set(self.ledger.frontier(), env.instant());
             self.crashes.reached_end(end);
+            // Offsets beyond the end are done. Fetching after them makes the leader say whether they were truncated.
+            if self.ledger.skip_done() {
+                self.cursor.set_moved();
+            }
         } else if self.ledger.frontier() > before {
             self.log_end.fetched_until(self.ledger.frontier());
         }
