@@ -13,14 +13,10 @@ use crate::model::failure::Failure;
 #[derive(Clone)]
 #[must_use = "call build()"]
 pub struct AdminBuilder {
-    access: Access,
+    pub(super) access: Access,
 }
 
 impl AdminBuilder {
-    pub(super) fn new() -> Self {
-        Self { access: Access::default() }
-    }
-
     /// The brokers to connect to first, as `host:port`, separated by commas.
     pub fn brokers(self, brokers: impl Into<String>) -> Self {
         self.kafka("bootstrap.servers", brokers.into())

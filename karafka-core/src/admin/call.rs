@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::pool::RequestError;
 use super::{Admin, AdminError};
 use crate::kafka::client::advise;
 use crate::kafka::ffi::{NativeAdmin, Pending};
@@ -67,6 +66,10 @@ fn is_unanswered(code: ErrorCode) -> bool {
     code.means_no_answer() || code == BROKER_DROPPED
 }
 
+async fn back_off(wait: &mut Duration) {
+    sleep(std::mem::replace(wait, MAX_BACKOFF.min(*wait * 2))).await;
+}
+
 pub(super) struct Call<'a> {
     pub(super) admin: &'a Admin,
     /// The prefix of this call's errors, such as "cannot list the topics".
@@ -112,10 +115,7 @@ impl Call<'_> {
         loop {
             match attempt().await {
                 Err(AdminError::Kafka(error)) if COORDINATOR_MOVED.contains(&error.code()) => {
-                    if timeout_at(self.deadline, sleep(backoff)).await.is_err() {
-                        return Err(self.timed_out(Some(error)));
-                    }
-                    backoff = MAX_BACKOFF.min(backoff * 2);
+                    timeout_at(self.deadline, back_off(&mut backoff)).await.map_err(|_| self.timed_out(Some(error)))?;
                 }
                 outcome => return outcome,
             }
@@ -145,7 +145,7 @@ impl Call<'_> {
             let mut attempt_timeout = if resend.is_idempotent() { FIRST_ATTEMPT_TIMEOUT } else { Duration::MAX };
             loop {
                 match timeout(attempt_timeout, pool.request(group, &send, &mut outage)).await {
-                    Ok(Err(RequestError::Kafka(error))) if resend.applies_to(error.code()) => {
+                    Ok(Err(AdminError::Kafka(error))) if resend.applies_to(error.code()) => {
                         // A broker has answered, so an earlier connection's failure isn't the cause.
                         outage.take_if(|_| !is_unanswered(error.code()) && error.code() != ErrorCode::NO_LEADER);
                         last_error = Some(error);
@@ -153,33 +153,36 @@ impl Call<'_> {
                     Ok(outcome) => return outcome,
                     Err(_) => attempt_timeout = attempt_timeout.saturating_mul(2),
                 }
-                sleep(backoff).await;
-                backoff = MAX_BACKOFF.min(backoff * 2);
+                back_off(&mut backoff).await;
             }
         };
-        let outcome = timeout_at(self.deadline, attempts).await;
-        let limit = self.admin.timeout;
-        Err(match (outcome, outage) {
-            (Ok(Ok(answer)), _) => return Ok(answer),
-            (Ok(Err(RequestError::Auth(error))), _) => {
-                AdminError::Authentication(advise(error, pool.properties()).during(&self.error_prefix))
-            }
-            (Ok(Err(RequestError::Kafka(error))), _) if is_unanswered(error.code()) => AdminError::Kafka(
-                error.during(&self.error_prefix).advise("the broker may still have applied the request"),
-            ),
-            (Ok(Err(RequestError::Kafka(error))), _) if error.code() == ErrorCode::INVALID_ARGUMENT => {
-                AdminError::Invalid(error.during(&self.error_prefix).to_string())
-            }
-            (Ok(Err(RequestError::Kafka(error))), _) => AdminError::Kafka(error.during(&self.error_prefix)),
+        match (timeout_at(self.deadline, attempts).await, outage) {
+            (Ok(outcome), _) => outcome.map_err(|error| self.explain(error)),
             (Err(_), Some(outage)) => {
-                let brokers = pool.properties().brokers();
+                let (brokers, limit) = (pool.properties.brokers(), self.admin.timeout);
                 let error = outage.during(format_args!("no answer from the brokers at {brokers} within {limit:?}"));
-                AdminError::Unreachable(
-                    error.during(&self.error_prefix).advise("check the address and the security settings"),
-                )
+                let error = error.during(&self.error_prefix).advise("check the address and the security settings");
+                Err(AdminError::Unreachable(error))
             }
-            (Err(_), None) => self.timed_out(last_error),
-        })
+            (Err(_), None) => Err(self.timed_out(last_error)),
+        }
+    }
+
+    fn explain(&self, error: AdminError) -> AdminError {
+        let prefix = &self.error_prefix;
+        match error {
+            AdminError::Authentication(error) => {
+                AdminError::Authentication(advise(error, &self.admin.pool.properties).during(prefix))
+            }
+            AdminError::Kafka(error) if is_unanswered(error.code()) => {
+                AdminError::Kafka(error.during(prefix).advise("the broker may still have applied the request"))
+            }
+            AdminError::Kafka(error) if error.code() == ErrorCode::INVALID_ARGUMENT => {
+                AdminError::Invalid(error.during(prefix).to_string())
+            }
+            AdminError::Kafka(error) => AdminError::Kafka(error.during(prefix)),
+            other => other,
+        }
     }
 
     fn timed_out(&self, last_error: Option<KafkaError>) -> AdminError {

@@ -39,8 +39,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn topic_configs(&self, topic: impl Into<Topic>) -> Result<BTreeMap<String, TopicConfig>, AdminError> {
         let topic = valid_topic(topic)?;
-        let call = self.call(format!("read the configs of topic {topic}"));
-        call.configs(&topic).await
+        self.call(format!("read the configs of topic {topic}")).configs(&topic).await
     }
 
     /// Makes all these changes or none, and leaves the topic's other configs as they are.

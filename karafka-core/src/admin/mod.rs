@@ -66,7 +66,7 @@ pub struct Admin {
 impl Admin {
     /// Starts the settings of an `Admin` that belongs to no app.
     pub fn builder() -> AdminBuilder {
-        AdminBuilder::new()
+        AdminBuilder { access: Default::default() }
     }
 
     /// `properties` must be valid consumer properties.
@@ -86,7 +86,7 @@ impl Admin {
 impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admin")
-            .field("brokers", &self.pool.properties().brokers())
+            .field("brokers", &self.pool.properties.brokers())
             .field("timeout", &self.timeout)
             .finish_non_exhaustive()
     }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::AdminError;
 use crate::kafka::ffi::{Event, NativeAdmin, Pending};
 use crate::kafka::oauth::{self, TokenProvider};
 use crate::kafka::properties::Properties;
@@ -22,7 +23,7 @@ const MAX_CLIENTS: usize = 8;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct ClientPool {
-    properties: Properties,
+    pub(super) properties: Properties,
     tokens: Option<TokenProvider>,
     permits: Semaphore,
     idle: Mutex<Vec<Idle>>,
@@ -31,15 +32,8 @@ pub(super) struct ClientPool {
 struct Idle {
     pooled: PooledClient,
     since: Instant,
-    _expiry: Expiry,
-}
-
-struct Expiry(AbortHandle);
-
-impl Drop for Expiry {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    /// The task that drops the client when its time is up. Dropping the set aborts it.
+    _expiry: JoinSet<()>,
 }
 
 struct PooledClient {
@@ -57,33 +51,23 @@ impl Drop for PooledClient {
     }
 }
 
-/// Why a request failed.
-pub(super) enum RequestError {
-    /// SASL or TLS failed, so a retry would fail too.
-    Auth(KafkaError),
-    Kafka(KafkaError),
-}
-
 impl ClientPool {
     pub(super) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
         Self { properties, tokens, permits: Semaphore::new(MAX_CLIENTS), idle: Mutex::default() }
     }
 
-    pub(super) fn properties(&self) -> &Properties {
-        &self.properties
-    }
-
     /// Sends one request and waits without a deadline. `outage` keeps the most useful connection error seen meanwhile.
+    /// It fails with `Authentication` or `Kafka`, and the caller adds the context.
     pub(super) async fn request<T>(
         self: &Arc<Self>,
         group: Option<&str>,
         send: &impl Fn(&NativeAdmin) -> Result<Pending<T>, KafkaError>,
         outage: &mut Option<KafkaError>,
-    ) -> Result<T, RequestError> {
+    ) -> Result<T, AdminError> {
         let _permit = self.permits.acquire().await;
-        let pooled = self.check_out(group).map_or_else(|| self.connect(group), Ok).map_err(RequestError::Kafka)?;
+        let pooled = self.check_out(group).map_or_else(|| self.connect(group), Ok).map_err(AdminError::Kafka)?;
         let client = pooled.client.as_ref().expect("the client is only taken on drop");
-        let pending = send(client).map_err(RequestError::Kafka)?;
+        let pending = send(client).map_err(AdminError::Kafka)?;
         let answer = loop {
             self.poll_events(client, outage)?;
             if let Some(answer) = client.answer(&pending) {
@@ -92,12 +76,12 @@ impl ClientPool {
             pooled.ready.notified().await;
         };
         // A client that failed is not reused: it may have cached a coordinator or a leader that has moved.
-        let answer = answer.map_err(RequestError::Kafka)?;
+        let answer = answer.map_err(AdminError::Kafka)?;
         self.check_in(pooled);
         Ok(answer)
     }
 
-    fn poll_events(&self, client: &NativeAdmin, outage: &mut Option<KafkaError>) -> Result<(), RequestError> {
+    fn poll_events(&self, client: &NativeAdmin, outage: &mut Option<KafkaError>) -> Result<(), AdminError> {
         while let Some(event) = client.poll() {
             match event {
                 Event::TokenWanted => {
@@ -106,7 +90,7 @@ impl ClientPool {
                 }
                 Event::Error { error, .. } => match error.code() {
                     ErrorCode::AUTHENTICATION | ErrorCode::TLS_FAILED => {
-                        return Err(RequestError::Auth(error));
+                        return Err(AdminError::Authentication(error));
                     }
                     // This error only counts the brokers. Each broker's own error has the cause.
                     ErrorCode::ALL_BROKERS_DOWN => drop(outage.get_or_insert(error)),
@@ -141,8 +125,8 @@ impl ClientPool {
     }
 
     fn check_in(self: &Arc<Self>, pooled: PooledClient) {
-        let (pool, since) = (Arc::downgrade(self), Instant::now());
-        let expiry = tokio::spawn(async move {
+        let (pool, since, mut expiry) = (Arc::downgrade(self), Instant::now(), JoinSet::new());
+        expiry.spawn(async move {
             tokio::time::sleep_until(since + IDLE_TIMEOUT).await;
             if let Some(pool) = pool.upgrade() {
                 pool.idle.lock().retain(|idle| idle.since > since);
@@ -152,6 +136,6 @@ impl ClientPool {
         if idle.len() == MAX_CLIENTS {
             idle.remove(0);
         }
-        idle.push(Idle { pooled, since, _expiry: Expiry(expiry.abort_handle()) });
+        idle.push(Idle { pooled, since, _expiry: expiry });
     }
 }

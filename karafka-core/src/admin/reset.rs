@@ -109,8 +109,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic), [`UnknownPartition`](AdminError::UnknownPartition)
     /// and [`OutOfRange`](AdminError::OutOfRange).
     pub async fn plan_reset(&self, group: &str, resets: &[OffsetReset]) -> Result<ResetPlan, AdminError> {
-        let call = self.call(format!("plan the offsets of group {group:?}"));
-        call.plan_reset(group, resets).await
+        self.call(format!("plan the offsets of group {group:?}")).plan_reset(group, resets).await
     }
 
     /// Commits a plan's offsets, which creates the group if need be. The commits have no metadata, so offsets that an
@@ -119,8 +118,7 @@ impl Admin {
     /// # Errors
     /// [`GroupInUse`](AdminError::GroupInUse).
     pub async fn apply_reset(&self, plan: &ResetPlan) -> Result<(), AdminError> {
-        let call = self.call(format!("move the offsets of group {:?}", plan.group));
-        call.apply_reset(plan).await
+        self.call(format!("move the offsets of group {:?}", plan.group)).apply_reset(plan).await
     }
 }
 
@@ -149,15 +147,9 @@ impl Call<'_> {
     async fn partitions_to_move(&self, reset: &OffsetReset) -> Result<Vec<TopicPartition>, AdminError> {
         let all = self.partitions_of(BTreeSet::from([valid_topic(&reset.topic)?])).await?;
         let Some(chosen) = &reset.partitions else { return Ok(all) };
-        let existing = |number: &Partition| {
-            let partition = TopicPartition::new(&reset.topic, *number);
-            if all.binary_search(&partition).is_ok() {
-                Ok(partition)
-            } else {
-                Err(AdminError::UnknownPartition(partition))
-            }
-        };
-        chosen.iter().map(existing).collect()
+        let chosen: Vec<_> = chosen.iter().map(|number| TopicPartition::new(&reset.topic, *number)).collect();
+        let unknown = chosen.iter().find(|partition| all.binary_search(partition).is_err()).cloned();
+        unknown.map_or(Ok(chosen), |partition| Err(AdminError::UnknownPartition(partition)))
     }
 
     async fn apply_reset(&self, ResetPlan { group, moves }: &ResetPlan) -> Result<(), AdminError> {

@@ -25,14 +25,6 @@ impl ApiError {
     pub(super) fn bad_request(error: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", error)
     }
-
-    pub(super) fn unauthorized(error: &str) -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", error)
-    }
-
-    pub(super) fn commands_off(why: &str) -> Self {
-        Self::new(StatusCode::FORBIDDEN, "commands_off", format!("commands are off, because {why}"))
-    }
 }
 
 impl From<CommandError> for ApiError {

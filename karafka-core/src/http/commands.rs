@@ -28,13 +28,11 @@ pub(super) struct Target {
 impl Target {
     fn partition(&self) -> Result<TopicPartition, ApiError> {
         let topic = Topic::from(&self.topic);
-        match (topic.flaw(), self.partition.parse::<i32>()) {
-            (Some(flaw), _) => Err(ApiError::bad_request(flaw)),
-            (None, Ok(number @ 0..)) => Ok(TopicPartition::new(topic, number)),
-            (None, _) => {
-                Err(ApiError::bad_request(format!("partitions are numbered from 0, not {:?}", self.partition)))
-            }
-        }
+        let flaw = match (topic.flaw(), self.partition.parse::<i32>()) {
+            (None, Ok(number @ 0..)) => return Ok(TopicPartition::new(topic, number)),
+            (flaw, _) => flaw.unwrap_or_else(|| format!("partitions are numbered from 0, not {:?}", self.partition)),
+        };
+        Err(ApiError::bad_request(flaw))
     }
 }
 
@@ -54,16 +52,16 @@ pub(super) async fn execute(
     state.auth.authorize(&headers)?;
     let Path(target) = target.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
     let Query(query) = Query::try_from_uri(&uri).map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
-    let (partition, command) = (target.partition()?, Command::read(&target.command, query)?);
+    let (partition, Command { text, send_to }) = (target.partition()?, Command::read(&target.command, query)?);
 
     // Logged first, because the command goes on if the caller hangs up and this future is dropped.
-    tracing::info!(target: "karafka", %partition, "an operator's command: {command}");
-    let reply = command.send_to(state.handle.partition(partition.topic(), partition.partition()));
+    tracing::info!(target: "karafka", %partition, "an operator's command: {text}");
+    let reply = send_to(state.handle.partition(partition.topic(), partition.partition()));
     let outcome = tokio::time::timeout(TIMEOUT, reply).await.map_or_else(|_| Err(timed_out()), |answer| Ok(answer?));
     if let Err(ApiError { error, .. }) = &outcome {
-        tracing::warn!(target: "karafka", %partition, ?error, "an operator's command failed: {command}");
+        tracing::warn!(target: "karafka", %partition, ?error, "an operator's command failed: {text}");
     }
-    outcome.map(|()| Json(Done { partition, done: command.to_string() }))
+    outcome.map(|()| Json(Done { partition, done: text }))
 }
 
 fn timed_out() -> ApiError {

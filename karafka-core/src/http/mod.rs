@@ -26,7 +26,6 @@
 
 mod api_error;
 mod commands;
-mod gauges;
 mod page;
 mod prometheus;
 mod query;
@@ -123,7 +122,7 @@ impl Http {
     /// If the token can't be used, or the address can't be listened on.
     pub async fn serve(self, handle: Handle) -> Result<Server, HttpError> {
         if let Auth::Unusable(flaw) = self.auth {
-            return Err(HttpError::token(flaw));
+            return Err(HttpError(format!("the HTTP token {flaw}; give another, or none to leave commands off")));
         }
         let address = self.address;
         Server::start(address, self.routes(handle, Exposure::of(address))).await

@@ -1,12 +1,14 @@
 //! The Prometheus recorder, and its text.
 
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use metrics::atomics::AtomicU64;
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
-use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusRecorder};
-
-use super::gauges::Gauges;
+use metrics_exporter_prometheus::{LabelSet, Matcher, PrometheusBuilder, PrometheusRecorder, formatting};
+use parking_lot::Mutex;
 
 pub(super) type Render = Arc<dyn Fn() -> String + Send + Sync>;
 
@@ -54,26 +56,53 @@ pub(super) fn installed_before(start: Instant) -> Result<Render, &'static str> {
     if installed <= start { Ok(render) } else { Err(INSTALLED_LATE) }
 }
 
-/// The exporter's recorder, except that the framework's gauges are kept in [`Gauges`].
+/// The exporter's recorder, except that the framework's gauges, which come and go with its partitions, are kept here.
+///
+/// The exporter can only drop gauges after an idle timeout. That would also drop a user's gauges that are set once, and
+/// permanently disconnect any handle that is still held.
 struct Store {
     exporter: PrometheusRecorder,
-    gauges: Gauges,
+    /// Each value is the bits of an `f64`.
+    gauges: Mutex<HashMap<Key, Arc<AtomicU64>>>,
+    descriptions: Mutex<HashMap<String, SharedString>>,
 }
 
 impl Store {
     fn new() -> Self {
         let builder = PrometheusBuilder::new().set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &SECONDS);
-        Self { exporter: builder.expect("there are buckets").build_recorder(), gauges: Gauges::default() }
+        let exporter = builder.expect("there are buckets").build_recorder();
+        Self { exporter, gauges: Mutex::default(), descriptions: Mutex::default() }
     }
 
+    /// Also frees the gauges that are NaN and have no handle left.
     fn upkeep(&self) {
         self.exporter.handle().run_upkeep();
-        self.gauges.forget_retired();
+        self.gauges.lock().retain(|_, value| Arc::get_mut(value).is_none_or(|value| !read(value).is_nan()));
     }
 
     fn render(&self) -> String {
-        self.exporter.handle().render() + &self.gauges.render()
+        let (mut text, mut families) = (self.exporter.handle().render(), BTreeMap::<_, Vec<_>>::new());
+        // Copied first, so that a listener never waits for the formatting.
+        let values: Vec<_> = self.gauges.lock().iter().map(|(key, value)| (key.clone(), read(value))).collect();
+        for (key, value) in values {
+            let labels = LabelSet::from_key_and_global(&key, &Default::default());
+            families.entry(formatting::sanitize_metric_name(key.name())).or_default().push((labels, value));
+        }
+        for (name, series) in families {
+            if let Some(description) = self.descriptions.lock().get(&name) {
+                formatting::write_help_line(&mut text, &name, None, None, description);
+            }
+            formatting::write_type_line(&mut text, &name, None, None, "gauge");
+            for (labels, value) in series {
+                formatting::write_metric_line::<&str, f64>(&mut text, &name, None, &labels, None, value, None);
+            }
+        }
+        text
     }
+}
+
+fn read(gauge: &AtomicU64) -> f64 {
+    f64::from_bits(gauge.load(Ordering::Acquire))
 }
 
 fn is_ours(name: &str) -> bool {
@@ -87,7 +116,7 @@ impl Recorder for Store {
 
     fn describe_gauge(&self, name: KeyName, unit: Option<Unit>, description: SharedString) {
         if is_ours(name.as_str()) {
-            self.gauges.describe(name.as_str(), description);
+            self.descriptions.lock().insert(formatting::sanitize_metric_name(name.as_str()), description);
         } else {
             self.exporter.describe_gauge(name, unit, description);
         }
@@ -102,7 +131,10 @@ impl Recorder for Store {
     }
 
     fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
-        if is_ours(key.name()) { self.gauges.register(key) } else { self.exporter.register_gauge(key, metadata) }
+        if !is_ours(key.name()) {
+            return self.exporter.register_gauge(key, metadata);
+        }
+        Gauge::from_arc(Arc::clone(self.gauges.lock().entry(key.to_retained()).or_default()) as _)
     }
 
     fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> Histogram {

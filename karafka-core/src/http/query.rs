@@ -1,10 +1,10 @@
 //! Parses an operator's command from its name and its query string.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
+use humantime::{format_duration, format_rfc3339};
 use jiff::Timestamp;
 
 use super::api_error::ApiError;
@@ -12,70 +12,45 @@ use crate::model::message::{Offset, SeekTarget};
 use crate::model::reply::Reply;
 use crate::processing::operator::PartitionHandle;
 
-/// A command, and the consumer group that it is for.
 pub(super) struct Command {
-    action: Action,
-    group: Option<String>,
-}
-
-enum Action {
-    Pause(Option<Duration>),
-    Resume,
-    Retry,
-    Seek(SeekTarget),
-    Skip(Offset),
-    DeadLetter(Offset),
+    /// What it does, for the log and the response.
+    pub(super) text: String,
+    pub(super) send_to: Box<dyn FnOnce(PartitionHandle) -> Reply + Send>,
 }
 
 impl Command {
-    pub(super) fn read(command: &str, query: Vec<(String, String)>) -> Result<Self, ApiError> {
-        let given = |allowed: &[&str]| Parameters::new(command, &query, allowed);
-        let action = match command {
-            "pause" => Action::Pause(given(&["for"])?.get("for").map(duration).transpose()?),
-            "resume" => given(&[]).map(|_| Action::Resume)?,
-            "retry" => given(&[]).map(|_| Action::Retry)?,
-            "seek" => Action::Seek(given(&["offset", "to", "time"])?.target()?),
-            "skip" => Action::Skip(given(&["offset"])?.required_offset()?),
-            "dead-letter" => Action::DeadLetter(given(&["offset"])?.required_offset()?),
+    fn new(text: impl Into<String>, send_to: impl FnOnce(PartitionHandle) -> Reply + Send + 'static) -> Self {
+        Self { text: text.into(), send_to: Box::new(send_to) }
+    }
+
+    pub(super) fn read(name: &str, query: Vec<(String, String)>) -> Result<Self, ApiError> {
+        let given = |allowed: &[&str]| Parameters::new(name, &query, allowed);
+        let command = match name {
+            "pause" => match given(&["for"])?.get("for").map(duration).transpose()? {
+                Some(time) => Self::new(format!("pause for {}", format_duration(time)), move |at| at.pause_for(time)),
+                None => Self::new("pause", |at| at.pause()),
+            },
+            "resume" => given(&[]).map(|_| Self::new("resume", |at| at.resume()))?,
+            "retry" => given(&[]).map(|_| Self::new("retry now", |at| at.retry_now()))?,
+            "seek" => {
+                let (target, place) = given(&["offset", "to", "time"])?.target()?;
+                Self::new(format!("seek to {place}"), move |at| at.seek(target))
+            }
+            "skip" => {
+                let offset = given(&["offset"])?.offset()?;
+                Self::new(format!("skip offset {offset}"), move |at| at.skip(offset))
+            }
+            "dead-letter" => {
+                let offset = given(&["offset"])?.offset()?;
+                Self::new(format!("dead-letter offset {offset}"), move |at| at.dead_letter(offset))
+            }
             _ => {
-                let error = format!("unknown command {command:?}; use pause, resume, retry, seek, skip or dead-letter");
+                let error = format!("unknown command {name:?}; use pause, resume, retry, seek, skip or dead-letter");
                 return Err(ApiError::new(StatusCode::NOT_FOUND, "unknown_command", error));
             }
         };
-        Ok(Self { action, group: query.into_iter().find(|(name, _)| name == "consumer_group").map(|(_, group)| group) })
-    }
-
-    pub(super) fn send_to(&self, mut partition: PartitionHandle) -> Reply {
-        if let Some(group) = &self.group {
-            partition = partition.in_group(group);
-        }
-        match self.action {
-            Action::Pause(None) => partition.pause(),
-            Action::Pause(Some(duration)) => partition.pause_for(duration),
-            Action::Resume => partition.resume(),
-            Action::Retry => partition.retry_now(),
-            Action::Seek(target) => partition.seek(target),
-            Action::Skip(offset) => partition.skip(offset),
-            Action::DeadLetter(offset) => partition.dead_letter(offset),
-        }
-    }
-}
-
-impl fmt::Display for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.action {
-            Action::Pause(None) => f.write_str("pause"),
-            Action::Pause(Some(duration)) => write!(f, "pause for {}", humantime::format_duration(duration)),
-            Action::Resume => f.write_str("resume"),
-            Action::Retry => f.write_str("retry now"),
-            Action::Seek(SeekTarget::Offset(offset)) => write!(f, "seek to offset {offset}"),
-            Action::Seek(SeekTarget::Start) => f.write_str("seek to the start"),
-            Action::Seek(SeekTarget::End) => f.write_str("seek to the end"),
-            Action::Seek(SeekTarget::Time(time)) => write!(f, "seek to {}", humantime::format_rfc3339(time)),
-            Action::Skip(offset) => write!(f, "skip offset {offset}"),
-            Action::DeadLetter(offset) => write!(f, "dead-letter offset {offset}"),
-        }?;
-        self.group.iter().try_for_each(|group| write!(f, " in group {group:?}"))
+        let Some((_, group)) = query.into_iter().find(|(name, _)| name == "consumer_group") else { return Ok(command) };
+        Ok(Self::new(format!("{} in group {group:?}", command.text), move |at| (command.send_to)(at.in_group(&group))))
     }
 }
 
@@ -104,27 +79,24 @@ impl<'a> Parameters<'a> {
         self.0.get(name).copied()
     }
 
-    fn required_offset(&self) -> Result<Offset, ApiError> {
-        offset(self.get("offset").ok_or_else(|| ApiError::bad_request("an offset is required, as in ?offset=42"))?)
+    fn offset(&self) -> Result<Offset, ApiError> {
+        let text =
+            self.get("offset").ok_or_else(|| ApiError::bad_request("an offset is required, as in ?offset=42"))?;
+        let offset = text.parse::<i64>().ok().filter(|number| *number >= 0).map(Offset::new);
+        offset.ok_or_else(|| ApiError::bad_request(format!("offset must be a number from 0, not {text:?}")))
     }
 
-    fn target(&self) -> Result<SeekTarget, ApiError> {
+    /// Where to seek, and that in words.
+    fn target(&self) -> Result<(SeekTarget, String), ApiError> {
         match (self.get("offset"), self.get("to"), self.get("time")) {
-            (Some(text), None, None) => offset(text).map(SeekTarget::Offset),
-            (None, Some("start"), None) => Ok(SeekTarget::Start),
-            (None, Some("end"), None) => Ok(SeekTarget::End),
+            (Some(_), None, None) => self.offset().map(|at| (SeekTarget::Offset(at), format!("offset {at}"))),
+            (None, Some("start"), None) => Ok((SeekTarget::Start, "the start".into())),
+            (None, Some("end"), None) => Ok((SeekTarget::End, "the end".into())),
             (None, Some(text), None) => Err(ApiError::bad_request(format!("`to` must be start or end, not {text:?}"))),
-            (None, None, Some(text)) => time(text).map(SeekTarget::Time),
+            (None, None, Some(text)) => time(text).map(|at| (SeekTarget::Time(at), format_rfc3339(at).to_string())),
             _ => Err(ApiError::bad_request("seek takes exactly one of offset, to and time")),
         }
     }
-}
-
-fn offset(text: &str) -> Result<Offset, ApiError> {
-    let number = text.parse::<i64>().ok().filter(|number| *number >= 0);
-    number
-        .map(Offset::new)
-        .ok_or_else(|| ApiError::bad_request(format!("offset must be a number from 0, not {text:?}")))
 }
 
 fn duration(text: &str) -> Result<Duration, ApiError> {

@@ -12,18 +12,19 @@ use crate::telemetry::status::{Health, PartitionStatus, Status};
 const HIDDEN: &str = "(hidden)";
 
 /// The public fields of a JSON object, or of each object in an array.
-struct Public {
+pub(super) struct Public {
     /// Each is a number, a name or a list of those.
     plain: &'static [&'static str],
     nested: &'static [(&'static str, Public)],
 }
 
-const REPORT: Public = Public {
+/// The body of `/status`.
+pub(super) const REPORT: Public = Public {
     plain: &["time", "commands", "hidden", "phase", "unresponsive"],
     nested: &[("health", HEALTH), ("partitions", PARTITION), ("recent_errors", RECENT_ERROR)],
 };
-/// Its `problems` must come from [`public_health`].
-const HEALTH: Public = Public { plain: &["live", "ready", "problems"], nested: &[] };
+/// The body of a probe. Its `problems` must come from [`public_health`].
+pub(super) const HEALTH: Public = Public { plain: &["live", "ready", "problems"], nested: &[] };
 const PARTITION: Public = Public {
     plain: &[
         "consumer_group",
@@ -64,7 +65,7 @@ const RECENT_ERROR: Public = Public {
 };
 
 impl Public {
-    fn redact(&self, value: &mut Value) {
+    pub(super) fn redact(&self, value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| self.redact(item)),
             Value::Object(fields) => {
@@ -93,16 +94,6 @@ fn hide(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(hide),
         other => *other = HIDDEN.into(),
     }
-}
-
-/// Redacts the body of `/status`.
-pub(super) fn redact_report(report: &mut Value) {
-    REPORT.redact(report);
-}
-
-/// Redacts the body of a probe.
-pub(super) fn redact_health(health: &mut Value) {
-    HEALTH.redact(health);
 }
 
 /// A problem is free text that can quote an error. So the problems that the public fields explain are rebuilt from
@@ -140,7 +131,7 @@ mod tests {
             "partitions": [{ "lag": 1, "added": 7, "paused": { "by": "anna" }, "blocker": { "added": "anna" } }],
             "recent_errors": ["anna", { "count": 2, "added": null }],
         });
-        redact_report(&mut report);
+        REPORT.redact(&mut report);
         let expected = json!({
             "phase": "running",
             "added": HIDDEN,

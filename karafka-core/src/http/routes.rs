@@ -9,15 +9,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::prometheus::{Render, without_retired_gauges};
-use super::redaction::{public_health, redact_health, redact_report};
+use super::redaction::{HEALTH, Public, REPORT, public_health};
 use super::token::Auth;
 use super::visibility::{Exposure, Hidden, hidden_from};
 use super::{commands, page};
-use crate::app::unix_seconds;
-use crate::app::{Handle, RecentError};
+use crate::app::{Handle, RecentError, unix_seconds};
 use crate::telemetry::status::{Health, Status};
 
 pub(super) struct RouterState {
@@ -42,8 +40,8 @@ impl RouterState {
 pub(super) fn router(state: RouterState) -> Router {
     Router::new()
         .route("/", get(page::show))
-        .route("/livez", get(livez))
-        .route("/readyz", get(readyz))
+        .route("/livez", get(|state, headers| probe(state, headers, |health| health.live)))
+        .route("/readyz", get(|state, headers| probe(state, headers, |health| health.ready)))
         .route("/metrics", get(metrics))
         .route("/status", get(status))
         .route("/partitions/{topic}/{partition}/{command}", post(commands::execute).fallback(commands::wrong_method))
@@ -64,26 +62,18 @@ async fn add_security_headers(mut response: Response) -> Response {
     response
 }
 
-async fn livez(State(state): State<Arc<RouterState>>, headers: HeaderMap) -> Response {
-    probe(&state, &headers, |health| health.live).await
-}
-
-async fn readyz(State(state): State<Arc<RouterState>>, headers: HeaderMap) -> Response {
-    probe(&state, &headers, |health| health.ready).await
-}
-
-async fn probe(state: &RouterState, headers: &HeaderMap, passes: fn(&Health) -> bool) -> Response {
-    let (_, health, hidden) = state.status_and_health(headers).await;
+async fn probe(State(state): State<Arc<RouterState>>, headers: HeaderMap, passes: fn(&Health) -> bool) -> Response {
+    let (_, health, hidden) = state.status_and_health(&headers).await;
     let code = if passes(&health) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (code, json(health, hidden, redact_health)).into_response()
+    (code, json(health, hidden, &HEALTH)).into_response()
 }
 
-fn json(body: impl Serialize, hidden: Option<Hidden>, redact: fn(&mut Value)) -> Response {
+fn json(body: impl Serialize, hidden: Option<Hidden>, public: &Public) -> Response {
     if hidden.is_none() {
         return Json(body).into_response();
     }
     let Ok(mut body) = serde_json::to_value(body) else { return StatusCode::INTERNAL_SERVER_ERROR.into_response() };
-    redact(&mut body);
+    public.redact(&mut body);
     Json(body).into_response()
 }
 
@@ -115,5 +105,5 @@ struct Report {
 async fn status(State(state): State<Arc<RouterState>>, headers: HeaderMap) -> Response {
     let (status, health, hidden) = state.status_and_health(&headers).await;
     let (time, commands, recent_errors) = (SystemTime::now(), state.auth.is_on(), state.handle.recent_errors());
-    json(Report { time, health, commands, hidden, status, recent_errors }, hidden, redact_report)
+    json(Report { time, health, commands, hidden, status, recent_errors }, hidden, &REPORT)
 }

@@ -65,13 +65,9 @@ async fn accept(mut listener: TcpListener, router: axum::Router, mut dropped: wa
 /// Why a server could not start.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct HttpError(String);
+pub struct HttpError(pub(super) String);
 
 impl HttpError {
-    pub(super) fn token(flaw: &str) -> Self {
-        Self(format!("the HTTP token {flaw}; give another, or none to leave commands off"))
-    }
-
     fn listening(address: SocketAddr, error: &io::Error) -> Self {
         let remedy = match error.kind() {
             io::ErrorKind::AddrInUse => "; choose another port, or stop what has this one",

@@ -1,6 +1,6 @@
 //! The bearer token that authorises commands.
 
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq;
 
 use super::api_error::ApiError;
@@ -28,12 +28,16 @@ impl Auth {
     }
 
     pub(super) fn authorize(&self, headers: &HeaderMap) -> Result<(), ApiError> {
+        let off = |why: &str| {
+            ApiError::new(StatusCode::FORBIDDEN, "commands_off", format!("commands are off, because {why}"))
+        };
+        let unauthorized = |why| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why);
         match (self, bearer(headers)) {
-            (Self::Off, _) => Err(ApiError::commands_off("no token is set")),
-            (Self::Unusable(flaw), _) => Err(ApiError::commands_off(&format!("the app's token {flaw}"))),
-            (Self::On(_), None) => Err(ApiError::unauthorized("send the token as `Authorization: Bearer TOKEN`")),
+            (Self::Off, _) => Err(off("no token is set")),
+            (Self::Unusable(flaw), _) => Err(off(&format!("the app's token {flaw}"))),
+            (Self::On(_), None) => Err(unauthorized("send the token as `Authorization: Bearer TOKEN`")),
             (Self::On(token), Some(given)) if tokens_match(given.as_bytes(), token.as_bytes()) => Ok(()),
-            (Self::On(_), Some(_)) => Err(ApiError::unauthorized("the token is wrong")),
+            (Self::On(_), Some(_)) => Err(unauthorized("the token is wrong")),
         }
     }
 }

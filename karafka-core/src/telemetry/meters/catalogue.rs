@@ -9,10 +9,6 @@ pub(super) struct Metric {
 }
 
 impl Metric {
-    const fn new(name: &'static str, unit: Unit, help: &'static str) -> Self {
-        Self { name, unit, help }
-    }
-
     pub(super) fn counter(&self, labels: &Labels) -> Counter {
         metrics::describe_counter!(self.name, self.unit, self.help);
         metrics::counter!(target: "karafka", self.name, labels.0.clone())
@@ -61,7 +57,7 @@ impl Drop for ScopedGauge {
 
 macro_rules! metrics {
     ($($constant:ident: $name:literal, $unit:ident, $help:literal;)*) => {
-        $(pub(super) const $constant: Metric = Metric::new($name, Unit::$unit, $help);)*
+        $(pub(super) const $constant: Metric = Metric { name: $name, unit: Unit::$unit, help: $help };)*
     };
 }
 

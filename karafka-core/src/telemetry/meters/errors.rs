@@ -15,16 +15,12 @@ pub(crate) struct ErrorMeters {
 }
 
 impl ErrorMeters {
-    pub(super) fn of_consumer(labels: Labels) -> Self {
-        Self::new(labels, ErrorKind::OF_CONSUMERS)
-    }
-
     /// The producer belongs to no group. To Prometheus, an empty label is none.
     pub(crate) fn of_producer() -> Self {
         Self::new(Labels::of_group(""), &[ErrorKind::PRODUCER])
     }
 
-    fn new(labels: Labels, kinds: &[ErrorKind]) -> Self {
+    pub(super) fn new(labels: Labels, kinds: &[ErrorKind]) -> Self {
         let counters = kinds.iter().map(|kind| (*kind, counter(&labels, *kind))).collect();
         Self { labels, counters: Mutex::new(counters) }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::REASONS;
-use super::catalogue::{self, Labels, ScopedGauge};
+use super::catalogue::{self, Labels, Metric, ScopedGauge};
 use crate::model::message::{Offset, TopicPartition};
 use crate::model::subscription::SubscriptionGroup;
 use crate::telemetry::events::PauseReason;
@@ -39,36 +39,28 @@ pub(crate) struct Reading {
     pub(crate) running_jobs: usize,
 }
 
-pub(crate) struct PartitionGauges {
-    lag: ScopedGauge,
-    lag_time: ScopedGauge,
-    committed: ScopedGauge,
-    held: ScopedGauge,
-    failing: ScopedGauge,
-    stuck: ScopedGauge,
-}
+type Figure = fn(&Reading) -> Option<f64>;
+
+const OF_PARTITION: [(Metric, Figure); 6] = [
+    (catalogue::LAG, |reading| reading.lag.map(|lag| lag as f64)),
+    (catalogue::LAG_TIME, |reading| reading.lag_time.map(|age| age.as_secs_f64())),
+    (catalogue::COMMITTED, |reading| reading.committed.map(|offset| offset.get() as f64)),
+    (catalogue::PARTITION_HELD, |reading| Some(reading.held_bytes as f64)),
+    (catalogue::FAILING, |reading| Some(reading.failing_for.as_secs_f64())),
+    (catalogue::STUCK, |reading| Some(reading.stuck.into())),
+];
+
+pub(crate) struct PartitionGauges([(ScopedGauge, Figure); OF_PARTITION.len()]);
 
 impl PartitionGauges {
     pub(crate) fn new(group: &SubscriptionGroup, partition: &TopicPartition) -> Self {
         let of_topic = Labels::of_group(group.consumer_group()).and("topic", partition.topic());
-        let labels = &of_topic.and("partition", partition.partition());
-        Self {
-            lag: catalogue::LAG.gauge(labels),
-            lag_time: catalogue::LAG_TIME.gauge(labels),
-            committed: catalogue::COMMITTED.gauge(labels),
-            held: catalogue::PARTITION_HELD.gauge(labels),
-            failing: catalogue::FAILING.gauge(labels),
-            stuck: catalogue::STUCK.gauge(labels),
-        }
+        let labels = of_topic.and("partition", partition.partition());
+        Self(OF_PARTITION.map(|(metric, figure)| (metric.gauge(&labels), figure)))
     }
 
     pub(crate) fn show(&self, reading: &Reading) {
-        self.lag.set(reading.lag.map(|lag| lag as f64));
-        self.lag_time.set(reading.lag_time.map(|age| age.as_secs_f64()));
-        self.committed.set(reading.committed.map(|offset| offset.get() as f64));
-        self.held.set(reading.held_bytes as f64);
-        self.failing.set(reading.failing_for.as_secs_f64());
-        self.stuck.set(f64::from(reading.stuck));
+        self.0.iter().for_each(|(gauge, figure)| gauge.set(figure(reading)));
     }
 }
 
@@ -92,30 +84,15 @@ impl Totals {
     }
 }
 
-struct TopicGauges {
-    states: [ScopedGauge; STATES.len()],
-    paused: [ScopedGauge; REASONS.len()],
-    jobs: ScopedGauge,
-}
-
-impl TopicGauges {
-    fn new(labels: &Labels) -> Self {
-        Self {
-            states: STATES.map(|(_, name)| catalogue::PARTITIONS.gauge(&labels.and("state", name))),
-            paused: REASONS.map(|(_, name)| catalogue::PAUSED.gauge(&labels.and("reason", name))),
-            jobs: catalogue::JOBS.gauge(labels),
-        }
-    }
-
-    fn show(&self, totals: &Totals) {
-        self.states.iter().zip(totals.states).for_each(|(gauge, count)| gauge.set(count as f64));
-        self.paused.iter().zip(totals.paused).for_each(|(gauge, count)| gauge.set(count as f64));
-        self.jobs.set(totals.jobs as f64);
-    }
+/// One route's gauges, in the order of its [`Totals`].
+fn of_route(labels: &Labels) -> Vec<ScopedGauge> {
+    let states = STATES.map(|(_, name)| catalogue::PARTITIONS.gauge(&labels.and("state", name)));
+    let paused = REASONS.map(|(_, name)| catalogue::PAUSED.gauge(&labels.and("reason", name)));
+    states.into_iter().chain(paused).chain([catalogue::JOBS.gauge(labels)]).collect()
 }
 
 pub(crate) struct GroupGauges {
-    routes: Vec<TopicGauges>,
+    routes: Vec<ScopedGauge>,
     held: ScopedGauge,
     budget: ScopedGauge,
 }
@@ -133,7 +110,7 @@ impl GroupGauges {
         let labels = Labels::of_group(group.consumer_group());
         let of_client = labels.and("subscription_group", group.name());
         Self {
-            routes: group.route_names().map(|topic| TopicGauges::new(&labels.and("topic", topic))).collect(),
+            routes: group.route_names().flat_map(|topic| of_route(&labels.and("topic", topic))).collect(),
             held: catalogue::HELD.gauge(&of_client),
             budget: catalogue::BUDGET.gauge(&of_client),
         }
@@ -141,7 +118,8 @@ impl GroupGauges {
 
     /// `totals` are in the order of the group's routes.
     pub(crate) fn show(&self, totals: &[Totals], held: usize, budget: usize) {
-        self.routes.iter().zip(totals).for_each(|(gauges, totals)| gauges.show(totals));
+        let counts = totals.iter().flat_map(|route| route.states.into_iter().chain(route.paused).chain([route.jobs]));
+        self.routes.iter().zip(counts).for_each(|(gauge, count)| gauge.set(count as f64));
         self.held.set(held as f64);
         self.budget.set(budget as f64);
     }

@@ -17,7 +17,7 @@ pub(crate) use gauges::{GroupGauges, PartitionGauges, Reading, Totals};
 use crate::model::failure::Failure;
 use crate::model::message::{Topic, TopicPartition};
 use crate::model::subscription::SubscriptionGroup;
-use crate::telemetry::events::{Event, Observe, PauseReason, Source};
+use crate::telemetry::events::{ErrorKind, Event, Observe, PauseReason, Source};
 use catalogue::Labels;
 
 const REASONS: [(PauseReason, &str); 4] = [
@@ -108,7 +108,7 @@ impl Meters {
             assigned,
             revoked,
             lost,
-            errors: ErrorMeters::of_consumer(labels),
+            errors: ErrorMeters::new(labels, ErrorKind::OF_CONSUMERS),
         }
     }
 
