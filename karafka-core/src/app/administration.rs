@@ -6,12 +6,6 @@ use super::{App, AppBuilder};
 use crate::admin::{Admin, AdminError, TopicPlan, TopicSpec};
 use crate::kafka::properties::Properties;
 
-/// The settings that a built app keeps for administration.
-pub(super) struct Administration {
-    properties: Properties,
-    topics: Vec<TopicSpec>,
-}
-
 impl AppBuilder {
     /// Declares a topic's partitions, replication and configs, for [`App::plan_topics`](crate::App::plan_topics) and
     /// the command line's `topics`. Starting the app creates and changes nothing.
@@ -19,23 +13,18 @@ impl AppBuilder {
         self.declared_topics.push(topic);
         self
     }
-
-    pub(super) fn administration(&self) -> Administration {
-        let properties = Admin::properties_from(&self.properties.clone().and(&self.consumer_properties));
-        Administration { properties, topics: self.declared_topics.clone() }
-    }
 }
 
 impl App {
     /// An [`Admin`] with the app's brokers, its consumers' properties and its token provider. It
     /// doesn't need the app to be started, and may outlive it.
     pub fn admin(&self) -> Admin {
-        Admin::new(self.admin_properties().clone(), self.0.tokens.clone())
+        Admin::new(self.admin_properties(), self.0.builder.tokens.clone())
     }
 
     /// What [`declare_topic`](crate::AppBuilder::declare_topic) was given.
     pub fn declared_topics(&self) -> &[TopicSpec] {
-        &self.0.administration.topics
+        &self.0.builder.declared_topics
     }
 
     /// Compares the declared topics with the cluster, for [`Admin::migrate`]. The plan also names
@@ -45,7 +34,8 @@ impl App {
     /// If the cluster refuses or doesn't answer, or a declared topic is used only on another cluster.
     pub async fn plan_topics(&self, admin: &Admin) -> Result<TopicPlan, AdminError> {
         // A route, or the producer, may use another cluster.
-        let is_here = |properties: &Properties| properties.brokers() == self.admin_properties().brokers();
+        let here = self.admin_properties();
+        let is_here = |properties: &Properties| properties.brokers() == here.brokers();
         let (mut needed, mut elsewhere) = (BTreeSet::new(), BTreeSet::new());
         for plan in &self.0.groups {
             let dead_letter_topics = plan.routes.iter().filter_map(|route| route.give_up()?.topic.clone());
@@ -64,9 +54,9 @@ impl App {
     }
 
     /// Falls back to the first subscription group's properties if only the routes name brokers.
-    fn admin_properties(&self) -> &Properties {
-        let shared = &self.0.administration.properties;
-        self.0.groups.first().filter(|_| !shared.has_brokers()).map_or(shared, |plan| &plan.properties)
+    fn admin_properties(&self) -> Properties {
+        let shared = Admin::properties_from(&self.0.builder.shared_by_consumers());
+        self.0.groups.first().filter(|_| !shared.has_brokers()).map_or(shared, |plan| plan.properties.clone())
     }
 }
 
@@ -75,7 +65,7 @@ impl App {
     /// An `Admin` with the properties of one of its subscription groups.
     pub(crate) fn admin_of(&self, group: &crate::model::subscription::SubscriptionGroup) -> Admin {
         let plan = self.0.groups.iter().find(|plan| *plan.group == *group);
-        plan.map_or_else(|| self.admin(), |plan| Admin::new(plan.properties.clone(), self.0.tokens.clone()))
+        plan.map_or_else(|| self.admin(), |plan| Admin::new(plan.properties.clone(), self.0.builder.tokens.clone()))
     }
 
     /// All routes, with those of each subscription group next to each other.

@@ -69,18 +69,13 @@ impl Handle {
         shutdown_timeout: Duration,
         errors: Arc<RecentErrors>,
     ) -> Self {
-        let lifecycle = watch::Sender::new(Lifecycle {
-            phases: vec![Phase::Running; groups.len()],
-            stop_by: None,
-            error: None,
-            ended: false,
-        });
+        let phases = vec![Phase::Running; groups.len()];
         Self(Arc::new(Shared {
             groups,
             producer: backend.producer(),
             backend,
             shutdown_timeout,
-            lifecycle,
+            lifecycle: watch::Sender::new(Lifecycle { phases, stop_by: None, error: None, ended: false }),
             errors,
             #[cfg(feature = "http")]
             started: Instant::now(),

@@ -26,6 +26,7 @@ pub(crate) use plan::{AppPlan, MachineResources};
 pub use recent_errors::RecentError;
 #[cfg(feature = "http")]
 pub(crate) use recent_errors::unix_seconds;
+pub(crate) use signals::Signals;
 
 use crate::kafka::client::{ClientCore, Librdkafka, StaleRequests};
 use crate::model::failure::Failure;
@@ -35,7 +36,6 @@ use crate::model::wakeup::Wakeup;
 use crate::routing::handler::Threads;
 use crate::telemetry::run_error::RunError;
 use recent_errors::RecentErrors;
-use signals::Signals;
 
 /// Routes and valid settings, ready to consume.
 ///
@@ -71,7 +71,7 @@ impl App {
     /// # Errors
     /// As [`start`](Self::start) and [`Handle::stopped`].
     pub async fn run(self) -> Result<(), RunError> {
-        let signals = listen()?;
+        let signals = Signals::listen(true)?;
         self.start().await?.run_until_signal(signals).await
     }
 
@@ -87,7 +87,7 @@ impl App {
         // Without timers, every job that has a timeout would panic and be retried for ever.
         Failure::catch(|| drop(tokio::time::sleep(Duration::ZERO)))
             .map_err(|_| RunError::System("the tokio runtime has no timers; build it with enable_all()".into()))?;
-        let tokens = app.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
+        let tokens = app.builder.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
         let backend = app.backend(tokens.clone());
         let producer = backend.producer();
         let resources = MachineResources { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
@@ -107,16 +107,12 @@ impl App {
             listeners.push((Listener::new(client, machine), wakeup));
         }
 
-        let running = Running(Handle::new(groups, backend, app.shutdown_timeout, errors));
+        let running = Running(Handle::new(groups, backend, app.builder.shutdown_timeout, errors));
         for (index, (listener, wakeup)) in listeners.into_iter().enumerate() {
             spawn(index, listener, wakeup, running.handle())?;
         }
         Ok(running)
     }
-}
-
-pub(crate) fn listen() -> Result<Signals, RunError> {
-    Signals::listen().map_err(|error| RunError::System(format!("cannot listen for signals: {error}")))
 }
 
 fn spawn(index: usize, listener: Listener<Librdkafka>, wakeup: Arc<Wakeup>, app: Handle) -> Result<(), RunError> {
@@ -159,13 +155,13 @@ impl Running {
     /// # Errors
     /// As [`App::run`].
     pub async fn until_signal(self) -> Result<(), RunError> {
-        self.run_until_signal(listen()?).await
+        self.run_until_signal(Signals::listen(true)?).await
     }
 
     pub(crate) async fn run_until_signal(self, signals: Signals) -> Result<(), RunError> {
         tokio::select! {
             result = self.0.stopped() => result,
-            () = signals.forward(&self.0) => self.0.stopped().await,
+            () = signals.forward(|| self.0.stop(), || self.0.quiet()) => self.0.stopped().await,
         }
     }
 }

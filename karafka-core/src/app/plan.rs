@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use super::AppBuilder;
 use crate::kafka::client::{ClientSettings, ClientTraits};
-use crate::kafka::oauth::{TokenProvider, TokenSource};
+use crate::kafka::oauth::TokenSource;
 use crate::kafka::producer_backend::KafkaProducerBackend;
 use crate::kafka::properties::Properties;
 use crate::model::error::{BuildError, InvalidSetting};
@@ -60,14 +60,9 @@ impl GroupPlan {
 pub(crate) struct AppPlan {
     pub(crate) groups: Vec<GroupPlan>,
     pub(super) producer_properties: Properties,
-    pub(super) shutdown_timeout: Duration,
-    pub(super) tokens: Option<TokenProvider>,
     pub(crate) monitor: Monitor,
-    concurrency: Option<usize>,
-    memory_budget: usize,
-    pub(super) reader_properties: super::reading::ReaderProperties,
-    #[cfg(feature = "admin")]
-    pub(super) administration: super::administration::Administration,
+    /// With its settings applied. Its properties are the user's own, without the framework's defaults.
+    pub(super) builder: AppBuilder,
 }
 
 /// What all the machines of one real or simulated process share.
@@ -113,18 +108,12 @@ impl AppBuilder {
             }
         }
         BuildError::check(invalid)?;
-        Ok(AppPlan {
-            #[cfg(feature = "admin")]
-            administration: self.administration(),
-            reader_properties: self.reader_properties(),
-            groups,
-            producer_properties,
-            shutdown_timeout: self.shutdown_timeout,
-            tokens: self.tokens,
-            monitor: self.monitor,
-            concurrency: self.concurrency,
-            memory_budget: self.memory_budget,
-        })
+        Ok(AppPlan { groups, producer_properties, monitor: std::mem::take(&mut self.monitor), builder: self })
+    }
+
+    /// The user's properties for all consumers.
+    pub(super) fn shared_by_consumers(&self) -> Properties {
+        self.properties.clone().and(&self.consumer_properties)
     }
 
     pub(crate) fn group_of<'a>(&'a self, route: &'a RouteSpec) -> &'a str {
@@ -193,7 +182,7 @@ impl AppBuilder {
             name = format!("{name}-{}", first.topic);
         }
 
-        let mut own = self.properties.clone().and(&self.consumer_properties).and(&first.properties);
+        let mut own = self.shared_by_consumers().and(&first.properties);
         if first.kind.fixed().is_some() {
             own = own.without_membership();
         }
@@ -228,7 +217,8 @@ impl AppPlan {
     pub(super) fn backend(&self, tokens: Option<TokenSource>) -> Arc<KafkaProducerBackend> {
         let mut monitor = self.monitor.clone();
         monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
-        let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(MIN_UNAWAITED_BYTES));
+        let (source, unawaited) =
+            (Source::new(monitor, None, drop), self.builder.memory_budget.max(MIN_UNAWAITED_BYTES));
         Arc::new(KafkaProducerBackend::new(self.producer_properties.clone(), tokens, source, unawaited))
     }
 
@@ -242,7 +232,7 @@ impl AppPlan {
         let MachineResources { runtime, threads, producer, seed } = resources;
         let (insights, mut monitor) = (Arc::new(InlineInsights::new()), self.monitor.clone());
         monitor.observers.insert(0, Arc::clone(&insights) as _);
-        let permits = self.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
+        let permits = self.builder.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
         let isolation = Isolation::default();
         let machine = |(index, plan): (usize, &GroupPlan)| {
             let ((mailbox, notes), mut monitor) = (Mailbox::new(wake(index)), monitor.clone());
@@ -259,13 +249,8 @@ impl AppPlan {
             };
             let workers = Workers { runtime: runtime.clone(), threads: threads.clone(), permits: permits.clone() };
             let (settings, routes, seed) = (plan.settings, &plan.routes, seed.wrapping_add(index as u64));
-            (
-                Machine::new(
-                    Parts { settings, routes, services, notes, monitor, workers, isolation: isolation.clone(), seed },
-                    now,
-                ),
-                mailbox,
-            )
+            let isolation = isolation.clone();
+            (Machine::new(Parts { settings, routes, services, notes, monitor, workers, isolation, seed }, now), mailbox)
         };
         self.groups.iter().enumerate().map(machine).collect()
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use super::error::{CliError, Exit};
-use super::{dlq, lag, offsets, server, time, topics};
+use super::selection::Selection;
+use super::{dlq, offsets, server, time, topics};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong arguments, 3 invalid settings, 4 needs --yes, \
                           5 something is left to look at.";
@@ -31,7 +32,7 @@ pub(super) enum Command {
     #[command(subcommand)]
     Topics(topics::Command),
     /// Show how far each route's group is behind
-    Lag(lag::Arguments),
+    Lag(Selection),
     /// Move a group's offsets
     #[command(subcommand)]
     Offsets(offsets::Command),
@@ -68,14 +69,10 @@ pub(super) struct Options {
 pub(super) struct Confirmation {
     /// Carry the plan out; without this it is only printed
     #[arg(long)]
-    yes: bool,
+    pub(super) yes: bool,
 }
 
 impl Confirmation {
-    pub(super) fn is_given(&self) -> bool {
-        self.yes
-    }
-
     /// Fails without `--yes`. Call it once the plan is printed, and before anything is changed.
     pub(super) fn require(&self) -> Result<(), CliError> {
         if self.yes {

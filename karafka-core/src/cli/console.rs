@@ -1,12 +1,17 @@
 //! All output of the commands. Text is escaped here, so no command can forget to.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use comfy_table::{Table, presets};
-use serde::Serialize;
+use serde_json::Value;
 
 use super::error::{CliError, Exit};
+use crate::replay::Observer;
+use crate::telemetry::events::text::{is_terminal_control, printable};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) type Writer<'a> = Box<dyn Write + Send + 'a>;
 
@@ -14,41 +19,38 @@ pub(super) type Writer<'a> = Box<dyn Write + Send + 'a>;
 pub(super) struct Console<'a> {
     stdout: Writer<'a>,
     stderr: Writer<'a>,
-    json: bool,
+    pub(super) as_json: bool,
+    last_progress: Option<Instant>,
     /// The error that ended writing to standard output.
     broken: Option<io::Error>,
 }
 
 impl<'a> Console<'a> {
     pub(super) fn new(stdout: Writer<'a>, stderr: Writer<'a>) -> Self {
-        Self { stdout, stderr, json: false, broken: None }
-    }
-
-    pub(super) fn set_json(&mut self, json: bool) {
-        self.json = json;
+        Self { stdout, stderr, as_json: false, last_progress: None, broken: None }
     }
 
     /// A line of the result, for people. `--json` leaves it out.
     pub(super) fn say(&mut self, line: impl Display) {
-        if !self.json {
-            self.print(&escape(&line.to_string()));
+        if !self.as_json {
+            self.print(&printable(&line.to_string()));
         }
     }
 
     /// A line for standard error: a warning, or progress.
     pub(super) fn note(&mut self, line: impl Display) {
         // There is nowhere left to report that this failed.
-        let _ = writeln!(self.stderr, "{}", escape(&line.to_string())).and_then(|()| self.stderr.flush());
+        let _ = writeln!(self.stderr, "{}", printable(&line.to_string())).and_then(|()| self.stderr.flush());
     }
 
     /// `--json` leaves it out.
-    pub(super) fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-        if self.json {
+    pub(super) fn table(&mut self, header: &[&str], rows: impl IntoIterator<Item = impl AsRef<[String]>>) {
+        if self.as_json {
             return;
         }
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(header);
-        table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
+        table.add_rows(rows.into_iter().map(|row| Vec::from_iter(row.as_ref().iter().map(|cell| printable(cell)))));
         for column in table.column_iter_mut() {
             column.set_padding((0, 2));
         }
@@ -56,14 +58,12 @@ impl<'a> Console<'a> {
     }
 
     /// The whole result, so a command calls it once. Only `--json` prints it.
-    pub(super) fn json(&mut self, value: &impl Serialize) {
-        if !self.json {
-            return;
-        }
-        match serde_json::to_string_pretty(value) {
-            // serde_json escapes only ASCII's control characters. Any line break that is left is its own formatting.
-            Ok(text) => self.print(&replace(&text, |c| c != '\n', |c| format!("\\u{:04x}", u32::from(c)))),
-            Err(error) => self.broken = Some(error.into()),
+    pub(super) fn json(&mut self, value: Value) {
+        // serde_json escapes only ASCII's control characters. Any line break that is left is its own formatting.
+        let is_unsafe = |c| is_terminal_control(c) && c != '\n';
+        let escape = |c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { String::from(c) };
+        if self.as_json {
+            self.print(&format!("{value:#}").chars().map(escape).collect::<String>());
         }
     }
 
@@ -84,20 +84,20 @@ impl<'a> Console<'a> {
     }
 }
 
+impl Observer for Console<'_> {
+    fn warn(&mut self, warning: String) {
+        self.note(format_args!("warning: {warning}"));
+    }
+
+    fn progress(&mut self, line: fmt::Arguments<'_>) {
+        if self.last_progress.get_or_insert_with(Instant::now).elapsed() >= PROGRESS_INTERVAL {
+            self.last_progress = Some(Instant::now());
+            self.note(line);
+        }
+    }
+}
+
 /// A cell for something that may be missing.
 pub(super) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
-}
-
-fn escape(text: &str) -> String {
-    replace(text, |_| true, |c| c.escape_default().to_string())
-}
-
-/// Escapes each terminal control or bidirectional override character for which `applies` is true.
-fn replace(text: &str, applies: fn(char) -> bool, with: fn(char) -> String) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if crate::telemetry::events::is_terminal_control(c) && applies(c) { safe += &with(c) } else { safe.push(c) }
-    }
-    safe
 }

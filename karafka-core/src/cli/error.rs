@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use crate::admin::AdminError;
 use crate::model::error::BuildError;
+use crate::replay::ReplayError;
 use crate::telemetry::run_error::RunError;
 
 /// Scripts rely on the numbers.
@@ -55,6 +56,15 @@ impl From<BuildError> for CliError {
     fn from(error: BuildError) -> Self {
         let mut fault = Self::new(Exit::Settings, "invalid settings:");
         fault.lines.extend(error.settings().iter().map(|setting| format!("  - {setting}")));
+        fault
+    }
+}
+
+impl From<ReplayError> for CliError {
+    fn from(error: ReplayError) -> Self {
+        let advice = "The next replay begins with it. --requeue-failed puts it back at the end, and goes on.";
+        let mut fault = Self::failed(&error);
+        fault.lines.extend(matches!(error, ReplayError::FailedAgain { .. }).then(|| advice.into()));
         fault
     }
 }

@@ -36,17 +36,13 @@ impl LoadedApp {
         Ok(Self { app, builder, timeout: options.timeout })
     }
 
-    /// An `Admin` for the app's cluster.
-    pub(super) fn admin(&self) -> Admin {
-        self.timed(self.app.admin())
-    }
-
     /// An `Admin` with a subscription group's properties, which may set another isolation level or cluster.
     pub(super) fn admin_of(&self, group: &SubscriptionGroup) -> Admin {
         self.timed(self.app.admin_of(group))
     }
 
-    fn timed(&self, admin: Admin) -> Admin {
+    /// Gives an `Admin` the command line's timeout.
+    pub(super) fn timed(&self, admin: Admin) -> Admin {
         self.timeout.map_or(admin.clone(), |timeout| admin.with_timeout(timeout))
     }
 }

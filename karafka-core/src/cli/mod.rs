@@ -130,8 +130,8 @@ impl<'a> Cli<'a> {
 
     async fn execute(self, console: &mut Console<'_>, logs: bool) -> Result<(), CliError> {
         let program = std::env::args_os().next().unwrap_or_else(|| "app".into());
-        let CommandLine { command, options } = match CommandLine::try_parse_from([program].into_iter().chain(self.args))
-        {
+        let parsed = CommandLine::try_parse_from([program].into_iter().chain(self.args));
+        let CommandLine { command, options } = match parsed {
             Ok(arguments) => arguments,
             Err(error) if error.use_stderr() => return Err(CliError::of_lines(Exit::Usage, error.to_string().lines())),
             Err(help) => {
@@ -139,7 +139,7 @@ impl<'a> Cli<'a> {
                 return Ok(());
             }
         };
-        console.set_json(options.json);
+        console.as_json = options.json;
         if logs {
             server::install_log(matches!(command, Command::Server(_)));
         }
@@ -151,8 +151,8 @@ impl<'a> Cli<'a> {
                 Ok(())
             }
             Command::Topics(command) => topics::run(command, &session, console).await,
-            Command::Lag(arguments) => lag::run(arguments, &session, console).await,
-            Command::Offsets(command) => offsets::run(command, &session, console).await,
+            Command::Lag(routes) => lag::run(routes, &session, console).await,
+            Command::Offsets(offsets::Command::Reset(reset)) => offsets::run(reset, &session, console).await,
             Command::Dlq(command) => dlq::run(command, &session, console).await,
         }
     }

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use clap::{Args, Subcommand, value_parser};
-use serde::Serialize;
+use serde_json::json;
 
 use super::arguments::Confirmation;
 use super::console::{Console, or_dash};
@@ -13,6 +13,7 @@ use super::selection::{Selection, by_subscription_group, topics_of};
 use super::time;
 use crate::admin::{Admin, AdminError, OffsetMove, OffsetReset, ResetPlan};
 use crate::model::message::{SeekTarget, Topic};
+use crate::replay::Observer;
 use crate::routing::RouteSpec;
 
 #[derive(Subcommand)]
@@ -69,9 +70,8 @@ impl Reset {
             Target { shift: Some(by), .. } => OffsetReset::shift(topic, by),
             Target { to_offset: Some(offset), .. } => OffsetReset::to(topic, offset),
             Target { to_time: Some(time), .. } => OffsetReset::to(topic, time),
-            Target { to_start, .. } => {
-                OffsetReset::to(topic, if to_start { SeekTarget::Start } else { SeekTarget::End })
-            }
+            Target { to_start: true, .. } => OffsetReset::to(topic, SeekTarget::Start),
+            _ => OffsetReset::to(topic, SeekTarget::End),
         };
         match route.kind.fixed().and_then(|fixed| fixed.0.as_ref()) {
             _ if !self.partition.is_empty() => reset.partitions(self.partition.iter().copied()),
@@ -81,15 +81,7 @@ impl Reset {
     }
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    applied: bool,
-    consumer_group: &'a str,
-    moves: Vec<&'a OffsetMove>,
-}
-
-pub(super) async fn run(command: Command, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
-    let Command::Reset(reset) = command;
+pub(super) async fn run(reset: Reset, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     let (group, routes) = Selection::in_one_group(&session.app, &reset.topic, reset.consumer_group.as_deref())?;
     let (mut plans, mut found) = (Vec::new(), Vec::new());
     for (subscription_group, routes) in by_subscription_group(&routes) {
@@ -112,15 +104,13 @@ pub(super) async fn run(command: Command, session: &LoadedApp, console: &mut Con
         return Err(CliError::failed(format_args!("group {group:?} has no commit to shift in those partitions")));
     }
 
-    console.table(
-        ["GROUP", "TOPIC", "PARTITION", "FROM", "TO", "EFFECT", "NEW LAG"],
-        moves.iter().map(|it| row(group, it)),
-    );
+    let header = ["GROUP", "TOPIC", "PARTITION", "FROM", "TO", "EFFECT", "NEW LAG"];
+    console.table(&header, moves.iter().map(|step| row(group, step)));
     for (_, route) in routes.iter().filter(|(_, route)| route.start_from.is_some()) {
-        console.note(format_args!("warning: route {} has start_from(), whose offset wins over a commit", route.topic));
+        console.warn(format!("route {} has start_from(), whose offset wins over a commit", route.topic));
     }
     let applied = apply(&plans, &reset.consent, console).await;
-    console.json(&Report { applied: applied.is_ok(), consumer_group: group, moves });
+    console.json(json!({ "applied": applied.is_ok(), "consumer_group": group, "moves": moves }));
     applied?;
     console.say("");
     console.say("The offsets were moved.");
@@ -135,7 +125,7 @@ async fn apply(
     if let (Err(unconfirmed), Some((admin, plan))) = (consent.require(), plans.first()) {
         // The warning is best effort, so a failure to describe the group is ignored.
         if admin.members(plan.group()).await.is_ok_and(|members| !members.is_empty()) {
-            console.note(format_args!("warning: {}", AdminError::GroupInUse(plan.group().into())));
+            console.warn(AdminError::GroupInUse(plan.group().into()).to_string());
         }
         return Err(unconfirmed);
     }

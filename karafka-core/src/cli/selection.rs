@@ -86,7 +86,10 @@ impl Selection {
             let known = distinct(app.routes().map(name_of));
             if let Some(name) = included.iter().chain(excluded).find(|name| !known.contains(&name.trim())) {
                 let matcher = app.routes().find(|(_, route)| kind == "topic" && route.takes_topic(&name.trim().into()));
-                return Err(matcher.map_or_else(|| unknown(kind, name, &known), |(_, route)| only_matched(name, route)));
+                let Some((_, RouteSpec { topic, .. })) = matcher else { return Err(unknown(kind, name, &known)) };
+                let why =
+                    format!("{name:?} is matched by the route {topic:?}, which is chosen as a whole, by that name");
+                return Err(CliError::usage(why));
             }
             let lists = |names: &[String], route| names.iter().any(|name| name.trim() == name_of(route));
             routes.retain(|route| (included.is_empty() || lists(included, *route)) && !lists(excluded, *route));
@@ -117,13 +120,6 @@ pub(super) async fn topics_of<'a>(
         topics.extend(candidates.iter().filter(|topic| route.takes_topic(topic)).map(|topic| (route, topic.clone())));
     }
     Ok(topics)
-}
-
-fn only_matched(topic: &str, route: &RouteSpec) -> CliError {
-    let name = &route.topic;
-    CliError::usage(format_args!(
-        "{topic:?} is matched by the route {name:?}, which is chosen as a whole, by that name"
-    ))
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {

@@ -10,7 +10,7 @@ use super::OnStart;
 use super::error::CliError;
 use super::loaded_app::LoadedApp;
 use super::selection::Selection;
-use crate::app::{App, listen};
+use crate::app::{App, Signals};
 use crate::http::{Http, install_metrics};
 use crate::settings::Settings;
 
@@ -40,7 +40,7 @@ pub(super) async fn run(
         settings.http_token().map_or(http.clone(), |token| http.token(token))
     });
     // From here on a signal stops the app, and doesn't kill the process.
-    let signals = listen()?;
+    let signals = Signals::listen(true)?;
     let running = app.start().await?;
     // The server lives until the app has stopped, so that probes are answered meanwhile.
     let _server = match http {

@@ -1,13 +1,13 @@
 //! `topics plan` and `topics migrate`.
 
 use clap::Subcommand;
-use serde::Serialize;
+use serde_json::json;
 
 use super::arguments::Confirmation;
 use super::console::Console;
 use super::error::{CliError, Exit};
 use super::loaded_app::LoadedApp;
-use crate::admin::{TopicChange, TopicPlan, TopicProblem};
+use crate::admin::TopicPlan;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -17,38 +17,27 @@ pub(super) enum Command {
     Migrate(Confirmation),
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    applied: bool,
-    changes: Vec<ChangeWithWarning<'a>>,
-    problems: &'a [TopicProblem],
-}
-
-#[derive(Serialize)]
-struct ChangeWithWarning<'a> {
-    #[serde(flatten)]
-    change: &'a TopicChange,
-    warning: Option<&'a str>,
-}
-
 pub(super) async fn run(command: Command, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
-    let admin = session.admin();
+    let admin = session.timed(session.app.admin());
     let plan = session.app.plan_topics(&admin).await?;
     show(&plan, console);
 
+    let half_done = |error| {
+        CliError::failed(format_args!("{error} (the changes before it were made; `topics plan` shows the rest)"))
+    };
     let applied = match command {
         Command::Migrate(consent) if !plan.changes().is_empty() => match consent.require() {
-            Ok(()) => admin.migrate(&plan).await.map(|()| true).map_err(|error| {
-                CliError::failed(format_args!(
-                    "{error} (the changes before it were made; `topics plan` shows the rest)"
-                ))
-            }),
+            Ok(()) => admin.migrate(&plan).await.map(|()| true).map_err(half_done),
             Err(fault) => Err(fault),
         },
         _ => Ok(false),
     };
-    let changes = plan.changes().iter().map(|change| ChangeWithWarning { change, warning: change.warning() }).collect();
-    console.json(&Report { applied: matches!(applied, Ok(true)), changes, problems: plan.problems() });
+    let mut report = json!(plan);
+    report["applied"] = json!(matches!(applied, Ok(true)));
+    for (index, change) in plan.changes().iter().enumerate() {
+        report["changes"][index]["warning"] = json!(change.warning());
+    }
+    console.json(report);
     if applied? {
         console.say("");
         console.say("The changes were made.");
@@ -69,5 +58,5 @@ fn show(plan: &TopicPlan, console: &mut Console<'_>) {
         rows.extend(change.warning().map(|warning| [String::new(), format!("  warning: {warning}")]));
     }
     rows.extend(plan.problems().iter().map(|problem| [problem.topic().to_string(), format!("impossible: {problem}")]));
-    console.table(["TOPIC", "CHANGE"], rows);
+    console.table(&["TOPIC", "CHANGE"], rows);
 }

@@ -9,6 +9,7 @@ mod run;
 mod scan;
 mod stop;
 
+use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use plan::{Counts, Plan, Request};
@@ -29,11 +30,12 @@ use crate::routing::RouteSpec;
 pub(crate) trait Observer: Send {
     fn warn(&mut self, warning: String);
 
-    /// Called for each message of the dead letter topic that a plan reads.
-    fn scanned(&mut self, message: &Message);
+    /// Called for every message, so most lines should be dropped unformatted.
+    fn progress(&mut self, line: fmt::Arguments<'_>);
 
-    /// Called after each dead letter that was given to the handler.
-    fn advanced(&mut self, route: &DlqRoute, counts: &Counts);
+    fn scanned(&mut self, message: &Message) {
+        self.progress(format_args!("reading {} at offset {}", message.topic_partition(), message.offset()));
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,18 +1,16 @@
-//! Runs a plan: feeds the chosen dead letters to the handler, and acts on what the failure policy decides.
+//! Runs a plan: feeds the chosen dead letters to the handler, and deals with its failures.
 
 use std::time::{Duration, Instant};
 
 use super::jobs::Jobs;
-use super::{Observer, Plan, ReplayError, Scan, Stop, letters};
+use super::{Counts, Observer, Plan, ReplayError, Scan, Stop, letters};
 use crate::app::App;
 use crate::kafka::reader::Reader;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::message::{LaneId, Message, TopicPartition};
-use crate::processing::engine::{Attempts, Culprit, FailedJob, FailurePolicy, RetryDecision};
+use crate::model::message::{Message, TopicPartition};
 use crate::producer::Producer;
 use crate::producer::dead_letter::{self, DeadLetter};
 use crate::routing::handler::{Hook, Task};
-use crate::routing::{Backoff, FloodGuard, GiveUp, RouteSpec};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often, and for how long, a handler may postpone one dead letter.
@@ -38,12 +36,11 @@ pub(crate) async fn run(
         if !errors.is_empty() || stop.is_requested() {
             break;
         }
-        let (scan, policy, producer) = (Scan::new(reader, plan.ranges()), policy(&plan.route.spec), backend.producer());
+        let (scan, producer) = (Scan::new(reader, plan.ranges()), backend.producer());
         let jobs = Jobs::new(plan, producer.clone(), stop);
-        let mut run = Run { jobs, policy, producer, requeue, stop, observer, calls: 0 };
+        let mut run = Run { jobs, producer, requeue, stop, observer, calls: 0 };
         errors.extend(run.replay_all(scan).await.err());
         for partition in run.jobs.partitions() {
-            run.calls = 0;
             errors.extend(run.close_and_recover(&partition).await.err());
         }
         errors.extend(run.jobs.plan.progress.store().await.err().map(Into::into));
@@ -54,18 +51,11 @@ pub(crate) async fn run(
     errors
 }
 
-/// The route's failure policy, but with no retries, no backoff and no flood guard.
-fn policy(route: &RouteSpec) -> FailurePolicy {
-    let give_up = vec![GiveUp { topic: None, max_retries: Some(0), guard: FloodGuard::off() }];
-    FailurePolicy::new(&RouteSpec { backoff: Backoff::fixed(Duration::ZERO), give_up, ..route.clone() }, Instant::now())
-}
-
 /// A failure, and the dead letters that it leaves unfinished. With manual offsets, those are all the unmarked ones.
 struct Failed(Failure, Vec<DeadLetter>);
 
 struct Run<'a> {
     jobs: Jobs<'a>,
-    policy: FailurePolicy,
     producer: Producer,
     requeue: bool,
     stop: &'a Stop,
@@ -100,7 +90,9 @@ impl Run<'_> {
                 self.jobs.plan.progress.store().await?;
                 stored_at = Instant::now();
             }
-            self.observer.advanced(&self.jobs.plan.route, &self.jobs.plan.counts);
+            let (topic, Counts { replayed, to_replay, requeued, .. }) =
+                (&self.jobs.route().topic, &self.jobs.plan.counts);
+            self.observer.progress(format_args!("{topic}: {replayed} of {to_replay} replayed, {requeued} requeued"));
         }
     }
 
@@ -214,58 +206,49 @@ impl Run<'_> {
 
     /// Deals with a failure, if there was one. `alone` applies to a retry, as in [`attempt`](Self::attempt).
     async fn recover(&mut self, result: Result<(), Failed>, alone: bool) -> Result<(), ReplayError> {
-        for suspect in self.follow_policy(result, alone).await? {
+        for suspect in self.retry_or_give_up(result, alone).await? {
             let attempted = self.attempt(suspect, true).await;
-            self.follow_policy(attempted, true).await?;
+            self.retry_or_give_up(attempted, true).await?;
         }
         Ok(())
     }
 
-    /// Retries a dead letter or gives up on it. If any of several may be at fault, returns them to be tried alone.
-    async fn follow_policy(
+    /// Only a dead letter that was put off or interrupted is retried: the route's retries, backoff and flood guard don't
+    /// apply. If any of several may be at fault, returns them to be tried alone.
+    async fn retry_or_give_up(
         &mut self,
         mut result: Result<(), Failed>,
         alone: bool,
     ) -> Result<Vec<DeadLetter>, ReplayError> {
-        let suspects = loop {
-            let Err(Failed(failure, mut suspects)) = result else { break Vec::new() };
-            if failure.kind() == FailureKind::Fatal {
-                let at = suspects.first().map(|letter| format!(" at {}", name(letter))).unwrap_or_default();
-                return Err(ReplayError::Fatal(format!("the replay stopped{at}: {failure}")));
-            }
-            let decision =
-                if suspects.is_empty() { RetryDecision::GiveUp } else { self.decide(&failure, suspects.len()) };
-            if let RetryDecision::Retry(wait) = decision
-                && let Err(too_long) = self.wait(wait).await
-            {
-                result = Err(Failed(too_long, suspects));
-                continue;
-            }
-            result = match decision {
-                RetryDecision::Retry(_) if self.stop.is_requested() => Ok(()),
-                RetryDecision::Retry(_) if suspects.len() <= 1 => match suspects.pop() {
-                    Some(letter) => self.attempt(letter, alone).await,
-                    None => Ok(()),
-                },
-                RetryDecision::Retry(_) | RetryDecision::Narrow => {
-                    self.observer
-                        .warn(format!("a failure leaves {} unmarked: {failure}", letters(suspects.len() as u64)));
-                    break suspects;
+        let outcome = loop {
+            let Err(Failed(failure, mut suspects)) = result else { break Ok(Vec::new()) };
+            let retry_after = match failure.kind() {
+                FailureKind::Fatal => {
+                    let at = suspects.first().map(|letter| format!(" at {}", name(letter))).unwrap_or_default();
+                    break Err(ReplayError::Fatal(format!("the replay stopped{at}: {failure}")));
                 }
-                RetryDecision::GiveUp | RetryDecision::Stuck { .. } => {
-                    Ok(self.give_up(suspects.pop(), failure).await?)
+                _ if suspects.is_empty() => {
+                    self.observer.warn(format!("the handler failed with nothing left unmarked: {failure}"));
+                    break Ok(Vec::new());
                 }
+                FailureKind::RetryAfter(wait) => Some(wait),
+                FailureKind::Interrupted => Some(Duration::ZERO),
+                FailureKind::Retryable | FailureKind::Permanent => None,
+            };
+            result = match self.wait(retry_after.unwrap_or_default()).await {
+                Err(too_long) => Err(Failed(too_long, suspects)),
+                Ok(()) if retry_after.is_some() && self.stop.is_requested() => Ok(()),
+                Ok(()) if suspects.len() > 1 => {
+                    let count = letters(suspects.len() as u64);
+                    self.observer.warn(format!("a failure leaves {count} unmarked: {failure}"));
+                    break Ok(suspects);
+                }
+                Ok(()) if retry_after.is_some() => self.attempt(suspects.remove(0), alone).await,
+                Ok(()) => break self.give_up(suspects.remove(0), failure).await.map(|()| Vec::new()),
             };
         };
         self.calls = 0;
-        Ok(suspects)
-    }
-
-    fn decide(&mut self, failure: &Failure, messages: usize) -> RetryDecision {
-        let culprit = if messages > 1 { Culprit::InBatch { narrowing: false } } else { Culprit::Known };
-        let (outcome, plan) = (&Err(failure.clone()).into(), crate::routing::extension::Plan::on(LaneId::FIRST));
-        let job = FailedJob { failure, outcome, plan, messages, culprit };
-        self.policy.decide(&job, &mut Attempts::default(), Instant::now(), &mut fastrand::Rng::new())
+        outcome
     }
 
     /// Whether the job only failed because the replay is stopping.
@@ -273,11 +256,7 @@ impl Run<'_> {
         failure.kind() == FailureKind::Interrupted && self.stop.is_requested()
     }
 
-    async fn give_up(&mut self, letter: Option<DeadLetter>, failure: Failure) -> Result<(), ReplayError> {
-        let Some(letter) = letter else {
-            self.observer.warn(format!("the handler failed with nothing left unmarked: {failure}"));
-            return Ok(());
-        };
+    async fn give_up(&mut self, letter: DeadLetter, failure: Failure) -> Result<(), ReplayError> {
         let (name, DeadLetter { original, consumer_group, attempts, partition, offset, .. }) = (name(&letter), letter);
         if !self.requeue {
             return Err(ReplayError::FailedAgain { letter: name, failure });

@@ -27,6 +27,7 @@ use std::path::Path;
 
 use crate::kafka::properties::shown_name;
 use crate::model::error::InvalidSetting;
+use crate::telemetry::events::text::printable;
 
 /// Settings for [`AppBuilder::settings`](crate::AppBuilder::settings).
 ///
@@ -130,7 +131,7 @@ impl Settings {
     }
 
     fn file(mut self, path: &Path, read: fn(&str, &str) -> Self) -> Self {
-        let name = text::printable(&path.to_string_lossy());
+        let name = printable(&path.to_string_lossy());
         match text::read(path) {
             Ok(text) => self = self.and(read(&name, &text)),
             Err(reason) => self.refuse(name, reason),
@@ -159,7 +160,7 @@ impl Kind {
         match self {
             Self::Environment => environment::variable(key),
             Self::Properties => key.strip_prefix("kafka.").unwrap_or(key).to_owned(),
-            Self::Toml | Self::Set => text::printable(key),
+            Self::Toml | Self::Set => printable(key),
         }
     }
 }

@@ -141,7 +141,7 @@ impl AppBuilder {
     }
 
     fn set_for_classic_groups(&mut self, name: &str, value: &str) {
-        let shared = self.properties.clone().and(&self.consumer_properties);
+        let shared = self.shared_by_consumers();
         let is_classic = |own: &_| !shared.clone().and(own).follows_kip_848();
         if self.routes.iter().all(|route| is_classic(&route.properties)) {
             return self.set_property(Scope::All, name, value);

@@ -6,7 +6,7 @@ use super::keys::{INITIAL_OFFSETS, OUT_OF_RANGE};
 use crate::app::AppBuilder;
 use crate::kafka::properties::{Checker, Properties, is_secret, names_brokers, shown_name};
 use crate::routing::RouteSpec;
-use crate::settings::text::printable;
+use crate::telemetry::events::text::printable;
 
 const HIDDEN: &str = "[hidden]";
 

@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use clap::Args;
-use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::Printer;
 use super::criteria::Criteria;
 use crate::cli::console::{Console, or_dash};
 use crate::cli::error::CliError;
 use crate::cli::loaded_app::LoadedApp;
-use crate::model::message::{Message, Offset, TopicPartition};
+use crate::model::message::Message;
 use crate::producer::dead_letter::{DeadLetter, ParseError};
 use crate::replay::{DlqRoute, Observer, Progress, Scan, watermarks};
 
 /// The most characters of a key, an error or a payload that the table shows.
 const WIDEST_CELL: usize = 100;
+const HEADER: [&str; 9] = ["LETTER", "TIME", "SOURCE", "GROUP", "ATTEMPTS", "REPLAYED", "KEY", "ERROR", "PAYLOAD"];
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -33,112 +33,76 @@ pub(in crate::cli) struct Arguments {
     criteria: Criteria,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    letters: &'a [Row],
-    has_more: bool,
-}
-
-#[derive(Serialize)]
+/// A message of a dead letter topic, for the table and for `--json`.
 struct Row {
-    #[serde(flatten)]
-    partition: TopicPartition,
-    offset: Offset,
-    time: Option<String>,
-    source: Option<Origin>,
-    attempts: Option<u32>,
-    error: Option<String>,
-    /// `None` if no route of this app sent it, or the progress can't be read.
-    replayed: Option<bool>,
-    unreadable: Option<String>,
-    key: Option<Bytes>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    payload: Option<Option<Bytes>>,
-}
-
-#[derive(Serialize)]
-struct Origin {
-    #[serde(flatten)]
-    partition: TopicPartition,
-    offset: Offset,
-    time: Option<String>,
-    consumer_group: String,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Bytes {
-    Text(String),
-    Binary { hex: String },
-}
-
-impl Bytes {
-    fn of(bytes: &[u8]) -> Self {
-        let binary = |_| Self::Binary { hex: bytes.iter().map(|byte| format!("{byte:02x}")).collect() };
-        std::str::from_utf8(bytes).map_or_else(binary, |text| Self::Text(text.to_owned()))
-    }
-
-    fn cell(&self) -> String {
-        match self {
-            Self::Text(text) => cut(text),
-            Self::Binary { hex } => format!("0x{}", cut(hex)),
-        }
-    }
+    cells: [String; HEADER.len()],
+    json: Value,
 }
 
 impl Row {
+    /// `replayed` is `None` if no route of this app sent the dead letter, or the progress can't be read.
     fn new(message: &Message, letter: Result<DeadLetter, ParseError>, replayed: Option<bool>, payloads: bool) -> Self {
-        let (unreadable, letter) = (letter.as_ref().err().map(ToString::to_string), letter.ok());
-        Self {
-            partition: message.topic_partition().clone(),
-            offset: message.offset(),
-            time: message.timestamp().and_then(utc),
-            source: letter.as_ref().map(|DeadLetter { original, consumer_group, .. }| Origin {
-                partition: original.topic_partition().clone(),
-                offset: original.offset(),
-                time: original.timestamp().and_then(utc),
-                consumer_group: consumer_group.clone(),
-            }),
-            attempts: letter.as_ref().and_then(|letter| letter.attempts),
-            error: letter.and_then(|letter| letter.error),
-            replayed,
-            unreadable,
-            key: message.key().map(Bytes::of),
-            payload: payloads.then(|| message.payload().map(Bytes::of)),
+        let (unreadable, letter) = (letter.as_ref().err().map(ToString::to_string), letter.as_ref().ok());
+        let (attempts, error) = (letter.and_then(|it| it.attempts), letter.and_then(|it| it.error.as_deref()));
+        let payload = message.payload().filter(|_| payloads);
+        let place = |message: &Message| format!("{}@{}", message.topic_partition(), message.offset());
+        let cells = [
+            place(message),
+            or_dash(message.timestamp().and_then(utc)),
+            or_dash(letter.map(|letter| place(&letter.original))),
+            or_dash(letter.map(|letter| cut(&letter.consumer_group))),
+            or_dash(attempts),
+            or_dash(replayed.map(|replayed| if replayed { "yes" } else { "no" })),
+            or_dash(message.key().map(bytes_cell)),
+            or_dash(unreadable.as_ref().map(|error| format!("(unreadable: {error})")).or(error.map(cut))),
+            or_dash(payload.map(bytes_cell)),
+        ];
+        let source = letter.map(|letter| located(&letter.original, json!({ "consumer_group": letter.consumer_group })));
+        let mut details = json!({
+            "source": source,
+            "attempts": attempts,
+            "error": error,
+            "replayed": replayed,
+            "unreadable": unreadable,
+            "key": message.key().map(bytes_json),
+        });
+        if payloads {
+            details["payload"] = json!(payload.map(bytes_json));
         }
-    }
-
-    fn cells(&self) -> [String; 8] {
-        let (source, unreadable) = (self.source.as_ref(), self.unreadable.as_ref());
-        [
-            format!("{}@{}", self.partition, self.offset),
-            or_dash(self.time.as_ref()),
-            or_dash(source.map(|source| format!("{}@{}", source.partition, source.offset))),
-            or_dash(source.map(|source| cut(&source.consumer_group))),
-            or_dash(self.attempts),
-            or_dash(self.replayed.map(|replayed| if replayed { "yes" } else { "no" })),
-            or_dash(self.key.as_ref().map(Bytes::cell)),
-            or_dash(unreadable.map(|error| format!("(unreadable: {error})")).or(self.error.as_deref().map(cut))),
-        ]
+        Self { cells, json: located(message, details) }
     }
 }
 
+/// Adds to a JSON object where and when the message was written.
+fn located(message: &Message, mut object: Value) -> Value {
+    object["topic"] = json!(message.topic());
+    object["partition"] = json!(message.partition());
+    object["offset"] = json!(message.offset());
+    object["time"] = json!(message.timestamp().and_then(utc));
+    object
+}
+
+fn bytes_json(bytes: &[u8]) -> Value {
+    str::from_utf8(bytes).map_or_else(|_| json!({ "hex": hex(bytes) }), Value::from)
+}
+
+fn bytes_cell(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| format!("0x{}", cut(&hex(bytes))), cut)
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
-    let (rows, has_more) = find(&arguments, session, &mut Printer::new(console)).await?;
+    let (rows, has_more) = find(&arguments, session, console).await?;
+    let columns = HEADER.len() - usize::from(!arguments.payloads);
     if rows.is_empty() {
         console.say("There are no such dead letters.");
-    } else if arguments.payloads {
-        let with_payload = |row: &Row| {
-            let [a, b, c, d, e, f, g, h] = row.cells();
-            [a, b, c, d, e, f, g, h, or_dash(row.payload.iter().flatten().map(Bytes::cell).next())]
-        };
-        let header = ["LETTER", "TIME", "SOURCE", "GROUP", "ATTEMPTS", "REPLAYED", "KEY", "ERROR", "PAYLOAD"];
-        console.table(header, rows.iter().map(with_payload));
     } else {
-        let header = ["LETTER", "TIME", "SOURCE", "GROUP", "ATTEMPTS", "REPLAYED", "KEY", "ERROR"];
-        console.table(header, rows.iter().map(Row::cells));
+        console.table(&HEADER[..columns], rows.iter().map(|row| &row.cells[..columns]));
     }
-    console.json(&Report { letters: &rows, has_more });
+    console.json(json!({ "letters": Vec::from_iter(rows.iter().map(|row| &row.json)), "has_more": has_more }));
     if has_more {
         console.note(format_args!("There are more than these {}. Raise --limit, or add conditions.", rows.len()));
     }
@@ -149,7 +113,7 @@ pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut
 async fn find(
     arguments: &Arguments,
     session: &LoadedApp,
-    printer: &mut Printer<'_, '_>,
+    console: &mut Console<'_>,
 ) -> Result<(Vec<Row>, bool), CliError> {
     let routes = arguments.criteria.routes(session)?;
     let (mut reader, mut rows) = (super::reader(session).build()?, Vec::new());
@@ -157,16 +121,16 @@ async fn find(
         let (logs, mut progresses) = (watermarks(&reader, queue).await.map_err(CliError::failed)?, Vec::new());
         for route in routes.iter().filter(|route| route.queue == *queue) {
             let client = super::reader(session).for_group(route.progress_group(), None)?;
-            match Progress::load(client, route, &logs, printer).await {
+            match Progress::load(client, route, &logs, console).await {
                 Ok(progress) => progresses.push((route, progress)),
                 Err(error) if arguments.pending => return Err(CliError::failed(error)),
                 // A principal that may read the topic but not the progress group still gets the list.
-                Err(error) => printer.warn(error.to_string()),
+                Err(error) => console.warn(error.to_string()),
             }
         }
         let mut scan = Scan::new(&mut reader, logs);
-        while let Some(message) = scan.next(printer).await.map_err(CliError::failed)? {
-            printer.scanned(&message);
+        while let Some(message) = scan.next(console).await.map_err(CliError::failed)? {
+            console.scanned(&message);
             let letter = DeadLetter::read(&message);
             let sent = |route: &DlqRoute| letter.as_ref().is_ok_and(|letter| route.sent(letter));
             let progress = progresses.iter().find(|(route, _)| sent(route));

@@ -1,19 +1,16 @@
 //! `dlq replay`: the plan, the consent, and the report.
 
-use std::io;
-
 use clap::Args;
-use serde::Serialize;
+use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::Printer;
 use super::criteria::Criteria;
+use crate::app::Signals;
 use crate::cli::arguments::Confirmation;
 use crate::cli::console::Console;
 use crate::cli::error::{CliError, Exit};
 use crate::cli::loaded_app::LoadedApp;
 use crate::kafka::reader::{GroupClient, Reader};
-use crate::model::message::Topic;
 use crate::replay::{self, Counts, DlqRoute, Plan, Progress, Request, Stop, letters};
 
 #[derive(Args)]
@@ -33,27 +30,11 @@ pub(in crate::cli) struct Arguments {
     criteria: Criteria,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    applied: bool,
-    routes: Vec<RouteReport<'a>>,
-}
-
-#[derive(Serialize)]
-struct RouteReport<'a> {
-    topic: &'a Topic,
-    consumer_group: &'a str,
-    dead_letter_queue: &'a Topic,
-    progress_group: String,
-    #[serde(flatten)]
-    counts: &'a Counts,
-}
-
 pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
     let mut routes = Vec::new();
     // A new group takes seconds to form, so every route begins to join before any waits for its lock.
     for route in arguments.criteria.routes(session)? {
-        let subscription = arguments.consent.is_given().then(|| route.queue.clone());
+        let subscription = arguments.consent.yes.then(|| route.queue.clone());
         routes.push((super::reader(session).for_group(route.progress_group(), subscription)?, route));
     }
     let departures = Vec::from_iter(routes.iter().map(|(client, _)| client.departure()));
@@ -74,7 +55,7 @@ async fn plan_and_replay(
     let (mut reader, mut plans) = (super::reader(session).build()?, Vec::new());
     let mut limit = arguments.limit.unwrap_or(u64::MAX);
     for (client, route) in routes {
-        if arguments.consent.is_given() {
+        if arguments.consent.yes {
             Progress::lock(&client, &route, &reader).await?;
         }
         let request = Request {
@@ -82,12 +63,12 @@ async fn plan_and_replay(
             again: arguments.again,
             limit,
         };
-        let plan = Plan::make(client, route, request, &mut reader, &mut Printer::new(console)).await?;
+        let plan = Plan::make(client, route, request, &mut reader, console).await?;
         limit -= plan.counts.to_replay;
         plans.push(plan);
     }
     let header = ["TOPIC", "GROUP", "DEAD LETTERS", "TO REPLAY", "LEFT OUT", "OF OTHER ROUTES", "UNREADABLE"];
-    console.table(header, plans.iter().map(row));
+    console.table(&header, plans.iter().map(row));
 
     let outcome = match arguments.consent.require() {
         Ok(()) => apply(&mut plans, arguments.requeue_failed, session, &mut reader, console).await,
@@ -97,22 +78,22 @@ async fn plan_and_replay(
             Ok(())
         }
     };
-    let reports = plans.iter().map(|Plan { route, counts, .. }| RouteReport {
-        topic: &route.spec.topic,
-        consumer_group: route.group.consumer_group(),
-        dead_letter_queue: &route.queue,
-        progress_group: route.progress_group(),
-        counts,
+    let reports = plans.iter().map(|Plan { route, counts, .. }| {
+        let mut report = json!(counts);
+        report["topic"] = json!(route.spec.topic);
+        report["consumer_group"] = json!(route.group.consumer_group());
+        report["dead_letter_queue"] = json!(route.queue);
+        report["progress_group"] = json!(route.progress_group());
+        report
     });
-    console.json(&Report { applied: arguments.consent.is_given(), routes: reports.collect() });
+    console.json(json!({ "applied": arguments.consent.yes, "routes": Vec::from_iter(reports) }));
     outcome
 }
 
-fn row(Plan { route, counts, .. }: &Plan) -> [String; 7] {
-    let [a, b, c] = [&route.spec.topic, route.group.consumer_group(), &route.queue].map(str::to_owned);
-    let [d, e, f, g] =
-        [counts.to_replay, counts.left_out, counts.of_other_routes, counts.unreadable].map(|n| n.to_string());
-    [a, b, c, d, e, f, g]
+fn row(Plan { route, counts, .. }: &Plan) -> Vec<String> {
+    let names = [&route.spec.topic, route.group.consumer_group(), &route.queue].map(str::to_owned);
+    let counts = [counts.to_replay, counts.left_out, counts.of_other_routes, counts.unreadable];
+    names.into_iter().chain(counts.map(|count| count.to_string())).collect()
 }
 
 async fn apply(
@@ -122,14 +103,10 @@ async fn apply(
     reader: &mut Reader,
     console: &mut Console<'_>,
 ) -> Result<(), CliError> {
-    let signal = signal().map_err(|error| CliError::failed(format_args!("cannot listen for signals: {error}")))?;
     let (stop, mut listener) = (Stop::new(session.app.shutdown_timeout()), JoinSet::new());
     let on_signal = stop.clone();
-    listener.spawn(async move {
-        signal.await;
-        on_signal.request();
-    });
-    let errors = replay::run(&session.app, plans, requeue, &stop, reader, &mut Printer::new(console)).await;
+    listener.spawn(Signals::listen(false)?.forward(move || on_signal.request(), || {}));
+    let errors = replay::run(&session.app, plans, requeue, &stop, reader, console).await;
 
     let sum = |of: fn(&Counts) -> u64| plans.iter().map(|plan| of(&plan.counts)).sum::<u64>();
     let (planned, replayed, requeued) = (sum(|it| it.to_replay), sum(|it| it.replayed), sum(|it| it.requeued));
@@ -148,25 +125,4 @@ async fn apply(
     ];
     let lines = Vec::from_iter(lines.into_iter().flatten());
     if lines.is_empty() { Ok(()) } else { Err(CliError::of_lines(Exit::Incomplete, lines)) }
-}
-
-#[cfg(unix)]
-fn signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn signal() -> io::Result<impl Future<Output = ()>> {
-    Ok(async {
-        if tokio::signal::ctrl_c().await.is_err() {
-            std::future::pending().await
-        }
-    })
 }

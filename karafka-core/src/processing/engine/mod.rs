@@ -25,8 +25,6 @@ use std::time::{Duration, Instant};
 
 pub(crate) use env::{EngineSettings, Work};
 #[cfg(feature = "cli")]
-pub(crate) use failure_policy::{Attempts, Culprit, FailedJob, FailurePolicy, RetryDecision};
-#[cfg(feature = "cli")]
 pub(crate) use offset_set::OffsetSet;
 pub(crate) use partition::crashes::Isolation;
 #[cfg(feature = "cli")]

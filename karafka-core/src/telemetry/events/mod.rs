@@ -4,7 +4,7 @@ mod error;
 mod logger;
 mod observe;
 mod source;
-mod text;
+pub(crate) mod text;
 mod throttle;
 
 use std::time::Duration;
@@ -16,8 +16,6 @@ pub(crate) use observe::OnEvent;
 pub use observe::{DecorateStatistics, Observe};
 pub use source::Source;
 pub(crate) use source::{Monitor, OffsetQuery};
-#[cfg(feature = "cli")]
-pub(crate) use text::is_terminal_control;
 #[cfg(feature = "opentelemetry")]
 pub(crate) use text::one_line;
 

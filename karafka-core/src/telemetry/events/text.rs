@@ -1,4 +1,4 @@
-//! Makes text safe and short enough for one log line.
+//! Makes text safe for a terminal, and short enough for one log line.
 
 use crate::model::message::TopicPartition;
 
@@ -10,13 +10,18 @@ pub(crate) fn is_terminal_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Escapes and truncates text. Errors can quote messages, which may hold line breaks and terminal escapes.
-pub(crate) fn one_line(text: &str) -> String {
-    let mut line = String::new();
-    for character in text.chars().take(LONGEST_LINE) {
-        if is_terminal_control(character) { line.extend(character.escape_default()) } else { line.push(character) }
+/// Escapes what a terminal would act on. Errors can quote messages, which may hold line breaks and terminal escapes.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_terminal_control(character) { safe.extend(character.escape_default()) } else { safe.push(character) }
     }
-    line
+    safe
+}
+
+/// Truncates and escapes text.
+pub(crate) fn one_line(text: &str) -> String {
+    printable(&format!("{text:.LONGEST_LINE$}"))
 }
 
 /// Lists partitions as ranges, such as `orders 0-3, 7; refunds 2`. The text is short, however many partitions there

@@ -26,7 +26,6 @@ fn as_saved(text: &str) -> Vec<(&'static str, Vec<u8>)> {
         ("indented", text.replace('\n', "\n\t ").into()),
         ("UTF-16", utf16(&format!("\u{feff}{windows}"), u16::to_le_bytes)),
         ("UTF-16, big-endian", utf16(&marked, u16::to_be_bytes)),
-        ("Windows-1252", windows.chars().map(|c| u8::try_from(c).unwrap_or(0x80)).collect()),
     ]
 }
 
@@ -55,7 +54,6 @@ fn each_documented_encoding_is_read() {
         b"\xEF\xBB\xBFa=\xC3\xA4\xE2\x82\xAC",
         b"\xFF\xFEa\0=\0\xE4\0\xAC\x20",
         b"\xFE\xFF\0a\0=\0\xE4\x20\xAC",
-        b"a=\xE4\x80",
     ] {
         assert_eq!(decode(bytes).as_deref(), Ok("a=ä€"), "{}", bytes.escape_ascii());
     }
@@ -66,7 +64,9 @@ fn what_cannot_be_decoded_is_refused_by_name() {
     for (bytes, name) in [
         (&b"a\0=\0b\0"[..], "UTF-16 without a byte order mark"),
         (b"\0a\0=\0\xE4", "UTF-16 without a byte order mark"),
-        (b"a=\x83p\x83X\x83\x8F\x81[\x83h", "Shift_JIS"),
+        (b"a=\x83p\x83X\x83\x8F\x81[\x83h", "not valid UTF-8 in line 1"),
+        (b"a=\xE4\x80", "if it is ISO-8859-1 or Windows-1252, save it as UTF-8"),
+        (b"a=b\r\n\r# Zo\xEB\nc=d", "not valid UTF-8 in line 3"),
         (b"\xFE\xED\xFE\xED\0\0\0\x02", "not a text file"),
         (b"\xFF\xFEa\0b", "not valid UTF-16LE"),
         (b"\xEF\xBB\xBFa=\xFF", "not valid UTF-8"),
