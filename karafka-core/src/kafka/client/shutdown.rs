@@ -14,6 +14,8 @@ use crate::model::protocol::{Answer, Answers, Notice};
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// How often the backend's state is read. It sends no event for most of what is awaited here.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The most that the time between two polls counts against a recreation's deadline.
+const LONGEST_GAP: Duration = Duration::from_millis(500);
 
 enum Step {
     /// A last commit that went to a recreated topic would make the next owner skip messages.
@@ -75,14 +77,17 @@ impl Shutdown {
     /// Replaces the deadline, as when a client that is being recreated is closed for good.
     pub(super) fn set_deadline(&mut self, now: Instant, deadline: Instant) {
         self.skip_unpolled_time(now);
-        let is_last_step = self.step_deadline == self.deadline;
-        (self.deadline, self.step_deadline) =
-            (deadline, if is_last_step { deadline } else { self.step_deadline.min(deadline) });
+        self.deadline = deadline;
+        self.step_deadline = match self.step {
+            Step::Unsubscribing | Step::Closing => deadline,
+            _ => self.step_deadline.min(deadline),
+        };
     }
 
-    /// Nothing happens between the calls of a public client, so that time doesn't count against the deadlines.
+    /// Between the calls of a public client the backend works on, but may be waiting for our next step. So only part
+    /// of a long gap counts: there are calls enough for every step, and a dead broker is given up on after ten.
     pub(super) fn skip_unpolled_time(&mut self, now: Instant) -> &mut Self {
-        let unpolled = now.saturating_duration_since(std::mem::replace(&mut self.polled_at, now) + 2 * POLL_INTERVAL);
+        let unpolled = now.saturating_duration_since(std::mem::replace(&mut self.polled_at, now) + LONGEST_GAP);
         (self.deadline, self.step_deadline) = (self.deadline + unpolled, self.step_deadline + unpolled);
         self
     }
@@ -208,6 +213,7 @@ fn report_rewind(partition: TopicPartition, answers: &Answers) -> Notice {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kafka::client::CLOSE_TIMEOUT;
     use crate::kafka::properties::Properties;
 
     #[test]
@@ -219,5 +225,13 @@ mod tests {
         shutdown.close(&mut Outputs::default());
         shutdown.set_deadline(later, later + 10 * second);
         assert_eq!(shutdown.step_deadline, later + 10 * second);
+    }
+
+    #[test]
+    fn a_recreation_that_is_polled_rarely_ends_after_ten_calls() {
+        let now = Instant::now();
+        let mut shutdown = Shutdown::new(ClientTraits::of(&Properties::default()), now, now + CLOSE_TIMEOUT);
+        let mut calls = (1..).map(|minute| now + minute * Duration::from_secs(60));
+        assert_eq!(calls.position(|at| shutdown.skip_unpolled_time(at).deadline <= at), Some(9));
     }
 }
