@@ -14,7 +14,7 @@ pub struct KafkaError {
 }
 
 /// The number of a [`KafkaError`]: positive from the Kafka protocol, negative from librdkafka.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub struct ErrorCode(i32);
 
 impl ErrorCode {
@@ -114,12 +114,6 @@ impl ErrorCode {
                 | Self::FENCED_MEMBER_EPOCH
                 | Self::STALE_MEMBER_EPOCH
         )
-    }
-}
-
-impl fmt::Display for ErrorCode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -227,7 +221,8 @@ impl InvalidSetting {
 }
 
 /// All the settings that a builder refused.
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug, thiserror::Error)]
+#[debug("{self}")] // `main` returning an error shows this.
 pub struct BuildError {
     invalid: Vec<InvalidSetting>,
 }
@@ -258,13 +253,6 @@ impl fmt::Display for BuildError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("invalid settings:")?;
         self.invalid.iter().try_for_each(|setting| write!(f, "\n  - {setting}"))
-    }
-}
-
-/// Prints the message, because `main` returning an error shows this.
-impl fmt::Debug for BuildError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

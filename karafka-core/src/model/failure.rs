@@ -1,6 +1,5 @@
 //! What a handler returns when it can't finish.
 
-use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,18 +27,6 @@ pub enum FailureKind {
     Interrupted,
 }
 
-#[cfg(feature = "anyhow")]
-impl FailureKind {
-    fn label(self) -> &'static str {
-        match self {
-            Self::Retryable => "retryable failure",
-            Self::Permanent => "permanent failure",
-            Self::Fatal => "fatal failure",
-            Self::RetryAfter(_) | Self::Interrupted => "put off",
-        }
-    }
-}
-
 /// A handler's error, with what should follow it.
 ///
 /// `?` turns any error into a retryable failure. The constructors make the other kinds. Because it converts from any
@@ -52,7 +39,8 @@ impl FailureKind {
 ///     message.text()?.parse::<u32>().permanent()
 /// }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}: {self}", self.kind())]
 #[must_use = "return it from the handler, as `Err(failure)`"]
 pub struct Failure(Arc<Inner>);
 
@@ -135,17 +123,15 @@ impl Failure {
         self
     }
 
-    pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
-        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        Self::from(format!("panicked: {}", text.unwrap_or("no message")))
-    }
-
     /// Runs user code, and turns a panic in it into a retryable failure.
     ///
     /// # Errors
     /// The panic's message.
     pub fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Self> {
-        catch_unwind(AssertUnwindSafe(code)).map_err(|payload| Self::from_panic(&*payload))
+        catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
+            let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+            Self::from(format!("panicked: {}", text.unwrap_or("no message")))
+        })
     }
 }
 
@@ -193,7 +179,12 @@ impl From<Failure> for Box<dyn Error> {
 impl From<Failure> for anyhow::Error {
     fn from(failure: Failure) -> Self {
         // Boxing an `anyhow::Error` hides the type of its outermost error, but not of its sources.
-        let label = failure.kind().label();
+        let label = match failure.kind() {
+            FailureKind::Retryable => "retryable failure",
+            FailureKind::Permanent => "permanent failure",
+            FailureKind::Fatal => "fatal failure",
+            FailureKind::RetryAfter(_) | FailureKind::Interrupted => "put off",
+        };
         Self::new(Boxed(failure)).context(label)
     }
 }
@@ -213,26 +204,11 @@ impl fmt::Display for Failure {
     }
 }
 
-impl fmt::Debug for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self}", self.kind())
-    }
-}
-
+/// `Debug` prints the causes too, because `main` returning an error shows that.
+#[derive(derive_more::Debug, derive_more::Display)]
+#[debug("{_0}")]
+#[display("{}", _0.error())]
 struct Boxed(Failure);
-
-/// Prints the causes too, because `main` returning an error shows this.
-impl fmt::Debug for Boxed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
-    }
-}
-
-impl fmt::Display for Boxed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self.0.error(), f)
-    }
-}
 
 impl Error for Boxed {
     fn source(&self) -> Option<&(dyn Error + 'static)> {

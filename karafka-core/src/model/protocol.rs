@@ -19,7 +19,7 @@ pub struct RequestId(pub(crate) u64);
 /// metadata. The log's end comes with its leader's current epoch. A result is `None` if the group has no commit, or no message is as late as the time asked for.
 pub type Answer = Result<Vec<PartitionAnswer>, KafkaError>;
 
-type PartitionAnswer = (TopicPartition, Result<Option<Commit>, KafkaError>);
+pub(crate) type PartitionAnswer = (TopicPartition, Result<Option<Commit>, KafkaError>);
 
 /// What the cluster says of a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,18 +3,21 @@
 mod numbers;
 
 use std::borrow::Borrow;
-use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use derive_more::{AsRef, Debug, Deref, Display, From};
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use numbers::{BrokerId, LaneId, LeaderEpoch, Offset, Partition, TopicId};
 
 /// A topic's name. Cheap to clone.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, AsRef, Deref, From, Deserialize)]
+#[as_ref(str)]
+#[debug("{_0:?}")]
+#[deref(forward)]
+#[from(&str, String)]
 #[serde(from = "String")]
 pub struct Topic(Arc<str>);
 
@@ -39,35 +42,9 @@ impl Topic {
     }
 }
 
-impl Deref for Topic {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl AsRef<str> for Topic {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
-
 impl Borrow<str> for Topic {
     fn borrow(&self) -> &str {
         &self.0
-    }
-}
-
-impl From<&str> for Topic {
-    fn from(name: &str) -> Self {
-        Self(name.into())
-    }
-}
-
-impl From<String> for Topic {
-    fn from(name: String) -> Self {
-        Self(name.into())
     }
 }
 
@@ -95,18 +72,6 @@ impl PartialEq<&str> for Topic {
     }
 }
 
-impl fmt::Display for Topic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl fmt::Debug for Topic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 impl Serialize for Topic {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self)
@@ -114,7 +79,9 @@ impl Serialize for Topic {
 }
 
 /// One partition of one topic. Prints as `orders/3`.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[debug("{self}")]
+#[display("{topic}/{partition}")]
 pub struct TopicPartition {
     topic: Topic,
     partition: Partition,
@@ -142,18 +109,6 @@ impl TopicPartition {
     pub(crate) fn fingerprint(&self) -> u64 {
         use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
         BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
-    }
-}
-
-impl fmt::Display for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.topic, self.partition)
-    }
-}
-
-impl fmt::Debug for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 
@@ -190,35 +145,19 @@ impl From<&Position> for Position {
 }
 
 /// Where a seek goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, From)]
 #[non_exhaustive]
 pub enum SeekTarget {
     /// This offset. It must lie in the log, or be its end.
+    #[from(Offset, i64)]
     Offset(Offset),
     /// The first message whose timestamp is at or after this time; the end if there is none.
+    #[from]
     Time(SystemTime),
     /// The oldest message that the broker still has.
     Start,
     /// The next message to be written.
     End,
-}
-
-impl From<Offset> for SeekTarget {
-    fn from(offset: Offset) -> Self {
-        Self::Offset(offset)
-    }
-}
-
-impl From<i64> for SeekTarget {
-    fn from(offset: i64) -> Self {
-        Self::Offset(offset.into())
-    }
-}
-
-impl From<SystemTime> for SeekTarget {
-    fn from(time: SystemTime) -> Self {
-        Self::Time(time)
-    }
 }
 
 /// A consumer group's committed offset for one partition. Two commits are equal if their offsets and their metadata

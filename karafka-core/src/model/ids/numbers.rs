@@ -1,16 +1,16 @@
 //! Typed numbers: offsets, partitions, brokers and lanes.
 
 use std::cmp::Ordering;
-use std::fmt;
-use std::num::ParseIntError;
-use std::str::FromStr;
 
+use derive_more::{Debug, Display, From, FromStr, Into};
 use serde::{Deserialize, Serialize};
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($integer:ty)) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Debug, Display, From, FromStr, Into)]
+        #[debug("{:?}", self.0)]
         #[serde(transparent)]
         pub struct $name($integer);
 
@@ -28,20 +28,6 @@ macro_rules! number {
             }
         }
 
-        impl From<$integer> for $name {
-            #[inline]
-            fn from(number: $integer) -> Self {
-                Self(number)
-            }
-        }
-
-        impl From<$name> for $integer {
-            #[inline]
-            fn from(value: $name) -> Self {
-                value.0
-            }
-        }
-
         impl PartialEq<$integer> for $name {
             #[inline]
             fn eq(&self, other: &$integer) -> bool {
@@ -53,26 +39,6 @@ macro_rules! number {
             #[inline]
             fn partial_cmp(&self, other: &$integer) -> Option<Ordering> {
                 self.0.partial_cmp(other)
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = ParseIntError;
-
-            fn from_str(text: &str) -> Result<Self, ParseIntError> {
-                text.parse().map(Self)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
             }
         }
     };

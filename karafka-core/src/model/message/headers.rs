@@ -1,11 +1,10 @@
 //! A message's headers. In the buffer, each name and each value is prefixed with its length.
 
-use std::fmt;
-
 use super::chunk::{NULL, length_of};
 
-/// One header. Neither the name nor the value need be UTF-8.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// One header. Neither the name nor the value need be UTF-8. `Debug` leaves out the value, which may be a credential.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("Header {{ name: {:?}, size: {:?} }}", String::from_utf8_lossy(name), value.map(<[u8]>::len))]
 pub struct Header<'a> {
     name: &'a [u8],
     value: Option<&'a [u8]>,
@@ -32,18 +31,9 @@ impl<'a> Header<'a> {
     }
 }
 
-/// Leaves out the value, which may be a credential.
-impl fmt::Debug for Header<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Header")
-            .field("name", &String::from_utf8_lossy(self.name))
-            .field("size", &self.value.map(<[u8]>::len))
-            .finish()
-    }
-}
-
 /// The headers of a [`Message`](super::Message), in order.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}", Vec::from_iter(self.clone()))]
 pub struct Headers<'a> {
     rest: &'a [u8],
 }
@@ -70,12 +60,6 @@ impl<'a> Iterator for Headers<'a> {
 
     fn next(&mut self) -> Option<Header<'a>> {
         Some(Header { name: self.field()??, value: self.field()? })
-    }
-}
-
-impl fmt::Debug for Headers<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.clone()).finish()
     }
 }
 

@@ -44,7 +44,9 @@ pub(crate) const OVERHEAD: usize = 96;
 /// assert_eq!(message.payload(), None); // a tombstone
 /// assert_eq!(message.header("tenant").and_then(|header| header.text()), Some("north"));
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+// The key and the value may be personal or secret.
+#[debug("Message {{ partition: {}, offset: {}, size: {}, .. }}", self.topic_partition(), self.offset(), self.size())]
 pub struct Message {
     chunk: Arc<Chunk>,
     index: usize,
@@ -148,17 +150,6 @@ impl Message {
 
     fn undecodable(&self, format: &str, cause: impl fmt::Display) -> Failure {
         Failure::permanent(format!("cannot read the value as {format}: {cause}")).at(self)
-    }
-}
-
-/// Leaves out the key and the value, which may be personal or secret.
-impl fmt::Debug for Message {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message")
-            .field("partition", self.topic_partition())
-            .field("offset", &self.offset())
-            .field("size", &self.size())
-            .finish_non_exhaustive()
     }
 }
 

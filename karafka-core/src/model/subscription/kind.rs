@@ -1,7 +1,6 @@
 //! How a route gets its partitions: by subscribing to a topic or a pattern, or by manual assignment.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 
 use super::{FixedPartitions, MatchTopics};
@@ -59,7 +58,9 @@ impl SubscriptionKind {
 }
 
 /// A user's matcher, minus the dead letter topics and the topics of other routes.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, derive_more::Display)]
+#[debug("Pattern({:?})", matcher.to_string())]
+#[display("{matcher}")]
 pub(crate) struct Pattern {
     matcher: Arc<dyn MatchTopics>,
     excluded: BTreeSet<Topic>,
@@ -84,17 +85,5 @@ impl Pattern {
             && !self.excluded.contains(topic)
             && self.matcher.matches(topic)
             && !self.earlier.iter().any(|earlier| earlier.matches(topic))
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.matcher.fmt(f)
-    }
-}
-
-impl fmt::Debug for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pattern").field(&self.to_string()).finish()
     }
 }
