@@ -1,8 +1,12 @@
 //! The connection settings that the admin, reader and client builders share, and their validation.
 
+use std::sync::Arc;
+
+use crate::kafka::client::{ClientSettings, ClientTraits};
 use crate::kafka::oauth::{TokenProvider, TokenSource};
 use crate::kafka::properties::Properties;
-use crate::model::error::InvalidSetting;
+use crate::model::error::{BuildError, InvalidSetting};
+use crate::model::subscription::SubscriptionGroup;
 
 #[derive(Clone, Default)]
 pub(crate) struct Access {
@@ -22,6 +26,22 @@ impl Access {
         }
         invalid.extend((!complete.has_brokers()).then(|| InvalidSetting::new("brokers", "none is given")));
         invalid
+    }
+
+    /// The settings of a consumer outside an app, unless something is `invalid` or a rule is broken. A rule is whether
+    /// it is broken, the setting's name, and the reason to give.
+    pub(crate) fn client_settings(
+        &self,
+        group: SubscriptionGroup,
+        properties: Properties,
+        mut invalid: Vec<InvalidSetting>,
+        rules: &[(bool, &str, &str)],
+    ) -> Result<Arc<ClientSettings>, BuildError> {
+        let (tokens, broken) = (self.token_source(), rules.iter().filter(|(is_broken, ..)| *is_broken));
+        invalid.extend(broken.map(|&(_, setting, why)| InvalidSetting::new(setting, why)).chain(tokens.clone().err()));
+        BuildError::check(invalid)?;
+        let (group, traits) = (Arc::new(group), ClientTraits::of(&properties));
+        Ok(Arc::new(ClientSettings { group, traits, properties, tokens: tokens? }))
     }
 
     /// The token provider, on the caller's runtime.

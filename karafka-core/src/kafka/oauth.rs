@@ -1,13 +1,12 @@
 //! OAuth bearer tokens from the user's own async code.
 
-use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::kafka::ffi::{Handle, spawn_thread};
 use crate::model::failure::Failure;
 use crate::model::message::epoch_millis;
+use crate::producer::Pending;
 
 /// A provider that takes longer counts as failed, and is called again.
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +23,8 @@ const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
 ///     Ok(OAuthToken::new(token.trim(), SystemTime::now() + Duration::from_secs(600)))
 /// });
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("OAuthToken {{ expires: {expires:?}, principal: {principal:?}, .. }}")]
 pub struct OAuthToken {
     token: String,
     expires: SystemTime,
@@ -53,19 +53,8 @@ impl OAuthToken {
     }
 }
 
-impl fmt::Debug for OAuthToken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OAuthToken")
-            .field("expires", &self.expires)
-            .field("principal", &self.principal)
-            .finish_non_exhaustive()
-    }
-}
-
-type TokenFuture = Pin<Box<dyn Future<Output = Result<OAuthToken, Failure>> + Send>>;
-
 #[derive(Clone)]
-pub(crate) struct TokenProvider(Arc<dyn Fn() -> TokenFuture + Send + Sync>);
+pub(crate) struct TokenProvider(Arc<dyn Fn() -> Pending<Result<OAuthToken, Failure>> + Send + Sync>);
 
 impl TokenProvider {
     pub(crate) fn new<F, Fut>(provide: F) -> Self

@@ -9,7 +9,6 @@ mod transact;
 mod transactional;
 mod unowned;
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -44,7 +43,8 @@ use crate::telemetry::traces;
 ///     Ok(())
 /// }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Producer {{ .. }}")]
 pub struct Producer {
     backend: Arc<dyn ProducerBackend>,
     /// The tracker of the job that this producer was made for. Sends that it declines go to `unowned`.
@@ -148,12 +148,6 @@ fn check(record: &Record, flaw: Option<String>) -> Result<(), KafkaError> {
     let negative = record.chosen_partition().filter(|partition| partition.get() < 0);
     let flaw = flaw.or_else(|| Some(format!("there is no partition {}", negative?)));
     flaw.map_or(Ok(()), |flaw| Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw)))
-}
-
-impl fmt::Debug for Producer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Producer").finish_non_exhaustive()
-    }
 }
 
 /// Where a [`Producer`]'s records go: to Kafka, or to a simulated cluster.

@@ -1,13 +1,16 @@
 //! A message to be sent.
 
-use std::fmt;
 use std::time::SystemTime;
 
+#[cfg(feature = "json")]
+use crate::model::failure::Failure;
 use crate::model::message::{Header, Message, Partition, Topic};
 use crate::telemetry::traces::{PARENT, STATE, TraceContext};
 
 /// A message to be sent. The key and the value are null until they are set.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+// The key and the value may be personal or secret.
+#[debug("Record {{ topic: {topic:?}, partition: {partition:?}, .. }}")]
 #[must_use]
 pub struct Record {
     topic: Topic,
@@ -18,8 +21,8 @@ pub struct Record {
     payload: Option<Vec<u8>>,
     headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// The trace headers are final: `send` adds none, even if there are none.
-    trace_as_is: bool,
-    dead_letter: bool,
+    pub(super) trace_as_is: bool,
+    pub(crate) is_dead_letter: bool,
 }
 
 impl Record {
@@ -34,7 +37,7 @@ impl Record {
             payload: None,
             headers: Vec::new(),
             trace_as_is: false,
-            dead_letter: false,
+            is_dead_letter: false,
         }
     }
 
@@ -55,14 +58,10 @@ impl Record {
     /// # Errors
     /// A permanent failure, if `value` has no JSON form.
     #[cfg(feature = "json")]
-    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, crate::model::failure::Failure> {
-        match serde_json::to_vec(value) {
-            Ok(payload) => Ok(self.payload(payload)),
-            Err(error) => Err(crate::model::failure::Failure::permanent(format!(
-                "cannot write a record for {} as JSON: {error}",
-                self.topic
-            ))),
-        }
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, Failure> {
+        let unwritable =
+            |error| Failure::permanent(format!("cannot write a record for {} as JSON: {error}", self.topic));
+        serde_json::to_vec(value).map_err(unwritable).map(|payload| self.payload(payload))
     }
 
     /// Adds a header.
@@ -105,19 +104,7 @@ impl Record {
     /// ```
     pub fn trace_of(mut self, message: &Message) -> Self {
         self.headers.retain(|(name, _)| name != PARENT.as_bytes() && name != STATE.as_bytes());
-        self.with_trace(TraceContext::of(message).as_ref()).with_trace_as_is()
-    }
-
-    pub(crate) fn with_trace_as_is(self) -> Self {
-        Self { trace_as_is: true, ..self }
-    }
-
-    pub(crate) fn into_dead_letter(self) -> Self {
-        Self { dead_letter: true, ..self }
-    }
-
-    pub(crate) fn is_dead_letter(&self) -> bool {
-        self.dead_letter
+        Self { trace_as_is: true, ..self.with_trace(TraceContext::of(message).as_ref()) }
     }
 
     /// The bytes in the key, the value and the headers.
@@ -212,12 +199,5 @@ impl Record {
     /// The timestamp that was set, if one was.
     pub fn chosen_timestamp(&self) -> Option<SystemTime> {
         self.timestamp
-    }
-}
-
-/// Leaves out the key and the value, which may be personal or secret.
-impl fmt::Debug for Record {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Record").field("topic", &self.topic).field("partition", &self.partition).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,6 @@
 //! Tracks each send until it is acknowledged, or until its failure has been seen or reported.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -34,8 +33,9 @@ pub(crate) trait Tracker: Send + Sync + 'static {
 }
 
 /// One send's link to its tracker.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub(super) struct Ticket {
+    #[debug(skip)]
     pub(super) tracker: Arc<dyn Tracker>,
     pub(super) id: SendId,
 }
@@ -43,12 +43,6 @@ pub(super) struct Ticket {
 impl Ticket {
     pub(super) fn update(self, update: Update) {
         self.tracker.update(self.id, update);
-    }
-}
-
-impl fmt::Debug for Ticket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.id.fmt(f)
     }
 }
 

@@ -1,6 +1,5 @@
 //! A producer with a transactional id, and the steps of Kafka's transactions.
 
-use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -82,6 +81,8 @@ pub trait TransactionalBackend: ProducerBackend {
 
 /// A producer with a transactional id, from [`Producer::transactional`]. It has one transaction at
 /// a time. Dropping it aborts the one that is open, if the broker can be reached.
+#[derive(derive_more::Debug)]
+#[debug("TransactionalProducer {{ open: {}, .. }}", open.is_some())]
 pub struct TransactionalProducer {
     backend: Arc<dyn TransactionalBackend>,
     open: Option<Arc<OpenTransaction>>,
@@ -163,12 +164,6 @@ impl Drop for TransactionalProducer {
     }
 }
 
-impl fmt::Debug for TransactionalProducer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TransactionalProducer").field("open", &self.open.is_some()).finish_non_exhaustive()
-    }
-}
-
 /// The backend of one transaction. It is `None` once the transaction takes no more records.
 struct OpenTransaction(RwLock<Option<(Arc<dyn TransactionalBackend>, FirstFailure)>>);
 
@@ -183,9 +178,8 @@ impl ProducerBackend for OpenTransaction {
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
         match &*self.0.read() {
             Some((backend, txn)) => {
-                backend.send_all(
-                    sends.into_iter().map(|(record, receipt)| (record, receipt.in_transaction(txn))).collect(),
-                );
+                let join = |(record, receipt): (Record, Receipt)| (record, receipt.in_transaction(txn));
+                backend.send_all(sends.into_iter().map(join).collect());
             }
             None => sends.into_iter().for_each(|(_, receipt)| receipt.fail(transaction_ended())),
         }

@@ -1,7 +1,5 @@
 //! The one consumer under the listener, the public [`Client`](super::Client) and the reader.
 
-use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,7 +10,9 @@ use super::librdkafka::Librdkafka;
 use super::membership::{GroupMembership, StaleRequests};
 use super::metadata_refresh::MetadataRefresh;
 use super::outputs::{OUTAGE_PROBE, Outputs, REJOIN_PING, TOPIC_CHECK};
+use super::phase::Phase;
 use super::probes::{Outage, TopicCheck};
+use super::requests::Requests;
 use super::settings::{ClientSettings, GroupProtocol};
 use super::shutdown::{Conditions, Progress, Shutdown};
 use crate::model::error::{ErrorCode, KafkaError};
@@ -20,14 +20,6 @@ use crate::model::message::{Commit, GroupMetadata, TopicPartition};
 use crate::model::protocol::{Action, Answer, Drained, Notice, RequestId};
 use crate::model::time::earliest;
 use crate::model::wakeup::Wakeup;
-
-enum Phase {
-    Open,
-    /// The backend is closing, and a new one follows.
-    Recreating(Shutdown),
-    Closing(Shutdown),
-    Closed,
-}
 
 /// What follows when the backend refuses a command.
 enum OnFailure {
@@ -37,20 +29,12 @@ enum OnFailure {
     Ignore,
 }
 
-/// The user's requests that have no answer yet.
-#[derive(Default)]
-struct Requests {
-    /// Those that may not be sent yet.
-    held: Vec<(RequestId, Request)>,
-    sent: BTreeSet<RequestId>,
-    /// The one among the `sent` that is a commit.
-    commit: Option<RequestId>,
-}
-
 /// A consumer that never waits for a broker: [`poll`](Self::poll) gives notices, and
 /// [`execute`](Self::execute) takes actions. It replaces a backend that can't go on.
 ///
 /// It only connects its parts, which decide: [`GroupMembership`], [`MetadataRefresh`] and [`Shutdown`].
+#[derive(derive_more::Debug)]
+#[debug("ClientCore {{ group: {:?}, .. }}", settings.group)]
 pub(crate) struct ClientCore<B> {
     backend: B,
     settings: Arc<ClientSettings>,
@@ -255,7 +239,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
             return;
         };
         metadata.on_answer(result.ok(), membership, now, out);
-        if matches!(self.phase, Phase::Open)
+        if self.phase.is_open()
             && let Some(topics) = metadata.new_subscription(membership.subscription())
         {
             membership.resubscribe(topics, &self.backend.state(true), now, out);
@@ -276,9 +260,9 @@ impl<B: ConsumerBackend> ClientCore<B> {
             REJOIN_PING => return self.membership.on_rejoin_ping_answered(&result, now),
             // The user hears of this answer too, which tells it that the outage is over.
             OUTAGE_PROBE => self.outage.on_probe_answered(&result, now),
-            _ => _ = self.requests.sent.remove(&id),
+            _ => {}
         }
-        let is_commit = self.requests.commit.take_if(|commit| *commit == id).is_some();
+        let is_commit = self.requests.on_answer(id);
         if is_commit {
             self.membership.on_commit_answered(&result, now, &mut self.out);
         }
@@ -300,7 +284,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
 
     /// Runs the timers. All of the backend's events have been served.
     fn on_idle(&mut self, now: Instant) {
-        if !matches!(self.phase, Phase::Open) {
+        if !self.phase.is_open() {
             return;
         }
         let state = self.state(now);
@@ -327,10 +311,8 @@ impl<B: ConsumerBackend> ClientCore<B> {
             Action::FindOffsets { request, targets } => self.send(request, Request::Offsets(targets), now),
             Action::Commit { request, commits } => self.send(request, Request::Commit(commits), now),
             Action::Identify { request } => {
-                return Some(Notice::Identified {
-                    request,
-                    result: self.membership.identity(self.backend.state(true)),
-                });
+                let result = self.membership.identity(self.backend.state(true));
+                return Some(Notice::Identified { request, result });
             }
             Action::Release => {
                 self.membership.release(&self.state(now), now, &mut self.out);
@@ -374,10 +356,10 @@ impl<B: ConsumerBackend> ClientCore<B> {
         let (mut drained, errors) = self.backend.drain(partition, max_messages, max_bytes);
         drained.failure = drained.failure.map(|error| advise(advise_on_batch(error), &self.settings.properties));
         errors.into_iter().for_each(|error| self.report(advise_on_batch(error), Some(partition.clone())));
-        if drained.out_of_range {
-            self.metadata
-                .iter_mut()
-                .for_each(|metadata| metadata.on_out_of_range(&self.membership, now, &mut self.out));
+        if drained.out_of_range
+            && let Some(metadata) = &mut self.metadata
+        {
+            metadata.on_out_of_range(&self.membership, now, &mut self.out);
             self.flush(now);
         }
         drained
@@ -386,7 +368,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
     /// Sends a request, now or once it may be. The answer comes as a notice. The caller keeps at most one
     /// commit in flight, since two can land in the wrong order, and commits only for its own partitions.
     pub(crate) fn send(&mut self, id: RequestId, request: Request, now: Instant) {
-        let is_open = matches!(self.phase, Phase::Open);
+        let is_open = self.phase.is_open();
         let must_wait = match request {
             Request::Commit(_) => {
                 let lost = || KafkaError::new(ErrorCode::ASSIGNMENT_LOST, "the client has given up its partitions");
@@ -395,7 +377,6 @@ impl<B: ConsumerBackend> ClientCore<B> {
                 if let Err(error) = allowed {
                     return self.out.notify(Notice::Answer { request: id, result: Err(error) });
                 }
-                self.requests.commit = Some(id);
                 false
             }
             Request::Committed(_) => self.membership.is_evicted(),
@@ -408,7 +389,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
         } else if must_wait || !is_open {
             return self.requests.held.push((id, request));
         }
-        self.requests.sent.insert(id);
+        self.requests.on_sent(id, &request);
         self.out.send(id, request);
         self.flush(now);
     }
@@ -416,14 +397,14 @@ impl<B: ConsumerBackend> ClientCore<B> {
     /// Ends a round of polls and actions: applies the fetches, pauses and seeks that were asked for,
     /// and refreshes the metadata if that is due.
     pub(crate) fn sync(&mut self, now: Instant) {
-        if !matches!(self.phase, Phase::Open) {
+        if !self.phase.is_open() {
             return;
         }
         if let Some(metadata) = &mut self.metadata {
             metadata.start_if_due(&self.membership, self.outage.is_on(), now, &mut self.out);
             self.flush(now);
         }
-        let may_reassign = self.membership.revoking().is_none() && self.requests.commit.is_none();
+        let may_reassign = self.membership.revoking().is_none() && !self.requests.is_committing();
         if let Err(error) = self.backend.sync(may_reassign, now) {
             self.report(error.during("cannot pause, resume or seek"), None);
         }
@@ -509,7 +490,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
         let conditions = Conditions {
             backend: self.backend.state(true),
             is_cut_off: self.outage.is_on(),
-            is_committing: self.requests.commit.is_some(),
+            is_committing: self.requests.is_committing(),
             is_refreshing_metadata: self.metadata.as_ref().is_some_and(MetadataRefresh::is_in_flight),
         };
         // The last look at the topics covers only partitions that are still assigned.
@@ -533,8 +514,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
         let error =
             KafkaError::new(ErrorCode::CLOSED, format!("the client was replaced, as {}", self.recreation_cause()));
         let failure = |request| Notice::Answer { request, result: Err(error.clone()) };
-        self.out.notices.extend(std::mem::take(&mut self.requests.sent).into_iter().map(failure));
-        self.requests.commit = None;
+        self.out.notices.extend(self.requests.take_sent().into_iter().map(failure));
         if let Err(error) = self.backend.recreate() {
             return self.report(error.during("cannot make a consumer").into_fatal(), None);
         }
@@ -548,11 +528,5 @@ impl<B: ConsumerBackend> ClientCore<B> {
     /// Frees the client after [`Notice::Closed`], blocking until `deadline` at most.
     pub(crate) fn destroy(self, deadline: Instant) {
         self.backend.destroy(deadline);
-    }
-}
-
-impl<B> fmt::Debug for ClientCore<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientCore").field("group", &self.settings.group).finish_non_exhaustive()
     }
 }

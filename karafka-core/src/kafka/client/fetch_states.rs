@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::kafka::ffi::{NativeConsumer, PartitionQueue, Taken};
+use crate::kafka::ffi::{NativeConsumer, PartitionQueue};
 use crate::model::error::KafkaError;
 use crate::model::message::{Commit, LeaderEpoch, Offset, TopicPartition};
 use crate::model::protocol::{Divergence, Drained};
@@ -47,6 +47,18 @@ struct FetchState {
 }
 
 impl FetchState {
+    fn paused(queue: PartitionQueue) -> Self {
+        Self {
+            queue,
+            next: None,
+            epoch: None,
+            diverges_since: None,
+            enabled: false,
+            halted: false,
+            refused_since: None,
+        }
+    }
+
     /// The offset to fetch from, if the partition should be fetched.
     fn wanted(&self) -> Option<Offset> {
         self.next.filter(|_| self.enabled)
@@ -73,6 +85,7 @@ impl FetchState {
     }
 }
 
+#[derive(Default)]
 pub(super) struct FetchStates {
     states: BTreeMap<TopicPartition, FetchState>,
     /// Partitions that are not in their wanted state yet.
@@ -88,15 +101,7 @@ pub(super) struct FetchStates {
 
 impl FetchStates {
     pub(super) fn new(wakeup: Arc<Wakeup>, incremental: bool) -> Self {
-        Self {
-            states: BTreeMap::new(),
-            pending: BTreeSet::new(),
-            paused: BTreeSet::new(),
-            backing_off: BTreeMap::new(),
-            readable: Arc::default(),
-            wakeup,
-            incremental,
-        }
+        Self { wakeup, incremental, ..Self::default() }
     }
 
     /// When to [`sync`](Self::sync) again.
@@ -115,19 +120,8 @@ impl FetchStates {
                 readable.lock().push(name.clone());
                 wakeup.wake();
             };
-            let queue = client.partition_queue(partition, Box::new(signal))?;
-            self.states.insert(
-                partition.clone(),
-                FetchState {
-                    queue,
-                    next: None,
-                    epoch: None,
-                    diverges_since: None,
-                    enabled: false,
-                    halted: false,
-                    refused_since: None,
-                },
-            );
+            let queue = client.partition_queue(partition, Arc::new(signal))?;
+            self.states.insert(partition.clone(), FetchState::paused(queue));
         }
         if let Some((partition, error)) = client.pause(partitions)?.pop() {
             return Err(error.during(format_args!("cannot pause {partition}")));
@@ -216,12 +210,12 @@ impl FetchStates {
         let Some(state) = self.states.get_mut(partition).filter(|_| is_ready) else {
             return Default::default();
         };
-        let Taken { messages, end, epochs, errors, failed, halted, divergence } =
-            state.queue.drain(state.next, state.epoch, max_messages, max_bytes);
-        if let Some(next) = end.or(messages.last().map(|last| last.offset().next())) {
+        let (drained, errors) = state.queue.drain(state.next, state.epoch, max_messages, max_bytes);
+        let (halted, failed, divergence) = (drained.out_of_range, drained.failure.is_some(), drained.divergence);
+        if let Some(next) = drained.end.or(drained.messages.last().map(|last| last.offset().next())) {
             (state.next, state.diverges_since) = (Some(next), None);
         }
-        state.epoch = epochs.last().map(|(_, epoch)| *epoch).or(state.epoch);
+        state.epoch = drained.epochs.last().map(|(_, epoch)| *epoch).or(state.epoch);
         state.halted |= halted;
         let last_epoch = state.epoch;
         let out_of_range = halted && divergence.is_none_or(|divergence| state.confirms(divergence, Instant::now()));
@@ -236,8 +230,7 @@ impl FetchStates {
             }
         }
         let (left, divergence) = (state.queue.len(), divergence.filter(|_| out_of_range));
-        let failure = errors.last().filter(|_| failed).cloned();
-        (Drained { messages, end, left, out_of_range, divergence, failure, epochs, last_epoch }, errors)
+        (Drained { left, out_of_range, divergence, last_epoch, ..drained }, errors)
     }
 
     /// Applies the pending changes. An assignment made during a rebalance would be taken for the
@@ -263,16 +256,11 @@ impl FetchStates {
             // A resume alone doesn't wake the thread that fetches; a seek does.
             self.seek(client, woken, now)?;
         }
-        // Except a seek to offset 0, for which any request to the leader will do. Nobody awaits request 0.
+        // Except a seek to offset 0, for which any request to the leader will do.
         let at_zero: Vec<_> =
             sought.iter().filter(|partition| self.states[*partition].next.is_some_and(|next| next == 0)).collect();
         if !at_zero.is_empty() {
-            client.find_offsets(
-                0,
-                at_zero.into_iter().map(|partition| (partition, -1)),
-                false,
-                Duration::from_secs(1),
-            )?;
+            client.wake_fetchers(&at_zero)?;
         }
         for partition in &sought {
             self.pending.remove(partition);

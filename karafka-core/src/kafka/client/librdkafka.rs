@@ -1,17 +1,17 @@
 //! The [`ConsumerBackend`] of real Kafka. It translates, and decides nothing about the group.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::REQUEST_TIMEOUT;
 use super::backend::{BackendEvent, BackendState, Command, ConsumerBackend, Request};
 use super::fetch_states::FetchStates;
 use super::settings::{ClientSettings, GroupProtocol};
-use crate::kafka::ffi::{Event, NativeConsumer, Pinger};
+use crate::kafka::ffi::{Event, Lookups, NativeConsumer, OnReady, Pinger, probe_partition, spawn_thread};
 use crate::kafka::oauth;
 use crate::model::error::{ErrorCode, KafkaError};
-use crate::model::message::{SeekTarget, TopicPartition, epoch_millis};
-use crate::model::protocol::{Drained, RequestId};
+use crate::model::message::TopicPartition;
+use crate::model::protocol::Drained;
 use crate::model::statistics::Statistics;
 use crate::model::wakeup::Wakeup;
 
@@ -19,6 +19,7 @@ pub(crate) struct Librdkafka {
     // The partitions' queues must be dropped before the consumer.
     fetches: FetchStates,
     consumer: NativeConsumer,
+    lookups: Lookups,
     pinger: Option<Pinger>,
     settings: Arc<ClientSettings>,
     wakeup: Arc<Wakeup>,
@@ -28,9 +29,12 @@ impl Librdkafka {
     /// `wakeup` is woken whenever there is something to poll.
     pub(crate) fn new(settings: &Arc<ClientSettings>, wakeup: &Arc<Wakeup>) -> Result<Self, KafkaError> {
         let waker = Arc::clone(wakeup);
+        let wake: OnReady = Arc::new(move || waker.wake());
+        let consumer = NativeConsumer::new(settings.properties.to_config()?, Arc::clone(&wake))?;
         Ok(Self {
             fetches: FetchStates::new(Arc::clone(wakeup), settings.traits.protocol != GroupProtocol::Eager),
-            consumer: NativeConsumer::new(settings.properties.to_config()?, Box::new(move || waker.wake()))?,
+            lookups: Lookups::new(consumer.handle(), Arc::clone(&settings.group), wake),
+            consumer,
             pinger: None,
             settings: Arc::clone(settings),
             wakeup: Arc::clone(wakeup),
@@ -40,12 +44,8 @@ impl Librdkafka {
     /// `None` for an event that is dealt with here.
     fn translate(&mut self, event: Event) -> Option<BackendEvent> {
         Some(match event {
-            Event::Assign(partitions) => BackendEvent::Assign(partitions),
-            Event::Revoke(partitions) => BackendEvent::Revoke(partitions),
-            Event::Answer { request: 0, .. } | Event::Other => return None,
-            Event::Answer { request, result } => BackendEvent::Answer { id: RequestId(request), result },
-            Event::Metadata(result) => BackendEvent::Metadata(result),
-            Event::SessionSettings(result) => BackendEvent::SessionSettings(result),
+            Event::Consumer(event) => event,
+            Event::Other => return None,
             Event::Error { error, .. } if error.code() == ErrorCode::PARTITION_EOF => return None,
             Event::Error { error, partition } => {
                 // The event of a fatal error carries the code of its cause, like any other.
@@ -71,24 +71,6 @@ impl Librdkafka {
             }
         })
     }
-
-    fn send(&self, RequestId(id): RequestId, request: Request, timeout: Duration) -> Result<(), KafkaError> {
-        let (consumer, group) = (&self.consumer, self.settings.group.consumer_group());
-        match request {
-            Request::Commit(commits) => consumer.commit(id, &commits),
-            Request::Committed(partitions) => consumer.find_committed(id, group, &partitions, timeout),
-            Request::Partitions(topic) => consumer.find_partitions(id, &topic, timeout),
-            Request::Ping(topic) => consumer.ping_coordinator(id, group, &topic, timeout),
-            Request::Offsets(targets) => {
-                let timestamps = targets.iter().map(|(partition, target)| match *target {
-                    SeekTarget::Start => (partition, -2),
-                    SeekTarget::Time(time) => (partition, epoch_millis(time)),
-                    SeekTarget::End | SeekTarget::Offset(_) => (partition, -1),
-                });
-                consumer.find_offsets(id, timestamps, self.settings.traits.read_committed, timeout)
-            }
-        }
-    }
 }
 
 impl ConsumerBackend for Librdkafka {
@@ -102,10 +84,13 @@ impl ConsumerBackend for Librdkafka {
                 return Some(event);
             }
         }
+        if let Some(answer) = self.lookups.poll() {
+            return Some(answer);
+        }
         if self.settings.traits.protocol == GroupProtocol::Consumer && self.consumer.handle().take_lost_heartbeat() {
             return Some(BackendEvent::HeartbeatTimedOut);
         }
-        self.pinger.as_ref()?.pongs().next().map(BackendEvent::Pong)
+        self.pinger.as_ref()?.poll().map(BackendEvent::Pong)
     }
 
     fn take_readable(&mut self) -> Vec<TopicPartition> {
@@ -115,7 +100,7 @@ impl ConsumerBackend for Librdkafka {
     fn state(&self, with_member: bool) -> BackendState {
         // The loss is read after the member, since librdkafka doesn't rejoin until a loss has been answered.
         BackendState {
-            member: with_member.then(|| self.consumer.group_metadata().ok()).flatten(),
+            member: with_member.then(|| self.consumer.group_metadata()).flatten(),
             assignment_lost: self.consumer.assignment_lost(),
             has_events: self.consumer.has_events(),
             has_fatal_error: self.consumer.handle().fatal_error().is_some(),
@@ -124,7 +109,7 @@ impl ConsumerBackend for Librdkafka {
     }
 
     fn execute(&mut self, command: Command) -> Result<(), KafkaError> {
-        let (consumer, group) = (&self.consumer, &self.settings.group);
+        let Self { consumer, lookups, settings, .. } = self;
         match command {
             Command::Subscribe(topics) => consumer.subscribe(&topics)?,
             Command::Unsubscribe => consumer.unsubscribe()?,
@@ -132,16 +117,22 @@ impl ConsumerBackend for Librdkafka {
             Command::Unassign(partitions) => self.fetches.unassign(consumer, &partitions)?,
             Command::Fetch { partition, enabled, from } => self.fetches.update(&partition, enabled, from.as_ref()),
             Command::ForgetPosition(partition) => self.fetches.forget_position(&partition),
-            Command::Send { id, request, timeout } => self.send(id, request, timeout)?,
-            Command::RefreshMetadata { query, timeout } => {
-                consumer.refresh_metadata(query, Arc::clone(group), timeout)?
-            }
+            Command::Send { id, request, timeout } => match request {
+                Request::Commit(commits) => consumer.commit(id, &commits)?,
+                Request::Committed(partitions) => lookups.commits(id, partitions, timeout)?,
+                Request::Partitions(topic) => lookups.partitions(id, topic, timeout)?,
+                Request::Ping(topic) => lookups.commits(id, vec![probe_partition(&topic)], timeout)?,
+                Request::Offsets(of) => consumer.find_offsets(id, of, settings.traits.read_committed, timeout)?,
+            },
+            Command::RefreshMetadata { query, timeout } => lookups.metadata(query, timeout)?,
             Command::StartPinging { topic, interval } => match &self.pinger {
                 Some(pinger) => pinger.set_interval(interval),
                 None => self.pinger = Some(Pinger::start(consumer.handle(), &topic, interval)?),
             },
             Command::StopPinging => self.pinger = None,
-            Command::FindSessionSettings => consumer.find_session_settings(group.consumer_group(), REQUEST_TIMEOUT)?,
+            Command::FindSessionSettings => {
+                consumer.find_session_settings(settings.group.consumer_group(), REQUEST_TIMEOUT)?
+            }
             Command::Close => consumer.begin_close()?,
         }
         Ok(())
@@ -174,7 +165,7 @@ impl ConsumerBackend for Librdkafka {
     fn destroy(self, deadline: Instant) {
         let (alive, ended) = crossbeam_channel::bounded::<()>(0);
         // If no thread can be had, the consumer is dropped here.
-        let _ = std::thread::Builder::new().name("karafka-close".into()).spawn(move || drop((self, alive)));
+        let _ = spawn_thread("karafka-close", move || drop((self, alive)));
         let _ = ended.recv_deadline(deadline);
     }
 }

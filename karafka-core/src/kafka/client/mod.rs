@@ -10,9 +10,11 @@ mod librdkafka;
 mod membership;
 mod metadata_refresh;
 mod outputs;
+mod phase;
 pub(crate) mod position_resolver;
 mod probes;
 pub(crate) mod queue_size;
+mod requests;
 mod settings;
 mod shutdown;
 

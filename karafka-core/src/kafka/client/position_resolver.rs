@@ -40,14 +40,10 @@ pub(crate) fn within(
     start: LogPosition,
     end: LogPosition,
 ) -> Result<LogPosition, CommandError> {
-    let (partition, position, start, end) =
-        (partition.clone(), LogPosition { offset: wanted, ..end }, start.offset, end.offset);
-    (start..=end).contains(&wanted).then_some(position).ok_or(CommandError::OutOfRange {
-        partition,
-        wanted,
-        start,
-        end,
-    })
+    if (start.offset..=end.offset).contains(&wanted) {
+        return Ok(LogPosition { offset: wanted, ..end });
+    }
+    Err(CommandError::OutOfRange { partition: partition.clone(), wanted, start: start.offset, end: end.offset })
 }
 
 /// Where to go on in a log that diverges from the one that was `read_in` an epoch, and now ends at `end`.

@@ -2,22 +2,19 @@
 
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::configs::{self, Resource};
+use super::event::NativeEvent;
 use super::list::List;
-use super::lookups::{Lookup, Lookups, Query};
-use super::objects::options;
+use super::objects::NativeBox;
 use super::queue::{OnReady, Queue};
 use super::requests::Requests;
-use super::{Config, Event, Handle, PartitionQueue, bytes, c_string, check, millis, offsets, sys, take_error};
-use crate::kafka::client::backend::MetadataQuery;
+use super::{
+    Config, Event, Handle, PartitionQueue, bytes, c_string, check, configs, millis, offsets, sys, take_error, text,
+};
 use crate::model::error::KafkaError;
-use crate::model::message::{Commit, GroupMetadata, Offset, Topic, TopicPartition};
-use crate::model::subscription::SubscriptionGroup;
+use crate::model::message::{Commit, GroupMetadata, Offset, SeekTarget, Topic, TopicPartition, epoch_millis};
+use crate::model::protocol::RequestId;
 
 /// How long a seek waits for librdkafka's main thread, which normally answers in microseconds.
 const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,10 +24,8 @@ type Failures = Vec<(TopicPartition, KafkaError)>;
 
 pub(crate) struct NativeConsumer {
     events: Queue,
-    handle: Arc<Handle>,
-    requests: Mutex<Requests>,
-    lookups: Lookups,
-    closing: AtomicBool,
+    requests: Requests,
+    is_closing: bool,
 }
 
 impl NativeConsumer {
@@ -38,27 +33,25 @@ impl NativeConsumer {
         super::headers::check_version()?;
         let events = sys::RD_KAFKA_EVENT_REBALANCE | sys::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, events)?;
-        let on_answer: Arc<dyn Fn() + Send + Sync> = on_event.into();
-        let lookups = Lookups::new(Arc::clone(&on_answer));
         // SAFETY: the client is live, and the queue reference that it returns is ours.
         let events = unsafe {
             check(sys::rd_kafka_poll_set_consumer(handle.as_ptr()) as i32)?;
-            Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), Box::new(move || on_answer()))?
+            Queue::new(&handle, sys::rd_kafka_queue_get_consumer(handle.as_ptr()), on_event)?
         };
-        Ok(Self { events, handle, requests: Mutex::default(), lookups, closing: AtomicBool::new(false) })
+        Ok(Self { events, requests: Requests::default(), is_closing: false })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
-        &self.handle
+        &self.events.client
     }
 
     fn client(&self) -> *mut sys::rd_kafka_t {
-        self.handle.as_ptr()
+        self.handle().as_ptr()
     }
 
     /// The next event, without blocking. Each call also resets the `max.poll.interval.ms` timer.
-    pub(crate) fn poll(&self) -> Option<Event> {
-        self.events.poll().map(|event| self.requests.lock().close(event)).or_else(|| self.lookups.poll())
+    pub(crate) fn poll(&mut self) -> Option<Event> {
+        NativeEvent::next(&self.events, 0).map(|event| self.requests.close(event.copy()))
     }
 
     pub(crate) fn has_events(&self) -> bool {
@@ -91,7 +84,7 @@ impl NativeConsumer {
             if !pointer.is_null() {
                 sys::rd_kafka_queue_forward(pointer, ptr::null_mut());
             }
-            Queue::new(&self.handle, pointer, on_ready)?
+            Queue::new(self.handle(), pointer, on_ready)?
         };
         Ok(PartitionQueue { queue, partition: partition.clone(), mean_size: None })
     }
@@ -148,124 +141,79 @@ impl NativeConsumer {
     /// librdkafka validates a target that has a leader epoch before it fetches. If the log was truncated below the
     /// target, fetching stops, and the partition's queue gets an error.
     pub(crate) fn seek(&self, targets: &[(TopicPartition, Commit)]) -> Result<Failures, KafkaError> {
-        let list = List::of_commits(targets.iter().map(|(partition, target)| (partition, target)))?;
+        let list = List::of_commits(targets)?;
         // SAFETY: the client and the list are live, and a returned error is ours.
         unsafe { take_error(sys::rd_kafka_seek_partitions(self.client(), list.as_ptr(), millis(SEEK_TIMEOUT))) }?;
         Ok(list.failures())
     }
 
-    /// The result comes as [`Event::Answer`].
-    pub(crate) fn commit(&self, request: u64, commits: &[(TopicPartition, Commit)]) -> Result<(), KafkaError> {
-        let list = List::of_commits(commits.iter().map(|(partition, commit)| (partition, commit)))?;
-        let opaque = self.requests.lock().open(request, Vec::new());
-        // SAFETY: the list is copied. With a queue, the call doesn't wait.
-        let code =
-            unsafe { sys::rd_kafka_commit_queue(self.client(), list.as_ptr(), self.events.as_ptr(), None, opaque) };
-        check(code as i32).inspect_err(|_| self.requests.lock().cancel(opaque))
+    /// The result comes as an answer with this `id`.
+    pub(crate) fn commit(&mut self, id: RequestId, commits: &[(TopicPartition, Commit)]) -> Result<(), KafkaError> {
+        let (client, list, queue) = (self.client(), List::of_commits(commits)?, self.events.as_ptr());
+        // SAFETY: the list is copied, and the opaque pointer is only a number. With a queue, the call doesn't wait.
+        self.requests.send(id, Vec::new(), |tag| unsafe {
+            let opaque = ptr::without_provenance_mut(tag);
+            check(sys::rd_kafka_commit_queue(client, list.as_ptr(), queue, None, opaque) as i32)
+        })
     }
 
-    /// Fetches the committed offsets of the client's own `group`. Under `read_committed`, the broker first waits for
-    /// transactions that hold offsets. The result comes as [`Event::Answer`].
-    pub(crate) fn find_committed(
-        &self,
-        request: u64,
-        group: &str,
-        partitions: &[TopicPartition],
-        timeout: Duration,
-    ) -> Result<(), KafkaError> {
-        self.look_up(Query::Commits { request, group: group.to_owned(), partitions: partitions.to_vec() }, timeout)
-    }
-
-    /// Checks that the group coordinator is reachable, with an OffsetFetch. The result comes as [`Event::Answer`].
-    pub(crate) fn ping_coordinator(
-        &self,
-        request: u64,
-        group: &str,
-        topic: &Topic,
-        timeout: Duration,
-    ) -> Result<(), KafkaError> {
-        self.find_committed(request, group, &[super::pinger::probe_partition(topic)], timeout)
-    }
-
-    /// Asks for the timers of a KIP-848 group. The result comes as [`Event::SessionSettings`].
+    /// Asks for the timers of a KIP-848 group. The result comes as an event.
     pub(crate) fn find_session_settings(&self, group: &str, timeout: Duration) -> Result<(), KafkaError> {
-        // SAFETY: the queue is live, and the client's.
-        unsafe { configs::ask(&self.handle, Resource::Group(group), timeout, self.events.as_ptr()) }
+        configs::ask(&self.events, configs::resource(configs::GROUP, group)?, timeout, 0)
     }
 
-    /// Asks a broker which partitions a topic has. The result comes as [`Event::Answer`].
-    pub(crate) fn find_partitions(&self, request: u64, topic: &Topic, timeout: Duration) -> Result<(), KafkaError> {
-        self.look_up(Query::Partitions { request, topic: topic.clone() }, timeout)
-    }
-
-    /// Refreshes topic metadata. The result comes as [`Event::Metadata`].
-    pub(crate) fn refresh_metadata(
-        &self,
-        query: MetadataQuery,
-        group: Arc<SubscriptionGroup>,
-        timeout: Duration,
-    ) -> Result<(), KafkaError> {
-        self.look_up(Query::Metadata(query, group), timeout)
-    }
-
-    fn look_up(&self, query: Query, timeout: Duration) -> Result<(), KafkaError> {
-        self.lookups.ask(&self.handle, Lookup { query, deadline: Instant::now() + timeout })
-    }
-
-    /// Asks for offsets by timestamp, where -2 is the log's start and -1 its end, in one request
-    /// to each leader. The result comes as [`Event::Answer`].
-    pub(crate) fn find_offsets<'a>(
-        &self,
-        request: u64,
-        timestamps: impl IntoIterator<Item = (&'a TopicPartition, i64)>,
+    /// Asks for the offsets of starts, ends and times. The result comes as an answer with this `id`.
+    pub(crate) fn find_offsets(
+        &mut self,
+        id: RequestId,
+        targets: Vec<(TopicPartition, SeekTarget)>,
         read_committed: bool,
         timeout: Duration,
     ) -> Result<(), KafkaError> {
-        let timestamps: Vec<_> = timestamps.into_iter().collect();
-        let partitions = timestamps.iter().map(|(partition, _)| TopicPartition::clone(partition)).collect();
-        let list = List::at(timestamps)?;
-        let options = options(&self.handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout)?;
-        let opaque = self.requests.lock().open(request, partitions);
-        // SAFETY: the options and the queue are live, and the client's. The opaque pointer is only a number.
-        let sent = unsafe {
-            sys::rd_kafka_AdminOptions_set_opaque(options.0, opaque);
-            offsets::ask(&self.handle, &list, read_committed, options.0, self.events.as_ptr())
-        };
-        sent.inspect_err(|_| self.requests.lock().cancel(opaque))
+        let list = List::at(targets.iter().map(|(partition, target)| match *target {
+            SeekTarget::Start => (partition, -2),
+            SeekTarget::Time(time) => (partition, epoch_millis(time)),
+            SeekTarget::End | SeekTarget::Offset(_) => (partition, -1),
+        }))?;
+        let partitions = targets.into_iter().map(|(partition, _)| partition).collect();
+        self.requests.send(id, partitions, |tag| offsets::ask(&self.events, &list, read_committed, timeout, tag))
     }
 
-    pub(crate) fn group_metadata(&self) -> Result<GroupMetadata, KafkaError> {
-        let closed = || super::error_of(crate::model::error::ErrorCode::CLOSED.get());
+    /// Wakes the threads that fetch these partitions, with a request to each leader whose answer is dropped.
+    pub(crate) fn wake_fetchers(&self, partitions: &[&TopicPartition]) -> Result<(), KafkaError> {
+        let ends = List::at(partitions.iter().map(|partition| (*partition, -1)))?;
+        offsets::ask(&self.events, &ends, false, Duration::from_secs(1), 0)
+    }
+
+    /// `None` once the consumer is closing.
+    pub(crate) fn group_metadata(&self) -> Option<GroupMetadata> {
         // librdkafka never answers a request that is still queued when the consumer closes, so this would hang.
-        if self.closing.load(SeqCst) {
-            return Err(closed());
+        if self.is_closing {
+            return None;
         }
         let (mut buffer, mut size) = (ptr::null_mut(), 0);
         // SAFETY: the metadata and the buffer are ours, and are freed after the copies.
         unsafe {
             let metadata = sys::rd_kafka_consumer_group_metadata(self.client());
-            if metadata.is_null() {
-                return Err(closed());
-            }
+            let metadata = NativeBox::new(metadata, sys::rd_kafka_consumer_group_metadata_destroy).ok()?;
             let written =
-                take_error(sys::rd_kafka_consumer_group_metadata_write(metadata, &raw mut buffer, &raw mut size));
-            let instance_id = sys::rd_kafka_consumer_group_metadata_group_instance_id(metadata);
+                take_error(sys::rd_kafka_consumer_group_metadata_write(metadata.0, &raw mut buffer, &raw mut size));
+            let instance_id = sys::rd_kafka_consumer_group_metadata_group_instance_id(metadata.0);
             let copy = GroupMetadata {
-                group: super::text(sys::rd_kafka_consumer_group_metadata_group_id(metadata)),
-                member_id: super::text(sys::rd_kafka_consumer_group_metadata_member_id(metadata)),
-                generation: sys::rd_kafka_consumer_group_metadata_generation_id(metadata),
-                instance_id: (!instance_id.is_null()).then(|| super::text(instance_id)),
+                group: text(sys::rd_kafka_consumer_group_metadata_group_id(metadata.0)),
+                member_id: text(sys::rd_kafka_consumer_group_metadata_member_id(metadata.0)),
+                generation: sys::rd_kafka_consumer_group_metadata_generation_id(metadata.0),
+                instance_id: (!instance_id.is_null()).then(|| text(instance_id)),
                 serialised: bytes(buffer.cast(), size).unwrap_or_default().to_vec(),
             };
-            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
             sys::rd_kafka_mem_free(ptr::null_mut(), buffer);
-            written.map(|()| copy)
+            written.ok().map(|()| copy)
         }
     }
 
     /// Begins to leave the group. Events must be served until [`is_closed`](Self::is_closed).
-    pub(crate) fn begin_close(&self) -> Result<(), KafkaError> {
-        self.closing.store(true, SeqCst);
+    pub(crate) fn begin_close(&mut self) -> Result<(), KafkaError> {
+        self.is_closing = true;
         // SAFETY: the client and the queue are live, and a returned error is ours. The call forwards
         // the consumer's queue to the one given, which for that queue itself does nothing.
         unsafe { take_error(sys::rd_kafka_consumer_close_queue(self.client(), self.events.as_ptr())) }

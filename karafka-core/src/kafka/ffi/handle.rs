@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::sync::Arc;
 
-use super::{Config, ErrorBuffer, c_string, process, rd_kafka_fatal_error, sys, text};
+use super::{Config, c_string, process, rd_kafka_fatal_error, sys, text, with_error_buffer, with_error_text};
 use crate::model::error::{ErrorCode, KafkaError};
 
 /// Each queue holds a reference, because librdkafka needs queues destroyed before their client. Dropping the handle
@@ -22,16 +22,13 @@ impl Handle {
 
         let level = config.get("log_level").and_then(|level| level.parse().ok()).unwrap_or(process::TIMEOUTS_LEVEL);
         config.set("log_level", &level.max(process::TIMEOUTS_LEVEL).to_string())?;
-        let mut errstr = ErrorBuffer::new();
         // SAFETY: the configuration is ours, and passes to the client only if one is returned.
-        let client = unsafe {
+        let client = with_error_buffer(|errstr, size| unsafe {
             sys::rd_kafka_conf_set_events(config.as_ptr(), events | ALWAYS);
             sys::rd_kafka_conf_set_log_cb(config.as_ptr(), Some(process::log));
-            sys::rd_kafka_new(kind, config.as_ptr(), errstr.as_mut_ptr(), ErrorBuffer::SIZE)
-        };
-        if client.is_null() {
-            return Err(errstr.into_error(ErrorCode::INVALID_ARGUMENT).into_fatal());
-        }
+            Some(sys::rd_kafka_new(kind, config.as_ptr(), errstr, size)).filter(|client| !client.is_null())
+        })
+        .map_err(KafkaError::into_fatal)?;
         std::mem::forget(config);
         process::CLIENTS.lock().insert(client.addr(), process::LogState { level, lost_heartbeat: false });
         Ok(Arc::new(Self(client)))
@@ -53,10 +50,9 @@ impl Handle {
 
     /// The error that has made this client useless, if any.
     pub(crate) fn fatal_error(&self) -> Option<KafkaError> {
-        let mut errstr = ErrorBuffer::new();
         // SAFETY: the buffer has the size given.
-        let code = unsafe { rd_kafka_fatal_error(self.0, errstr.as_mut_ptr(), ErrorBuffer::SIZE) };
-        (code != 0).then(|| errstr.into_error(ErrorCode::new(code)).into_fatal())
+        let (code, text) = with_error_text(|errstr, size| unsafe { rd_kafka_fatal_error(self.0, errstr, size) });
+        (code != 0).then(|| KafkaError::new(ErrorCode::new(code), text).into_fatal())
     }
 
     pub(crate) fn set_token(
@@ -70,21 +66,12 @@ impl Handle {
         let texts = extensions.iter().flat_map(|(name, value)| [name, value]).map(|text| c_string(text));
         let texts = texts.collect::<Result<Vec<_>, _>>()?;
         let mut pointers: Vec<*const c_char> = texts.iter().map(|text| text.as_ptr()).collect();
-        let mut errstr = ErrorBuffer::new();
+        let (token, principal, list, count) = (token.as_ptr(), principal.as_ptr(), pointers.as_mut_ptr(), texts.len());
         // SAFETY: every string outlives the call, which copies them.
-        let code = unsafe {
-            sys::rd_kafka_oauthbearer_set_token(
-                self.0,
-                token.as_ptr(),
-                expires_millis,
-                principal.as_ptr(),
-                pointers.as_mut_ptr(),
-                pointers.len(),
-                errstr.as_mut_ptr(),
-                ErrorBuffer::SIZE,
-            )
-        };
-        if code as i32 == 0 { Ok(()) } else { Err(errstr.into_error(ErrorCode::new(code as i32))) }
+        let (code, text) = with_error_text(|errstr, size| unsafe {
+            sys::rd_kafka_oauthbearer_set_token(self.0, token, expires_millis, principal, list, count, errstr, size)
+        });
+        if code as i32 == 0 { Ok(()) } else { Err(KafkaError::new(ErrorCode::new(code as i32), text)) }
     }
 
     /// Makes librdkafka report `reason` as an error event, and ask for a token again later.

@@ -1,58 +1,48 @@
 //! librdkafka's topic partition lists. A list that was passed to a call holds references to partitions, which would
 //! block the client's destruction. So no list outlives the function that made it.
 
-use super::{PerPartition, bytes, c_string, check, code_at, leader_epoch, sys, text};
-use crate::model::error::{ErrorCode, KafkaError};
+use super::objects::NativeBox;
+use super::{bytes, check, code_at, leader_epoch, sys, text, topic_name};
+use crate::model::error::KafkaError;
 use crate::model::message::{Commit, Offset, TopicPartition};
+use crate::model::protocol::PartitionAnswer;
 
-pub(super) struct List(*mut sys::rd_kafka_topic_partition_list_t);
+pub(super) struct List(NativeBox<sys::rd_kafka_topic_partition_list_t>);
 
 impl List {
-    /// Each entry is a partition, an absolute or logical offset, and commit metadata.
-    pub(super) fn new<'a>(
-        entries: impl IntoIterator<Item = (&'a TopicPartition, i64, &'a [u8])>,
-    ) -> Result<Self, KafkaError> {
-        // SAFETY: no preconditions.
-        let list = Self(unsafe { sys::rd_kafka_topic_partition_list_new(0) });
-        for (partition, offset, metadata) in entries {
-            if let Some(flaw) = partition.topic().flaw() {
-                return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw));
-            }
-            let topic = c_string(partition.topic())?;
-            // SAFETY: the element is valid until the next one is added. The list frees the
-            // metadata with librdkafka's allocator, which is where it comes from.
-            unsafe {
-                let element =
-                    sys::rd_kafka_topic_partition_list_add(list.0, topic.as_ptr(), partition.partition().get());
-                (*element).offset = offset;
-                if !metadata.is_empty() {
-                    let copy = sys::rd_kafka_mem_malloc(std::ptr::null_mut(), metadata.len());
-                    copy.cast::<u8>().copy_from_nonoverlapping(metadata.as_ptr(), metadata.len());
-                    (*element).metadata = copy;
-                    (*element).metadata_size = metadata.len();
-                }
-            }
+    /// Each entry is a partition, and an absolute or logical offset or a timestamp.
+    pub(super) fn at<'a>(entries: impl IntoIterator<Item = (&'a TopicPartition, i64)>) -> Result<Self, KafkaError> {
+        // SAFETY: the list is ours. The call aborts rather than return null.
+        let list = Self(unsafe {
+            NativeBox::non_null(sys::rd_kafka_topic_partition_list_new(0), sys::rd_kafka_topic_partition_list_destroy)
+        });
+        for (partition, offset) in entries {
+            let (topic, number) = (topic_name(partition.topic())?, partition.partition().get());
+            // SAFETY: the name is copied, and the element is valid until the next one is added.
+            unsafe { (*sys::rd_kafka_topic_partition_list_add(list.as_ptr(), topic.as_ptr(), number)).offset = offset };
         }
         Ok(list)
     }
 
     /// With each commit's leader epoch and metadata.
-    pub(super) fn of_commits<'a>(
-        commits: impl IntoIterator<Item = (&'a TopicPartition, &'a Commit)> + Clone,
-    ) -> Result<Self, KafkaError> {
-        let entries = commits.clone().into_iter();
-        let list = Self::new(entries.map(|(partition, commit)| (partition, commit.offset().get(), commit.metadata())))?;
-        for (index, (_, commit)) in commits.into_iter().enumerate() {
-            if let Some(epoch) = commit.leader_epoch() {
-                // SAFETY: the list has an element for each commit.
-                unsafe { sys::rd_kafka_topic_partition_set_leader_epoch((*list.0).elems.add(index), epoch.get()) };
+    pub(super) fn of_commits(commits: &[(TopicPartition, Commit)]) -> Result<Self, KafkaError> {
+        let list = Self::at(commits.iter().map(|(partition, commit)| (partition, commit.offset().get())))?;
+        for (index, (_, commit)) in commits.iter().enumerate() {
+            // SAFETY: the list has an element for each commit. It frees the metadata with librdkafka's allocator,
+            // which is where that comes from.
+            unsafe {
+                let (element, metadata) = ((*list.as_ptr()).elems.add(index), commit.metadata());
+                if let Some(epoch) = commit.leader_epoch() {
+                    sys::rd_kafka_topic_partition_set_leader_epoch(element, epoch.get());
+                }
+                if !metadata.is_empty() {
+                    let copy = sys::rd_kafka_mem_malloc(std::ptr::null_mut(), metadata.len());
+                    copy.cast::<u8>().copy_from_nonoverlapping(metadata.as_ptr(), metadata.len());
+                    ((*element).metadata, (*element).metadata_size) = (copy, metadata.len());
+                }
             }
         }
         Ok(list)
-    }
-
-    pub(super) fn at<'a>(entries: impl IntoIterator<Item = (&'a TopicPartition, i64)>) -> Result<Self, KafkaError> {
-        Self::new(entries.into_iter().map(|(partition, offset)| (partition, offset, &[][..])))
     }
 
     pub(super) fn of<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> Result<Self, KafkaError> {
@@ -60,21 +50,17 @@ impl List {
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_topic_partition_list_t {
-        self.0
+        self.0.0
+    }
+
+    pub(super) fn read(&self) -> Vec<PartitionAnswer> {
+        // SAFETY: the list is ours.
+        unsafe { read(self.as_ptr()) }
     }
 
     /// The partitions that failed. A call that takes a list returns success even if some did.
     pub(super) fn failures(&self) -> Vec<(TopicPartition, KafkaError)> {
-        // SAFETY: the list is ours.
-        let entries = unsafe { read(self.0) };
-        entries.into_iter().filter_map(|(partition, result)| Some((partition, result.err()?))).collect()
-    }
-}
-
-impl Drop for List {
-    fn drop(&mut self) {
-        // SAFETY: the list is ours.
-        unsafe { sys::rd_kafka_topic_partition_list_destroy(self.0) }
+        self.read().into_iter().filter_map(|(partition, result)| Some((partition, result.err()?))).collect()
     }
 }
 
@@ -82,7 +68,7 @@ impl Drop for List {
 ///
 /// # Safety
 /// `list` must be null or live.
-pub(super) unsafe fn read(list: *const sys::rd_kafka_topic_partition_list_t) -> PerPartition<Option<Commit>> {
+pub(super) unsafe fn read(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<PartitionAnswer> {
     if list.is_null() {
         return Vec::new();
     }
@@ -94,9 +80,7 @@ pub(super) unsafe fn read(list: *const sys::rd_kafka_topic_partition_list_t) -> 
 
 /// # Safety
 /// `element` must be live.
-pub(super) unsafe fn read_element(
-    element: *const sys::rd_kafka_topic_partition_t,
-) -> (TopicPartition, Result<Option<Commit>, KafkaError>) {
+pub(super) unsafe fn read_element(element: *const sys::rd_kafka_topic_partition_t) -> PartitionAnswer {
     // SAFETY: the caller's promise. Fields are read one by one, so `err` is never seen as an enum.
     unsafe {
         let partition = TopicPartition::new(text((*element).topic), (*element).partition);

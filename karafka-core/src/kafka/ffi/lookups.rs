@@ -6,87 +6,88 @@
 
 use std::ffi::c_int;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::Mutex;
 
-use super::list::{self, List};
-use super::{
-    Event, Handle, PerPartition, check, error_of, metadata, metadata_refresh, millis, rd_kafka_committed, spawn_thread,
-};
-use crate::kafka::client::backend::MetadataQuery;
+use super::list::List;
+use super::{Handle, OnReady, check, error_of, metadata, metadata_refresh, millis, rd_kafka_committed, spawn_thread};
+use crate::kafka::client::backend::{BackendEvent, MetadataQuery};
 use crate::model::error::{ErrorCode, KafkaError};
-use crate::model::message::{Commit, Topic, TopicPartition};
+use crate::model::message::{Topic, TopicPartition};
+use crate::model::protocol::{Answer, RequestId};
 use crate::model::subscription::SubscriptionGroup;
 
-pub(super) enum Query {
-    Commits { request: u64, group: String, partitions: Vec<TopicPartition> },
-    Partitions { request: u64, topic: Topic },
-    Metadata(MetadataQuery, Arc<SubscriptionGroup>),
-}
+type Lookup = Box<dyn FnOnce(&Arc<Handle>) -> BackendEvent + Send>;
 
-pub(super) struct Lookup {
-    pub(super) query: Query,
-    pub(super) deadline: Instant,
-}
-
-impl Lookup {
-    fn run(self, client: &Handle) -> Event {
-        let left = millis(self.deadline.saturating_duration_since(Instant::now()));
-        let timeout_ms = if left == 0 { Err(error_of(ErrorCode::TIMED_OUT.get())) } else { Ok(left) };
-        match self.query {
-            Query::Commits { request, group, partitions } => {
-                let result = timeout_ms
-                    .and_then(|timeout_ms| committed(client, &partitions, timeout_ms))
-                    .map_err(|error| error.during(format_args!("cannot read the commits of group {group}")));
-                Event::Answer { request, result }
-            }
-            Query::Partitions { request, topic } => {
-                let found = timeout_ms.and_then(|timeout_ms| metadata::partitions(client, &topic, timeout_ms));
-                let result = found.map(|found| found.into_iter().map(|partition| (partition, Ok(None))).collect());
-                Event::Answer { request, result }
-            }
-            Query::Metadata(query, group) => {
-                Event::Metadata(timeout_ms.and_then(|_| metadata_refresh::run(&query, &group, client, self.deadline)))
-            }
-        }
-    }
-}
-
-pub(super) struct Lookups {
+/// Answers in the order of asking. A lookup's timeout includes its wait for earlier ones.
+pub(crate) struct Lookups {
+    client: Weak<Handle>,
+    group: Arc<SubscriptionGroup>,
     /// The thread starts with the first lookup, and ends when this is dropped.
-    thread: Mutex<Option<Sender<Lookup>>>,
-    answers: (Sender<Event>, Receiver<Event>),
-    on_answer: Arc<dyn Fn() + Send + Sync>,
+    thread: Option<Sender<Lookup>>,
+    answers: (Sender<BackendEvent>, Receiver<BackendEvent>),
+    on_answer: OnReady,
 }
 
 impl Lookups {
-    pub(super) fn new(on_answer: Arc<dyn Fn() + Send + Sync>) -> Self {
-        Self { thread: Mutex::default(), answers: crossbeam_channel::unbounded(), on_answer }
-    }
-
-    pub(super) fn ask(&self, client: &Arc<Handle>, lookup: Lookup) -> Result<(), KafkaError> {
-        let mut thread = self.thread.lock();
-        let queue = match &mut *thread {
-            Some(queue) => queue,
-            vacant => vacant.insert(self.spawn(Arc::downgrade(client))?),
-        };
-        queue.send(lookup).map_err(|_| error_of(ErrorCode::CLOSED.get()))
+    pub(crate) fn new(client: &Arc<Handle>, group: Arc<SubscriptionGroup>, on_answer: OnReady) -> Self {
+        Self { client: Arc::downgrade(client), group, thread: None, answers: crossbeam_channel::unbounded(), on_answer }
     }
 
     /// The next answer, without waiting.
-    pub(super) fn poll(&self) -> Option<Event> {
+    pub(crate) fn poll(&self) -> Option<BackendEvent> {
         self.answers.1.try_recv().ok()
     }
 
-    fn spawn(&self, client: Weak<Handle>) -> Result<Sender<Lookup>, KafkaError> {
+    /// Under `read_committed`, the broker first waits for transactions that hold offsets.
+    pub(crate) fn commits(
+        &mut self,
+        id: RequestId,
+        of: Vec<TopicPartition>,
+        timeout: Duration,
+    ) -> Result<(), KafkaError> {
+        let what = format!("cannot read the commits of group {}", self.group.consumer_group());
+        self.ask(timeout, move |client, deadline| {
+            let result = millis_until(deadline).and_then(|timeout_ms| committed(client, &of, timeout_ms));
+            BackendEvent::Answer { id, result: result.map_err(|error| error.during(what)) }
+        })
+    }
+
+    pub(crate) fn partitions(&mut self, id: RequestId, topic: Topic, timeout: Duration) -> Result<(), KafkaError> {
+        self.ask(timeout, move |client, deadline| {
+            let found = millis_until(deadline).and_then(|timeout_ms| metadata::partitions(client, &topic, timeout_ms));
+            let result = found.map(|found| found.into_iter().map(|partition| (partition, Ok(None))).collect());
+            BackendEvent::Answer { id, result }
+        })
+    }
+
+    pub(crate) fn metadata(&mut self, query: MetadataQuery, timeout: Duration) -> Result<(), KafkaError> {
+        let group = Arc::clone(&self.group);
+        self.ask(timeout, move |client, deadline| {
+            let run = |_| metadata_refresh::run(&query, &group, client, deadline);
+            BackendEvent::Metadata(millis_until(deadline).and_then(run))
+        })
+    }
+
+    fn ask(
+        &mut self,
+        timeout: Duration,
+        lookup: impl FnOnce(&Arc<Handle>, Instant) -> BackendEvent + Send + 'static,
+    ) -> Result<(), KafkaError> {
+        let deadline = Instant::now() + timeout;
+        let queue = self.thread.take().map_or_else(|| self.spawn(), Ok)?;
+        let sent = self.thread.insert(queue).send(Box::new(move |client| lookup(client, deadline)));
+        sent.map_err(|_| error_of(ErrorCode::CLOSED.get()))
+    }
+
+    fn spawn(&self) -> Result<Sender<Lookup>, KafkaError> {
         let (queue, lookups) = crossbeam_channel::unbounded::<Lookup>();
-        let (answers, on_answer) = (self.answers.0.clone(), Arc::clone(&self.on_answer));
+        let (client, answers, on_answer) = (self.client.clone(), self.answers.0.clone(), Arc::clone(&self.on_answer));
         let work = move || {
             for lookup in lookups {
                 let Some(client) = client.upgrade() else { return };
-                if answers.send(lookup.run(&client)).is_err() {
+                if answers.send(lookup(&client)).is_err() {
                     return;
                 }
                 on_answer();
@@ -96,18 +97,16 @@ impl Lookups {
     }
 }
 
-pub(super) fn committed(
-    client: &Handle,
-    partitions: &[TopicPartition],
-    timeout_ms: c_int,
-) -> Result<PerPartition<Option<Commit>>, KafkaError> {
+fn millis_until(deadline: Instant) -> Result<c_int, KafkaError> {
+    let left = millis(deadline.saturating_duration_since(Instant::now()));
+    if left == 0 { Err(error_of(ErrorCode::TIMED_OUT.get())) } else { Ok(left) }
+}
+
+pub(super) fn committed(client: &Handle, partitions: &[TopicPartition], timeout_ms: c_int) -> Answer {
     if let Some(negative) = partitions.iter().find(|partition| partition.partition().get() < 0) {
         return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, format!("there is no partition {negative}")));
     }
     let list = List::of(partitions)?;
     // SAFETY: the client and the list are live, and the call fills the list in.
-    unsafe {
-        check(rd_kafka_committed(client.as_ptr(), list.as_ptr(), timeout_ms))?;
-        Ok(list::read(list.as_ptr()))
-    }
+    check(unsafe { rd_kafka_committed(client.as_ptr(), list.as_ptr(), timeout_ms) }).map(|()| list.read())
 }

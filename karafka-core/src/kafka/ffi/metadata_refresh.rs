@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_char;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::objects::{NativeBox, call, elements, unexpected_result};
-use super::{Handle, c_string, metadata, millis, read_error, sys, text};
+use super::event::NativeEvent;
+use super::objects::{NativeBox, Options, elements};
+use super::queue::Queue;
+use super::{Handle, c_string, error_of, metadata, millis, read_error, sys, text};
 use crate::kafka::client::backend::{MetadataQuery, TopicMetadata};
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::failure::Failure;
@@ -13,11 +16,14 @@ use crate::model::message::{Topic, TopicId};
 use crate::model::protocol::{Descriptions, TopicDescription};
 use crate::model::subscription::SubscriptionGroup;
 
+/// A topic's name, and its description: `None` if it doesn't exist.
+type Described<T> = (Topic, Result<Option<T>, KafkaError>);
+
 /// `group` has the patterns that a list of topics is filtered by.
 pub(super) fn run(
     query: &MetadataQuery,
     group: &SubscriptionGroup,
-    client: &Handle,
+    client: &Arc<Handle>,
     deadline: Instant,
 ) -> Result<TopicMetadata, KafkaError> {
     let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
@@ -39,40 +45,61 @@ pub(super) fn run(
 }
 
 /// Sends a DescribeTopics request. librdkafka rejects a duplicate name.
-///
-/// # Safety
-/// The queue must be live and the client's, and so must the options, or null for the defaults.
-pub(super) unsafe fn describe_topics(
-    client: &Handle,
-    topics: &[Topic],
-    options: *const sys::rd_kafka_AdminOptions_t,
-    answers: *mut sys::rd_kafka_queue_t,
-) -> Result<(), KafkaError> {
+pub(super) fn describe_topics(answers: &Queue, topics: &[Topic], options: Option<&Options>) -> Result<(), KafkaError> {
     let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>, _>>()?;
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
-    // SAFETY: the caller's promise. The names outlive the collection, which is ours and is copied.
+    let options = options.map_or(std::ptr::null_mut(), |options| options.0);
+    // SAFETY: null options are the defaults. The names outlive the collection, which is ours and is copied.
     unsafe {
         let all = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         let all = NativeBox::new(all, sys::rd_kafka_TopicCollection_destroy)?;
-        sys::rd_kafka_DescribeTopics(client.as_ptr(), all.0, options, answers);
+        sys::rd_kafka_DescribeTopics(answers.client.as_ptr(), all.0, options, answers.as_ptr());
     }
     Ok(())
 }
 
-/// DescribeTopics is the only librdkafka call that returns topic ids.
-fn describe(client: &Handle, topics: &[Topic], timeout: Duration) -> Result<Descriptions, KafkaError> {
-    let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
-    // SAFETY: the event is read only as the type that it is, and copied before it is destroyed.
+/// Each topic in a DescribeTopics result, copied by `read`. That is given a live description of a topic that exists.
+pub(super) fn read_topics<T>(
+    event: &NativeEvent,
+    read: impl Fn(*const sys::rd_kafka_TopicDescription_t) -> T,
+) -> Result<Vec<Described<T>>, KafkaError> {
+    // SAFETY: the accessors are this request's, and all that is read is part of the event.
     unsafe {
-        let answer =
-            call(client, operation, timeout, |options, queue| describe_topics(client, topics, options, queue))?;
-        let result = sys::rd_kafka_event_DescribeTopics_result(answer.0);
-        if result.is_null() {
-            return Err(unexpected_result());
-        }
-        let topics = elements(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
-        Ok(topics.into_iter().map(|at| (text(sys::rd_kafka_TopicDescription_name(at)).into(), read(at))).collect())
+        let copy = |topic| {
+            let description = match read_error(sys::rd_kafka_TopicDescription_error(topic)) {
+                Err(error) if error.code() == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Ok(None),
+                outcome => outcome.map(|()| Some(read(topic))),
+            };
+            (text(sys::rd_kafka_TopicDescription_name(topic)).into(), description)
+        };
+        let all =
+            event.results(sys::rd_kafka_event_DescribeTopics_result, sys::rd_kafka_DescribeTopics_result_topics)?;
+        Ok(all.into_iter().map(copy).collect())
     }
+}
+
+/// DescribeTopics is the only librdkafka call that returns topic ids.
+fn describe(client: &Arc<Handle>, topics: &[Topic], timeout: Duration) -> Result<Descriptions, KafkaError> {
+    /// How long to wait beyond the request's own timeout, so that librdkafka's error arrives first.
+    const GRACE: Duration = Duration::from_secs(1);
+
+    // SAFETY: the queue is ours, and a request keeps its queue alive by itself.
+    let answers = unsafe { Queue::new(client, sys::rd_kafka_queue_new(client.as_ptr()), Arc::new(|| {})) }?;
+    let options = answers.options(sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout, 0)?;
+    describe_topics(&answers, topics, Some(&options))?;
+    let event =
+        NativeEvent::next(&answers, millis(timeout + GRACE)).ok_or_else(|| error_of(ErrorCode::TIMED_OUT.get()))?;
+    // SAFETY: the description is live. The id is a field of it, and so never null.
+    let described = read_topics(&event, |topic| unsafe {
+        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+        let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
+        let id = halves.into_iter().fold(0, |id, half| id << 64 | u128::from(half.cast_unsigned()));
+        // A broker before Kafka 2.8 gives zero for every topic.
+        let id = (id != 0).then_some(TopicId::new(id));
+        let count = elements(topic, sys::rd_kafka_TopicDescription_partitions).len();
+        TopicDescription { id, partitions: i32::try_from(count).unwrap_or(i32::MAX) }
+    })?;
+    Ok(described.into_iter().collect())
 }
 
 /// librdkafka sends DescribeTopics only to the controller, which may be unreachable. Metadata goes to any broker.
@@ -89,25 +116,6 @@ fn describe_without_ids(client: &Handle, topics: &[Topic], timeout: Duration) ->
         Ok((topic.clone(), answer))
     };
     topics.iter().map(describe).collect()
-}
-
-/// # Safety
-/// `topic` must be part of a live event.
-unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Option<TopicDescription>, KafkaError> {
-    // SAFETY: the caller's promise. The id is a field of the description, and so never null.
-    unsafe {
-        match read_error(sys::rd_kafka_TopicDescription_error(topic)) {
-            Err(error) if error.code() == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => return Ok(None),
-            other => other?,
-        }
-        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
-        let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
-        let id = halves.into_iter().fold(0, |id, half| id << 64 | u128::from(half.cast_unsigned()));
-        // A broker before Kafka 2.8 gives zero for every topic.
-        let id = (id != 0).then_some(TopicId::new(id));
-        let count = elements(|count| sys::rd_kafka_TopicDescription_partitions(topic, count)).len();
-        Ok(Some(TopicDescription { id, partitions: i32::try_from(count).unwrap_or(i32::MAX) }))
-    }
 }
 
 /// The cluster id from the last metadata response.

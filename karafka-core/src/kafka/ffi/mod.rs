@@ -36,14 +36,15 @@ use rdkafka::bindings as sys;
 pub(crate) use admin::{NativeAdmin, Pending};
 pub(crate) use config::Config;
 pub(crate) use consumer::NativeConsumer;
-pub(crate) use event::{Event, PerPartition};
+pub(crate) use event::Event;
 pub(crate) use handle::Handle;
-pub(crate) use pinger::Pinger;
+pub(crate) use lookups::Lookups;
+pub(crate) use pinger::{Pinger, probe_partition};
 pub(crate) use producer::{NativeProducer, ProducerEvent};
-pub(crate) use queue::{PartitionQueue, Taken};
+pub(crate) use queue::{OnReady, PartitionQueue};
 
 use crate::model::error::{ErrorCode, KafkaError};
-use crate::model::message::LeaderEpoch;
+use crate::model::message::{LeaderEpoch, Topic};
 
 // The bindings return error codes as a Rust enum, and a broker may send a code that it lacks,
 // which would be undefined behaviour. These declarations take and return plain integers.
@@ -96,6 +97,11 @@ fn check(code: c_int) -> Result<(), KafkaError> {
     if code == 0 { Ok(()) } else { Err(error_of(code)) }
 }
 
+/// Prefers the broker's error message, which says more than the code.
+fn check_with_message(code: c_int, message: String) -> Result<(), KafkaError> {
+    if code == 0 || message.is_empty() { check(code) } else { Err(KafkaError::new(ErrorCode::new(code), message)) }
+}
+
 /// # Safety
 /// `error` must be null or a live error object.
 unsafe fn read_error(error: *const sys::rd_kafka_error_t) -> Result<(), KafkaError> {
@@ -123,6 +129,10 @@ fn c_string(text: &str) -> Result<CString, KafkaError> {
     CString::new(text).map_err(|_| KafkaError::new(ErrorCode::INVALID_ARGUMENT, "it contains a NUL character"))
 }
 
+fn topic_name(topic: &Topic) -> Result<CString, KafkaError> {
+    topic.flaw().map_or_else(|| c_string(topic), |flaw| Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, flaw)))
+}
+
 /// librdkafka gives -1 for an unknown epoch.
 #[inline]
 fn leader_epoch(number: i32) -> Option<LeaderEpoch> {
@@ -139,22 +149,16 @@ fn millis(duration: Duration) -> c_int {
     c_int::try_from(duration.as_millis()).unwrap_or(c_int::MAX)
 }
 
-/// The `errstr` buffer that librdkafka writes an error's text into.
-struct ErrorBuffer([u8; 512]);
+/// Runs a call that takes an `errstr` buffer and its size. Returns its result, and the text that it wrote.
+fn with_error_text<T>(call: impl FnOnce(*mut c_char, usize) -> T) -> (T, String) {
+    let mut buffer = [0_u8; 512];
+    let result = call(buffer.as_mut_ptr().cast(), buffer.len());
+    let written = buffer.split(|byte| *byte == 0).next().unwrap_or_default();
+    (result, String::from_utf8_lossy(written).trim_end().to_owned())
+}
 
-impl ErrorBuffer {
-    const SIZE: usize = 512;
-
-    fn new() -> Self {
-        Self([0; Self::SIZE])
-    }
-
-    fn as_mut_ptr(&mut self) -> *mut c_char {
-        self.0.as_mut_ptr().cast()
-    }
-
-    fn into_error(self, code: ErrorCode) -> KafkaError {
-        let written = self.0.split(|byte| *byte == 0).next().unwrap_or_default();
-        KafkaError::new(code, String::from_utf8_lossy(written).trim_end())
-    }
+/// As [`with_error_text`], for a call that returns `None` if it rejects an argument.
+fn with_error_buffer<T>(call: impl FnOnce(*mut c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
+    let (result, text) = with_error_text(call);
+    result.ok_or_else(|| KafkaError::new(ErrorCode::INVALID_ARGUMENT, text))
 }

@@ -1,17 +1,35 @@
-//! Helpers for librdkafka's admin API: owning its objects, sending a request, and reading arrays in a result.
+//! Owning librdkafka's objects, sending an admin request, and reading the arrays in its result.
 
-use std::ffi::c_char;
 use std::time::Duration;
 
-use super::{ErrorBuffer, Handle, error_of, event, millis, sys};
+use super::queue::Queue;
+use super::{millis, sys, with_error_buffer};
 use crate::model::error::{ErrorCode, KafkaError};
+
+pub(super) type Options = NativeBox<sys::rd_kafka_AdminOptions_t>;
+/// Returns an array that is part of a `P`, or null, and writes its length.
+pub(super) type Accessor<P, T> = unsafe extern "C" fn(*const P, *mut usize) -> *mut *const T;
+/// Copies an array of `R`s and the options into a request, whose result comes to the queue.
+type AdminCall<R> = unsafe extern "C" fn(
+    *mut sys::rd_kafka_t,
+    *mut *mut R,
+    usize,
+    *const sys::rd_kafka_AdminOptions_t,
+    *mut sys::rd_kafka_queue_t,
+);
 
 /// Owns a librdkafka object, and destroys it on drop.
 pub(super) struct NativeBox<T>(pub(super) *mut T, unsafe extern "C" fn(*mut T));
 
 impl<T> NativeBox<T> {
     /// # Safety
-    /// `pointer` must be null, or an object that the caller owns and that `destroy` is for.
+    /// `pointer` must be an object that the caller owns and that `destroy` is for.
+    pub(super) unsafe fn non_null(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Self {
+        Self(pointer, destroy)
+    }
+
+    /// # Safety
+    /// `pointer` must be null, or fit for [`non_null`](Self::non_null).
     pub(super) unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self, KafkaError> {
         if pointer.is_null() { Err(unexpected_result()) } else { Ok(Self(pointer, destroy)) }
     }
@@ -19,72 +37,54 @@ impl<T> NativeBox<T> {
 
 impl<T> Drop for NativeBox<T> {
     fn drop(&mut self) {
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the promise made to the constructor.
         unsafe { (self.1)(self.0) }
     }
 }
 
-/// Options for one admin request. librdkafka rejects a timeout of more than an hour.
-pub(super) fn options(
-    client: &Handle,
-    operation: sys::rd_kafka_admin_op_t,
-    timeout: Duration,
-) -> Result<NativeBox<sys::rd_kafka_AdminOptions_t>, KafkaError> {
-    // SAFETY: the options are ours, and the buffer has the size given.
-    unsafe {
-        let options = sys::rd_kafka_AdminOptions_new(client.as_ptr(), operation);
-        let options = NativeBox::new(options, sys::rd_kafka_AdminOptions_destroy)?;
-        with_error_buffer(|errstr, size| {
-            (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, millis(timeout), errstr, size) as i32 == 0)
-                .then_some(())
-        })?;
-        Ok(options)
+impl Queue {
+    /// Options for one admin request, whose result will have this `tag`. librdkafka rejects a timeout of over an hour.
+    pub(super) fn options(
+        &self,
+        operation: sys::rd_kafka_admin_op_t,
+        timeout: Duration,
+        tag: usize,
+    ) -> Result<Options, KafkaError> {
+        // SAFETY: the options are ours, the buffer has the size given, and the opaque pointer is only a number.
+        unsafe {
+            let options = sys::rd_kafka_AdminOptions_new(self.client.as_ptr(), operation);
+            let options = NativeBox::new(options, sys::rd_kafka_AdminOptions_destroy)?;
+            with_error_buffer(|errstr, size| {
+                (sys::rd_kafka_AdminOptions_set_request_timeout(options.0, millis(timeout), errstr, size) as i32 == 0)
+                    .then_some(())
+            })?;
+            sys::rd_kafka_AdminOptions_set_opaque(options.0, std::ptr::without_provenance_mut(tag));
+            Ok(options)
+        }
+    }
+
+    /// Sends an admin request about one topic, group or resource. Its result comes to this queue.
+    ///
+    /// # Safety
+    /// `call` must be one of librdkafka's admin calls.
+    pub(super) unsafe fn send<R>(&self, call: AdminCall<R>, mut subject: NativeBox<R>, options: &Options) {
+        // SAFETY: the caller's promise. Every argument is live, and the subject and the options are copied.
+        unsafe { call(self.client.as_ptr(), &raw mut subject.0, 1, options.0, self.as_ptr()) }
     }
 }
 
-/// Sends an admin request, and blocks until its result arrives on a private queue.
+/// The elements of one of `parent`'s arrays, which live as long as it does.
 ///
 /// # Safety
-/// `send` must only pass the options and the queue to one of `client`'s admin calls.
-pub(super) unsafe fn call(
-    client: &Handle,
-    operation: sys::rd_kafka_admin_op_t,
-    timeout: Duration,
-    send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t) -> Result<(), KafkaError>,
-) -> Result<NativeBox<sys::rd_kafka_event_t>, KafkaError> {
-    /// How long to wait beyond the request's own timeout, so that librdkafka's error arrives first.
-    const GRACE: Duration = Duration::from_secs(1);
-
-    let options = options(client, operation, timeout)?;
-    // SAFETY: the queue and the event are ours, and a request keeps its queue alive by itself.
-    unsafe {
-        let answers = sys::rd_kafka_queue_new(client.as_ptr());
-        let answers = NativeBox::new(answers, sys::rd_kafka_queue_destroy)?;
-        send(options.0, answers.0)?;
-        let answer = sys::rd_kafka_queue_poll(answers.0, millis(timeout + GRACE));
-        let answer =
-            NativeBox::new(answer, sys::rd_kafka_event_destroy).map_err(|_| error_of(ErrorCode::TIMED_OUT.get()))?;
-        event::error(answer.0)?;
-        Ok(answer)
-    }
-}
-
-/// Runs a call that takes an `errstr` buffer, and turns `None` into an error with that text.
-pub(super) fn with_error_buffer<T>(call: impl FnOnce(*mut c_char, usize) -> Option<T>) -> Result<T, KafkaError> {
-    let mut errstr = ErrorBuffer::new();
-    call(errstr.as_mut_ptr(), ErrorBuffer::SIZE).ok_or_else(|| errstr.into_error(ErrorCode::INVALID_ARGUMENT))
-}
-
-/// The elements of an array that an accessor returns along with its length.
-///
-/// # Safety
-/// `accessor` must return null, or an array of the length that it writes.
-pub(super) unsafe fn elements<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Vec<*const T> {
+/// `parent` must be live, and `accessor` one of librdkafka's for it.
+pub(super) unsafe fn elements<P, T>(parent: *const P, accessor: Accessor<P, T>) -> Vec<*const T> {
     let mut count = 0;
-    let array = accessor(&raw mut count);
-    // SAFETY: the caller's promise.
-    let all = (0..if array.is_null() { 0 } else { count }).map(|index| unsafe { *array.add(index) });
-    all.filter(|element| !element.is_null()).collect()
+    // SAFETY: the caller's promise. The array is null, or has the length that was written.
+    unsafe {
+        let array = accessor(parent, &raw mut count);
+        let all = (0..if array.is_null() { 0 } else { count }).map(|index| *array.add(index));
+        all.filter(|element| !element.is_null()).collect()
+    }
 }
 
 pub(super) fn unexpected_result() -> KafkaError {

@@ -1,7 +1,7 @@
 //! Pings the group coordinator periodically, on the connection that heartbeats use. It runs on its own thread, so
 //! that like heartbeats it continues while nobody polls.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -21,10 +21,27 @@ pub(crate) struct Pinger {
 }
 
 impl Pinger {
-    pub(crate) fn start(client: &Arc<Handle>, topic: &Topic, interval: Duration) -> Result<Self, KafkaError> {
+    pub(crate) fn start(client: &Arc<Handle>, topic: &Topic, mut interval: Duration) -> Result<Self, KafkaError> {
         let ((intervals, changes), (answers, pongs)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-        let (client, probe) = (Arc::downgrade(client), probe_partition(topic));
-        let work = move || ping(&client, &probe, interval, &changes, &answers);
+        let (client, probe) = (Arc::downgrade(client), [probe_partition(topic)]);
+        let work = move || {
+            let mut wait = interval;
+            loop {
+                match changes.recv_timeout(wait) {
+                    Ok(changed) => interval = changed,
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+                let (Some(client), sent) = (client.upgrade(), Instant::now()) else { return };
+                let answer = lookups::committed(&client, &probe, millis(TIMEOUT));
+                wait = if answer.err().is_none_or(|error| error.code().is_about_topic()) {
+                    let _ = answers.send(Pong { sent, answered: Instant::now() });
+                    interval
+                } else {
+                    BACKOFF
+                };
+            }
+        };
         spawn_thread("karafka-ping", work).map(|()| Self { intervals, pongs })
     }
 
@@ -33,38 +50,13 @@ impl Pinger {
         let _ = self.intervals.send(interval);
     }
 
-    pub(crate) fn pongs(&self) -> impl Iterator<Item = Pong> {
-        self.pongs.try_iter()
+    pub(crate) fn poll(&self) -> Option<Pong> {
+        self.pongs.try_recv().ok()
     }
 }
 
 /// A ping is an OffsetFetch for this partition, which doesn't exist. For a real one, the coordinator would delay its
 /// response while a transaction holds the offset.
-pub(super) fn probe_partition(topic: &Topic) -> TopicPartition {
+pub(crate) fn probe_partition(topic: &Topic) -> TopicPartition {
     TopicPartition::new(topic, i32::MAX)
-}
-
-fn ping(
-    client: &Weak<Handle>,
-    probe: &TopicPartition,
-    mut interval: Duration,
-    changes: &Receiver<Duration>,
-    pongs: &Sender<Pong>,
-) {
-    let mut wait = interval;
-    loop {
-        match changes.recv_timeout(wait) {
-            Ok(changed) => interval = changed,
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return,
-        }
-        let (Some(client), sent) = (client.upgrade(), Instant::now()) else { return };
-        let answer = lookups::committed(&client, std::slice::from_ref(probe), millis(TIMEOUT));
-        wait = if answer.err().is_none_or(|error| error.code().is_about_topic()) {
-            let _ = pongs.send(Pong { sent, answered: Instant::now() });
-            interval
-        } else {
-            BACKOFF
-        };
-    }
 }

@@ -2,19 +2,21 @@
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::num::NonZeroU32;
 use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::configs::{self, Resource};
-use super::objects::{NativeBox, with_error_buffer};
+use super::event::NativeEvent;
+use super::objects::NativeBox;
 use super::queue::{OnReady, Queue};
 use super::{
-    Config, Event, Handle, c_string, check, code_at, event, metadata, metadata_refresh, millis, sys, take_error,
+    Config, Event, Handle, c_string, check, code_at, config, configs, metadata, metadata_refresh, millis, sys,
+    take_error, with_error_buffer,
 };
-use crate::model::error::KafkaError;
+use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Offset, Partition, Topic, epoch_millis};
 use crate::producer::Record;
 
@@ -42,7 +44,6 @@ pub(crate) struct NativeProducer {
     /// librdkafka wants these destroyed before the client.
     topics: Mutex<Vec<TopicHandle>>,
     events: Queue,
-    handle: Arc<Handle>,
     refreshed: Mutex<Option<Instant>>,
 }
 
@@ -51,46 +52,39 @@ impl NativeProducer {
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, config, sys::RD_KAFKA_EVENT_DR)?;
         // SAFETY: the client is live, and the queue reference that it returns is ours.
         let events = unsafe { Queue::new(&handle, sys::rd_kafka_queue_get_main(handle.as_ptr()), on_event) }?;
-        Ok(Self { topics: Mutex::default(), events, handle, refreshed: Mutex::default() })
+        Ok(Self { topics: Mutex::default(), events, refreshed: Mutex::default() })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
-        &self.handle
+        &self.events.client
     }
 
     /// The next event, without waiting.
     pub(crate) fn poll(&self) -> Option<ProducerEvent> {
-        // SAFETY: the queue is live, and an event that it returns is ours. It is read only as the
-        // type that it is, and copied before it is destroyed.
-        unsafe {
-            let event = sys::rd_kafka_queue_poll(self.events.as_ptr(), 0);
-            if event.is_null() {
-                return None;
-            }
-            let copy = match sys::rd_kafka_event_type(event) {
-                sys::RD_KAFKA_EVENT_DR => reports(event),
+        let event = NativeEvent::next(&self.events, 0)?;
+        // SAFETY: the event is live, and is read only as the type that it is.
+        Some(unsafe {
+            match sys::rd_kafka_event_type(event.as_ptr()) {
+                sys::RD_KAFKA_EVENT_DR => reports(event.as_ptr()),
                 sys::RD_KAFKA_EVENT_DESCRIBECONFIGS_RESULT => ProducerEvent::SizeLimit {
-                    tag: sys::rd_kafka_event_opaque(event).addr(),
-                    result: configs::size_limit(event),
+                    tag: sys::rd_kafka_event_opaque(event.as_ptr()).addr(),
+                    result: configs::size_limit(&event),
                 },
-                _ => return Some(ProducerEvent::Other(event::take(event))),
-            };
-            sys::rd_kafka_event_destroy(event);
-            Some(copy)
-        }
+                _ => ProducerEvent::Other(event.copy()),
+            }
+        })
     }
 
     /// Drops the queued and in-flight records, without waiting for librdkafka's threads.
     pub(crate) fn purge(&self) {
         let all = sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_INFLIGHT;
         // SAFETY: the client is live.
-        unsafe { sys::rd_kafka_purge(self.handle.as_ptr(), all | sys::RD_KAFKA_PURGE_F_NON_BLOCKING) };
+        unsafe { sys::rd_kafka_purge(self.handle().as_ptr(), all | sys::RD_KAFKA_PURGE_F_NON_BLOCKING) };
     }
 
     /// Requests the largest batch that a topic accepts. The result is a `SizeLimit` event with this tag.
     pub(crate) fn ask_size_limit(&self, topic: &Topic, tag: usize, timeout: Duration) -> Result<(), KafkaError> {
-        // SAFETY: the queue is live, and the client's.
-        unsafe { configs::ask(&self.handle, Resource::Topic { topic, tag }, timeout, self.events.as_ptr()) }
+        configs::ask(&self.events, configs::resource(configs::TOPIC, topic)?, timeout, tag)
     }
 
     /// Gives one topic settings of its own. It has no effect once the client has used the topic.
@@ -99,16 +93,16 @@ impl NativeProducer {
         // SAFETY: the client is live. The configuration is ours until the topic takes it over,
         // which it does whether or not it is made. All strings are copied.
         unsafe {
-            let config = sys::rd_kafka_default_topic_conf_dup(self.handle.as_ptr());
+            let config = sys::rd_kafka_default_topic_conf_dup(self.handle().as_ptr());
             let config = NativeBox::new(config, sys::rd_kafka_topic_conf_destroy)?;
             for (name, value) in settings {
                 let (name, value) = (c_string(name)?, c_string(value)?);
                 with_error_buffer(|errstr, size| {
                     let outcome = sys::rd_kafka_topic_conf_set(config.0, name.as_ptr(), value.as_ptr(), errstr, size);
-                    (outcome == sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK).then_some(())
+                    (outcome == config::OK).then_some(())
                 })?;
             }
-            let topic = sys::rd_kafka_topic_new(self.handle.as_ptr(), name.as_ptr(), ManuallyDrop::new(config).0);
+            let topic = sys::rd_kafka_topic_new(self.handle().as_ptr(), name.as_ptr(), ManuallyDrop::new(config).0);
             self.topics.lock().push(TopicHandle(NativeBox::new(topic, sys::rd_kafka_topic_destroy)?));
         }
         Ok(())
@@ -121,21 +115,15 @@ impl NativeProducer {
             *refreshed = Some(now);
             // librdkafka updates its metadata cache from the response, so the result event is ignored. The call fails
             // only for a topic name that no send would accept either.
-            // SAFETY: the queue is live, and the client's.
-            let _ = unsafe {
-                metadata_refresh::describe_topics(
-                    &self.handle,
-                    std::slice::from_ref(topic),
-                    ptr::null(),
-                    self.events.as_ptr(),
-                )
-            };
+            let _ = metadata_refresh::describe_topics(&self.events, std::slice::from_ref(topic), None);
         }
     }
 
     /// Blocks for up to `timeout`.
-    pub(crate) fn count_partitions(&self, topic: &Topic, timeout: Duration) -> Result<usize, KafkaError> {
-        metadata::partitions(&self.handle, topic, millis(timeout)).map(|partitions| partitions.len())
+    pub(crate) fn count_partitions(&self, topic: &Topic, timeout: Duration) -> Result<NonZeroU32, KafkaError> {
+        let count = metadata::partitions(self.handle(), topic, millis(timeout))?.len();
+        let none = || KafkaError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "it has no partitions");
+        u32::try_from(count).ok().and_then(NonZeroU32::new).ok_or_else(none)
     }
 
     /// Copies a record into the send queue. Its report has this tag.
@@ -176,7 +164,8 @@ impl NativeProducer {
                 (RD_KAFKA_VTYPE_HEADERS, Value { headers }),
             ]
             .map(|(vtype, u)| sys::rd_kafka_vu_s { vtype, u });
-            let result = take_error(sys::rd_kafka_produceva(self.handle.as_ptr(), arguments.as_ptr(), arguments.len()));
+            let result =
+                take_error(sys::rd_kafka_produceva(self.handle().as_ptr(), arguments.as_ptr(), arguments.len()));
             if result.is_err() && !headers.is_null() {
                 sys::rd_kafka_headers_destroy(headers);
             }

@@ -5,24 +5,24 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use super::list::{self, List};
-use super::{Event, Handle, bytes, code_at, event, headers, leader_epoch, sys, text, truncation};
+use super::list::List;
+use super::{Handle, bytes, code_at, headers, leader_epoch, sys, text, truncation};
 use crate::model::error::{ErrorCode, KafkaError};
-use crate::model::message::{ChunkBuilder, LeaderEpoch, Message, Offset, TopicPartition};
-use crate::model::protocol::Divergence;
+use crate::model::message::{ChunkBuilder, LeaderEpoch, Offset, TopicPartition};
+use crate::model::protocol::Drained;
 
 /// The most messages that one drain takes.
 const DRAIN_LIMIT: usize = 2048;
 
 /// Called when a queue stops being empty, on one of librdkafka's threads and under the queue's
 /// lock. It may only signal, and a panic in it aborts the process.
-pub(crate) type OnReady = Box<dyn Fn() + Send + Sync>;
+pub(crate) type OnReady = Arc<dyn Fn() + Send + Sync>;
 
 pub(super) struct Queue {
     pointer: *mut sys::rd_kafka_queue_t,
     /// Shared, so that librdkafka can hold a thin pointer to it while this moves.
     _on_ready: Arc<OnReady>,
-    client: Arc<Handle>,
+    pub(super) client: Arc<Handle>,
 }
 
 // SAFETY: a queue has its own lock, and may be used from any thread.
@@ -56,15 +56,6 @@ impl Queue {
         self.pointer
     }
 
-    /// The next event, without waiting.
-    pub(super) fn poll(&self) -> Option<Event> {
-        // SAFETY: the queue is live, and an event that it returns is ours.
-        unsafe {
-            let event = sys::rd_kafka_queue_poll(self.pointer, 0);
-            (!event.is_null()).then(|| event::take(event))
-        }
-    }
-
     pub(super) fn len(&self) -> usize {
         // SAFETY: the queue is live.
         unsafe { sys::rd_kafka_queue_length(self.pointer) }
@@ -79,23 +70,6 @@ impl Drop for Queue {
             sys::rd_kafka_queue_destroy(self.pointer);
         }
     }
-}
-
-/// What one drain took.
-#[derive(Default)]
-pub(crate) struct Taken {
-    pub(crate) messages: Vec<Message>,
-    /// The partition's end, if nothing was taken after reaching it.
-    pub(crate) end: Option<Offset>,
-    /// Each leader epoch above the one passed to `drain`, with the first offset seen in it.
-    pub(crate) epochs: Vec<(Offset, LeaderEpoch)>,
-    pub(crate) errors: Vec<KafkaError>,
-    /// A fetch failed, or a batch could not be read. Nothing behind that was taken.
-    pub(crate) failed: bool,
-    /// librdkafka has stopped fetching, because the position is out of range.
-    pub(crate) halted: bool,
-    /// Set if that is because the log was truncated.
-    pub(crate) divergence: Option<Divergence>,
 }
 
 /// One partition's prefetched messages. Draining takes `&mut`, because `rd_kafka_consume_batch_queue` must not
@@ -117,18 +91,20 @@ impl PartitionQueue {
     ///
     /// Returns whether fetching has stopped at an offset out of range.
     pub(crate) fn discard(&mut self) -> bool {
-        self.drain(Some(Offset::new(i64::MAX)), None, DRAIN_LIMIT, usize::MAX).halted
+        self.drain(Some(Offset::new(i64::MAX)), None, DRAIN_LIMIT, usize::MAX).0.out_of_range
     }
 
     /// Copies messages into one buffer until about `max_bytes`, and at least one if there is any.
     /// Offsets below `next` are dropped: a rebalance can make librdkafka deliver a batch again.
+    ///
+    /// `out_of_range` and `divergence` are librdkafka's verdicts, unconfirmed. Nothing behind a `failure` is taken.
     pub(crate) fn drain(
         &mut self,
         mut next: Option<Offset>,
         mut epoch: Option<LeaderEpoch>,
         max_messages: usize,
         max_bytes: usize,
-    ) -> Taken {
+    ) -> (Drained, Vec<KafkaError>) {
         let mut slots = [MaybeUninit::<*mut sys::rd_kafka_message_t>::uninit(); DRAIN_LIMIT];
         let limit = max_messages.min(DRAIN_LIMIT);
         let (mut count, mut size) = (0, 0);
@@ -151,7 +127,7 @@ impl PartitionQueue {
             }
         }
 
-        let mut taken = Taken::default();
+        let (mut taken, mut errors) = (Drained::default(), Vec::new());
         let mut chunk = ChunkBuilder::with_capacity(count, size);
         for slot in &slots[..count] {
             // SAFETY: each message is live and ours, and is destroyed once, after it is copied. The consumer that
@@ -161,10 +137,10 @@ impl PartitionQueue {
                 let offset = Offset::new((*message).offset);
                 match ErrorCode::new(code_at(&raw const (*message).err)) {
                     ErrorCode::OFFSET_RESET => {
-                        taken.halted = true;
+                        taken.out_of_range = true;
                         taken.divergence = truncation::divergence(&text(sys::rd_kafka_message_errstr(message)));
                     }
-                    _ if taken.failed => {}
+                    _ if taken.failure.is_some() => {}
                     code if code.get() == 0 => {
                         if next.is_none_or(|next| offset >= next) {
                             next = Some(offset.next());
@@ -178,16 +154,13 @@ impl PartitionQueue {
                                 let text = format!(
                                     "offset {offset} comes without its headers: librdkafka reads 100,000 at most"
                                 );
-                                taken.errors.push(KafkaError::new(ErrorCode::FAILED, text));
+                                errors.push(KafkaError::new(ErrorCode::FAILED, text));
                             }
                         }
                     }
                     ErrorCode::PARTITION_EOF if next.is_none_or(|next| offset >= next) => taken.end = Some(offset),
                     ErrorCode::PARTITION_EOF => {}
-                    code => {
-                        taken.failed = true;
-                        taken.errors.push(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message))));
-                    }
+                    code => taken.failure = Some(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message)))),
                 }
                 sys::rd_kafka_message_destroy(message);
             }
@@ -199,17 +172,16 @@ impl PartitionQueue {
             taken.epochs.extend(later.map(|epoch| (next, epoch)));
         }
         taken.messages = chunk.finish(&self.partition);
-        taken
+        errors.extend(taken.failure.clone());
+        (taken, errors)
     }
 
     /// The epoch of the last message or marker that was drained.
     fn last_epoch(&self) -> Option<LeaderEpoch> {
         let list = List::of([&self.partition]).ok()?;
         // SAFETY: the client and the list are live, and the call fills the list in.
-        let (_, position) = unsafe {
-            sys::rd_kafka_position(self.queue.client.as_ptr(), list.as_ptr());
-            list::read(list.as_ptr()).pop()?
-        };
+        unsafe { sys::rd_kafka_position(self.queue.client.as_ptr(), list.as_ptr()) };
+        let (_, position) = list.read().pop()?;
         position.ok()??.leader_epoch()
     }
 }

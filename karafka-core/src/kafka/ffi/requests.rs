@@ -1,36 +1,36 @@
 //! The consumer's in-flight requests.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 
 use super::Event;
+use crate::kafka::client::backend::BackendEvent;
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::TopicPartition;
+use crate::model::protocol::RequestId;
 
-/// Callers may reuse their request ids, so librdkafka is given unique ones as opaque pointers.
+/// Callers may reuse their request ids, so librdkafka is given unique tags as opaque pointers.
 #[derive(Default)]
 pub(super) struct Requests {
     last: usize,
-    open: BTreeMap<u64, (u64, Vec<TopicPartition>)>,
+    open: BTreeMap<u64, (RequestId, Vec<TopicPartition>)>,
 }
 
 impl Requests {
-    /// Returns the opaque pointer to send. `leaders_of` are the partitions whose leaders are asked.
-    pub(super) fn open(&mut self, request: u64, leaders_of: Vec<TopicPartition>) -> *mut c_void {
-        self.last = self.last.wrapping_add(1);
-        self.open.insert(self.last as u64, (request, leaders_of));
-        std::ptr::without_provenance_mut(self.last)
+    /// `send` is given the tag. `leaders_of` are the partitions whose leaders are asked.
+    pub(super) fn send(
+        &mut self,
+        id: RequestId,
+        leaders_of: Vec<TopicPartition>,
+        send: impl FnOnce(usize) -> Result<(), KafkaError>,
+    ) -> Result<(), KafkaError> {
+        self.last = self.last.wrapping_add(1).max(1);
+        send(self.last).map(|()| _ = self.open.insert(self.last as u64, (id, leaders_of)))
     }
 
-    /// For a request that could not be sent.
-    pub(super) fn cancel(&mut self, opaque: *mut c_void) {
-        self.open.remove(&(opaque.addr() as u64));
-    }
-
-    /// Translates a response's id back to the caller's.
+    /// Translates a response's tag back to the caller's id. The response to a request with tag 0 is dropped.
     pub(super) fn close(&mut self, event: Event) -> Event {
-        let Event::Answer { request, result } = event else { return event };
-        let Some((request, leaders_of)) = self.open.remove(&request) else { return Event::Other };
+        let Event::Consumer(BackendEvent::Answer { id: RequestId(tag), result }) = event else { return event };
+        let Some((id, leaders_of)) = self.open.remove(&tag) else { return Event::Other };
         let result = match result {
             // When no partition has a leader, librdkafka fails the whole request and names none.
             Err(error) if error.code() == ErrorCode::NO_LEADER && !leaders_of.is_empty() => {
@@ -42,6 +42,6 @@ impl Requests {
             }
             result => result,
         };
-        Event::Answer { request, result }
+        Event::Consumer(BackendEvent::Answer { id, result })
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use slab::Slab;
+
 use super::codec::Codec;
 use crate::kafka::client::Diagnosis;
 use crate::kafka::ffi::{NativeProducer, spawn_thread};
@@ -54,48 +56,14 @@ pub(super) struct Client {
     /// The broker has rejected a batch, which leaves a gap in the producer's sequence numbers.
     pub(super) has_sequence_gap: bool,
     /// By the tag that librdkafka reports a record with.
-    in_flight: Vec<Option<InFlight>>,
-    free_tags: Vec<usize>,
+    pub(super) in_flight: Slab<InFlight>,
 }
 
 impl Client {
     pub(super) fn new(profile: Profile, properties: &Properties, wakeup: &Arc<Wakeup>) -> Result<Self, KafkaError> {
         let (config, wakeup) = (profile.apply(properties.clone()).to_config()?, Arc::clone(wakeup));
-        let native = Arc::new(NativeProducer::new(config, Box::new(move || wakeup.wake()))?);
-        Ok(Self {
-            profile,
-            native,
-            diagnosis: Diagnosis::default(),
-            has_sequence_gap: false,
-            in_flight: Vec::new(),
-            free_tags: Vec::new(),
-        })
-    }
-
-    /// The tag that [`keep`](Self::keep) gives the next record.
-    pub(super) fn next_tag(&self) -> usize {
-        self.free_tags.last().copied().unwrap_or(self.in_flight.len())
-    }
-
-    pub(super) fn keep(&mut self, record: InFlight) {
-        match self.free_tags.pop() {
-            Some(tag) => self.in_flight[tag] = Some(record),
-            None => self.in_flight.push(Some(record)),
-        }
-    }
-
-    pub(super) fn take(&mut self, tag: usize) -> Option<InFlight> {
-        let record = self.in_flight.get_mut(tag)?.take()?;
-        self.free_tags.push(tag);
-        Some(record)
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
-        self.in_flight.len() == self.free_tags.len()
-    }
-
-    pub(super) fn oldest(&self) -> Option<Instant> {
-        self.in_flight.iter().flatten().map(|record| record.since).min()
+        let native = Arc::new(NativeProducer::new(config, Arc::new(move || wakeup.wake()))?);
+        Ok(Self { profile, native, diagnosis: Diagnosis::default(), has_sequence_gap: false, in_flight: Slab::new() })
     }
 
     /// Destroys the client in the background, and returns its in-flight records.
@@ -103,6 +71,6 @@ impl Client {
         let native = self.native;
         // Destroying a client joins its threads, which has no deadline.
         let _ = spawn_thread("karafka-producer", move || native.purge());
-        self.in_flight.into_iter().flatten()
+        self.in_flight.into_iter().map(|(_, record)| record)
     }
 }

@@ -3,16 +3,10 @@
 //! librdkafka doesn't split a batch that the broker rejects, and goes on with later batches. Resending it would break
 //! the order, so batches must fit the first time.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
 
 use super::codec::Codec;
 use crate::model::error::KafkaError;
-use crate::model::message::Topic;
 use crate::producer::Record;
 
 /// The bytes of a batch besides its records.
@@ -22,31 +16,6 @@ const BATCH_HEADER: usize = 61;
 const ALWAYS_COMPRESS_ABOVE: usize = 64 << 20;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-
-/// Shared by all the producers of an app.
-#[derive(Default)]
-pub(super) struct SizeLimits {
-    topics: Mutex<HashMap<Topic, Arc<Mutex<SizeLimit>>>>,
-    /// Whether any topic has a [`transactional_codec`](SizeLimit::transactional_codec).
-    any_compressed: AtomicBool,
-}
-
-impl SizeLimits {
-    pub(super) fn of(&self, topic: &Topic) -> Arc<Mutex<SizeLimit>> {
-        Arc::clone(self.topics.lock().entry(topic.clone()).or_default())
-    }
-
-    pub(super) fn any_compressed(&self) -> bool {
-        self.any_compressed.load(SeqCst)
-    }
-
-    /// Returns whether the topic's codec has changed.
-    pub(super) fn raise_transactional_codec(&self, limit: &Mutex<SizeLimit>, codec: Codec) -> bool {
-        self.any_compressed.store(true, SeqCst);
-        let current = &mut limit.lock().transactional_codec;
-        std::mem::replace(current, codec.max(*current)) < codec
-    }
-}
 
 #[derive(Default)]
 pub(super) struct SizeLimit {

@@ -1,6 +1,5 @@
 //! The backend to real Kafka: librdkafka producers, and a thread that polls their delivery reports.
 
-mod affinity;
 mod client;
 mod codec;
 mod dispatch;
@@ -10,7 +9,6 @@ mod settings;
 mod topic;
 mod transactions;
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -61,7 +59,7 @@ impl State {
         if self.closing.is_none() {
             self.closing = Some(Closing { deadline, cause });
             // Reset the count, so that `close` reports only the failures that closing causes.
-            self.dispatcher.take_failures();
+            self.dispatcher.failures = None;
         }
     }
 }
@@ -92,7 +90,7 @@ impl KafkaProducerBackend {
         self.transactional.close(deadline);
         ended.into_iter().for_each(|ended| _ = ended.recv_deadline(deadline));
         self.shared.fail_unacknowledged();
-        let Some(Failures { count, topic, error }) = self.shared.change(|state| state.dispatcher.take_failures())
+        let Some(Failures { count, topic, error }) = self.shared.change(|state| state.dispatcher.failures.take())
         else {
             return Ok(());
         };
@@ -133,9 +131,14 @@ impl Shared {
     /// Changes the state under its lock, and then completes the receipts that the change has settled.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let (changed, settled) = (change(&mut state), state.dispatcher.take_settled());
+        let (changed, settled) = (change(&mut state), std::mem::take(&mut state.dispatcher.settled));
         drop(state);
-        settled.deliver();
+        for (receipt, outcome) in settled {
+            match outcome {
+                Ok((partition, offset)) => receipt.acknowledge(partition, offset),
+                Err(error) => receipt.fail(error),
+            }
+        }
         changed
     }
 
@@ -167,11 +170,6 @@ impl Shared {
             state.ended = Some(ended);
         }
         Ok(())
-    }
-
-    fn on_partition_count(&self, topic: usize, count: Result<NonZeroU32, KafkaError>) {
-        self.change(|state| state.dispatcher.on_partition_count(topic, count));
-        self.wakeup.wake();
     }
 
     fn begin_close(&self, deadline: Instant) -> Option<Receiver<()>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Shared;
-use super::client::Profile;
+use super::client::{InFlight, Profile};
 use super::dispatch::GRACE;
 use crate::kafka::ffi::{Event, NativeProducer, ProducerEvent};
 use crate::kafka::oauth;
@@ -21,7 +21,7 @@ impl Shared {
         loop {
             let seen = self.wakeup.count();
             let clients: Vec<_> = self.change(|state| {
-                state.dispatcher.clients().iter().map(|client| (client.profile, Arc::clone(&client.native))).collect()
+                state.dispatcher.clients.iter().map(|client| (client.profile, Arc::clone(&client.native))).collect()
             });
             clients.into_iter().for_each(|(profile, native)| self.serve_events(profile, native));
             let now = Instant::now();
@@ -70,7 +70,7 @@ impl Shared {
     }
 
     fn diagnose(&self, profile: Profile, error: KafkaError) -> KafkaError {
-        self.change(|state| match state.dispatcher.clients().iter_mut().find(|client| client.profile == profile) {
+        self.change(|state| match state.dispatcher.clients.iter_mut().find(|client| client.profile == profile) {
             Some(client) => client.diagnosis.explain(error, &self.settings.properties),
             None => error,
         })
@@ -80,9 +80,9 @@ impl Shared {
     fn replace_hung(&self, now: Instant) {
         let limit = self.settings.message_timeout + GRACE;
         let hung: Vec<_> = self.change(|state| {
-            let is_late = |since| now.saturating_duration_since(since) > limit;
-            let clients = state.dispatcher.clients().iter();
-            clients.filter(|client| client.oldest().is_some_and(is_late)).map(|client| client.profile).collect()
+            let is_late = |(_, record): (_, &InFlight)| now.saturating_duration_since(record.since) > limit;
+            let clients = state.dispatcher.clients.iter();
+            clients.filter(|client| client.in_flight.iter().any(is_late)).map(|client| client.profile).collect()
         });
         for profile in hung {
             let why = format!("librdkafka has given no delivery report for a record in {limit:?}");

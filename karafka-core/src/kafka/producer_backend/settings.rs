@@ -1,12 +1,17 @@
 //! A backend's settings, and the state that it shares with its transactional producers.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::limits::SizeLimits;
+use parking_lot::Mutex;
+
+use super::codec::Codec;
+use super::limits::SizeLimit;
 use crate::kafka::oauth::TokenSource;
 use crate::kafka::properties::Properties;
+use crate::model::message::Topic;
 use crate::telemetry::events::Source;
 
 /// The limit assumed for a topic whose own can't be read, unless the user has set `batch.size`. Lower limits are
@@ -18,11 +23,30 @@ const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// What an app's backend shares with the transactional ones that it makes.
 #[derive(Default)]
 pub(super) struct AppProducers {
-    pub(super) limits: SizeLimits,
+    limits: Mutex<HashMap<Topic, Arc<Mutex<SizeLimit>>>>,
+    /// Whether any topic has a [`transactional_codec`](SizeLimit::transactional_codec).
+    any_compressed: AtomicBool,
     generation: AtomicU64,
 }
 
 impl AppProducers {
+    pub(super) fn limit_of(&self, topic: &Topic) -> Arc<Mutex<SizeLimit>> {
+        Arc::clone(self.limits.lock().entry(topic.clone()).or_default())
+    }
+
+    pub(super) fn any_compressed(&self) -> bool {
+        self.any_compressed.load(SeqCst)
+    }
+
+    /// If that changes the topic's codec, the running producers are retired.
+    pub(super) fn raise_transactional_codec(&self, limit: &Mutex<SizeLimit>, codec: Codec) {
+        self.any_compressed.store(true, SeqCst);
+        let current = &mut limit.lock().transactional_codec;
+        if std::mem::replace(current, codec.max(*current)) < codec {
+            self.retire_transactional_producers();
+        }
+    }
+
     /// A transactional producer that was created in an earlier generation begins no more transactions.
     pub(super) fn generation(&self) -> u64 {
         self.generation.load(SeqCst)

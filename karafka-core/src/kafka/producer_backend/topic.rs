@@ -1,12 +1,12 @@
 //! One topic's records: the queue of those that wait for librdkafka, and the bytes in flight.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::affinity::PartitionCount;
 use super::client::Profile;
 use super::codec::Codec;
 use super::limits::{Fit, SizeLimit};
@@ -19,6 +19,13 @@ pub(super) struct Waiting {
     pub(super) since: Instant,
     /// The weakest codec with which the broker has not rejected the record.
     pub(super) codec: Codec,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum PartitionCount {
+    Unknown,
+    Asked,
+    Known(NonZeroU32),
 }
 
 pub(super) struct TopicQueue {

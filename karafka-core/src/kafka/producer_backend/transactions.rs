@@ -44,8 +44,7 @@ impl TransactionalProducers {
     /// Creates a producer with the app's settings, whose transactions time out after `limit`.
     pub(super) fn create(&self, parent: &Settings, id: &str, limit: Duration) -> Result<KafkaTransactions, KafkaError> {
         let (generation, properties) = (parent.app.generation(), parent.properties.clone().transactional(id, limit));
-        let properties =
-            if parent.app.limits.any_compressed() { properties.with_room_for_any_record() } else { properties };
+        let properties = if parent.app.any_compressed() { properties.with_room_for_any_record() } else { properties };
         let Settings { tokens, source, app, .. } = parent;
         let backend = Shared::new(Settings::new(properties, tokens.clone(), source.clone(), Arc::clone(app)));
         let client = backend.change(|state| {
@@ -150,7 +149,7 @@ impl TxnThread {
 
     /// librdkafka keeps its sequence numbers after an abort, so a gap in them would fail the next transaction too.
     fn is_retired(&self) -> bool {
-        let has_gap = self.backend.change(|state| state.dispatcher.clients().iter().any(|it| it.has_sequence_gap));
+        let has_gap = self.backend.change(|state| state.dispatcher.clients.iter().any(|it| it.has_sequence_gap));
         has_gap || self.backend.settings.app.generation() != self.generation
     }
 

@@ -1,5 +1,7 @@
 //! Finds what is wrong with a user's properties, and explains it without showing a secret.
 
+use std::sync::Arc;
+
 use super::Properties;
 use super::names::{JAVA_NAMES, canonical, is_secret, known_names, names_brokers};
 use crate::kafka::ffi::{Config, NativeConsumer, NativeProducer};
@@ -115,7 +117,7 @@ impl Properties {
     /// Creates a consumer without brokers, to find the errors that only show on creation: properties that contradict
     /// each other, and files that can't be read.
     pub(crate) fn check_consumer(&self) -> Option<InvalidSetting> {
-        let made = self.offline().and_then(|config| NativeConsumer::new(config, Box::new(|| {})));
+        let made = self.offline().and_then(|config| NativeConsumer::new(config, Arc::new(|| {})));
         made.err().map(|error| InvalidSetting::new("consumer properties", with_remedy(error.to_string())))
     }
 
@@ -126,7 +128,7 @@ impl Properties {
                 let why = "acks=0 would count a send as done with no acknowledgement";
                 return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, why));
             }
-            NativeProducer::new(config, Box::new(|| {}))
+            NativeProducer::new(config, Arc::new(|| {}))
         });
         made.err().map(|error| InvalidSetting::new("producer properties", with_remedy(error.to_string())))
     }

@@ -1,7 +1,6 @@
 //! A reader's settings.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,8 @@ use super::cursors::Cursors;
 use super::queries::Queries;
 use super::worker::{JoinState, Worker};
 use crate::kafka::access::Access;
-use crate::kafka::client::{ClientCore, ClientSettings, ClientTraits, StaleRequests};
+use crate::kafka::client::{ClientCore, StaleRequests};
+use crate::kafka::ffi::spawn_thread;
 use crate::kafka::oauth::{OAuthToken, TokenProvider};
 use crate::kafka::properties::Properties;
 use crate::model::error::{BuildError, InvalidSetting};
@@ -24,7 +24,8 @@ use crate::model::subscription::SubscriptionGroup;
 const UNUSED_GROUP: &str = "karafka-reader";
 
 /// Builds a [`Reader`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ReaderBuilder {{ properties: {:?}, .. }}", access.properties)]
 #[must_use = "call build()"]
 pub struct ReaderBuilder {
     access: Access,
@@ -94,22 +95,13 @@ impl ReaderBuilder {
         properties.set("allow.auto.create.topics", false);
         properties.set("statistics.interval.ms", 0);
 
-        let (mut invalid, tokens) = (self.access.check(&properties, None), self.access.token_source());
-        for (wrong, setting, reason) in [
+        let invalid = self.access.check(&properties, None);
+        let rules = [
             (self.memory_budget < 1024, "memory_budget", "is in bytes, and must be at least 1024; 64 << 20 is 64 MiB"),
             (self.timeout.is_zero(), "timeout", "must be more than zero"),
-        ] {
-            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
-        }
-        invalid.extend(tokens.clone().err());
-        BuildError::check(invalid)?;
-
-        let settings = Arc::new(ClientSettings {
-            group: Arc::new(SubscriptionGroup::new(group.clone(), group, Vec::from_iter(topic))),
-            traits: ClientTraits::of(&properties),
-            properties,
-            tokens: tokens?,
-        });
+        ];
+        let group = SubscriptionGroup::new(group.clone(), group, Vec::from_iter(topic));
+        let settings = self.access.client_settings(group, properties, invalid, &rules)?;
 
         let (wakeup, held) = (Arc::default(), Arc::default());
         let client = ClientCore::connect(&settings, &wakeup, StaleRequests::None)
@@ -128,16 +120,8 @@ impl ReaderBuilder {
             queries: Queries::new(settings, self.timeout),
             join_state,
         };
-        std::thread::Builder::new()
-            .name("karafka-reader".into())
-            .spawn(move || worker.run())
-            .map_err(|error| InvalidSetting::new("reader", format!("cannot start its thread: {error}")))?;
+        spawn_thread("karafka-reader", move || worker.run())
+            .map_err(|error| InvalidSetting::new("reader", error.to_string()))?;
         Ok((Reader { instructions, outputs, held, wakeup, reading: BTreeMap::new(), reads: 0 }, watched))
-    }
-}
-
-impl fmt::Debug for ReaderBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReaderBuilder").field("properties", &self.access.properties).finish_non_exhaustive()
     }
 }

@@ -9,7 +9,6 @@ mod queries;
 mod worker;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
@@ -55,6 +54,8 @@ use worker::{Instruction, Output};
 /// # Ok(())
 /// # }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Reader {{ reading: {:?}, .. }}", reading.keys())]
 pub struct Reader {
     instructions: Sender<Instruction>,
     outputs: mpsc::UnboundedReceiver<Output>,
@@ -97,6 +98,7 @@ impl Reader {
         let mut pending: BTreeMap<_, _> =
             partitions.iter().map(|it| (it.clone(), PositionResolver::seek(target))).collect();
         let mut offsets = BTreeMap::new();
+        let no_offset = |of| KafkaError::new(ErrorCode::FAILED, format!("the broker gave no offset for {of}"));
         // The resolvers take the same steps, so one request serves them all.
         while let Some(Lookup::InLog(target)) = pending.values().next().map(PositionResolver::lookup) {
             let mut found = self.ask(Request::Offsets(pending.keys().map(|it| (it.clone(), target)).collect())).await?;
@@ -104,12 +106,7 @@ impl Reader {
                 match resolver.offset_found(found.remove(&partition).flatten().as_ref().map(LogPosition::from)) {
                     Resolution::Pending => _ = pending.insert(partition, resolver),
                     Resolution::At(position, _) => _ = offsets.insert(partition, position.offset),
-                    _ => {
-                        return Err(KafkaError::new(
-                            ErrorCode::FAILED,
-                            format!("the broker gave no offset for {partition}"),
-                        ));
-                    }
+                    _ => return Err(no_offset(partition)),
                 }
             }
         }
@@ -193,10 +190,4 @@ impl Reader {
 
 fn closed() -> KafkaError {
     KafkaError::new(ErrorCode::CLOSED, "the reader's thread has ended")
-}
-
-impl fmt::Debug for Reader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader").field("reading", &self.reading.keys()).finish_non_exhaustive()
-    }
 }

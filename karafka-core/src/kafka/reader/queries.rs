@@ -64,10 +64,8 @@ impl Queries {
 
     pub(super) fn ask(&mut self, question: Request, requester: Requester, now: Instant) {
         self.requests += 1;
-        self.open.insert(
-            RequestId(self.requests),
-            Query { question, requester, asked_at: now, send_at: Some(now), last_error: None },
-        );
+        let query = Query { question, requester, asked_at: now, send_at: Some(now), last_error: None };
+        self.open.insert(RequestId(self.requests), query);
     }
 
     /// Asks whether a partition exists. If it doesn't, librdkafka waits for it without a word.
@@ -85,10 +83,8 @@ impl Queries {
         for (request, mut query) in std::mem::take(&mut self.open) {
             if now - query.asked_at >= self.time_limit() {
                 let error = query.last_error.filter(|_| self.client_error.is_none());
-                late.push((
-                    query.requester,
-                    Err(explain(&query.question, error.unwrap_or_else(|| self.silence("no answer")))),
-                ));
+                let error = error.unwrap_or_else(|| self.silence("no answer"));
+                late.push((query.requester, Err(explain(&query.question, error))));
                 continue;
             }
             if query.send_at.take_if(|at| *at <= now).is_some() {

@@ -27,7 +27,8 @@ const ELLIPSIS: &str = "…";
 /// A copy of `message` for `topic`, with headers that say where it came from and why it left.
 pub(crate) fn record(message: &Message, topic: &Topic, consumer_group: &str, attempts: u32, error: &str) -> Record {
     let [.., attempts_header, error_header] = HEADERS;
-    let record = Record::to(topic).forwarding(message, consumer_group).with_trace_as_is().into_dead_letter();
+    let mut record = Record::to(topic).forwarding(message, consumer_group);
+    (record.trace_as_is, record.is_dead_letter) = (true, true);
     record.header(attempts_header, attempts.to_string()).header(error_header, truncated(error))
 }
 

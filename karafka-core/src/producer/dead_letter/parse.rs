@@ -1,10 +1,9 @@
 //! Parses a message of a dead letter topic.
 
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
 
 use super::{HEADERS, user_headers};
-use crate::model::message::{Message, Offset, Topic, TopicPartition};
+use crate::model::message::{ChunkBuilder, Message, Offset, Topic, TopicPartition};
 
 /// Why a message in a dead letter topic can't be read as a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,25 +37,16 @@ impl DeadLetter {
         let [topic, partition, offset, timestamp, group, attempts, error] = HEADERS;
         let topic = field(letter, topic, |name: &String| Topic::from(name).flaw().is_none())?;
         let partition = TopicPartition::new(topic, field(letter, partition, |number: &i32| *number >= 0)?);
-        let mut original = Message::builder(partition, field(letter, offset, |number: &i64| *number >= 0)?.into());
+        let offset = field(letter, offset, |number: &Offset| *number >= 0)?;
         if letter.header(attempts).or(letter.header(error)).is_none() {
             return Err(ParseError::Piped);
         }
-        let millis = u64::try_from(field(letter, timestamp, |millis: &i64| *millis >= -1)?).ok();
-        if let Some(time) = millis.and_then(|millis| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)))
-        {
-            original = original.timestamp(time);
-        }
-        original = letter.key().into_iter().fold(original, |original, key| original.key(key));
-        original = letter.payload().into_iter().fold(original, |original, payload| original.payload(payload));
-        for header in user_headers(letter) {
-            original = match header.value() {
-                Some(value) => original.header(header.name(), value),
-                None => original.null_header(header.name()),
-            };
-        }
+        let timestamp = field(letter, timestamp, |millis: &i64| *millis >= -1)?;
+        let mut original = ChunkBuilder::with_capacity(1, letter.size());
+        original.push(offset, timestamp, letter.key(), letter.payload());
+        user_headers(letter).for_each(|header| original.push_header(header.name(), header.value()));
         Ok(Self {
-            original: original.build(),
+            original: original.finish(&partition).swap_remove(0),
             consumer_group: field(letter, group, |name: &String| !name.is_empty())?,
             attempts: field(letter, attempts, |_| true).ok(),
             error: letter.header(error).and_then(|header| Some(String::from_utf8_lossy(header.value()?).into_owned())),
@@ -72,6 +62,8 @@ fn field<T: FromStr>(letter: &Message, name: &'static str, is_valid: fn(&T) -> b
 
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, SystemTime};
+
     use super::*;
     use crate::model::message::MessageBuilder;
     use crate::producer::Record;

@@ -1,12 +1,10 @@
 //! Settings for a [`Client`] used without the rest of the framework.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Client, Polling};
 use crate::kafka::access::Access;
-use crate::kafka::client::{ClientSettings, ClientTraits};
 use crate::kafka::oauth::{OAuthToken, TokenProvider};
 use crate::kafka::properties::Properties;
 use crate::model::error::{BuildError, InvalidSetting};
@@ -22,7 +20,8 @@ const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const PREFETCH: usize = 128 << 20;
 
 /// Builds a [`Client`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ClientBuilder {{ consumer_group: {consumer_group:?}, topics: {topics:?}, .. }}")]
 #[must_use = "call build()"]
 pub struct ClientBuilder {
     consumer_group: String,
@@ -34,13 +33,8 @@ pub struct ClientBuilder {
 
 impl ClientBuilder {
     pub(super) fn new(consumer_group: String) -> Self {
-        Self {
-            consumer_group,
-            topics: Vec::new(),
-            access: Access::default(),
-            polling: Polling::default(),
-            monitor: Monitor::default(),
-        }
+        let (topics, access, polling, monitor) = Default::default();
+        Self { consumer_group, topics, access, polling, monitor }
     }
 
     /// The brokers to connect to first, as `host:port`, separated by commas.
@@ -111,40 +105,20 @@ impl ClientBuilder {
     /// # Errors
     /// Every invalid setting.
     pub fn build(self) -> Result<Client, BuildError> {
-        let (own, tokens) = (&self.access.properties, self.access.token_source());
+        let own = &self.access.properties;
         let mut properties = Properties::for_consumer(&self.consumer_group, PREFETCH, own).and(own);
         properties.set("auto.offset.reset", "error");
 
         let mut invalid = self.access.check(&properties, check_group_name("consumer group", &self.consumer_group));
         invalid.extend(self.topics.iter().filter_map(|topic| Some(InvalidSetting::new("topic", topic.flaw()?))));
-        for (wrong, setting, reason) in [
+        let rules = [
             (self.topics.is_empty(), "topic", "none is given"),
             (self.polling.max_messages == 0, "max_messages", "must be at least 1"),
             (self.polling.tick.is_zero(), "tick_interval", "must be more than zero"),
-        ] {
-            invalid.extend(wrong.then(|| InvalidSetting::new(setting, reason)));
-        }
-        invalid.extend(tokens.clone().err());
-        BuildError::check(invalid)?;
-
-        let settings = ClientSettings {
-            group: Arc::new(
-                SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)
-                    .with_topic_check_interval(TOPIC_CHECK_INTERVAL),
-            ),
-            traits: ClientTraits::of(&properties),
-            properties,
-            tokens: tokens?,
-        };
+        ];
+        let group = SubscriptionGroup::new(self.consumer_group.clone(), self.consumer_group, self.topics)
+            .with_topic_check_interval(TOPIC_CHECK_INTERVAL);
+        let settings = self.access.client_settings(group, properties, invalid, &rules)?;
         Ok(Client::new(settings, self.polling, self.monitor))
-    }
-}
-
-impl fmt::Debug for ClientBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientBuilder")
-            .field("consumer_group", &self.consumer_group)
-            .field("topics", &self.topics)
-            .finish_non_exhaustive()
     }
 }

@@ -6,7 +6,6 @@ mod positions;
 mod session;
 mod stored;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -76,6 +75,8 @@ struct State {
 /// client.commit_offsets_and_wait()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Client {{ id: {id:?}, group: {:?}, .. }}", settings.group)]
 pub struct Client {
     id: String,
     settings: Arc<ClientSettings>,
@@ -92,7 +93,7 @@ impl Client {
         ClientBuilder::new(consumer_group.into())
     }
 
-    fn new(settings: ClientSettings, polling: Polling, monitor: Monitor) -> Self {
+    fn new(settings: Arc<ClientSettings>, polling: Polling, monitor: Monitor) -> Self {
         let wakeup = Arc::new(Wakeup::default());
         let (ask, queries) = crossbeam_channel::unbounded();
         let waker = Arc::clone(&wakeup);
@@ -101,7 +102,7 @@ impl Client {
             waker.wake();
         });
         let id = format!("{:016x}", fastrand::u64(..));
-        Self { id, settings: Arc::new(settings), polling, source, queries, wakeup, state: Mutex::default() }
+        Self { id, settings, polling, source, queries, wakeup, state: Mutex::default() }
     }
 
     /// A random id, which stays the same through resets.
@@ -361,11 +362,5 @@ fn timed_out(what: &str) -> KafkaError {
 impl Drop for Client {
     fn drop(&mut self) {
         self.disconnect(Instant::now() + CLOSE_TIMEOUT, true);
-    }
-}
-
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("id", &self.id).field("group", &self.settings.group).finish_non_exhaustive()
     }
 }

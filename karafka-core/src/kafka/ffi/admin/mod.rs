@@ -13,31 +13,33 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::objects::{NativeBox, elements, options, unexpected_result, with_error_buffer};
-use super::queue::Queue;
-use super::{Config, Event, Handle, PerPartition, event, sys};
+use super::event::NativeEvent;
+use super::objects::Options;
+use super::queue::{OnReady, Queue};
+use super::{Config, Event, Handle, sys};
 use crate::model::error::KafkaError;
-use crate::model::message::{Commit, Offset, TopicPartition};
+use crate::model::message::{Offset, TopicPartition};
+use crate::model::protocol::PartitionAnswer;
 
 const LIBRDKAFKA_TIMEOUT: Duration = Duration::from_secs(3600);
 
 type Sent<T> = Result<Pending<T>, KafkaError>;
-type RawEvent = *mut sys::rd_kafka_event_t;
+type Offsets = BTreeMap<TopicPartition, Offset>;
+/// Copies the result out of its event.
+type Read<T> = fn(&NativeEvent) -> Result<T, KafkaError>;
 
 /// An admin client with at most one request in flight.
 pub(crate) struct NativeAdmin {
     events: Queue,
     answers: Queue,
-    handle: Arc<Handle>,
-    on_ready: Arc<dyn Fn() + Send + Sync>,
+    on_ready: OnReady,
 }
 
 /// An in-flight request. If the caller stops waiting for it, the client must be dropped.
 pub(crate) struct Pending<T>(ReplyPath<T>);
 
 enum ReplyPath<T> {
-    /// The type of the result event, and the function that copies a live one.
-    Event(sys::rd_kafka_event_type_t, unsafe fn(RawEvent) -> Result<T, KafkaError>),
+    Event(Read<T>),
     Thread(Receiver<Result<T, KafkaError>>),
 }
 
@@ -47,74 +49,50 @@ impl NativeAdmin {
 
     /// `on_ready` is called for events and results, and may only signal. The client is a consumer that never
     /// subscribes. Group requests need `group.id` set, or librdkafka dereferences a null pointer on NOT_COORDINATOR.
-    pub(crate) fn new(config: Config, on_ready: Arc<dyn Fn() + Send + Sync>) -> Result<Self, KafkaError> {
+    pub(crate) fn new(config: Config, on_ready: OnReady) -> Result<Self, KafkaError> {
         let handle = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config, 0)?;
-        let signal = || {
-            let on_ready = Arc::clone(&on_ready);
-            Box::new(move || on_ready())
-        };
         // SAFETY: the client is live, and the queue references that it returns are ours.
         let (events, answers) = unsafe {
             (
-                Queue::new(&handle, sys::rd_kafka_queue_get_main(handle.as_ptr()), signal())?,
-                Queue::new(&handle, sys::rd_kafka_queue_new(handle.as_ptr()), signal())?,
+                Queue::new(&handle, sys::rd_kafka_queue_get_main(handle.as_ptr()), Arc::clone(&on_ready))?,
+                Queue::new(&handle, sys::rd_kafka_queue_new(handle.as_ptr()), Arc::clone(&on_ready))?,
             )
         };
-        Ok(Self { events, answers, handle, on_ready })
+        Ok(Self { events, answers, on_ready })
     }
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
-        &self.handle
+        &self.events.client
     }
 
     /// The next error, or request for a token.
     pub(crate) fn poll(&self) -> Option<Event> {
-        self.events.poll()
+        NativeEvent::next(&self.events, 0).map(|event| event.copy())
     }
 
     /// The answer, if it has come.
     pub(crate) fn answer<T>(&self, pending: &Pending<T>) -> Option<Result<T, KafkaError>> {
-        let (kind, read) = match &pending.0 {
-            ReplyPath::Event(kind, read) => (*kind, *read),
-            ReplyPath::Thread(answer) => return answer.try_recv().ok(),
-        };
-        // SAFETY: the queue is live, and an event that it returns is ours. It is read only as the
-        // type that it is, and copied before it is destroyed.
-        unsafe {
-            let event =
-                NativeBox::new(sys::rd_kafka_queue_poll(self.answers.as_ptr(), 0), sys::rd_kafka_event_destroy).ok()?;
-            let expected = sys::rd_kafka_event_type(event.0) == kind;
-            Some(event::error(event.0).and_then(|()| if expected { read(event.0) } else { Err(unexpected_result()) }))
+        match &pending.0 {
+            ReplyPath::Event(read) => NativeEvent::next(&self.answers, 0).as_ref().map(read),
+            ReplyPath::Thread(answer) => answer.try_recv().ok(),
         }
     }
 
-    fn client(&self) -> *mut sys::rd_kafka_t {
-        self.handle.as_ptr()
-    }
-
-    fn options(
-        &self,
-        operation: sys::rd_kafka_admin_op_t,
-    ) -> Result<NativeBox<sys::rd_kafka_AdminOptions_t>, KafkaError> {
-        options(&self.handle, operation, LIBRDKAFKA_TIMEOUT)
+    fn options(&self, operation: sys::rd_kafka_admin_op_t) -> Result<Options, KafkaError> {
+        self.answers.options(operation, LIBRDKAFKA_TIMEOUT, 0)
     }
 }
 
+fn pending<T>(read: Read<T>) -> Sent<T> {
+    Ok(Pending(ReplyPath::Event(read)))
+}
+
 /// Fails if any partition has an error. Partitions without an offset are left out.
-fn offsets_of(entries: PerPartition<Option<Commit>>) -> Result<BTreeMap<TopicPartition, Offset>, KafkaError> {
+fn offsets_of(entries: Vec<PartitionAnswer>) -> Result<Offsets, KafkaError> {
     let mut offsets = BTreeMap::new();
     for (partition, found) in entries {
         let found = found.map_err(|error| error.during(&partition))?;
         offsets.extend(found.map(|found| (partition, found.offset())));
     }
     Ok(offsets)
-}
-
-/// The single result of a request about one topic, group or resource.
-///
-/// # Safety
-/// As for [`elements`].
-unsafe fn only<T>(accessor: impl FnOnce(*mut usize) -> *mut *const T) -> Result<*const T, KafkaError> {
-    // SAFETY: the caller's promise.
-    unsafe { elements(accessor) }.first().copied().ok_or_else(unexpected_result)
 }

@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 
 use self::plan::SendPlan;
 use super::Shared;
-use super::affinity::PartitionCount;
 use super::client::{Client, InFlight, Profile};
 use super::codec::Codec;
 use super::settings::Settings;
-use super::topic::{TopicQueue, Waiting};
+use super::topic::{PartitionCount, TopicQueue, Waiting};
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Offset, Partition, Topic};
 use crate::producer::{Receipt, Record};
@@ -23,22 +22,6 @@ pub(super) const GRACE: Duration = Duration::from_secs(5);
 const RECORD_LIST_TOO_LARGE: ErrorCode = ErrorCode::new(18);
 
 type Outcome = Result<(Partition, Offset), KafkaError>;
-
-/// Receipts with their outcomes. Completing a receipt runs other code, so it must wait until no lock is held.
-#[derive(Default)]
-#[must_use]
-pub(super) struct Settled(Vec<(Receipt, Outcome)>);
-
-impl Settled {
-    pub(super) fn deliver(self) {
-        for (receipt, outcome) in self.0 {
-            match outcome {
-                Ok((partition, offset)) => receipt.acknowledge(partition, offset),
-                Err(error) => receipt.fail(error),
-            }
-        }
-    }
-}
 
 /// Records that have failed: how many, and the first one's topic and error.
 pub(super) struct Failures {
@@ -50,33 +33,21 @@ pub(super) struct Failures {
 #[derive(Default)]
 pub(super) struct Dispatcher {
     /// Each is made on first use, and made again after a fatal error.
-    clients: Vec<Client>,
+    pub(super) clients: Vec<Client>,
     topics: Vec<TopicQueue>,
     indexes: HashMap<Topic, usize>,
     /// The topics that have records waiting.
     backlog: Vec<usize>,
     /// librdkafka's queue is full. New records wait too, or a large one might never get room.
     is_full: bool,
-    settled: Settled,
-    failures: Option<Failures>,
+    /// Receipts with their outcomes. Completing a receipt runs other code, so it must wait until no lock is held.
+    pub(super) settled: Vec<(Receipt, Outcome)>,
+    pub(super) failures: Option<Failures>,
 }
 
 impl Dispatcher {
-    pub(super) fn clients(&mut self) -> &mut [Client] {
-        &mut self.clients
-    }
-
-    pub(super) fn take_settled(&mut self) -> Settled {
-        std::mem::take(&mut self.settled)
-    }
-
-    /// The failures since the last call.
-    pub(super) fn take_failures(&mut self) -> Option<Failures> {
-        self.failures.take()
-    }
-
     pub(super) fn is_idle(&self) -> bool {
-        self.backlog.is_empty() && self.clients.iter().all(Client::is_idle)
+        self.backlog.is_empty() && self.clients.iter().all(|client| client.in_flight.is_empty())
     }
 
     pub(super) fn client(&mut self, profile: Profile, shared: &Shared) -> Result<&mut Client, KafkaError> {
@@ -101,11 +72,9 @@ impl Dispatcher {
         for (record, receipt) in sends {
             last = last.filter(|last: &usize| self.topics[*last].name == *record.topic());
             let topic = *last.get_or_insert_with(|| self.index_of(record.topic(), &shared.settings));
-            let (send, is_first) = (
-                Waiting { record, receipt, since: now, codec: Codec::Configured },
-                self.topics[topic].waiting.is_empty(),
-            );
-            let unsent = if is_first && !self.is_full { self.try_send(topic, send, now, shared) } else { Some(send) };
+            let send = Waiting { record, receipt, since: now, codec: Codec::Configured };
+            let is_first = self.topics[topic].waiting.is_empty();
+            let unsent = if is_first { self.try_send(topic, send, now, shared) } else { Some(send) };
             self.backlog.extend(Some(topic).filter(|_| is_first && unsent.is_some()));
             self.topics[topic].waiting.extend(unsent);
         }
@@ -116,7 +85,7 @@ impl Dispatcher {
             return *index;
         }
         self.indexes.insert(topic.clone(), self.topics.len());
-        self.topics.push(TopicQueue::new(topic.clone(), settings.app.limits.of(topic)));
+        self.topics.push(TopicQueue::new(topic.clone(), settings.app.limit_of(topic)));
         self.topics.len() - 1
     }
 
@@ -130,14 +99,9 @@ impl Dispatcher {
                 // Each acknowledgement restarts the timeout: a record in a queue that moves is slow, but not stuck.
                 let since = self.topics[topic].last_acknowledged.map_or(send.since, |last| last.max(send.since));
                 if now.saturating_duration_since(since) >= shared.settings.message_timeout {
-                    self.fail(
-                        topic,
-                        send.receipt,
-                        KafkaError::new(ErrorCode::TIMED_OUT, "the record timed out in the producer's queue"),
-                    );
-                } else if let Some(unsent) =
-                    if self.is_full { Some(send) } else { self.try_send(topic, send, now, shared) }
-                {
+                    let error = KafkaError::new(ErrorCode::TIMED_OUT, "the record timed out in the producer's queue");
+                    self.fail(topic, send.receipt, error);
+                } else if let Some(unsent) = self.try_send(topic, send, now, shared) {
                     self.topics[topic].waiting.push_front(unsent);
                     return true;
                 }
@@ -150,7 +114,7 @@ impl Dispatcher {
 
     /// Gives the record back if it can't be sent yet.
     fn try_send(&mut self, topic: usize, mut send: Waiting, now: Instant, shared: &Arc<Shared>) -> Option<Waiting> {
-        loop {
+        while !self.is_full {
             let (error, codec) = match self.plan(topic, &send, now, shared) {
                 Ok(None) => return Some(send),
                 Err(error) => (error, None),
@@ -171,14 +135,16 @@ impl Dispatcher {
             };
             send.codec = codec;
         }
+        Some(send)
     }
 
     /// Returns whether librdkafka had room for the record.
     fn produce(&mut self, topic: usize, record: &Record, plan: &SendPlan, shared: &Shared) -> Result<bool, KafkaError> {
         let client = self.client(plan.profile, shared)?;
-        let Err(error) = client.native.produce(record, plan.partition, client.next_tag()) else { return Ok(true) };
+        let tag = client.in_flight.vacant_key();
+        let Err(error) = client.native.produce(record, plan.partition, tag) else { return Ok(true) };
         match error.code() {
-            ErrorCode::QUEUE_FULL if client.is_idle() => {
+            ErrorCode::QUEUE_FULL if client.in_flight.is_empty() => {
                 Err(error.advise("the record is larger than queue.buffering.max.kbytes"))
             }
             ErrorCode::QUEUE_FULL => {
@@ -200,7 +166,7 @@ impl Dispatcher {
         self.topics[topic].add_in_flight(wire_size, plan.fit, plan.profile);
         let oversized = plan.fit.oversized.then(|| Box::new((record, plan.codec)));
         if let Some(client) = self.clients.iter_mut().find(|client| client.profile == plan.profile) {
-            client.keep(InFlight { receipt, topic, wire_size, since: now, oversized });
+            client.in_flight.insert(InFlight { receipt, topic, wire_size, since: now, oversized });
         }
     }
 
@@ -232,7 +198,7 @@ impl Dispatcher {
     fn fail(&mut self, topic: usize, receipt: Receipt, error: KafkaError) {
         let first = || Failures { count: 0, topic: self.topics[topic].name.clone(), error: error.clone() };
         self.failures.get_or_insert_with(first).count += 1;
-        self.settled.0.push((receipt, Err(error)));
+        self.settled.push((receipt, Err(error)));
     }
 }
 

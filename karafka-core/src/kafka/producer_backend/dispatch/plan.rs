@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Dispatcher, GRACE};
+use crate::kafka::ffi::spawn_thread;
 use crate::kafka::producer_backend::Shared;
-use crate::kafka::producer_backend::affinity::count_partitions;
 use crate::kafka::producer_backend::client::Profile;
 use crate::kafka::producer_backend::codec::Codec;
 use crate::kafka::producer_backend::limits::Fit;
 use crate::kafka::producer_backend::settings::Settings;
-use crate::kafka::producer_backend::topic::{TopicQueue, Waiting};
+use crate::kafka::producer_backend::topic::{PartitionCount, Waiting};
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::Partition;
 use crate::producer::Record;
@@ -53,19 +53,27 @@ impl Dispatcher {
         if !self.topics[index].may_produce(send.record.wire_size(), fit, profile, batch_size) {
             return Ok(None);
         }
-        let plan = |partition| SendPlan { profile, codec, fit, partition };
-        let Some(affinity) = send.record.chosen_affinity() else {
-            return Ok(Some(plan(send.record.chosen_partition())));
+        let partition = match (send.record.chosen_affinity(), self.topics[index].partitions) {
+            (None, _) => send.record.chosen_partition(),
+            (Some(affinity), PartitionCount::Known(count)) => Some(Partition::new((affinity % count).cast_signed())),
+            (Some(_), PartitionCount::Asked) => return Ok(None),
+            (Some(_), PartitionCount::Unknown) => return self.count_partitions(index, profile, shared).map(|()| None),
         };
+        Ok(Some(SendPlan { profile, codec, fit, partition }))
+    }
+
+    /// librdkafka's partitioners can't apply an [affinity](Record::affinity), so we count the partitions ourselves.
+    /// The lookup blocks, so it gets its own thread: the polling thread may have to refresh an OAuth token for it.
+    fn count_partitions(&mut self, index: usize, profile: Profile, shared: &Arc<Shared>) -> Result<(), KafkaError> {
         let native = Arc::clone(&self.client(profile, shared)?.native);
-        let TopicQueue { name, partitions, .. } = &mut self.topics[index];
-        let ask = || {
-            let shared = Arc::clone(shared);
-            count_partitions(&native, settings.message_timeout, name, move |count| {
-                shared.on_partition_count(index, count)
-            })
-        };
-        Ok(partitions.pick(affinity, ask)?.map(|partition| plan(Some(partition))))
+        let (topic, shared) = (self.topics[index].name.clone(), Arc::clone(shared));
+        spawn_thread("karafka-lookup", move || {
+            let count = native.count_partitions(&topic, shared.settings.message_timeout);
+            shared.change(|state| state.dispatcher.on_partition_count(index, count));
+            shared.wakeup.wake();
+        })?;
+        self.topics[index].partitions = PartitionCount::Asked;
+        Ok(())
     }
 
     /// Compares a record with its topic's size limit, or returns `None` until that is read. Requests the limit when
@@ -108,9 +116,8 @@ impl Dispatcher {
         }
         // This transaction has failed, but later producers can use the codec. It then applies to every transactional
         // record for the topic, so zstd, which not every consumer reads, is kept for dead letter topics.
-        let is_allowed = codec == Codec::Gzip || record.is_dead_letter();
-        if is_allowed && settings.app.limits.raise_transactional_codec(&self.topics[topic].limit, codec) {
-            settings.app.retire_transactional_producers();
+        if codec == Codec::Gzip || record.is_dead_letter {
+            settings.app.raise_transactional_codec(&self.topics[topic].limit, codec);
         }
         None
     }

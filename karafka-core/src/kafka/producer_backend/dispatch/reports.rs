@@ -4,15 +4,14 @@ use std::num::NonZeroU32;
 use std::time::Instant;
 
 use super::{Dispatcher, Outcome, is_too_large};
-use crate::kafka::producer_backend::affinity::PartitionCount;
 use crate::kafka::producer_backend::client::{InFlight, Profile};
 use crate::kafka::producer_backend::codec::Codec;
 use crate::kafka::producer_backend::settings::Settings;
-use crate::kafka::producer_backend::topic::Waiting;
+use crate::kafka::producer_backend::topic::{PartitionCount, Waiting};
 use crate::model::error::KafkaError;
 
 impl Dispatcher {
-    pub(in crate::kafka::producer_backend) fn on_delivery_reports(
+    pub(crate) fn on_delivery_reports(
         &mut self,
         profile: Profile,
         reports: Vec<(usize, Outcome)>,
@@ -21,9 +20,8 @@ impl Dispatcher {
         let Some(client) = self.clients.iter().position(|client| client.profile == profile) else { return };
         let now = Instant::now();
         for (tag, outcome) in reports {
-            let Some(InFlight { receipt, topic, wire_size, oversized, .. }) = self.clients[client].take(tag) else {
-                continue;
-            };
+            let Some(sent) = self.clients[client].in_flight.try_remove(tag) else { continue };
+            let InFlight { receipt, topic, wire_size, oversized, .. } = sent;
             self.clients[client].has_sequence_gap |= outcome.as_ref().is_err_and(|error| error.code().get() > 0);
             let queue = &mut self.topics[topic];
             let batch = queue.remove_in_flight(wire_size).unwrap_or(settings.batch_size);
@@ -34,7 +32,7 @@ impl Dispatcher {
                         queue.limit.lock().accepted(wire_size);
                     }
                     queue.last_acknowledged = Some(now);
-                    self.settled.0.push((receipt, Ok(position)));
+                    self.settled.push((receipt, Ok(position)));
                 }
                 (Err(error), Some((record, tried))) if is_too_large(&error) => {
                     match self.next_codec(topic, &record, tried, settings) {
@@ -58,12 +56,7 @@ impl Dispatcher {
         self.topics[topic].waiting.push_front(send);
     }
 
-    pub(in crate::kafka::producer_backend) fn on_size_limit(
-        &mut self,
-        topic: usize,
-        answer: Result<usize, KafkaError>,
-        now: Instant,
-    ) {
+    pub(crate) fn on_size_limit(&mut self, topic: usize, answer: Result<usize, KafkaError>, now: Instant) {
         if let Some(queue) = self.topics.get_mut(topic) {
             queue.requested_at = None;
             queue.limit.lock().on_response(answer, now);
@@ -71,11 +64,7 @@ impl Dispatcher {
     }
 
     /// Stores a topic's partition count. If the lookup failed, so do the records that waited for it.
-    pub(in crate::kafka::producer_backend) fn on_partition_count(
-        &mut self,
-        topic: usize,
-        count: Result<NonZeroU32, KafkaError>,
-    ) {
+    pub(super) fn on_partition_count(&mut self, topic: usize, count: Result<NonZeroU32, KafkaError>) {
         self.topics[topic].partitions =
             count.as_ref().map_or(PartitionCount::Unknown, |count| PartitionCount::Known(*count));
         if let Err(error) = count {
