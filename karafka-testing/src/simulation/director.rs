@@ -273,6 +273,7 @@ impl<'a> Director<'a> {
         let mut cluster = self.cluster.lock();
         let at_rest = |state| state == PartitionState::Idle;
         !cluster.is_rebalancing()
+            && cluster.machines().any(|(_, machine)| machine.phase() == Phase::Running)
             && cluster.machines().all(|(_, machine)| machine.partitions().iter().all(|status| at_rest(status.state)))
     }
 
