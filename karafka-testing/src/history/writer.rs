@@ -81,13 +81,13 @@ impl HistoryWriter {
         changes.filter_map(|(place, entry)| Some((place, entry.partition.clone()?, entry.fact.clone()))).collect()
     }
 
-    /// Whether, before a place, the member has committed or run anything since it was assigned the partition.
+    /// Whether, before a place, the member has committed since it was assigned the partition.
     pub(crate) fn has_begun(&self, member: u32, partition: &TopicPartition, before: usize) -> bool {
         let history = self.history.lock();
         let own =
             history.0[..before].iter().filter(|it| it.member == member && it.partition.as_ref() == Some(partition));
         let mut facts = own.rev().map(|entry| &entry.fact).take_while(|fact| **fact != Fact::Assigned);
-        facts.any(|fact| matches!(fact, Fact::CommitSent { .. } | Fact::Transacted { .. } | Fact::Started { .. }))
+        facts.any(|fact| matches!(fact, Fact::CommitSent { .. } | Fact::Transacted { .. }))
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&mut History) -> T) -> T {
