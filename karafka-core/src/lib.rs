@@ -92,7 +92,7 @@ pub use routing::{Backoff, DeadLetterQueue, FloodGuard, OutOfRange, Route, SkipR
 pub use telemetry::events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
 pub use telemetry::insights::InlineInsights;
 pub use telemetry::run_error::RunError;
-pub use telemetry::status::{Blocker, Health, PartitionState, PartitionStatus, Status};
+pub use telemetry::status::{Blocker, Health, OutageStatus, PartitionState, PartitionStatus, Status};
 
 /// What most applications need, in one import.
 pub mod prelude {

@@ -12,13 +12,17 @@ use karafka_core::{Failure, Message};
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key<'a>(Option<Cow<'a, [u8]>>);
 
-impl Key<'_> {
+impl<'a> Key<'a> {
     /// No key: the message keeps order with no other.
     pub const NONE: Self = Self(None);
 
     /// The bytes, if there is a key.
     pub fn as_bytes(&self) -> Option<&[u8]> {
         self.0.as_deref()
+    }
+
+    pub(crate) fn into_bytes(self) -> Option<Cow<'a, [u8]>> {
+        self.0
     }
 }
 

@@ -17,6 +17,8 @@
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
+mod compacted;
+mod deferral;
 mod filters;
 mod iterator;
 mod key;
@@ -27,6 +29,7 @@ mod pattern;
 mod transactions;
 mod virtual_partitions;
 
+pub use deferral::Defer;
 pub use iterator::{Start, TopicIterator, TopicIteratorBuilder};
 pub use key::Key;
 pub use lag::{LagCompensation, Refresher};
@@ -39,7 +42,7 @@ pub use virtual_partitions::{Coordinator, Partitioner, VirtualPartitions};
 /// What most applications need, in one import.
 pub mod prelude {
     pub use crate::{
-        AppBuilderExt as _, ContextExt as _, Key, LagCompensation, ParallelKeys, RouteExt as _, TopicPattern,
+        AppBuilderExt as _, ContextExt as _, Defer, Key, LagCompensation, ParallelKeys, RouteExt as _, TopicPattern,
         Transactions, VirtualPartitions,
     };
 }

@@ -9,7 +9,7 @@ use karafka_core::{
 
 use crate::filters::{Delay, Expiry, Rate, RequireInsights, RouteThrottle, Throttle};
 use crate::virtual_partitions::Collapse;
-use crate::{LagCompensation, ParallelKeys, Refresher, TopicPattern, Transactions, VirtualPartitions};
+use crate::{Defer, LagCompensation, ParallelKeys, Refresher, TopicPattern, Transactions, VirtualPartitions};
 
 /// Pro's settings on a [`Route`].
 pub trait RouteExt: sealed::Sealed {
@@ -18,6 +18,9 @@ pub trait RouteExt: sealed::Sealed {
 
     /// Handles many keys of each partition at once.
     fn parallel_keys(self, settings: ParallelKeys) -> Route;
+
+    /// Moves long waits to a topic, so that they survive restarts and hold up only their own keys.
+    fn defer(self, settings: Defer) -> Route;
 
     /// Gives handlers at most `count` messages of each partition in any window of `per`. Retries
     /// count. A partition that moves to another process starts afresh there.
@@ -80,6 +83,10 @@ impl RouteExt for Route {
 
     fn parallel_keys(self, settings: ParallelKeys) -> Route {
         self.strategy(settings)
+    }
+
+    fn defer(self, settings: Defer) -> Route {
+        self.deferral(settings)
     }
 
     fn throttle(self, count: usize, per: Duration) -> Route {

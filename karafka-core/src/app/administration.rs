@@ -38,10 +38,10 @@ impl App {
         let is_here = |properties: &Properties| properties.brokers() == here.brokers();
         let (mut needed, mut elsewhere) = (BTreeSet::new(), BTreeSet::new());
         for plan in &self.0.groups {
-            let dead_letter_topics = plan.routes.iter().filter_map(|route| route.give_up()?.topic.clone());
+            let side_topics = plan.routes.iter().flat_map(|route| route.side_topics().cloned());
             if is_here(&plan.properties) { &mut needed } else { &mut elsewhere }
                 .extend(plan.group.topics().iter().cloned());
-            if is_here(&self.0.producer_properties) { &mut needed } else { &mut elsewhere }.extend(dead_letter_topics);
+            if is_here(&self.0.producer_properties) { &mut needed } else { &mut elsewhere }.extend(side_topics);
         }
         let mut declared = self.declared_topics().iter().map(TopicSpec::name);
         if let Some(topic) = declared.find(|topic| elsewhere.contains(*topic) && !needed.contains(*topic)) {

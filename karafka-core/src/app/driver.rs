@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use super::listener::{Listener, Next};
 use crate::app::{AppBuilder, AppPlan, MachineResources};
@@ -20,9 +20,9 @@ pub use crate::model::protocol::{
 use crate::model::subscription::SubscriptionGroup;
 use crate::model::time::Now;
 pub use crate::processing::machine::Machine;
-use crate::producer::Producer;
+use crate::producer::{Logs, Producer};
 pub use crate::producer::{ProducerBackend, Receipt, Step, TransactionalBackend};
-use crate::routing::handler::Threads;
+use crate::routing::handler::{Clock, Threads};
 
 /// How the simulated clients take part in their groups, whatever the app's properties say.
 #[derive(Clone, Copy, Debug)]
@@ -39,13 +39,25 @@ pub struct Driver {
     backend: Arc<dyn ProducerBackend>,
     wake: Arc<dyn Fn() + Send + Sync>,
     seed: u64,
+    logs: Option<Arc<dyn Logs>>,
+    clock: Clock,
 }
 
 impl Driver {
     /// What the app produces goes to `backend`. `wake` is called, on any thread, when a machine
     /// should be polled.
     pub fn new(backend: Arc<dyn ProducerBackend>, wake: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { backend, wake: Arc::new(wake), seed: 0 }
+        Self { backend, wake: Arc::new(wake), seed: 0, logs: None, clock: Arc::new(SystemTime::now) }
+    }
+
+    /// Where extensions read topics from. Default: the app's brokers.
+    pub fn logs(self, logs: Arc<dyn Logs>) -> Self {
+        Self { logs: Some(logs), ..self }
+    }
+
+    /// The wall clock that handlers see. Default: the system's.
+    pub fn clock(self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        Self { clock: Arc::new(clock), ..self }
     }
 
     /// Seeds the backoff jitter, which is the machines' only randomness. Default: 0.
@@ -96,6 +108,8 @@ impl Driver {
         let no_runtime = |_| BuildError::from(InvalidSetting::new("machines", "must be called inside a tokio runtime"));
         let runtime = tokio::runtime::Handle::try_current().map_err(no_runtime)?;
         let resources = MachineResources {
+            logs: self.logs.unwrap_or_else(|| app_plan.logs(runtime.clone())),
+            clock: self.clock,
             runtime,
             threads: Threads::OfRuntime,
             producer: Producer::new(self.backend),

@@ -159,7 +159,7 @@ impl Handle {
     /// The status and the health from one answer of each listener, so that they agree.
     pub(crate) async fn status_and_health(&self) -> (Status, Health) {
         let (mut dead, mut problems, mut stalled) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut partitions, mut unresponsive) = (Vec::new(), Vec::new());
+        let (mut partitions, mut outages, mut unresponsive) = (Vec::new(), Vec::new(), Vec::new());
         for (name, answer) in self.ask_listeners().await {
             let Some(group) = answer else {
                 dead.push(format!("the listener of {name} has not answered for {STATUS_TIMEOUT:?}"));
@@ -168,6 +168,7 @@ impl Handle {
             };
             problems.extend(group.problems.iter().map(|problem| format!("{name}: {problem}")));
             stalled.extend(group.stalled);
+            outages.extend(group.outages);
             dead.extend(group.partitions.iter().filter_map(PartitionStatus::describe_hang));
             partitions.extend(group.partitions);
         }
@@ -180,8 +181,9 @@ impl Handle {
             Phase::Quieting | Phase::Quiet => unready.push("the app is quiet".into()),
         }
         let ready = unready.is_empty() && phase == Phase::Running;
-        let health = Health { live: dead.is_empty(), ready, problems: [dead, unready, blocked].concat() };
-        (Status { phase, partitions, unresponsive, problems }, health)
+        let down = outages.iter().map(ToString::to_string).collect();
+        let health = Health { live: dead.is_empty(), ready, problems: [dead, unready, down, blocked].concat() };
+        (Status { phase, partitions, outages, unresponsive, problems }, health)
     }
 
     /// Each listener's name, with its status if it answers in time. Listeners that have ended are left out.

@@ -7,6 +7,7 @@ mod builder;
 pub mod driver;
 mod handle;
 mod listener;
+mod logs;
 mod plan;
 mod reading;
 mod recent_errors;
@@ -17,15 +18,13 @@ mod signals;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use builder::AppBuilder;
 pub use handle::Handle;
 use listener::Listener;
 pub(crate) use plan::{AppPlan, MachineResources};
 pub use recent_errors::RecentError;
-#[cfg(feature = "http")]
-pub(crate) use recent_errors::unix_seconds;
 pub(crate) use signals::Signals;
 
 use crate::kafka::client::{ClientCore, Librdkafka, StaleRequests};
@@ -90,7 +89,8 @@ impl App {
         let tokens = app.builder.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
         let backend = app.backend(tokens.clone());
         let producer = backend.producer();
-        let resources = MachineResources { runtime, threads: Threads::detached(), producer, seed: fastrand::u64(..) };
+        let (logs, clock, threads) = (app.logs(runtime.clone()), Arc::new(SystemTime::now), Threads::detached());
+        let resources = MachineResources { runtime, threads, producer, logs, clock, seed: fastrand::u64(..) };
 
         let wakeups: Vec<_> = app.groups.iter().map(|_| Arc::new(Wakeup::default())).collect();
         let wake = |index: usize| {

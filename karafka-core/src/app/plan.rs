@@ -16,9 +16,9 @@ use crate::model::time::Now;
 use crate::processing::engine::{EngineSettings, Isolation};
 use crate::processing::machine::{Machine, Parts};
 use crate::processing::workers::Workers;
-use crate::producer::Producer;
+use crate::producer::{Logs, Producer};
 use crate::routing::RouteSpec;
-use crate::routing::handler::{Mailbox, Services, Threads};
+use crate::routing::handler::{Clock, Mailbox, Services, Threads};
 use crate::telemetry::events::{Monitor, Source};
 use crate::telemetry::insights::InlineInsights;
 use crate::telemetry::meters::{ErrorMeters, Meters};
@@ -70,6 +70,8 @@ pub(crate) struct MachineResources {
     pub(crate) runtime: tokio::runtime::Handle,
     pub(crate) threads: Threads,
     pub(crate) producer: Producer,
+    pub(crate) logs: Arc<dyn Logs>,
+    pub(crate) clock: Clock,
     pub(crate) seed: u64,
 }
 
@@ -229,7 +231,7 @@ impl AppPlan {
         wake: impl Fn(usize) -> Arc<dyn Fn() + Send + Sync>,
         now: Now,
     ) -> Vec<(Machine, Mailbox)> {
-        let MachineResources { runtime, threads, producer, seed } = resources;
+        let MachineResources { runtime, threads, producer, logs, clock, seed } = resources;
         let (insights, mut monitor) = (Arc::new(InlineInsights::new()), self.monitor.clone());
         monitor.observers.insert(0, Arc::clone(&insights) as _);
         let permits = self.builder.concurrency.map(|jobs| Arc::new(Semaphore::new(jobs.min(Semaphore::MAX_PERMITS))));
@@ -242,6 +244,8 @@ impl AppPlan {
                 group: Arc::clone(&plan.group),
                 mailbox: mailbox.clone(),
                 producer: producer.clone(),
+                logs: Arc::clone(logs),
+                clock: Arc::clone(clock),
                 insights: Arc::clone(&insights),
                 threads: threads.clone(),
                 meters,

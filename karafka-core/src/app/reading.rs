@@ -1,6 +1,6 @@
 //! An app's [`Reader`](crate::Reader), and the other clients that a replay of dead letters needs.
 
-use super::App;
+use super::{App, AppPlan};
 use crate::kafka::properties::Properties;
 use crate::kafka::reader::ReaderBuilder;
 
@@ -8,13 +8,22 @@ impl App {
     /// Starts a [`Reader`](crate::Reader) with the app's brokers, its consumers' properties and its
     /// token provider. It doesn't need the app to be started, and may outlive it.
     pub fn reader(&self) -> ReaderBuilder {
-        ReaderBuilder::new(self.reader_properties(), self.0.builder.tokens.clone())
+        ReaderBuilder::new(self.0.reader_properties(), self.0.builder.tokens.clone())
+    }
+}
+
+impl AppPlan {
+    /// A consumer's properties for the producer's cluster, which may not be the consumers'.
+    pub(super) fn producer_cluster(&self) -> Properties {
+        let (app, consumer) = (&self.builder, self.reader_properties());
+        let producer = app.properties.clone().and(&app.producer_properties);
+        if producer.brokers() == consumer.brokers() { consumer } else { producer }
     }
 
     /// If only the routes name brokers, the first route's properties are added.
     fn reader_properties(&self) -> Properties {
-        let shared = self.0.builder.shared_by_consumers();
-        let first = self.0.builder.routes.first().filter(|_| !shared.has_brokers());
+        let shared = self.builder.shared_by_consumers();
+        let first = self.builder.routes.first().filter(|_| !shared.has_brokers());
         first.into_iter().fold(shared, |shared, route| shared.and(&route.properties))
     }
 }
@@ -29,11 +38,11 @@ impl App {
         self.0.builder.shutdown_timeout
     }
 
-    /// Dead letters are on the producer's cluster, which may not be the consumers'.
     pub(crate) fn dead_letter_reader(&self) -> ReaderBuilder {
-        let (app, consumer) = (&self.0.builder, self.reader_properties());
-        let producer = app.properties.clone().and(&app.producer_properties);
-        let properties = if producer.brokers() == consumer.brokers() { consumer } else { producer };
-        ReaderBuilder::new(properties, app.tokens.clone())
+        ReaderBuilder::new(self.0.producer_cluster(), self.0.builder.tokens.clone())
+    }
+
+    pub(crate) fn logs(&self) -> std::sync::Arc<dyn crate::producer::Logs> {
+        self.0.logs(tokio::runtime::Handle::current())
     }
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::model::message::{Offset, Partition, TopicPartition};
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Event, Observe, Source};
+use crate::telemetry::status::unix_seconds;
 
 /// The limit is per kind, so that a flood of one kind doesn't push out the error that explains it.
 const KEPT_OF_EACH_KIND: usize = 25;
@@ -65,11 +66,6 @@ impl RecentError {
         let [topic, other_topic] = [self, other].map(|error| error.partition.as_ref().map(TopicPartition::topic));
         (topic, &self.consumer_group, &self.error) == (other_topic, &other.consumer_group, &other.error)
     }
-}
-
-pub(crate) fn unix_seconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
-    let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
-    serializer.serialize_f64(millis as f64 / 1000.0)
 }
 
 /// Errors, newest first, each with the partitions that have had it.

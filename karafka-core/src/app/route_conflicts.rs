@@ -6,13 +6,13 @@ use crate::model::subscription::SubscriptionKind;
 use crate::routing::RouteSpec;
 
 impl AppBuilder {
-    /// Excludes from each pattern the app's dead letter topics and, within its consumer group, the topics that other
+    /// Excludes from each pattern the app's dead letter and deferral topics and, within its consumer group, the topics that other
     /// routes name or earlier patterns match. The exclusions stay even if those routes then run in another process.
     pub(crate) fn exclude_routed_topics(&mut self) {
         for index in 0..self.routes.len() {
             let Some(mut pattern) = self.routes[index].kind.pattern().cloned() else { continue };
             for (other_index, other) in self.routes.iter().enumerate() {
-                other.give_up().iter().flat_map(|rule| &rule.topic).for_each(|queue| pattern.exclude(queue));
+                other.side_topics().for_each(|topic| pattern.exclude(topic));
                 match other.kind.pattern() {
                     _ if self.group_of(other) != self.group_of(&self.routes[index]) => {}
                     None => pattern.exclude(&other.topic),

@@ -31,7 +31,11 @@ impl Command {
                 None => Self::new("pause", |at| at.pause()),
             },
             "resume" => given(&[]).map(|_| Self::new("resume", |at| at.resume()))?,
-            "retry" => given(&[]).map(|_| Self::new("retry now", |at| at.retry_now()))?,
+            "retry" => match given(&["waiting"])?.get("waiting") {
+                None | Some("false") => Self::new("retry now", |at| at.retry_now()),
+                Some("true") => Self::new("retry now, waiting messages too", |at| at.retry_all_now()),
+                Some(text) => return Err(ApiError::bad_request(format!("`waiting` must be true or false, not {text:?}"))),
+            },
             "seek" => {
                 let (target, place) = given(&["offset", "to", "time"])?.target()?;
                 Self::new(format!("seek to {place}"), move |at| at.seek(target))

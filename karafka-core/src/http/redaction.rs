@@ -21,7 +21,7 @@ pub(super) struct Public {
 /// The body of `/status`.
 pub(super) const REPORT: Public = Public {
     plain: &["time", "commands", "hidden", "phase", "unresponsive"],
-    nested: &[("health", HEALTH), ("partitions", PARTITION), ("recent_errors", RECENT_ERROR)],
+    nested: &[("health", HEALTH), ("partitions", PARTITION), ("outages", OUTAGE), ("recent_errors", RECENT_ERROR)],
 };
 /// The body of a probe. Its `problems` must come from [`public_health`].
 pub(super) const HEALTH: Public = Public { plain: &["live", "ready", "problems"], nested: &[] };
@@ -40,12 +40,19 @@ const PARTITION: Public = Public {
         "lag_seconds",
         "remaining",
         "unfinished",
+        "waiting",
+        "deferred",
+        "next_due_seconds",
         "held_bytes",
         "memory_full",
         "running_jobs",
         "dead_letter_queue",
     ],
     nested: &[("blocker", BLOCKER)],
+};
+const OUTAGE: Public = Public {
+    plain: &["consumer_group", "route", "since", "age_seconds", "recovering", "next_probe_seconds"],
+    nested: &[],
 };
 const BLOCKER: Public =
     Public { plain: &["offset", "lane", "attempts", "age_seconds", "next_retry_seconds"], nested: &[] };

@@ -15,7 +15,8 @@ use super::redaction::{HEALTH, Public, REPORT, public_health};
 use super::token::Auth;
 use super::visibility::{Exposure, Hidden, hidden_from};
 use super::{commands, page};
-use crate::app::{Handle, RecentError, unix_seconds};
+use crate::app::{Handle, RecentError};
+use crate::telemetry::status::unix_seconds;
 use crate::telemetry::status::{Health, Status};
 
 pub(super) struct RouterState {

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::model::ids::Position;
 
@@ -19,12 +19,27 @@ pub enum FailureKind {
     Retryable,
     /// Trying again won't help. The message goes to the dead letter queue at once, if there is one.
     Permanent,
+    /// Something that every message needs is down. It begins an outage, and spends no attempt.
+    Unavailable,
     /// Stop the app. The message is not marked.
     Fatal,
     /// Try again after this long, without spending an attempt.
     RetryAfter(Duration),
+    /// Try again at this time, without spending an attempt.
+    RetryAt(SystemTime),
     /// The work was interrupted, usually for a stop. It comes again without spending an attempt.
     Interrupted,
+}
+
+impl FailureKind {
+    /// How long after `now` the handler wants the message again, if it has said so.
+    pub(crate) fn chosen_wait(self, now: SystemTime) -> Option<Duration> {
+        match self {
+            Self::RetryAfter(wait) => Some(wait),
+            Self::RetryAt(time) => Some(time.duration_since(now).unwrap_or_default()),
+            _ => None,
+        }
+    }
 }
 
 /// A handler's error, with what should follow it.
@@ -62,6 +77,15 @@ impl Failure {
         error.into().with_kind(FailureKind::Permanent)
     }
 
+    /// Says that something is down which all of the route's messages need, so this one is not to blame. The route has
+    /// an outage at once, and no message is given up on for this failure, however long that lasts.
+    ///
+    /// For something that only some messages need, such as one customer's endpoint, use a plain failure or
+    /// [`retry_after`](Self::retry_after): an outage slows the whole route.
+    pub fn unavailable(error: impl Into<Failure>) -> Self {
+        error.into().with_kind(FailureKind::Unavailable)
+    }
+
     /// A failure that stops the app.
     pub fn fatal(error: impl Into<Failure>) -> Self {
         error.into().with_kind(FailureKind::Fatal)
@@ -70,6 +94,11 @@ impl Failure {
     /// Asks for the unmarked messages again after `wait`. It spends no attempt.
     pub fn retry_after(wait: Duration) -> Self {
         Self::from(format!("the handler asked to be tried again in {wait:?}")).with_kind(FailureKind::RetryAfter(wait))
+    }
+
+    /// Like [`retry_after`](Self::retry_after), until a time on the wall clock.
+    pub fn retry_at(time: SystemTime) -> Self {
+        Self::from("the handler asked to be tried again later").with_kind(FailureKind::RetryAt(time))
     }
 
     /// Says that the work was interrupted. It spends no attempt.
@@ -91,7 +120,12 @@ impl Failure {
 
     /// Whether something went wrong, as opposed to the work being postponed.
     pub(crate) fn is_error(&self) -> bool {
-        !matches!(self.kind(), FailureKind::RetryAfter(_) | FailureKind::Interrupted)
+        !self.is_postponement() && self.kind() != FailureKind::Interrupted
+    }
+
+    /// Whether the handler has chosen when the message comes again.
+    pub(crate) fn is_postponement(&self) -> bool {
+        matches!(self.kind(), FailureKind::RetryAfter(_) | FailureKind::RetryAt(_))
     }
 
     /// The message that was named with [`at`](Self::at).
@@ -183,7 +217,8 @@ impl From<Failure> for anyhow::Error {
             FailureKind::Retryable => "retryable failure",
             FailureKind::Permanent => "permanent failure",
             FailureKind::Fatal => "fatal failure",
-            FailureKind::RetryAfter(_) | FailureKind::Interrupted => "put off",
+            FailureKind::Unavailable => "unavailable",
+            FailureKind::RetryAfter(_) | FailureKind::RetryAt(_) | FailureKind::Interrupted => "put off",
         };
         Self::new(Boxed(failure)).context(label)
     }
@@ -224,6 +259,12 @@ pub trait ResultExt<T>: sealed::Sealed {
     /// If `self` is an error.
     fn permanent(self) -> Result<T, Failure>;
 
+    /// Makes the error say that something is [unavailable](Failure::unavailable).
+    ///
+    /// # Errors
+    /// If `self` is an error.
+    fn unavailable(self) -> Result<T, Failure>;
+
     /// Makes the error a [fatal](Failure::fatal) failure.
     ///
     /// # Errors
@@ -240,6 +281,10 @@ pub trait ResultExt<T>: sealed::Sealed {
 impl<T, E: Into<Failure>> ResultExt<T> for Result<T, E> {
     fn permanent(self) -> Result<T, Failure> {
         self.map_err(Failure::permanent)
+    }
+
+    fn unavailable(self) -> Result<T, Failure> {
+        self.map_err(Failure::unavailable)
     }
 
     fn fatal(self) -> Result<T, Failure> {

@@ -39,6 +39,11 @@ pub(crate) fn after(start: Instant, wait: Duration) -> Instant {
     start + wait.min(FOR_EVER)
 }
 
+/// Like [`after`], on the wall clock.
+pub(crate) fn wall_after(start: SystemTime, wait: Duration) -> SystemTime {
+    start + wait.min(FOR_EVER)
+}
+
 /// The first of some optional deadlines.
 pub(crate) fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
     deadlines.into_iter().flatten().min()

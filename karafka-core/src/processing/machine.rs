@@ -8,7 +8,7 @@ use crossbeam_channel::Receiver;
 use tokio::task::AbortHandle;
 
 #[cfg(feature = "driver")]
-use crate::model::message::TopicPartition;
+use crate::model::message::{Topic, TopicPartition};
 use crate::model::protocol::{Action, Notice};
 #[cfg(feature = "driver")]
 use crate::model::subscription::SubscriptionGroup;
@@ -22,7 +22,7 @@ use crate::routing::handler::{Note, Services};
 use crate::telemetry::events::{Event, Monitor, Phase, Source};
 use crate::telemetry::run_error::RunError;
 #[cfg(feature = "driver")]
-use crate::telemetry::status::PartitionStatus;
+use crate::telemetry::status::{OutageStatus, PartitionStatus};
 
 /// Notes are read in batches, so that when many jobs end together their lanes are refilled early.
 const NOTES_AT_ONCE: usize = 16;
@@ -150,6 +150,18 @@ impl Machine {
     #[cfg(feature = "driver")]
     pub fn partitions(&mut self) -> Vec<PartitionStatus> {
         self.engine.status().partitions
+    }
+
+    /// Its routes' outages.
+    #[cfg(feature = "driver")]
+    pub fn outages(&mut self) -> Vec<OutageStatus> {
+        self.engine.status().outages
+    }
+
+    /// The topics that its routes defer messages to.
+    #[cfg(feature = "driver")]
+    pub fn deferral_topics(&self) -> Vec<Topic> {
+        self.engine.deferral_topics()
     }
 
     /// An operator's commands for one partition.

@@ -55,9 +55,15 @@ impl PartitionHandle {
         self.ask(Command::Resume)
     }
 
-    /// Ends every backoff.
+    /// Ends the backoffs that are in memory, and has an outage probed at once. It leaves alone the messages that are
+    /// deferred, or that their handler has postponed.
     pub fn retry_now(&self) -> Reply {
         self.ask(Command::RetryNow)
+    }
+
+    /// Like [`retry_now`](Self::retry_now), and also runs the deferred and postponed messages before their time.
+    pub fn retry_all_now(&self) -> Reply {
+        self.ask(Command::RunAllNow)
     }
 
     /// Seeks, and commits the new offset.
@@ -65,7 +71,7 @@ impl PartitionHandle {
         self.ask(Command::Seek(target.into()))
     }
 
-    /// Discards one message that has been fetched and isn't done. If a handler is running it, the
+    /// Discards one message that has been fetched and isn't done, or is deferred. If a handler is running it, the
     /// command waits up to 10 s for that to end.
     pub fn skip(&self, offset: impl Into<Offset>) -> Reply {
         self.ask(Command::Skip(offset.into()))

@@ -149,7 +149,10 @@ async fn call_handler(job: &Arc<Job>, task: Task, slot: Option<ConsumerSlot>, li
         outcome.failed_step = FailedStep::CreateConsumer;
     }
     outcome.default_hook = job.is(Activity::DefaultHook);
-    job.sends.settle(job, outcome).await
+    let mut outcome = job.sends.settle(job, outcome).await;
+    let is_users = matches!(outcome.failed_step, FailedStep::Handler | FailedStep::CreateConsumer);
+    outcome.streak = outcome.failure().filter(|failure| is_users && failure.is_error()).map(|_| job.scope.streaks.failed());
+    outcome
 }
 
 async fn call_within(

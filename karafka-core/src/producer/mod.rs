@@ -2,6 +2,7 @@
 
 pub(crate) mod dead_letter;
 mod explain;
+mod logs;
 mod receipt;
 mod record;
 mod tracking;
@@ -15,6 +16,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub(crate) use explain::{closed, is_collateral, is_refusal, may_be_collateral};
+pub use logs::{Logs, Scan, TopicLayout};
 use receipt::Outcome;
 pub use receipt::Receipt;
 pub use record::Record;

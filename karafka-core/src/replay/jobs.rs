@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::Receiver;
 use tokio::sync::{Notify, watch};
@@ -16,7 +16,7 @@ use crate::model::message::{LaneId, Offset, TopicPartition};
 use crate::model::time::after;
 use crate::processing::engine::{Lanes, RunningJob, Work};
 use crate::processing::workers::Workers;
-use crate::producer::Producer;
+use crate::producer::{Logs, Producer};
 use crate::producer::dead_letter::DeadLetter;
 use crate::routing::RouteSpec;
 use crate::routing::extension;
@@ -63,13 +63,14 @@ pub(super) struct Jobs<'a> {
 }
 
 impl<'a> Jobs<'a> {
-    pub(super) fn new(plan: &'a mut Plan, producer: Producer, stop: &'a Stop) -> Self {
+    pub(super) fn new(plan: &'a mut Plan, producer: Producer, logs: Arc<dyn Logs>, stop: &'a Stop) -> Self {
         let (woken, threads, group) = (Arc::new(Notify::new()), Threads::detached(), Arc::clone(&plan.route.group));
         let wake = Arc::clone(&woken);
         let (mailbox, notes) = Mailbox::new(Arc::new(move || wake.notify_one()));
         let workers = Workers { runtime: tokio::runtime::Handle::current(), threads: threads.clone(), permits: None };
         let (insights, meters) = (Arc::new(InlineInsights::new()), Arc::new(Meters::new(&group)));
-        let services = Arc::new(Services { group, mailbox, producer, insights, threads, meters, replays: true });
+        let clock = Arc::new(SystemTime::now);
+        let services = Arc::new(Services { group, mailbox, producer, logs, clock, insights, threads, meters, replays: true });
         Self { plan, services, workers, notes, woken, lanes: BTreeMap::new(), assignments: 0, unmarked_bytes: 0, stop }
     }
 
@@ -104,7 +105,7 @@ impl<'a> Jobs<'a> {
         let lane = self.lanes.entry(partition.clone()).or_insert_with(|| {
             self.assignments += 1;
             let (id, route) = (AssignmentId(self.assignments), Arc::clone(&self.plan.route.spec));
-            let scope = Arc::new(Scope::new(id, partition.clone(), route, Arc::clone(&self.services), None, None));
+            let scope = Arc::new(Scope::new(id, partition.clone(), route, Arc::clone(&self.services), None, Default::default()));
             Lane { scope, runner: Lanes::default(), last, unmarked: VecDeque::new(), jobs: watch::Sender::new(()) }
         });
         lane.last = last;

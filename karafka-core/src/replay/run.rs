@@ -1,6 +1,6 @@
 //! Runs a plan: feeds the chosen dead letters to the handler, and deals with its failures.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::jobs::Jobs;
 use super::{Counts, Observer, Plan, ReplayError, Scan, Stop, letters};
@@ -37,7 +37,7 @@ pub(crate) async fn run(
             break;
         }
         let (scan, producer) = (Scan::new(reader, plan.ranges()), backend.producer());
-        let jobs = Jobs::new(plan, producer.clone(), stop);
+        let jobs = Jobs::new(plan, producer.clone(), app.logs(), stop);
         let mut run = Run { jobs, producer, requeue, stop, observer, calls: 0 };
         errors.extend(run.replay_all(scan).await.err());
         for partition in run.jobs.partitions() {
@@ -231,9 +231,9 @@ impl Run<'_> {
                     self.observer.warn(format!("the handler failed with nothing left unmarked: {failure}"));
                     break Ok(Vec::new());
                 }
-                FailureKind::RetryAfter(wait) => Some(wait),
+                kind @ (FailureKind::RetryAfter(_) | FailureKind::RetryAt(_)) => kind.chosen_wait(SystemTime::now()),
                 FailureKind::Interrupted => Some(Duration::ZERO),
-                FailureKind::Retryable | FailureKind::Permanent => None,
+                FailureKind::Retryable | FailureKind::Permanent | FailureKind::Unavailable => None,
             };
             result = match self.wait(retry_after.unwrap_or_default()).await {
                 Err(too_long) => Err(Failed(too_long, suspects)),

@@ -4,6 +4,7 @@
 mod backoff;
 pub(crate) mod coordinator;
 pub mod extension;
+mod flood_guard;
 mod give_up;
 pub(crate) mod handler;
 mod route;
@@ -11,7 +12,8 @@ mod spec;
 
 pub use backoff::Backoff;
 pub(crate) use give_up::GiveUp;
-pub use give_up::{DeadLetterQueue, FloodGuard, SkipRule};
+pub use flood_guard::FloodGuard;
+pub use give_up::{DeadLetterQueue, SkipRule};
 pub use route::Route;
 pub(crate) use spec::RouteSpec;
 

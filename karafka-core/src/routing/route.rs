@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Backoff, DeadLetterQueue, OutOfRange, RouteSpec, SkipRule};
+use super::{Backoff, DeadLetterQueue, FloodGuard, GiveUp, OutOfRange, RouteSpec, SkipRule};
 use crate::model::error::InvalidSetting;
 use crate::model::failure::Failure;
 use crate::model::message::{Batch, Message, SeekTarget, Topic, TopicPartition};
 use crate::model::subscription::{FixedPartitions, InitialOffset, MatchTopics, Pattern, SubscriptionKind};
 use crate::producer::{Producer, Transact};
-use crate::routing::extension::{Coordinate, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy};
+use crate::routing::extension::{Coordinate, Deferral, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy};
 use crate::routing::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
 
 /// A topic, its handler and its policies.
@@ -217,14 +217,24 @@ impl Route {
 
     /// Sends messages that can't be handled to another topic. Without this or a
     /// [skip rule](Self::skip), such a message is tried for ever and holds its partition.
-    pub fn dead_letter_queue(mut self, queue: DeadLetterQueue) -> Self {
-        self.0.give_up.push(queue.0);
-        self
+    pub fn dead_letter_queue(self, queue: DeadLetterQueue) -> Self {
+        self.give_up(queue.0)
     }
 
     /// Discards messages that can't be handled.
-    pub fn skip(mut self, rule: SkipRule) -> Self {
-        self.0.give_up.push(rule.0);
+    pub fn skip(self, rule: SkipRule) -> Self {
+        self.give_up(rule.0)
+    }
+
+    fn give_up(mut self, mut rule: GiveUp) -> Self {
+        self.0.flood_guard = rule.guard.take().unwrap_or(self.0.flood_guard);
+        self.0.give_up.push(rule);
+        self
+    }
+
+    /// Changes how many failing messages make an outage.
+    pub fn flood_guard(mut self, guard: FloodGuard) -> Self {
+        self.0.flood_guard = guard;
         self
     }
 
@@ -315,6 +325,12 @@ impl Route {
         self
     }
 
+    /// Moves long waits out of memory. The later messages of a waiting key wait too, and those of other keys go on.
+    pub fn deferral(mut self, deferral: impl Deferral) -> Self {
+        self.0.deferral = Some(Arc::new(deferral));
+        self
+    }
+
     /// Commits only through transactions, which come from what `make` returns when the app starts. `make` gets the
     /// app's producer, to create [transactional](Producer::transactional) ones from.
     pub fn transaction_source<T: Transact>(mut self, make: impl Fn(&Producer) -> T + Send + Sync + 'static) -> Self {
@@ -325,7 +341,7 @@ impl Route {
     /// Consumes the topics that `pattern` matches, including those that are created later. What the route was given as
     /// its topic is then only its name, in settings, metrics and the command line.
     ///
-    /// The route leaves out Kafka's internal topics and the app's dead letter topics. In its consumer group it also
+    /// The route leaves out Kafka's internal topics and the app's dead letter and deferral topics. In its consumer group it also
     /// leaves out the topics that routes name, and those that earlier patterns match.
     pub fn topic_matcher(mut self, pattern: impl MatchTopics) -> Self {
         self.0.set_kind(SubscriptionKind::Matching(Pattern::new(pattern)));

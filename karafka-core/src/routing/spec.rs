@@ -1,18 +1,19 @@
 //! A route's settings, and the checks on them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Backoff, GiveUp, OutOfRange};
+use super::{Backoff, FloodGuard, GiveUp, OutOfRange};
 use crate::kafka::properties::Properties;
 use crate::model::error::InvalidSetting;
 use crate::model::failure::Failure;
-use crate::model::message::{SeekTarget, Topic, TopicPartition};
+use crate::model::message::{Message, SeekTarget, Topic, TopicPartition};
 use crate::model::subscription::{InitialOffset, RouteSubscription, SubscriptionKind, check_group_name};
 use crate::producer::Pending;
 use crate::producer::{Producer, Transact};
-use crate::routing::extension::{FilterOutline, FilterPolicy, RouteOutline, Strategy};
+use crate::routing::extension::{Deferral, FilterOutline, FilterPolicy, RouteOutline, Strategy};
 use crate::routing::handler::Handler;
 
 pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> Pending<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
@@ -38,6 +39,8 @@ pub(crate) struct RouteSpec {
     pub(crate) give_up: Vec<GiveUp>,
     pub(crate) strategies: Vec<Arc<dyn Strategy>>,
     pub(crate) filters: Vec<Arc<dyn FilterPolicy>>,
+    pub(crate) flood_guard: FloodGuard,
+    pub(crate) deferral: Option<Arc<dyn Deferral>>,
     pub(crate) manual_offsets: bool,
     pub(crate) offset_metadata_limit: usize,
     pub(crate) transactions: Option<MakeTransact>,
@@ -68,6 +71,8 @@ impl RouteSpec {
             give_up: Vec::new(),
             strategies: Vec::new(),
             filters: Vec::new(),
+            flood_guard: FloodGuard::new(),
+            deferral: None,
             manual_offsets: false,
             offset_metadata_limit: 4096,
             transactions: None,
@@ -104,6 +109,37 @@ impl RouteSpec {
         self.strategies.first().map(|strategy| &**strategy)
     }
 
+    /// The topics that the route itself writes to.
+    pub(crate) fn side_topics(&self) -> impl Iterator<Item = &Topic> {
+        self.give_up().and_then(|rule| rule.topic.as_ref()).into_iter().chain(self.deferral.as_ref().map(|it| it.topic()))
+    }
+
+    #[inline]
+    pub(crate) fn ordering_key<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
+        self.strategy().map_or_else(|| message.key().map(Cow::Borrowed), |strategy| strategy.ordering_key(message))
+    }
+
+    /// The age up to which its filters hold every message on purpose.
+    pub(crate) fn delay(&self) -> Duration {
+        self.filters.iter().map(|policy| policy.delay()).max().unwrap_or_default()
+    }
+
+    fn check_deferral(&self) -> Vec<String> {
+        let Some(topic) = self.deferral.as_ref().map(|deferral| deferral.topic()) else { return Vec::new() };
+        let reasons = [
+            (*topic == self.topic, "needs a topic of its own, and this is the route's"),
+            (self.side_topics().filter(|other| *other == topic).count() > 1, "needs a topic of its own, and this is the dead letter queue"),
+            (self.manual_offsets, "cannot be used with manual_offsets(): a buffered message can't be told from one that is done"),
+            (self.transactions.is_some(), "cannot be used with transactional(): a deferred message has no offset to commit with its records"),
+            (self.start_from.is_some(), "cannot be used with start_from(): messages finish out of order, so no single stored offset says what is done"),
+            (
+                self.strategy().is_some_and(|strategy| !strategy.orders_by_key()),
+                "works on one lane and with parallel_keys(), and not with virtual partitions or a partitioner",
+            ),
+        ];
+        topic.flaw().into_iter().chain(reasons.into_iter().filter(|it| it.0).map(|it| it.1.to_owned())).collect()
+    }
+
     pub(crate) fn check(&self) -> Vec<InvalidSetting> {
         let mut invalid = self.refused.clone();
         invalid.extend(self.topic.flaw().map(|flaw| InvalidSetting::new("topic", flaw)));
@@ -112,7 +148,9 @@ impl RouteSpec {
         invalid.extend(self.kind.check());
         invalid.extend(self.properties.check());
         invalid.extend(self.backoff.check());
-        invalid.extend(self.give_up.iter().flat_map(|rule| rule.check(&self.topic)));
+        invalid.extend(self.give_up.iter().filter_map(|rule| rule.check(&self.topic)));
+        invalid.extend(self.flood_guard.check());
+        invalid.extend(self.check_deferral().into_iter().map(|reason| InvalidSetting::new("defer", reason)));
         let outline = RouteOutline { manual_offsets: self.manual_offsets, per_message: self.handler.is_per_message() };
         let checked: Vec<_> = self.strategies.iter().map(|strategy| strategy.check(&outline)).collect();
         let valid_strategy = self.strategy().filter(|_| checked[0].is_empty());

@@ -1,6 +1,7 @@
 //! What an operator can see of a running app.
 
-use std::time::Duration;
+use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use serde::{Serialize, Serializer};
 
@@ -17,9 +18,11 @@ pub struct Status {
     pub phase: Phase,
     /// The partitions that it owns.
     pub partitions: Vec<PartitionStatus>,
+    /// The routes that have an outage.
+    pub outages: Vec<OutageStatus>,
     /// The subscription groups whose listener didn't answer, and whose partitions are missing.
     pub unresponsive: Vec<String>,
-    /// Why routes can't consume, besides their partitions' own errors: an outage, a group that hasn't been joined, or a
+    /// Why routes can't consume, besides their partitions' own errors: brokers that are down, a group that hasn't been joined, or a
     /// topic that is missing or may not be read.
     pub problems: Vec<String>,
 }
@@ -28,10 +31,45 @@ pub struct Status {
 #[derive(Debug)]
 pub(crate) struct GroupStatus {
     pub(crate) partitions: Vec<PartitionStatus>,
+    pub(crate) outages: Vec<OutageStatus>,
     /// Why its client isn't ready for work.
     pub(crate) problems: Vec<String>,
     /// Each stalled partition, with the cause.
     pub(crate) stalled: Vec<String>,
+}
+
+/// A route whose messages all fail, so that it only probes whether what they need is back.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct OutageStatus {
+    /// The route's group.
+    pub consumer_group: String,
+    /// The route's topic, or its name if it has a pattern.
+    pub route: Topic,
+    /// When it began. It is serialised as seconds since 1970.
+    #[serde(serialize_with = "unix_seconds")]
+    pub since: SystemTime,
+    /// How long ago that is.
+    #[serde(rename = "age_seconds", serialize_with = "seconds")]
+    pub age: Duration,
+    /// The last error.
+    pub error: String,
+    /// A message has succeeded, and the number of jobs is ramping up.
+    pub recovering: bool,
+    /// The time until the next probe, unless the route is recovering or has no message to probe with.
+    #[serde(rename = "next_probe_seconds", serialize_with = "optional_seconds")]
+    pub next_probe: Option<Duration>,
+}
+
+impl fmt::Display for OutageStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "route {} has had an outage for {:.0?}: {}", self.route, self.age, self.error)?;
+        match self.next_probe {
+            _ if self.recovering => f.write_str("; it is recovering"),
+            Some(wait) => write!(f, "; the next probe is in {wait:.1?}"),
+            None => Ok(()),
+        }
+    }
 }
 
 /// One partition at one moment.
@@ -57,22 +95,30 @@ pub struct PartitionStatus {
     pub end: Option<Offset>,
     /// The offsets from the commit to the end. Some of them may be done already.
     pub lag: Option<u64>,
-    /// The age of the first message that isn't done, by its timestamp, or zero if there is none. It
-    /// is estimated for a message that hasn't been fetched, and `None` if there is nothing to go by.
+    /// The age of the first message that isn't done, by its timestamp, or zero if there is none. Time that messages
+    /// wait on purpose is left out. It is estimated for a message that hasn't been fetched, and `None` if there is nothing to go by.
     #[serde(rename = "lag_seconds", serialize_with = "optional_seconds")]
     pub lag_time: Option<Duration>,
     /// The work that is left: the lag, less the offsets that are done already or known to hold no message.
     pub remaining: Option<u64>,
     /// Messages in memory that are not done.
     pub unfinished: usize,
-    /// What those count for in the memory budget.
+    /// How many of the `remaining` messages wait on purpose: for a delay, or for a time that their handler has chosen,
+    /// with the later ones of their keys.
+    pub waiting: u64,
+    /// The messages in the deferral topic. They count towards no other figure until they are due.
+    pub deferred: u64,
+    /// The time until the first of those is due.
+    #[serde(rename = "next_due_seconds", serialize_with = "optional_seconds")]
+    pub next_due: Option<Duration>,
+    /// What the messages in memory count for in the memory budget.
     pub held_bytes: usize,
     /// The partition could run more jobs, but waiting messages fill all the memory that it can get.
     pub memory_full: bool,
     /// Jobs that are running.
     pub running_jobs: usize,
-    /// A message that is hung; or else the first that is stuck, or failing; or else one that is still
-    /// running while later ones are done.
+    /// A message that is hung; or else the first that is stuck, or failing, or postponed by its handler; or else one
+    /// that is still running while later ones are done.
     pub blocker: Option<Blocker>,
     /// Where its route's dead letters go, if anywhere.
     pub dead_letter_queue: Option<Topic>,
@@ -103,6 +149,8 @@ pub enum PartitionState {
     Working,
     /// A message waits for a retry or for the dead letter topic.
     Retrying,
+    /// Nothing is failing, and a message waits for a time that its handler has chosen.
+    Waiting,
     /// A message will not get through until somebody acts, or a long time has passed.
     Stuck,
     /// The partition can't get messages, for a reason other than its handler. The status's `error` has the cause.
@@ -155,8 +203,14 @@ pub struct Health {
     /// True while it is running, each of its clients has joined its group, its topics can be read,
     /// and no partition is stalled.
     pub ready: bool,
-    /// Why `live` or `ready` is false. It also lists the partitions that a message blocks, which affect neither.
+    /// Why `live` or `ready` is false. It also lists routes' outages and the partitions that a message blocks, which
+    /// affect neither.
     pub problems: Vec<String>,
+}
+
+pub(crate) fn unix_seconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+    serializer.serialize_f64(millis as f64 / 1000.0)
 }
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {

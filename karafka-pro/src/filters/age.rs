@@ -13,6 +13,10 @@ impl FilterPolicy for Delay {
         let delay = *self;
         Box::new(move |_| Box::new(delay))
     }
+
+    fn delay(&self) -> Duration {
+        self.0
+    }
 }
 
 impl Filter for Delay {

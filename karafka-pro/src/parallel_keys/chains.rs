@@ -48,7 +48,7 @@ impl Chains {
         self.arrived.len() + self.unblocked.len()
     }
 
-    /// Adds a message that comes after all the others.
+    /// Adds a message that comes after all the others of its key.
     pub(super) fn push(&mut self, offset: Offset, key: Option<u64>) {
         // The budget keeps a partition far below four billion messages.
         let slot = self.free.pop().unwrap_or(self.nodes.len() as u32);
@@ -60,7 +60,9 @@ impl Chains {
         }
         match previous {
             Some(previous) => self.nodes[previous as usize].next = Some(slot),
-            None => self.arrived.push_back(Link { offset, slot }),
+            None if self.arrived.back().is_none_or(|last| last.offset < offset) => self.arrived.push_back(Link { offset, slot }),
+            // It was deferred, and is due.
+            None => self.unblocked.push(Reverse(Link { offset, slot })),
         }
     }
 
@@ -77,6 +79,15 @@ impl Chains {
         } else {
             self.unblocked.pop().map(|link| link.0)
         }
+    }
+
+    /// Takes out a message from anywhere among those that can start: the newest for `turn` 0, and then others that are
+    /// spread evenly. So a run of bad messages, wherever it lies, doesn't get all of an outage's probes.
+    pub(super) fn pop_anywhere(&mut self, turn: u32) -> Option<Link> {
+        const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+        let from_back = (u64::from(turn.wrapping_mul(GOLDEN_RATIO)) * self.arrived.len() as u64) >> u32::BITS;
+        let index = self.arrived.len().checked_sub(1 + from_back as usize);
+        index.and_then(|index| self.arrived.remove(index)).or_else(|| self.pop())
     }
 
     /// A job has the message. Returns the next of its key.

@@ -3,6 +3,7 @@
 mod chains;
 mod scheduler;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -108,6 +109,12 @@ impl Strategy for ParallelKeys {
 
     fn orders_by_key(&self) -> bool {
         true
+    }
+
+    fn ordering_key<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
+        let key = Failure::catch(|| (self.key)(message)).and_then(|key| key);
+        // The messages whose key is unknown keep their order among themselves.
+        key.map_or(Some(Cow::Borrowed(&[])), Key::into_bytes)
     }
 }
 

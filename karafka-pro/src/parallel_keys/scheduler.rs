@@ -59,6 +59,8 @@ pub(super) struct Scheduler {
     parked: BTreeMap<Offset, Vec<Link>>,
     pace: Pace,
     per_message: bool,
+    /// How many probes it has planned since the last job that was none.
+    probes: u32,
     /// The next message of each key of the job being planned.
     candidates: BinaryHeap<Reverse<Link>>,
 }
@@ -66,7 +68,7 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub(super) fn new(key: KeyFunction, concurrency: usize) -> Self {
         let (chains, jobs, free, parked, candidates) = Default::default();
-        Self { key, concurrency, chains, jobs, free, parked, pace: Pace::Unknown, per_message: false, candidates }
+        Self { key, concurrency, chains, jobs, free, parked, pace: Pace::Unknown, per_message: false, probes: 0, candidates }
     }
 
     fn free_lane(&mut self, planner: &Planner<'_>) -> Option<LaneId> {
@@ -92,6 +94,10 @@ impl Scheduler {
             let (other, own) = (self.chains.oldest(), self.candidates.peek().map(|link| link.0));
             let other_is_older = other.is_some_and(|other| own.is_none_or(|own| other < own));
             let link = match own {
+                None if planner.is_probe() => {
+                    self.probes = self.probes.wrapping_add(1);
+                    self.chains.pop_anywhere(self.probes.wrapping_sub(1))?
+                }
                 _ if other_is_older && taken_keys < keys => self.chains.pop()?,
                 // A batch holds its keys anyway, but a per-message job's key must not overtake older keys.
                 Some(_) if self.per_message && (other_is_older || job.len() >= keys.max(LONGEST_RUN)) => break,
@@ -101,13 +107,14 @@ impl Scheduler {
             let first = self.chains.is_first(link);
             match planner.add(link.offset) {
                 Offered::Done if first => self.chains.finish(link),
-                Offered::Taken | Offered::Done => {
+                Offered::Taken => {
                     job.push(link);
                     taken_keys += usize::from(first);
                     self.candidates.extend(self.chains.lend(link).map(Reverse));
                 }
                 Offered::Held if first => self.parked.entry(link.offset).or_default().push(link),
-                Offered::Held => {}
+                // It is offered again when it is the first of its key.
+                Offered::Held | Offered::Done => {}
                 _ => {
                     self.chains.put_back(link);
                     refused = true;
@@ -139,6 +146,7 @@ impl Coordinate for Scheduler {
             return None;
         }
         self.per_message = planner.is_per_message();
+        self.probes *= u32::from(planner.is_probe());
         let idle_slots = self.concurrency.saturating_sub(self.jobs.len() - self.free.len()).max(1);
         let busy = self.concurrency >= MANY_SLOTS && self.chains.ready() >= KEYS_WHEN_BUSY * self.concurrency;
         let (keys, timeout) = match self.pace {
@@ -202,6 +210,10 @@ impl Coordinate for Scheduler {
 
     fn wants_more(&self) -> bool {
         self.chains.ready() == 0
+    }
+
+    fn has_ready_keys(&self) -> bool {
+        self.chains.ready() > 0
     }
 
     fn key_of(&self, message: &Message) -> Option<Vec<u8>> {

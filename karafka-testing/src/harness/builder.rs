@@ -51,7 +51,8 @@ impl HarnessBuilder {
         let harness = Harness { cluster, settings: self, topics: Default::default(), errors: Default::default() };
         harness.start_process()?;
         let named = harness.cluster.lock().topics();
-        named.into_iter().for_each(|topic| harness.add_topic(topic));
+        let deferral_topics = harness.cluster.lock().deferral_topics();
+        named.into_iter().chain(deferral_topics).for_each(|topic| harness.add_topic(topic));
         harness.cluster.lock().announce_topics();
         harness.settle().await;
         Ok(harness)

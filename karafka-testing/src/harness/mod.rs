@@ -124,8 +124,8 @@ impl Harness {
 
     /// Makes the [wall clock](Self::now) jump, either way. Timers and sleeps are not on that clock.
     pub fn set_now(&self, time: SystemTime) {
-        let mut cluster = self.cluster.lock();
-        cluster.epoch = time - cluster.writer.elapsed();
+        let cluster = self.cluster.lock();
+        *cluster.epoch.lock() = time - cluster.writer.elapsed();
     }
 
     /// Writes a message, and returns it. Its key picks the partition as a real producer's would.

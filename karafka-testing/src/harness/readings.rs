@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::SystemTime;
 
-use karafka_core::{ErrorEvent, ErrorKind, Message, Offset, PartitionState, PartitionStatus};
+use karafka_core::{ErrorEvent, ErrorKind, Message, Offset, OutageStatus, PartitionState, PartitionStatus};
 
 use super::{Harness, WhichPartition};
 use crate::history::History;
@@ -37,6 +37,11 @@ impl Harness {
     pub fn status(&self, partition: impl Into<WhichPartition>) -> Option<PartitionStatus> {
         let partition = self.resolve(partition);
         self.statuses().into_iter().find(|status| status.partition == partition)
+    }
+
+    /// The routes that have an outage.
+    pub fn outages(&self) -> Vec<OutageStatus> {
+        self.cluster.lock().machines().flat_map(|(_, machine)| machine.outages()).collect()
     }
 
     /// Whether a handler or an operator has paused a partition.

@@ -6,7 +6,7 @@ use super::Harness;
 
 impl Harness {
     /// Makes a topic, with the harness's number of partitions. A route whose pattern matches it
-    /// finds it at once. The topics that routes name exist from the start.
+    /// finds it at once. The topics that routes name or defer to exist from the start.
     pub async fn create_topic(&self, topic: impl Into<Topic>) {
         self.add_topic(topic.into());
         self.cluster.lock().announce_topics();

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use karafka_core::{Phase, TopicPartition};
+use karafka_core::driver::{TopicId, TopicMetadata};
+use karafka_core::{Phase, Topic, TopicPartition};
 
 use super::{ClientId, SimulatedCluster};
 use crate::history::{Fact, Guarantee, Violation};
@@ -30,6 +31,8 @@ pub(super) struct Audit {
     /// Since it last joined, it has had a reason to count all its partitions as lost.
     has_excuse: bool,
     metadata_requests: usize,
+    /// The id that it was last given for each topic.
+    topic_ids: BTreeMap<Topic, TopicId>,
     /// Since when the engine should have known of the unanswered revocation, and the latest that this may be.
     revoked_at: Option<(Option<Duration>, Duration)>,
 }
@@ -64,7 +67,13 @@ impl Audit {
         self.metadata_requests += 1;
     }
 
-    pub(super) fn on_metadata_answer(&mut self, now: Duration) {
+    pub(super) fn knows(&self, topic: &Topic, id: TopicId) -> bool {
+        self.topic_ids.get(topic) == Some(&id)
+    }
+
+    pub(super) fn on_metadata_answer(&mut self, metadata: Option<&TopicMetadata>, now: Duration) {
+        let described = metadata.into_iter().flat_map(|metadata| &metadata.described);
+        self.topic_ids.extend(described.filter_map(|(topic, it)| Some((topic.clone(), (*it.as_ref().ok()?)?.id?))));
         self.metadata_requests = self.metadata_requests.saturating_sub(1);
         if let Some((told_at, _)) = self.revoked_at.as_mut().filter(|_| self.metadata_requests == 0) {
             told_at.get_or_insert(now);

@@ -220,8 +220,8 @@ impl SimulatedCluster {
         let now = self.writer.elapsed();
         let Some(client) = self.client_of(instance) else { return };
         let Some(event) = client.lookups.pop_front() else { return };
-        if matches!(event, BackendEvent::Metadata(_)) {
-            client.audit.on_metadata_answer(now);
+        if let BackendEvent::Metadata(result) = &event {
+            client.audit.on_metadata_answer(result.as_ref().ok(), now);
         }
         client.backend().push(event);
     }

@@ -9,6 +9,7 @@ mod librdkafka;
 mod log;
 mod network;
 mod produce;
+mod reads;
 mod recorder;
 mod topics;
 mod transactions;
@@ -79,6 +80,7 @@ enum Due {
     Lookup(Instance),
     Acknowledge(Receipt, Partition, Offset),
     Transactional(Box<Happening>),
+    Read(Box<dyn FnOnce() + Send>),
 }
 
 type OrderOf = Box<dyn Fn(&Message) -> Option<u64> + Send>;
@@ -101,7 +103,7 @@ pub(crate) struct SimulatedCluster {
     pub(crate) withheld: BTreeSet<TopicPartition>,
     pub(crate) order_of: OrderOf,
     /// What the wall clock said at the start, or would have if it has been set since.
-    pub(crate) epoch: SystemTime,
+    pub(crate) epoch: Arc<Mutex<SystemTime>>,
     pub(crate) transactions: Transactions,
     /// How often each topic has been deleted, from which its id follows.
     deletions: BTreeMap<Topic, u128>,
@@ -135,7 +137,7 @@ impl SimulatedCluster {
             last_rebalance: Duration::ZERO,
             withheld: BTreeSet::new(),
             order_of: Box::new(|_| None),
-            epoch: SystemTime::UNIX_EPOCH + EPOCH,
+            epoch: Arc::new(Mutex::new(SystemTime::UNIX_EPOCH + EPOCH)),
             transactions: Transactions::default(),
             deletions: BTreeMap::new(),
             violation: None,
@@ -153,7 +155,7 @@ impl SimulatedCluster {
     }
 
     pub(crate) fn now(&self) -> Now {
-        Now::new(tokio::time::Instant::now().into_std(), self.epoch + self.writer.elapsed())
+        Now::new(tokio::time::Instant::now().into_std(), *self.epoch.lock() + self.writer.elapsed())
     }
 
     fn schedule(&mut self, wait: Duration, due: Due) {
@@ -198,7 +200,11 @@ impl SimulatedCluster {
     pub(crate) fn start(&mut self, app: AppBuilder) -> Result<u32, BuildError> {
         let bell = Arc::clone(&self.bell);
         let backend = self.outbox.backend(self.next_member());
-        let driver = Driver::new(backend, move || bell.notify_one()).seed(self.random.u64(..));
+        let (epoch, writer) = (Arc::clone(&self.epoch), self.writer.clone());
+        let driver = Driver::new(backend, move || bell.notify_one())
+            .seed(self.random.u64(..))
+            .logs(Arc::new(reads::SimulatedLogs(Arc::clone(&self.outbox))))
+            .clock(move || *epoch.lock() + writer.elapsed());
         let (member, mut indexes) = (self.next_member(), 0..);
         let listeners = driver.listeners(app, self.settings, self.now(), |group, settings| {
             let instance = Instance { client: (member, indexes.next().unwrap_or_default()), number: 0 };
@@ -216,6 +222,11 @@ impl SimulatedCluster {
     /// What the running clients subscribe to, with a repeat for each further client.
     pub(crate) fn topics(&mut self) -> Vec<Topic> {
         self.machines().flat_map(|(_, machine)| machine.subscription_group().topics().to_vec()).collect()
+    }
+
+    /// The topics that the running clients' routes defer messages to.
+    pub(crate) fn deferral_topics(&mut self) -> Vec<Topic> {
+        self.machines().flat_map(|(_, machine)| machine.deferral_topics()).collect()
     }
 
     /// The processes that are running.
@@ -250,6 +261,7 @@ impl SimulatedCluster {
             Due::Event(instance, event) => _ = self.client_of(instance).map(|client| client.backend().push(event)),
             Due::Lookup(instance) => self.deliver_lookup(instance),
             Due::Acknowledge(receipt, partition, offset) => receipt.acknowledge(partition, offset),
+            Due::Read(deliver) => deliver(),
             Due::Transactional(happening) => self.transact(*happening),
         }
     }

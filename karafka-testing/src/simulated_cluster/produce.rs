@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::log::Slot;
+use super::reads::Read;
 use super::transactions::{Producer, Request};
 use super::{Conditions, Due, SimulatedCluster};
 use crate::history::Fact;
@@ -17,13 +18,20 @@ use crate::history::Fact;
 pub(crate) struct Outbox {
     sends: Mutex<Vec<(Record, Receipt)>>,
     requests: Mutex<Vec<(Arc<Producer>, Request)>>,
+    reads: Mutex<Vec<Read>>,
     crashes: Mutex<Vec<u32>>,
     bell: Arc<Notify>,
 }
 
 impl Outbox {
     pub(super) fn new(bell: Arc<Notify>) -> Self {
-        Self { sends: Mutex::default(), requests: Mutex::default(), crashes: Mutex::default(), bell }
+        let (sends, requests, reads, crashes) = Default::default();
+        Self { sends, requests, reads, crashes, bell }
+    }
+
+    pub(super) fn read(&self, read: Read) {
+        self.reads.lock().push(read);
+        self.bell.notify_one();
     }
 
     /// Kills a process from inside one of its handlers.
@@ -157,6 +165,8 @@ impl SimulatedCluster {
                 Err(error) => receipt.fail(error),
             }
         }
+        let reads = std::mem::take(&mut *self.outbox.reads.lock());
+        reads.into_iter().for_each(|read| self.serve_read(read));
     }
 }
 

@@ -11,10 +11,13 @@ use super::{Due, SimulatedCluster};
 use crate::history::Fact;
 
 impl SimulatedCluster {
+    fn id_of(&self, topic: &Topic) -> TopicId {
+        TopicId::new(self.deletions.get(topic).copied().unwrap_or(0) + 1)
+    }
+
     pub(super) fn metadata(&mut self, instance: Instance, query: MetadataQuery) -> TopicMetadata {
         let describe = |topic: Topic| {
-            let id = TopicId::new(self.deletions.get(&topic).copied().unwrap_or(0) + 1);
-            let description = TopicDescription::new(Some(id), self.partitions_of(&topic));
+            let description = TopicDescription::new(Some(self.id_of(&topic)), self.partitions_of(&topic));
             (topic, Ok(Some(description).filter(|description| description.partitions > 0)))
         };
         let described = query.describe.into_iter().map(describe).collect();
@@ -61,9 +64,11 @@ impl SimulatedCluster {
 
     /// Makes a deleted topic again, without a rebalance.
     pub(crate) fn create_unnoticed(&mut self, topic: &Topic, partitions: i32) {
+        let id = self.id_of(topic);
+        let is_unnoticed = self.deletions.contains_key(topic) && !self.clients.values().all(|it| it.audit.knows(topic, id));
         for partition in (0..partitions).map(|number| TopicPartition::new(topic, number)) {
             // A member that still has the old topic's id takes the new partition for part of that, and reads it twice.
-            if self.deletions.contains_key(topic) && !self.logs.contains_key(&partition) {
+            if is_unnoticed && !self.logs.contains_key(&partition) {
                 self.writer.write(0, &partition, Fact::Truncated { from: 0 });
             }
             self.logs.entry(partition.clone()).or_default();

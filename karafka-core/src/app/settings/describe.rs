@@ -67,13 +67,14 @@ fn of_route(route: &RouteSpec, group: &str) -> Lines {
     if let Some(rule) = route.give_up() {
         lines.extend(rule.topic.iter().map(|topic| ("dead_letter_queue.topic".into(), topic.to_string())));
         let retries = if rule.topic.is_some() { "dead_letter_queue.max_retries" } else { "skip.max_retries" };
-        lines.extend(owned([
-            (retries, or_none(rule.max_retries)),
-            ("flood_guard.burst", or_none(Some(rule.guard.burst).filter(|burst| *burst != u64::MAX))),
-            ("flood_guard.refill_every", duration(rule.guard.refill)),
-            ("flood_guard.including_permanent", rule.guard.covers_permanent.to_string()),
-        ]));
+        lines.push((retries.into(), or_none(rule.max_retries)));
     }
+    let guard = route.flood_guard;
+    lines.extend(guard.burst.map(|_| ("flood_guard.burst".into(), or_none(guard.most_in_a_row()))));
+    lines.extend(owned([
+        ("flood_guard.refill_every", duration(guard.refill)),
+        ("flood_guard.including_permanent", guard.covers_permanent.to_string()),
+    ]));
     lines.extend(properties("kafka", &route.properties));
     lines
 }

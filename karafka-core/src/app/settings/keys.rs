@@ -2,7 +2,7 @@
 
 use crate::app::AppBuilder;
 use crate::model::subscription::InitialOffset;
-use crate::routing::{Backoff, DeadLetterQueue, GiveUp, OutOfRange, RouteSpec};
+use crate::routing::{Backoff, DeadLetterQueue, OutOfRange, RouteSpec};
 use crate::settings::values::{Parsed, address, count, duration, flag, one_of, or_none, size, token};
 
 pub(super) type Setter<T> = fn(&mut T, &str) -> Parsed<()>;
@@ -61,15 +61,15 @@ pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 23] = [
         put(&mut rule.ok_or("the route has no skip rule")?.max_retries, or_none(value, count)?)
     }),
     ("flood_guard.burst", |route, value| {
-        put(&mut rule(route)?.guard.burst, or_none(value, count)?.unwrap_or(u64::MAX))
+        put(&mut route.flood_guard.burst, or_none(value, count)?.or(Some(u64::MAX)))
     }),
-    ("flood_guard.refill_every", |route, value| put(&mut rule(route)?.guard.refill, duration(value)?)),
-    ("flood_guard.including_permanent", |route, value| put(&mut rule(route)?.guard.covers_permanent, flag(value)?)),
+    ("flood_guard.refill_every", |route, value| put(&mut route.flood_guard.refill, duration(value)?)),
+    ("flood_guard.including_permanent", |route, value| put(&mut route.flood_guard.covers_permanent, flag(value)?)),
 ];
 
 /// Route settings that the handler's code depends on. Changing them without the code could lose messages.
-pub(super) const ONLY_IN_CODE: [&str; 7] =
-    ["assign", "manual_offsets", "matching", "parallel_keys", "skip", "start_from", "virtual_partitions"];
+pub(super) const ONLY_IN_CODE: [&str; 8] =
+    ["assign", "defer", "manual_offsets", "matching", "parallel_keys", "skip", "start_from", "virtual_partitions"];
 
 /// Whether the key creates a dead letter queue. Other keys depend on that, so it applies first, whatever its source.
 pub(super) fn makes_a_queue(key: &str) -> bool {
@@ -91,8 +91,4 @@ fn dead_letter_topic(route: &mut RouteSpec, topic: &str) -> Parsed<()> {
         None => route.give_up.push(DeadLetterQueue::new(topic).0),
     }
     Ok(())
-}
-
-fn rule(route: &mut RouteSpec) -> Parsed<&mut GiveUp> {
-    Ok(route.give_up.first_mut().ok_or("the route has neither a dead letter queue nor a skip rule")?)
 }

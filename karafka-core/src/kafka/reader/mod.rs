@@ -98,7 +98,6 @@ impl Reader {
         let mut pending: BTreeMap<_, _> =
             partitions.iter().map(|it| (it.clone(), PositionResolver::seek(target))).collect();
         let mut offsets = BTreeMap::new();
-        let no_offset = |of| KafkaError::new(ErrorCode::FAILED, format!("the broker gave no offset for {of}"));
         // The resolvers take the same steps, so one request serves them all.
         while let Some(Lookup::InLog(target)) = pending.values().next().map(PositionResolver::lookup) {
             let mut found = self.ask(Request::Offsets(pending.keys().map(|it| (it.clone(), target)).collect())).await?;
@@ -106,7 +105,7 @@ impl Reader {
                 match resolver.offset_found(found.remove(&partition).flatten().as_ref().map(LogPosition::from)) {
                     Resolution::Pending => _ = pending.insert(partition, resolver),
                     Resolution::At(position, _) => _ = offsets.insert(partition, position.offset),
-                    _ => return Err(no_offset(partition)),
+                    _ => return Err(no_offset(&partition)),
                 }
             }
         }
@@ -175,10 +174,16 @@ impl Reader {
         Poll::Ready(None)
     }
 
-    async fn ask(&self, question: Request) -> Result<Found, KafkaError> {
+    /// A partition's end, as a future that doesn't keep the reader from being read.
+    pub(crate) fn end(&self, partition: TopicPartition) -> impl Future<Output = Result<Offset, KafkaError>> + use<> {
+        let found = self.ask(Request::Offsets(vec![(partition.clone(), SeekTarget::End)]));
+        async move { found.await?.remove(&partition).flatten().map(|end| end.offset()).ok_or_else(|| no_offset(&partition)) }
+    }
+
+    fn ask(&self, question: Request) -> impl Future<Output = Result<Found, KafkaError>> + use<> {
         let (reply, answer) = oneshot::channel();
         self.instruct(Instruction::Ask(question, reply));
-        answer.await.unwrap_or_else(|_| Err(closed()))
+        async { answer.await.unwrap_or_else(|_| Err(closed())) }
     }
 
     /// If the thread has ended, whoever waits next is told so.
@@ -186,6 +191,10 @@ impl Reader {
         let _ = self.instructions.send(instruction);
         self.wakeup.wake();
     }
+}
+
+fn no_offset(partition: &TopicPartition) -> KafkaError {
+    KafkaError::new(ErrorCode::FAILED, format!("the broker gave no offset for {partition}"))
 }
 
 fn closed() -> KafkaError {

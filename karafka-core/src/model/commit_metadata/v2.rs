@@ -19,6 +19,7 @@ pub(crate) const TEXT_OVERHEAD: usize = HEAD + 1;
 
 const CLUSTER: u8 = b'c';
 const FIRST_PARTITIONS: u8 = b'p';
+const BASE: u8 = b'b';
 const OWNER: u8 = b'o';
 const CULPRITS: u8 = b'g';
 const RUNNING: u8 = b'r';
@@ -147,18 +148,20 @@ fn field(letter: u8, numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
     [vec![b'.', letter], writer.finish()].concat()
 }
 
-/// Offsets are stored as their distance from the commit, and those below the commit are dropped.
-fn write_notes(offset: Offset, Notes { origin, first_partitions, crashes }: &Notes) -> Vec<u8> {
+/// Offsets are stored as their distance from the commit. Deferred messages lie below it, so a base may take its place.
+fn write_notes(commit: Offset, Notes { origin, first_partitions, crashes }: &Notes) -> Vec<u8> {
     let CrashRecord { owned, crashes, suspects_until, culprits, running, suspect } = crashes;
+    let named = [suspects_until.map(|until| Offset::new(until.get() - 1)), running.as_ref().map(|span| *span.start())];
+    let offset = named.into_iter().flatten().chain(suspect.map(|suspect| suspect.offset)).fold(commit, Offset::min);
     let owner = [u64::from(*owned), u64::from(*crashes), suspects_until.map_or(0, |until| until.since(offset))];
-    let running = running.as_ref().filter(|span| *span.end() >= offset);
     let fields = [
         origin.cluster.map(|cluster| field(CLUSTER, [cluster.into()])),
         first_partitions.map(|count| field(FIRST_PARTITIONS, [count.unsigned_abs().into()])),
+        (offset < commit).then(|| field(BASE, [commit.since(offset)])),
         (owner != [0; 3]).then(|| field(OWNER, owner)),
         (*culprits > 0).then(|| field(CULPRITS, [(*culprits).into()])),
-        running.map(|span| field(RUNNING, [span.start().since(offset), span.end().since(offset)])),
-        suspect.filter(|suspect| suspect.offset >= offset).map(|Suspect { offset: at, strikes, seconds, withheld }| {
+        running.as_ref().map(|span| field(RUNNING, [span.start().since(offset), span.end().since(offset)])),
+        suspect.map(|Suspect { offset: at, strikes, seconds, withheld }| {
             field(SUSPECT, [at.since(offset), strikes.into(), seconds.into(), withheld.into()])
         }),
     ];
@@ -177,9 +180,13 @@ pub(super) fn decode(partition: &TopicPartition, offset: Offset, rest: &[u8]) ->
     metadata.notes.origin.topic = Some(topic).filter(|topic| *topic != 0);
     let mut fields = fields.split(|byte| *byte == b'.');
     fields.next()?.is_empty().then_some(())?;
+    let mut base = offset;
     for field in fields {
-        let (letter, digits) = field.split_first()?;
-        read_field(*letter, digits, offset, &mut metadata)?;
+        match field.split_first()? {
+            (&BASE, digits) => base = Offset::new(offset.get().checked_sub(gamma::read(digits)?.first()? - 1)?),
+            (&letter @ (OWNER | RUNNING | SUSPECT), digits) => read_field(letter, digits, base, &mut metadata)?,
+            (&letter, digits) => read_field(letter, digits, offset, &mut metadata)?,
+        }
     }
     Some(metadata)
 }

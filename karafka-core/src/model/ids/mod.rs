@@ -114,7 +114,7 @@ impl TopicPartition {
 
 /// A message's partition and offset, without its content. Marks accept it, so a consumer that buffers work needn't keep
 /// messages in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
     fingerprint: u64,
     offset: Offset,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::catalog::Catalog;
+use super::outage::OutageWatch;
 use super::partition::crashes::Isolation;
 use super::queries::Queries;
 use super::slots::Slots;
@@ -13,10 +14,10 @@ use crate::model::message::{Offset, TopicPartition};
 use crate::model::protocol::{Action, RequestId};
 use crate::model::statistics::PartitionStatistics;
 use crate::model::time::Now;
-use crate::producer::{Producer, Record, Transact};
+use crate::producer::{Producer, Record};
 use crate::routing::RouteSpec;
 use crate::routing::extension::{Filter, MakeFilter};
-use crate::routing::handler::{ConsumerSlot, Job, Scope, Task};
+use crate::routing::handler::{ConsumerSlot, Job, RouteShared, Scope, Task};
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Source};
 use crate::telemetry::run_error::RunError;
 
@@ -74,7 +75,8 @@ impl Work {
 pub(crate) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) slots: Slots,
-    pub(super) transact: Option<Arc<dyn Transact>>,
+    pub(super) outage: OutageWatch,
+    pub(super) shared: RouteShared,
     /// The size limit of a commit's metadata, and the limit if it lists done offsets. Both shrink when the broker
     /// rejects a commit as too large.
     pub(super) metadata_room: usize,
@@ -88,13 +90,14 @@ pub(crate) struct RouteState {
 
 impl RouteState {
     fn new(spec: Arc<RouteSpec>, producer: &Producer) -> Self {
-        let transact = spec.transactions.as_ref().map(|make| make(producer));
+        let shared = RouteShared { transact: spec.transactions.as_ref().map(|make| make(producer)), ..Default::default() };
         let (cap, hooks) = (spec.strategy().and_then(|strategy| strategy.concurrency()), spec.handler.has_instances());
         let metadata_limit =
             spec.strategy().filter(|_| !spec.manual_offsets).map_or(0, |strategy| strategy.done_offsets_limit());
         Self {
             slots: Slots::new(cap),
-            transact,
+            outage: OutageWatch::new(spec.flood_guard, Arc::clone(&shared.streaks)),
+            shared,
             metadata_room: spec.offset_metadata_limit.max(metadata_limit),
             metadata_limit,
             has_tick: hooks,

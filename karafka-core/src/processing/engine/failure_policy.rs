@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use crate::model::error::KafkaError;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::time::broker_backoff;
+use crate::model::time::{Now, broker_backoff};
 use crate::routing::extension::Plan;
 use crate::routing::handler::JobOutcome;
 use crate::routing::{Backoff, FloodGuard, GiveUp, RouteSpec};
 
 const NO_WAY_OUT: &str = "the failure is permanent and the route can't give up on a message: fix the handler, \
     add a dead_letter_queue() or a skip() rule, or skip this offset with an operator's command";
-const GUARDED: &str = "the flood guard has no token left, because so many messages in a row have failed: fix the \
+pub(crate) const GUARDED: &str = "so many messages are failing that the flood guard lets none be given up on: fix the \
     cause, dead-letter this offset with an operator's command, or wait for the guard to refill";
 const UNTRACEABLE: &str = "the consumer holds unmarked messages, and any of them may be the cause, so none is given \
     up on: name the one at fault with Failure::at(), or skip it with an operator's command";
@@ -40,7 +40,18 @@ pub(crate) enum Culprit {
     InBuffer,
 }
 
+/// Whether a failure counts against its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blame {
+    Message,
+    /// `may_give_up` says that nothing else could be tried for so long that one message may go all the same.
+    Outage {
+        may_give_up: bool,
+    },
+}
+
 pub(crate) struct FailedJob<'a> {
+    pub(crate) blame: Blame,
     pub(crate) failure: &'a Failure,
     pub(crate) outcome: &'a JobOutcome,
     pub(crate) plan: Plan,
@@ -71,8 +82,8 @@ pub(crate) struct FailurePolicy {
 
 impl FailurePolicy {
     pub(crate) fn new(route: &RouteSpec, now: Instant) -> Self {
-        let guard = route.give_up().map(|rule| rule.guard).unwrap_or_default();
-        Self { backoff: route.backoff, give_up: route.give_up().cloned(), tokens: TokenBucket::new(guard, now) }
+        let tokens = TokenBucket::new(route.flood_guard, now);
+        Self { backoff: route.backoff, give_up: route.give_up().cloned(), tokens }
     }
 
     /// Each success refills the flood guard by one token.
@@ -85,15 +96,15 @@ impl FailurePolicy {
         &mut self,
         job: &FailedJob<'_>,
         attempts: &mut Attempts,
-        now: Instant,
+        now: Now,
         random: &mut fastrand::Rng,
     ) -> RetryDecision {
         let (kind, backoff) = (job.failure.kind(), self.backoff);
         let mut stuck = |remedy| RetryDecision::Stuck { wait: backoff.after(u32::MAX, random), remedy };
-        if let FailureKind::RetryAfter(wait) = kind {
+        if let Some(wait) = kind.chosen_wait(now.wall()) {
             return RetryDecision::Retry(wait);
         }
-        if kind == FailureKind::Interrupted || job.outcome.is_blameless() {
+        if matches!(kind, FailureKind::Interrupted | FailureKind::Unavailable) || job.outcome.is_blameless() {
             attempts.waits = attempts.waits.saturating_add(1);
             return match job.failure.error().downcast_ref::<KafkaError>().filter(|_| job.outcome.transaction_failed()) {
                 // Every rebalance rejects a transaction or two, and the route's backoff may be minutes.
@@ -104,23 +115,32 @@ impl FailurePolicy {
                 _ => RetryDecision::Retry(backoff.after(attempts.waits, random)),
             };
         }
+        let permanent = kind == FailureKind::Permanent;
+        let is_spent = |rule: &GiveUp, tries| permanent || rule.max_retries.is_some_and(|max| tries > max);
+        if let Blame::Outage { may_give_up } = job.blame {
+            let tries = attempts.failures.saturating_add(attempts.waits).saturating_add(1);
+            let would_go = job.plan.may_give_up && self.give_up.as_ref().is_some_and(|rule| is_spent(rule, tries));
+            if would_go && may_give_up && job.culprit == Culprit::Known && self.tokens.has_token(now.instant()) {
+                attempts.failures = attempts.failures.saturating_add(1);
+                self.tokens.take(1);
+                return RetryDecision::GiveUp;
+            }
+            attempts.waits = attempts.waits.saturating_add(1);
+            return if would_go { stuck(GUARDED) } else { RetryDecision::Retry(backoff.after(tries, random)) };
+        }
         if let Culprit::InBatch { narrowing } = job.culprit
             && (job.plan.isolates || (job.plan.may_give_up && narrowing))
         {
             return RetryDecision::Narrow;
         }
         attempts.failures = attempts.failures.saturating_add(1);
-        let permanent = kind == FailureKind::Permanent;
         match &self.give_up {
             None if permanent && job.plan.may_give_up => stuck(NO_WAY_OUT),
-            Some(rule)
-                if job.plan.may_give_up
-                    && (permanent || rule.max_retries.is_some_and(|max| attempts.failures > max)) =>
-            {
-                let guarded = !permanent || rule.guard.covers_permanent;
+            Some(rule) if job.plan.may_give_up && is_spent(rule, attempts.failures) => {
+                let guarded = !permanent || self.tokens.guard.covers_permanent;
                 match job.culprit {
                     Culprit::InBuffer => stuck(UNTRACEABLE),
-                    _ if guarded && !self.tokens.has_token(now) => stuck(GUARDED),
+                    _ if guarded && !self.tokens.has_token(now.instant()) => stuck(GUARDED),
                     Culprit::InBatch { .. } => RetryDecision::Narrow,
                     Culprit::Known => {
                         self.tokens.take(guarded.into());
@@ -142,18 +162,18 @@ struct TokenBucket {
 
 impl TokenBucket {
     fn new(guard: FloodGuard, now: Instant) -> Self {
-        Self { guard, tokens: guard.burst, refilled: now }
+        Self { guard, tokens: guard.most_beyond_successes(), refilled: now }
     }
 
     fn add(&mut self, tokens: u64) {
-        self.tokens = self.tokens.saturating_add(tokens).min(self.guard.burst);
+        self.tokens = self.tokens.saturating_add(tokens).min(self.guard.most_beyond_successes());
     }
 
     fn has_token(&mut self, now: Instant) -> bool {
         let earned = now.saturating_duration_since(self.refilled).as_nanos() / self.guard.refill.as_nanos().max(1);
         let earned = u32::try_from(earned).unwrap_or(u32::MAX);
         self.add(earned.into());
-        self.refilled = if self.tokens == self.guard.burst { now } else { self.refilled + self.guard.refill * earned };
+        self.refilled = if self.tokens == self.guard.most_beyond_successes() { now } else { self.refilled + self.guard.refill * earned };
         self.tokens > 0
     }
 

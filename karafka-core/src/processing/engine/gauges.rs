@@ -26,7 +26,7 @@ impl Engine {
         let now = self.env.instant();
         let Some(gauges) = self.gauges.as_mut().filter(|gauges| gauges.due <= now) else { return };
         let stalled = now - std::mem::replace(&mut gauges.due, now + INTERVAL) > LONGEST_GAP;
-        let mut totals = vec![Totals::default(); self.env.routes.len()];
+        let mut totals = Vec::from_iter((0..self.env.routes.len()).map(|route| Totals::new(self.outage_status(route))));
         for (id, entry) in &mut self.partitions {
             let processor = &mut entry.processor;
             let held = processor.held_bytes();
@@ -38,6 +38,7 @@ impl Engine {
             processor.gauges(stalled).show(&reading);
             totals[reading.route].add(&reading);
         }
+        let Some(gauges) = &mut self.gauges else { return };
         gauges.group.take_if(|_| stalled);
         let group = gauges.group.get_or_insert_with(|| GroupGauges::new(&self.services.group));
         group.show(&totals, self.backpressure.held(), self.env.settings.held_bytes);

@@ -11,6 +11,8 @@ mod failure_policy;
 mod gauges;
 mod membership;
 mod offset_set;
+mod outage;
+mod outages;
 mod partition;
 mod processor;
 mod queries;
@@ -133,6 +135,11 @@ impl Engine {
         self.next_pulse = self.env.instant();
     }
 
+    #[cfg(feature = "driver")]
+    pub(crate) fn deferral_topics(&self) -> Vec<crate::model::message::Topic> {
+        self.env.routes.iter().filter_map(|route| Some(route.spec.deferral.as_ref()?.topic().clone())).collect()
+    }
+
     pub(crate) fn take_work(&mut self) -> impl Iterator<Item = Work> {
         self.env.work.drain(..)
     }
@@ -141,7 +148,8 @@ impl Engine {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
         let renewal = (!self.partitions.is_empty()).then(|| self.committer.next_renewal());
-        earliest([timer, self.committer.deadline(), renewal, self.backpressure.deadline()])
+        let outages = self.env.routes.iter().map(|route| route.outage.deadline(self.env.instant()));
+        earliest([timer, self.committer.deadline(), renewal, self.backpressure.deadline()].into_iter().chain(outages))
             .filter(|_| !self.membership.is_closing())
     }
 
@@ -267,6 +275,7 @@ impl Engine {
                 "the tokio runtime that the app was started in has shut down; stop the app before its runtime".into(),
             )),
             Note::RuntimeGone | Note::FromJob { .. } => {}
+            Note::Wake(assignment) => self.with(assignment, |_, _| {}),
             Note::Query(query) => self.env.ask_for_ends(query.partitions.clone(), Some(query)),
             Note::Status(reply) => reply.send(Ok(self.status())),
             Note::Quiet => self.quiet(),
@@ -276,7 +285,9 @@ impl Engine {
 
     pub(crate) fn status(&mut self) -> GroupStatus {
         // Earlier notes may have changed a partition without updating its fetch state yet.
+        self.end_idle_outages();
         self.settle();
+        let outages = (0..self.env.routes.len()).filter_map(|route| self.outage_status(route)).collect();
         let (mut partitions, mut stalled) = (Vec::new(), Vec::new());
         for id in self.names.values().copied().collect::<Vec<_>>() {
             let fetch = self.backpressure.status(id);
@@ -289,7 +300,7 @@ impl Engine {
         let is_direct = self.services.group.is_direct();
         // A route with fixed partitions reports its missing topics itself.
         let problems = self.membership.problem(is_direct).into_iter().chain(self.env.catalog.problems(!is_direct));
-        GroupStatus { partitions, problems: problems.collect(), stalled }
+        GroupStatus { partitions, outages, problems: problems.collect(), stalled }
     }
 
     /// The next action, or `None` until an input comes or the [deadline](Self::deadline) passes.
@@ -340,13 +351,16 @@ impl Engine {
             if self.env.fatal.is_some() {
                 self.stop();
             }
+            if next == self.dirty.len() {
+                self.advance_outages();
+            }
             let Some(id) = self.dirty.get(next).copied().or_else(|| self.slot_winner()) else { break };
             next = (next + 1).min(self.dirty.len());
             let Some(Entry { processor, timer }) = self.partitions.get_mut(&id) else { continue };
-            processor.advance(self.backpressure.status(id).room, &mut self.env);
+            processor.advance(self.backpressure.status(id), &mut self.env);
             self.committer.idle = false;
             self.backpressure.update(id, processor.demand(&self.env), &mut self.env);
-            let deadline = processor.deadline(self.env.instant());
+            let deadline = processor.deadline(&self.env);
             if *timer != deadline {
                 if let Some(old) = std::mem::replace(timer, deadline) {
                     self.timers.remove(&(old, id));

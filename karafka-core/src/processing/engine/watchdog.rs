@@ -19,9 +19,12 @@ impl Engine {
             return;
         }
         self.next_watch = now + INTERVAL;
+        self.end_idle_outages();
+        self.remind_of_outages();
         let mut requests = BTreeMap::<_, Vec<_>>::new();
         for (id, entry) in &mut self.partitions {
             entry.processor.check_for_stall(self.backpressure.status(*id), &self.env);
+            self.dirty.extend(entry.processor.store_deadline(self.env.now).filter(|at| *at <= now).map(|_| *id));
             if let Some(request) = entry.processor.ask_for_end_if_due(now) {
                 requests.entry(request).or_default().push(entry.processor.partition().clone());
             }

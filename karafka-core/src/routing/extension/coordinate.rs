@@ -1,6 +1,7 @@
 //! Choosing which jobs start, and what follows a failure.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +39,12 @@ pub trait Strategy: Send + Sync + 'static {
     fn orders_by_key(&self) -> bool {
         false
     }
+
+    /// The key by which a message keeps its order, if it has one. A deferred message holds up the later ones with the
+    /// same key. It must not panic. Default: the message's own.
+    fn ordering_key<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
+        message.key().map(Cow::Borrowed)
+    }
 }
 
 /// What a [`Strategy`] may need to know about its route.
@@ -64,7 +71,8 @@ impl RouteOutline {
 /// It deals in offsets. The framework keeps the messages, the ledger, the attempts and every timer,
 /// so the worst that a faulty implementation can do is stall or reorder a partition.
 pub trait Coordinate: Send + 'static {
-    /// New messages, in offset order, that have passed the filters.
+    /// New messages, in offset order, that have passed the filters. On a route that defers, a message that is due may
+    /// have a lower offset than those before it, though not than those of its key that can still run.
     fn admit(&mut self, messages: &[Message], source: &Source);
 
     /// Puts one job together with [`Planner::add`], and names its lane. It is called until it
@@ -84,6 +92,12 @@ pub trait Coordinate: Send + 'static {
     /// Whether a job could start if only more messages came. The partition may then use more
     /// than its share of the memory budget.
     fn wants_more(&self) -> bool;
+
+    /// Whether it has a message that could start, though others are held. Status then expects an outage's next probe
+    /// before any backoff ends. Default: no.
+    fn has_ready_keys(&self) -> bool {
+        false
+    }
 
     /// The key by which a message keeps its order, which status shows for one that holds the commit
     /// back. Default: its own.

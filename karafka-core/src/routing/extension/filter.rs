@@ -140,6 +140,11 @@ pub trait FilterPolicy: Any + Send + Sync {
         let _ = route;
         Vec::new()
     }
+
+    /// The age up to which it holds every message on purpose. That time doesn't count as lag. Default: none.
+    fn delay(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// What a [`FilterPolicy`] may need to know about its route.

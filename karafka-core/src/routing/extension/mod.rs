@@ -6,22 +6,25 @@
 //! | choose which jobs start, and what follows a failure | [`Strategy`] and [`Coordinate`] | [`Route::strategy`](crate::Route::strategy) |
 //! | drop, hold back or seek before the lanes | [`Filter`] | [`Route::filter`](crate::Route::filter) |
 //! | the same, with checked settings or shared state | [`FilterPolicy`] | [`Route::filter_policy`](crate::Route::filter_policy) |
+//! | keep long waits outside memory | [`Deferral`] and [`DeferredStore`] | [`Route::deferral`](crate::Route::deferral) |
 //! | put each job in a transaction | [`Transact`] | [`Route::transaction_source`](crate::Route::transaction_source) |
 //! | choose topics by their names | [`MatchTopics`] | [`Route::topic_matcher`](crate::Route::topic_matcher) |
 //! | watch events | [`Observe`] | [`AppBuilder::observer`](crate::AppBuilder::observer) |
 //! | change statistics | [`DecorateStatistics`] | [`AppBuilder::statistics_decorator`](crate::AppBuilder::statistics_decorator) |
 //!
-//! All but [`Transact`] run on the listener's thread, so they must be quick and must not block. None can
-//! make the framework commit a message that isn't done. A panic in an observer or a decorator is
+//! All but [`Transact`] run on the listener's thread, so they must be quick and must not block. None but a
+//! store can make the framework commit a message that isn't done. A panic in an observer or a decorator is
 //! reported; a panic in one of the others stops the app.
 
 mod coordinate;
+mod deferral;
 mod filter;
 mod lanes;
 mod planner;
 mod split;
 
 pub use coordinate::{Cleared, Coordinate, JobEnd, Plan, RouteOutline, Strategy};
+pub use deferral::{Deferral, Deferred, DeferredStore, Recall, StoreContext, StoreEvent, StoreStatus};
 pub(crate) use filter::Plain;
 pub use filter::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Verdict};
 pub use lanes::LaneQueues;
@@ -31,5 +34,5 @@ pub use planner::{CoordinatorView, Offered, Planner};
 pub use split::{Groups, Partitioner, Split};
 
 pub use crate::model::subscription::{FixedPartitions, MatchTopics};
-pub use crate::producer::{GroupCommit, Pending, StepError, Transact, Transaction, TransactionalProducer, Uncommitted};
+pub use crate::producer::{GroupCommit, Logs, Pending, Scan, StepError, TopicLayout, Transact, Transaction, TransactionalProducer, Uncommitted};
 pub use crate::telemetry::events::{DecorateStatistics, Observe};

@@ -17,7 +17,7 @@ use crate::telemetry::events::Source;
 pub enum Offered {
     /// It is in the job.
     Taken,
-    /// It is done already. Forget it.
+    /// It is done already, or deferred. Forget it.
     Done,
     /// It waits for a backoff or for the dead letter topic, until it is
     /// [released](crate::routing::extension::Coordinate::released).
@@ -39,6 +39,7 @@ pub(crate) trait BuildJob {
     fn rewind(&mut self) -> bool;
     fn message(&self, offset: Offset) -> Option<&Message>;
     fn done_until(&self) -> Offset;
+    fn is_probe(&self) -> bool;
 
     /// Moves messages from the front of `queue` into the job, in one virtual call. Returns the
     /// message that stopped it, if that one is held.
@@ -91,6 +92,11 @@ impl Planner<'_> {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.job.is_full()
+    }
+
+    /// Whether the job is to find out if an outage is over. Offer a message that is unlike the last ones that failed.
+    pub fn is_probe(&self) -> bool {
+        self.job.is_probe()
     }
 
     /// The messages taken so far, in the order that they were offered.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::sends::Effect;
 use super::{Activity, Command, Job, Lane, Note, Signal};
@@ -12,7 +12,7 @@ use crate::model::failure::Failure;
 use crate::model::message::{Position, SeekTarget};
 use crate::model::reply::{Reply, block_on};
 use crate::model::statistics::PartitionStatistics;
-use crate::producer::Producer;
+use crate::producer::{Logs, Producer};
 use crate::routing::coordinator::Synchronized;
 
 /// A job's link to its partition. Cheap to clone.
@@ -46,7 +46,7 @@ impl Context {
     }
 
     /// Which attempt this is for the message at the front, from 1. Attempts are counted in memory,
-    /// so they start again with each assignment.
+    /// so they start again with each assignment, unless the message was deferred. Failures in an outage don't count.
     pub fn attempt(&self) -> u32 {
         // A per-message handler's later messages are on their first.
         if self.0.scope.route.handler.is_per_message() && self.0.returned() > 0 { 1 } else { self.0.attempt }
@@ -65,6 +65,16 @@ impl Context {
     /// is acknowledged, or the handler has seen the failure and gone on.
     pub fn producer(&self) -> &Producer {
         self.0.sends.producer(&self.0)
+    }
+
+    /// The wall clock. Under the harness it is virtual, so use it for [`Failure::retry_at`].
+    pub fn now(&self) -> SystemTime {
+        (self.0.scope.services.clock)()
+    }
+
+    /// For extensions that keep their state in a topic: reads what the app's producer has written.
+    pub fn logs(&self) -> &Arc<dyn Logs> {
+        &self.0.scope.services.logs
     }
 
     /// The latest statistics of this partition; `None` until the first report.

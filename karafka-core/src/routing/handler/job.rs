@@ -160,6 +160,7 @@ impl Job {
             metadata.get_or_insert_with(|| OffsetMetadata { offset, text: Arc::clone(text) });
             metadata
         });
+        self.scope.streaks.succeeded();
         let outside = !self.span.as_ref().is_some_and(|span| span.contains(&offset));
         self.marks[usize::from(outside)].fetch_max(offset.get(), SeqCst);
     }
@@ -235,6 +236,9 @@ impl Job {
 
     #[inline]
     pub(super) fn set_handled(&self, count: usize) {
+        if !self.scope.route.manual_offsets {
+            self.scope.streaks.succeeded();
+        }
         self.handled.store(count, Release);
     }
 

@@ -73,6 +73,8 @@ pub(crate) enum Note {
         partition: TopicPartition,
         panic: Failure,
     },
+    /// A store of deferred messages wants to be polled.
+    Wake(AssignmentId),
     /// The tokio runtime has shut down, so no job can run.
     RuntimeGone,
     Query(OffsetQuery),
@@ -94,6 +96,8 @@ pub(crate) enum Command {
     Resume,
     Seek(SeekTarget),
     RetryNow,
+    /// Also for the messages that wait on purpose.
+    RunAllNow,
     Skip(Offset),
     DeadLetter(Offset),
 }

@@ -11,6 +11,7 @@ mod scope;
 mod sends;
 mod shedding;
 pub(crate) mod spans;
+mod streak;
 mod threads;
 
 use std::sync::Arc;
@@ -23,8 +24,9 @@ pub(crate) use instances::{BlockingInstances, ConsumerSlot, Instances};
 pub(crate) use job::{Activity, Job, OffsetMetadata, Signal};
 pub(crate) use mailbox::{Command, Mailbox, Note, TxnOwner};
 pub(crate) use outcome::{FailedStep, JobOutcome};
-pub(crate) use scope::{AssignmentId, Scope, Services};
+pub(crate) use scope::{AssignmentId, Clock, RouteShared, Scope, Services};
 pub(crate) use sends::JobSends;
+pub(crate) use streak::{StreakId, Streaks};
 pub(crate) use threads::Threads;
 
 use crate::model::failure::Failure;

@@ -1,5 +1,6 @@
 //! How a job ended, as its worker reports it to the listener.
 
+use super::StreakId;
 use crate::model::error::KafkaError;
 use crate::model::failure::Failure;
 use crate::producer::Uncommitted;
@@ -23,6 +24,8 @@ pub(crate) struct JobOutcome {
     pub(crate) result: Result<(), Failure>,
     /// `Handler` if the job succeeded.
     pub(crate) failed_step: FailedStep,
+    /// Set if the failure is the kind that an outage causes.
+    pub(crate) streak: Option<StreakId>,
     /// The job used half of its transaction's timeout.
     pub(crate) overdue: bool,
     /// The job ran a hook that the consumer doesn't implement, so that hook needn't run again.
@@ -55,6 +58,6 @@ impl JobOutcome {
 
 impl From<Result<(), Failure>> for JobOutcome {
     fn from(result: Result<(), Failure>) -> Self {
-        Self { result, failed_step: FailedStep::Handler, overdue: false, default_hook: false }
+        Self { result, failed_step: FailedStep::Handler, streak: None, overdue: false, default_hook: false }
     }
 }

@@ -5,18 +5,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 
 use super::sends::{LaneLogs, Suspects};
-use super::{Mailbox, Note, Threads};
+use super::{Mailbox, Note, Streaks, Threads};
 use crate::model::commit_metadata::TEXT_OVERHEAD;
 use crate::model::failure::Failure;
 use crate::model::message::TopicPartition;
 use crate::model::statistics::PartitionStatistics;
 use crate::model::subscription::SubscriptionGroup;
-use crate::producer::{Producer, Transact};
+use crate::producer::{Logs, Producer, Transact};
 use crate::routing::RouteSpec;
 use crate::routing::coordinator::Coordinator;
 use crate::telemetry::insights::InlineInsights;
@@ -30,16 +30,28 @@ pub(crate) struct AssignmentId(pub(crate) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Generation(u64);
 
+/// Reads the wall clock, which is virtual under the simulator.
+pub(crate) type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+
 /// What all the jobs of a subscription group use.
 pub(crate) struct Services {
     pub(crate) group: Arc<SubscriptionGroup>,
     pub(crate) mailbox: Mailbox,
     pub(crate) producer: Producer,
+    pub(crate) logs: Arc<dyn Logs>,
+    pub(crate) clock: Clock,
     pub(crate) insights: Arc<InlineInsights>,
     pub(crate) threads: Threads,
     pub(crate) meters: Arc<Meters>,
     /// The messages are dead letters that are being replayed.
     pub(crate) replays: bool,
+}
+
+/// What all the jobs of a route share.
+#[derive(Clone, Default)]
+pub(crate) struct RouteShared {
+    pub(crate) transact: Option<Arc<dyn Transact>>,
+    pub(crate) streaks: Arc<Streaks>,
 }
 
 /// What all the jobs of an assignment share.
@@ -59,6 +71,7 @@ pub(crate) struct Scope {
     pub(crate) text: Mutex<Arc<str>>,
     pub(crate) metadata_capacity: AtomicUsize,
     pub(crate) transact: Option<Arc<dyn Transact>>,
+    pub(crate) streaks: Arc<Streaks>,
     pub(crate) send_logs: LaneLogs,
     pub(super) suspects: Suspects,
 }
@@ -70,7 +83,7 @@ impl Scope {
         route: Arc<RouteSpec>,
         services: Arc<Services>,
         extension: Option<Arc<dyn Any + Send + Sync>>,
-        transact: Option<Arc<dyn Transact>>,
+        RouteShared { transact, streaks }: RouteShared,
     ) -> Self {
         Self {
             id,
@@ -79,6 +92,7 @@ impl Scope {
             text: Mutex::default(),
             metadata_capacity: AtomicUsize::new(route.offset_metadata_limit.saturating_sub(TEXT_OVERHEAD)),
             transact,
+            streaks,
             route,
             services,
             extension,

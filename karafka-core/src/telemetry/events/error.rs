@@ -34,6 +34,8 @@ impl ErrorKind {
     pub const HOOK: Self = Self("hook.error");
     /// The offset to read is not in the log, or the log was truncated or recreated.
     pub const OUT_OF_RANGE: Self = Self("offset.out_of_range");
+    /// A route's messages all fail, so something that they need seems to be down. It is reported once, as it begins.
+    pub const OUTAGE: Self = Self("route.outage");
     /// A starting position or the target of a seek could not be found.
     pub const POSITION: Self = Self("position.error");
     /// The producer's connection or authentication.
@@ -57,6 +59,7 @@ impl ErrorKind {
         Self::HANDLER,
         Self::HOOK,
         Self::OUT_OF_RANGE,
+        Self::OUTAGE,
         Self::POSITION,
         Self::TRANSACTION,
         Self::STUCK,
@@ -89,12 +92,24 @@ pub struct ErrorEvent {
     partition: Option<TopicPartition>,
     offset: Option<Offset>,
     messages: Vec<Message>,
+    is_part_of_outage: bool,
 }
 
 impl ErrorEvent {
     /// An error that belongs to no partition.
     pub fn new(kind: ErrorKind, cause: impl Into<Failure>) -> Self {
-        Self { kind, cause: cause.into(), consequence: None, partition: None, offset: None, messages: Vec::new() }
+        let (consequence, partition, offset, messages, is_part_of_outage) = Default::default();
+        Self { kind, cause: cause.into(), consequence, partition, offset, messages, is_part_of_outage }
+    }
+
+    pub(crate) fn in_outage(self, is_part_of_outage: bool) -> Self {
+        Self { is_part_of_outage, ..self }
+    }
+
+    /// Whether it is one of the failures of an [outage](ErrorKind::OUTAGE), which was reported already. The log leaves
+    /// those out.
+    pub fn is_part_of_outage(&self) -> bool {
+        self.is_part_of_outage
     }
 
     pub(crate) fn session_in_doubt(silent_for: Duration) -> Self {

@@ -91,7 +91,7 @@ fn write(kind: &str, group: Option<&str>, suppressed: u64, line: &str) {
     if !tracing::dispatcher::has_been_set() {
         // Without a subscriber a stall would be silent. A closed stderr is no reason to panic.
         let _ = writeln!(std::io::stderr(), "karafka [{kind}] {line}");
-    } else if [ErrorKind::FATAL, ErrorKind::STUCK].map(ErrorKind::as_str).contains(&kind) {
+    } else if [ErrorKind::FATAL, ErrorKind::STUCK, ErrorKind::OUTAGE].map(ErrorKind::as_str).contains(&kind) {
         tracing::error!(target: "karafka", %kind, group, suppressed, "{line}");
     } else if [MOVED, RECOVERED].contains(&kind) {
         tracing::info!(target: "karafka", %kind, group, suppressed, "{line}");
@@ -107,7 +107,14 @@ impl Observe for Logger {
         }
         let group = source.subscription_group().map_or("", |group| group.consumer_group());
         match *event {
+            Event::Error(error) if error.is_part_of_outage() => {
+                tracing::debug!(target: "karafka", group, "{}", one_line(&error.to_string()));
+            }
             Event::Error(error) => self.error(error, group),
+            Event::OutageContinues { outage } => self.write(ErrorKind::OUTAGE.as_str(), group, || outage.to_string()),
+            Event::OutageEnded { route, lasted } => {
+                self.write(RECOVERED, group, || format!("the outage of route {route} is over, after {lasted:.0?}"));
+            }
             Event::DeadLettered { partition, offset, topic } => {
                 self.write(DEAD_LETTERED, group, || {
                     format!("{partition} at offset {offset}: dead-lettered to {topic}")

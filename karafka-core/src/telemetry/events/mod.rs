@@ -23,6 +23,7 @@ use crate::model::failure::Failure;
 use crate::model::message::{Commit, LaneId, Message, Offset, Topic, TopicPartition};
 use crate::model::statistics::Statistics;
 use crate::model::time::Now;
+use crate::telemetry::status::OutageStatus;
 
 /// Something that happened. Match with `..`, as variants and fields may be added.
 ///
@@ -74,6 +75,15 @@ pub enum Event<'a> {
     /// The dead letter topic acknowledged a message.
     #[non_exhaustive]
     DeadLettered { partition: &'a TopicPartition, offset: Offset, topic: &'a Topic },
+    /// A message from the partition is stored in the deferral topic, so the commit may pass it.
+    #[non_exhaustive]
+    Deferred { partition: &'a TopicPartition, offset: Offset },
+    /// A route's outage goes on. It comes every minute, after the [error](ErrorKind::OUTAGE) that began it.
+    #[non_exhaustive]
+    OutageContinues { outage: &'a OutageStatus },
+    /// A route's outage is over. `route` is its topic, or its name if it has a pattern.
+    #[non_exhaustive]
+    OutageEnded { route: &'a Topic, lasted: Duration },
     /// A message was dropped: by a filter if `filtered`, or else by a skip rule or an operator.
     #[non_exhaustive]
     Skipped { partition: &'a TopicPartition, offset: Offset, filtered: bool },

@@ -68,6 +68,7 @@ metrics! {
     FILTERED: "karafka_messages_filtered_total", Count, "Messages that a filter dropped.";
     SKIPPED: "karafka_messages_skipped_total", Count, "Messages that a skip rule or an operator discarded.";
     DEAD_LETTERS: "karafka_dead_letters_total", Count, "Messages that a dead letter topic acknowledged.";
+    DEFERRED: "karafka_messages_deferred_total", Count, "Messages that moved from their partition to a deferral topic.";
     RETRIES: "karafka_retries_total", Count, "Times that a message was set to wait for another attempt.";
     JOB_TIME: "karafka_job_duration_seconds", Seconds, "The time from handing messages to a lane to the job's end.";
     FAILED_JOBS: "karafka_jobs_failed_total", Count, "Jobs that failed, panicked or timed out.";
@@ -80,6 +81,8 @@ metrics! {
     PARTITIONS: "karafka_partitions", Count, "Partitions that this process owns, by state.";
     PAUSED: "karafka_partitions_paused", Count, "Partitions that are not being fetched, by reason.";
     JOBS: "karafka_jobs_running", Count, "Jobs that are running, hooks included.";
+    OUTAGE: "karafka_outage_seconds", Seconds, "How long the route has had an outage, or 0.";
+    NEXT_PROBE: "karafka_outage_next_probe_seconds", Seconds, "The time until the route's next probe, in an outage.";
     HELD: "karafka_memory_held_bytes", Bytes, "What the messages that a client holds count for in its budget.";
     BUDGET: "karafka_memory_budget_bytes", Bytes, "A client's part of the memory budget for messages that it holds.";
 
@@ -88,5 +91,7 @@ metrics! {
     COMMITTED: "karafka_partition_committed_offset", Count, "The partition's last acknowledged commit.";
     PARTITION_HELD: "karafka_partition_held_bytes", Bytes, "What the partition's messages count for in the budget.";
     FAILING: "karafka_partition_failing_seconds", Seconds, "How long the first failing message has been failing.";
+    WAITING: "karafka_partition_waiting_messages", Count, "Messages in the partition that wait on purpose.";
+    IN_STORE: "karafka_partition_deferred_messages", Count, "The partition's messages in the deferral topic.";
     STUCK: "karafka_partition_stuck", Count, "1 if the partition will not move until somebody acts, else 0.";
 }

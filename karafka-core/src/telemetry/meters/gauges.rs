@@ -7,13 +7,14 @@ use super::catalogue::{self, Labels, Metric, ScopedGauge};
 use crate::model::message::{Offset, TopicPartition};
 use crate::model::subscription::SubscriptionGroup;
 use crate::telemetry::events::PauseReason;
-use crate::telemetry::status::PartitionState;
+use crate::telemetry::status::{OutageStatus, PartitionState};
 
-const STATES: [(PartitionState, &str); 12] = [
+const STATES: [(PartitionState, &str); 13] = [
     (PartitionState::Positioning, "positioning"),
     (PartitionState::Idle, "idle"),
     (PartitionState::Working, "working"),
     (PartitionState::Retrying, "retrying"),
+    (PartitionState::Waiting, "waiting"),
     (PartitionState::Stuck, "stuck"),
     (PartitionState::Stalled, "stalled"),
     (PartitionState::Hung, "hung"),
@@ -35,18 +36,22 @@ pub(crate) struct Reading {
     pub(crate) lag_time: Option<Duration>,
     pub(crate) committed: Option<Offset>,
     pub(crate) failing_for: Duration,
+    pub(crate) waiting: u64,
+    pub(crate) deferred: u64,
     pub(crate) held_bytes: usize,
     pub(crate) running_jobs: usize,
 }
 
 type Figure = fn(&Reading) -> Option<f64>;
 
-const OF_PARTITION: [(Metric, Figure); 6] = [
+const OF_PARTITION: [(Metric, Figure); 8] = [
     (catalogue::LAG, |reading| reading.lag.map(|lag| lag as f64)),
     (catalogue::LAG_TIME, |reading| reading.lag_time.map(|age| age.as_secs_f64())),
     (catalogue::COMMITTED, |reading| reading.committed.map(|offset| offset.get() as f64)),
     (catalogue::PARTITION_HELD, |reading| Some(reading.held_bytes as f64)),
     (catalogue::FAILING, |reading| Some(reading.failing_for.as_secs_f64())),
+    (catalogue::WAITING, |reading| Some(reading.waiting as f64)),
+    (catalogue::IN_STORE, |reading| Some(reading.deferred as f64)),
     (catalogue::STUCK, |reading| Some(reading.stuck.into())),
 ];
 
@@ -70,9 +75,21 @@ pub(crate) struct Totals {
     states: [usize; STATES.len()],
     paused: [usize; REASONS.len()],
     jobs: usize,
+    outage: Option<OutageStatus>,
 }
 
 impl Totals {
+    pub(crate) fn new(outage: Option<OutageStatus>) -> Self {
+        Self { outage, ..Self::default() }
+    }
+
+    fn figures(&self) -> impl Iterator<Item = Option<f64>> {
+        let counts = self.states.into_iter().chain(self.paused).chain([self.jobs]).map(|count| Some(count as f64));
+        let age = self.outage.as_ref().map_or(Duration::ZERO, |outage| outage.age);
+        let times = [Some(age), self.outage.as_ref().and_then(|outage| outage.next_probe)];
+        counts.chain(times.map(|time| time.map(|time| time.as_secs_f64())))
+    }
+
     pub(crate) fn add(&mut self, reading: &Reading) {
         for (count, (state, _)) in self.states.iter_mut().zip(STATES) {
             *count += usize::from(state == reading.state);
@@ -88,7 +105,7 @@ impl Totals {
 fn of_route(labels: &Labels) -> Vec<ScopedGauge> {
     let states = STATES.map(|(_, name)| catalogue::PARTITIONS.gauge(&labels.and("state", name)));
     let paused = REASONS.map(|(_, name)| catalogue::PAUSED.gauge(&labels.and("reason", name)));
-    states.into_iter().chain(paused).chain([catalogue::JOBS.gauge(labels)]).collect()
+    states.into_iter().chain(paused).chain([catalogue::JOBS, catalogue::OUTAGE, catalogue::NEXT_PROBE].map(|metric| metric.gauge(labels))).collect()
 }
 
 pub(crate) struct GroupGauges {
@@ -118,8 +135,7 @@ impl GroupGauges {
 
     /// `totals` are in the order of the group's routes.
     pub(crate) fn show(&self, totals: &[Totals], held: usize, budget: usize) {
-        let counts = totals.iter().flat_map(|route| route.states.into_iter().chain(route.paused).chain([route.jobs]));
-        self.routes.iter().zip(counts).for_each(|(gauge, count)| gauge.set(count as f64));
+        self.routes.iter().zip(totals.iter().flat_map(Totals::figures)).for_each(|(gauge, figure)| gauge.set(figure));
         self.held.set(held as f64);
         self.budget.set(budget as f64);
     }

@@ -41,6 +41,7 @@ pub(crate) struct TopicMeters {
     handled: Counter,
     skipped: Counter,
     dead_letters: Counter,
+    deferred: Counter,
     job_time: Histogram,
     failed_jobs: Counter,
     commits: Counter,
@@ -58,6 +59,7 @@ impl TopicMeters {
             handled: catalogue::HANDLED.counter(labels),
             skipped: catalogue::SKIPPED.counter(labels),
             dead_letters: catalogue::DEAD_LETTERS.counter(labels),
+            deferred: catalogue::DEFERRED.counter(labels),
             job_time: catalogue::JOB_TIME.histogram(labels),
             failed_jobs: catalogue::FAILED_JOBS.counter(labels),
             commits: catalogue::COMMITS.counter(labels),
@@ -145,6 +147,7 @@ impl Observe for Meters {
                 self.with(partition, |meters| meters.handled.increment(offsets.len() as u64));
             }
             Event::DeadLettered { partition, .. } => self.with(partition, |meters| meters.dead_letters.increment(1)),
+            Event::Deferred { partition, .. } => self.with(partition, |meters| meters.deferred.increment(1)),
             Event::Skipped { partition, filtered: false, .. } => {
                 self.with(partition, |meters| meters.skipped.increment(1));
             }

@@ -66,6 +66,8 @@ pub(crate) struct FetchStatus {
     /// The partition has nothing to work on, for lack of memory.
     pub(super) starved: bool,
     pub(super) room: Room,
+    /// The part of the budget that no other partition can take.
+    pub(super) share: usize,
 }
 
 pub(super) struct Backpressure {
@@ -138,7 +140,7 @@ impl Backpressure {
 
     pub(super) fn status(&self, id: AssignmentId) -> FetchStatus {
         let Some(fetch) = self.partitions.get(&id) else {
-            return FetchStatus { paused: None, starved: false, room: Room::Enough };
+            return FetchStatus { paused: None, starved: false, room: Room::Enough, share: self.share };
         };
         let (demand, pool_is_full) = (&fetch.demand, self.pooled + DRAIN_BYTES >= self.budget / 2);
         let room = match fetch.state() {
@@ -151,7 +153,7 @@ impl Backpressure {
             _ => Room::Enough,
         };
         let starved = fetch.line == Some(Line::Starved) || fetch.state() == FetchState::Parked;
-        FetchStatus { paused: fetch.pause_reason(), starved, room }
+        FetchStatus { paused: fetch.pause_reason(), starved, room, share: self.share }
     }
 
     pub(super) fn update(&mut self, id: AssignmentId, demand: Demand, env: &mut Env) {

@@ -275,6 +275,13 @@ impl CrashWatch {
         }
     }
 
+    /// A message is done. If it was a suspect, the others are not blocked, and the time without a crash counts anew.
+    pub(crate) fn finished(&mut self, offset: Offset) {
+        if self.record.suspects_until > Some(offset) {
+            self.working_since = None;
+        }
+    }
+
     /// Brings the record up to date with the partition's jobs: `running` spans them, and `oldest`
     /// is when the first of them was planned.
     pub(crate) fn note_jobs(&mut self, running: Option<RangeInclusive<Offset>>, oldest: Option<Instant>) {
@@ -291,10 +298,10 @@ impl CrashWatch {
             self.record.culprits.saturating_add(gone.is_some_and(|gone| gone.strikes >= STRIKES).into());
     }
 
-    /// Forgets the crashes once the messages that were running at them are done. `oldest` is when the oldest
-    /// running job was planned.
-    pub(crate) fn calm_down(&mut self, done_until: Offset, oldest: Option<Instant>, now: Instant) {
-        let caught_up = self.first_end.is_some_and(|end| end <= done_until);
+    /// Forgets the crashes once the messages that were running at them are done. `done_until` is `None` while deferred
+    /// messages are due. `oldest` is when the oldest running job was planned.
+    pub(crate) fn calm_down(&mut self, done_until: Option<Offset>, oldest: Option<Instant>, now: Instant) {
+        let caught_up = self.first_end.is_some_and(|end| Some(end) <= done_until);
         if !self.is_serial() && (caught_up || self.has_outlasted(oldest.unwrap_or(now))) {
             (self.record.crashes, self.record.culprits, self.record.running) = (0, 0, None);
         }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::commit_mode::CommitMode;
+use super::deferrals::Deferrals;
 use super::filters::Filters;
 use super::lanes::Lanes;
 use super::ledger::Ledger;
@@ -25,6 +26,8 @@ pub(crate) struct Draft {
     pub(crate) failures: u32,
     /// The messages that filters dropped during planning.
     pub(crate) dropped: Vec<Offset>,
+    /// The messages that went to wait behind deferred ones of their keys.
+    pub(crate) diverted: Vec<Offset>,
     /// When a batch that is too small has waited long enough.
     pub(crate) batch_deadline: Option<Instant>,
     pub(crate) rewind: bool,
@@ -38,6 +41,7 @@ pub(crate) struct JobBuilder<'a> {
     pub(crate) lanes: &'a Lanes,
     pub(crate) mode: &'a CommitMode,
     pub(crate) filters: &'a mut Filters,
+    pub(crate) deferrals: Option<&'a mut Deferrals>,
     pub(crate) cx: FilterContext<'a>,
     /// The highest offset that the job may have: during a handover, before a deferred seek, or at a crash's
     /// culprit.
@@ -46,6 +50,7 @@ pub(crate) struct JobBuilder<'a> {
     pub(crate) no_room: bool,
     /// A job gets only one message.
     pub(crate) serial: bool,
+    pub(crate) is_probe: bool,
 }
 
 impl JobBuilder<'_> {
@@ -77,8 +82,11 @@ impl BuildJob for JobBuilder<'_> {
 
     #[inline]
     fn add(&mut self, offset: Offset) -> Offered {
+        if self.deferrals.as_mut().is_some_and(|deferrals| deferrals.take_listed(offset)) {
+            return Offered::Done;
+        }
         let Some(place) = self.ledger.find(offset) else {
-            return if offset < self.ledger.frontier() {
+            return if offset < self.ledger.frontier() || self.deferrals.is_some() {
                 Offered::Done
             } else {
                 self.misused(offset, "was never admitted")
@@ -96,6 +104,14 @@ impl BuildJob for JobBuilder<'_> {
         let barred = draft.rewind || self.ceiling.is_some_and(|top| offset > top);
         if barred || (!draft.offsets.is_empty() && (misfit || self.is_full())) {
             return Offered::Refused;
+        }
+        if let Some(deferrals) = &mut self.deferrals
+            && deferrals.intercept(message, self.ledger.is_recalled(offset), self.cx.now)
+        {
+            self.filters.leave_line();
+            self.ledger.forget_recalled(offset);
+            self.draft.diverted.push(offset);
+            return Offered::Done;
         }
         if !self.filters.is_empty() {
             let leads = draft.offsets.is_empty();
@@ -151,6 +167,10 @@ impl BuildJob for JobBuilder<'_> {
 
     fn message(&self, offset: Offset) -> Option<&Message> {
         self.ledger.get(offset)
+    }
+
+    fn is_probe(&self) -> bool {
+        self.is_probe
     }
 
     fn done_until(&self) -> Offset {

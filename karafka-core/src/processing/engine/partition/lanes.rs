@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::message::{LaneId, Offset};
 use crate::processing::engine::env::{Env, Work};
+use crate::processing::engine::outage::Admission;
 use crate::routing::extension::Plan;
 use crate::routing::handler::{Activity, ConsumerSlot, Hook, Job, OffsetMetadata, Signal, Task};
 
@@ -14,6 +15,7 @@ pub(crate) struct RunningJob {
     pub(crate) hook: Option<Hook>,
     pub(crate) plan: Plan,
     pub(crate) began: Instant,
+    pub(crate) admission: Admission,
     /// Empty for a hook.
     offsets: Vec<Offset>,
     /// How many of the offsets the ledger knows to be done.
@@ -107,6 +109,8 @@ pub(crate) struct Lanes {
     /// Jobs and hooks of an older generation that are still running.
     stale: usize,
     highest_handled: Option<Offset>,
+    /// How many of the route's jobs had failed when the latest job started that has had a success.
+    succeeded_after: u64,
     /// A handler failed fatally. Nothing more may start, since closing a hole would run its message again.
     halted: bool,
 }
@@ -169,9 +173,22 @@ impl Lanes {
         let slot = job.scope.route.handler.has_instances().then(|| self.slot(job.lane).clone());
         let work = Work::Start { job: Arc::clone(&job), task, slot, limit: job.scope.route.timeout };
         self.running_hooks += usize::from(hook.is_some());
-        let (began, progress, reported_hung) = (now, (0, now), false);
-        self.put_back(RunningJob { job, hook, plan, began, offsets, done: 0, shed_at: 0, progress, reported_hung });
+        let (began, progress, (admission, done, shed_at, reported_hung)) = (now, (0, now), Default::default());
+        self.put_back(RunningJob { job, hook, plan, began, admission, offsets, done, shed_at, progress, reported_hung });
         work
+    }
+
+    pub(crate) fn set_admission(&mut self, lane: LaneId, admission: Admission) {
+        self.lane(lane).running.iter_mut().for_each(|running| running.admission = admission);
+    }
+
+    pub(crate) fn succeeded(&mut self, job: &RunningJob) {
+        self.succeeded_after = self.succeeded_after.max(job.admission.failures);
+    }
+
+    /// Whether a job has had a success that started after so many of the route's jobs had failed.
+    pub(crate) fn has_succeeded_after(&self, failures: u64) -> bool {
+        self.succeeded_after >= failures
     }
 
     /// Takes a lane's job out, until it is [put back](Self::put_back).

@@ -1,10 +1,11 @@
 //! Records which of a partition's messages are done. Commits follow from the ledger and from nothing else.
 //!
 //! It keeps only unfinished messages. Any other offset below the frontier is done, or was never a
-//! message, so holes from compaction and transaction markers need no entry.
+//! message, so holes from compaction and transaction markers need no entry. A deferred message counts as done. While it is
+//! back in memory to run, it is kept apart, and holds no commit back.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Instant;
 
@@ -73,9 +74,16 @@ impl Segment {
 
 /// Where an unfinished message is kept, until the ledger next changes.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
-    segment: usize,
-    index: usize,
+pub(crate) enum Place {
+    Fetched { segment: usize, index: usize },
+    Recalled(Offset),
+}
+
+/// A deferred message that is due.
+struct Recalled {
+    message: Message,
+    is_running: bool,
+    arrived: Instant,
 }
 
 #[derive(Default)]
@@ -92,6 +100,8 @@ pub(crate) struct Ledger {
     stubborn: usize,
     /// The segment of the last lookup, which is nearly always that of the next.
     hint: Cell<usize>,
+    recalled: BTreeMap<Offset, Recalled>,
+    recalled_bytes: usize,
 }
 
 impl Ledger {
@@ -113,7 +123,7 @@ impl Ledger {
         self.frontier
     }
 
-    /// How many messages are unfinished.
+    /// How many fetched messages are unfinished.
     pub(crate) fn len(&self) -> usize {
         self.open
     }
@@ -126,7 +136,33 @@ impl Ledger {
 
     /// What the messages in memory count for in the budget.
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.recalled_bytes
+    }
+
+    pub(crate) fn recalled_bytes(&self) -> usize {
+        self.recalled_bytes
+    }
+
+    /// Takes a deferred message that is due. No unfinished message may have its offset.
+    pub(crate) fn recall(&mut self, message: Message, now: Instant) {
+        self.recalled_bytes += SEGMENT_OVERHEAD + message.weight();
+        self.recalled.insert(message.offset(), Recalled { message, is_running: false, arrived: now });
+    }
+
+    #[inline]
+    pub(crate) fn is_recalled(&self, offset: Offset) -> bool {
+        self.recalled.contains_key(&offset)
+    }
+
+    /// Returns whether there was such a message.
+    pub(crate) fn forget_recalled(&mut self, offset: Offset) -> bool {
+        let gone = self.recalled.remove(&offset);
+        gone.map(|gone| self.recalled_bytes -= SEGMENT_OVERHEAD + gone.message.weight()).is_some()
+    }
+
+    /// Whether a fetch could bring a message with the same offset as a recalled one, which is then from an earlier log.
+    pub(crate) fn has_recalled_ahead(&self) -> bool {
+        self.recalled.last_key_value().is_some_and(|(offset, _)| *offset >= self.frontier)
     }
 
     /// The first offset that isn't done.
@@ -187,14 +223,19 @@ impl Ledger {
         if !self.segments.get(self.hint.get()).is_some_and(covers) {
             self.hint.set(self.segments.partition_point(|segment| segment.last < offset));
         }
-        let segment = self.segments.get(self.hint.get())?;
-        let index = segment.index_of(offset).filter(|index| segment.states[*index] != State::Done)?;
-        Some(Place { segment: self.hint.get(), index })
+        let fetched = self.segments.get(self.hint.get()).and_then(|segment| {
+            let index = segment.index_of(offset).filter(|index| segment.states[*index] != State::Done)?;
+            Some(Place::Fetched { segment: self.hint.get(), index })
+        });
+        fetched.or_else(|| self.is_recalled(offset).then_some(Place::Recalled(offset)))
     }
 
     #[inline]
     pub(crate) fn message(&self, place: Place) -> &Message {
-        &self.segments[place.segment].messages[place.index]
+        match place {
+            Place::Fetched { segment, index } => &self.segments[segment].messages[index],
+            Place::Recalled(offset) => &self.recalled[&offset].message,
+        }
     }
 
     pub(crate) fn get(&self, offset: Offset) -> Option<&Message> {
@@ -207,43 +248,59 @@ impl Ledger {
     }
 
     pub(crate) fn arrival(&self, place: Place) -> Instant {
-        self.segments[place.segment].arrived
+        match place {
+            Place::Fetched { segment, .. } => self.segments[segment].arrived,
+            Place::Recalled(offset) => self.recalled[&offset].arrived,
+        }
     }
 
     #[inline]
     pub(crate) fn is_running(&self, place: Place) -> bool {
-        self.segments[place.segment].states[place.index] == State::Running
+        match place {
+            Place::Fetched { segment, index } => self.segments[segment].states[index] == State::Running,
+            Place::Recalled(offset) => self.recalled[&offset].is_running,
+        }
+    }
+
+    #[inline]
+    fn set_running(&mut self, place: Place, is_running: bool) {
+        match place {
+            Place::Fetched { segment, index } => {
+                let segment = &mut self.segments[segment];
+                let state = if is_running { State::Running } else { State::Waiting };
+                let was_running = std::mem::replace(&mut segment.states[index], state) == State::Running;
+                segment.running = segment.running + usize::from(is_running) - usize::from(was_running);
+            }
+            Place::Recalled(offset) => _ = self.recalled.entry(offset).and_modify(|it| it.is_running = is_running),
+        }
     }
 
     /// Records that a job is running the message.
     #[inline]
     pub(crate) fn lend(&mut self, place: Place) {
-        let segment = &mut self.segments[place.segment];
-        segment.running += usize::from(segment.states[place.index] == State::Waiting);
-        segment.states[place.index] = State::Running;
+        self.set_running(place, true);
     }
 
     /// Records that the message's job has ended without finishing it.
     pub(crate) fn take_back(&mut self, offset: Offset) {
-        if let Some(place) = self.find(offset).filter(|place| self.is_running(*place)) {
-            let segment = &mut self.segments[place.segment];
-            segment.states[place.index] = State::Waiting;
-            segment.running -= 1;
-        }
+        self.find(offset).into_iter().for_each(|place| self.set_running(place, false));
     }
 
     /// Records that the message is done, whether it is in memory or is yet to be fetched again.
     #[inline]
     pub(crate) fn finish(&mut self, offset: Offset) {
-        let Some(place) = self.find(offset) else {
-            if offset >= self.frontier {
-                self.done_ahead.insert(offset..offset.next());
-            }
-            return;
+        let (number, index) = match self.find(offset) {
+            Some(Place::Fetched { segment, index }) => (segment, index),
+            Some(Place::Recalled(_)) => {
+ self.forget_recalled(offset);
+ return;
+}
+            None if offset >= self.frontier => return self.done_ahead.insert(offset..offset.next()),
+            None => return,
         };
-        let segment = &mut self.segments[place.segment];
-        let (was, weight) = (segment.states[place.index], segment.messages[place.index].weight());
-        segment.states[place.index] = State::Done;
+        let segment = &mut self.segments[number];
+        let (was, weight) = (segment.states[index], segment.messages[index].weight());
+        segment.states[index] = State::Done;
         segment.running -= usize::from(was == State::Running);
         segment.open -= 1;
         segment.garbage += weight;
@@ -253,7 +310,7 @@ impl Ledger {
             self.bytes -= segment.bytes;
             self.garbage -= segment.garbage;
             self.stubborn = self.stubborn.min(self.garbage);
-            self.segments.remove(place.segment);
+            self.segments.remove(number);
         } else {
             while segment.states[segment.front] == State::Done {
                 segment.front += 1;

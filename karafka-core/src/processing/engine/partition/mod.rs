@@ -6,6 +6,7 @@ pub(super) mod commit_mode;
 pub(super) mod commits;
 pub(super) mod crashes;
 pub(super) mod cursor;
+pub(super) mod deferrals;
 pub(super) mod filters;
 pub(super) mod handover;
 pub(super) mod hooks;

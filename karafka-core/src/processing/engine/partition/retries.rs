@@ -31,8 +31,19 @@ struct DeadLetter {
     reply: Option<Replier>,
 }
 
-/// One failing message.
+/// A message's first failure in this assignment.
+#[derive(Clone, Copy)]
+struct FirstFailure {
+    at: Instant,
+    /// How many of the route's jobs had failed by then.
+    number: u64,
+}
+
+/// One message that has failed, or that its handler has postponed.
 pub(crate) struct Retry {
+    first_failure: Option<FirstFailure>,
+    /// The handler has chosen the wait, so nothing is wrong.
+    is_postponed: bool,
     attempts: Attempts,
     narrowed_to: Option<usize>,
     dead_letter: Option<DeadLetter>,
@@ -50,6 +61,14 @@ impl Retry {
         self.attempts.failures
     }
 
+    pub(crate) fn attempts(&self) -> Attempts {
+        self.attempts
+    }
+
+    pub(crate) fn is_postponed(&self) -> bool {
+        self.is_postponed && self.dead_letter.is_none()
+    }
+
     /// The most messages in a job that starts with this one.
     pub(crate) fn narrowed_to(&self) -> Option<usize> {
         self.narrowed_to
@@ -60,7 +79,7 @@ impl Retry {
     }
 
     pub(crate) fn since(&self) -> Instant {
-        self.since
+        self.first_failure.map_or(self.since, |first| first.at)
     }
 
     pub(crate) fn is_stuck(&self) -> bool {
@@ -88,7 +107,7 @@ impl Retry {
             attempts: self.failures(),
             error: self.error().map(|error| error.chars().take(STATUS_ERROR_CHARS).collect()),
             remedy: self.remedy.as_deref().map(str::to_owned),
-            age: now - self.since,
+            age: now - if self.is_postponed { self.since } else { self.since() },
             next_retry: self.backoff.map(|at| at - now).filter(|wait| *wait < NEVER),
         }
     }
@@ -127,18 +146,58 @@ impl Retries {
     }
 
     fn entry(&mut self, offset: Offset, lane: Option<LaneId>, since: Instant) -> &mut Retry {
-        let (attempts, narrowed_to, dead_letter, error, remedy, backoff) = Default::default();
-        let new = Retry { attempts, narrowed_to, dead_letter, error, remedy, lane: LaneId::FIRST, since, backoff };
-        let retry = self.messages.entry(offset).or_insert(new);
+        let retry = self.messages.entry(offset).or_insert(Retry {
+            first_failure: None,
+            is_postponed: false,
+            attempts: Attempts::default(),
+            narrowed_to: None,
+            dead_letter: None,
+            error: None,
+            remedy: None,
+            lane: LaneId::FIRST,
+            since,
+            backoff: None,
+        });
         retry.lane = lane.unwrap_or(retry.lane);
         retry
     }
 
-    /// Records a message's failure, and returns its counters for the failure policy to update.
-    pub(crate) fn failed(&mut self, offset: Offset, lane: LaneId, failure: &Failure, now: Instant) -> &mut Attempts {
+    /// Records a message's failure, and returns its counters for the failure policy to update. `number` is how many
+    /// of the route's jobs have failed.
+    pub(crate) fn failed(&mut self, offset: Offset, lane: LaneId, failure: &Failure, number: u64, now: Instant) -> &mut Attempts {
         let retry = self.entry(offset, Some(lane), now);
+        retry.is_postponed = failure.is_postponement();
+        if retry.is_postponed {
+            retry.remedy = None;
+        } else {
+            retry.first_failure.get_or_insert(FirstFailure { at: now, number });
+        }
         retry.error = Some(start_of(&failure.to_string(), LONG_ERROR));
         &mut retry.attempts
+    }
+
+    /// A deferred message is back, with the counters that it left with.
+    pub(crate) fn resume(&mut self, offset: Offset, attempts: Attempts, now: Instant) {
+        self.entry(offset, None, now).attempts = attempts;
+    }
+
+    /// Whether the message has failed, in this assignment or before it was deferred.
+    pub(crate) fn has_failed(&self, offset: Offset) -> bool {
+        self.get(offset).is_some_and(|retry| retry.attempts.failures > 0 || retry.attempts.waits > 0)
+    }
+
+    /// How many of the route's jobs had failed when this message first did.
+    pub(crate) fn first_failure(&self, offset: Offset) -> Option<u64> {
+        Some(self.get(offset)?.first_failure?.number)
+    }
+
+    /// Makes backoffs end at `now`.
+    pub(crate) fn hurry(&mut self, postponed_too: bool, now: Instant) {
+        for (_, offset) in self.timers.clone() {
+            if postponed_too || !self.get(offset).is_some_and(Retry::is_postponed) {
+                self.hold(offset, Some(now));
+            }
+        }
     }
 
     /// Limits the jobs that start at `offset` to so many messages.
@@ -170,10 +229,10 @@ impl Retries {
         self.timers.first().map(|(at, _)| *at)
     }
 
-    /// Ends the first backoff if it is over by `now`, or in any case if `now` is `None`. Returns
-    /// its message, and whether that may run again. If not, its dead letter is due again.
-    pub(crate) fn expire(&mut self, now: Option<Instant>) -> Option<(Offset, bool)> {
-        let (_, offset) = *self.timers.first().filter(|(at, _)| now.is_none_or(|now| *at <= now))?;
+    /// Ends the first backoff if it is over. Returns its message, and whether that may run again. If not, its dead
+    /// letter is due again.
+    pub(crate) fn expire(&mut self, now: Instant) -> Option<(Offset, bool)> {
+        let (_, offset) = *self.timers.first().filter(|(at, _)| *at <= now)?;
         self.hold(offset, None);
         let is_dead_letter = self.get(offset)?.dead_letter.is_some();
         self.dead_letters_due.extend(is_dead_letter.then_some(offset));

@@ -34,6 +34,10 @@ impl Scheduler {
         self.call(|scheduler| scheduler.key_of(message))
     }
 
+    pub(crate) fn has_ready_keys(&self) -> bool {
+        Failure::catch(|| self.inner.as_ref().is_some_and(|scheduler| scheduler.has_ready_keys())).unwrap_or(false)
+    }
+
     pub(crate) fn wants_more(&mut self) -> bool {
         self.call(|scheduler| scheduler.wants_more()).unwrap_or(false)
     }

@@ -20,6 +20,8 @@ pub(super) struct Discard {
     dead_letter: bool,
     reply: Option<Replier>,
     deadline: Instant,
+    /// The message is deferred, and has been made due.
+    is_called_back: bool,
 }
 
 impl Discard {
@@ -51,7 +53,16 @@ impl PartitionProcessor {
             Command::Seek(target) => return self.begin_user_seek(target, from, reply, env),
             Command::Skip(offset) | Command::DeadLetter(offset) => {
                 let dead_letter = matches!(command, Command::DeadLetter(_));
-                return self.discards.push(Discard { offset, dead_letter, reply, deadline: env.instant() + TIMEOUT });
+                let is_here = self.ledger.find(offset).is_some();
+                let store = self.deferrals.as_mut().filter(|it| !is_here || it.is_unstored(offset));
+                let store = store.filter(|_| !dead_letter || self.scope.route.give_up().is_some_and(|it| it.topic.is_some()));
+                return match store.map_or(Ok(false), |store| store.hurry(Some(offset), env.now)) {
+                    Ok(is_called_back) => {
+                        let deadline = env.instant() + TIMEOUT;
+                        self.discards.push(Discard { offset, dead_letter, reply, deadline, is_called_back });
+                    }
+                    Err(first) => self.refuse(reply, &format!("offset {offset} is deferred behind offset {first} of its key")),
+                };
             }
             Command::Pause(duration) => {
                 self.coordinator().pause_manually(after(env.instant(), duration));
@@ -59,10 +70,13 @@ impl PartitionProcessor {
                 env.commit_wanted = true;
             }
             Command::Resume => self.coordinator().resume(),
-            Command::RetryNow => {
+            Command::RetryNow | Command::RunAllNow => {
+                let all = matches!(command, Command::RunAllNow);
                 self.coordinator().end_backoff();
                 self.crashes.retry_culprit();
-                self.end_backoffs(None);
+                self.retries.hurry(all, env.instant());
+                self.deferrals.iter_mut().filter(|_| all).for_each(|store| _ = store.hurry(None, env.now));
+                env.routes[self.route].outage.probe_now(env.now.instant());
             }
         }
         answer(reply, Ok(()));
@@ -76,7 +90,14 @@ impl PartitionProcessor {
         for discard in std::mem::take(&mut self.discards) {
             let offset = discard.offset;
             let is_running = self.ledger.find(offset).is_some_and(|place| self.ledger.is_running(place));
-            if let Some(why) = self.objection(&discard, is_running, env) {
+            let is_away = self.ledger.find(offset).is_none() || self.deferrals.as_ref().is_some_and(|it| it.is_unstored(offset));
+            if discard.is_called_back && is_away {
+                if env.instant() < discard.deadline {
+                    self.discards.push(discard);
+                } else {
+                    self.refuse(discard.reply, &format!("offset {offset} is deferred, and has not been read back in {TIMEOUT:?}"));
+                }
+            } else if let Some(why) = self.objection(&discard, is_running, env) {
                 self.refuse(discard.reply, &why);
             } else if is_running {
                 self.jobs()
@@ -102,7 +123,7 @@ impl PartitionProcessor {
             "its route has no dead letter queue".to_owned()
         } else if retry.is_none() && self.ledger.is_done(offset) {
             format!("offset {offset} is done already, or is no message")
-        } else if retry.is_none() && offset >= self.ledger.frontier() {
+        } else if retry.is_none() && offset >= self.ledger.frontier() && !self.ledger.is_recalled(offset) {
             format!("offset {offset} has not been fetched")
         } else if discard.dead_letter && retry.is_some_and(Retry::has_waiting_operator) {
             format!("offset {offset} is on its way to the dead letter topic already")

@@ -82,7 +82,8 @@ impl PartitionProcessor {
         if let Some(offset) = new_work {
             self.coordinator().mark(offset);
             self.mode.given_up().into_iter().for_each(|given_up| given_up.remove_below(offset));
-            self.forget_retries(..offset);
+            let passed = self.retries.within(..offset).into_iter().filter(|below| !self.ledger.is_recalled(*below));
+            passed.collect::<Vec<_>>().into_iter().for_each(|below| self.forget_retry(below));
         } else {
             self.commits.answer_waiters(&Ok(()));
         }

@@ -48,10 +48,13 @@ impl PartitionProcessor {
         }
         self.settle_culprit(env);
         // Messages that wait behind a failing one can't run. Lanes overtake each other too, so that takes time to tell.
-        let is_blocked = !self.retries.is_empty() && self.crashes.has_outlasted(env.instant());
-        let beyond = self.lanes.highest_handled().map(Offset::next).filter(|_| is_blocked);
+        let has_outlasted = self.crashes.has_outlasted(env.instant());
+        let beyond = self.lanes.highest_handled().map(Offset::next).filter(|_| has_outlasted && !self.retries.is_empty());
+        // A deferred suspect lies below the commit.
+        let may_be_deferred = !has_outlasted && self.has_due_deferrals(env.now);
         let tried_until = beyond.into_iter().fold(self.ledger.done_until(), Offset::max);
-        self.crashes.clear_suspects(tried_until, |offset| !self.ledger.is_done(offset));
+        let tried_until = if may_be_deferred { Offset::new(0) } else { tried_until };
+        self.crashes.clear_suspects(tried_until, |offset| may_be_deferred || !self.ledger.is_done(offset));
     }
 
     /// Gives up on the culprit once it has been fetched. If that isn't safe or allowed, holds it.
@@ -60,7 +63,7 @@ impl PartitionProcessor {
         let Some(message) = self.ledger.get(offset).cloned() else { return };
         let cause = Failure::permanent(format!("the process died {STRIKES} times while this message ran alone"));
         let error = self.error_at(ErrorKind::CRASH, cause.clone(), offset).with_messages(vec![message]);
-        self.retries.failed(offset, LaneId::FIRST, &cause, env.instant()).failures = STRIKES;
+        self.retries.failed(offset, LaneId::FIRST, &cause, u64::MAX, env.instant()).failures = STRIKES;
         let is_buffered = self.mode.manual().is_some() && self.done_until() < offset;
         let doubt = is_buffered.then_some(BUFFERED).or(self.crashes.spares_no_message().then_some(EVERY_MESSAGE));
         if doubt.is_none() && self.scope.route.give_up().is_some() {
@@ -81,7 +84,7 @@ impl PartitionProcessor {
         let (first, last) =
             (jobs().map(|job| job.offsets()[0]).min(), jobs().filter_map(|job| job.offsets().last().copied()).max());
         let oldest = jobs().map(|job| job.began).min();
-        self.crashes.calm_down(self.done_until(), oldest, now);
+        self.crashes.calm_down(Some(self.done_until()).filter(|_| !self.has_due_deferrals(env.now)), oldest, now);
         if self.crashes.records_jobs() {
             for work in env.work.split_off(earlier) {
                 match work.job().filter(|job| job.span.is_some()) {

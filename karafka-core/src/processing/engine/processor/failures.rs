@@ -13,7 +13,7 @@ use crate::model::message::{Offset, Topic};
 use crate::model::reply::Replier;
 use crate::model::time::{after, broker_backoff};
 use crate::processing::engine::env::{Env, Work};
-use crate::processing::engine::failure_policy::{Culprit, FailedJob, RetryDecision};
+use crate::processing::engine::failure_policy::{Blame, Culprit, FailedJob, GUARDED, RetryDecision};
 use crate::processing::engine::partition::{lanes::RunningJob, retries::Retry};
 use crate::producer::dead_letter;
 use crate::routing::handler::{FailedStep, Hook, Job, JobOutcome, Signal};
@@ -64,29 +64,39 @@ impl PartitionProcessor {
             None if self.has_buffer(job) => Culprit::InBuffer,
             None => Culprit::InBatch { narrowing: self.retries.get(offset).and_then(Retry::narrowed_to).is_some() },
         };
-        let failed = FailedJob { failure, outcome, plan: ended.plan, messages: ended.offsets().len(), culprit };
-        let attempts = self.retries.failed(offset, job.lane, failure, env.instant());
-        let decision = self.policy.decide(&failed, attempts, env.instant(), &mut env.random);
+        let blame = self.blame(offset, outcome, failure, env);
+        let failed = FailedJob { blame, failure, outcome, plan: ended.plan, messages: ended.offsets().len(), culprit };
+        let number = env.routes[self.route].outage.failures();
+        let attempts = self.retries.failed(offset, job.lane, failure, number, env.instant());
+        let decision = self.policy.decide(&failed, attempts, env.now, &mut env.random);
         let error = error.with_offset(offset).with_messages(self.ledger.get(offset).cloned().into_iter().collect());
         let consequence = match decision {
-            RetryDecision::Retry(wait) => self.back_off(offset, wait, job, env),
+            RetryDecision::Retry(wait) => {
+                // A batch without a culprit waits as a whole.
+                let is_alone = known.is_some() || self.scope.route.handler.is_per_message();
+                let waiting = if is_alone { std::slice::from_ref(&offset) } else { ended.unfinished() };
+                self.defer(waiting, wait, job, env).unwrap_or_else(|| self.back_off(offset, wait, job, env))
+            }
             RetryDecision::Stuck { wait, remedy } => {
                 self.declare_stuck(offset, failure.clone(), remedy.into(), env);
                 self.back_off(offset, wait, job, env)
             }
             RetryDecision::Narrow => self.narrow(ended, env),
             RetryDecision::GiveUp => {
+                if blame != Blame::Message {
+                    env.routes[self.route].outage.gave_up(env.now.instant());
+                }
                 self.give_up(offset, error, env);
                 return self.dead_letter_topic().map(|_| offset);
             }
         };
-        if matches!(failure.kind(), FailureKind::Retryable | FailureKind::Permanent) {
+        if failure.is_error() {
             let prefix = if outcome.failed_step == FailedStep::CreateConsumer {
                 "the consumer could not be created, and "
             } else {
                 ""
             };
-            env.report(error, format!("{prefix}{consequence}"));
+            env.report(error.in_outage(blame != Blame::Message), format!("{prefix}{consequence}"));
         }
         self.retries.get(offset)?.is_held().then_some(offset)
     }
@@ -160,10 +170,14 @@ impl PartitionProcessor {
         self.coordinator().back_off(after(env.instant(), wait));
     }
 
+    /// A handler that paused and then failed has chosen its own wait.
+    pub(super) fn is_paused_by(&self, job: &Job, env: &Env) -> bool {
+        job.has(Signal::OwnMarksOnly) && self.coordinator().pause_tracker().is_manual(env.instant())
+    }
+
     fn back_off(&mut self, offset: Offset, wait: Duration, job: &Job, env: &Env) -> String {
         self.meters().retries.increment(1);
-        // A handler that paused and then failed has chosen its own wait.
-        if job.has(Signal::OwnMarksOnly) && self.coordinator().pause_tracker().is_manual(env.instant()) {
+        if self.is_paused_by(job, env) {
             return "it is tried again after the pause".into();
         }
         let until = after(env.instant(), wait);
@@ -177,18 +191,22 @@ impl PartitionProcessor {
         )
     }
 
-    /// Ends the messages' backoffs that are over by `now`, or all of them.
-    pub(super) fn end_backoffs(&mut self, now: Option<Instant>) {
-        let mut wakes = self.retries.deadline().is_none() && !self.filters.is_blocking();
-        while let Some((offset, may_run)) = self.retries.expire(now) {
-            wakes = true;
-            if may_run {
-                self.scheduler.call(|scheduler| scheduler.released(offset));
-            }
-        }
-        if wakes {
+    /// Ends the messages' backoffs that are over. In an outage they end [one at a time](Self::retry_as_probe).
+    pub(super) fn end_backoffs(&mut self, env: &Env) {
+        if self.retries.deadline().is_none() && !self.filters.is_blocking() {
             self.cursor.set_evicted(false);
         }
+        while !self.is_probing(env) && self.end_backoff(env.instant()) {}
+    }
+
+    /// Returns whether a backoff was over.
+    pub(super) fn end_backoff(&mut self, now: Instant) -> bool {
+        let Some((offset, may_run)) = self.retries.expire(now) else { return false };
+        if may_run {
+            self.scheduler.call(|scheduler| scheduler.released(offset));
+        }
+        self.cursor.set_evicted(false);
+        true
     }
 
     /// Halves a batch. Each half then runs on its own, and is halved again at once if it fails.
@@ -202,7 +220,8 @@ impl PartitionProcessor {
 
     pub(super) fn declare_stuck(&mut self, offset: Offset, cause: Failure, remedy: Cow<'static, str>, env: &Env) {
         if self.retries.set_stuck(offset, remedy.clone()) {
-            env.report(self.error_at(ErrorKind::STUCK, cause, offset), remedy);
+            let is_guarded = self.is_probing(env) && remedy == GUARDED;
+            env.report(self.error_at(ErrorKind::STUCK, cause, offset).in_outage(is_guarded), remedy);
         }
     }
 

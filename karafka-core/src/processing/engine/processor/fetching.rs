@@ -9,7 +9,7 @@ use crate::processing::engine::backpressure::{Demand, Flow};
 use crate::processing::engine::env::Env;
 use crate::processing::engine::offset_set::OffsetSet;
 use crate::processing::engine::partition::{
-    commit_mode::CommitMode, filters::Sifted, ledger::Ledger, metadata::ScanResult,
+    commit_mode::CommitMode, deferrals::Deferrals, filters::Sifted, ledger::Ledger, metadata::ScanResult,
 };
 use crate::routing::extension::{Cleared, FilterContext};
 use crate::telemetry::events::{ErrorKind, Event, PauseReason, PositionCause};
@@ -118,6 +118,7 @@ impl PartitionProcessor {
             && !self.filters_have_enough()
             && self.may_start(WorkKind::Job, env);
         let only_waits = pause.is_manual(now) || backing_off || self.filters.blocks_for_long(self.ledger.done_until());
+        let is_deferring = self.deferrals.as_ref().is_some_and(Deferrals::holds_messages);
         let two_jobs = self.scope.route.max_bytes.saturating_mul(2);
         Demand {
             flow,
@@ -125,10 +126,10 @@ impl PartitionProcessor {
             from: self.fetch_position(),
             epoch: self.cursor.epoch(),
             moved: self.cursor.take_moved(),
-            may_drain: !self.position.is_moving() && !self.awaits_rewind(),
+            may_drain: !self.position.is_moving() && !self.awaits_rewind() && !self.ledger.has_recalled_ahead(),
             held: self.held_bytes(),
             wanted: if can_work && self.scheduler.wants_more() { usize::MAX } else { two_jobs },
-            evictable: only_waits && is_idle && !self.filters.wants_seek(),
+            evictable: only_waits && is_idle && !self.filters.wants_seek() && !is_deferring,
         }
     }
 
@@ -179,6 +180,7 @@ impl PartitionProcessor {
     fn refetch(&mut self, from: Offset, done: OffsetSet) {
         self.remember_age(self.ledger.done_until());
         self.ledger = Ledger::new(from, done);
+        self.deferrals.iter_mut().for_each(Deferrals::reset);
         self.filters.restart_at(from);
         self.cursor.set_moved();
         self.hooks.set_at_end(false);

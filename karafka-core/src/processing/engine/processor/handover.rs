@@ -8,6 +8,7 @@ use super::PartitionProcessor;
 use crate::model::message::Offset;
 use crate::model::time::after;
 use crate::processing::engine::env::{Env, Work};
+use crate::processing::engine::partition::deferrals::Deferrals;
 use crate::processing::engine::partition::handover::{Departure, Handover, Stage};
 use crate::processing::engine::partition::position::SeekReason;
 use crate::routing::handler::{Hook, Job, Revocation, Task};
@@ -41,6 +42,7 @@ impl PartitionProcessor {
             if !matches!(self.position.reason(), Some(SeekReason::User { .. })) {
                 self.position.stop();
             }
+            self.deferrals.iter_mut().for_each(Deferrals::leave);
             // A pending rewind would keep jobs from closing holes.
             self.mode.set_rewind_requested(false);
         }
@@ -84,10 +86,12 @@ impl PartitionProcessor {
             let (stage, late, last_hook) = (handover.stage(), handover.expire(env.instant()), handover.last_hook());
             let busy = self.running() > 0 || self.position.is_moving() || self.mode.has_standalone_txn();
             let has_holes = self.ledger.len() > 0 && Some(self.ledger.done_until()) <= self.handover_ceiling();
-            let has_work = (has_holes && self.scheduler.waits_for_slot()) || self.retries.has_dead_letters_in_flight();
+            let is_sending = self.retries.has_dead_letters_in_flight() || self.store().is_some_and(|it| it.is_writing);
+            let has_work = (has_holes && self.scheduler.waits_for_slot()) || is_sending;
             let next = match stage {
                 Stage::Jobs if late || !(busy || has_work) => {
                     self.report_open_holes(late && has_holes && self.running() == 0, env);
+                    self.report_unstored(env);
                     self.abandon_jobs(TOO_LATE, env);
                     self.lanes.with_consumers().into_iter().for_each(|lane| self.start_hook(lane, last_hook, env));
                     Stage::Hooks

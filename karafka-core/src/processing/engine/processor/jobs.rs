@@ -6,6 +6,8 @@ use super::{PartitionProcessor, WorkKind};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::message::{LaneId, Message};
 use crate::processing::engine::env::{Env, Work};
+use crate::processing::engine::outage::Gate;
+use crate::processing::engine::partition::deferrals::Deferrals;
 use crate::processing::engine::partition::job_builder::{Draft, JobBuilder};
 use crate::processing::engine::partition::lanes::RunningJob;
 use crate::routing::extension::{FilterContext, JobEnd, Plan, Planner};
@@ -22,15 +24,16 @@ impl PartitionProcessor {
         }
         self.scheduler.set_batch_deadline(None);
         let (earlier, may_start) = (env.work.len(), self.may_start(WorkKind::Job, env));
-        if may_start {
-            while self.ask_for_slot(env) && (self.plan_job(no_room, env) || self.filter(env)) {
-                if !self.may_start(WorkKind::Job, env) {
-                    break;
-                }
+        loop {
+            let gate = if self.may_start(WorkKind::Job, env) { self.gate(env) } else { Gate::Shut };
+            if gate == Gate::Shut {
+                self.scheduler.leave_slot_queue(&mut env.routes[self.route].slots);
             }
-        } else {
-            self.scheduler.leave_slot_queue(&mut env.routes[self.route].slots);
+            if gate == Gate::Shut || !self.ask_for_slot(env) || !(self.plan_job(gate, no_room, env) || self.filter(env)) {
+                break;
+            }
         }
+        self.deferrals.iter_mut().for_each(Deferrals::refresh_status);
         if !self.filters.is_empty() {
             self.filters.follow(env.work[earlier..].iter().filter_map(Work::job), env.instant());
         }
@@ -44,12 +47,16 @@ impl PartitionProcessor {
     }
 
     /// Asks the scheduler for one job. Returns whether asking again may bring another.
-    fn plan_job(&mut self, no_room: bool, env: &mut Env) -> bool {
+    fn plan_job(&mut self, gate: Gate, no_room: bool, env: &mut Env) -> bool {
+        let is_probe = gate == Gate::Probe;
         let mut builder = JobBuilder {
             draft: Draft::default(),
             ceiling: [self.handover_ceiling(), self.mode.ceiling(), self.crashes.culprit()].into_iter().flatten().min(),
-            no_room: no_room || self.filters.wants_seek(),
-            serial: self.crashes.is_serial(),
+            no_room: no_room || is_probe || self.filters.wants_seek(),
+            // A consumer that buffers would seldom flush if it got one message at a time.
+            serial: self.crashes.is_serial() || (is_probe && self.mode.manual().is_none()),
+            is_probe,
+            deferrals: self.deferrals.as_mut(),
             ledger: &mut self.ledger,
             retries: &self.retries,
             lanes: &self.lanes,
@@ -63,10 +70,11 @@ impl PartitionProcessor {
         self.scheduler.set_batch_deadline(draft.batch_deadline);
         self.mode.set_rewind_requested(draft.rewind);
         self.count_as_dropped(&draft.dropped, env);
+        draft.diverted.iter().for_each(|offset| self.forget_retry(*offset));
         let Some(plan) = plan else { return false };
         let misuse = match (draft.misuse.take(), plan) {
             (Some(misuse), _) => misuse,
-            (None, None) if draft.offsets.is_empty() => return !draft.dropped.is_empty(),
+            (None, None) if draft.offsets.is_empty() => return !(draft.dropped.is_empty() && draft.diverted.is_empty()),
             (None, None) => "it added messages to a job, and named no lane".into(),
             (None, Some(_)) if draft.offsets.is_empty() => "it planned a job without messages".into(),
             (None, Some(Plan { lane, .. })) if !self.lanes.is_free(lane) => {
@@ -99,6 +107,8 @@ impl PartitionProcessor {
             attempt,
         });
         env.work.push(self.lanes.start(job.into(), Task::Consume(messages.into()), plan, offsets, env.instant()));
+        let admission = env.routes[self.route].outage.job_started(self.retries.has_failed(first), env.now.instant());
+        self.lanes.set_admission(plan.lane, admission);
     }
 
     pub(super) fn start_hooks(&mut self, env: &mut Env) {
@@ -187,6 +197,9 @@ impl PartitionProcessor {
             let broke_off = failure.is_none() && ended.job.has(Signal::OwnMarksOnly);
             self.crashes.job_ended(&ended.job, ended.done() > 0 || broke_off || failed);
         }
+        let outage = &mut env.routes[self.route].outage;
+        outage.succeeded(ended.done(), env.now.instant());
+        outage.job_ended(ended.admission, failure.is_some(), env.now.instant());
         let (partition, elapsed) = (self.partition(), env.instant() - ended.began);
         self.meters().job_ended(elapsed, failure);
         env.source.emit(Event::JobEnded { partition, lane, handled: ended.done_since_shed(), elapsed, failure });

@@ -36,6 +36,7 @@ impl PartitionProcessor {
         self.metadata.adopt(metadata, &self.scope);
         earlier.into_iter().flatten().for_each(|mark| self.mark_earlier(lane, mark, env));
         if done > running.done() {
+            self.lanes.succeeded(running);
             self.count_as_handled(lane, running.finish(done), env);
         }
     }
@@ -96,7 +97,15 @@ impl PartitionProcessor {
     /// Makes a message done, whether it was handled, dropped, skipped or dead-lettered.
     #[inline]
     pub(super) fn finish(&mut self, offset: Offset) {
-        self.ledger.finish(offset);
+        let was_due = self.deferrals.as_mut().is_some_and(|deferrals| deferrals.finish(offset));
+        // A filter may have dropped it from the ledger already. Its offset may be yet to be fetched, from another log.
+        if !was_due || self.ledger.find(offset).is_some() {
+            self.ledger.finish(offset);
+        }
+        if !self.crashes.is_calm() {
+            self.crashes.finished(offset);
+            self.crashes.clear_suspects(Offset::new(0), |suspect| !was_due || suspect != offset);
+        }
         if !self.retries.is_empty() {
             self.forget_retry(offset);
         }

@@ -6,25 +6,28 @@
 mod commands;
 mod commits;
 mod crashes;
+mod deferrals;
 mod failures;
 mod fetching;
 mod handover;
 mod jobs;
 mod marks;
+mod outages;
 mod seeks;
 mod status;
 mod transactions;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 pub(super) use handover::Loss;
 
-use super::backpressure::Room;
+use super::backpressure::{FetchStatus, Room};
 use super::env::{Env, Work};
 use super::failure_policy::FailurePolicy;
 use super::partition::{
-    ages::Ages, commit_mode::CommitMode, commits::Commits, crashes::CrashWatch, cursor::FetchCursor, filters::Filters,
+    ages::Ages, commit_mode::CommitMode, commits::Commits, crashes::CrashWatch, cursor::FetchCursor, deferrals::Deferrals, filters::Filters,
     handover::Handover, hooks::Hooks, lanes::Lanes, lanes::RunningJob, ledger::Ledger, log_end::LogEnd,
     metadata::CommitMetadata, position::Position, retries::RETRY_WEIGHT, retries::Retries, scheduler::Scheduler,
     stalls::Stalls,
@@ -52,6 +55,8 @@ pub(super) struct PartitionProcessor {
     hooks: Hooks,
     retries: Retries,
     policy: FailurePolicy,
+    /// Set once the position is known, on a route that defers.
+    deferrals: Option<Deferrals>,
     discards: Vec<commands::Discard>,
     crashes: CrashWatch,
     mode: CommitMode,
@@ -84,7 +89,7 @@ impl PartitionProcessor {
             coordinate
         }));
         state.slots.add_partition();
-        let scope = Arc::new(Scope::new(id, partition, spec, Arc::clone(services), shared, state.transact.clone()));
+        let scope = Arc::new(Scope::new(id, partition, spec, Arc::clone(services), shared, state.shared.clone()));
         Self {
             route,
             // A topic that a pattern has just found is in no statistics yet, so its end is measured for the first insights.
@@ -97,6 +102,7 @@ impl PartitionProcessor {
             hooks: Hooks::default(),
             retries: Retries::default(),
             policy: FailurePolicy::new(&scope.route, now),
+            deferrals: None,
             discards: Vec::new(),
             crashes: CrashWatch::new(),
             mode: CommitMode::of(&scope),
@@ -112,19 +118,19 @@ impl PartitionProcessor {
     }
 
     /// Does whatever can be done now.
-    pub(super) fn advance(&mut self, room: Room, env: &mut Env) {
+    pub(super) fn advance(&mut self, FetchStatus { room, share, .. }: FetchStatus, env: &mut Env) {
         self.expire_filter_waits(env);
-        self.end_backoffs(Some(env.instant()));
-        self.prepare_work(env);
+        self.end_backoffs(env);
+        self.prepare_work(share, env);
         while self.start_work(room != Room::Enough, env) {
-            self.prepare_work(env);
+            self.prepare_work(share, env);
         }
         env.commit_wanted |= self.commits.expire(self.scope.partition(), env.instant());
         let held = self.ledger.bytes();
         if room != Room::Enough {
             self.ledger.compact();
         }
-        self.report_if_full(room == Room::Full && self.ledger.bytes() == held, env);
+        self.report_if_full(room == Room::Full && self.ledger.bytes() == held && self.ledger.len() > 0, env);
         if let Some(fault) = self.scheduler.take_fault() {
             let error = self.error(ErrorKind::EXTENSION, fault);
             env.report_and_fail(error.with_consequence("that was the route's strategy, partitioner or filter"));
@@ -132,7 +138,8 @@ impl PartitionProcessor {
     }
 
     /// The steps that take precedence over a new job.
-    fn prepare_work(&mut self, env: &mut Env) {
+    fn prepare_work(&mut self, share: usize, env: &mut Env) {
+        self.poll_store(share, env);
         self.carry_out_discards(env);
         self.review_suspects(env);
         self.send_dead_letters(env);
@@ -146,7 +153,7 @@ impl PartitionProcessor {
     fn start_work(&mut self, no_room: bool, env: &mut Env) -> bool {
         let before = self.transaction_triggers();
         self.review_holes(env);
-        if self.start_jobs(no_room, env) || self.schedule_eofed(env) {
+        if self.start_jobs(no_room, env) || self.retry_as_probe(env) || self.schedule_eofed(env) {
             return true;
         }
         self.advance_handover(env);
@@ -169,14 +176,18 @@ impl PartitionProcessor {
             && (self.handover.is_none() || self.handover_ceiling().is_some())
             && !(self.mode.has_standalone_txn() || self.is_out_of_step())
             && self.crashes.is_announced()
+            && !self.awaits_store()
             && (self.coordinator().running_jobs() == 0 || !self.crashes.is_serial())
     }
 
     /// When [`advance`](Self::advance) next has something to do without an input.
-    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+    pub(super) fn deadline(&self, env: &Env) -> Option<Instant> {
+        let now = env.now;
         earliest([
-            self.coordinator().pause_tracker().expiry(now),
-            self.retries.deadline(),
+            self.coordinator().pause_tracker().expiry(now.instant()),
+            // A backoff that is over waits for the outage to allow a probe.
+            self.retries.deadline().filter(|at| !self.is_probing(env) || *at > now.instant()),
+            self.store_deadline(now),
             self.filters.deadline(),
             self.scheduler.batch_deadline(),
             self.hooks.deadline(),
@@ -197,10 +208,10 @@ impl PartitionProcessor {
         self.refuse_all();
         // One by one, since a second panic in the same drop would abort the process.
         let filters = self.filters.take().into_iter().map(|filter| Failure::catch(|| drop(filter)));
-        for panic in filters.chain([self.scheduler.retire()]).filter_map(Result::err) {
+        for panic in filters.chain([self.scheduler.retire(), Failure::catch(|| drop(self.deferrals.take()))]).filter_map(Result::err) {
             env.report(
                 self.error(ErrorKind::EXTENSION, panic),
-                "that was the drop of a filter or a strategy; the app goes on",
+                "that was the drop of a filter, a strategy or a store; the app goes on",
             );
         }
         self.scheduler.leave_slot_queue(&mut env.routes[self.route].slots);
@@ -210,6 +221,10 @@ impl PartitionProcessor {
 
     pub(super) fn id(&self) -> AssignmentId {
         self.scope.id
+    }
+
+    pub(super) fn route(&self) -> usize {
+        self.route
     }
 
     pub(super) fn partition(&self) -> &TopicPartition {

@@ -17,7 +17,7 @@ use crate::model::time::broker_backoff;
 use crate::processing::engine::env::{Env, Work};
 use crate::processing::engine::offset_set::OffsetSet;
 use crate::processing::engine::partition::position::{Position, Search, SeekReason};
-use crate::processing::engine::partition::{ages::Ages, commit_mode::CommitMode, cursor::FetchCursor, ledger::Ledger};
+use crate::processing::engine::partition::{ages::Ages, commit_mode::CommitMode, cursor::FetchCursor, deferrals::Deferrals, ledger::Ledger};
 use crate::processing::engine::queries::{Query, Question};
 use crate::routing::extension::Cleared;
 use crate::routing::handler::Job;
@@ -159,10 +159,8 @@ impl PartitionProcessor {
             }
             Err(failure) => failure,
         };
-        let wait = match failure.kind() {
-            FailureKind::RetryAfter(wait) => wait,
-            _ => self.scope.route.backoff.after(search.failures().saturating_add(1), &mut env.random),
-        };
+        let backoff = self.scope.route.backoff.after(search.failures().saturating_add(1), &mut env.random);
+        let wait = failure.kind().chosen_wait(env.now.wall()).unwrap_or(backoff);
         let error = self.error(ErrorKind::HOOK, failure.clone());
         if failure.kind() == FailureKind::Fatal {
             env.fail(RunError::Fatal(error.clone().with_consequence("that was start_from's fatal failure")));
@@ -289,6 +287,7 @@ impl PartitionProcessor {
         self.commits.partition_moved();
         self.metadata.partition_moved();
         self.forget_retries(..);
+        self.deferrals.iter_mut().for_each(Deferrals::reset);
         (self.ledger, self.ages, self.cursor) =
             (Ledger::new(offset, done), Ages::default(), FetchCursor::moved_to(position.epoch));
         self.filters.restart_at(offset);

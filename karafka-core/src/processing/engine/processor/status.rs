@@ -20,10 +20,12 @@ impl PartitionProcessor {
     pub(crate) fn status(&mut self, fetch: FetchStatus, env: &Env) -> PartitionStatus {
         self.collect_all_marks(env);
         let failing = self.failing().find(|(_, retry)| retry.is_stuck()).or_else(|| self.failing().next());
+        let failing = failing.or_else(|| self.postponed().next());
         let failing = failing.map(|(offset, retry)| retry.blocker(offset, env.instant()));
         let blocker =
             self.hung_job(env).or(failing).or_else(|| self.overtaken_job(env)).map(|blocker| self.with_key(blocker));
         let error = self.position.error().or_else(|| self.stalls.bad_batch().or(self.stall()).map(str::to_owned));
+        let (error, (waiting, lag_time)) = (error.or_else(|| self.store_error()), self.waiting_and_lag(env));
         let error = error.or_else(|| Some(format!("cannot commit: {}", self.commits.error()?)));
         let is_known = self.position.is_known();
         PartitionStatus {
@@ -36,8 +38,11 @@ impl PartitionProcessor {
             fetched_until: is_known.then(|| self.ledger.frontier()),
             end: self.log_end.get(),
             lag: self.lag(),
-            lag_time: self.lag_time(env),
+            lag_time,
+            waiting,
+            deferred: self.store().map_or(0, |store| store.messages),
             remaining: self.log_end.get().filter(|_| is_known).map(|end| self.ledger.remaining(end)),
+            next_due: self.store().and_then(|store| store.next_due).map(|due| due.duration_since(env.now.wall()).unwrap_or_default()),
             unfinished: self.ledger.len(),
             memory_full: fetch.room == Room::Full,
             held_bytes: self.held_bytes(),
@@ -48,10 +53,11 @@ impl PartitionProcessor {
         }
     }
 
-    /// The values for the gauges. It is called every second, so unlike a status it allocates nothing.
+    /// The values for the gauges. It is called every second, so unlike a status it builds no texts.
     pub(crate) fn reading(&mut self, fetch: FetchStatus, env: &Env) -> Reading {
         self.collect_all_marks(env);
         let (state, failing) = (self.state(fetch.starved, env), self.failing().next());
+        let (waiting, lag_time) = self.waiting_and_lag(env);
         Reading {
             route: self.route,
             state,
@@ -59,7 +65,9 @@ impl PartitionProcessor {
             stuck: matches!(state, PartitionState::Stuck | PartitionState::Stalled | PartitionState::Hung)
                 || (fetch.room == Room::Full && failing.is_some()),
             lag: self.lag(),
-            lag_time: self.lag_time(env),
+            lag_time,
+            waiting,
+            deferred: self.store().map_or(0, |store| store.messages),
             committed: self.commits.committed(),
             failing_for: failing.map_or(Duration::ZERO, |(_, retry)| env.instant() - retry.since()),
             held_bytes: self.held_bytes(),
@@ -76,6 +84,8 @@ impl PartitionProcessor {
     /// The first of these states that applies.
     fn state(&self, starved: bool, env: &Env) -> PartitionState {
         let is_idle = self.coordinator().running_jobs() == 0;
+        let cannot_store = self.store().is_some_and(|store| store.is_loaded && store.error.is_some());
+        let is_probing = self.is_probing(env) && self.has_work();
         let states = [
             (self.has_left(), PartitionState::Quiet),
             (self.jobs().any(|running| running.is_hung(env)), PartitionState::Hung),
@@ -83,14 +93,15 @@ impl PartitionProcessor {
             (self.position.is_moving() || self.is_out_of_step(), PartitionState::Positioning),
             (self.coordinator().pause_tracker().is_manual(env.instant()), PartitionState::Paused),
             (
-                self.failing().any(|(_, retry)| retry.is_stuck()) || self.stalls.bad_batch().is_some(),
+                self.failing().any(|(_, retry)| retry.is_stuck()) || self.stalls.bad_batch().is_some() || cannot_store,
                 PartitionState::Stuck,
             ),
             (self.stall().is_some(), PartitionState::Stalled),
-            (self.metadata.scan_position().is_some() || !self.crashes.is_announced(), PartitionState::Positioning),
-            (self.failing().next().is_some() || self.awaits_rewind() || self.is_waiting(env), PartitionState::Retrying),
+            (self.metadata.scan_position().is_some() || !self.crashes.is_announced() || self.awaits_store(), PartitionState::Positioning),
+            (self.failing().next().is_some() || is_probing || self.awaits_rewind() || self.is_waiting(env), PartitionState::Retrying),
             (is_idle && self.filters.is_blocking(), PartitionState::Held),
-            (!is_idle || self.ledger.len() > 0, PartitionState::Working),
+            (is_idle && self.postponed().next().is_some(), PartitionState::Waiting),
+            (!is_idle || self.ledger.len() > 0 || self.ledger.recalled_bytes() > 0, PartitionState::Working),
             (starved, PartitionState::WaitingForMemory),
         ];
         states.into_iter().find(|(applies, _)| *applies).map_or(PartitionState::Idle, |(_, state)| state)
@@ -98,9 +109,17 @@ impl PartitionProcessor {
 
     /// With manual offsets, a message that is back in a buffer keeps its attempts, but isn't failing.
     fn failing(&self) -> impl Iterator<Item = (Offset, &Retry)> {
-        self.retries
-            .iter()
-            .filter(|(offset, retry)| retry.is_held() || (retry.error().is_some() && !self.ledger.is_done(*offset)))
+        let has_failed = |offset, retry: &Retry| retry.error().is_some() && !self.ledger.is_done(offset);
+        self.retries.iter().filter(move |(offset, retry)| !retry.is_postponed() && (retry.is_held() || has_failed(*offset, retry)))
+    }
+
+    /// The messages that wait for a time that their handler has chosen.
+    pub(super) fn postponed(&self) -> impl Iterator<Item = (Offset, &Retry)> {
+        self.retries.iter().filter(|(_, retry)| retry.is_postponed() && retry.is_backing_off())
+    }
+
+    fn store_error(&self) -> Option<String> {
+        Some(self.store()?.error.as_ref()?.to_string())
     }
 
     fn hung_job(&self, env: &Env) -> Option<Blocker> {
@@ -165,6 +184,7 @@ impl PartitionProcessor {
         // These causes are reported where they happen.
         let reported = env.session_in_doubt.clone().or_else(|| self.position.stall(now, || self.commits.failure()));
         let reported = reported.or_else(|| self.stalls.fetch_error());
+        let reported = reported.or_else(|| self.store_error().filter(|_| self.awaits_store()));
         let unreported = self.log_end.stall(now).or(standstill).filter(|_| reported.is_none());
         if let (Some(cause), None) = (&unreported, self.stall()) {
             env.report(self.error(ErrorKind::CLIENT, cause.clone()), "it is stalled");
@@ -179,6 +199,8 @@ impl PartitionProcessor {
             || self.filters.is_blocking()
             || self.scheduler.batch_deadline().is_some()
             || self.scheduler.waits_for_slot()
+            || self.awaits_store()
+            || env.routes[self.route].outage.outage().is_some()
             || (self.crashes.deadline().is_some() && !self.crashes.is_in_line());
         if is_intended || self.position.is_moving() || self.jobs().any(|running| !running.job.is(Activity::Queued)) {
             None
@@ -194,6 +216,8 @@ impl PartitionProcessor {
             Some("a commit is not acknowledged")
         } else if self.retries.has_dead_letters_in_flight() {
             Some("a dead letter is not acknowledged")
+        } else if self.deferrals.as_ref().is_some_and(|it| it.first_unstored().is_some()) && self.running() == 0 {
+            Some("the deferral topic has not acknowledged a message")
         } else if self.running() > 0 {
             self.is_transactional().then_some("a job is waiting for its transaction to begin")
         } else {
@@ -203,17 +227,6 @@ impl PartitionProcessor {
 
     fn lag(&self) -> Option<u64> {
         Some(self.log_end.get()?.since(self.commits.committed()?))
-    }
-
-    fn lag_time(&self, env: &Env) -> Option<Duration> {
-        let first = self.position.is_known().then(|| self.done_until())?;
-        let written = match self.ledger.get(first) {
-            Some(message) => message.timestamp()?,
-            None if self.log_end.get()? <= first => return Some(Duration::ZERO),
-            None => self.ages.written(first)?,
-        };
-        // The producer's clock may be ahead of ours.
-        Some(env.now.wall().duration_since(written).unwrap_or_default())
     }
 
     /// Keeps the timestamp of a message that is about to leave the ledger without being done.

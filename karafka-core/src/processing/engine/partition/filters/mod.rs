@@ -195,11 +195,21 @@ impl Filters {
         Some(0)
     }
 
+    /// A message that has passed no longer waits for a job.
+    pub(crate) fn leave_line(&mut self) {
+        self.ahead.count = self.ahead.count.saturating_sub(1);
+        self.ahead.excused = self.ahead.excused.min(self.ahead.count);
+    }
+
+    /// Whether a verdict holds the messages from the cursor on.
+    pub(crate) fn is_holding(&self) -> bool {
+        self.waits.held_message().is_some()
+    }
+
     /// Whether a message goes into the job being planned. It `leads` if it is the job's first, and is `limited` if
     /// an allowance applies.
     pub(crate) fn hand_out(&mut self, message: &Message, leads: bool, limited: bool, cx: &FilterContext<'_>) -> bool {
-        self.ahead.count = self.ahead.count.saturating_sub(1);
-        self.ahead.excused = self.ahead.excused.min(self.ahead.count);
+        self.leave_line();
         if !self.filters.iter_mut().all(|filter| filter.keep(message, cx)) {
             return false;
         }

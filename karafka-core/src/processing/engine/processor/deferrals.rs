@@ -1,0 +1,113 @@
+//! Moves long waits to the route's [`DeferredStore`](crate::extension::DeferredStore), and takes back what is due.
+
+use std::time::{Duration, Instant};
+
+use super::PartitionProcessor;
+use crate::model::message::Offset;
+use crate::model::time::{Now, after, wall_after};
+use crate::processing::engine::env::Env;
+use crate::processing::engine::failure_policy::Attempts;
+use crate::processing::engine::partition::{deferrals::Deferrals, retries::Retry};
+use crate::routing::extension::{Deferred, Recall, StoreEvent, StoreStatus};
+use crate::routing::handler::Job;
+use crate::telemetry::events::{ErrorKind, Event};
+
+impl PartitionProcessor {
+    #[inline]
+    pub(super) fn store(&self) -> Option<&StoreStatus> {
+        self.deferrals.as_ref().map(Deferrals::status)
+    }
+
+    /// Whether the route defers, and doesn't know yet what waits.
+    #[inline]
+    pub(super) fn awaits_store(&self) -> bool {
+        self.scope.route.deferral.is_some() && !self.store().is_some_and(|store| store.is_loaded)
+    }
+
+    /// Whether deferred messages are running or should be, or may yet turn out to.
+    pub(super) fn has_due_deferrals(&self, now: Now) -> bool {
+        let is_due = |store: &StoreStatus| store.next_due.is_some_and(|due| due <= now.wall());
+        self.awaits_store() || self.ledger.recalled_bytes() > 0 || self.store().is_some_and(is_due)
+    }
+
+    /// The wall clock may jump, so the watchdog asks this too.
+    pub(crate) fn store_deadline(&self, now: Now) -> Option<Instant> {
+        Some(after(now.instant(), self.store()?.poll_at?.duration_since(now.wall()).unwrap_or_default()))
+    }
+
+    /// Opens the store once the group's commit is known, and takes in its events. `share` is the partition's part of
+    /// the memory budget.
+    pub(super) fn poll_store(&mut self, share: usize, env: &mut Env) {
+        let Some(deferral) = &self.scope.route.deferral else { return };
+        if self.deferrals.is_none() && self.position.is_known() && self.handover.is_none() {
+            self.deferrals = Some(Deferrals::open(&**deferral, &self.scope, &env.source));
+        }
+        while let Some(event) = self.next_store_event(share, env.now) {
+            match event {
+                StoreEvent::Stored(offset) => {
+                    self.finish(offset);
+                    env.source.emit(Event::Deferred { partition: self.partition(), offset });
+                }
+                StoreEvent::Due(deferred) => self.take_due(deferred, env),
+            }
+        }
+        let Some(deferrals) = &mut self.deferrals else { return };
+        deferrals.refresh_status();
+        if let Some(fault) = deferrals.fault().cloned().filter(|_| env.fatal.is_none()) {
+            let error = self.error(ErrorKind::EXTENSION, fault);
+            env.report_and_fail(error.with_consequence("that was the route's store of deferred messages"));
+        }
+    }
+
+    fn next_store_event(&mut self, share: usize, now: Now) -> Option<StoreEvent> {
+        let (ledger, filters) = (&self.ledger, &self.filters);
+        let is_steady = !self.position.is_moving() && self.metadata.scan_position().is_none();
+        // An offset that the log doesn't reach belongs to messages that were truncated, or to an earlier topic.
+        let read_until = if filters.is_empty() { ledger.frontier() } else { filters.cursor().max(ledger.done_until()) };
+        let is_caught_up = self.log_end.get().is_some_and(|end| end <= read_until);
+        let allows = |offset| is_steady && ledger.find(offset).is_none() && (offset < read_until || is_caught_up);
+        let room = share.min(self.scope.route.max_bytes.saturating_mul(2)).max(1);
+        let limits = Recall { now, room: room.saturating_sub(ledger.recalled_bytes()), allows: &allows };
+        self.deferrals.as_mut()?.poll(&limits)
+    }
+
+    fn take_due(&mut self, Deferred { message, attempts, uncounted }: Deferred, env: &Env) {
+        let offset = message.offset();
+        if self.ledger.find(offset).is_none() {
+            self.ledger.recall(message.clone(), env.instant());
+        }
+        if attempts > 0 || uncounted > 0 {
+            self.retries.resume(offset, Attempts { failures: attempts, waits: uncounted }, env.instant());
+        }
+        self.scheduler.call(|scheduler| scheduler.admit(&[message], &env.source));
+    }
+
+    /// Hands messages to the store, if `wait` is too long for memory. Returns what follows, for the report.
+    pub(super) fn defer(&mut self, offsets: &[Offset], wait: Duration, job: &Job, env: &Env) -> Option<String> {
+        let deferral = self.scope.route.deferral.as_ref().filter(|deferral| wait > deferral.longest_in_memory())?;
+        if self.is_paused_by(job, env) {
+            return None;
+        }
+        let consequence = format!("it is deferred to {} for {wait:.1?}", deferral.topic());
+        self.meters().retries.increment(1);
+        let due = wall_after(env.now.wall(), wait);
+        for &offset in offsets {
+            let Some(message) = self.ledger.get(offset).cloned() else { continue };
+            let Attempts { failures, waits } = self.retries.get(offset).map(Retry::attempts).unwrap_or_default();
+            let is_recalled = self.ledger.forget_recalled(offset);
+            self.deferrals.as_mut()?.defer(Deferred::new(message, failures, waits), due, is_recalled);
+            self.forget_retry(offset);
+        }
+        Some(consequence)
+    }
+
+    /// A handover has stopped waiting for the store.
+    pub(super) fn report_unstored(&self, env: &Env) {
+        let Some(deferrals) = &self.deferrals else { return };
+        let (status, first) = (deferrals.status(), deferrals.first_unstored());
+        if status.is_loaded && (status.is_writing || status.error.is_some() || first.is_some()) {
+            let cause = status.error.clone().unwrap_or_else(|| "the deferral topic has not acknowledged a write".into());
+            env.report(self.error_at(ErrorKind::ABANDONED, cause, first), "the next owner may run messages again, and early");
+        }
+    }
+}

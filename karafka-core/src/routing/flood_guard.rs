@@ -1,0 +1,83 @@
+//! How many failing messages a route takes for bad ones, before it takes them for an outage.
+
+use std::time::Duration;
+
+use crate::model::error::InvalidSetting;
+
+const IN_A_ROW: u64 = 9;
+const BEYOND_SUCCESSES: u64 = 100;
+
+/// Tells an outage from bad messages, so that an outage neither empties a topic nor hammers what is down.
+///
+/// When more than a burst of different messages have failed with no success between them, the route has an outage.
+/// Until a message succeeds, it runs only probes, about one a second, and failures spend no attempts.
+///
+/// ```
+/// use karafka_core::prelude::*;
+///
+/// // This topic is known to have runs of up to 50 bad messages.
+/// let route = Route::each("imports", |_: Message, _: Context| async { Ok(()) })
+///     .dead_letter_queue(DeadLetterQueue::new("imports.dlq").max_retries(2))
+///     .flood_guard(FloodGuard::new().burst(50));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct FloodGuard {
+    pub(crate) burst: Option<u64>,
+    pub(crate) refill: Duration,
+    pub(crate) covers_permanent: bool,
+}
+
+impl Default for FloodGuard {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl FloodGuard {
+    /// The tenth message in a row that fails begins an outage. Permanent failures don't count.
+    pub fn new() -> Self {
+        Self { burst: None, refill: Duration::from_secs(120), covers_permanent: false }
+    }
+
+    /// No guard. Only [`Failure::unavailable`](crate::Failure::unavailable) begins an outage.
+    pub fn off() -> Self {
+        Self::new().burst(u64::MAX)
+    }
+
+    /// How many different messages of the route may fail in a row without an outage. Default: 9.
+    ///
+    /// It also guards against an outage that spares some messages: a partition gives up on at most this many more
+    /// messages than have succeeded. That is 100 unless it is set here.
+    pub fn burst(self, messages: u64) -> Self {
+        Self { burst: Some(messages), ..self }
+    }
+
+    /// How often one more message may be given up on without any success, so that a long run of bad messages does
+    /// get through. That happens only while there is no untried message to probe with. Default: 2 minutes.
+    pub fn refill_every(self, interval: Duration) -> Self {
+        Self { refill: interval, ..self }
+    }
+
+    /// Makes permanent failures count too, in case a bad release can't decode anything.
+    pub fn including_permanent(self) -> Self {
+        Self { covers_permanent: true, ..self }
+    }
+
+    /// `None` if the guard is off.
+    pub(crate) fn most_in_a_row(self) -> Option<usize> {
+        usize::try_from(self.burst.unwrap_or(IN_A_ROW)).ok().filter(|_| self.burst != Some(u64::MAX))
+    }
+
+    pub(crate) fn most_beyond_successes(self) -> u64 {
+        self.burst.unwrap_or(BEYOND_SUCCESSES)
+    }
+
+    pub(crate) fn check(self) -> impl Iterator<Item = InvalidSetting> {
+        let reasons = [
+            (self.burst == Some(0)).then_some("the burst must be at least 1"),
+            self.refill.is_zero().then_some("refill_every must be more than zero; FloodGuard::off() removes the guard"),
+        ];
+        reasons.into_iter().flatten().map(|reason| InvalidSetting::new("flood_guard", reason))
+    }
+}

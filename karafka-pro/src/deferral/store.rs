@@ -1,0 +1,406 @@
+//! One partition's [`DeferredStore`]: the index, and the reads and writes that keep the topic in step with it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::task::{Context, Poll};
+use std::time::SystemTime;
+
+use karafka_core::extension::{Deferred, DeferredStore, Recall, StoreContext, StoreEvent, StoreStatus};
+use karafka_core::{ErrorEvent, Failure, Message, Now, Offset, Topic, TopicPartition};
+
+use super::Defer;
+use super::format::{Format, Id, KeyHash, Parsed, check_of};
+use super::index::{Call, Index, Wanted};
+use super::reading::{Reading, is_far};
+use super::writer::Writer;
+use crate::compacted::Millis;
+
+/// How soon to look again at a message that is due, and that the framework can't take yet.
+const RECHECK_MILLIS: u64 = 250;
+/// What a message takes in the memory budget besides its bytes, roughly.
+const OVERHEAD: usize = 350;
+/// Each poll reads at most this many chunks, so that a long load doesn't hold up the listener's other work.
+const CHUNKS_PER_POLL: usize = 4;
+
+/// Why the topic is being read.
+enum Purpose {
+    /// To learn what earlier owners have deferred.
+    Load(Unreadable),
+    /// To give back the messages at these offsets of it.
+    Recall(BTreeMap<Offset, Id>),
+    /// These messages were not where the index said. An earlier owner that hadn't noticed its loss may have written
+    /// them again, so the whole partition is searched. Each has its last record so far, if that is a copy.
+    Search(BTreeMap<Id, Option<(Offset, Millis)>>),
+}
+
+/// The records that a load could not read: how many, and the first with its cause.
+type Unreadable = Option<(u64, Offset, &'static str)>;
+
+/// A read or a write that has failed, and is tried again.
+#[derive(Default)]
+struct Trouble {
+    error: Option<Failure>,
+    failures: u32,
+    retry_at: Option<Millis>,
+}
+
+impl Trouble {
+    /// Returns whether this failure begins a wait. Those during the wait have the same cause.
+    fn failed(&mut self, error: Failure, now: Millis) -> bool {
+        self.error = Some(error);
+        let begins = self.retry_at.is_none();
+        if begins {
+            (self.retry_at, self.failures) = (Some(Millis(now.0 + (100 << self.failures))), (self.failures + 1).min(6));
+        }
+        begins
+    }
+
+    fn take_retry(&mut self, now: Millis) -> bool {
+        // The wall clock may have been set back.
+        self.retry_at.take_if(|at| *at <= now || at.0 > now.0 + (100 << self.failures)).is_some()
+    }
+}
+
+pub(super) struct Store {
+    context: StoreContext,
+    format: Format,
+    index: Index,
+    /// The key hash in a message's record, by its offset and check, if the route's key function gave another then.
+    old_keys: BTreeMap<(Offset, u32), (KeyHash, KeyHash)>,
+    purpose: Option<Purpose>,
+    reading: Option<Reading>,
+    read_trouble: Trouble,
+    writer: Writer,
+    write_trouble: Trouble,
+    /// Messages that have been called and read, in their order.
+    ready: VecDeque<(Id, Deferred)>,
+    /// The size of the last message that was read.
+    typical_size: usize,
+    /// As of the last poll.
+    now: Millis,
+    has_room: bool,
+}
+
+impl Store {
+    pub(super) fn new(topic: &Topic, context: StoreContext) -> Self {
+        let source = context.partition().clone();
+        let (store, group) = (TopicPartition::new(topic, source.partition()), context.consumer_group().to_owned());
+        Self {
+            reading: Some(Reading::all(context.logs(), &store)),
+            purpose: Some(Purpose::Load(None)),
+            format: Format { source, store, group },
+            context,
+            index: Index::default(),
+            old_keys: BTreeMap::new(),
+            read_trouble: Trouble::default(),
+            writer: Writer::default(),
+            write_trouble: Trouble::default(),
+            ready: VecDeque::new(),
+            typical_size: 1024,
+            now: Millis(0),
+            has_room: true,
+        }
+    }
+
+    fn key_of(&self, message: &Message) -> KeyHash {
+        KeyHash::of(self.context.ordering_key(message).as_deref(), message.offset())
+    }
+
+    fn report(&self, cause: Failure, offset: Option<Offset>, consequence: &str) {
+        let error = ErrorEvent::new(Defer::ERROR, cause).with_partition(&self.format.source);
+        let error = offset.into_iter().fold(error, ErrorEvent::with_offset);
+        self.context.source().report(error.with_consequence(consequence));
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) {
+        if self.write_trouble.take_retry(self.now) {
+            self.index.writes.extend(self.writer.take_failed());
+        }
+        while let Some(id) = self.index.writes.pop_front() {
+            let named = Id { key: self.old_keys.get(&(id.offset, id.check)).map_or(id.key, |(old, _)| *old), ..id };
+            let record = match self.index.wanted(id) {
+                Some(Wanted::Copy(content, due)) => self.format.copy(named, content, due),
+                Some(Wanted::Tombstone) => self.format.tombstone(named),
+                None => continue,
+            };
+            self.writer.sent(id, self.context.producer().send(record));
+        }
+        while let Some((id, result)) = self.writer.poll(cx) {
+            match result {
+                Ok(at) => self.index.written(id, at, self.now),
+                Err(error) => {
+                    let cause = Failure::from(format!("cannot write to the deferral topic: {error}"));
+                    if self.write_trouble.failed(cause.clone(), self.now) {
+                        self.report(cause, Some(id.offset), "no commit passes a message that isn't stored; it is sent again");
+                    }
+                }
+            }
+        }
+        if !self.writer.has_failed() && (self.write_trouble.retry_at.is_some() || !self.writer.is_writing()) {
+            self.write_trouble = Trouble::default();
+        }
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) {
+        if self.read_trouble.take_retry(self.now) {
+            self.begin_reading();
+        }
+        for _ in 0..CHUNKS_PER_POLL {
+            let Some(Poll::Ready(chunk)) = self.reading.as_mut().map(|reading| reading.poll(cx)) else { return };
+            match chunk {
+                Ok(Some(chunk)) => self.take_chunk(&chunk),
+                Ok(None) => self.end_reading(),
+                Err(error) => {
+                    let cause = Failure::from(format!("cannot read deferred messages: {error}"));
+                    self.reading = None;
+                    self.read_trouble.failed(cause.clone(), self.now);
+                    self.report(cause, None, "nothing that may be waiting is passed over; it is tried again");
+                }
+            }
+            if !self.ready.is_empty() {
+                return;
+            }
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    /// After a failure, a load or a search starts from the beginning. Each message's last record decides, as before.
+    fn begin_reading(&mut self) {
+        let (logs, partition) = (self.context.logs(), &self.format.store);
+        self.reading = match &mut self.purpose {
+            Some(Purpose::Recall(wanted)) => Reading::of(wanted, logs, partition),
+            Some(Purpose::Load(unreadable)) => {
+                *unreadable = None;
+                Some(Reading::all(logs, partition))
+            }
+            Some(Purpose::Search(missing)) => {
+                missing.values_mut().for_each(|last| *last = None);
+                Some(Reading::all(logs, partition))
+            }
+            None => None,
+        };
+        if self.reading.is_none() {
+            (self.purpose, self.read_trouble) = Default::default();
+        }
+    }
+
+    /// A record's meaning, with its id under the route's present key function.
+    fn parse(&mut self, record: &Message) -> Result<Parsed, &'static str> {
+        Ok(match self.format.parse(record)? {
+            Parsed::Copy(named, deferred, due) => {
+                let key = self.key_of(&deferred.message);
+                if key != named.key {
+                    self.old_keys.insert((named.offset, named.check), (named.key, key));
+                }
+                Parsed::Copy(Id { key, ..named }, deferred, due)
+            }
+            Parsed::Tombstone(named) => {
+                let renamed = self.old_keys.remove(&(named.offset, named.check));
+                Parsed::Tombstone(Id { key: renamed.map_or(named.key, |(_, key)| key), ..named })
+            }
+            Parsed::Others => Parsed::Others,
+        })
+    }
+
+    fn take_chunk(&mut self, chunk: &[Message]) {
+        let Some(mut purpose) = self.purpose.take() else { return };
+        let mut is_missing = false;
+        for record in chunk {
+            let at = record.offset();
+            if let Purpose::Recall(wanted) = &purpose {
+                let first = wanted.first_key_value().map(|(first, _)| *first);
+                is_missing |= first.is_some_and(|first| first < at);
+                if first != Some(at) {
+                    continue;
+                }
+            }
+            match (&mut purpose, self.parse(record)) {
+                (Purpose::Recall(wanted), Ok(Parsed::Copy(id, deferred, _))) if wanted.get(&at) == Some(&id) => {
+                    wanted.remove(&at);
+                    self.typical_size = deferred.message.size();
+                    self.ready.push_back((id, deferred));
+                }
+                (Purpose::Recall(_), _) => is_missing = true,
+                (Purpose::Load(_), Ok(Parsed::Copy(id, _, due))) => self.index.load(id, Some((at, due))),
+                (Purpose::Load(_), Ok(Parsed::Tombstone(id))) => self.index.load(id, None),
+                (Purpose::Load(unreadable), Err(cause)) => unreadable.get_or_insert((0, at, cause)).0 += 1,
+                (Purpose::Search(missing), Ok(Parsed::Copy(id, _, due))) => {
+                    missing.entry(id).and_modify(|last| *last = Some((at, due)));
+                }
+                (Purpose::Search(missing), Ok(Parsed::Tombstone(id))) => _ = missing.entry(id).and_modify(|last| *last = None),
+                _ => {}
+            }
+        }
+        let next = if let Purpose::Recall(wanted) = &purpose { Some(wanted.keys().next().copied()) } else { None };
+        (self.purpose, self.read_trouble) = (Some(purpose), Trouble::default());
+        match next {
+            _ if is_missing => self.end_reading(),
+            Some(next) if next.is_none_or(|next| is_far(chunk, next)) => self.begin_reading(),
+            _ => {}
+        }
+    }
+
+    fn end_reading(&mut self) {
+        let store = self.format.store.clone();
+        match self.purpose.take() {
+            Some(Purpose::Load(Some((count, first, cause)))) => {
+                let cause = format!("cannot read {count} of the records of {store}; the first is at offset {first}, and {cause}");
+                self.report(cause.into(), None, "they are left where they are, and the others go on");
+            }
+            Some(Purpose::Recall(wanted)) if !wanted.is_empty() => {
+                wanted.values().for_each(|id| self.index.cancel_call(*id, self.now));
+                self.purpose = Some(Purpose::Search(wanted.into_values().map(|id| (id, None)).collect()));
+            }
+            Some(Purpose::Search(missing)) => {
+                let missing: Vec<_> = missing.into_iter().filter(|(id, _)| self.index.is_at_rest(*id)).collect();
+                missing.iter().for_each(|(id, last)| self.index.load(*id, *last));
+                let gone: BTreeSet<_> = missing.iter().filter(|it| it.1.is_none()).map(|(id, _)| id.offset).collect();
+                if let Some(first) = gone.first() {
+                    let cause = format!("{} deferred messages are gone from {store}, this one first", gone.len());
+                    self.report(cause.into(), Some(*first), "another member has handled them, or their records were deleted");
+                }
+            }
+            _ => {}
+        }
+        self.begin_reading();
+    }
+
+    /// Calls as many due messages as there is room for. Returns whether there were any.
+    fn call(&mut self, limits: &Recall<'_>) -> bool {
+        let (mut wanted, mut bytes) = (BTreeMap::new(), 0);
+        while self.purpose.is_none() && bytes < limits.room() {
+            let run = self.index.call(self.now, Millis(self.now.0 + RECHECK_MILLIS), |offset| limits.allows(offset));
+            if run.is_empty() {
+                break;
+            }
+            for (id, call) in run {
+                bytes += self.typical_size + OVERHEAD;
+                match call {
+                    Call::Here(deferred) => self.ready.push_back((id, deferred)),
+                    // Two messages seem to be at one offset only if the topic was recreated.
+                    Call::At(at) => wanted.insert(at, id).into_iter().for_each(|other| self.index.cancel_call(other, self.now)),
+                }
+            }
+        }
+        if !wanted.is_empty() {
+            self.purpose = Some(Purpose::Recall(wanted));
+            self.begin_reading();
+        }
+        bytes > 0
+    }
+
+    fn next_due(&mut self, limits: &Recall<'_>) -> Option<Deferred> {
+        while let Some((id, deferred)) = self.ready.pop_front() {
+            let is_allowed = self.index.holds_commit(id) || limits.allows(id.offset);
+            if is_allowed && self.index.is_next(id) {
+                self.index.hand_out(id, self.now);
+                if limits.room() == 0 {
+                    self.cancel_reads();
+                }
+                return Some(deferred);
+            }
+            self.index.cancel_call(id, Millis(self.now.0 + RECHECK_MILLIS));
+        }
+        None
+    }
+
+    /// The messages that have been called and not read wait again.
+    fn cancel_reads(&mut self) {
+        if let Some(Purpose::Recall(wanted)) = self.purpose.take_if(|purpose| matches!(purpose, Purpose::Recall(_))) {
+            wanted.into_values().for_each(|id| self.index.cancel_call(id, self.now));
+            self.begin_reading();
+        }
+    }
+
+    fn cancel_calls(&mut self) {
+        self.ready.drain(..).for_each(|(id, _)| self.index.cancel_call(id, self.now));
+        self.cancel_reads();
+    }
+}
+
+impl DeferredStore for Store {
+    fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent> {
+        (self.now, self.has_room) = (Millis::reached(limits.now().wall()), limits.room() > 0);
+        let waker = self.context.waker().clone();
+        let cx = &mut Context::from_waker(&waker);
+        loop {
+            if let Some(offset) = self.index.stored.pop_front() {
+                return Some(StoreEvent::Stored(offset));
+            } else if let Some(deferred) = self.next_due(limits) {
+                return Some(StoreEvent::Due(deferred));
+            }
+            self.write(cx);
+            self.read(cx);
+            let has_called = self.call(limits);
+            if !has_called && self.ready.is_empty() && self.index.stored.is_empty() && self.index.writes.is_empty() {
+                return None;
+            }
+        }
+    }
+
+    fn intercept(&mut self, message: &Message, now: Now) -> bool {
+        if self.index.len() == 0 {
+            return false;
+        }
+        let (offset, now) = (message.offset(), Millis::reached(now.wall()));
+        let is_taken = match self.index.id_of_out(offset) {
+            Some(id) => self.index.take_back(id, now),
+            None => {
+                let key = self.key_of(message);
+                self.index.has_any_until(key, offset)
+                    && self.index.take(Id { key, offset, check: check_of(message) }, Deferred::new(message.clone(), 0, 0), now)
+            }
+        };
+        if is_taken {
+            self.context.waker().wake_by_ref();
+        }
+        is_taken
+    }
+
+    fn defer(&mut self, deferred: Deferred, due: SystemTime) {
+        let (message, offset) = (&deferred.message, deferred.message.offset());
+        let new = || Id { key: self.key_of(message), offset, check: check_of(message) };
+        let id = self.index.id_of_out(offset).unwrap_or_else(new);
+        self.index.defer(id, deferred, Millis::not_before(due), self.now);
+        self.context.waker().wake_by_ref();
+    }
+
+    fn finish(&mut self, offset: Offset) {
+        self.index.finish(offset, self.now);
+        self.context.waker().wake_by_ref();
+    }
+
+    fn reset(&mut self) {
+        self.cancel_calls();
+        self.index.reset(self.now);
+        self.context.waker().wake_by_ref();
+    }
+
+    fn hurry(&mut self, offset: Option<Offset>, now: Now) -> Result<bool, Offset> {
+        self.context.waker().wake_by_ref();
+        self.index.hurry(offset, Millis::reached(now.wall()))
+    }
+
+    fn leave(&mut self) {
+        self.cancel_calls();
+        if self.purpose.take_if(|purpose| matches!(purpose, Purpose::Search(_))).is_some() {
+            self.begin_reading();
+        }
+        self.index.leave();
+        self.index.writes.extend(self.writer.take_failed());
+        self.context.waker().wake_by_ref();
+    }
+
+    fn status(&self) -> StoreStatus {
+        let mut status = StoreStatus::default();
+        status.is_loaded = !matches!(self.purpose, Some(Purpose::Load(_)));
+        status.is_writing = self.writer.is_writing() || !self.index.writes.is_empty() || !self.index.stored.is_empty();
+        status.messages = self.index.len() as u64;
+        let being_read = self.purpose.as_ref().filter(|_| status.is_loaded).map(|_| self.now);
+        status.next_due = self.index.next_review().into_iter().chain(being_read).min().map(Millis::time);
+        let review = self.index.next_call().filter(|_| self.purpose.is_none() && self.has_room);
+        let times = [review, self.read_trouble.retry_at, self.write_trouble.retry_at];
+        status.poll_at = times.into_iter().flatten().min().map(Millis::time);
+        status.error = self.read_trouble.error.clone().or_else(|| self.write_trouble.error.clone());
+        status
+    }
+}
