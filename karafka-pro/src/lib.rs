@@ -26,6 +26,7 @@ mod lag;
 mod methods;
 mod parallel_keys;
 mod pattern;
+mod schedule;
 mod transactions;
 mod virtual_partitions;
 
@@ -36,13 +37,14 @@ pub use lag::{LagCompensation, Refresher};
 pub use methods::{AppBuilderExt, ContextExt, RouteExt};
 pub use parallel_keys::ParallelKeys;
 pub use pattern::TopicPattern;
+pub use schedule::{Cron, Missed, Schedule};
 pub use transactions::Transactions;
 pub use virtual_partitions::{Coordinator, Partitioner, VirtualPartitions};
 
 /// What most applications need, in one import.
 pub mod prelude {
     pub use crate::{
-        AppBuilderExt as _, ContextExt as _, Defer, Key, LagCompensation, ParallelKeys, RouteExt as _, TopicPattern,
-        Transactions, VirtualPartitions,
+        AppBuilderExt as _, ContextExt as _, Cron, Defer, Key, LagCompensation, ParallelKeys, RouteExt as _, Schedule,
+        TopicPattern, Transactions, VirtualPartitions,
     };
 }

@@ -176,5 +176,5 @@ fn route() -> Result<Route, Failure> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    environment::run("archiver", route()).await
+    environment::run("archiver", route().map(|route| [route])).await
 }

@@ -1,12 +1,13 @@
 //! Posts each message to its tenant's URL. The message's key is the tenant. A tenant gets its events
-//! in order, and one that is slow, is down or answers with `Retry-After` holds up no other.
+//! in order, and one that is slow, is down or answers with `Retry-After` holds up no other, even for a day.
+//! An event with a `deliver-at` header is scheduled for that date.
 //!
 //! ```sh
 //! echo '{"acme": "http://localhost:3000/hooks"}' > tenants.json
 //! TOPIC=events TENANTS=tenants.json cargo run --release --example webhooks -- server --brokers localhost:9092
 //! ```
 //!
-//! What can't be delivered goes to `events.dlq`, which must exist.
+//! These topics must exist: `events.dlq`, and with `cleanup.policy=compact` `events.deferred` and `events.schedule`.
 
 #[path = "support/environment.rs"]
 mod environment;
@@ -24,9 +25,9 @@ use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode, Url, redirect};
 
 /// A receiver that asks for no wait is not called in a tight loop, and one that asks for a year
-/// doesn't hold the commit back that long.
+/// is asked again each day.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 struct Endpoint {
     client: Client,
@@ -54,11 +55,18 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-async fn deliver(tenants: Arc<Tenants>, event: Message, _: Context) -> Result<(), Failure> {
+async fn deliver((tenants, schedule): (Arc<Tenants>, Schedule), event: Message, ctx: Context) -> Result<(), Failure> {
+    // A crash repeats deliveries. This is the same each time, so that the receiver can tell.
+    let place = format!("{}/{}", event.topic_partition(), event.offset());
+    let id = event.header("schedule_id").and_then(|header| header.text()).unwrap_or(&place);
+    if let Some(date) = event.header("deliver-at") {
+        let time = httpdate::parse_http_date(date.text().unwrap_or_default()).permanent()?;
+        // It comes back without the header, so the tenant's other events needn't wait for it.
+        schedule.send_at(ctx.producer(), id, time, Record::to(event.topic()).content_of(&event)).await?;
+        return Ok(());
+    }
     let endpoint = event.key().and_then(|tenant| tenants.get(tenant)).ok_or("the key is no tenant").permanent()?;
     let request = endpoint.client.post(endpoint.url.clone()).body(event.text()?.to_owned());
-    // A crash repeats deliveries. This is the same each time, so that the receiver can tell.
-    let id = format!("{}/{}", event.topic_partition(), event.offset());
     let request = request.header(CONTENT_TYPE, "application/json").header("Idempotency-Key", id);
     // The URL may hold a token, and errors go to the log and into dead letters.
     let response = request.send().await.map_err(reqwest::Error::without_url)?;
@@ -85,18 +93,21 @@ fn retry_after(response: &Response) -> Option<Duration> {
     Some(wait.clamp(SHORTEST_WAIT, LONGEST_WAIT))
 }
 
-fn route() -> Result<Route, Failure> {
+fn routes() -> Result<[Route; 2], Failure> {
     let topic: String = environment::required("TOPIC")?;
     let file: PathBuf = environment::required("TENANTS")?;
     let tenants = read_tenants(&file).map_err(|error| format!("{}: {error}", file.display()))?;
-    Ok(Route::each_with(&topic, Arc::new(tenants), deliver)
+    let schedule = Schedule::on(format!("{topic}.schedule"));
+    let events = Route::each_with(&topic, (Arc::new(tenants), schedule.clone()), deliver)
         .parallel_keys(ParallelKeys::by_key().concurrency(500))
         .timeout(Duration::from_secs(15))
-        .backoff(Backoff::exponential(Duration::from_secs(1), Duration::from_secs(600)))
-        .dead_letter_queue(DeadLetterQueue::new(format!("{topic}.dlq")).max_retries(20)))
+        .backoff(Backoff::exponential(Duration::from_secs(1), Duration::from_secs(3600)))
+        .defer(Defer::to(format!("{topic}.deferred")))
+        .dead_letter_queue(DeadLetterQueue::new(format!("{topic}.dlq")).max_retries(20));
+    Ok([events, schedule.dispatcher()])
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    environment::run("webhooks", route()).await
+    environment::run("webhooks", routes()).await
 }

@@ -2,6 +2,7 @@
 
 mod filters;
 mod transactions;
+mod waits;
 
 use karafka_core::{Failure, Message};
 use karafka_pro::prelude::*;
@@ -11,8 +12,12 @@ use karafka_testing::{Simulation, Variant};
 pub type Suite = (&'static str, fn() -> Simulation);
 
 /// What `tests/run simulate` can run. The first is its default.
-pub const SUITES: &[Suite] =
-    &[("lanes", simulation), ("filters", filters::simulation), ("transactions", transactions::simulation)];
+pub const SUITES: &[Suite] = &[
+    ("lanes", simulation),
+    ("filters", filters::simulation),
+    ("transactions", transactions::simulation),
+    ("waits", waits::simulation),
+];
 
 fn lanes(settings: VirtualPartitions, dice: u64) -> VirtualPartitions {
     let settings = settings.max_partitions([1, 2, 3, 8][(dice % 4) as usize]);

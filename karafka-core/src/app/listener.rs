@@ -113,4 +113,11 @@ impl<B: ConsumerBackend> Listener<B> {
     pub fn expire_metadata(&mut self, now: Instant) {
         self.client.expire_metadata(now);
     }
+
+    /// Puts off the routine renewals of commits and looks at topics, for a cluster in which nothing expires or changes.
+    #[cfg(feature = "driver")]
+    pub fn postpone_upkeep(&mut self, until: Instant) {
+        self.client.postpone_metadata(until);
+        self.machine.postpone_renewals(until);
+    }
 }

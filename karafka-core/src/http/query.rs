@@ -34,7 +34,9 @@ impl Command {
             "retry" => match given(&["waiting"])?.get("waiting") {
                 None | Some("false") => Self::new("retry now", |at| at.retry_now()),
                 Some("true") => Self::new("retry now, waiting messages too", |at| at.retry_all_now()),
-                Some(text) => return Err(ApiError::bad_request(format!("`waiting` must be true or false, not {text:?}"))),
+                Some(text) => {
+                    return Err(ApiError::bad_request(format!("`waiting` must be true or false, not {text:?}")));
+                }
             },
             "seek" => {
                 let (target, place) = given(&["offset", "to", "time"])?.target()?;

@@ -129,6 +129,11 @@ impl Machine {
         self.engine.pulse_now();
     }
 
+    #[cfg(feature = "driver")]
+    pub(crate) fn postpone_renewals(&mut self, until: Instant) {
+        self.engine.postpone_renewals(until);
+    }
+
     /// Asks it to finish its work and stay in the group.
     #[cfg(feature = "driver")]
     pub fn quiet(&self) {

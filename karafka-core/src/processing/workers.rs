@@ -151,7 +151,8 @@ async fn call_handler(job: &Arc<Job>, task: Task, slot: Option<ConsumerSlot>, li
     outcome.default_hook = job.is(Activity::DefaultHook);
     let mut outcome = job.sends.settle(job, outcome).await;
     let is_users = matches!(outcome.failed_step, FailedStep::Handler | FailedStep::CreateConsumer);
-    outcome.streak = outcome.failure().filter(|failure| is_users && failure.is_error()).map(|_| job.scope.streaks.failed());
+    outcome.streak =
+        outcome.failure().filter(|failure| is_users && failure.is_error()).map(|_| job.scope.streaks.failed());
     outcome
 }
 

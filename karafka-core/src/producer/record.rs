@@ -15,7 +15,7 @@ use crate::telemetry::traces::{PARENT, STATE, TraceContext};
 pub struct Record {
     topic: Topic,
     partition: Option<Partition>,
-    affinity: Option<u32>,
+    affinity: Option<Affinity>,
     timestamp: Option<SystemTime>,
     key: Option<Vec<u8>>,
     payload: Option<Vec<u8>>,
@@ -23,6 +23,12 @@ pub struct Record {
     /// The trace headers are final: `send` adds none, even if there are none.
     pub(super) trace_as_is: bool,
     pub(crate) is_dead_letter: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Affinity {
+    WithoutKey(u32),
+    Always(u32),
 }
 
 impl Record {
@@ -156,7 +162,13 @@ impl Record {
     /// The producer asks for the topic's partitions once, so it doesn't spread such records over
     /// any that are added later.
     pub fn affinity(mut self, number: u32) -> Self {
-        self.affinity = Some(number);
+        self.affinity = Some(Affinity::WithoutKey(number));
+        self
+    }
+
+    /// Like [`affinity`](Self::affinity), but a key doesn't override it.
+    pub fn partition_modulo(mut self, number: u32) -> Self {
+        self.affinity = Some(Affinity::Always(number));
         self
     }
 
@@ -193,7 +205,10 @@ impl Record {
 
     /// The [affinity](Self::affinity), if that is what picks the partition.
     pub fn chosen_affinity(&self) -> Option<u32> {
-        self.affinity.filter(|_| self.key.is_none() && self.partition.is_none())
+        match self.affinity.filter(|_| self.partition.is_none())? {
+            Affinity::WithoutKey(number) => self.key.is_none().then_some(number),
+            Affinity::Always(number) => Some(number),
+        }
     }
 
     /// The timestamp that was set, if one was.

@@ -16,8 +16,8 @@ use crate::model::message::{LaneId, Offset, TopicPartition};
 use crate::model::time::after;
 use crate::processing::engine::{Lanes, RunningJob, Work};
 use crate::processing::workers::Workers;
-use crate::producer::{Logs, Producer};
 use crate::producer::dead_letter::DeadLetter;
+use crate::producer::{Logs, Producer};
 use crate::routing::RouteSpec;
 use crate::routing::extension;
 use crate::routing::handler::{
@@ -70,7 +70,8 @@ impl<'a> Jobs<'a> {
         let workers = Workers { runtime: tokio::runtime::Handle::current(), threads: threads.clone(), permits: None };
         let (insights, meters) = (Arc::new(InlineInsights::new()), Arc::new(Meters::new(&group)));
         let clock = Arc::new(SystemTime::now);
-        let services = Arc::new(Services { group, mailbox, producer, logs, clock, insights, threads, meters, replays: true });
+        let services =
+            Arc::new(Services { group, mailbox, producer, logs, clock, insights, threads, meters, replays: true });
         Self { plan, services, workers, notes, woken, lanes: BTreeMap::new(), assignments: 0, unmarked_bytes: 0, stop }
     }
 
@@ -105,7 +106,14 @@ impl<'a> Jobs<'a> {
         let lane = self.lanes.entry(partition.clone()).or_insert_with(|| {
             self.assignments += 1;
             let (id, route) = (AssignmentId(self.assignments), Arc::clone(&self.plan.route.spec));
-            let scope = Arc::new(Scope::new(id, partition.clone(), route, Arc::clone(&self.services), None, Default::default()));
+            let scope = Arc::new(Scope::new(
+                id,
+                partition.clone(),
+                route,
+                Arc::clone(&self.services),
+                None,
+                Default::default(),
+            ));
             Lane { scope, runner: Lanes::default(), last, unmarked: VecDeque::new(), jobs: watch::Sender::new(()) }
         });
         lane.last = last;
@@ -114,7 +122,7 @@ impl<'a> Jobs<'a> {
     }
 
     /// Runs a job to its end, or until a stop's deadline.
-    pub(super) async fn run(&mut self, partition: &TopicPartition, task: Task) -> EndedJob {
+    pub(super) async fn run(&mut self, partition: &TopicPartition, task: Task, attempt: u32) -> EndedJob {
         let Some(lane) = self.lanes.get_mut(partition) else {
             return EndedJob { outcome: Ok(()).into(), pause: None, own_marks_only: false };
         };
@@ -124,6 +132,7 @@ impl<'a> Jobs<'a> {
             scope.coordinator.request_stop();
         }
         let mut job = Job::new(&scope, LANE, Some(lane.last));
+        job.attempt = attempt;
         (job.span, job.alive) = (consumes.then_some(lane.last..=lane.last), Some(lane.jobs.subscribe()));
         let (job, offsets) = (Arc::new(job), Vec::from_iter(consumes.then_some(lane.last)));
         self.workers.run(lane.runner.start(Arc::clone(&job), task, extension::Plan::on(LANE), offsets, Instant::now()));

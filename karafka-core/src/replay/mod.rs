@@ -5,6 +5,7 @@
 mod jobs;
 mod plan;
 mod progress;
+mod retries;
 mod run;
 mod scan;
 mod stop;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use plan::{Counts, Plan, Request};
 pub(crate) use progress::Progress;
-pub(crate) use run::run;
+pub(crate) use run::{Options, run};
 pub(crate) use scan::{Scan, watermarks};
 pub(crate) use stop::Stop;
 

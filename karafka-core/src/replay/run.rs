@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use tokio::time::{Interval, MissedTickBehavior};
+
 use super::jobs::Jobs;
+use super::retries::{LONGEST_WAIT, Retries, Verdict};
 use super::{Counts, Observer, Plan, ReplayError, Scan, Stop, letters};
 use crate::app::App;
 use crate::kafka::reader::Reader;
@@ -15,18 +18,25 @@ use crate::routing::handler::{Hook, Task};
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often, and for how long, a handler may postpone one dead letter.
 const MAX_WAITS: u32 = 10;
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// With this much unmarked, consumers are closed so that they flush.
 const MAX_UNMARKED_BYTES: usize = 32 << 20;
 /// How long the end waits for records that no job awaits.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Runs the plans in turn, until one fails, and updates their counts. With `requeue`, a dead letter that fails again
-/// goes to the end of its topic. However it ends, consumers are closed and the progress is committed.
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    /// A dead letter that fails again goes to the end of its topic.
+    pub(crate) requeue: bool,
+    /// The least time between two calls of the handler. It is not zero.
+    pub(crate) pace: Option<Duration>,
+}
+
+/// Runs the plans in turn, until one fails, and updates their counts. However it ends, consumers are closed and the
+/// progress is committed.
 pub(crate) async fn run(
     app: &App,
     plans: &mut [Plan],
-    requeue: bool,
+    Options { requeue, pace }: Options,
     stop: &Stop,
     reader: &mut Reader,
     observer: &mut dyn Observer,
@@ -38,7 +48,9 @@ pub(crate) async fn run(
         }
         let (scan, producer) = (Scan::new(reader, plan.ranges()), backend.producer());
         let jobs = Jobs::new(plan, producer.clone(), app.logs(), stop);
-        let mut run = Run { jobs, producer, requeue, stop, observer, calls: 0 };
+        let (retries, mut pace) = (Retries::new(jobs.route()), pace.map(tokio::time::interval));
+        pace.iter_mut().for_each(|pace| pace.set_missed_tick_behavior(MissedTickBehavior::Delay));
+        let mut run = Run { jobs, producer, requeue, retries, pace, stop, observer, calls: 0 };
         errors.extend(run.replay_all(scan).await.err());
         for partition in run.jobs.partitions() {
             errors.extend(run.close_and_recover(&partition).await.err());
@@ -58,6 +70,8 @@ struct Run<'a> {
     jobs: Jobs<'a>,
     producer: Producer,
     requeue: bool,
+    retries: Retries,
+    pace: Option<Interval>,
     stop: &'a Stop,
     observer: &'a mut dyn Observer,
     /// How often the handler has been called with the current dead letter.
@@ -114,6 +128,9 @@ impl Run<'_> {
 
     /// Gives a dead letter to the handler. If `alone`, the consumer is then closed, so that it flushes only that one.
     async fn attempt(&mut self, letter: DeadLetter, alone: bool) -> Result<(), Failed> {
+        if let Some(pace) = &mut self.pace {
+            pace.tick().await;
+        }
         if self.stop.is_requested() {
             return Ok(());
         }
@@ -134,22 +151,26 @@ impl Run<'_> {
         let partition = message.topic_partition();
         while self.calls <= MAX_WAITS {
             self.calls += 1;
-            let job = self.jobs.run(partition, Task::Consume(vec![message.clone()].into())).await;
+            let job =
+                self.jobs.run(partition, Task::Consume(vec![message.clone()].into()), self.retries.attempt()).await;
             if let Some(cause) =
                 job.outcome.failure().filter(|cause| job.outcome.is_blameless() && !self.is_stop(cause))
             {
                 return Err(Failure::fatal(format!("cannot start the handler: {cause}")));
             }
             job.outcome.result?;
+            self.retries.succeeded();
             self.wait(job.pause.unwrap_or_default()).await?;
             let is_buffered = self.jobs.route().manual_offsets && !job.own_marks_only;
             if is_buffered || self.stop.is_requested() || !self.jobs.has_unmarked(partition) {
                 return Ok(());
             } else if job.pause.is_none() {
-                return Err("the handler tried to seek, which a replay refuses, and marked nothing".into());
+                return Err(Failure::permanent(
+                    "the handler tried to seek, which a replay refuses, and marked nothing",
+                ));
             }
         }
-        Err(format!("the handler put it off more than {MAX_WAITS} times").into())
+        Err(Failure::permanent(format!("the handler put it off more than {MAX_WAITS} times")))
     }
 
     async fn wait(&mut self, wait: Duration) -> Result<(), Failure> {
@@ -190,7 +211,7 @@ impl Run<'_> {
         if !self.jobs.has_consumer(partition) {
             return Ok(());
         }
-        let Err(failure) = self.jobs.run(partition, Task::Hook(hook)).await.outcome.result else { return Ok(()) };
+        let Err(failure) = self.jobs.run(partition, Task::Hook(hook), 1).await.outcome.result else { return Ok(()) };
         if self.jobs.route().manual_offsets || failure.kind() == FailureKind::Fatal {
             return Err(Failed(failure, self.jobs.remove(partition).await));
         }
@@ -213,8 +234,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Only a dead letter that was put off or interrupted is retried: the route's retries, backoff and flood guard don't
-    /// apply. If any of several may be at fault, returns them to be tried alone.
+    /// If any of several dead letters may be at fault, returns them to be tried alone.
     async fn retry_or_give_up(
         &mut self,
         mut result: Result<(), Failed>,
@@ -233,7 +253,10 @@ impl Run<'_> {
                 }
                 kind @ (FailureKind::RetryAfter(_) | FailureKind::RetryAt(_)) => kind.chosen_wait(SystemTime::now()),
                 FailureKind::Interrupted => Some(Duration::ZERO),
-                FailureKind::Retryable | FailureKind::Permanent | FailureKind::Unavailable => None,
+                _ if suspects.len() > 1 => None,
+                FailureKind::Retryable | FailureKind::Permanent | FailureKind::Unavailable => {
+                    self.backoff(&suspects[0], &failure)
+                }
             };
             result = match self.wait(retry_after.unwrap_or_default()).await {
                 Err(too_long) => Err(Failed(too_long, suspects)),
@@ -248,7 +271,22 @@ impl Run<'_> {
             };
         };
         self.calls = 0;
+        self.retries.next_letter();
         outcome
+    }
+
+    /// How long to wait before a dead letter is tried again, if it is.
+    fn backoff(&mut self, letter: &DeadLetter, failure: &Failure) -> Option<Duration> {
+        let (wait, why) = match self.retries.failed(failure.kind(), Instant::now()) {
+            Verdict::Retry(wait) => (wait, "it is tried again"),
+            Verdict::Outage(wait) => {
+                (wait, "this is taken for an outage, which spends no attempts, so it is tried again")
+            }
+            Verdict::GiveUp => return None,
+        };
+        self.observer.warn(format!("{} failed: {failure}; {why} in {wait:.1?}", name(letter)));
+        self.calls = 0;
+        Some(wait)
     }
 
     /// Whether the job only failed because the replay is stopping.

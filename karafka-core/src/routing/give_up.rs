@@ -82,4 +82,3 @@ impl SkipRule {
         self
     }
 }
-

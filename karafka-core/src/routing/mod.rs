@@ -11,8 +11,8 @@ mod route;
 mod spec;
 
 pub use backoff::Backoff;
-pub(crate) use give_up::GiveUp;
 pub use flood_guard::FloodGuard;
+pub(crate) use give_up::GiveUp;
 pub use give_up::{DeadLetterQueue, SkipRule};
 pub use route::Route;
 pub(crate) use spec::RouteSpec;

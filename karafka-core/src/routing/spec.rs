@@ -111,7 +111,10 @@ impl RouteSpec {
 
     /// The topics that the route itself writes to.
     pub(crate) fn side_topics(&self) -> impl Iterator<Item = &Topic> {
-        self.give_up().and_then(|rule| rule.topic.as_ref()).into_iter().chain(self.deferral.as_ref().map(|it| it.topic()))
+        self.give_up()
+            .and_then(|rule| rule.topic.as_ref())
+            .into_iter()
+            .chain(self.deferral.as_ref().and_then(|it| it.topic()))
     }
 
     #[inline]
@@ -127,17 +130,33 @@ impl RouteSpec {
     fn check_deferral(&self) -> Vec<String> {
         let Some(topic) = self.deferral.as_ref().map(|deferral| deferral.topic()) else { return Vec::new() };
         let reasons = [
-            (*topic == self.topic, "needs a topic of its own, and this is the route's"),
-            (self.side_topics().filter(|other| *other == topic).count() > 1, "needs a topic of its own, and this is the dead letter queue"),
-            (self.manual_offsets, "cannot be used with manual_offsets(): a buffered message can't be told from one that is done"),
-            (self.transactions.is_some(), "cannot be used with transactional(): a deferred message has no offset to commit with its records"),
-            (self.start_from.is_some(), "cannot be used with start_from(): messages finish out of order, so no single stored offset says what is done"),
+            (topic == Some(&self.topic), "needs a topic of its own, and this is the route's"),
+            (
+                self.side_topics().filter(|other| Some(*other) == topic).count() > 1,
+                "needs a topic of its own, and this is the dead letter queue",
+            ),
+            (
+                self.manual_offsets,
+                "cannot be used with manual_offsets(): a buffered message can't be told from one that is done",
+            ),
+            (
+                self.transactions.is_some(),
+                "cannot be used with transactional(): a deferred message has no offset to commit with its records",
+            ),
+            (
+                self.start_from.is_some(),
+                "cannot be used with start_from(): messages finish out of order, so no single stored offset says what is done",
+            ),
             (
                 self.strategy().is_some_and(|strategy| !strategy.orders_by_key()),
                 "works on one lane and with parallel_keys(), and not with virtual partitions or a partitioner",
             ),
         ];
-        topic.flaw().into_iter().chain(reasons.into_iter().filter(|it| it.0).map(|it| it.1.to_owned())).collect()
+        topic
+            .and_then(Topic::flaw)
+            .into_iter()
+            .chain(reasons.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()))
+            .collect()
     }
 
     pub(crate) fn check(&self) -> Vec<InvalidSetting> {

@@ -1,12 +1,11 @@
 //! A deferred message as a record. This is a stored format, which later releases must read.
 
-use std::str::FromStr;
-
 use karafka_core::extension::Deferred;
-use karafka_core::{Header, Message, MessageBuilder, Offset, Record, TopicPartition};
+use karafka_core::{Message, MessageBuilder, Offset, Record, TopicPartition};
 use twox_hash::XxHash3_64;
 
 use crate::compacted::Millis;
+use crate::compacted::envelope::{Envelope, payload_kind, with_header, with_key};
 
 const PREFIX: &str = "karafka:deferred:1:";
 const KEY: &str = "deferred_key";
@@ -66,13 +65,10 @@ impl Format {
 
     pub(super) fn copy(&self, id: Id, Deferred { message, attempts, uncounted, .. }: &Deferred, due: Millis) -> Record {
         let record = self.tombstone(id).payload(message.payload().unwrap_or_default()).with_headers(message.headers());
-        let record = match message.key() {
-            Some(key) => record.header(KEY, key),
-            None => record.null_header(KEY),
-        };
+        let record = with_key(record, KEY, message.key());
         let values = [
             message.timestamp().map_or("-1".into(), |time| Millis::reached(time).0.to_string()),
-            if message.payload().is_some() { "value" } else { "null" }.into(),
+            payload_kind(message.payload()).into(),
             due.0.to_string(),
             attempts.to_string(),
             uncounted.to_string(),
@@ -91,8 +87,8 @@ impl Format {
         match record.payload() {
             _ if !is_ours => Ok(Parsed::Others),
             None => Ok(Parsed::Tombstone(id)),
-            Some(payload) => {
-                let (deferred, due) = self.parse_copy(id.offset, record, payload).ok_or("its headers are damaged")?;
+            Some(_) => {
+                let (deferred, due) = self.parse_copy(id.offset, record).ok_or("its headers are damaged")?;
                 let is_intact = check_of(&deferred.message) == id.check;
                 is_intact.then_some(Parsed::Copy(id, deferred, due)).ok_or("its content fails its check")
             }
@@ -111,35 +107,23 @@ impl Format {
         Some((id, group? == self.group && is_partition && self.source.topic() == topic?))
     }
 
-    fn parse_copy(&self, offset: Offset, record: &Message, payload: &[u8]) -> Option<(Deferred, Millis)> {
-        let headers: Vec<_> = record.headers().collect();
-        // The message's own headers may have any names, so ours are told by their place.
-        let (own, ours) = headers.split_at(headers.iter().rposition(|header| header.name() == KEY.as_bytes())?);
-        let text = |name: &str| ours.iter().find(|header| header.name() == name.as_bytes())?.text();
-        let [timestamp, kind, due, attempts, uncounted] = HEADERS.map(text);
-        let mut message = own.iter().fold(Message::builder(self.source.clone(), offset), with_header);
-        message = ours[0].value().into_iter().fold(message, MessageBuilder::key);
-        message = (kind? != "null").then_some(payload).into_iter().fold(message, MessageBuilder::payload);
-        if timestamp? != "-1" {
-            message = message.timestamp(Millis::of(number(timestamp)?).time());
+    fn parse_copy(&self, offset: Offset, record: &Message) -> Option<(Deferred, Millis)> {
+        let (envelope, [timestamp, kind, due, attempts, uncounted]) = (Envelope::open(record, KEY)?, HEADERS);
+        let mut message = envelope.headers.iter().fold(Message::builder(self.source.clone(), offset), with_header);
+        message = envelope.key.into_iter().fold(message, MessageBuilder::key);
+        message = envelope.payload(kind)?.into_iter().fold(message, MessageBuilder::payload);
+        if envelope.text(timestamp)? != "-1" {
+            message = message.timestamp(Millis::of(envelope.number(timestamp)?).time());
         }
-        Some((Deferred::new(message.build(), number(attempts)?, number(uncounted)?), Millis::of(number(due)?)))
-    }
-}
-
-fn number<T: FromStr>(text: Option<&str>) -> Option<T> {
-    text?.parse().ok()
-}
-
-fn with_header(message: MessageBuilder, header: &Header<'_>) -> MessageBuilder {
-    match header.value() {
-        Some(value) => message.header(header.name(), value),
-        None => message.null_header(header.name()),
+        let deferred = Deferred::new(message.build(), envelope.number(attempts)?, envelope.number(uncounted)?);
+        Some((deferred, Millis::of(envelope.number(due)?)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use karafka_core::Header;
+
     use super::*;
 
     const RECORD_KEY: &str = "karafka:deferred:1:orders:3:41:XXXX:shop:eu";
@@ -160,7 +144,8 @@ mod tests {
     }
 
     fn headers<'a>(headers: impl Iterator<Item = Header<'a>>) -> String {
-        let show = |header: Header<'_>| format!("{}={}", header.name().escape_ascii(), header.text().unwrap_or("(null)"));
+        let show =
+            |header: Header<'_>| format!("{}={}", header.name().escape_ascii(), header.text().unwrap_or("(null)"));
         headers.map(show).collect::<Vec<_>>().join(" ")
     }
 
@@ -192,15 +177,20 @@ mod tests {
             ("deferred_news", "x"),
         ]
         .into_iter()
-        .fold(Record::to("any").key(RECORD_KEY).payload("one book"), |record, (name, value)| record.header(name, value));
-        let Ok(Parsed::Copy(id, Deferred { message, attempts, uncounted, .. }, due)) = format().parse(&stored(&record)) else {
+        .fold(Record::to("any").key(RECORD_KEY).payload("one book"), |record, (name, value)| {
+            record.header(name, value)
+        });
+        let Ok(Parsed::Copy(id, Deferred { message, attempts, uncounted, .. }, due)) = format().parse(&stored(&record))
+        else {
             panic!("it is not read as a copy")
         };
         assert_eq!((id, attempts, uncounted, due), (id_of(&order()), 2, 1, Millis(1_798_208_878_760)));
         assert_eq!((message.position(), message.timestamp()), (order().position(), order().timestamp()));
         assert_eq!((message.key(), message.text().ok()), (Some(&b"ada"[..]), Some("one book")));
         assert_eq!(headers(message.headers()), "tenant=north");
-        assert!(matches!(format().parse(&stored(&Record::to("any").key(RECORD_KEY))), Ok(Parsed::Tombstone(it)) if it == id));
+        assert!(
+            matches!(format().parse(&stored(&Record::to("any").key(RECORD_KEY))), Ok(Parsed::Tombstone(it)) if it == id)
+        );
     }
 
     #[test]

@@ -179,6 +179,9 @@ impl Index {
         self.entries.remove(&id);
         self.set_stage(id, Stage::Waiting, now);
         self.active.remove(&id);
+        if self.first_of(id.key).is_some_and(|(_, first)| first.due > now) {
+            self.write_unwritten(all_of(id.key));
+        }
     }
 
     /// The id of a message that the framework has been given.
@@ -295,7 +298,8 @@ impl Index {
         for (id, entry) in self.entries.range(first..=*all_of(first.key).end()).take(LONGEST_RUN) {
             let active = self.active.get(id).unwrap_or(&Active::STORED);
             let kind = (active.content.is_some(), active.copy, active.holds_commit);
-            let fits = last.replace((kind, entry.at)).is_none_or(|(before, at)| before == kind && (kind.0 || at < entry.at));
+            let fits =
+                last.replace((kind, entry.at)).is_none_or(|(before, at)| before == kind && (kind.0 || at < entry.at));
             if entry.due > now || !fits || !(active.holds_commit || allowed(id.offset)) {
                 break;
             }

@@ -2,9 +2,7 @@
 
 mod format;
 mod index;
-mod reading;
 mod store;
-mod writer;
 
 use std::time::Duration;
 
@@ -54,8 +52,8 @@ impl Defer {
 }
 
 impl Deferral for Defer {
-    fn topic(&self) -> &Topic {
-        &self.topic
+    fn topic(&self) -> Option<&Topic> {
+        Some(&self.topic)
     }
 
     fn longest_in_memory(&self) -> Duration {

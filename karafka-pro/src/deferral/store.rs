@@ -10,16 +10,9 @@ use karafka_core::{ErrorEvent, Failure, Message, Now, Offset, Topic, TopicPartit
 use super::Defer;
 use super::format::{Format, Id, KeyHash, Parsed, check_of};
 use super::index::{Call, Index, Wanted};
-use super::reading::{Reading, is_far};
-use super::writer::Writer;
-use crate::compacted::Millis;
-
-/// How soon to look again at a message that is due, and that the framework can't take yet.
-const RECHECK_MILLIS: u64 = 250;
-/// What a message takes in the memory budget besides its bytes, roughly.
-const OVERHEAD: usize = 350;
-/// Each poll reads at most this many chunks, so that a long load doesn't hold up the listener's other work.
-const CHUNKS_PER_POLL: usize = 4;
+use crate::compacted::{
+    CHUNKS_PER_POLL, Millis, OVERHEAD, RECHECK_MILLIS, Reading, Trouble, Unreadable, Writer, is_far,
+};
 
 /// Why the topic is being read.
 enum Purpose {
@@ -32,34 +25,6 @@ enum Purpose {
     Search(BTreeMap<Id, Option<(Offset, Millis)>>),
 }
 
-/// The records that a load could not read: how many, and the first with its cause.
-type Unreadable = Option<(u64, Offset, &'static str)>;
-
-/// A read or a write that has failed, and is tried again.
-#[derive(Default)]
-struct Trouble {
-    error: Option<Failure>,
-    failures: u32,
-    retry_at: Option<Millis>,
-}
-
-impl Trouble {
-    /// Returns whether this failure begins a wait. Those during the wait have the same cause.
-    fn failed(&mut self, error: Failure, now: Millis) -> bool {
-        self.error = Some(error);
-        let begins = self.retry_at.is_none();
-        if begins {
-            (self.retry_at, self.failures) = (Some(Millis(now.0 + (100 << self.failures))), (self.failures + 1).min(6));
-        }
-        begins
-    }
-
-    fn take_retry(&mut self, now: Millis) -> bool {
-        // The wall clock may have been set back.
-        self.retry_at.take_if(|at| *at <= now || at.0 > now.0 + (100 << self.failures)).is_some()
-    }
-}
-
 pub(super) struct Store {
     context: StoreContext,
     format: Format,
@@ -69,8 +34,7 @@ pub(super) struct Store {
     purpose: Option<Purpose>,
     reading: Option<Reading>,
     read_trouble: Trouble,
-    writer: Writer,
-    write_trouble: Trouble,
+    writer: Writer<Id>,
     /// Messages that have been called and read, in their order.
     ready: VecDeque<(Id, Deferred)>,
     /// The size of the last message that was read.
@@ -85,15 +49,14 @@ impl Store {
         let source = context.partition().clone();
         let (store, group) = (TopicPartition::new(topic, source.partition()), context.consumer_group().to_owned());
         Self {
-            reading: Some(Reading::all(context.logs(), &store)),
-            purpose: Some(Purpose::Load(None)),
+            reading: Some(Reading::checked(context.logs(), &store, Offset::new(0))),
+            purpose: Some(Purpose::Load(Unreadable::default())),
             format: Format { source, store, group },
             context,
             index: Index::default(),
             old_keys: BTreeMap::new(),
             read_trouble: Trouble::default(),
             writer: Writer::default(),
-            write_trouble: Trouble::default(),
             ready: VecDeque::new(),
             typical_size: 1024,
             now: Millis(0),
@@ -112,9 +75,7 @@ impl Store {
     }
 
     fn write(&mut self, cx: &mut Context<'_>) {
-        if self.write_trouble.take_retry(self.now) {
-            self.index.writes.extend(self.writer.take_failed());
-        }
+        self.index.writes.extend(self.writer.take_due(self.now));
         while let Some(id) = self.index.writes.pop_front() {
             let named = Id { key: self.old_keys.get(&(id.offset, id.check)).map_or(id.key, |(old, _)| *old), ..id };
             let record = match self.index.wanted(id) {
@@ -124,19 +85,15 @@ impl Store {
             };
             self.writer.sent(id, self.context.producer().send(record));
         }
-        while let Some((id, result)) = self.writer.poll(cx) {
+        while let Some((id, result)) = self.writer.poll(self.now, cx) {
             match result {
                 Ok(at) => self.index.written(id, at, self.now),
-                Err(error) => {
-                    let cause = Failure::from(format!("cannot write to the deferral topic: {error}"));
-                    if self.write_trouble.failed(cause.clone(), self.now) {
-                        self.report(cause, Some(id.offset), "no commit passes a message that isn't stored; it is sent again");
-                    }
-                }
+                Err(cause) => self.report(
+                    cause,
+                    Some(id.offset),
+                    "no commit passes a message that isn't stored; it is sent again",
+                ),
             }
-        }
-        if !self.writer.has_failed() && (self.write_trouble.retry_at.is_some() || !self.writer.is_writing()) {
-            self.write_trouble = Trouble::default();
         }
     }
 
@@ -169,12 +126,12 @@ impl Store {
         self.reading = match &mut self.purpose {
             Some(Purpose::Recall(wanted)) => Reading::of(wanted, logs, partition),
             Some(Purpose::Load(unreadable)) => {
-                *unreadable = None;
-                Some(Reading::all(logs, partition))
+                *unreadable = Unreadable::default();
+                Some(Reading::checked(logs, partition, Offset::new(0)))
             }
             Some(Purpose::Search(missing)) => {
                 missing.values_mut().for_each(|last| *last = None);
-                Some(Reading::all(logs, partition))
+                Some(Reading::checked(logs, partition, Offset::new(0)))
             }
             None => None,
         };
@@ -222,11 +179,13 @@ impl Store {
                 (Purpose::Recall(_), _) => is_missing = true,
                 (Purpose::Load(_), Ok(Parsed::Copy(id, _, due))) => self.index.load(id, Some((at, due))),
                 (Purpose::Load(_), Ok(Parsed::Tombstone(id))) => self.index.load(id, None),
-                (Purpose::Load(unreadable), Err(cause)) => unreadable.get_or_insert((0, at, cause)).0 += 1,
+                (Purpose::Load(unreadable), Err(cause)) => unreadable.add(at, cause),
                 (Purpose::Search(missing), Ok(Parsed::Copy(id, _, due))) => {
                     missing.entry(id).and_modify(|last| *last = Some((at, due)));
                 }
-                (Purpose::Search(missing), Ok(Parsed::Tombstone(id))) => _ = missing.entry(id).and_modify(|last| *last = None),
+                (Purpose::Search(missing), Ok(Parsed::Tombstone(id))) => {
+                    _ = missing.entry(id).and_modify(|last| *last = None)
+                }
                 _ => {}
             }
         }
@@ -242,9 +201,10 @@ impl Store {
     fn end_reading(&mut self) {
         let store = self.format.store.clone();
         match self.purpose.take() {
-            Some(Purpose::Load(Some((count, first, cause)))) => {
-                let cause = format!("cannot read {count} of the records of {store}; the first is at offset {first}, and {cause}");
-                self.report(cause.into(), None, "they are left where they are, and the others go on");
+            Some(Purpose::Load(mut unreadable)) => {
+                if let Some(cause) = unreadable.take(&store) {
+                    self.report(cause, None, "they are left where they are, and the others go on");
+                }
             }
             Some(Purpose::Recall(wanted)) if !wanted.is_empty() => {
                 wanted.values().for_each(|id| self.index.cancel_call(*id, self.now));
@@ -256,7 +216,11 @@ impl Store {
                 let gone: BTreeSet<_> = missing.iter().filter(|it| it.1.is_none()).map(|(id, _)| id.offset).collect();
                 if let Some(first) = gone.first() {
                     let cause = format!("{} deferred messages are gone from {store}, this one first", gone.len());
-                    self.report(cause.into(), Some(*first), "another member has handled them, or their records were deleted");
+                    self.report(
+                        cause.into(),
+                        Some(*first),
+                        "another member has handled them, or their records were deleted",
+                    );
                 }
             }
             _ => {}
@@ -277,7 +241,9 @@ impl Store {
                 match call {
                     Call::Here(deferred) => self.ready.push_back((id, deferred)),
                     // Two messages seem to be at one offset only if the topic was recreated.
-                    Call::At(at) => wanted.insert(at, id).into_iter().for_each(|other| self.index.cancel_call(other, self.now)),
+                    Call::At(at) => {
+                        wanted.insert(at, id).into_iter().for_each(|other| self.index.cancel_call(other, self.now))
+                    }
                 }
             }
         }
@@ -347,7 +313,11 @@ impl DeferredStore for Store {
             None => {
                 let key = self.key_of(message);
                 self.index.has_any_until(key, offset)
-                    && self.index.take(Id { key, offset, check: check_of(message) }, Deferred::new(message.clone(), 0, 0), now)
+                    && self.index.take(
+                        Id { key, offset, check: check_of(message) },
+                        Deferred::new(message.clone(), 0, 0),
+                        now,
+                    )
             }
         };
         if is_taken {
@@ -398,9 +368,9 @@ impl DeferredStore for Store {
         let being_read = self.purpose.as_ref().filter(|_| status.is_loaded).map(|_| self.now);
         status.next_due = self.index.next_review().into_iter().chain(being_read).min().map(Millis::time);
         let review = self.index.next_call().filter(|_| self.purpose.is_none() && self.has_room);
-        let times = [review, self.read_trouble.retry_at, self.write_trouble.retry_at];
+        let times = [review, self.read_trouble.retry_at(), self.writer.trouble().retry_at()];
         status.poll_at = times.into_iter().flatten().min().map(Millis::time);
-        status.error = self.read_trouble.error.clone().or_else(|| self.write_trouble.error.clone());
+        status.error = self.read_trouble.error().or(self.writer.trouble().error()).cloned();
         status
     }
 }

@@ -60,7 +60,9 @@ impl Chains {
         }
         match previous {
             Some(previous) => self.nodes[previous as usize].next = Some(slot),
-            None if self.arrived.back().is_none_or(|last| last.offset < offset) => self.arrived.push_back(Link { offset, slot }),
+            None if self.arrived.back().is_none_or(|last| last.offset < offset) => {
+                self.arrived.push_back(Link { offset, slot })
+            }
             // It was deferred, and is due.
             None => self.unblocked.push(Reverse(Link { offset, slot })),
         }

@@ -68,7 +68,18 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub(super) fn new(key: KeyFunction, concurrency: usize) -> Self {
         let (chains, jobs, free, parked, candidates) = Default::default();
-        Self { key, concurrency, chains, jobs, free, parked, pace: Pace::Unknown, per_message: false, probes: 0, candidates }
+        Self {
+            key,
+            concurrency,
+            chains,
+            jobs,
+            free,
+            parked,
+            pace: Pace::Unknown,
+            per_message: false,
+            probes: 0,
+            candidates,
+        }
     }
 
     fn free_lane(&mut self, planner: &Planner<'_>) -> Option<LaneId> {
@@ -122,6 +133,8 @@ impl Scheduler {
             }
         }
         self.candidates.clear();
+        // A deferred message comes back after later ones.
+        job.sort_unstable();
         (!job.is_empty()).then_some(taken_keys)
     }
 }

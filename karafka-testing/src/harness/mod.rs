@@ -23,6 +23,10 @@ use crate::simulated_cluster::{Recorder, Running, Witness};
 
 /// The step of tokio's clock. It moves on only when every task is waiting.
 const TICK: Duration = Duration::from_millis(1);
+/// An idle app renews its commits and looks at its topics every few seconds. An advance of this length or more lets it
+/// do that only so many times.
+const LONG_ADVANCE: Duration = Duration::from_secs(600);
+const UPKEEPS: u32 = 8;
 
 /// Runs real routes on the production state machine, with no broker and on virtual time.
 ///
@@ -118,7 +122,14 @@ impl Harness {
 
     /// Moves the clock on. Backoffs, pauses, ticks and handlers' sleeps end in their order.
     pub async fn advance(&self, time: Duration) {
-        tokio::time::sleep(time).await;
+        let end = tokio::time::Instant::now() + time;
+        if time >= LONG_ADVANCE {
+            for step in (0..UPKEEPS).rev() {
+                self.cluster.lock().postpone_upkeep(time / UPKEEPS);
+                tokio::time::sleep_until(end - time / UPKEEPS * step).await;
+            }
+        }
+        tokio::time::sleep_until(end).await;
         self.settle().await;
     }
 

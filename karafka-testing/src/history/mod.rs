@@ -57,6 +57,8 @@ pub enum Fact {
     Hindered,
     /// The dead letter topic has the message, or a rule or a command skipped it.
     GivenUp { offset: i64 },
+    /// The deferral topic has a copy of the message, so a commit may pass it. It must still be done, in its key's order.
+    Deferred { offset: i64 },
     /// The member asked for a commit.
     CommitSent { offset: i64 },
     /// The broker stored a commit. If its sender is unknown, it is a fact of the cluster's own.

@@ -46,6 +46,8 @@ pub(super) struct Replay {
     log: BTreeMap<i64, (Option<u64>, usize)>,
     /// The messages that have never been done.
     open: BTreeSet<i64>,
+    /// The messages that have ever been deferred.
+    deferred: BTreeSet<i64>,
     /// By order key, the messages that no handler has got past.
     unpassed: HashMap<u64, BTreeSet<i64>>,
     /// The tenure that last did a message, and where.
@@ -97,6 +99,7 @@ impl Replay {
                 self.owning.values().for_each(|tenure| self.tenures[*tenure].floor = None);
             }
             (Fact::CommitSent { .. } | Fact::CommitStored { .. }, _) if self.is_truncated => {}
+            (&Fact::Deferred { offset }, _) => _ = self.deferred.insert(offset),
             (&Fact::GivenUp { offset }, _) => self.excuse(offset),
             (Fact::Released | Fact::Lost, Some(tenure)) => self.left(at, member, tenure, *fact == Fact::Released),
             (&Fact::Moved { offset }, Some(tenure)) => self.moved(at, tenure, offset),
@@ -223,7 +226,9 @@ impl Replay {
 
     fn check_repeat(&self, at: usize, index: usize, offset: i64) -> Checked {
         let tenure = &self.tenures[index];
-        if let Some((floor, shown)) = tenure.floor.filter(|(floor, _)| offset < *floor) {
+        if let Some((floor, shown)) =
+            tenure.floor.filter(|(floor, _)| offset < *floor && !self.deferred.contains(&offset))
+        {
             let what = format!("offset {offset} was handed out, though the partition was to go on from {floor}");
             return broken(Guarantee::NoRepeats, what, [shown, tenure.assigned, at]);
         }
@@ -308,7 +313,7 @@ impl Replay {
     }
 
     fn check_covered(&self, at: usize, offset: i64) -> Checked {
-        if let Some(open) = self.open.first().filter(|open| **open < offset) {
+        if let Some(open) = self.open.range(..offset).find(|open| !self.deferred.contains(open)) {
             let running =
                 self.jobs.values().filter(|job| self.key_of(*open).is_some_and(|key| job.keys.contains(&key)));
             let shown = running.map(|job| job.started).min().into_iter().chain([self.log[open].1, at]);
@@ -330,7 +335,7 @@ impl Replay {
             );
         };
         self.check_covered(at, offset)?;
-        match tenure.owed.first_key_value() {
+        match tenure.owed.iter().find(|(owed, _)| !self.deferred.contains(owed)) {
             Some((owed, moved)) if *owed < offset => {
                 let what =
                     format!("the commit of {offset} covers offset {owed}, which has not been done since the seek");

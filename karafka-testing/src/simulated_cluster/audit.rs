@@ -51,7 +51,7 @@ impl Audit {
     }
 
     /// The group waits no longer for its answer to the revocation.
-    pub(super) fn on_early_rejoin(&mut self) {
+    pub(super) fn on_dropped_out(&mut self) {
         (self.has_excuse, self.revoked_at) = (true, None);
     }
 

@@ -211,7 +211,7 @@ impl SimulatedCluster {
                 continue;
             };
             group.owners.retain(|partition, owner| *owner != joined.number || !going.contains(partition));
-            client.audit.on_early_rejoin();
+            client.audit.on_dropped_out();
             self.writer.note(id.0, None, "rejoins before its revocation is answered");
             going.iter().for_each(|partition| self.doubt(id, partition, Tenure::Ended));
         }

@@ -77,7 +77,7 @@ impl SimulatedCluster {
         let instance = client.backend().instance;
         if is_fenced && client.backend().member.joined().is_some() {
             self.writer.note(id.0, None, "is fenced by a request of its own");
-            client.audit.excuse_losses();
+            client.audit.on_dropped_out();
             client.backend().push_error(timed_out());
             client.backend().push_error(fatal(KafkaError::new(FENCED_INSTANCE_ID, "fenced instance id")));
         }

@@ -92,13 +92,11 @@ impl SimulatedCluster {
     pub(super) fn place(&mut self, record: &Record) -> Result<Message, KafkaError> {
         let (topic, wall) = (record.topic(), self.now().wall());
         let count = self.partitions_of(topic).max(1);
-        let number = match (record.chosen_partition(), record.key_bytes()) {
-            (Some(chosen), _) => chosen.get(),
-            (None, Some(key)) => (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff).cast_signed() % count,
-            (None, None) => match record.chosen_affinity() {
-                Some(affinity) => (affinity % count.cast_unsigned()).cast_signed(),
-                None => self.random.i32(0..count),
-            },
+        let number = match (record.chosen_partition(), record.chosen_affinity(), record.key_bytes()) {
+            (Some(chosen), ..) => chosen.get(),
+            (_, Some(affinity), _) => (affinity % count.cast_unsigned()).cast_signed(),
+            (.., Some(key)) => (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff).cast_signed() % count,
+            _ => self.random.i32(0..count),
         };
         let partition = TopicPartition::new(topic, number);
         if !(0..count).contains(&number) {
@@ -152,6 +150,9 @@ impl SimulatedCluster {
                 source_of(message)
                     .into_iter()
                     .for_each(|(source, offset)| self.writer.write(0, &source, Fact::GivenUp { offset }));
+                copy_of(message)
+                    .into_iter()
+                    .for_each(|(source, offset)| self.writer.write(0, &source, Fact::Deferred { offset }));
                 self.produced.push(message.clone());
             }
             // A record may be stored and its acknowledgement lost.
@@ -176,4 +177,11 @@ pub(crate) fn source_of(message: &Message) -> Option<(TopicPartition, i64)> {
     header("source_error")?;
     let partition = TopicPartition::new(header("source_topic")?, header("source_partition")?.parse::<i32>().ok()?);
     Some((partition, header("source_offset")?.parse().ok()?))
+}
+
+/// Where a message came from, if it is the copy of a deferred one.
+fn copy_of(message: &Message) -> Option<(TopicPartition, i64)> {
+    let key = str::from_utf8(message.key().filter(|_| message.payload().is_some())?).ok()?;
+    let mut parts = key.strip_prefix("karafka:deferred:1:")?.split(':');
+    Some((TopicPartition::new(parts.next()?, parts.next()?.parse::<i32>().ok()?), parts.next()?.parse().ok()?))
 }

@@ -37,6 +37,12 @@ impl SimulatedCluster {
         self.clients.values_mut().for_each(|client| client.listener.expire_metadata(now));
     }
 
+    /// Has the clients do no routine upkeep for a time.
+    pub(crate) fn postpone_upkeep(&mut self, time: Duration) {
+        let until = self.now().instant() + time;
+        self.clients.values_mut().for_each(|client| client.listener.postpone_upkeep(until));
+    }
+
     /// Deletes a topic, and as on a real broker its commits. The groups notice after `unnoticed_for`.
     pub(crate) fn delete(&mut self, topic: &Topic, unnoticed_for: Duration) {
         for partition in (0..self.partitions_of(topic)).map(|number| TopicPartition::new(topic, number)) {
@@ -65,7 +71,8 @@ impl SimulatedCluster {
     /// Makes a deleted topic again, without a rebalance.
     pub(crate) fn create_unnoticed(&mut self, topic: &Topic, partitions: i32) {
         let id = self.id_of(topic);
-        let is_unnoticed = self.deletions.contains_key(topic) && !self.clients.values().all(|it| it.audit.knows(topic, id));
+        let is_unnoticed =
+            self.deletions.contains_key(topic) && !self.clients.values().all(|it| it.audit.knows(topic, id));
         for partition in (0..partitions).map(|number| TopicPartition::new(topic, number)) {
             // A member that still has the old topic's id takes the new partition for part of that, and reads it twice.
             if is_unnoticed && !self.logs.contains_key(&partition) {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use karafka_core::driver::{GroupProtocol, MemberSettings};
-use karafka_core::{BuildError, PartitionState, Phase, Record, RunError, Topic, TopicPartition};
+use karafka_core::driver::{GroupProtocol, Machine, MemberSettings};
+use karafka_core::{BuildError, PartitionState, PartitionStatus, Phase, Record, RunError, Topic, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
+use super::faults::MOST_PARTITIONS;
 use super::handlers::Form;
 use super::plan::{CANARY, LARGEST_MESSAGE, Plan, Subscription, TOPIC, pick};
 use super::script::{Actor, Script, is_killer};
@@ -112,6 +113,9 @@ impl<'a> Director<'a> {
                 cluster.elect_leader(&TopicPartition::new(topic, 0), 0.into());
             }
         }
+        for topic in cluster.deferral_topics() {
+            cluster.create_unnoticed(&topic, MOST_PARTITIONS);
+        }
         drop(cluster);
         if let Some((plan, _)) = &self.scripted {
             self.writer.note(0, None, format!("{plan:?}"));
@@ -153,11 +157,16 @@ impl<'a> Director<'a> {
 
     pub(super) fn stop_member(&mut self, member: u32) {
         self.stops.entry(member).or_insert(self.writer.elapsed());
-        self.cluster
-            .lock()
-            .machines()
-            .filter(|((owner, _), _)| *owner == member)
-            .for_each(|(_, machine)| machine.stop());
+        self.wind_down(member, Machine::stop);
+    }
+
+    pub(super) fn wind_down(&self, member: u32, how: fn(&Machine)) {
+        for (_, machine) in self.cluster.lock().machines().filter(|((owner, _), _)| *owner == member) {
+            // While its session is in doubt, a member may start no job to close a hole.
+            let stalled = machine.partitions().into_iter().filter(|status| status.state == PartitionState::Stalled);
+            stalled.for_each(|status| self.writer.write(member, &status.partition, Fact::Hindered));
+            how(machine);
+        }
     }
 
     pub(super) fn write(&mut self, count: usize) {
@@ -262,7 +271,9 @@ impl<'a> Director<'a> {
                 !matches!(state, PartitionState::Idle | PartitionState::Working | PartitionState::WaitingForMemory)
             };
             if self.scripted.is_some()
-                || !statuses.iter().any(|status| status.partition == partition && explained(status.state))
+                || !statuses
+                    .iter()
+                    .any(|status| status.partition == partition && (explained(status.state) || status.deferred > 0))
             {
                 self.writer.write(0, &partition, Fact::Settled { committed, end });
             }
@@ -271,10 +282,10 @@ impl<'a> Director<'a> {
 
     fn is_at_rest(&self) -> bool {
         let mut cluster = self.cluster.lock();
-        let at_rest = |state| state == PartitionState::Idle;
+        let at_rest = |status: &PartitionStatus| status.state == PartitionState::Idle && status.deferred == 0;
         !cluster.is_rebalancing()
             && cluster.machines().any(|(_, machine)| machine.phase() == Phase::Running)
-            && cluster.machines().all(|(_, machine)| machine.partitions().iter().all(|status| at_rest(status.state)))
+            && cluster.machines().all(|(_, machine)| machine.partitions().iter().all(at_rest))
     }
 
     fn calm_down(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use karafka_core::driver::GroupProtocol;
+use karafka_core::driver::{GroupProtocol, Machine};
 use karafka_core::{Offset, Topic, TopicPartition};
 use tokio::time::sleep;
 
@@ -12,7 +12,7 @@ use super::script::FOR_EVER;
 use crate::history::{Fact, Guarantee, Violation};
 
 const MOST_MEMBERS: usize = 4;
-const MOST_PARTITIONS: i32 = 6;
+pub(super) const MOST_PARTITIONS: i32 = 6;
 /// The longest that a classic member sends no commit, and so can't notice that it is cut off.
 const LONGEST_WITHOUT_COMMIT: Duration = Duration::from_secs(20);
 
@@ -52,13 +52,7 @@ impl Director<'_> {
                 self.cluster.lock().shuffle();
             }
             9 => self.toggle_outage(),
-            10 if self.random.usize(..3) == 0 => {
-                self.cluster
-                    .lock()
-                    .machines()
-                    .filter(|((owner, _), _)| *owner == member)
-                    .for_each(|(_, machine)| machine.quiet());
-            }
+            10 if self.random.usize(..3) == 0 => self.wind_down(member, Machine::quiet),
             11 => self.change_topic(),
             12 | 13 if self.scripted.is_some() => self.operate(member),
             14 => self.cluster.lock().report_statistics(|_| {}),

@@ -30,6 +30,8 @@ pub(super) struct Script {
     /// The most that a message takes, in milliseconds.
     slowness: u64,
     seeks_left: u32,
+    /// Until when the handlers' dependency is down, and whether they can tell.
+    outage: (Duration, bool),
     calls: u64,
     /// The messages that have themselves failed, or that the operator has named.
     pub(super) guilty: BTreeSet<(TopicPartition, i64)>,
@@ -50,6 +52,7 @@ impl Script {
             mischief,
             slowness,
             seeks_left: 4,
+            outage: (Duration::ZERO, false),
             calls: 0,
             guilty,
             paused,
@@ -216,6 +219,15 @@ impl Call {
         if slowness > 0 && self.actor.roll(2) == 0 {
             tokio::time::sleep(Duration::from_millis(self.actor.roll(slowness))).await;
         }
+        let (down_until, is_evident) = self.actor.script.lock().outage;
+        if self.actor.writer.elapsed() < down_until {
+            self.current.take_if(|_| is_evident);
+            return Err(if is_evident {
+                Failure::unavailable("the service is down")
+            } else {
+                "it answered 500".into()
+            });
+        }
         let then = if self.actor.feels_mischievous() { self.misbehave(message, ctx).await } else { Ok(Then::GoOn) };
         if then.is_ok() {
             self.current = None;
@@ -244,6 +256,11 @@ impl Call {
             12 if self.take_seek() => {
                 _ = ctx.seek(Offset::new(message.offset().get() + 10 - self.actor.roll(40).cast_signed())).await;
                 return Ok(Then::Return);
+            }
+            13 if self.actor.variant.longest_outage.is_some() => {
+                let lasts = self.actor.variant.longest_outage.unwrap_or_default() / 100 * self.actor.roll(100) as u32;
+                let is_evident = self.actor.roll(2) == 0;
+                self.actor.script.lock().outage = (self.actor.writer.elapsed() + lasts, is_evident);
             }
             _ => self.actor.variant.meddle.iter().for_each(|meddle| meddle(ctx, message, self.actor.roll(u64::MAX))),
         }

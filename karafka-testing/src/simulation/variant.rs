@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use karafka_core::extension::{Groups, Split};
 use karafka_core::{Context, LaneId, Message, Offset, Route, Source};
@@ -32,6 +33,8 @@ pub struct Variant {
     pub(super) may_drop: Arc<dyn Fn(Offset) -> bool + Send + Sync>,
     promises: Vec<Promise>,
     pub(super) transactional: bool,
+    /// The longest that the handlers' dependency is down at a time.
+    pub(super) longest_outage: Option<Duration>,
 }
 
 impl Variant {
@@ -47,6 +50,7 @@ impl Variant {
             may_drop: Arc::new(|_| false),
             promises: Vec::new(),
             transactional: false,
+            longest_outage: None,
         }
     }
 
@@ -77,6 +81,11 @@ impl Variant {
     /// to their context.
     pub fn meddling(self, meddle: impl Fn(&Context, &Message, u64) + Send + Sync + 'static) -> Self {
         Self { meddle: Some(Arc::new(meddle)), ..self }
+    }
+
+    /// Now and then every call fails, for up to this long. No message may be given up on for `Failure::unavailable`.
+    pub fn with_outages(self, longest: Duration) -> Self {
+        Self { longest_outage: Some(longest), ..self }
     }
 
     pub(super) fn check_promises(&self, history: &History, dice: u64) -> Result<(), Violation> {

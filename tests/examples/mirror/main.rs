@@ -131,5 +131,5 @@ fn route() -> Result<Route, Failure> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    environment::run("mirror", route()).await
+    environment::run("mirror", route().map(|route| [route])).await
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 use std::str::FromStr;
 
-use karafka_core::{App, Failure, Route};
+use karafka_core::{App, AppBuilder, Failure, Route};
 
 /// No error quotes the value, which may hold a password.
 pub(crate) fn optional<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, Failure> {
@@ -20,10 +20,10 @@ pub(crate) fn required<T: FromStr<Err: Display>>(name: &str) -> Result<T, Failur
     optional(name)?.ok_or_else(|| format!("set the environment variable {name}").into())
 }
 
-/// Gives the command line an app of one route, or exits as that does on invalid settings.
-pub(crate) async fn run(name: &str, route: Result<Route, Failure>) -> ExitCode {
-    match route {
-        Ok(route) => karafka_core::cli::run(App::builder(name).route(route)).await,
+/// Gives the command line an app of these routes, or exits as that does on invalid settings.
+pub(crate) async fn run<const N: usize>(name: &str, routes: Result<[Route; N], Failure>) -> ExitCode {
+    match routes {
+        Ok(routes) => karafka_core::cli::run(routes.into_iter().fold(App::builder(name), AppBuilder::route)).await,
         Err(error) => {
             eprintln!("{name}: {error}");
             ExitCode::from(3)

@@ -10,7 +10,9 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use karafka_tests::{Fixture, Gate, Log, until, until_eq};
+use karafka_tests::{Fixture, Gate, Log, Writer, until, until_eq};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
@@ -89,6 +91,9 @@ impl Scene {
     async fn new(tenants: &[&str], events: usize) -> Self {
         let (fixture, receiver) = (Fixture::new(1), Receiver::default());
         fixture.another_topic("dlq", 1);
+        for topic in ["deferred", "schedule"].map(|suffix| format!("{}.{suffix}", fixture.topic)) {
+            fixture.kafka.create_topic_with(&topic, 1, &[("cleanup.policy", "compact")]).unwrap();
+        }
         let turns = (0..events).flat_map(|event| tenants.iter().map(move |tenant| (0, tenant, event.to_string())));
         fixture.write(&fixture.topic, turns);
 
@@ -156,13 +161,14 @@ async fn a_slow_tenant_holds_up_no_other_and_loses_nothing_to_a_kill() {
     until_eq("the call that is told to wait", vec![0, 1], || scene.receiver.events_of("away")).await;
     until_eq("the commit, at the slow call", Some(4), || scene.fixture.committed(0)).await;
     assert_eq!(scene.receiver.events_of("slow"), [0, 1]);
+    let deferred = || scene.fixture.kafka.end_offset(&format!("{}.deferred", scene.fixture.topic), 0).unwrap();
+    until_eq("the waiting tenant's deferred events", 49, deferred).await;
     first.kill();
 
     let _second = scene.start();
     scene.fixture.caught_up().await;
-    for tenant in ["slow", "away"] {
-        assert_eq!(scene.receiver.events_of(tenant), [&[0, 1], &all[1..]].concat(), "{tenant}");
-    }
+    assert_eq!(scene.receiver.events_of("slow"), [&[0, 1], &all[1..]].concat());
+    assert_eq!(scene.receiver.events_of("away"), [0, 1], "its wait has outlasted the kill");
     let ids: Vec<_> = scene.receiver.calls_of("slow").into_iter().map(|call| call.id).collect();
     assert_eq!(ids[..4], [0, 4, 4, 8].map(|offset| format!("{}/0/{offset}", scene.fixture.topic)));
     assert_eq!(scene.dead_letters(), 0);
@@ -180,6 +186,25 @@ async fn a_receiver_that_hangs_up_is_given_up_on_and_the_token_in_its_url_stays_
     assert_eq!(scene.dead_letters(), 1);
     sender.logs("error sending request").await;
     assert!(!sender.has_logged("secret"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn an_event_with_a_date_is_delivered_then_and_holds_up_no_other() {
+    let scene = Scene::new(&["ann"], 0).await;
+    let _sender = scene.start();
+    scene.fixture.caught_up().await;
+    let (writer, date) = (
+        Writer::new(&scene.fixture.kafka.brokers(), &[]),
+        httpdate::fmt_http_date(SystemTime::now() + 2 * TWO_SECONDS),
+    );
+    let event = |number: &'static str| BaseRecord::to(&scene.fixture.topic).key(&b"ann"[..]).payload(number.as_bytes());
+    writer.send(event("0").headers(OwnedHeaders::new().insert(Header { key: "deliver-at", value: Some(&date) })));
+    writer.send(event("2"));
+    writer.flush();
+    until_eq("the events", vec![2, 0], || scene.receiver.events_of("ann")).await;
+    let call = &scene.receiver.calls_of("ann")[1];
+    assert!(call.at >= httpdate::parse_http_date(&date).unwrap() && call.id.ends_with("/0/0"));
 }
 
 #[test]

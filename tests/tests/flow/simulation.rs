@@ -19,6 +19,11 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
     assert!(simulate(&["filters", "0", "300"]).starts_with("300 seeds, 0 bad"));
 }
 
+#[test]
+fn outages_and_deferral_keep_the_guarantees() {
+    assert!(simulate(&["waits", "0", "500"]).starts_with("500 seeds, 0 bad"));
+}
+
 /// With assigned partitions, two recreate the topic before its first periodic refresh, with lower leader epochs.
 /// In the third, the refresh after an assignment fails, and the topic is recreated before the next. In the fourth, a
 /// truncation removes only offsets that are done and wait to be fetched again. In the last two, other lanes overtake

@@ -19,6 +19,14 @@ fn lanes_lose_nothing_while_three_processes_get_term_or_kill_30_times() {
 
 #[test]
 #[ignore = "needs Java; run tests/run"]
+fn deferral_keeps_key_order_through_outages_kills_and_a_broken_network() {
+    let flags = "--messages 20000 --faults 12 --kinds term,kill,freeze,reset,lose-responses \
+        --mode deferral --protocol cooperative --brokers 1";
+    assert_clean(flags, "clean: 20000 messages and 12 faults");
+}
+
+#[test]
+#[ignore = "needs Java; run tests/run"]
 fn transactions_and_parallel_keys_get_through_a_broken_network_under_both_protocols() {
     let flags = "--messages 6000 --faults 12 --kinds reset,lose-responses,black-hole,freeze-broker \
         --mode parallel-keys,transactional --protocol cooperative,kip-848 --brokers 1";

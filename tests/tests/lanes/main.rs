@@ -15,3 +15,4 @@ mod room;
 mod support;
 mod transactions;
 mod virtual_partitions;
+mod waits;

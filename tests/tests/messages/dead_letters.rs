@@ -210,8 +210,10 @@ async fn a_huge_message_arrives_whole_with_its_error_cut() {
 #[ignore = "needs Java; run tests/run"]
 async fn a_letter_too_large_for_its_topic_holds_the_partition_and_says_why() {
     let (fixture, letters, _, route) = huge_failure("1000000");
-    let (running, journal) = start(fixture.app(), route).await;
+    // No try may be under way at the skip.
+    let (running, journal) = start(fixture.app(), route.backoff(Backoff::fixed(Duration::from_secs(3600)))).await;
     error_with(&journal, ErrorKind::DEAD_LETTER, &[&letters, "too large", "max.message.bytes"]).await;
+    running.handle().partition(&fixture.topic, 0).retry_now().await.unwrap();
     until("a second try", || journal.errors(ErrorKind::DEAD_LETTER).len() >= 2).await;
     let blocker = stuck_partition(&running.handle()).await.blocker.unwrap();
     assert_says(blocker.remedy.unwrap(), &["max.message.bytes"]);

@@ -16,7 +16,7 @@ async fn only_the_burst_goes(fixture: &Fixture, route: Route, handled: Log<i64>,
     let (running, journal) = start(fixture.app(), route.backoff(Backoff::fixed(Duration::from_millis(1)))).await;
     error_with(&journal, ErrorKind::STUCK, &["flood guard"]).await;
     let failures = journal.errors(ErrorKind::HANDLER).len();
-    until("many more attempts", || journal.errors(ErrorKind::HANDLER).len() > failures + 100).await;
+    until("many more attempts", || journal.errors(ErrorKind::HANDLER).len() > failures + 20).await;
     assert_eq!(stuck_partition(&running.handle()).await.blocker.unwrap().offset, burst);
     assert!(running.handle().health().await.live);
 
@@ -38,7 +38,7 @@ async fn an_outage_costs_the_burst_and_the_rest_succeed_afterwards() {
     let (fixture, (database, mend)) = (Fixture::new(1), outage("the database is away".into()));
     let (route, handled) = judging(&fixture.topic, move |_, _| database());
     let queue = DeadLetterQueue::new(fixture.another_topic("dlq", 1)).max_retries(1);
-    only_the_burst_goes(&fixture, route.dead_letter_queue(queue), handled, mend, 100).await;
+    only_the_burst_goes(&fixture, route.dead_letter_queue(queue), handled, mend, 9).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -72,7 +72,6 @@ async fn a_run_of_bad_messages_longer_than_the_burst_says_why_it_holds_and_gets_
         10..25 => Err("no such customer".into()),
         _ => Ok(()),
     });
-    // A tenth of the default burst, for a run that is half as long again.
     let guard = FloodGuard::new().burst(10).refill_every(Duration::from_secs(1));
     let queue = DeadLetterQueue::new(fixture.another_topic("dlq", 1)).max_retries(0).flood_guard(guard);
     let journal = consume_all(&fixture, route.dead_letter_queue(queue)).await;

@@ -228,7 +228,7 @@ async fn a_new_topic_that_a_rebalance_brings_to_light_costs_no_other_partition()
         fixture.write(&other, (0..4).map(|partition| (partition, "key", "value")));
         let errors = complaints(&reader.journal);
         assert!(!errors.iter().any(|text| text.contains("during a rebalance")), "{errors:?}");
-        !reader.new.is_empty()
+        !reader.new.is_empty() && !handled.is_empty()
     })
     .await;
     guest.stop().await.unwrap();

@@ -60,9 +60,7 @@ pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 23] = [
         let rule = route.give_up.first_mut().filter(|rule| rule.topic.is_none());
         put(&mut rule.ok_or("the route has no skip rule")?.max_retries, or_none(value, count)?)
     }),
-    ("flood_guard.burst", |route, value| {
-        put(&mut route.flood_guard.burst, or_none(value, count)?.or(Some(u64::MAX)))
-    }),
+    ("flood_guard.burst", |route, value| put(&mut route.flood_guard.burst, or_none(value, count)?.or(Some(u64::MAX)))),
     ("flood_guard.refill_every", |route, value| put(&mut route.flood_guard.refill, duration(value)?)),
     ("flood_guard.including_permanent", |route, value| put(&mut route.flood_guard.covers_permanent, flag(value)?)),
 ];

@@ -1,5 +1,7 @@
 //! `dlq replay`: the plan, the consent, and the report.
 
+use std::time::Duration;
+
 use clap::Args;
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -11,7 +13,7 @@ use crate::cli::console::Console;
 use crate::cli::error::{CliError, Exit};
 use crate::cli::loaded_app::LoadedApp;
 use crate::kafka::reader::{GroupClient, Reader};
-use crate::replay::{self, Counts, DlqRoute, Plan, Progress, Request, Stop, letters};
+use crate::replay::{self, Counts, DlqRoute, Options, Plan, Progress, Request, Stop, letters};
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
@@ -24,6 +26,9 @@ pub(in crate::cli) struct Arguments {
     /// Put a letter that fails again at the end of its topic, and go on
     #[arg(long)]
     requeue_failed: bool,
+    /// Call the handler at most this many times a second
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    rate: Option<u32>,
     #[command(flatten)]
     consent: Confirmation,
     #[command(flatten)]
@@ -70,8 +75,10 @@ async fn plan_and_replay(
     let header = ["TOPIC", "GROUP", "DEAD LETTERS", "TO REPLAY", "LEFT OUT", "OF OTHER ROUTES", "UNREADABLE"];
     console.table(&header, plans.iter().map(row));
 
+    let options =
+        Options { requeue: arguments.requeue_failed, pace: arguments.rate.map(|rate| Duration::from_secs(1) / rate) };
     let outcome = match arguments.consent.require() {
-        Ok(()) => apply(&mut plans, arguments.requeue_failed, session, &mut reader, console).await,
+        Ok(()) => apply(&mut plans, options, session, &mut reader, console).await,
         Err(unconfirmed) if plans.iter().any(|plan| plan.counts.to_replay > 0) => Err(unconfirmed),
         Err(_) => {
             console.say("There is nothing to replay.");
@@ -98,7 +105,7 @@ fn row(Plan { route, counts, .. }: &Plan) -> Vec<String> {
 
 async fn apply(
     plans: &mut [Plan],
-    requeue: bool,
+    options: Options,
     session: &LoadedApp,
     reader: &mut Reader,
     console: &mut Console<'_>,
@@ -106,7 +113,7 @@ async fn apply(
     let (stop, mut listener) = (Stop::new(session.app.shutdown_timeout()), JoinSet::new());
     let on_signal = stop.clone();
     listener.spawn(Signals::listen(false)?.forward(move || on_signal.request(), || {}));
-    let errors = replay::run(&session.app, plans, requeue, &stop, reader, console).await;
+    let errors = replay::run(&session.app, plans, options, &stop, reader, console).await;
 
     let sum = |of: fn(&Counts) -> u64| plans.iter().map(|plan| of(&plan.counts)).sum::<u64>();
     let (planned, replayed, requeued) = (sum(|it| it.to_replay), sum(|it| it.replayed), sum(|it| it.requeued));

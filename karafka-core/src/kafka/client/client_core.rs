@@ -146,6 +146,11 @@ impl<B: ConsumerBackend> ClientCore<B> {
         self.metadata.iter_mut().for_each(|metadata| metadata.expire(now));
     }
 
+    #[cfg(feature = "driver")]
+    pub(crate) fn postpone_metadata(&mut self, until: Instant) {
+        self.metadata.iter_mut().for_each(|metadata| metadata.postpone(until));
+    }
+
     /// The next notice. Polling keeps the membership alive.
     pub(crate) fn poll(&mut self, now: Instant) -> Option<Notice> {
         loop {

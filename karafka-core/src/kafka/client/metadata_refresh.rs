@@ -98,6 +98,11 @@ impl MetadataRefresh {
         (self.search_at, self.describe_at) = (self.search_at.map(|at| at.min(now)), self.describe_at.min(now));
     }
 
+    #[cfg(feature = "driver")]
+    pub(super) fn postpone(&mut self, until: Instant) {
+        (self.search_at, self.describe_at) = (self.search_at.map(|at| at.max(until)), self.describe_at.max(until));
+    }
+
     /// When the next search and the next description are due. `is_cut_off` says that no broker answers.
     fn due(&self, membership: &GroupMembership, is_cut_off: bool) -> [Option<Instant>; 2] {
         // A list of topics makes librdkafka review the subscription, which disturbs a rebalance.

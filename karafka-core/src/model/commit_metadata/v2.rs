@@ -284,6 +284,13 @@ mod tests {
     }
 
     #[test]
+    fn a_deferred_suspect_below_the_commit_is_kept() {
+        let commit = Draft::new(&orders(), 900.into(), &every_note(), "", 4096).with_done([].into_iter(), 4096).0;
+        assert!(str::from_utf8(commit.metadata()).unwrap().contains(".b"));
+        assert_eq!(stored(900, commit.metadata()).unwrap().notes, every_note());
+    }
+
+    #[test]
     fn fields_and_numbers_of_a_later_release_are_passed_over() {
         let body = [b"AAAB.zAnything".as_slice(), &field(FIRST_PARTITIONS, [3, 99]), b".dkT:text"].concat();
         let read = stored(100, forged(100, &body)).unwrap();
@@ -353,7 +360,7 @@ mod tests {
         #[test]
         fn no_bytes_panic_the_decoder(
             offset in prop_oneof![0..100_i64, i64::MAX - 100..=i64::MAX],
-            body in prop_oneof!["AAAB(\\.[cpogrsdw][AAB_a-z]{0,30}){0,3}".prop_map(String::into_bytes), any::<Vec<u8>>()],
+            body in prop_oneof!["AAAB(\\.[cpbogrsdw][AAB_a-z]{0,30}){0,3}".prop_map(String::into_bytes), any::<Vec<u8>>()],
         ) {
             let read = stored(offset, forged(offset, &body)).unwrap_or_default();
             let edges = read.done.into_iter().flat_map(|range| [range.start, range.end]);

@@ -56,6 +56,11 @@ impl Committer {
 }
 
 impl Engine {
+    #[cfg(feature = "driver")]
+    pub(crate) fn postpone_renewals(&mut self, until: Instant) {
+        self.committer.renew_at = self.committer.renew_at.max(until);
+    }
+
     pub(super) fn renew_commits_if_due(&mut self) {
         if self.env.instant() < self.committer.renew_at {
             return;

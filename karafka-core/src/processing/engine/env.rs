@@ -90,7 +90,8 @@ pub(crate) struct RouteState {
 
 impl RouteState {
     fn new(spec: Arc<RouteSpec>, producer: &Producer) -> Self {
-        let shared = RouteShared { transact: spec.transactions.as_ref().map(|make| make(producer)), ..Default::default() };
+        let shared =
+            RouteShared { transact: spec.transactions.as_ref().map(|make| make(producer)), ..Default::default() };
         let (cap, hooks) = (spec.strategy().and_then(|strategy| strategy.concurrency()), spec.handler.has_instances());
         let metadata_limit =
             spec.strategy().filter(|_| !spec.manual_offsets).map_or(0, |strategy| strategy.done_offsets_limit());

@@ -10,6 +10,8 @@ use crate::routing::extension::Plan;
 use crate::routing::handler::JobOutcome;
 use crate::routing::{Backoff, FloodGuard, GiveUp, RouteSpec};
 
+const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(30);
+
 const NO_WAY_OUT: &str = "the failure is permanent and the route can't give up on a message: fix the handler, \
     add a dead_letter_queue() or a skip() rule, or skip this offset with an operator's command";
 pub(crate) const GUARDED: &str = "so many messages are failing that the flood guard lets none be given up on: fix the \
@@ -86,6 +88,14 @@ impl FailurePolicy {
         Self { backoff: route.backoff, give_up: route.give_up().cloned(), tokens }
     }
 
+    /// Counts a failure that is an outage's. Those make the backoff grow only so far, or the message would go on
+    /// waiting for hours after the outage.
+    fn wait_in_outage(&self, attempts: &mut Attempts, random: &mut fastrand::Rng) -> Duration {
+        attempts.waits = attempts.waits.saturating_add(1);
+        let grown = self.backoff.after(attempts.failures.saturating_add(attempts.waits), random);
+        grown.min(LONGEST_OUTAGE_WAIT).max(self.backoff.after(attempts.failures, random))
+    }
+
     /// Each success refills the flood guard by one token.
     pub(crate) fn succeeded(&mut self, messages: u64) {
         self.tokens.add(messages);
@@ -100,11 +110,14 @@ impl FailurePolicy {
         random: &mut fastrand::Rng,
     ) -> RetryDecision {
         let (kind, backoff) = (job.failure.kind(), self.backoff);
+        if kind == FailureKind::Unavailable {
+            return RetryDecision::Retry(self.wait_in_outage(attempts, random));
+        }
         let mut stuck = |remedy| RetryDecision::Stuck { wait: backoff.after(u32::MAX, random), remedy };
         if let Some(wait) = kind.chosen_wait(now.wall()) {
             return RetryDecision::Retry(wait);
         }
-        if matches!(kind, FailureKind::Interrupted | FailureKind::Unavailable) || job.outcome.is_blameless() {
+        if kind == FailureKind::Interrupted || job.outcome.is_blameless() {
             attempts.waits = attempts.waits.saturating_add(1);
             return match job.failure.error().downcast_ref::<KafkaError>().filter(|_| job.outcome.transaction_failed()) {
                 // Every rebalance rejects a transaction or two, and the route's backoff may be minutes.
@@ -125,8 +138,8 @@ impl FailurePolicy {
                 self.tokens.take(1);
                 return RetryDecision::GiveUp;
             }
-            attempts.waits = attempts.waits.saturating_add(1);
-            return if would_go { stuck(GUARDED) } else { RetryDecision::Retry(backoff.after(tries, random)) };
+            let wait = self.wait_in_outage(attempts, random);
+            return if would_go { RetryDecision::Stuck { wait, remedy: GUARDED } } else { RetryDecision::Retry(wait) };
         }
         if let Culprit::InBatch { narrowing } = job.culprit
             && (job.plan.isolates || (job.plan.may_give_up && narrowing))
@@ -173,7 +186,11 @@ impl TokenBucket {
         let earned = now.saturating_duration_since(self.refilled).as_nanos() / self.guard.refill.as_nanos().max(1);
         let earned = u32::try_from(earned).unwrap_or(u32::MAX);
         self.add(earned.into());
-        self.refilled = if self.tokens == self.guard.most_beyond_successes() { now } else { self.refilled + self.guard.refill * earned };
+        self.refilled = if self.tokens == self.guard.most_beyond_successes() {
+            now
+        } else {
+            self.refilled + self.guard.refill * earned
+        };
         self.tokens > 0
     }
 

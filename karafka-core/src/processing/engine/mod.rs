@@ -137,7 +137,7 @@ impl Engine {
 
     #[cfg(feature = "driver")]
     pub(crate) fn deferral_topics(&self) -> Vec<crate::model::message::Topic> {
-        self.env.routes.iter().filter_map(|route| Some(route.spec.deferral.as_ref()?.topic().clone())).collect()
+        self.env.routes.iter().filter_map(|route| Some(route.spec.deferral.as_ref()?.topic()?.clone())).collect()
     }
 
     pub(crate) fn take_work(&mut self) -> impl Iterator<Item = Work> {

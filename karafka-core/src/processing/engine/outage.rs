@@ -71,8 +71,15 @@ impl Pace {
 
 enum Phase {
     /// Messages that have failed before have a pace of their own, so that they never keep a new one waiting.
-    Probing { untried: Pace, retried: Pace, give_up_at: Instant },
-    Recovering { most_jobs: usize, calm_at: Instant },
+    Probing {
+        untried: Pace,
+        retried: Pace,
+        give_up_at: Instant,
+    },
+    Recovering {
+        most_jobs: usize,
+        calm_at: Instant,
+    },
 }
 
 pub(crate) struct Outage {
@@ -184,7 +191,9 @@ impl OutageWatch {
         match self.phase() {
             None => {}
             // A batch is one call, however many messages it has.
-            Some(Phase::Recovering { most_jobs, .. }) => *most_jobs = most_jobs.saturating_add(messages.min(*most_jobs)),
+            Some(Phase::Recovering { most_jobs, .. }) => {
+                *most_jobs = most_jobs.saturating_add(messages.min(*most_jobs))
+            }
             Some(Phase::Probing { .. }) => self.notice_success(now),
         }
     }
@@ -232,8 +241,10 @@ impl OutageWatch {
     pub(crate) fn job_started(&mut self, is_retry: bool, now: Instant) -> Admission {
         match self.phase() {
             Some(Phase::Probing { untried, retried, .. }) if is_retry => {
+                // One that was with the scheduler already has not waited for its turn, so the next probe waits for it.
+                let was_early = retried.next > now;
                 retried.step(now);
-                untried.next = now + FIRST_PROBE_WAIT;
+                untried.next = if was_early { retried.next } else { now + FIRST_PROBE_WAIT };
             }
             Some(Phase::Probing { untried, .. }) => untried.step(now),
             _ => {}

@@ -17,7 +17,8 @@ impl Engine {
             self.report_end(route, ended);
             if self.env.routes[route].outage.take_wakeup(now) {
                 let first = self.dirty.len();
-                self.dirty.extend(self.partitions.iter().filter(|(_, it)| it.processor.route() == route).map(|it| it.0));
+                self.dirty
+                    .extend(self.partitions.iter().filter(|(_, it)| it.processor.route() == route).map(|it| it.0));
                 // The first to ask gets the probe, and its message may be the only bad one.
                 self.env.random.shuffle(&mut self.dirty[first..]);
             }
@@ -28,7 +29,8 @@ impl Engine {
     pub(super) fn end_idle_outages(&mut self) {
         for route in 0..self.env.routes.len() {
             let mut processors = self.partitions.values().map(|entry| &entry.processor);
-            if self.env.routes[route].outage.is_probing() && !processors.any(|it| it.route() == route && it.has_work()) {
+            if self.env.routes[route].outage.is_probing() && !processors.any(|it| it.route() == route && it.has_work())
+            {
                 let ended = self.env.routes[route].outage.abandon(self.env.now.instant());
                 self.report_end(route, ended);
             }
@@ -56,7 +58,8 @@ impl Engine {
         let (state, now) = (&self.env.routes[route], self.env.instant());
         let Outage { since, error, .. } = state.outage.outage()?;
         let processors = self.partitions.values().map(|entry| &entry.processor).filter(|it| it.route() == route);
-        let next_probe = state.outage.next_probes().and_then(|paces| earliest(processors.map(|it| it.next_probe(paces))));
+        let next_probe =
+            state.outage.next_probes().and_then(|paces| earliest(processors.map(|it| it.next_probe(paces))));
         Some(OutageStatus {
             consumer_group: self.services.group.consumer_group().to_owned(),
             route: state.spec.topic.clone(),

@@ -14,8 +14,8 @@ use crate::telemetry::events::Source;
 
 /// Where a route keeps the messages that wait for long.
 pub trait Deferral: Send + Sync + 'static {
-    /// The topic that they are kept in. Patterns leave it out.
-    fn topic(&self) -> &Topic;
+    /// The topic that they are kept in. Patterns leave it out. `None` if they are read back from the route's own.
+    fn topic(&self) -> Option<&Topic>;
 
     /// A wait of up to this long stays in memory.
     fn longest_in_memory(&self) -> Duration;

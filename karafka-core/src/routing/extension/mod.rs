@@ -34,5 +34,7 @@ pub use planner::{CoordinatorView, Offered, Planner};
 pub use split::{Groups, Partitioner, Split};
 
 pub use crate::model::subscription::{FixedPartitions, MatchTopics};
-pub use crate::producer::{GroupCommit, Logs, Pending, Scan, StepError, TopicLayout, Transact, Transaction, TransactionalProducer, Uncommitted};
+pub use crate::producer::{
+    GroupCommit, Logs, Pending, Scan, StepError, TopicLayout, Transact, Transaction, TransactionalProducer, Uncommitted,
+};
 pub use crate::telemetry::events::{DecorateStatistics, Observe};

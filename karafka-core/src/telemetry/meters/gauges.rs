@@ -105,7 +105,11 @@ impl Totals {
 fn of_route(labels: &Labels) -> Vec<ScopedGauge> {
     let states = STATES.map(|(_, name)| catalogue::PARTITIONS.gauge(&labels.and("state", name)));
     let paused = REASONS.map(|(_, name)| catalogue::PAUSED.gauge(&labels.and("reason", name)));
-    states.into_iter().chain(paused).chain([catalogue::JOBS, catalogue::OUTAGE, catalogue::NEXT_PROBE].map(|metric| metric.gauge(labels))).collect()
+    states
+        .into_iter()
+        .chain(paused)
+        .chain([catalogue::JOBS, catalogue::OUTAGE, catalogue::NEXT_PROBE].map(|metric| metric.gauge(labels)))
+        .collect()
 }
 
 pub(crate) struct GroupGauges {

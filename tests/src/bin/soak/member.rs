@@ -88,18 +88,25 @@ fn end_with_parent() {
 
 fn route(protocol: Protocol, mode: Mode, state: &Shared) -> Route {
     let output = (mode == Mode::Transactional).then(|| protocol.output_topic().into());
-    let route = Route::each_with(protocol.topic(mode), (Arc::clone(state), output), handle)
+    let route = Route::each_with(protocol.topic(mode), (Arc::clone(state), mode, output), handle)
         .backoff(Backoff::exponential(Duration::from_millis(10), Duration::from_millis(200)))
         .dead_letter_queue(DeadLetterQueue::new(protocol.dead_letter_topic()).max_retries(2));
     match mode {
         Mode::OneLane => route,
         Mode::VirtualPartitions => route.virtual_partitions(VirtualPartitions::by_key().max_partitions(8)),
         Mode::ParallelKeys => route.parallel_keys(ParallelKeys::by_key()),
+        Mode::Deferral => route
+            .parallel_keys(ParallelKeys::by_key())
+            .defer(Defer::to(protocol.deferral_topic()).after(Duration::ZERO)),
         Mode::Transactional => route.transactional(Transactions::new("soak").producers(4).timeout(TRANSACTION_TIMEOUT)),
     }
 }
 
-async fn handle((state, output): (Shared, Option<Topic>), message: Message, ctx: Context) -> Result<(), Failure> {
+async fn handle(
+    (state, mode, output): (Shared, Mode, Option<Topic>),
+    message: Message,
+    ctx: Context,
+) -> Result<(), Failure> {
     let payload = Payload::decode(message.payload()).map_err(Failure::fatal)?;
     let mut call = Call::start(&state, &message, &ctx).ok_or_else(Failure::interrupted)?;
     // Sent before the message can fail, so that a failure leaves a record to abort.
@@ -116,6 +123,7 @@ async fn handle((state, output): (Shared, Option<Topic>), message: Message, ctx:
     }
     let is_first_try = || state.lock().stumbled.insert((message.topic_partition().clone(), message.offset()));
     let result = match payload.fate {
+        _ if mode == Mode::Deferral && is_down() => Err(Failure::unavailable("an outage")),
         Fate::Stumbles if is_first_try() => Err("a passing failure".into()),
         Fate::Passes | Fate::Stumbles => Ok(()),
         Fate::AlwaysFails => Err(LASTING_FAILURE.into()),
@@ -123,6 +131,11 @@ async fn handle((state, output): (Shared, Option<Topic>), message: Message, ctx:
     };
     call.ending = if result.is_ok() { Step::Done } else { Step::Failed };
     result
+}
+
+/// What the route with deferral calls is down for one second in fifteen.
+fn is_down() -> bool {
+    crate::clock::now().as_secs().is_multiple_of(15)
 }
 
 /// A handler's call. It reports its end when dropped, so a cancelled one does too.

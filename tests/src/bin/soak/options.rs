@@ -11,7 +11,8 @@ usage: tests/run soak [--NAME VALUE]...
   --seed N          picks the traffic and the faults (random)
   --time-limit S    seconds after which traffic and faults end early (1800)
   --protocol LIST   cooperative,eager,static,kip-848, one after the other (all)
-  --mode LIST       one-lane,virtual-partitions,parallel-keys,transactional, a topic for each (all)
+  --mode LIST       one-lane,virtual-partitions,parallel-keys,transactional,deferral,
+                    a topic for each (all)
   --kinds LIST      kill,term,freeze,crash-loop,reset,lose-responses,black-hole,
                     freeze-broker,restart-broker,move-leaders,add-partitions (all)
   --interval S      the fewest seconds from one fault to the next (2)
@@ -57,7 +58,8 @@ choices!(Mode {
     OneLane = "one-lane",
     VirtualPartitions = "virtual-partitions",
     ParallelKeys = "parallel-keys",
-    Transactional = "transactional"
+    Transactional = "transactional",
+    Deferral = "deferral"
 });
 choices!(Fault {
     Kill = "kill",
@@ -84,6 +86,10 @@ impl Protocol {
 
     pub(crate) fn dead_letter_topic(self) -> String {
         format!("{self}.dlq")
+    }
+
+    pub(crate) fn deferral_topic(self) -> String {
+        format!("{self}.deferred")
     }
 
     /// Where the transactional route writes. It has one partition, so its order is the order of commits.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::clock::{self, WallClock};
 use crate::faults::Saboteur;
 use crate::fleet::Fleet;
-use crate::options::{Options, Protocol};
+use crate::options::{Fault, Mode, Options, Protocol};
 use crate::tally::Tally;
 use crate::traffic::{self, Orders, Pace};
 use crate::witness::Witness;
@@ -51,6 +51,14 @@ impl Round<'_> {
         let stamped = [("message.timestamp.type", "LogAppendTime")];
         self.kafka.create_topic_with(&self.protocol.dead_letter_topic(), 1, &stamped)?;
         self.kafka.create_topic(&self.protocol.output_topic(), 1)?;
+        let defers = self.options.modes.contains(&Mode::Deferral);
+        // Each fault may add a partition.
+        let growth = if self.options.kinds.contains(&Fault::AddPartitions) { self.faults.cast_signed() } else { 0 };
+        let most_partitions = i32::from(self.options.partitions) + growth;
+        if defers {
+            let settings = [stamped[0], ("cleanup.policy", "compact")];
+            self.kafka.create_topic_with(&self.protocol.deferral_topic(), most_partitions, &settings)?;
+        }
 
         let mut fleet = Fleet::start(self)?;
         let orders = Mutex::new(Orders { pace: self.pace(self.faults), backlog: None });
@@ -66,6 +74,9 @@ impl Round<'_> {
         let faults = saboteur.notes.len() as u32;
         let (kafka, protocol) = (self.kafka, self.protocol);
         let mut witness = Witness { kafka, protocol, wall: wall.read_again(), entries: saboteur.notes };
+        if defers {
+            witness.deferrals(most_partitions)?;
+        }
         // Before the stop, whose last commits could hide a stall.
         std::fs::write(self.folder.join("group.txt"), witness.final_offsets(&saboteur.topics)?)?;
         let lives = fleet.stop()?;

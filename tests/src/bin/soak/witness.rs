@@ -65,6 +65,33 @@ impl Witness<'_> {
         })
     }
 
+    /// Waits until the deferral topic has a tombstone for each of its copies, and notes the copies.
+    pub(crate) fn deferrals(&mut self, partitions: i32) -> Result<()> {
+        let (topic, mut copies, mut waiting) =
+            (Topic::from(self.protocol.topic(Mode::Deferral)), Vec::new(), BTreeSet::new());
+        let is_done = wait_for(TIMEOUT, || {
+            copies.clear();
+            read(self.kafka, &self.protocol.deferral_topic(), partitions, COMMITTED, |record| {
+                let key = str::from_utf8(record.key().unwrap_or_default())?;
+                let place =
+                    (record.partition(), key.split(':').nth(5).context("a deferred message has no offset")?.parse()?);
+                if record.payload().is_some() {
+                    waiting.insert(place);
+                    copies.push((millis(record)?, place));
+                } else {
+                    waiting.remove(&place);
+                }
+                Ok(())
+            })?;
+            Ok(waiting.is_empty())
+        })?;
+        ensure!(is_done, "these partitions and offsets are still deferred: {waiting:?}");
+        for (at, (partition, offset)) in copies {
+            self.add(self.wall.earliest(at), TopicPartition::new(&topic, partition), Fact::Deferred { offset });
+        }
+        Ok(())
+    }
+
     /// The transactional route's committed outputs, in order, and how many others were aborted.
     pub(crate) fn outputs(&self) -> Result<(Vec<Output>, usize)> {
         let (input, topic) = (Topic::from(self.protocol.topic(Mode::Transactional)), self.protocol.output_topic());

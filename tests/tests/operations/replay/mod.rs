@@ -4,6 +4,7 @@ mod choosing;
 mod handlers;
 mod incident;
 mod progress;
+mod retries;
 mod stopping;
 
 use karafka_core::prelude::*;
@@ -91,7 +92,7 @@ impl Office {
     }
 
     async fn dlq(&self, route: &Route, arguments: &str) -> Ran {
-        let route = route.clone().dead_letter_queue(DeadLetterQueue::new(&self.queue));
+        let route = route.clone().dead_letter_queue(DeadLetterQueue::new(&self.queue).max_retries(0));
         dlq(self.fixture.app().route(route), arguments).await
     }
 }

@@ -34,6 +34,7 @@ pub(crate) struct Deferrals {
     alarm: Arc<Alarm>,
     /// As of the last poll.
     status: StoreStatus,
+    room: usize,
     /// Messages that the store has taken and not stored yet. They are in the ledger, and not with the scheduler.
     unstored: BTreeSet<Offset>,
     /// Messages that the store has given back.
@@ -48,8 +49,8 @@ impl Deferrals {
         let alarm = Arc::new(Alarm { assignment: scope.id, mailbox, is_ringing: AtomicBool::new(false) });
         let context =
             StoreContext { scope: Arc::clone(scope), source: source.clone(), waker: Arc::clone(&alarm).into() };
-        let (status, unstored, due, still_listed) = Default::default();
-        Self { store: Failure::catch(|| deferral.open(context)), alarm, status, unstored, due, still_listed }
+        let (status, room, unstored, due, still_listed) = Default::default();
+        Self { store: Failure::catch(|| deferral.open(context)), alarm, status, room, unstored, due, still_listed }
     }
 
     fn call<T>(&mut self, call: impl FnOnce(&mut dyn DeferredStore) -> T) -> Option<T> {
@@ -70,6 +71,11 @@ impl Deferrals {
         self.status = self.call(|store| store.status()).unwrap_or_default();
     }
 
+    /// Whether the messages that it has given back leave no room for others.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.room == 0
+    }
+
     /// Whether it has messages that are in memory.
     pub(crate) fn holds_messages(&self) -> bool {
         !self.unstored.is_empty() || !self.due.is_empty()
@@ -86,6 +92,7 @@ impl Deferrals {
     /// Leaves out events about messages that the store shouldn't have.
     pub(crate) fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent> {
         self.alarm.is_ringing.store(false, SeqCst);
+        self.room = limits.room;
         loop {
             let event = self.call(|store| store.poll(limits))??;
             match &event {

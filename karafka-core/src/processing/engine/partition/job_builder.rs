@@ -93,7 +93,8 @@ impl BuildJob for JobBuilder<'_> {
             };
         };
         if self.ledger.is_running(place) {
-            return self.misused(offset, "is in a job already");
+            // A message may come back from the store before the scheduler has dropped it, and is then listed twice.
+            return if self.deferrals.is_some() { Offered::Done } else { self.misused(offset, "is in a job already") };
         }
         let retry = self.retries.get(offset);
         if retry.is_some_and(|retry| retry.is_held()) {

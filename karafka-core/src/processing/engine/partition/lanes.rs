@@ -174,7 +174,18 @@ impl Lanes {
         let work = Work::Start { job: Arc::clone(&job), task, slot, limit: job.scope.route.timeout };
         self.running_hooks += usize::from(hook.is_some());
         let (began, progress, (admission, done, shed_at, reported_hung)) = (now, (0, now), Default::default());
-        self.put_back(RunningJob { job, hook, plan, began, admission, offsets, done, shed_at, progress, reported_hung });
+        self.put_back(RunningJob {
+            job,
+            hook,
+            plan,
+            began,
+            admission,
+            offsets,
+            done,
+            shed_at,
+            progress,
+            reported_hung,
+        });
         work
     }
 

@@ -292,9 +292,9 @@ impl Ledger {
         let (number, index) = match self.find(offset) {
             Some(Place::Fetched { segment, index }) => (segment, index),
             Some(Place::Recalled(_)) => {
- self.forget_recalled(offset);
- return;
-}
+                self.forget_recalled(offset);
+                return;
+            }
             None if offset >= self.frontier => return self.done_ahead.insert(offset..offset.next()),
             None => return,
         };

@@ -164,7 +164,14 @@ impl Retries {
 
     /// Records a message's failure, and returns its counters for the failure policy to update. `number` is how many
     /// of the route's jobs have failed.
-    pub(crate) fn failed(&mut self, offset: Offset, lane: LaneId, failure: &Failure, number: u64, now: Instant) -> &mut Attempts {
+    pub(crate) fn failed(
+        &mut self,
+        offset: Offset,
+        lane: LaneId,
+        failure: &Failure,
+        number: u64,
+        now: Instant,
+    ) -> &mut Attempts {
         let retry = self.entry(offset, Some(lane), now);
         retry.is_postponed = failure.is_postponement();
         if retry.is_postponed {

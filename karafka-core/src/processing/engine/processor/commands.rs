@@ -55,13 +55,16 @@ impl PartitionProcessor {
                 let dead_letter = matches!(command, Command::DeadLetter(_));
                 let is_here = self.ledger.find(offset).is_some();
                 let store = self.deferrals.as_mut().filter(|it| !is_here || it.is_unstored(offset));
-                let store = store.filter(|_| !dead_letter || self.scope.route.give_up().is_some_and(|it| it.topic.is_some()));
+                let store =
+                    store.filter(|_| !dead_letter || self.scope.route.give_up().is_some_and(|it| it.topic.is_some()));
                 return match store.map_or(Ok(false), |store| store.hurry(Some(offset), env.now)) {
                     Ok(is_called_back) => {
                         let deadline = env.instant() + TIMEOUT;
                         self.discards.push(Discard { offset, dead_letter, reply, deadline, is_called_back });
                     }
-                    Err(first) => self.refuse(reply, &format!("offset {offset} is deferred behind offset {first} of its key")),
+                    Err(first) => {
+                        self.refuse(reply, &format!("offset {offset} is deferred behind offset {first} of its key"))
+                    }
                 };
             }
             Command::Pause(duration) => {
@@ -90,12 +93,16 @@ impl PartitionProcessor {
         for discard in std::mem::take(&mut self.discards) {
             let offset = discard.offset;
             let is_running = self.ledger.find(offset).is_some_and(|place| self.ledger.is_running(place));
-            let is_away = self.ledger.find(offset).is_none() || self.deferrals.as_ref().is_some_and(|it| it.is_unstored(offset));
+            let is_away =
+                self.ledger.find(offset).is_none() || self.deferrals.as_ref().is_some_and(|it| it.is_unstored(offset));
             if discard.is_called_back && is_away {
                 if env.instant() < discard.deadline {
                     self.discards.push(discard);
                 } else {
-                    self.refuse(discard.reply, &format!("offset {offset} is deferred, and has not been read back in {TIMEOUT:?}"));
+                    self.refuse(
+                        discard.reply,
+                        &format!("offset {offset} is deferred, and has not been read back in {TIMEOUT:?}"),
+                    );
                 }
             } else if let Some(why) = self.objection(&discard, is_running, env) {
                 self.refuse(discard.reply, &why);

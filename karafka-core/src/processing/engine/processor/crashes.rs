@@ -49,7 +49,8 @@ impl PartitionProcessor {
         self.settle_culprit(env);
         // Messages that wait behind a failing one can't run. Lanes overtake each other too, so that takes time to tell.
         let has_outlasted = self.crashes.has_outlasted(env.instant());
-        let beyond = self.lanes.highest_handled().map(Offset::next).filter(|_| has_outlasted && !self.retries.is_empty());
+        let beyond =
+            self.lanes.highest_handled().map(Offset::next).filter(|_| has_outlasted && !self.retries.is_empty());
         // A deferred suspect lies below the commit.
         let may_be_deferred = !has_outlasted && self.has_due_deferrals(env.now);
         let tried_until = beyond.into_iter().fold(self.ledger.done_until(), Offset::max);
@@ -60,7 +61,8 @@ impl PartitionProcessor {
     /// Gives up on the culprit once it has been fetched. If that isn't safe or allowed, holds it.
     fn settle_culprit(&mut self, env: &Env) {
         let Some(offset) = self.crashes.culprit().filter(|offset| self.retries.get(*offset).is_none()) else { return };
-        let Some(message) = self.ledger.get(offset).cloned() else { return };
+        let is_leaving_memory = self.deferrals.as_ref().is_some_and(|it| it.is_unstored(offset));
+        let Some(message) = self.ledger.get(offset).filter(|_| !is_leaving_memory).cloned() else { return };
         let cause = Failure::permanent(format!("the process died {STRIKES} times while this message ran alone"));
         let error = self.error_at(ErrorKind::CRASH, cause.clone(), offset).with_messages(vec![message]);
         self.retries.failed(offset, LaneId::FIRST, &cause, u64::MAX, env.instant()).failures = STRIKES;

@@ -84,16 +84,21 @@ impl PartitionProcessor {
 
     /// Hands messages to the store, if `wait` is too long for memory. Returns what follows, for the report.
     pub(super) fn defer(&mut self, offsets: &[Offset], wait: Duration, job: &Job, env: &Env) -> Option<String> {
-        let deferral = self.scope.route.deferral.as_ref().filter(|deferral| wait > deferral.longest_in_memory())?;
-        if self.is_paused_by(job, env) {
+        let (deferral, first) = (self.scope.route.deferral.as_ref()?, *offsets.first()?);
+        // A failing key that has come back must not keep the others from doing so.
+        let is_in_the_way =
+            self.ledger.is_recalled(first) && self.deferrals.as_ref()?.is_crowded() && deferral.topic().is_some();
+        if !(wait > deferral.longest_in_memory() || is_in_the_way) || self.is_paused_by(job, env) {
             return None;
         }
-        let consequence = format!("it is deferred to {} for {wait:.1?}", deferral.topic());
+        let consequence =
+            format!("it is deferred to {} for {wait:.1?}", deferral.topic().unwrap_or(self.partition().topic()));
         self.meters().retries.increment(1);
         let due = wall_after(env.now.wall(), wait);
+        // A batch comes back as single keys, and any of them may be the one at fault.
+        let Attempts { failures, waits } = self.retries.get(first).map(Retry::attempts).unwrap_or_default();
         for &offset in offsets {
             let Some(message) = self.ledger.get(offset).cloned() else { continue };
-            let Attempts { failures, waits } = self.retries.get(offset).map(Retry::attempts).unwrap_or_default();
             let is_recalled = self.ledger.forget_recalled(offset);
             self.deferrals.as_mut()?.defer(Deferred::new(message, failures, waits), due, is_recalled);
             self.forget_retry(offset);
@@ -106,8 +111,12 @@ impl PartitionProcessor {
         let Some(deferrals) = &self.deferrals else { return };
         let (status, first) = (deferrals.status(), deferrals.first_unstored());
         if status.is_loaded && (status.is_writing || status.error.is_some() || first.is_some()) {
-            let cause = status.error.clone().unwrap_or_else(|| "the deferral topic has not acknowledged a write".into());
-            env.report(self.error_at(ErrorKind::ABANDONED, cause, first), "the next owner may run messages again, and early");
+            let cause =
+                status.error.clone().unwrap_or_else(|| "the deferral topic has not acknowledged a write".into());
+            env.report(
+                self.error_at(ErrorKind::ABANDONED, cause, first),
+                "the next owner may run messages again, and early",
+            );
         }
     }
 }

@@ -29,7 +29,8 @@ impl PartitionProcessor {
             if gate == Gate::Shut {
                 self.scheduler.leave_slot_queue(&mut env.routes[self.route].slots);
             }
-            if gate == Gate::Shut || !self.ask_for_slot(env) || !(self.plan_job(gate, no_room, env) || self.filter(env)) {
+            if gate == Gate::Shut || !self.ask_for_slot(env) || !(self.plan_job(gate, no_room, env) || self.filter(env))
+            {
                 break;
             }
         }
@@ -74,7 +75,9 @@ impl PartitionProcessor {
         let Some(plan) = plan else { return false };
         let misuse = match (draft.misuse.take(), plan) {
             (Some(misuse), _) => misuse,
-            (None, None) if draft.offsets.is_empty() => return !(draft.dropped.is_empty() && draft.diverted.is_empty()),
+            (None, None) if draft.offsets.is_empty() => {
+                return !(draft.dropped.is_empty() && draft.diverted.is_empty());
+            }
             (None, None) => "it added messages to a job, and named no lane".into(),
             (None, Some(_)) if draft.offsets.is_empty() => "it planned a job without messages".into(),
             (None, Some(Plan { lane, .. })) if !self.lanes.is_free(lane) => {

@@ -27,10 +27,10 @@ use super::backpressure::{FetchStatus, Room};
 use super::env::{Env, Work};
 use super::failure_policy::FailurePolicy;
 use super::partition::{
-    ages::Ages, commit_mode::CommitMode, commits::Commits, crashes::CrashWatch, cursor::FetchCursor, deferrals::Deferrals, filters::Filters,
-    handover::Handover, hooks::Hooks, lanes::Lanes, lanes::RunningJob, ledger::Ledger, log_end::LogEnd,
-    metadata::CommitMetadata, position::Position, retries::RETRY_WEIGHT, retries::Retries, scheduler::Scheduler,
-    stalls::Stalls,
+    ages::Ages, commit_mode::CommitMode, commits::Commits, crashes::CrashWatch, cursor::FetchCursor,
+    deferrals::Deferrals, filters::Filters, handover::Handover, hooks::Hooks, lanes::Lanes, lanes::RunningJob,
+    ledger::Ledger, log_end::LogEnd, metadata::CommitMetadata, position::Position, retries::RETRY_WEIGHT,
+    retries::Retries, scheduler::Scheduler, stalls::Stalls,
 };
 use crate::model::failure::Failure;
 use crate::model::message::{Offset, TopicPartition};
@@ -208,7 +208,10 @@ impl PartitionProcessor {
         self.refuse_all();
         // One by one, since a second panic in the same drop would abort the process.
         let filters = self.filters.take().into_iter().map(|filter| Failure::catch(|| drop(filter)));
-        for panic in filters.chain([self.scheduler.retire(), Failure::catch(|| drop(self.deferrals.take()))]).filter_map(Result::err) {
+        for panic in filters
+            .chain([self.scheduler.retire(), Failure::catch(|| drop(self.deferrals.take()))])
+            .filter_map(Result::err)
+        {
             env.report(
                 self.error(ErrorKind::EXTENSION, panic),
                 "that was the drop of a filter, a strategy or a store; the app goes on",

@@ -31,7 +31,7 @@ impl PartitionProcessor {
         self.is_probing(env)
             && self.retries.deadline().is_some_and(|at| at <= now)
             && self.may_start(WorkKind::Job, env)
-            && !(self.scheduler.waits_for_slot() || self.filters.is_blocking())
+            && !(self.scheduler.waits_for_slot() || self.filters.stops_jobs())
             && env.routes[self.route].outage.may_retry(now)
             && self.end_backoff(now)
     }

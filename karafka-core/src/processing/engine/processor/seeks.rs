@@ -17,7 +17,9 @@ use crate::model::time::broker_backoff;
 use crate::processing::engine::env::{Env, Work};
 use crate::processing::engine::offset_set::OffsetSet;
 use crate::processing::engine::partition::position::{Position, Search, SeekReason};
-use crate::processing::engine::partition::{ages::Ages, commit_mode::CommitMode, cursor::FetchCursor, deferrals::Deferrals, ledger::Ledger};
+use crate::processing::engine::partition::{
+    ages::Ages, commit_mode::CommitMode, cursor::FetchCursor, deferrals::Deferrals, ledger::Ledger,
+};
 use crate::processing::engine::queries::{Query, Question};
 use crate::routing::extension::Cleared;
 use crate::routing::handler::Job;

@@ -42,7 +42,10 @@ impl PartitionProcessor {
             waiting,
             deferred: self.store().map_or(0, |store| store.messages),
             remaining: self.log_end.get().filter(|_| is_known).map(|end| self.ledger.remaining(end)),
-            next_due: self.store().and_then(|store| store.next_due).map(|due| due.duration_since(env.now.wall()).unwrap_or_default()),
+            next_due: self
+                .store()
+                .and_then(|store| store.next_due)
+                .map(|due| due.duration_since(env.now.wall()).unwrap_or_default()),
             unfinished: self.ledger.len(),
             memory_full: fetch.room == Room::Full,
             held_bytes: self.held_bytes(),
@@ -97,8 +100,14 @@ impl PartitionProcessor {
                 PartitionState::Stuck,
             ),
             (self.stall().is_some(), PartitionState::Stalled),
-            (self.metadata.scan_position().is_some() || !self.crashes.is_announced() || self.awaits_store(), PartitionState::Positioning),
-            (self.failing().next().is_some() || is_probing || self.awaits_rewind() || self.is_waiting(env), PartitionState::Retrying),
+            (
+                self.metadata.scan_position().is_some() || !self.crashes.is_announced() || self.awaits_store(),
+                PartitionState::Positioning,
+            ),
+            (
+                self.failing().next().is_some() || is_probing || self.awaits_rewind() || self.is_waiting(env),
+                PartitionState::Retrying,
+            ),
             (is_idle && self.filters.is_blocking(), PartitionState::Held),
             (is_idle && self.postponed().next().is_some(), PartitionState::Waiting),
             (!is_idle || self.ledger.len() > 0 || self.ledger.recalled_bytes() > 0, PartitionState::Working),
@@ -110,7 +119,9 @@ impl PartitionProcessor {
     /// With manual offsets, a message that is back in a buffer keeps its attempts, but isn't failing.
     fn failing(&self) -> impl Iterator<Item = (Offset, &Retry)> {
         let has_failed = |offset, retry: &Retry| retry.error().is_some() && !self.ledger.is_done(offset);
-        self.retries.iter().filter(move |(offset, retry)| !retry.is_postponed() && (retry.is_held() || has_failed(*offset, retry)))
+        self.retries
+            .iter()
+            .filter(move |(offset, retry)| !retry.is_postponed() && (retry.is_held() || has_failed(*offset, retry)))
     }
 
     /// The messages that wait for a time that their handler has chosen.

@@ -61,7 +61,12 @@ impl Filters {
     }
 
     pub(crate) fn is_blocking(&self) -> bool {
-        self.waits.holds(self.cursor) || self.waits.is_throttled() || self.seek.is_some()
+        self.waits.holds(self.cursor) || self.stops_jobs()
+    }
+
+    /// Whether not even the messages that have passed may run.
+    pub(crate) fn stops_jobs(&self) -> bool {
+        self.waits.is_throttled() || self.seek.is_some()
     }
 
     pub(crate) fn cursor(&self) -> Offset {

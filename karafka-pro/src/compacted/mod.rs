@@ -1,30 +1,45 @@
 //! What deferral and schedules share: a compacted topic that keeps their records until they are done.
 
-use std::future::poll_fn;
+pub(crate) mod envelope;
+mod reading;
+mod trouble;
+mod writer;
+
 use std::time::{Duration, SystemTime};
 
-use karafka_core::extension::{Logs, Scan};
-use karafka_core::{Failure, Message, TopicPartition};
+use karafka_core::extension::Logs;
+use karafka_core::{Failure, TopicPartition};
+
+pub(crate) use reading::{CHUNKS_PER_POLL, Reading, Unreadable, is_far};
+pub(crate) use trouble::Trouble;
+pub(crate) use writer::Writer;
+
+/// How soon to look again at a message that is due, and that the framework can't take yet.
+pub(crate) const RECHECK_MILLIS: u64 = 250;
+/// What a message takes in the memory budget besides its bytes, roughly.
+pub(crate) const OVERHEAD: usize = 350;
 
 /// Fails unless the partition exists, and keeps each key's last record for ever.
-pub(crate) async fn check(logs: &dyn Logs, partition: &TopicPartition) -> Result<(), Failure> {
+async fn check(logs: &dyn Logs, partition: &TopicPartition) -> Result<(), Failure> {
     let (topic, number) = (partition.topic(), partition.partition().get().unsigned_abs() as usize);
     let Some(layout) = logs.describe(topic).await? else {
         return Err(format!("topic {topic} does not exist; create it with cleanup.policy=compact").into());
     };
     if layout.cleanup_policy.trim() != "compact" {
         let policy = layout.cleanup_policy;
-        Err(format!("topic {topic} has cleanup.policy={policy}, so retention would delete messages that wait; set it to compact").into())
+        Err(format!(
+            "topic {topic} has cleanup.policy={policy}, so retention would delete messages that wait; set it to compact"
+        )
+        .into())
     } else if layout.partitions <= number {
         let count = layout.partitions;
-        Err(format!("topic {topic} has no partition {number}, only {count}; it needs as many as the topic that it serves").into())
+        Err(format!(
+            "topic {topic} has no partition {number}, only {count}; it needs as many as the topic that it serves"
+        )
+        .into())
     } else {
         Ok(())
     }
-}
-
-pub(crate) async fn next(scan: &mut Box<dyn Scan>) -> Result<Option<Vec<Message>>, Failure> {
-    poll_fn(|cx| scan.poll_next(cx)).await
 }
 
 /// A time as the topic has it: in milliseconds since 1970.

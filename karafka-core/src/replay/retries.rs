@@ -1,0 +1,69 @@
+//! A route's retries and flood guard, for a replay: one dead letter at a time, with a person waiting.
+
+use std::time::{Duration, Instant};
+
+use crate::model::failure::FailureKind;
+use crate::model::time::after;
+use crate::routing::{Backoff, FloodGuard, RouteSpec};
+
+/// For a route that retries for ever.
+const DEFAULT_RETRIES: u32 = 5;
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Retry(Duration),
+    /// The same, and the dead letter is not to blame.
+    Outage(Duration),
+    GiveUp,
+}
+
+pub(super) struct Retries {
+    backoff: Backoff,
+    max_retries: u32,
+    guard: FloodGuard,
+    /// The current dead letter's failures that count, and those that don't.
+    failures: u32,
+    waits: u32,
+    /// How many dead letters have been given up on since the last success, and when the last was.
+    given_up: Option<(usize, Instant)>,
+    random: fastrand::Rng,
+}
+
+impl Retries {
+    pub(super) fn new(route: &RouteSpec) -> Self {
+        let max_retries = route.give_up().and_then(|rule| rule.max_retries).unwrap_or(DEFAULT_RETRIES);
+        let (failures, waits, given_up, random) = Default::default();
+        Self { backoff: route.backoff, max_retries, guard: route.flood_guard, failures, waits, given_up, random }
+    }
+
+    pub(super) fn attempt(&self) -> u32 {
+        self.failures.saturating_add(1)
+    }
+
+    pub(super) fn next_letter(&mut self) {
+        (self.failures, self.waits) = (0, 0);
+    }
+
+    pub(super) fn succeeded(&mut self) {
+        self.given_up = None;
+    }
+
+    pub(super) fn failed(&mut self, kind: FailureKind, now: Instant) -> Verdict {
+        let is_guarded = kind != FailureKind::Permanent || self.guard.covers_permanent;
+        let (count, last) = self.given_up.unwrap_or((0, now));
+        let is_flood =
+            self.guard.most_in_a_row().is_some_and(|most| count >= most) && now < after(last, self.guard.refill);
+        let wait = self.backoff.after(self.attempt().saturating_add(self.waits), &mut self.random).min(LONGEST_WAIT);
+        if kind == FailureKind::Unavailable || (is_guarded && is_flood) {
+            self.waits = self.waits.saturating_add(1);
+            Verdict::Outage(wait)
+        } else if kind != FailureKind::Permanent && self.failures < self.max_retries {
+            self.failures += 1;
+            Verdict::Retry(wait)
+        } else {
+            self.given_up = if is_guarded { Some((count + 1, now)) } else { self.given_up };
+            Verdict::GiveUp
+        }
+    }
+}
