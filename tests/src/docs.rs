@@ -86,3 +86,5 @@ mod transactions {}
 
 #[doc = include_str!("../../docs/compatibility.md")]
 mod compatibility {}
+#[doc = include_str!("../../docs/waiting.md")]
+mod waiting {}

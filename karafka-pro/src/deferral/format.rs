@@ -126,7 +126,7 @@ mod tests {
 
     use super::*;
 
-    const RECORD_KEY: &str = "karafka:deferred:1:orders:3:41:XXXX:shop:eu";
+    const RECORD_KEY: &str = "karafka:deferred:1:orders:3:41:691d4463952c802f:95fd7b3e:shop:eu";
 
     fn format() -> Format {
         let (source, store) = (TopicPartition::new("orders", 3), TopicPartition::new("orders.deferred", 3));

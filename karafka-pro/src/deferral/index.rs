@@ -31,9 +31,18 @@ enum Stage {
     Waiting,
     /// It is due, and on its way to the framework.
     Called,
+    /// The framework has it.
     Out,
+    /// And has put it in a job.
+    Started,
     /// Its tombstone is not acknowledged yet.
     Done,
+}
+
+impl Stage {
+    fn is_out(self) -> bool {
+        matches!(self, Self::Out | Self::Started)
+    }
 }
 
 /// Whether the topic has a message.
@@ -125,9 +134,15 @@ impl Index {
         self.active.get(&id).map_or(Stage::Waiting, |active| active.stage)
     }
 
+    /// The stage of the nearest earlier message of its key that isn't done.
+    fn stage_ahead(&self, id: Id) -> Option<Stage> {
+        let earlier = self.entries.range(*all_of(id.key).start()..id).rev();
+        earlier.map(|(earlier, _)| self.stage(*earlier)).find(|stage| *stage != Stage::Done)
+    }
+
     /// Whether all that come before it have gone out.
     pub(super) fn is_next(&self, id: Id) -> bool {
-        self.before(id).is_none_or(|before| matches!(self.stage(before), Stage::Out | Stage::Done))
+        self.stage_ahead(id).is_none_or(Stage::is_out)
     }
 
     /// Has a key looked at when its first message is due, and not before `earliest`.
@@ -152,10 +167,10 @@ impl Index {
 
     fn set_stage(&mut self, id: Id, stage: Stage, review_at: Millis) {
         let old = std::mem::replace(&mut self.active.entry(id).or_insert(Active::STORED).stage, stage);
-        if old == Stage::Out {
+        if old.is_out() {
             self.out.remove(&id.offset);
         }
-        if stage == Stage::Out {
+        if stage.is_out() {
             self.out.insert(id.offset, id);
         }
         let busy = self.busy.entry(id.key).or_default();
@@ -198,11 +213,11 @@ impl Index {
     /// A message that went out is about to run. Returns whether it must wait again instead.
     pub(super) fn take_back(&mut self, id: Id, now: Millis) -> bool {
         let holds_commit = self.active.get(&id).is_some_and(|active| active.holds_commit);
-        let must_wait = !self.is_next(id) || (self.is_leaving && !holds_commit);
-        if must_wait {
-            self.set_stage(id, Stage::Waiting, now);
-            self.write_unwritten(id..=id);
-        }
+        // A scheduler may still list it from before it was taken, ahead of the earlier ones that went out with it.
+        let is_early = self.stage_ahead(id).is_some_and(|stage| stage != Stage::Started);
+        let must_wait = is_early || (self.is_leaving && !holds_commit);
+        self.set_stage(id, if must_wait { Stage::Waiting } else { Stage::Started }, now);
+        self.write_unwritten(id..=id);
         must_wait
     }
 
@@ -232,7 +247,7 @@ impl Index {
     }
 
     fn insert(&mut self, id: Id, content: Deferred, due: Millis, now: Millis) {
-        let (is_known, is_out) = (self.entries.contains_key(&id), self.stage(id) == Stage::Out);
+        let (is_known, is_out) = (self.entries.contains_key(&id), self.stage(id).is_out());
         self.entries.insert(id, Entry { due, at: UNSTORED });
         let active = self.active.entry(id).or_insert(Active { copy: Copy::None, ..Active::STORED });
         active.content = Some(content);

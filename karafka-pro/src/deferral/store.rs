@@ -256,12 +256,14 @@ impl Store {
 
     fn next_due(&mut self, limits: &Recall<'_>) -> Option<Deferred> {
         while let Some((id, deferred)) = self.ready.pop_front() {
+            if limits.room() == 0 && !self.index.holds_commit(id) {
+                self.index.cancel_call(id, self.now);
+                self.cancel_calls();
+                break;
+            }
             let is_allowed = self.index.holds_commit(id) || limits.allows(id.offset);
             if is_allowed && self.index.is_next(id) {
                 self.index.hand_out(id, self.now);
-                if limits.room() == 0 {
-                    self.cancel_reads();
-                }
                 return Some(deferred);
             }
             self.index.cancel_call(id, Millis(self.now.0 + RECHECK_MILLIS));
@@ -269,17 +271,13 @@ impl Store {
         None
     }
 
-    /// The messages that have been called and not read wait again.
-    fn cancel_reads(&mut self) {
+    /// The messages that have been called and not given back wait again.
+    fn cancel_calls(&mut self) {
+        self.ready.drain(..).for_each(|(id, _)| self.index.cancel_call(id, self.now));
         if let Some(Purpose::Recall(wanted)) = self.purpose.take_if(|purpose| matches!(purpose, Purpose::Recall(_))) {
             wanted.into_values().for_each(|id| self.index.cancel_call(id, self.now));
             self.begin_reading();
         }
-    }
-
-    fn cancel_calls(&mut self) {
-        self.ready.drain(..).for_each(|(id, _)| self.index.cancel_call(id, self.now));
-        self.cancel_reads();
     }
 }
 

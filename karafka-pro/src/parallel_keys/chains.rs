@@ -87,9 +87,15 @@ impl Chains {
     /// spread evenly. So a run of bad messages, wherever it lies, doesn't get all of an outage's probes.
     pub(super) fn pop_anywhere(&mut self, turn: u32) -> Option<Link> {
         const GOLDEN_RATIO: u32 = 0x9e37_79b9;
-        let from_back = (u64::from(turn.wrapping_mul(GOLDEN_RATIO)) * self.arrived.len() as u64) >> u32::BITS;
-        let index = self.arrived.len().checked_sub(1 + from_back as usize);
-        index.and_then(|index| self.arrived.remove(index)).or_else(|| self.pop())
+        let from_back = (u64::from(turn.wrapping_mul(GOLDEN_RATIO)) * self.ready() as u64) >> u32::BITS;
+        let index = self.ready().checked_sub(1 + from_back as usize)?;
+        if let Some(index) = index.checked_sub(self.unblocked.len()) {
+            return self.arrived.remove(index);
+        }
+        let mut unblocked = std::mem::take(&mut self.unblocked).into_vec();
+        let Reverse(link) = unblocked.swap_remove(index);
+        self.unblocked = unblocked.into();
+        Some(link)
     }
 
     /// A job has the message. Returns the next of its key.

@@ -195,7 +195,7 @@ mod tests {
             let bytes = literal(COMMAND, "hello", &format!("{common};{headers}"));
             let written = command(&"s".into(), "remind:41", Some((&when, &record)));
             assert!(written.headers().eq(bytes.headers()) && written.payload_bytes() == bytes.payload_bytes());
-            assert_eq!(written.chosen_affinity(), Some(0));
+            assert_eq!(written.chosen_affinity(), Some(3_037_223_616));
             assert_eq!(name_of(&stored(&written)).unwrap().id, "remind:41".into());
 
             let (name, content) = parse(&stored(&bytes)).unwrap();
@@ -210,7 +210,7 @@ mod tests {
         let bytes = literal("karafka:schedule:1:progress:x", "5000:000000000000000a", "").partition(0);
         assert!(note(&TopicPartition::new("s", 0), &name, Some(progress)) == bytes);
         assert!(matches!(parse(&stored(&bytes)), Ok((_, Content::Progress(read))) if read == progress));
-        assert_eq!(Cron::new("0 3 * * *", "UTC").unwrap().rule(), 0);
+        assert_eq!(Cron::new("0 3 * * *", "UTC").unwrap().rule(), 13_296_943_547_456_519_051);
     }
 
     #[test]

@@ -222,7 +222,7 @@ impl Store {
 
     fn next_due(&mut self, now: Millis, limits: &Recall<'_>) -> Option<Deferred> {
         while let Some((run, message)) = self.ready.pop_front() {
-            if self.agenda.is_current(&run) && limits.allows(run.at) && !self.is_leaving {
+            if self.agenda.is_current(&run) && limits.allows(run.at) && limits.room() > 0 && !self.is_leaving {
                 self.out.insert(run.at, run);
                 return Some(Deferred::new(message, 0, 0));
             }

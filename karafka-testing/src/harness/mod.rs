@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 pub use builder::HarnessBuilder;
 pub use which::WhichPartition;
 
+use crate::history::Guarantee;
 use crate::simulated_cluster::{Recorder, Running, Witness};
 
 /// The step of tokio's clock. It moves on only when every task is waiting.
@@ -118,6 +119,9 @@ impl Harness {
         }
         tokio::time::sleep(TICK).await;
         assert!(!self.cluster.has_died(), "the state machine has panicked; see above");
+        let stall =
+            self.cluster.lock().violation.take_if(|violation| violation.guarantee() == Guarantee::NoSilentStall);
+        assert!(stall.is_none(), "{stall:?}");
     }
 
     /// Moves the clock on. Backoffs, pauses, ticks and handlers' sleeps end in their order.

@@ -57,6 +57,8 @@ pub enum Fact {
     Hindered,
     /// The dead letter topic has the message, or a rule or a command skipped it.
     GivenUp { offset: i64 },
+    /// A copy of the message was sent to the deferral topic, which refused it. From then on, a seek doesn't pass it.
+    DeferralRefused { offset: i64 },
     /// The deferral topic has a copy of the message, so a commit may pass it. It must still be done, in its key's order.
     Deferred { offset: i64 },
     /// The member asked for a commit.

@@ -10,6 +10,7 @@ use karafka_core::{Commit, ErrorCode, KafkaError, Now, PartitionStatistics, Stat
 use super::audit::Audit;
 use super::librdkafka::{Instance, Joined, Librdkafka, Outgoing};
 use super::{ClientId, Due, SimulatedCluster};
+use crate::history::{Guarantee, Violation};
 
 /// So many turns without the time moving on mean that a listener is spinning.
 const MOST_TURNS_AT_ONCE: usize = 100_000;
@@ -106,7 +107,9 @@ impl SimulatedCluster {
                 return;
             }
         }
-        panic!("the listener of member {} spins", id.0);
+        let what = format!("at {:?}, the listener of member {} spins", self.writer.elapsed(), id.0);
+        self.violation.get_or_insert(Violation::new(Guarantee::NoSilentStall, what));
+        self.crash(id.0, Duration::ZERO);
     }
 
     fn finish(&mut self, id: ClientId) {

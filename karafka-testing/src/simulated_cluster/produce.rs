@@ -146,13 +146,14 @@ impl SimulatedCluster {
         let sends = std::mem::take(&mut *self.outbox.sends.lock());
         for (record, receipt) in sends {
             let stored = if self.conditions.refuses(&record) { Err(unacknowledged()) } else { self.append(&record) };
+            if let Some((source, offset)) = copy_of(&record) {
+                let fact = if stored.is_ok() { Fact::Deferred { offset } } else { Fact::DeferralRefused { offset } };
+                self.writer.write(0, &source, fact);
+            }
             if let Ok(message) = &stored {
                 source_of(message)
                     .into_iter()
                     .for_each(|(source, offset)| self.writer.write(0, &source, Fact::GivenUp { offset }));
-                copy_of(message)
-                    .into_iter()
-                    .for_each(|(source, offset)| self.writer.write(0, &source, Fact::Deferred { offset }));
                 self.produced.push(message.clone());
             }
             // A record may be stored and its acknowledgement lost.
@@ -180,8 +181,8 @@ pub(crate) fn source_of(message: &Message) -> Option<(TopicPartition, i64)> {
 }
 
 /// Where a message came from, if it is the copy of a deferred one.
-fn copy_of(message: &Message) -> Option<(TopicPartition, i64)> {
-    let key = str::from_utf8(message.key().filter(|_| message.payload().is_some())?).ok()?;
+fn copy_of(record: &Record) -> Option<(TopicPartition, i64)> {
+    let key = str::from_utf8(record.key_bytes().filter(|_| record.payload_bytes().is_some())?).ok()?;
     let mut parts = key.strip_prefix("karafka:deferred:1:")?.split(':');
     Some((TopicPartition::new(parts.next()?, parts.next()?.parse::<i32>().ok()?), parts.next()?.parse().ok()?))
 }

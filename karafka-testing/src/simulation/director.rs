@@ -342,17 +342,26 @@ impl<'a> Director<'a> {
             return Ok(());
         }
         let (offset, at) = (message.offset(), self.writer.elapsed());
+        let statuses = Vec::from_iter(self.cluster.lock().machines().flat_map(|(_, machine)| machine.partitions()));
+        let state = statuses.iter().find(|status| status.partition.topic() == CANARY).map(|status| status.state);
+        // Its member has begun to replace its client.
+        if state == Some(PartitionState::Leaving) {
+            return Ok(());
+        }
         Err(Violation::new(
             Guarantee::Independence,
-            format!("at {at:?}, offset {offset} of the idle {CANARY}/0 had waited {wait:?}"),
+            format!("at {at:?}, offset {offset} of the idle {CANARY}/0 had waited {wait:?}, and is {state:?}"),
         ))
     }
 
-    /// Guarantee 7. Half the budget is for held messages, and one drain may overshoot it.
+    /// Guarantee 7. Half the budget is for held messages, and one drain may overshoot it. Deferred messages that are
+    /// due may take a quarter more, and one for each partition.
     fn check_memory(&self) -> Result<(), Violation> {
         let Some((plan, _)) = &self.scripted else { return Ok(()) };
         let (mut cluster, half) = (self.cluster.lock(), plan.budget / 2);
-        let (most, ceiling) = (cluster.most_held, half + half.min(256 << 10) + LARGEST_MESSAGE + 512);
+        let defers = !cluster.deferral_topics().is_empty();
+        let recalled = if defers { half / 2 + MOST_PARTITIONS as usize * (LARGEST_MESSAGE + 512) } else { 0 };
+        let (most, ceiling) = (cluster.most_held, half + half.min(256 << 10) + LARGEST_MESSAGE + 512 + recalled);
         let left: usize = cluster.machines().map(|(_, machine)| machine.held_bytes()).sum();
         match () {
             () if most > ceiling => Err(format!("a member held {most} bytes, and the ceiling is {ceiling}")),

@@ -30,7 +30,7 @@ async fn a_partition_that_was_paused_or_backing_off_works_at_once_when_it_comes_
         });
         let harness = undisturbed(App::builder("shop").route(route), 1).await;
         harness.send(Record::to("orders")).await;
-        harness.assert_state(0, if pauses { PartitionState::Paused } else { PartitionState::Retrying });
+        harness.assert_state(0, if pauses { PartitionState::Paused } else { PartitionState::Waiting });
         mended.open();
         if lost {
             harness.lose().await;

@@ -22,6 +22,11 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
 #[test]
 fn outages_and_deferral_keep_the_guarantees() {
     assert!(simulate(&["waits", "0", "500"]).starts_with("500 seeds, 0 bad"));
+    // In two, a deferred message is due before the partition has been read up to it. In the last, a batch's culprit
+    // lies between a message that is deferred again and a later one of its key.
+    for seed in ["612", "834", "916"] {
+        assert_eq!(simulate(&["waits", seed]), format!("seed {seed}: clean\n"));
+    }
 }
 
 /// With assigned partitions, two recreate the topic before its first periodic refresh, with lower leader epochs.

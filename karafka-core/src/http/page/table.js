@@ -40,6 +40,10 @@ function columnsOf(view) {
     { title: 'State', hint: 'Trouble first', cell: stateBadge, order: (one, other) => rank(one) - rank(other) },
     numeric('Lag', 'Offsets from the commit to the end', 'lag', count),
     numeric('Behind', 'The age of the first message that is not done', 'lag_seconds', span),
+    ...view.partitions.some(partition => partition.waiting || partition.deferred) ? [
+      numeric('Waiting', 'Messages in the lag that wait on purpose', 'waiting', count),
+      numeric('Deferred', 'Messages that wait in a deferral topic or a schedule', 'deferred', count),
+    ] : [],
     numeric('Committed', 'The last commit that the broker acknowledged', 'committed', offsetText),
     numeric('End', 'The end of the log, as last seen', 'end', offsetText),
     numeric('Jobs', 'Jobs that are running', 'running_jobs', count),

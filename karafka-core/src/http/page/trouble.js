@@ -21,6 +21,7 @@ const STATES = {
   },
   paused: { tone: 'warn', meaning: 'A handler or an operator paused it.', advice: 'Resume it, unless that is wanted.' },
   held: { tone: 'plain', meaning: 'A filter holds it.' },
+  waiting: { tone: 'plain', meaning: 'A message waits for a time that its handler has chosen.' },
   positioning: { tone: 'plain', meaning: 'It is finding where to start, or where a seek leads.' },
   leaving: { tone: 'plain', meaning: 'It is finishing, for a rebalance or a stop.' },
   working: { tone: 'good', meaning: 'It is handling messages.' },
@@ -92,6 +93,14 @@ function commonError(troubled) {
     quote(error));
 }
 
+function outageBanner({ route, age_seconds, error, recovering, next_probe_seconds }) {
+  const probe = next_probe_seconds == null ? '' : ` The next is in ${span(next_probe_seconds)}.`;
+  return html('p', { class: 'banner warn' },
+    html('b', {}, `The route ${route} has had an outage for ${span(age_seconds)}.`),
+    recovering ? ' Calls succeed again, and are ramping up.' : ` Only probes run, and they spend no attempts.${probe}`,
+    quote(error));
+}
+
 // The cards follow the filter, which is how any partition's card is reached.
 function showTrouble(view, matching) {
   const troubled = matching.filter(isTroubled)
@@ -99,7 +108,8 @@ function showTrouble(view, matching) {
   const rest = troubled.length - MOST_CARDS;
   const hidden = view.partitions.filter(isTroubled).length - troubled.length;
   patch($('trouble'), [
-    commonError(troubled),
+    ...view.outages.map(outageBanner),
+    !view.outages.length && commonError(troubled),
     ...troubled.slice(0, MOST_CARDS).map(partition => card(partition, view)),
     rest > 0 && html('p', { class: 'faint' }, `And ${count(rest)} more in the table. Click a name for its details.`),
     hidden > 0 && html('p', { class: 'faint' }, `The filter hides ${plural(hidden, 'partition')} in trouble. `,

@@ -61,7 +61,7 @@ impl Librdkafka {
     }
 
     pub(super) fn has_events(&self) -> bool {
-        !self.events.is_empty() || self.member.has_events() || !self.readable.is_empty()
+        !self.events.is_empty() || self.member.has_events()
     }
 
     /// Each assigned partition, with its log's end as of the last fetch.
@@ -116,7 +116,7 @@ impl ConsumerBackend for Librdkafka {
         BackendState {
             member: with_member.then(|| self.member.metadata(self.instance)).flatten(),
             assignment_lost: self.member.is_assignment_lost(),
-            has_events: !self.events.is_empty() || self.member.has_events(),
+            has_events: self.has_events(),
             has_fatal_error: self.fatal_error.is_some(),
             is_closed: self.member.is_closed(),
         }

@@ -146,6 +146,7 @@ async fn failing_keys_keep_only_the_start_of_their_errors() {
     let fixture = karafka_testing::EmbeddedBroker::start().unwrap();
     fixture.create_topic("orders", 1).unwrap();
     let route = route.backoff(Backoff::fixed(HOUR)).parallel_keys(ParallelKeys::by_key().concurrency(10));
+    let route = route.flood_guard(FloodGuard::off());
     let running = start(App::builder("shop").brokers(fixture.brokers()).route(route)).await;
     let handle = running.handle();
     handle.producer().send_all((0..2000).map(|n| Record::to("orders").key(n.to_string()))).await.unwrap();

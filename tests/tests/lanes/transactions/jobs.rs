@@ -315,7 +315,10 @@ async fn an_idle_partition_makes_no_transactions_but_three_a_minute_that_renew_i
     let harness = Harness::new(copying(&Calls::default())).await;
     harness.send_all(distinct(2)).await;
     let entries = harness.history().entries().len();
-    harness.advance(HOUR).await;
+    // A longer advance would leave renewals out.
+    for _ in 0..12 {
+        harness.advance(HOUR / 12).await;
+    }
     let history = harness.history();
     let committed = |entry: &karafka_testing::Entry| match entry.fact {
         karafka_testing::Fact::Transacted { offset } => Some(offset),

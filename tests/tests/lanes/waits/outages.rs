@@ -50,13 +50,21 @@ async fn two_minutes_cost_5000_keys_under_1000_calls_and_no_dead_letter() {
     assert_eq!(harness.errors_of(ErrorKind::OUTAGE).len(), 1);
 }
 
+struct Blocking<F>(F);
+
+impl<F: Fn() -> Result<(), Failure> + Send + 'static> BlockingConsumer for Blocking<F> {
+    fn consume(&mut self, _: &Batch, _: &Context) -> Result<(), Failure> {
+        self.0()
+    }
+}
+
 /// Each form of handler, with each way of scheduling.
 fn routes(call: impl Fn() -> Result<(), Failure> + Clone + Send + Sync + 'static) -> Vec<(String, Route)> {
     let (each, batch, blocking) = (call.clone(), call.clone(), call);
     let forms = [
         ("each", Route::each(TOPIC, move |_: Message, _: Context| std::future::ready(each()))),
         ("batch", Route::batch(TOPIC, move |_: Batch, _: Context| std::future::ready(batch()))),
-        ("blocking", Route::each_blocking(TOPIC, move |_: Message, _: Context| blocking())),
+        ("blocking", Route::blocking_consumer(TOPIC, move |_: Lane| Ok(Blocking(blocking.clone())))),
     ];
     let scheduled = |(form, route): (&str, Route)| {
         [

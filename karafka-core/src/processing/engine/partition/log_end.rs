@@ -18,6 +18,8 @@ const STALL_AFTER: Duration = Duration::from_secs(4);
 pub(crate) struct LogEnd {
     offset: Option<Offset>,
     learnt_at: Instant,
+    /// The leader has told the end during this assignment. Until then, `offset` may be only how far it was fetched.
+    is_told: bool,
     /// The end offset in the last statistics, which is news only when it changes.
     in_statistics: Option<Offset>,
     leader: Option<BrokerId>,
@@ -28,16 +30,28 @@ pub(crate) struct LogEnd {
 
 impl LogEnd {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { offset: None, learnt_at: now, in_statistics: None, leader: None, is_asked: false, silence: None }
+        Self {
+            offset: None,
+            learnt_at: now,
+            is_told: false,
+            in_statistics: None,
+            leader: None,
+            is_asked: false,
+            silence: None,
+        }
     }
 
     pub(crate) fn get(&self) -> Option<Offset> {
         self.offset
     }
 
+    pub(crate) fn told(&self) -> Option<Offset> {
+        self.offset.filter(|_| self.is_told)
+    }
+
     /// Records the leader's own answer, which may be lower than before.
     pub(crate) fn set(&mut self, end: Offset, now: Instant) {
-        (self.offset, self.learnt_at, self.silence) = (Some(end), now, None);
+        (self.offset, self.learnt_at, self.is_told, self.silence) = (Some(end), now, true, None);
     }
 
     /// Messages up to `frontier` have come.
@@ -47,9 +61,13 @@ impl LogEnd {
 
     pub(crate) fn read_statistics(&mut self, figures: &PartitionStatistics, now: Instant) {
         self.leader = figures.leader();
-        let has_changed = std::mem::replace(&mut self.in_statistics, figures.end_offset()) != figures.end_offset();
+        let before = std::mem::replace(&mut self.in_statistics, figures.end_offset());
+        let has_changed = before != figures.end_offset();
         if let Some(end) = figures.end_offset().filter(|end| has_changed && Some(*end) >= self.offset) {
+            // The first figure may be left over from an earlier assignment.
+            let is_told = self.is_told || before.is_some();
             self.set(end, now);
+            self.is_told = is_told;
         }
     }
 

@@ -64,7 +64,7 @@ impl PartitionProcessor {
         let is_steady = !self.position.is_moving() && self.metadata.scan_position().is_none();
         // An offset that the log doesn't reach belongs to messages that were truncated, or to an earlier topic.
         let read_until = if filters.is_empty() { ledger.frontier() } else { filters.cursor().max(ledger.done_until()) };
-        let is_caught_up = self.log_end.get().is_some_and(|end| end <= read_until);
+        let is_caught_up = self.log_end.told().is_some_and(|end| end <= read_until);
         let allows = |offset| is_steady && ledger.find(offset).is_none() && (offset < read_until || is_caught_up);
         let room = share.min(self.scope.route.max_bytes.saturating_mul(2)).max(1);
         let limits = Recall { now, room: room.saturating_sub(ledger.recalled_bytes()), allows: &allows };
