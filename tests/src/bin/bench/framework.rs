@@ -2,9 +2,9 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use karafka_core::prelude::*;
 use karafka_core::{Event, Topic};
 use karafka_pro::prelude::*;
@@ -18,7 +18,9 @@ use crate::trial::{Contender, Handler, Trial, Trouble};
 #[tokio::main]
 pub(crate) async fn run(trial: &Trial) -> Result<Outcome> {
     let (setup, meter) = (&trial.setup, Meter::new(trial.setup.wanted()));
-    let mut app = App::builder(&trial.group).brokers(&trial.brokers).route(route(trial, meter));
+    let route =
+        setup.deferred.iter().fold(route(trial, meter), |route, _| route.defer(Defer::to(trial.deferral_topic())));
+    let (mut app, started) = (App::builder(&trial.group).brokers(&trial.brokers).route(route), Instant::now());
     app = setup.budget.into_iter().fold(app, |app, budget| app.memory_budget(budget));
     if setup.trouble != Trouble::None {
         // The failures are expected, and so is a stop that has to cancel a handler.
@@ -53,6 +55,11 @@ pub(crate) async fn run(trial: &Trial) -> Result<Outcome> {
         }
         meter.done().await;
         let mut outcome = meter.outcome()?;
+        if let Some(count) = setup.deferred {
+            outcome.others.insert("start-up s".into(), started.elapsed().as_secs_f64() - outcome.seconds);
+            let found: u64 = handle.status().await.partitions.iter().map(|status| status.deferred).sum();
+            ensure!(found == count, "it found {found} of {count} deferred messages");
+        }
         if let (true, Values::Noise(bytes) | Values::Blank(bytes)) = (setup.watches_memory, setup.data.values) {
             reports.mark_unchanged();
             reports.changed().await?;

@@ -10,6 +10,7 @@ mod ideal;
 mod meter;
 mod report;
 mod trial;
+mod waiting;
 mod workloads;
 
 use std::path::Path;
@@ -103,6 +104,7 @@ fn run_trial(kafka: &Kafka, setup: &Setup) -> Result<Outcome> {
     let scratch =
         if paced { Some(trial.topic.clone()) } else { (setup.handler == Handler::Forward).then(|| trial.output()) };
     scratch.iter().try_for_each(|topic| kafka.create_topic(topic, setup.data.partitions))?;
+    setup.deferred.into_iter().try_for_each(|count| waiting::write(kafka, &trial, count))?;
 
     let child = command(&trial)?.stdout(Stdio::piped()).spawn()?;
     if paced {
@@ -112,7 +114,8 @@ fn run_trial(kafka: &Kafka, setup: &Setup) -> Result<Outcome> {
     ensure!(output.status.success(), "the contender ended with {}", output.status);
     let outcome = serde_json::from_slice(&output.stdout)?;
     check(kafka, &trial, &outcome)?;
-    scratch.iter().try_for_each(|topic| kafka.delete_topic(topic))?;
+    let deferral = setup.deferred.map(|_| trial.deferral_topic());
+    scratch.iter().chain(&deferral).try_for_each(|topic| kafka.delete_topic(topic))?;
     Ok(outcome)
 }
 

@@ -59,6 +59,8 @@ pub(crate) struct Setup {
     pub(crate) watches_memory: bool,
     /// Whether a Prometheus recorder is installed, and scraped each second.
     pub(crate) records_metrics: bool,
+    /// If the route defers, how many messages wait in its deferral topic from the start.
+    pub(crate) deferred: Option<u64>,
 }
 
 impl Setup {
@@ -83,6 +85,10 @@ pub(crate) struct Trial {
 }
 
 impl Trial {
+    pub(crate) fn deferral_topic(&self) -> String {
+        format!("{}-deferred", self.group)
+    }
+
     /// Where a forwarding handler sends.
     pub(crate) fn output(&self) -> String {
         format!("{}-output", self.group)

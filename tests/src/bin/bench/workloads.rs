@@ -33,6 +33,7 @@ impl Workload {
             budget: None,
             watches_memory: false,
             records_metrics: false,
+            deferred: None,
         };
         Self { name, entrants: contenders.into_iter().map(|(name, contender)| (name, setup(contender))).collect() }
     }
@@ -111,6 +112,9 @@ pub(crate) fn all() -> Vec<Workload> {
         .and("1% failing for a minute", |setup| {
             (setup.trouble, setup.data) = (Trouble::FailingKeys, keyed(5_400_000, even))
         }),
+        Workload::new("waiting", Handler::Wait(10), keyed(300_000, even), [("no deferral", Contender::Keys(1000))])
+            .and("500,000 deferred", |setup| setup.deferred = Some(500_000))
+            .and("1,000,000 deferred", |setup| setup.deferred = Some(1_000_000)),
         Workload::new(
             "keys-no-op",
             Handler::Nothing,
