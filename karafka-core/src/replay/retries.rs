@@ -8,6 +8,9 @@ use crate::routing::{Backoff, FloodGuard, RouteSpec};
 
 /// For a route that retries for ever.
 const DEFAULT_RETRIES: u32 = 5;
+/// However short the route's backoff is, probes slow down to this pace.
+const FIRST_PROBE_WAIT: Duration = Duration::from_millis(5);
+const LONGEST_PROBE_WAIT: Duration = Duration::from_secs(1);
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -27,14 +30,24 @@ pub(super) struct Retries {
     waits: u32,
     /// How many dead letters have been given up on since the last success, and when the last was.
     given_up: Option<(usize, Instant)>,
+    replayed: u64,
     random: fastrand::Rng,
 }
 
 impl Retries {
     pub(super) fn new(route: &RouteSpec) -> Self {
         let max_retries = route.give_up().and_then(|rule| rule.max_retries).unwrap_or(DEFAULT_RETRIES);
-        let (failures, waits, given_up, random) = Default::default();
-        Self { backoff: route.backoff, max_retries, guard: route.flood_guard, failures, waits, given_up, random }
+        let (failures, waits, given_up, replayed, random) = Default::default();
+        Self {
+            backoff: route.backoff,
+            max_retries,
+            guard: route.flood_guard,
+            failures,
+            waits,
+            given_up,
+            replayed,
+            random,
+        }
     }
 
     pub(super) fn attempt(&self) -> u32 {
@@ -45,11 +58,11 @@ impl Retries {
         (self.failures, self.waits) = (0, 0);
     }
 
-    pub(super) fn succeeded(&mut self) {
-        self.given_up = None;
-    }
-
-    pub(super) fn failed(&mut self, kind: FailureKind, now: Instant) -> Verdict {
+    /// `replayed` is how many dead letters are done so far.
+    pub(super) fn failed(&mut self, kind: FailureKind, replayed: u64, now: Instant) -> Verdict {
+        if std::mem::replace(&mut self.replayed, replayed) != replayed {
+            self.given_up = None;
+        }
         let is_guarded = kind != FailureKind::Permanent || self.guard.covers_permanent;
         let (count, last) = self.given_up.unwrap_or((0, now));
         let is_flood =
@@ -57,7 +70,11 @@ impl Retries {
         let wait = self.backoff.after(self.attempt().saturating_add(self.waits), &mut self.random).min(LONGEST_WAIT);
         if kind == FailureKind::Unavailable || (is_guarded && is_flood) {
             self.waits = self.waits.saturating_add(1);
-            Verdict::Outage(wait)
+            Verdict::Outage(
+                wait.max(
+                    Backoff::exponential(FIRST_PROBE_WAIT, LONGEST_PROBE_WAIT).after(self.waits, &mut self.random),
+                ),
+            )
         } else if kind != FailureKind::Permanent && self.failures < self.max_retries {
             self.failures += 1;
             Verdict::Retry(wait)

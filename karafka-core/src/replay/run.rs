@@ -159,7 +159,6 @@ impl Run<'_> {
                 return Err(Failure::fatal(format!("cannot start the handler: {cause}")));
             }
             job.outcome.result?;
-            self.retries.succeeded();
             self.wait(job.pause.unwrap_or_default()).await?;
             let is_buffered = self.jobs.route().manual_offsets && !job.own_marks_only;
             if is_buffered || self.stop.is_requested() || !self.jobs.has_unmarked(partition) {
@@ -277,7 +276,7 @@ impl Run<'_> {
 
     /// How long to wait before a dead letter is tried again, if it is.
     fn backoff(&mut self, letter: &DeadLetter, failure: &Failure) -> Option<Duration> {
-        let (wait, why) = match self.retries.failed(failure.kind(), Instant::now()) {
+        let (wait, why) = match self.retries.failed(failure.kind(), self.jobs.plan.counts.replayed, Instant::now()) {
             Verdict::Retry(wait) => (wait, "it is tried again"),
             Verdict::Outage(wait) => {
                 (wait, "this is taken for an outage, which spends no attempts, so it is tried again")

@@ -300,6 +300,8 @@ impl Index {
             let run = self.run_from(first, now, &allowed);
             if run.is_empty() {
                 self.reviews.insert((later, key));
+                // After a truncation, it may be kept out by a later message of its key that has the same offset.
+                self.write_unwritten(all_of(key));
                 continue;
             }
             run.iter().for_each(|(id, _)| self.set_stage(*id, Stage::Called, now));

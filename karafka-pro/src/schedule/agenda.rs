@@ -20,6 +20,8 @@ struct Command {
     at: Offset,
     /// `None` if it cancels, or has nothing more to send.
     plan: Option<Plan>,
+    /// It is then erased only once it is replaced.
+    is_unreadable: bool,
 }
 
 #[derive(Clone)]
@@ -126,7 +128,7 @@ impl Agenda {
 
     /// Takes in a record of the topic. Only a load takes in progress: later, that is the echo of our own writes.
     pub(super) fn apply(&mut self, name: Name, content: Content, at: Offset, is_loading: bool) {
-        let id = &name.id.clone();
+        let (id, is_unreadable) = (&name.id.clone(), matches!(content, Content::Unreadable));
         let (version, plan) = match (name.version, content) {
             (None, content) if is_loading => {
                 self.progress.remove(id);
@@ -142,7 +144,7 @@ impl Agenda {
             }
             (None, _) | (_, Content::Progress(_)) => return,
             (Some(_), Content::Tombstone) => return self.written(&name),
-            (Some(version), Content::Cancel) => (version, None),
+            (Some(version), Content::Cancel | Content::Unreadable) => (version, None),
             (Some(version), Content::Send { when: When::At(due), line, .. }) => {
                 (version, Some(Plan { line, due, recurs: None }))
             }
@@ -153,7 +155,8 @@ impl Agenda {
         self.set_plan(id, None);
         // A producer that isn't idempotent may have written one command twice.
         self.replaced.remove(&name);
-        let old = self.commands.insert(id.clone(), Command { version, at, plan: None }).map(|old| old.version);
+        let old =
+            self.commands.insert(id.clone(), Command { version, at, plan: None, is_unreadable }).map(|old| old.version);
         if let Some(old) = old.filter(|old| *old != version).map(|old| Name { id: id.clone(), version: Some(old) }) {
             self.replaced.insert(old.clone());
             self.writes.insert(old);
@@ -178,7 +181,8 @@ impl Agenda {
             return Some(self.progress.get(&name.id).copied());
         }
         let is_alone = || self.replaced.range(progress_name(&name.id)..).next().is_none_or(|other| other.id != name.id);
-        let is_spent = self.last(name).is_some_and(|command| command.plan.is_none() && is_alone());
+        let is_spent =
+            self.last(name).is_some_and(|command| command.plan.is_none() && !command.is_unreadable && is_alone());
         (is_spent || self.replaced.contains(name)).then_some(None)
     }
 
@@ -203,10 +207,10 @@ impl Agenda {
         self.change_line(line, |agenda| _ = agenda.busy.remove(&line));
     }
 
-    /// The next run that is due by `now`. Its line is busy until it is [finished](Self::finish) or [put back](Self::put_back).
-    pub(super) fn call(&mut self, now: Millis) -> Option<Run> {
+    /// The next run that is due by `until`. Its line is busy until it is [finished](Self::finish) or [put back](Self::put_back).
+    pub(super) fn call(&mut self, until: Millis, now: Millis) -> Option<Run> {
         loop {
-            let &(_, line) = self.heads.first().filter(|(due, _)| *due <= now)?;
+            let &(_, line) = self.heads.first().filter(|(due, _)| *due <= until)?;
             let (time, at, id) = self.first_of(line).map(|(due, at, id)| (due, at, id.clone()))?;
             let command = self.commands.get(&id)?;
             let cron = command.plan.as_ref()?.recurs.as_deref().map(|(cron, _)| cron);
@@ -262,5 +266,60 @@ fn missed_until(cron: &Cron, due: Millis, now: Millis) -> Option<Millis> {
         Missed::All => None,
         Missed::Skip if now.0 - latest.0 >= TOO_LATE_MILLIS => Some(latest),
         Missed::Latest | Missed::Skip => (latest > due).then(|| Millis(latest.0 - 1)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(version: u64) -> Name {
+        Name { id: "reminder".into(), version: Some(version) }
+    }
+
+    fn after(commands: impl IntoIterator<Item = Content>) -> Agenda {
+        let mut agenda = Agenda::default();
+        for (version, content) in (0..).zip(commands) {
+            agenda.apply(name(version), content, Offset::new(version.cast_signed()), false);
+        }
+        agenda
+    }
+
+    fn send_at(time: u64) -> Content {
+        Content::Send { when: When::At(Millis(time)), line: Line(1), written: Millis(0) }
+    }
+
+    fn erasable(agenda: &Agenda) -> Vec<u64> {
+        (0..3).filter(|version| agenda.wanted(&name(*version)).is_some()).collect()
+    }
+
+    #[test]
+    fn the_last_command_is_erased_only_after_those_that_it_replaced() {
+        let mut sent = after([send_at(5), send_at(7)]);
+        let run = sent.call(Millis(7), Millis(7)).unwrap();
+        sent.finish(&run);
+        for mut agenda in [sent, after([send_at(5), Content::Cancel])] {
+            assert_eq!(erasable(&agenda), [0]);
+            agenda.writes.clear();
+            agenda.written(&name(0));
+            assert_eq!((erasable(&agenda), agenda.writes.pop_first()), (vec![1], Some(name(1))));
+        }
+    }
+
+    #[test]
+    fn an_unreadable_command_replaces_the_one_before_and_stays_until_it_is_replaced() {
+        let mut agenda = after([send_at(5), Content::Unreadable]);
+        agenda.written(&name(0));
+        assert_eq!((agenda.next_due(), erasable(&agenda)), (None, vec![]));
+        agenda.apply(name(2), Content::Cancel, Offset::new(2), false);
+        assert_eq!(erasable(&agenda), [1]);
+    }
+
+    #[test]
+    fn a_run_is_missed_by_the_clock_and_not_by_how_far_the_topic_is_read() {
+        let hourly = When::Every(Cron::new("0 * * * *", "UTC").unwrap().missed(Missed::Skip));
+        let mut agenda = after([Content::Send { when: hourly, line: Line(1), written: Millis(0) }]);
+        assert!(agenda.call(Millis(3_600_000), Millis(5_000_000)).is_none());
+        assert_eq!((agenda.gaps.len(), agenda.next_due()), (1, Some(Millis(7_200_000))));
     }
 }

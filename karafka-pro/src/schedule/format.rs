@@ -56,8 +56,14 @@ pub(super) struct Progress {
 }
 
 pub(super) enum Content {
-    Send { when: When, line: Line, written: Millis },
+    Send {
+        when: When,
+        line: Line,
+        written: Millis,
+    },
     Cancel,
+    /// A command that only another dispatcher may be able to read. It still replaces the earlier ones.
+    Unreadable,
     Progress(Progress),
     Tombstone,
 }
@@ -93,7 +99,7 @@ pub(super) fn note(partition: &TopicPartition, name: &Name, progress: Option<Pro
     progress.into_iter().fold(record, |record, it| record.payload(format!("{}:{:016x}", it.until.0, it.rule)))
 }
 
-fn name_of(record: &Message) -> Result<Name, &'static str> {
+pub(super) fn name_of(record: &Message) -> Result<Name, &'static str> {
     let key = record.key().and_then(|key| str::from_utf8(key).ok()).unwrap_or_default();
     let Some(rest) = key.strip_prefix(PREFIX) else {
         let is_later = key.starts_with("karafka:schedule:");

@@ -86,7 +86,7 @@ impl Deferral for Dispatcher {
         None
     }
 
-    /// A record that can't be sent is a failing message like any other.
+    /// A record that can't be sent is a failing message like any other, unless those leave no room for the rest.
     fn longest_in_memory(&self) -> Duration {
         Duration::MAX
     }

@@ -13,7 +13,7 @@ use karafka_core::{ErrorEvent, Failure, Message, Now, Offset};
 
 use super::Schedule;
 use super::agenda::{Agenda, Gap, Run};
-use super::format::{self, Name};
+use super::format::{self, Content, Name};
 use crate::compacted::{
     CHUNKS_PER_POLL, Millis, OVERHEAD, RECHECK_MILLIS, Reading, Trouble, Unreadable, Writer, is_far,
 };
@@ -35,6 +35,18 @@ struct Knowledge {
     as_of: Option<Millis>,
 }
 
+/// Failing runs that the framework has given back, to make room for others.
+#[derive(Default)]
+struct Backoffs {
+    /// By the time of its next attempt. Its line stays busy until then.
+    waiting: BTreeMap<(Millis, Offset), (Run, Attempts)>,
+    /// Of those that may be called again.
+    attempts: BTreeMap<Offset, Attempts>,
+}
+
+/// The failures that count, and those that don't.
+type Attempts = (u32, u32);
+
 pub(super) struct Store {
     context: StoreContext,
     agenda: Agenda,
@@ -47,6 +59,7 @@ pub(super) struct Store {
     /// Runs whose commands have been read, and those that the framework has.
     ready: VecDeque<(Run, Message)>,
     out: BTreeMap<Offset, Run>,
+    backoffs: Backoffs,
     /// The size of the last command that was read.
     typical_size: usize,
     /// Nothing is called before this time, and nothing at all without one.
@@ -56,7 +69,8 @@ pub(super) struct Store {
 
 impl Store {
     pub(super) fn new(context: StoreContext) -> Self {
-        let (agenda, known, reading, unreadable, read_trouble, writer, stored, ready, out) = Default::default();
+        let (agenda, known, reading, unreadable, read_trouble, writer, stored, ready, out, backoffs) =
+            Default::default();
         let (typical_size, calls_from, is_leaving) = (1024, None, false);
         Self {
             context,
@@ -69,6 +83,7 @@ impl Store {
             stored,
             ready,
             out,
+            backoffs,
             typical_size,
             calls_from,
             is_leaving,
@@ -126,7 +141,12 @@ impl Store {
     fn take_in(&mut self, record: &Message) {
         match format::parse(record) {
             Ok((name, content)) => self.agenda.apply(name, content, record.offset(), self.known.as_of.is_none()),
-            Err(cause) => self.unreadable.add(record.offset(), cause),
+            Err(cause) => {
+                self.unreadable.add(record.offset(), cause);
+                if let Some(name) = format::name_of(record).ok().filter(|name| name.version.is_some()) {
+                    self.agenda.apply(name, Content::Unreadable, record.offset(), false);
+                }
+            }
         }
         self.known.read_until = record.offset().next();
     }
@@ -178,6 +198,14 @@ impl Store {
         }
     }
 
+    fn end_backoffs(&mut self, now: Millis) {
+        while let Some(first) = self.backoffs.waiting.first_entry().filter(|first| first.key().0 <= now) {
+            let (run, attempts) = first.remove();
+            self.agenda.put_back(&run);
+            self.backoffs.attempts.extend(self.agenda.is_current(&run).then_some((run.at, attempts)));
+        }
+    }
+
     fn next_call(&self) -> Option<Millis> {
         Some(self.agenda.next_due()?.max(self.calls_from?))
     }
@@ -191,7 +219,7 @@ impl Store {
         let (is_due, as_of) = (self.next_call().is_some_and(|at| at <= now), self.known.as_of.map(|at| at.min(now)));
         let has_news = self.known.seen_until > self.known.read_until;
         if let Some(as_of) = as_of.filter(|as_of| is_due && self.agenda.next_due() <= Some(*as_of)) {
-            self.call(as_of, limits);
+            self.call(as_of, now, limits);
             // A long backlog must not keep the news waiting.
             self.known.as_of = Some(if has_news { Millis(0) } else { as_of });
         } else if as_of.is_none() || is_due || has_news {
@@ -209,9 +237,9 @@ impl Store {
         true
     }
 
-    fn call(&mut self, now: Millis, limits: &Recall<'_>) {
+    fn call(&mut self, until: Millis, now: Millis, limits: &Recall<'_>) {
         let most = limits.room().div_ceil(self.typical_size + OVERHEAD);
-        let runs = std::iter::from_fn(|| self.agenda.call(now)).take(most);
+        let runs = std::iter::from_fn(|| self.agenda.call(until, now)).take(most);
         let wanted = runs.map(|run| (run.at, run)).collect();
         self.begin_recall(wanted);
         while let Some(Gap(id, first, until)) = self.agenda.gaps.pop_front() {
@@ -223,8 +251,9 @@ impl Store {
     fn next_due(&mut self, now: Millis, limits: &Recall<'_>) -> Option<Deferred> {
         while let Some((run, message)) = self.ready.pop_front() {
             if self.agenda.is_current(&run) && limits.allows(run.at) && limits.room() > 0 && !self.is_leaving {
+                let (attempts, uncounted) = self.backoffs.attempts.remove(&run.at).unwrap_or_default();
                 self.out.insert(run.at, run);
-                return Some(Deferred::new(message, 0, 0));
+                return Some(Deferred::new(message, attempts, uncounted));
             }
             self.agenda.put_back(&run);
             self.calls_from = self.calls_from.map(|_| Millis(now.0 + RECHECK_MILLIS));
@@ -237,6 +266,7 @@ impl DeferredStore for Store {
     fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent> {
         let (now, waker) = (Millis::reached(limits.now().wall()), self.context.waker().clone());
         let cx = &mut Context::from_waker(&waker);
+        self.end_backoffs(now);
         // The wall clock may have been set back.
         let recheck = self.calls_from.filter(|at| at.0 <= now.0 + RECHECK_MILLIS).unwrap_or(Millis(0));
         self.calls_from = Some(recheck).filter(|_| limits.room() > 0 && !self.is_leaving);
@@ -269,9 +299,11 @@ impl DeferredStore for Store {
         true
     }
 
-    /// The framework keeps all of a dispatcher's waits in memory, so this only gives the run back.
-    fn defer(&mut self, deferred: Deferred, _: SystemTime) {
-        self.out.remove(&deferred.message.offset()).iter().for_each(|run| self.agenda.put_back(run));
+    fn defer(&mut self, Deferred { message, attempts, uncounted, .. }: Deferred, due: SystemTime) {
+        if let Some(run) = self.out.remove(&message.offset()) {
+            self.backoffs.waiting.insert((Millis::not_before(due), run.at), (run, (attempts, uncounted)));
+        }
+        self.context.waker().wake_by_ref();
     }
 
     fn finish(&mut self, offset: Offset) {
@@ -309,7 +341,9 @@ impl DeferredStore for Store {
         });
         status.next_due = self.agenda.next_due().into_iter().chain(being_read).min().map(Millis::time);
         let read = self.read_trouble.retry_at().or(self.next_call()).filter(|_| self.reading.is_none());
-        status.poll_at = read.into_iter().chain(self.writer.trouble().retry_at()).min().map(Millis::time);
+        let backoff = self.backoffs.waiting.keys().next().map(|(at, _)| *at);
+        status.poll_at =
+            read.into_iter().chain(backoff).chain(self.writer.trouble().retry_at()).min().map(Millis::time);
         status.error = self.read_trouble.error().or(self.writer.trouble().error()).cloned();
         status
     }

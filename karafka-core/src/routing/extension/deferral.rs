@@ -17,7 +17,7 @@ pub trait Deferral: Send + Sync + 'static {
     /// The topic that they are kept in. Patterns leave it out. `None` if they are read back from the route's own.
     fn topic(&self) -> Option<&Topic>;
 
-    /// A wait of up to this long stays in memory.
+    /// A wait of up to this long stays in memory, unless its message came from the store and others need the room.
     fn longest_in_memory(&self) -> Duration;
 
     /// Called for each assignment, once the group's commit has been read. So the topic has every message that the

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use karafka_core::PartitionState;
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
-use karafka_tests::{Fixture, Journal, eventually, until, until_eq};
+use karafka_tests::{Fixture, Journal, Log, eventually, until, until_eq};
 
 use super::DAY;
 use crate::support::*;
@@ -148,7 +148,7 @@ async fn nothing_is_lost_early_or_out_of_order_through_kills_and_rebalances() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
 async fn a_recurring_record_is_sent_each_second_by_a_dispatcher_on_a_real_topic() {
-    let (fixture, calls) = (Fixture::new(1), Calls::default());
+    let (fixture, runs) = (Fixture::new(1), Log::default());
     let (schedule, ticks) = (Schedule::on(compacted(&fixture, "schedule", 3)), fixture.another_topic("ticks", 1));
     let cron = Cron::new("* * * * * *", "Asia/Tokyo").unwrap();
     let state = (schedule.clone(), cron, ticks.clone());
@@ -161,12 +161,14 @@ async fn a_recurring_record_is_sent_each_second_by_a_dispatcher_on_a_real_topic(
         },
     );
     fixture.fill(0, 2);
-    let app = fixture
-        .app()
-        .route(declare)
-        .route(schedule.dispatcher())
-        .route(calls.route_for(&ticks, |_, _| async { Ok(()) }));
-    let running = start(app).await;
-    until("three ticks", || calls.len() >= 3).await;
+    let listen = Route::each_with(&ticks, runs.clone(), async |runs: Log<(u64, u64)>, tick: Message, _: Context| {
+        runs.push((tick.header("schedule_at").and_then(|header| header.text()).unwrap().parse()?, now()));
+        Ok(())
+    });
+    let running = start(fixture.app().route(declare).route(schedule.dispatcher()).route(listen)).await;
+    until("three ticks", || runs.len() >= 3).await;
     running.stop().await.unwrap();
+    let runs = runs.all();
+    assert!(runs.is_sorted_by(|one, next| one.0 < next.0), "{runs:?}");
+    assert!(runs.iter().all(|(due, at)| due.is_multiple_of(1000) && due <= at), "{runs:?}");
 }

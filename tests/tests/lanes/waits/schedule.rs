@@ -122,6 +122,23 @@ async fn a_record_that_cannot_be_sent_shows_as_failing_holds_up_no_other_key_and
 }
 
 #[tokio::test]
+async fn undeliverable_records_that_would_fill_the_memory_make_room_and_are_not_lost() {
+    let shop = Shop::open(1).await;
+    shop.harness.fail_sends_to("nowhere");
+    for id in (0..8).map(|id| id.to_string()) {
+        let record = Record::to("nowhere").payload(vec![0; 900_000]);
+        shop.schedule.send_at(&shop.producer, &id, shop.midnight, record).await.unwrap();
+    }
+    shop.send_in("a", MINUTE, "sent").await;
+    shop.harness.advance(2 * MINUTE).await;
+    shop.harness.assert_produced(MAIL, ["sent"]);
+    assert!(shop.harness.errors().len() < 100);
+    shop.harness.heal_sends();
+    shop.harness.advance(MINUTE).await;
+    assert_eq!(shop.harness.produced("nowhere").len(), 8);
+}
+
+#[tokio::test]
 async fn missed_runs_follow_their_policy_though_each_start_declares_them_again() {
     for (missed, sent, reports) in
         [(Missed::Latest, &[1, 2, 5, 6][..], 1), (Missed::All, &[1, 2, 3, 4, 5, 6], 0), (Missed::Skip, &[1, 2, 6], 1)]

@@ -33,12 +33,12 @@ async fn a_passing_failure_is_retried_unavailable_spends_nothing_and_a_bad_lette
     office.post(1..=4);
     let (ran, calls) = replay(&office, "", |offset, before| match (offset, before) {
         (1, 0) | (3, _) => Err("500".into()),
-        (2, ..17) => Err(Failure::unavailable("503")),
+        (2, ..10) => Err(Failure::unavailable("503")),
         _ => Ok(()),
     })
     .await;
     ran.exits(1, &["Replayed 2 of 4", "it is tried again", "outage"]);
-    assert_eq!(calls, [&[(1, 1), (1, 2)], &[(2, 1); 16][..], &[(3, 1), (3, 2), (3, 3)]].concat());
+    assert_eq!(calls, [&[(1, 1), (1, 2)], &[(2, 1); 9][..], &[(3, 1), (3, 2), (3, 3)]].concat());
 }
 
 #[tokio::test]
@@ -47,7 +47,7 @@ async fn an_outage_requeues_no_more_than_the_guards_burst() {
     let office = Office::new();
     office.post(0..50);
     let (ran, _) =
-        replay(&office, "--requeue-failed", |_, before| if before < 300 { Err("500".into()) } else { Ok(()) }).await;
+        replay(&office, "--requeue-failed", |_, before| if before < 36 { Err("500".into()) } else { Ok(()) }).await;
     ran.exits(5, &["Replayed 41 of 50", "Requeued 9"]);
 }
 

@@ -61,8 +61,7 @@ impl PartitionProcessor {
     /// Gives up on the culprit once it has been fetched. If that isn't safe or allowed, holds it.
     fn settle_culprit(&mut self, env: &Env) {
         let Some(offset) = self.crashes.culprit().filter(|offset| self.retries.get(*offset).is_none()) else { return };
-        let is_leaving_memory = self.deferrals.as_ref().is_some_and(|it| it.is_unstored(offset));
-        let Some(message) = self.ledger.get(offset).filter(|_| !is_leaving_memory).cloned() else { return };
+        let Some(message) = self.ledger.get(offset).filter(|_| !self.is_with_store(offset)).cloned() else { return };
         let cause = Failure::permanent(format!("the process died {STRIKES} times while this message ran alone"));
         let error = self.error_at(ErrorKind::CRASH, cause.clone(), offset).with_messages(vec![message]);
         self.retries.failed(offset, LaneId::FIRST, &cause, u64::MAX, env.instant()).failures = STRIKES;

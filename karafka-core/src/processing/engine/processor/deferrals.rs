@@ -30,6 +30,12 @@ impl PartitionProcessor {
         self.awaits_store() || self.ledger.recalled_bytes() > 0 || self.store().is_some_and(is_due)
     }
 
+    /// Whether the store has a message that is not done, or may have.
+    pub(super) fn is_with_store(&self, offset: Offset) -> bool {
+        let has_left = || self.ledger.find(offset).is_none() && self.ledger.is_done(offset);
+        self.deferrals.as_ref().is_some_and(|deferrals| deferrals.is_unstored(offset) || has_left())
+    }
+
     /// The wall clock may jump, so the watchdog asks this too.
     pub(crate) fn store_deadline(&self, now: Now) -> Option<Instant> {
         Some(after(now.instant(), self.store()?.poll_at?.duration_since(now.wall()).unwrap_or_default()))
@@ -45,7 +51,7 @@ impl PartitionProcessor {
         while let Some(event) = self.next_store_event(share, env.now) {
             match event {
                 StoreEvent::Stored(offset) => {
-                    self.finish(offset);
+                    self.ledger.finish(offset);
                     env.source.emit(Event::Deferred { partition: self.partition(), offset });
                 }
                 StoreEvent::Due(deferred) => self.take_due(deferred, env),
@@ -64,7 +70,8 @@ impl PartitionProcessor {
         let is_steady = !self.position.is_moving() && self.metadata.scan_position().is_none();
         // An offset that the log doesn't reach belongs to messages that were truncated, or to an earlier topic.
         let read_until = if filters.is_empty() { ledger.frontier() } else { filters.cursor().max(ledger.done_until()) };
-        let is_caught_up = self.log_end.told().is_some_and(|end| end <= read_until);
+        let has_own_log = self.scope.route.deferral.as_ref().is_some_and(|deferral| deferral.topic().is_some());
+        let is_caught_up = has_own_log && self.log_end.told().is_some_and(|end| end <= read_until);
         let allows = |offset| is_steady && ledger.find(offset).is_none() && (offset < read_until || is_caught_up);
         let room = share.min(self.scope.route.max_bytes.saturating_mul(2)).max(1);
         let limits = Recall { now, room: room.saturating_sub(ledger.recalled_bytes()), allows: &allows };
@@ -86,8 +93,7 @@ impl PartitionProcessor {
     pub(super) fn defer(&mut self, offsets: &[Offset], wait: Duration, job: &Job, env: &Env) -> Option<String> {
         let (deferral, first) = (self.scope.route.deferral.as_ref()?, *offsets.first()?);
         // A failing key that has come back must not keep the others from doing so.
-        let is_in_the_way =
-            self.ledger.is_recalled(first) && self.deferrals.as_ref()?.is_crowded() && deferral.topic().is_some();
+        let is_in_the_way = self.ledger.is_recalled(first) && self.deferrals.as_ref()?.is_crowded();
         if !(wait > deferral.longest_in_memory() || is_in_the_way) || self.is_paused_by(job, env) {
             return None;
         }

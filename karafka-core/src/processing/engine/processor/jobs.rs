@@ -50,9 +50,11 @@ impl PartitionProcessor {
     /// Asks the scheduler for one job. Returns whether asking again may bring another.
     fn plan_job(&mut self, gate: Gate, no_room: bool, env: &mut Env) -> bool {
         let is_probe = gate == Gate::Probe;
+        // A deferred culprit comes back only after the earlier messages of its key, which may be in line behind later ones.
+        let culprit = self.crashes.culprit().filter(|culprit| !self.is_with_store(*culprit));
         let mut builder = JobBuilder {
             draft: Draft::default(),
-            ceiling: [self.handover_ceiling(), self.mode.ceiling(), self.crashes.culprit()].into_iter().flatten().min(),
+            ceiling: [self.handover_ceiling(), self.mode.ceiling(), culprit].into_iter().flatten().min(),
             no_room: no_room || is_probe || self.filters.wants_seek(),
             // A consumer that buffers would seldom flush if it got one message at a time.
             serial: self.crashes.is_serial() || (is_probe && self.mode.manual().is_none()),

@@ -104,7 +104,8 @@ impl PartitionProcessor {
         }
         if !self.crashes.is_calm() {
             self.crashes.finished(offset);
-            self.crashes.clear_suspects(Offset::new(0), |suspect| !was_due || suspect != offset);
+            // The ledger can't tell a deferred suspect from one that is done.
+            self.crashes.clear_suspects(Offset::new(0), |suspect| self.deferrals.is_none() || suspect != offset);
         }
         if !self.retries.is_empty() {
             self.forget_retry(offset);
