@@ -388,3 +388,45 @@ impl Index {
         Ok(true)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use karafka_core::{Message, TopicPartition};
+
+    use super::*;
+
+    const NOW: Millis = Millis(10);
+
+    fn id(offset: i64) -> Id {
+        Id { key: KeyHash(1), offset: offset.into(), check: 0 }
+    }
+
+    fn content(offset: i64) -> Deferred {
+        Deferred::new(Message::builder(TopicPartition::new("orders", 0), offset.into()).build(), 0, 0)
+    }
+
+    /// Offsets 0 and 1 of one key have been given back.
+    fn with_two_out() -> Index {
+        let mut index = Index::default();
+        (0..2).for_each(|offset| index.load(id(offset), Some((offset.into(), NOW))));
+        index.call(NOW, NOW, |_| true).into_iter().for_each(|(id, _)| index.hand_out(id, NOW));
+        index
+    }
+
+    #[test]
+    fn a_message_that_is_offered_before_an_earlier_one_of_its_key_waits_again() {
+        assert!(with_two_out().take_back(id(1), NOW));
+        let mut index = with_two_out();
+        assert_eq!([0, 1].map(|offset| index.take_back(id(offset), NOW)), [false, false]);
+    }
+
+    #[test]
+    fn a_message_that_waited_in_memory_is_written_once_its_key_turns_out_to_wait_for_long() {
+        let mut index = with_two_out();
+        index.finish(0.into(), NOW);
+        index.defer(id(1), content(1), Millis(1_000_000), NOW);
+        assert!(index.take(id(2), content(2), NOW));
+        index.written(id(0), 2.into(), NOW);
+        assert_eq!(index.writes, [0, 1, 2].map(id));
+    }
+}

@@ -60,7 +60,10 @@ impl PartitionProcessor {
 
     /// Gives up on the culprit once it has been fetched. If that isn't safe or allowed, holds it.
     fn settle_culprit(&mut self, env: &Env) {
-        let Some(offset) = self.crashes.culprit().filter(|offset| self.retries.get(*offset).is_none()) else { return };
+        // A deferred message comes back with its attempts, and without an error.
+        let is_unsettled =
+            |offset: &Offset| self.retries.get(*offset).is_none_or(|it| it.error().is_none() && !it.is_held());
+        let Some(offset) = self.crashes.culprit().filter(is_unsettled) else { return };
         let Some(message) = self.ledger.get(offset).filter(|_| !self.is_with_store(offset)).cloned() else { return };
         let cause = Failure::permanent(format!("the process died {STRIKES} times while this message ran alone"));
         let error = self.error_at(ErrorKind::CRASH, cause.clone(), offset).with_messages(vec![message]);
