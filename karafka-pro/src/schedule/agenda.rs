@@ -38,8 +38,20 @@ pub(super) struct Run {
     pub(super) name: Name,
     pub(super) at: Offset,
     pub(super) time: Millis,
+    pub(super) attempts: Attempts,
     line: Line,
     rule: Option<u64>,
+}
+
+/// The failures that count, and those that don't.
+pub(super) type Attempts = (u32, u32);
+
+/// The wait of a failing command that the framework has given back, to make room for others.
+#[derive(Clone, Copy)]
+struct Backoff {
+    at: Offset,
+    until: Millis,
+    attempts: Attempts,
 }
 
 /// Runs that will not be sent: from the first until the last time.
@@ -52,8 +64,10 @@ pub(super) struct Agenda {
     /// Commands that a later one has replaced, until their tombstones are acknowledged.
     replaced: BTreeSet<Name>,
     lines: BTreeMap<(Line, Millis, Offset), Id>,
-    /// The time of the first record of each line that isn't busy.
+    /// When each line that isn't busy has its next run.
     heads: BTreeSet<(Millis, Line)>,
+    /// Only of a line's first command.
+    backoffs: BTreeMap<Line, Backoff>,
     /// The lines that have a run under way, and those of them that only wait for a write.
     busy: BTreeSet<Line>,
     awaited: BTreeSet<(Name, Line)>,
@@ -80,11 +94,18 @@ impl Agenda {
         first.map(|(&(_, due, at), id)| (due, at, id))
     }
 
+    fn head(&self, line: Line) -> Option<(Millis, Line)> {
+        let (due, ..) = self.first_of(line)?;
+        Some((self.backoffs.get(&line).map_or(due, |backoff| backoff.until.max(due)), line))
+    }
+
     fn change_line(&mut self, line: Line, change: impl FnOnce(&mut Self)) {
-        self.first_of(line).map(|(due, ..)| due).into_iter().for_each(|due| _ = self.heads.remove(&(due, line)));
+        self.head(line).into_iter().for_each(|head| _ = self.heads.remove(&head));
         change(self);
-        let head = self.first_of(line).filter(|_| !self.busy.contains(&line)).map(|(due, ..)| (due, line));
-        self.heads.extend(head);
+        if self.backoffs.get(&line).map(|backoff| backoff.at) != self.first_of(line).map(|(_, at, _)| at) {
+            self.backoffs.remove(&line);
+        }
+        self.heads.extend(self.head(line).filter(|_| !self.busy.contains(&line)));
     }
 
     /// Replaces the plan of an id's last command, and returns the old one.
@@ -115,7 +136,10 @@ impl Agenda {
             self.writes.extend(self.commands.get(id).map(|it| Name { id: id.clone(), version: Some(it.version) }));
         }
         self.set_plan(id, plan);
-        self.set_progress(id, progress);
+        // A dispatcher that can read the command needs its progress.
+        if !self.commands.get(id).is_some_and(|command| command.is_unreadable) {
+            self.set_progress(id, progress);
+        }
     }
 
     fn set_progress(&mut self, id: &Id, progress: Option<Progress>) {
@@ -220,8 +244,15 @@ impl Agenda {
                 self.gaps.push_back(Gap(id, time, until));
                 continue;
             }
-            let run =
-                Run { name: Name { id, version: Some(command.version) }, at, time, line, rule: cron.map(Cron::rule) };
+            let attempts = self.backoffs.get(&line).map(|backoff| backoff.attempts).unwrap_or_default();
+            let run = Run {
+                name: Name { id, version: Some(command.version) },
+                at,
+                time,
+                attempts,
+                line,
+                rule: cron.map(Cron::rule),
+            };
             self.change_line(line, |agenda| _ = agenda.busy.insert(line));
             return Some(run);
         }
@@ -234,6 +265,14 @@ impl Agenda {
 
     pub(super) fn put_back(&mut self, run: &Run) {
         self.release(run.line);
+    }
+
+    /// Puts a failing run back, behind all that are due before `until`.
+    pub(super) fn back_off(&mut self, run: &Run, until: Millis, attempts: Attempts) {
+        self.change_line(run.line, |agenda| {
+            agenda.busy.remove(&run.line);
+            agenda.backoffs.insert(run.line, Backoff { at: run.at, until, attempts });
+        });
     }
 
     /// Its command is no longer in the topic.
@@ -313,6 +352,15 @@ mod tests {
         assert_eq!((agenda.next_due(), erasable(&agenda)), (None, vec![]));
         agenda.apply(name(2), Content::Cancel, Offset::new(2), false);
         assert_eq!(erasable(&agenda), [1]);
+    }
+
+    #[test]
+    fn an_unreadable_command_keeps_its_progress() {
+        let (mut agenda, note) = (Agenda::default(), progress_name(&name(0).id));
+        agenda.apply(name(0), Content::Unreadable, Offset::new(0), true);
+        agenda.apply(note.clone(), Content::Progress(Progress { until: Millis(5), rule: 1 }), Offset::new(1), true);
+        agenda.finish_load();
+        assert!(!agenda.writes.contains(&note) && agenda.wanted(&note).flatten().is_some());
     }
 
     #[test]

@@ -35,18 +35,6 @@ struct Knowledge {
     as_of: Option<Millis>,
 }
 
-/// Failing runs that the framework has given back, to make room for others.
-#[derive(Default)]
-struct Backoffs {
-    /// By the time of its next attempt. Its line stays busy until then.
-    waiting: BTreeMap<(Millis, Offset), (Run, Attempts)>,
-    /// Of those that may be called again.
-    attempts: BTreeMap<Offset, Attempts>,
-}
-
-/// The failures that count, and those that don't.
-type Attempts = (u32, u32);
-
 pub(super) struct Store {
     context: StoreContext,
     agenda: Agenda,
@@ -59,7 +47,6 @@ pub(super) struct Store {
     /// Runs whose commands have been read, and those that the framework has.
     ready: VecDeque<(Run, Message)>,
     out: BTreeMap<Offset, Run>,
-    backoffs: Backoffs,
     /// The size of the last command that was read.
     typical_size: usize,
     /// Nothing is called before this time, and nothing at all without one.
@@ -69,8 +56,7 @@ pub(super) struct Store {
 
 impl Store {
     pub(super) fn new(context: StoreContext) -> Self {
-        let (agenda, known, reading, unreadable, read_trouble, writer, stored, ready, out, backoffs) =
-            Default::default();
+        let (agenda, known, reading, unreadable, read_trouble, writer, stored, ready, out) = Default::default();
         let (typical_size, calls_from, is_leaving) = (1024, None, false);
         Self {
             context,
@@ -83,7 +69,6 @@ impl Store {
             stored,
             ready,
             out,
-            backoffs,
             typical_size,
             calls_from,
             is_leaving,
@@ -198,14 +183,6 @@ impl Store {
         }
     }
 
-    fn end_backoffs(&mut self, now: Millis) {
-        while let Some(first) = self.backoffs.waiting.first_entry().filter(|first| first.key().0 <= now) {
-            let (run, attempts) = first.remove();
-            self.agenda.put_back(&run);
-            self.backoffs.attempts.extend(self.agenda.is_current(&run).then_some((run.at, attempts)));
-        }
-    }
-
     fn next_call(&self) -> Option<Millis> {
         Some(self.agenda.next_due()?.max(self.calls_from?))
     }
@@ -251,7 +228,7 @@ impl Store {
     fn next_due(&mut self, now: Millis, limits: &Recall<'_>) -> Option<Deferred> {
         while let Some((run, message)) = self.ready.pop_front() {
             if self.agenda.is_current(&run) && limits.allows(run.at) && limits.room() > 0 && !self.is_leaving {
-                let (attempts, uncounted) = self.backoffs.attempts.remove(&run.at).unwrap_or_default();
+                let (attempts, uncounted) = run.attempts;
                 self.out.insert(run.at, run);
                 return Some(Deferred::new(message, attempts, uncounted));
             }
@@ -266,7 +243,6 @@ impl DeferredStore for Store {
     fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent> {
         let (now, waker) = (Millis::reached(limits.now().wall()), self.context.waker().clone());
         let cx = &mut Context::from_waker(&waker);
-        self.end_backoffs(now);
         // The wall clock may have been set back.
         let recheck = self.calls_from.filter(|at| at.0 <= now.0 + RECHECK_MILLIS).unwrap_or(Millis(0));
         self.calls_from = Some(recheck).filter(|_| limits.room() > 0 && !self.is_leaving);
@@ -301,7 +277,7 @@ impl DeferredStore for Store {
 
     fn defer(&mut self, Deferred { message, attempts, uncounted, .. }: Deferred, due: SystemTime) {
         if let Some(run) = self.out.remove(&message.offset()) {
-            self.backoffs.waiting.insert((Millis::not_before(due), run.at), (run, (attempts, uncounted)));
+            self.agenda.back_off(&run, Millis::not_before(due), (attempts, uncounted));
         }
         self.context.waker().wake_by_ref();
     }
@@ -341,9 +317,7 @@ impl DeferredStore for Store {
         });
         status.next_due = self.agenda.next_due().into_iter().chain(being_read).min().map(Millis::time);
         let read = self.read_trouble.retry_at().or(self.next_call()).filter(|_| self.reading.is_none());
-        let backoff = self.backoffs.waiting.keys().next().map(|(at, _)| *at);
-        status.poll_at =
-            read.into_iter().chain(backoff).chain(self.writer.trouble().retry_at()).min().map(Millis::time);
+        status.poll_at = read.into_iter().chain(self.writer.trouble().retry_at()).min().map(Millis::time);
         status.error = self.read_trouble.error().or(self.writer.trouble().error()).cloned();
         status
     }

@@ -196,8 +196,6 @@ impl Replay {
 
     fn new_generation(&mut self, tenure: usize, from: i64) {
         self.done.split_off(&from);
-        // A deferred message stays deferred unless its mark counts, and a move voids those of running jobs.
-        self.done.retain(|offset, _| !self.set_aside.contains(offset));
         self.tenures[tenure].generation += 1;
         self.tenures[tenure].passed.clear();
     }

@@ -75,6 +75,14 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let output = self.output.all();
+            eprintln!(
+                "a member's last lines: {:?}\n{}",
+                &output[output.len().saturating_sub(20)..],
+                self.errors.all().join("\n")
+            );
+        }
         // Both fail only for a child that has ended.
         let _ = (self.child.kill(), self.child.wait());
     }

@@ -190,12 +190,21 @@ async fn a_stop_before_the_next_look_takes_back_the_commit_that_would_skip() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
 async fn the_stop_policy_stops_for_a_longer_topic_too() {
-    let fixture = with_old_messages(Fixture::new(1));
-    let reader = Reader::start(&fixture, Way::Direct, |route| route.out_of_range(OutOfRange::Stop)).await;
-    reader.misses_the_change(&fixture, 2 * OLD).await;
-    let Err(RunError::Fatal(why)) = outcome(&reader.running).await else { panic!("expected a fatal error") };
-    assert_says(why, &[&fixture.topic, "recreated"]);
-    assert_eq!(fixture.committed(0), Some(0));
+    // A refresh that is under way as the listener stops may find the topic missing, which is another case.
+    for _ in 0..3 {
+        let fixture = with_old_messages(Fixture::new(1));
+        let reader = Reader::start(&fixture, Way::Direct, |route| route.out_of_range(OutOfRange::Stop)).await;
+        reader.misses_the_change(&fixture, 2 * OLD).await;
+        let saw_it_missing = || complaints(&reader.journal).iter().any(|text| text.contains("it was not found"));
+        let ended = tokio::select! {
+            ended = outcome(&reader.running) => ended,
+            () = until("the topic to be missed", saw_it_missing) => continue,
+        };
+        let Err(RunError::Fatal(why)) = ended else { panic!("expected a fatal error") };
+        assert_says(why, &[&fixture.topic, "recreated"]);
+        return assert_eq!(fixture.committed(0), Some(0));
+    }
+    panic!("it saw the topic missing each time");
 }
 
 /// A broker's restart raises its partitions' leader epochs, and a new topic's begin again at 0.

@@ -24,13 +24,20 @@ struct Shop {
 
 impl Shop {
     async fn open(partitions: u16) -> Self {
+        Self::open_with(partitions, |dispatcher| dispatcher).await
+    }
+
+    async fn open_with(partitions: u16, adjust: impl FnOnce(Route) -> Route) -> Self {
         let (schedule, producers) = (Schedule::on("schedule"), Log::default());
         let lender = Route::each_with(TOPIC, producers.clone(), async |producers: Log<_>, _: Message, ctx: Context| {
             producers.push(ctx.producer().clone());
             Ok(())
         });
-        let harness =
-            Harness::builder(app(schedule.dispatcher()).route(lender)).partitions(partitions).start().await.unwrap();
+        let harness = Harness::builder(app(adjust(schedule.dispatcher())).route(lender))
+            .partitions(partitions)
+            .start()
+            .await
+            .unwrap();
         harness.send(Record::to(TOPIC)).await;
         let midnight = SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000);
         Self { harness, schedule, producer: producers.all().remove(0), midnight }
@@ -123,19 +130,26 @@ async fn a_record_that_cannot_be_sent_shows_as_failing_holds_up_no_other_key_and
 
 #[tokio::test]
 async fn undeliverable_records_that_would_fill_the_memory_make_room_and_are_not_lost() {
-    let shop = Shop::open(1).await;
-    shop.harness.fail_sends_to("nowhere");
-    for id in (0..8).map(|id| id.to_string()) {
-        let record = Record::to("nowhere").payload(vec![0; 900_000]);
-        shop.schedule.send_at(&shop.producer, &id, shop.midnight, record).await.unwrap();
+    for has_queue in [false, true] {
+        // There is room for about five of them.
+        let shop = Shop::open_with(1, |route| {
+            let queue = has_queue.then(|| DeadLetterQueue::new("dlq").max_retries(1));
+            queue.into_iter().fold(route.max_bytes(25_000), Route::dead_letter_queue)
+        })
+        .await;
+        shop.harness.fail_sends_to("nowhere");
+        for id in (0..100).map(|id| id.to_string()) {
+            let record = Record::to("nowhere").payload(vec![0; 10_000]);
+            shop.schedule.send_at(&shop.producer, &id, shop.midnight, record).await.unwrap();
+        }
+        shop.send_in("a", 5 * MINUTE, "sent").await;
+        shop.harness.advance(9 * MINUTE).await;
+        shop.harness.assert_produced(MAIL, ["sent"]);
+        assert!(shop.harness.errors_of(karafka_core::ErrorKind::HANDLER).len() < 1500);
+        shop.harness.heal_sends();
+        shop.harness.advance(MINUTE).await;
+        assert_eq!(shop.harness.produced("nowhere").len() + shop.harness.dead_letters().len(), 100);
     }
-    shop.send_in("a", MINUTE, "sent").await;
-    shop.harness.advance(2 * MINUTE).await;
-    shop.harness.assert_produced(MAIL, ["sent"]);
-    assert!(shop.harness.errors().len() < 100);
-    shop.harness.heal_sends();
-    shop.harness.advance(MINUTE).await;
-    assert_eq!(shop.harness.produced("nowhere").len(), 8);
 }
 
 #[tokio::test]

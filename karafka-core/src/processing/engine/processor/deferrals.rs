@@ -89,12 +89,15 @@ impl PartitionProcessor {
         self.scheduler.call(|scheduler| scheduler.admit(&[message], &env.source));
     }
 
+    /// Whether a failing message that has come back from the store keeps others from doing so.
+    pub(super) fn is_in_the_way(&self, offset: Offset) -> bool {
+        self.ledger.is_recalled(offset) && self.deferrals.as_ref().is_some_and(Deferrals::is_crowded)
+    }
+
     /// Hands messages to the store, if `wait` is too long for memory. Returns what follows, for the report.
     pub(super) fn defer(&mut self, offsets: &[Offset], wait: Duration, job: &Job, env: &Env) -> Option<String> {
         let (deferral, first) = (self.scope.route.deferral.as_ref()?, *offsets.first()?);
-        // A failing key that has come back must not keep the others from doing so.
-        let is_in_the_way = self.ledger.is_recalled(first) && self.deferrals.as_ref()?.is_crowded();
-        if !(wait > deferral.longest_in_memory() || is_in_the_way) || self.is_paused_by(job, env) {
+        if !(wait > deferral.longest_in_memory() || self.is_in_the_way(first)) || self.is_paused_by(job, env) {
             return None;
         }
         let consequence =

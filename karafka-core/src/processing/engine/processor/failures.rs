@@ -79,7 +79,10 @@ impl PartitionProcessor {
             }
             RetryDecision::Stuck { wait, remedy } => {
                 self.declare_stuck(offset, failure.clone(), remedy.into(), env);
-                self.back_off(offset, wait, job, env)
+                // Only another message's success can tell the guard that this one is bad.
+                let makes_room = remedy == GUARDED && self.is_in_the_way(offset);
+                let deferred = makes_room.then(|| self.defer(&[offset], wait, job, env)).flatten();
+                deferred.unwrap_or_else(|| self.back_off(offset, wait, job, env))
             }
             RetryDecision::Narrow => self.narrow(ended, env),
             RetryDecision::GiveUp => {

@@ -270,6 +270,10 @@ impl PartitionProcessor {
     }
 
     fn reposition(&mut self, position: LogPosition, cause: PositionCause, env: &mut Env) {
+        // A deferred message stays deferred until its mark has counted, and a move voids those of running jobs.
+        if self.deferrals.is_some() {
+            self.collect_all_marks(env);
+        }
         let done = self.metadata.restart(cause == PositionCause::Commit);
         self.restart_at(position, done, cause, env);
     }
