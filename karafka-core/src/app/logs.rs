@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -16,12 +17,16 @@ use crate::producer::{Logs, Pending, Scan, TopicLayout};
 
 /// What the reader may fetch ahead, besides the app's memory budget.
 const READ_AHEAD: usize = 32 << 20;
+/// How often to ask whether open transactions have ended, and for how long before that is an error.
+const RECHECK: Duration = Duration::from_millis(25);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 type Chunk = Result<Option<Vec<Message>>, Failure>;
 type Turn = (Range<Offset>, mpsc::Sender<Chunk>);
 
 enum Request {
-    End(TopicPartition, oneshot::Sender<Result<Offset, Failure>>),
+    /// The offsets that open transactions hide.
+    Unstable(TopicPartition, oneshot::Sender<Result<Range<Offset>, Failure>>),
     Scan(TopicPartition, Turn),
 }
 
@@ -48,13 +53,29 @@ impl AppPlan {
 }
 
 impl KafkaLogs {
-    fn send(&self, request: Request) -> Result<(), Failure> {
+    fn requests(&self) -> Result<mpsc::UnboundedSender<Request>, Failure> {
         let requests = self.requests.get_or_init(|| {
             let (_context, (requests, received)) = (self.runtime.enter(), mpsc::unbounded_channel());
             self.runtime.spawn(Scanner { reader: self.reader.clone().build()?, turns: BTreeMap::new() }.run(received));
             Ok(requests)
         });
-        requests.as_ref().map_err(Clone::clone)?.send(request).map_err(|_| stopped())
+        requests.clone()
+    }
+}
+
+/// Waits until the transactions that are open now have ended.
+async fn stable_end(requests: mpsc::UnboundedSender<Request>, partition: TopicPartition) -> Result<Offset, Failure> {
+    let (began, mut wanted) = (tokio::time::Instant::now(), None);
+    loop {
+        let (reply, answer) = oneshot::channel();
+        requests.send(Request::Unstable(partition.clone(), reply)).map_err(|_| stopped())?;
+        let Range { start, end } = answer.await.map_err(|_| stopped())??;
+        if start >= end.min(*wanted.get_or_insert(end)) {
+            return Ok(start);
+        } else if began.elapsed() >= PATIENCE {
+            return Err(format!("a transaction that is still open hides {partition} from offset {start} on").into());
+        }
+        tokio::time::sleep(RECHECK).await;
     }
 }
 
@@ -75,12 +96,9 @@ impl Logs for KafkaLogs {
     }
 
     fn end(&self, partition: &TopicPartition) -> Pending<Result<Offset, Failure>> {
-        let (reply, answer) = oneshot::channel();
-        let sent = self.send(Request::End(partition.clone(), reply));
-        Box::pin(async {
-            sent?;
-            answer.await.unwrap_or_else(|_| Err(stopped()))
-        })
+        let (requests, partition) = (self.requests(), partition.clone());
+        let task = self.runtime.spawn(async { stable_end(requests?, partition).await });
+        Box::pin(async { task.await.unwrap_or_else(|_| Err(stopped())) })
     }
 
     fn scan(&self, partition: &TopicPartition, offsets: Range<Offset>) -> Box<dyn Scan> {
@@ -88,8 +106,12 @@ impl Logs for KafkaLogs {
         let (chunks, received) = mpsc::channel(2);
         if offsets.is_empty() {
             _ = chunks.try_send(Ok(None));
-        } else if let Err(failure) = self.send(Request::Scan(partition.clone(), (offsets, chunks.clone()))) {
-            _ = chunks.try_send(Err(failure));
+        } else {
+            match self.requests() {
+                // If the scanner has stopped, the channel closes, which says so.
+                Ok(requests) => _ = requests.send(Request::Scan(partition.clone(), (offsets, chunks))),
+                Err(failure) => _ = chunks.try_send(Err(failure)),
+            }
         }
         Box::new(received)
     }
@@ -123,9 +145,9 @@ impl Scanner {
 
     fn take(&mut self, request: Request) {
         match request {
-            Request::End(partition, reply) => {
-                let end = self.reader.end(partition);
-                tokio::spawn(async { reply.send(end.await.map_err(Failure::from)) });
+            Request::Unstable(partition, reply) => {
+                let ends = self.reader.ends(partition);
+                tokio::spawn(async { reply.send(ends.await.map_err(Failure::from)) });
             }
             Request::Scan(partition, turn) => {
                 let turns = self.turns.entry(partition.clone()).or_default();

@@ -4,13 +4,11 @@ use std::time::{Duration, Instant};
 
 use crate::model::failure::FailureKind;
 use crate::model::time::after;
+use crate::routing::flood_guard::next_probe_wait;
 use crate::routing::{Backoff, FloodGuard, RouteSpec};
 
 /// For a route that retries for ever.
 const DEFAULT_RETRIES: u32 = 5;
-/// However short the route's backoff is, probes slow down to this pace.
-const FIRST_PROBE_WAIT: Duration = Duration::from_millis(5);
-const LONGEST_PROBE_WAIT: Duration = Duration::from_secs(1);
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -28,6 +26,8 @@ pub(super) struct Retries {
     /// The current dead letter's failures that count, and those that don't.
     failures: u32,
     waits: u32,
+    /// However short the route's backoff is, probes are this far apart.
+    probe_wait: Duration,
     /// How many dead letters have been given up on since the last success, and when the last was.
     given_up: Option<(usize, Instant)>,
     replayed: u64,
@@ -37,13 +37,14 @@ pub(super) struct Retries {
 impl Retries {
     pub(super) fn new(route: &RouteSpec) -> Self {
         let max_retries = route.give_up().and_then(|rule| rule.max_retries).unwrap_or(DEFAULT_RETRIES);
-        let (failures, waits, given_up, replayed, random) = Default::default();
+        let (failures, waits, probe_wait, given_up, replayed, random) = Default::default();
         Self {
             backoff: route.backoff,
             max_retries,
             guard: route.flood_guard,
             failures,
             waits,
+            probe_wait,
             given_up,
             replayed,
             random,
@@ -55,7 +56,7 @@ impl Retries {
     }
 
     pub(super) fn next_letter(&mut self) {
-        (self.failures, self.waits) = (0, 0);
+        (self.failures, self.waits, self.probe_wait) = Default::default();
     }
 
     /// `replayed` is how many dead letters are done so far.
@@ -69,12 +70,8 @@ impl Retries {
             self.guard.most_in_a_row().is_some_and(|most| count >= most) && now < after(last, self.guard.refill);
         let wait = self.backoff.after(self.attempt().saturating_add(self.waits), &mut self.random).min(LONGEST_WAIT);
         if kind == FailureKind::Unavailable || (is_guarded && is_flood) {
-            self.waits = self.waits.saturating_add(1);
-            Verdict::Outage(
-                wait.max(
-                    Backoff::exponential(FIRST_PROBE_WAIT, LONGEST_PROBE_WAIT).after(self.waits, &mut self.random),
-                ),
-            )
+            (self.waits, self.probe_wait) = (self.waits.saturating_add(1), next_probe_wait(self.probe_wait));
+            Verdict::Outage(wait.max(self.probe_wait))
         } else if kind != FailureKind::Permanent && self.failures < self.max_retries {
             self.failures += 1;
             Verdict::Retry(wait)

@@ -7,6 +7,14 @@ use crate::model::error::InvalidSetting;
 const IN_A_ROW: u64 = 9;
 const BEYOND_SUCCESSES: u64 = 100;
 
+pub(crate) const FIRST_PROBE_WAIT: Duration = Duration::from_millis(5);
+
+/// The wait between an outage's probes grows by a quarter each time, up to a second. The first 25 take about five
+/// seconds, so that a good message among bad ones is soon found.
+pub(crate) fn next_probe_wait(last: Duration) -> Duration {
+    (last + last / 4).clamp(FIRST_PROBE_WAIT, Duration::from_secs(1))
+}
+
 /// Tells an outage from bad messages, so that an outage neither empties a topic nor hammers what is down.
 ///
 /// When more than a burst of different messages have failed with no success between them, the route has an outage.

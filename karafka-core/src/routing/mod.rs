@@ -4,7 +4,7 @@
 mod backoff;
 pub(crate) mod coordinator;
 pub mod extension;
-mod flood_guard;
+pub(crate) mod flood_guard;
 mod give_up;
 pub(crate) mod handler;
 mod route;

@@ -2,6 +2,7 @@
 
 pub(crate) mod envelope;
 mod reading;
+mod sweep;
 mod trouble;
 mod writer;
 
@@ -11,6 +12,7 @@ use karafka_core::extension::Logs;
 use karafka_core::{Failure, TopicPartition};
 
 pub(crate) use reading::{CHUNKS_PER_POLL, Reading, Unreadable, is_far};
+pub(crate) use sweep::Sweep;
 pub(crate) use trouble::Trouble;
 pub(crate) use writer::Writer;
 

@@ -1,6 +1,7 @@
 //! A deferred message as a record. This is a stored format, which later releases must read.
 
-use karafka_core::extension::Deferred;
+use std::num::NonZeroU32;
+
 use karafka_core::{Message, MessageBuilder, Offset, Record, TopicPartition};
 use twox_hash::XxHash3_64;
 
@@ -8,9 +9,12 @@ use crate::compacted::Millis;
 use crate::compacted::envelope::{Envelope, payload_kind, with_header, with_key};
 
 const PREFIX: &str = "karafka:deferred:1:";
+/// In a postponement's key, in place of a writer.
+const WAIT: &str = "wait";
 const KEY: &str = "deferred_key";
-const HEADERS: [&str; 5] =
-    ["deferred_timestamp", "deferred_payload", "deferred_until", "deferred_attempts", "deferred_uncounted"];
+const TIMESTAMP: &str = "deferred_timestamp";
+const PAYLOAD: &str = "deferred_payload";
+const WAIT_HEADERS: [&str; 3] = ["deferred_until", "deferred_attempts", "deferred_uncounted"];
 
 /// Names a deferred message. Ids sort by key, and then in the order that the key's messages run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,12 +43,50 @@ pub(super) fn check_of(message: &Message) -> u32 {
     parts.into_iter().fold(timestamp, XxHash3_64::oneshot_with_seed) as u32
 }
 
-/// What a record of the deferral topic means to one source partition.
-pub(super) enum Parsed {
-    Copy(Id, Deferred, Millis),
-    Tombstone(Id),
-    /// It belongs to another group, topic or partition.
-    Others,
+/// When a message runs again, and how often it has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Wait {
+    pub(super) due: Millis,
+    pub(super) attempts: u32,
+    pub(super) uncounted: u32,
+}
+
+/// Which of a message's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    /// A later [`Wait`]. It means nothing without a copy, so one that comes late can't bring a message back.
+    Postponement,
+    /// The message, as one owner has stored it. It is never written again once it is acknowledged, so compaction can't
+    /// put a late record in the place of one that a later owner relies on.
+    Copy(NonZeroU32),
+}
+
+/// A record's key. Names sort by message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Name {
+    pub(super) offset: Offset,
+    pub(super) check: u32,
+    pub(super) key: KeyHash,
+    pub(super) part: Part,
+}
+
+impl Id {
+    pub(super) fn name(self, part: Part) -> Name {
+        Name { offset: self.offset, check: self.check, key: self.key, part }
+    }
+}
+
+impl Name {
+    /// The key hash is left out, since the route's key function may have changed.
+    pub(super) fn message(self) -> (Offset, u32) {
+        (self.offset, self.check)
+    }
+}
+
+pub(super) enum Content {
+    Copy(Message, Wait),
+    Postponement(Wait),
+    Tombstone,
 }
 
 /// Writes and reads the records of one source partition in one group.
@@ -56,67 +98,88 @@ pub(super) struct Format {
     pub(super) group: String,
 }
 
+fn with_wait(record: Record, Wait { due, attempts, uncounted }: Wait) -> Record {
+    let values = [due.0, attempts.into(), uncounted.into()];
+    WAIT_HEADERS.into_iter().zip(values).fold(record, |record, (name, value)| record.header(name, value.to_string()))
+}
+
+fn parse_wait<'a>(text: impl Fn(&str) -> Option<&'a str>) -> Option<Wait> {
+    let [due, attempts, uncounted] = WAIT_HEADERS.map(text);
+    let due = Millis::of(due?.parse().ok()?);
+    Some(Wait { due, attempts: attempts?.parse().ok()?, uncounted: uncounted?.parse().ok()? })
+}
+
 impl Format {
-    pub(super) fn tombstone(&self, Id { key, offset, check }: Id) -> Record {
+    pub(super) fn tombstone(&self, Name { offset, check, key, part }: Name) -> Record {
         let (topic, number, group) = (self.source.topic(), self.source.partition(), &self.group);
+        let part = if let Part::Copy(writer) = part { format!("{writer:08x}") } else { WAIT.into() };
         let record = Record::to(self.store.topic()).partition(self.store.partition());
-        record.key(format!("{PREFIX}{topic}:{number}:{offset}:{:016x}:{check:08x}:{group}", key.0))
+        record.key(format!("{PREFIX}{topic}:{number}:{offset}:{:016x}:{check:08x}:{part}:{group}", key.0))
     }
 
-    pub(super) fn copy(&self, id: Id, Deferred { message, attempts, uncounted, .. }: &Deferred, due: Millis) -> Record {
-        let record = self.tombstone(id).payload(message.payload().unwrap_or_default()).with_headers(message.headers());
-        let record = with_key(record, KEY, message.key());
-        let values = [
-            message.timestamp().map_or("-1".into(), |time| Millis::reached(time).0.to_string()),
-            payload_kind(message.payload()).into(),
-            due.0.to_string(),
-            attempts.to_string(),
-            uncounted.to_string(),
-        ];
-        HEADERS.into_iter().zip(values).fold(record, |record, (name, value)| record.header(name, value))
+    pub(super) fn copy(&self, name: Name, message: &Message, wait: Wait) -> Record {
+        let record =
+            self.tombstone(name).payload(message.payload().unwrap_or_default()).with_headers(message.headers());
+        let timestamp = message.timestamp().map_or("-1".into(), |time| Millis::reached(time).0.to_string());
+        let record = with_key(record, KEY, message.key()).header(TIMESTAMP, timestamp);
+        with_wait(record.header(PAYLOAD, payload_kind(message.payload())), wait)
     }
 
-    /// The error says why the record can't be read.
-    pub(super) fn parse(&self, record: &Message) -> Result<Parsed, &'static str> {
+    pub(super) fn postponement(&self, id: Id, wait: Wait) -> Record {
+        with_wait(self.tombstone(id.name(Part::Postponement)).payload(""), wait)
+    }
+
+    /// `None` for a record of another group, topic or partition. The error says why the record can't be read.
+    pub(super) fn parse(&self, record: &Message) -> Result<Option<(Name, Content)>, &'static str> {
+        const DAMAGED: &str = "its headers are damaged";
         let key = record.key().and_then(|key| str::from_utf8(key).ok()).unwrap_or_default();
         let Some(rest) = key.strip_prefix(PREFIX) else {
             let is_later = key.starts_with("karafka:deferred:");
             return Err(if is_later { "it has a later format version" } else { "it is not a deferred message" });
         };
-        let (id, is_ours) = self.parse_key(rest).ok_or("its key is damaged")?;
-        match record.payload() {
-            _ if !is_ours => Ok(Parsed::Others),
-            None => Ok(Parsed::Tombstone(id)),
-            Some(_) => {
-                let (deferred, due) = self.parse_copy(id.offset, record).ok_or("its headers are damaged")?;
-                let is_intact = check_of(&deferred.message) == id.check;
-                is_intact.then_some(Parsed::Copy(id, deferred, due)).ok_or("its content fails its check")
+        let (name, is_ours) = self.parse_key(rest).ok_or("its key is damaged")?;
+        let content = match (record.payload(), name.part) {
+            _ if !is_ours => return Ok(None),
+            (None, _) => Content::Tombstone,
+            (Some(_), Part::Postponement) => {
+                Content::Postponement(parse_wait(|name| record.header(name)?.text()).ok_or(DAMAGED)?)
             }
-        }
+            (Some(_), Part::Copy(_)) => {
+                let (message, wait) = self.parse_copy(name.offset, record).ok_or(DAMAGED)?;
+                if check_of(&message) != name.check {
+                    return Err("its content fails its check");
+                }
+                Content::Copy(message, wait)
+            }
+        };
+        Ok(Some((name, content)))
     }
 
-    fn parse_key(&self, text: &str) -> Option<(Id, bool)> {
-        let mut parts = text.splitn(6, ':');
-        let [topic, number, offset, key, check, group] = [(); 6].map(|()| parts.next());
-        let id = Id {
+    fn parse_key(&self, text: &str) -> Option<(Name, bool)> {
+        let mut parts = text.splitn(7, ':');
+        let [topic, number, offset, key, check, part, group] = [(); 7].map(|()| parts.next());
+        let name = Name {
             key: KeyHash(u64::from_str_radix(key?, 16).ok()?),
             offset: Offset::new(offset?.parse().ok().filter(|offset| (0..i64::MAX).contains(offset))?),
             check: u32::from_str_radix(check?, 16).ok()?,
+            part: match part? {
+                WAIT => Part::Postponement,
+                writer => Part::Copy(NonZeroU32::new(u32::from_str_radix(writer, 16).ok()?)?),
+            },
         };
         let is_partition = self.source.partition().get() == number?.parse::<i32>().ok()?;
-        Some((id, group? == self.group && is_partition && self.source.topic() == topic?))
+        Some((name, group? == self.group && is_partition && self.source.topic() == topic?))
     }
 
-    fn parse_copy(&self, offset: Offset, record: &Message) -> Option<(Deferred, Millis)> {
-        let (envelope, [timestamp, kind, due, attempts, uncounted]) = (Envelope::open(record, KEY)?, HEADERS);
+    fn parse_copy(&self, offset: Offset, record: &Message) -> Option<(Message, Wait)> {
+        let envelope = Envelope::open(record, KEY)?;
         let mut message = envelope.headers.iter().fold(Message::builder(self.source.clone(), offset), with_header);
         message = envelope.key.into_iter().fold(message, MessageBuilder::key);
-        message = envelope.payload(kind)?.into_iter().fold(message, MessageBuilder::payload);
-        if envelope.text(timestamp)? != "-1" {
-            message = message.timestamp(Millis::of(envelope.number(timestamp)?).time());
+        message = envelope.payload(PAYLOAD)?.into_iter().fold(message, MessageBuilder::payload);
+        if envelope.text(TIMESTAMP)? != "-1" {
+            message = message.timestamp(Millis::of(envelope.number(TIMESTAMP)?).time());
         }
-        let deferred = Deferred::new(message.build(), envelope.number(attempts)?, envelope.number(uncounted)?);
-        Some((deferred, Millis::of(envelope.number(due)?)))
+        Some((message.build(), parse_wait(|name| envelope.text(name))?))
     }
 }
 
@@ -126,7 +189,8 @@ mod tests {
 
     use super::*;
 
-    const RECORD_KEY: &str = "karafka:deferred:1:orders:3:41:691d4463952c802f:95fd7b3e:shop:eu";
+    const RECORD_KEY: &str = "karafka:deferred:1:orders:3:41:691d4463952c802f:95fd7b3e:00c0ffee:shop:eu";
+    const WAIT: Wait = Wait { due: Millis(1_798_208_878_760), attempts: 2, uncounted: 1 };
 
     fn format() -> Format {
         let (source, store) = (TopicPartition::new("orders", 3), TopicPartition::new("orders.deferred", 3));
@@ -143,6 +207,17 @@ mod tests {
         Id { key: KeyHash::of(message.key(), message.offset()), offset: message.offset(), check: check_of(message) }
     }
 
+    fn name_of(message: &Message) -> Name {
+        id_of(message).name(Part::Copy(NonZeroU32::new(0x00c0_ffee).unwrap()))
+    }
+
+    fn read_copy(record: &Record) -> (Name, Message, Wait) {
+        let Ok(Some((name, Content::Copy(message, wait)))) = format().parse(&stored(record)) else {
+            panic!("it is not read as a copy")
+        };
+        (name, message, wait)
+    }
+
     fn headers<'a>(headers: impl Iterator<Item = Header<'a>>) -> String {
         let show =
             |header: Header<'_>| format!("{}={}", header.name().escape_ascii(), header.text().unwrap_or("(null)"));
@@ -156,7 +231,7 @@ mod tests {
 
     #[test]
     fn version_1_is_written_as_documented() {
-        let record = format().copy(id_of(&order()), &Deferred::new(order(), 2, 1), Millis(1_798_208_878_760));
+        let record = format().copy(name_of(&order()), &order(), WAIT);
         assert_eq!(str::from_utf8(record.key_bytes().unwrap()), Ok(RECORD_KEY));
         assert_eq!((record.payload_bytes(), record.chosen_partition()), (Some(&b"one book"[..]), Some(3.into())));
         let expected = "tenant=north deferred_key=ada deferred_timestamp=1798187278760 deferred_payload=value \
@@ -180,35 +255,38 @@ mod tests {
         .fold(Record::to("any").key(RECORD_KEY).payload("one book"), |record, (name, value)| {
             record.header(name, value)
         });
-        let Ok(Parsed::Copy(id, Deferred { message, attempts, uncounted, .. }, due)) = format().parse(&stored(&record))
-        else {
-            panic!("it is not read as a copy")
-        };
-        assert_eq!((id, attempts, uncounted, due), (id_of(&order()), 2, 1, Millis(1_798_208_878_760)));
+        let (name, message, wait) = read_copy(&record);
+        assert_eq!((name, wait), (name_of(&order()), WAIT));
         assert_eq!((message.position(), message.timestamp()), (order().position(), order().timestamp()));
         assert_eq!((message.key(), message.text().ok()), (Some(&b"ada"[..]), Some("one book")));
         assert_eq!(headers(message.headers()), "tenant=north");
-        assert!(
-            matches!(format().parse(&stored(&Record::to("any").key(RECORD_KEY))), Ok(Parsed::Tombstone(it)) if it == id)
-        );
+        let tombstone = format().parse(&stored(&Record::to("any").key(RECORD_KEY)));
+        assert!(matches!(tombstone, Ok(Some((it, Content::Tombstone))) if it == name));
+    }
+
+    #[test]
+    fn a_postponement_is_written_as_documented_and_read_back() {
+        let record = format().postponement(id_of(&order()), WAIT);
+        let key = "karafka:deferred:1:orders:3:41:691d4463952c802f:95fd7b3e:wait:shop:eu";
+        assert_eq!((record.key_bytes(), record.payload_bytes()), (Some(key.as_bytes()), Some(&b""[..])));
+        assert_eq!(headers(record.headers()), "deferred_until=1798208878760 deferred_attempts=2 deferred_uncounted=1");
+        assert!(matches!(format().parse(&stored(&record)), Ok(Some((_, Content::Postponement(WAIT))))));
     }
 
     #[test]
     fn nulls_and_headers_with_our_names_come_back_as_they_were() {
-        let odd = Message::builder(format().source, 7.into()).header(KEY, "mine").null_header(HEADERS[2]).build();
-        let record = format().copy(id_of(&odd), &Deferred::new(odd.clone(), 0, 0), Millis(5));
-        let Ok(Parsed::Copy(_, Deferred { message, .. }, Millis(5))) = format().parse(&stored(&record)) else {
-            panic!("it is not read as a copy")
-        };
+        let odd = Message::builder(format().source, 7.into()).header(KEY, "mine").null_header(WAIT_HEADERS[0]).build();
+        let (_, message, wait) = read_copy(&format().copy(name_of(&odd), &odd, WAIT));
+        assert_eq!(wait, WAIT);
         assert_eq!((message.key(), message.payload(), message.timestamp()), (None, None, None));
         assert_eq!(headers(message.headers()), headers(odd.headers()));
     }
 
     #[test]
     fn other_groups_records_are_passed_over_and_damage_is_named() {
-        let good = format().copy(id_of(&order()), &Deferred::new(order(), 0, 0), Millis(5));
+        let good = format().copy(name_of(&order()), &order(), WAIT);
         let other = Format { group: "shop".into(), ..format() };
-        assert!(matches!(other.parse(&stored(&good)), Ok(Parsed::Others)));
+        assert!(matches!(other.parse(&stored(&good)), Ok(None)));
         for (record, cause) in [
             (good.clone().key("ada"), "it is not a deferred message"),
             (good.clone().key("karafka:deferred:2:x"), "it has a later format version"),

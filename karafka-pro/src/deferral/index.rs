@@ -5,23 +5,33 @@
 //! after a crash, whatever comes again is followed by all that came after it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
-use karafka_core::Offset;
-use karafka_core::extension::Deferred;
+use karafka_core::{Message, Offset};
 
-use super::format::{Id, KeyHash};
-use crate::compacted::Millis;
+use super::format::{Id, KeyHash, Name, Part, Wait};
+use crate::compacted::{Millis, Sweep};
 
 /// The most messages of one key that go out together.
 const LONGEST_RUN: usize = 500;
 
 /// What every deferred message costs in memory, besides its id.
 #[derive(Clone, Copy)]
-struct Entry {
-    due: Millis,
+pub(super) struct Entry {
+    wait: Wait,
     /// Where its latest copy is in the deferral topic, or [`UNSTORED`].
     at: Offset,
+    /// Whose copy that is.
+    writer: NonZeroU32,
+    /// The topic may have a postponement of it.
+    is_postponed: bool,
+}
+
+impl Entry {
+    pub(super) fn stored(wait: Wait, at: Offset, writer: NonZeroU32) -> Self {
+        Self { wait, at, writer, is_postponed: false }
+    }
 }
 
 const UNSTORED: Offset = Offset::new(-1);
@@ -60,7 +70,7 @@ struct Active {
     stage: Stage,
     copy: Copy,
     /// Kept until its latest copy is acknowledged.
-    content: Option<Deferred>,
+    content: Option<Message>,
     /// It came from the partition, whose commit waits for it.
     holds_commit: bool,
 }
@@ -71,21 +81,26 @@ impl Active {
 
 /// What the topic should have for a message.
 pub(super) enum Wanted<'a> {
-    Copy(&'a Deferred, Millis),
-    Tombstone,
+    Copy(Name, &'a Message, Wait),
+    Postponement(Wait),
+    Tombstones(Vec<Name>),
 }
 
 /// A message that is due: in memory, or at an offset of the deferral topic.
 pub(super) enum Call {
-    Here(Deferred),
+    Here(Message),
     At(Offset),
 }
 
-#[derive(Default)]
 pub(super) struct Index {
+    /// This owner.
+    writer: NonZeroU32,
     entries: BTreeMap<Id, Entry>,
+    /// Records that an entry doesn't name: other owners' copies, and those written under another key function.
+    more_records: BTreeMap<Id, BTreeSet<Name>>,
     /// When to look at each key's first message. An entry here may be out of date.
     reviews: BTreeSet<(Millis, KeyHash)>,
+    sweep: Sweep<KeyHash>,
     active: BTreeMap<Id, Active>,
     /// How many of a key's messages are not [`Stage::Waiting`], if any.
     busy: HashMap<KeyHash, usize, foldhash::fast::RandomState>,
@@ -107,6 +122,11 @@ fn all_of(key: KeyHash) -> RangeInclusive<Id> {
 }
 
 impl Index {
+    pub(super) fn new(writer: NonZeroU32) -> Self {
+        let (entries, more_records, reviews, sweep, active, busy, out, writes, stored) = Default::default();
+        Self { writer, entries, more_records, reviews, sweep, active, busy, out, writes, stored, is_leaving: false }
+    }
+
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.entries.len()
@@ -147,22 +167,33 @@ impl Index {
 
     /// Has a key looked at when its first message is due, and not before `earliest`.
     fn review(&mut self, key: KeyHash, earliest: Millis) {
-        self.reviews.extend(self.first_of(key).map(|(_, first)| (first.due.max(earliest), key)));
+        self.reviews.extend(self.first_of(key).map(|(_, first)| (first.wait.due.max(earliest), key)));
     }
 
-    /// Takes in a record of the topic: a copy with its offset there and its due time, or else a tombstone.
-    pub(super) fn load(&mut self, id: Id, copy: Option<(Offset, Millis)>) {
-        self.first_of(id.key).into_iter().for_each(|(_, first)| _ = self.reviews.remove(&(first.due, id.key)));
-        match copy {
-            Some((at, due)) => self.entries.insert(id, Entry { due, at }),
-            None => self.entries.remove(&id),
-        };
-        self.review(id.key, Millis(0));
+    /// Takes in a message that an earlier owner has stored, with the names of all its records.
+    pub(super) fn load(&mut self, id: Id, mut entry: Entry, names: impl Iterator<Item = Name>) {
+        for name in names.filter(|name| *name != id.name(Part::Copy(entry.writer))) {
+            if name == id.name(Part::Postponement) {
+                entry.is_postponed = true;
+            } else {
+                self.more_records.entry(id).or_default().insert(name);
+            }
+        }
+        self.entries.insert(id, entry);
+        // Messages are loaded in offset order.
+        if self.before(id).is_none() {
+            self.review(id.key, Millis(0));
+        }
     }
 
-    /// Whether it only lies in the topic.
-    pub(super) fn is_at_rest(&self, id: Id) -> bool {
-        self.entries.contains_key(&id) && !self.active.contains_key(&id)
+    /// Corrects where a message's copy is, or forgets the message if it has none. Returns false if it is in use.
+    pub(super) fn relocate(&mut self, id: Id, at: Option<Offset>, now: Millis) -> bool {
+        let Some(entry) = self.entries.get_mut(&id).filter(|_| !self.active.contains_key(&id)) else { return false };
+        match at {
+            Some(at) => entry.at = at,
+            None => self.remove(id, now),
+        }
+        true
     }
 
     fn set_stage(&mut self, id: Id, stage: Stage, review_at: Millis) {
@@ -192,9 +223,10 @@ impl Index {
 
     fn remove(&mut self, id: Id, now: Millis) {
         self.entries.remove(&id);
+        self.more_records.remove(&id);
         self.set_stage(id, Stage::Waiting, now);
         self.active.remove(&id);
-        if self.first_of(id.key).is_some_and(|(_, first)| first.due > now) {
+        if self.first_of(id.key).is_some_and(|(_, first)| first.wait.due > now) {
             self.write_unwritten(all_of(id.key));
         }
     }
@@ -222,35 +254,58 @@ impl Index {
     }
 
     /// A message from the partition is about to run. Returns whether it is taken instead.
-    pub(super) fn take(&mut self, id: Id, content: Deferred, now: Millis) -> bool {
-        if self.entries.contains_key(&id) && self.stage(id) != Stage::Done {
-            self.active.entry(id).or_insert(Active::STORED).holds_commit = true;
+    pub(super) fn take(&mut self, id: Id, message: &Message, now: Millis) -> bool {
+        if let Some(entry) = self.entries.get(&id).copied().filter(|_| self.stage(id) != Stage::Done) {
+            let active = self.active.entry(id).or_insert(Active::STORED);
+            active.holds_commit = true;
+            // No commit has passed it, so its writer may have had no acknowledgement, and may yet send it again.
+            if entry.writer != self.writer {
+                active.content = Some(message.clone());
+                self.begin_copy(id, entry.wait);
+                self.writes.push_back(id);
+            }
             self.settle(id);
             return true;
         }
         let Some((before, (_, first))) = self.before(id).zip(self.first_of(id.key)) else { return false };
         let follows_unwritten = self.active.get(&before).is_some_and(|active| active.copy == Copy::None);
         let is_long = || self.entries.range(all_of(id.key)).nth(LONGEST_RUN).is_some();
-        let must_write = self.is_leaving || first.due > now || (!follows_unwritten && is_long());
-        self.insert(id, content, now, now);
+        let must_write = self.is_leaving || first.wait.due > now || (!follows_unwritten && is_long());
+        self.insert(id, message.clone(), Wait { due: now, attempts: 0, uncounted: 0 }, now);
         if must_write {
             self.write_unwritten(id..=id);
         }
         true
     }
 
-    /// Takes a message that must wait until `due`.
-    pub(super) fn defer(&mut self, id: Id, content: Deferred, due: Millis, now: Millis) {
-        self.insert(id, content, due, now);
-        self.active.entry(id).and_modify(|active| active.copy = Copy::None);
+    /// Takes a message that must wait.
+    pub(super) fn defer(&mut self, id: Id, message: Message, wait: Wait, now: Millis) {
+        let is_out = self.stage(id).is_out();
+        if let Some(entry) = self.entries.get_mut(&id).filter(|entry| is_out && entry.at != UNSTORED) {
+            (entry.wait, entry.is_postponed) = (wait, true);
+            self.writes.push_back(id);
+            self.set_stage(id, Stage::Waiting, now);
+        } else {
+            self.insert(id, message, wait, now);
+            self.active.entry(id).and_modify(|active| active.copy = Copy::None);
+        }
         self.write_unwritten(id..=*all_of(id.key).end());
     }
 
-    fn insert(&mut self, id: Id, content: Deferred, due: Millis, now: Millis) {
-        let (is_known, is_out) = (self.entries.contains_key(&id), self.stage(id).is_out());
-        self.entries.insert(id, Entry { due, at: UNSTORED });
+    /// Notes that this owner has a copy to write. Returns whether the message was known.
+    fn begin_copy(&mut self, id: Id, wait: Wait) -> bool {
+        let old = self.entries.get(&id).copied();
+        if let Some(old) = old.filter(|old| old.writer != self.writer) {
+            self.more_records.entry(id).or_default().insert(id.name(Part::Copy(old.writer)));
+        }
+        let is_postponed = old.is_some_and(|old| old.is_postponed);
+        self.entries.insert(id, Entry { wait, at: UNSTORED, writer: self.writer, is_postponed }).is_some()
+    }
+
+    fn insert(&mut self, id: Id, message: Message, wait: Wait, now: Millis) {
+        let (is_known, is_out) = (self.begin_copy(id, wait), self.stage(id).is_out());
         let active = self.active.entry(id).or_insert(Active { copy: Copy::None, ..Active::STORED });
-        active.content = Some(content);
+        active.content = Some(message);
         active.holds_commit |= !is_out;
         // A message that was done comes again after a seek, and a copy must then follow its tombstone.
         if is_known && !is_out {
@@ -270,30 +325,42 @@ impl Index {
     }
 
     pub(super) fn wanted(&self, id: Id) -> Option<Wanted<'_>> {
-        let (active, entry) = (self.active.get(&id)?, self.entries.get(&id)?);
-        if active.stage == Stage::Done {
-            return Some(Wanted::Tombstone);
+        let entry = self.entries.get(&id)?;
+        let copy = id.name(Part::Copy(entry.writer));
+        if self.stage(id) == Stage::Done {
+            let postponement = entry.is_postponed.then_some(id.name(Part::Postponement));
+            let more = self.more_records.get(&id).into_iter().flatten().copied();
+            Some(Wanted::Tombstones(postponement.into_iter().chain(more).chain([copy]).collect()))
+        } else if entry.at == UNSTORED {
+            Some(Wanted::Copy(copy, self.active.get(&id)?.content.as_ref()?, entry.wait))
+        } else {
+            entry.is_postponed.then_some(Wanted::Postponement(entry.wait))
         }
-        active.content.as_ref().filter(|_| entry.at == UNSTORED).map(|content| Wanted::Copy(content, entry.due))
     }
 
-    /// The latest record that was sent for a message is acknowledged, and none is waiting to be sent.
+    /// The latest write for a message is acknowledged, and none is waiting to be sent.
     pub(super) fn written(&mut self, id: Id, at: Offset, now: Millis) {
         if self.stage(id) == Stage::Done {
             return self.remove(id, now);
         }
-        self.entries.entry(id).and_modify(|entry| entry.at = at);
+        self.entries.get_mut(&id).filter(|entry| entry.at == UNSTORED).into_iter().for_each(|entry| entry.at = at);
         self.settle(id);
     }
 
-    /// The next run of messages that are due, in their order: either all in memory, or at rising offsets of the topic.
+    /// Begins a pass over the keys that are due. Returns whether there are any.
+    pub(super) fn begin_sweep(&mut self, now: Millis) -> bool {
+        self.sweep = Sweep::of(&self.reviews, now, |key| self.first_of(key).map_or(UNSTORED, |(_, first)| first.at));
+        self.next_call().is_some_and(|at| at <= now)
+    }
+
+    /// The pass's next run of messages, in their order: either all in memory, or at rising offsets of the topic.
     /// Keys whose first message isn't `allowed` yet are looked at again at `later`.
     pub(super) fn call(&mut self, now: Millis, later: Millis, allowed: impl Fn(Offset) -> bool) -> Vec<(Id, Call)> {
-        while self.next_call().is_some_and(|at| at <= now) {
-            let Some((_, key)) = self.reviews.pop_first() else { break };
+        while let Some((time, key)) = self.sweep.next(&self.reviews, now).filter(|_| !self.is_leaving) {
+            self.reviews.remove(&(time, key));
             let Some((first, entry)) = self.first_of(key).filter(|_| !self.busy.contains_key(&key)) else { continue };
-            if entry.due > now {
-                self.reviews.insert((entry.due, key));
+            if entry.wait.due > now {
+                self.reviews.insert((entry.wait.due, key));
                 self.write_unwritten(all_of(key));
                 continue;
             }
@@ -317,7 +384,7 @@ impl Index {
             let kind = (active.content.is_some(), active.copy, active.holds_commit);
             let fits =
                 last.replace((kind, entry.at)).is_none_or(|(before, at)| before == kind && (kind.0 || at < entry.at));
-            if entry.due > now || !fits || !(active.holds_commit || allowed(id.offset)) {
+            if entry.wait.due > now || !fits || !(active.holds_commit || allowed(id.offset)) {
                 break;
             }
             run.push((*id, active.content.clone().map_or(Call::At(entry.at), Call::Here)));
@@ -330,8 +397,17 @@ impl Index {
     }
 
     /// A message that was called goes to the framework.
-    pub(super) fn hand_out(&mut self, id: Id, now: Millis) {
+    pub(super) fn hand_out(&mut self, id: Id, now: Millis) -> Option<Wait> {
         self.set_stage(id, Stage::Out, now);
+        self.entries.get(&id).map(|entry| entry.wait)
+    }
+
+    /// A message that was called finds no room. It keeps its turn, or larger ones could take the room each time.
+    pub(super) fn crowd_out(&mut self, id: Id, now: Millis) {
+        self.cancel_call(id, now);
+        if let Some((_, first)) = self.first_of(id.key).filter(|(first, _)| *first == id) {
+            self.sweep.add(first.at, (first.wait.due.max(now), id.key));
+        }
     }
 
     /// A message that was called doesn't go out after all. Its key is looked at again at `review_at`.
@@ -370,7 +446,7 @@ impl Index {
     /// As [`DeferredStore::hurry`](karafka_core::extension::DeferredStore::hurry). The topic keeps the old due times.
     pub(super) fn hurry(&mut self, offset: Option<Offset>, now: Millis) -> Result<bool, Offset> {
         let Some(offset) = offset else {
-            self.entries.values_mut().for_each(|entry| entry.due = entry.due.min(now));
+            self.entries.values_mut().for_each(|entry| entry.wait.due = entry.wait.due.min(now));
             self.reviews = std::mem::take(&mut self.reviews).into_iter().map(|(at, key)| (at.min(now), key)).collect();
             return Ok(self.len() > 0);
         };
@@ -381,17 +457,18 @@ impl Index {
             return Err(first.offset);
         }
         self.entries.entry(id).and_modify(|entry| {
-            self.reviews.remove(&(entry.due, id.key));
-            entry.due = entry.due.min(now);
+            self.reviews.remove(&(entry.wait.due, id.key));
+            entry.wait.due = entry.wait.due.min(now);
         });
         self.reviews.insert((now, id.key));
+        self.sweep.add(UNSTORED, (now, id.key));
         Ok(true)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use karafka_core::{Message, TopicPartition};
+    use karafka_core::TopicPartition;
 
     use super::*;
 
@@ -401,16 +478,33 @@ mod tests {
         Id { key: KeyHash(1), offset: offset.into(), check: 0 }
     }
 
-    fn content(offset: i64) -> Deferred {
-        Deferred::new(Message::builder(TopicPartition::new("orders", 0), offset.into()).build(), 0, 0)
+    fn content(offset: i64) -> Message {
+        Message::builder(TopicPartition::new("orders", 0), offset.into()).build()
+    }
+
+    fn until(due: Millis) -> Wait {
+        Wait { due, attempts: 0, uncounted: 0 }
     }
 
     /// Offsets 0 and 1 of one key have been given back.
     fn with_two_out() -> Index {
-        let mut index = Index::default();
-        (0..2).for_each(|offset| index.load(id(offset), Some((offset.into(), NOW))));
-        index.call(NOW, NOW, |_| true).into_iter().for_each(|(id, _)| index.hand_out(id, NOW));
+        let mut index = Index::new(NonZeroU32::MIN);
+        (0..2).for_each(|at| index.load(id(at), Entry::stored(until(NOW), at.into(), index.writer), [].into_iter()));
+        index.begin_sweep(NOW);
+        index.call(NOW, NOW, |_| true).into_iter().for_each(|(id, _)| _ = index.hand_out(id, NOW));
         index
+    }
+
+    #[test]
+    fn a_backlog_is_called_in_the_order_of_the_topic_and_not_of_its_times() {
+        let (mut index, id) =
+            (Index::new(NonZeroU32::MIN), |at: i64| Id { key: KeyHash(at.cast_unsigned()), ..id(at) });
+        for (at, due) in (0..).zip([7, 3, 20, 1]) {
+            index.load(id(at), Entry::stored(until(Millis(due)), at.into(), index.writer), [].into_iter());
+        }
+        index.begin_sweep(NOW);
+        let called = std::iter::from_fn(|| index.call(NOW, NOW, |_| true).pop()).map(|(id, _)| id);
+        assert_eq!(Vec::from_iter(called), [0, 1, 3].map(id));
     }
 
     #[test]
@@ -424,8 +518,8 @@ mod tests {
     fn a_message_that_waited_in_memory_is_written_once_its_key_turns_out_to_wait_for_long() {
         let mut index = with_two_out();
         index.finish(0.into(), NOW);
-        index.defer(id(1), content(1), Millis(1_000_000), NOW);
-        assert!(index.take(id(2), content(2), NOW));
+        index.defer(id(1), content(1), until(Millis(1_000_000)), NOW);
+        assert!(index.take(id(2), &content(2), NOW));
         index.written(id(0), 2.into(), NOW);
         assert_eq!(index.writes, [0, 1, 2].map(id));
     }

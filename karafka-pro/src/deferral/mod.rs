@@ -3,6 +3,7 @@
 mod format;
 mod index;
 mod store;
+mod takeover;
 
 use std::time::Duration;
 

@@ -8,8 +8,9 @@ use karafka_core::extension::{Deferred, DeferredStore, Recall, StoreContext, Sto
 use karafka_core::{ErrorEvent, Failure, Message, Now, Offset, Topic, TopicPartition};
 
 use super::Defer;
-use super::format::{Format, Id, KeyHash, Parsed, check_of};
+use super::format::{Content, Format, Id, KeyHash, Name, Wait, check_of};
 use super::index::{Call, Index, Wanted};
+use super::takeover::{Found, Takeover};
 use crate::compacted::{
     CHUNKS_PER_POLL, Millis, OVERHEAD, RECHECK_MILLIS, Reading, Trouble, Unreadable, Writer, is_far,
 };
@@ -21,22 +22,21 @@ enum Purpose {
     /// To give back the messages at these offsets of it.
     Recall(BTreeMap<Offset, Id>),
     /// These messages were not where the index said. An earlier owner that hadn't noticed its loss may have written
-    /// them again, so the whole partition is searched. Each has its last record so far, if that is a copy.
-    Search(BTreeMap<Id, Option<(Offset, Millis)>>),
+    /// them again, so the whole partition is searched. Each has its copies so far.
+    Search(BTreeMap<(Offset, u32), (Id, BTreeMap<Name, Offset>)>),
 }
 
 pub(super) struct Store {
     context: StoreContext,
     format: Format,
     index: Index,
-    /// The key hash in a message's record, by its offset and check, if the route's key function gave another then.
-    old_keys: BTreeMap<(Offset, u32), (KeyHash, KeyHash)>,
+    takeover: Takeover,
     purpose: Option<Purpose>,
     reading: Option<Reading>,
     read_trouble: Trouble,
     writer: Writer<Id>,
     /// Messages that have been called and read, in their order.
-    ready: VecDeque<(Id, Deferred)>,
+    ready: VecDeque<(Id, Message)>,
     /// The size of the last message that was read.
     typical_size: usize,
     /// As of the last poll.
@@ -52,9 +52,9 @@ impl Store {
             reading: Some(Reading::checked(context.logs(), &store, Offset::new(0))),
             purpose: Some(Purpose::Load(Unreadable::default())),
             format: Format { source, store, group },
+            index: Index::new(context.writer()),
+            takeover: Takeover::new(&context),
             context,
-            index: Index::default(),
-            old_keys: BTreeMap::new(),
             read_trouble: Trouble::default(),
             writer: Writer::default(),
             ready: VecDeque::new(),
@@ -77,13 +77,13 @@ impl Store {
     fn write(&mut self, cx: &mut Context<'_>) {
         self.index.writes.extend(self.writer.take_due(self.now));
         while let Some(id) = self.index.writes.pop_front() {
-            let named = Id { key: self.old_keys.get(&(id.offset, id.check)).map_or(id.key, |(old, _)| *old), ..id };
-            let record = match self.index.wanted(id) {
-                Some(Wanted::Copy(content, due)) => self.format.copy(named, content, due),
-                Some(Wanted::Tombstone) => self.format.tombstone(named),
+            let records = match self.index.wanted(id) {
+                Some(Wanted::Copy(name, message, wait)) => vec![self.format.copy(name, message, wait)],
+                Some(Wanted::Postponement(wait)) => vec![self.format.postponement(id, wait)],
+                Some(Wanted::Tombstones(names)) => names.into_iter().map(|it| self.format.tombstone(it)).collect(),
                 None => continue,
             };
-            self.writer.sent(id, self.context.producer().send(record));
+            self.writer.sent(id, records.into_iter().map(|record| self.context.producer().send(record)).collect());
         }
         while let Some((id, result)) = self.writer.poll(self.now, cx) {
             match result {
@@ -126,11 +126,11 @@ impl Store {
         self.reading = match &mut self.purpose {
             Some(Purpose::Recall(wanted)) => Reading::of(wanted, logs, partition),
             Some(Purpose::Load(unreadable)) => {
-                *unreadable = Unreadable::default();
+                (*unreadable, self.takeover) = (Unreadable::default(), Takeover::new(&self.context));
                 Some(Reading::checked(logs, partition, Offset::new(0)))
             }
             Some(Purpose::Search(missing)) => {
-                missing.values_mut().for_each(|last| *last = None);
+                missing.values_mut().for_each(|(_, copies)| copies.clear());
                 Some(Reading::checked(logs, partition, Offset::new(0)))
             }
             None => None,
@@ -138,24 +138,6 @@ impl Store {
         if self.reading.is_none() {
             (self.purpose, self.read_trouble) = Default::default();
         }
-    }
-
-    /// A record's meaning, with its id under the route's present key function.
-    fn parse(&mut self, record: &Message) -> Result<Parsed, &'static str> {
-        Ok(match self.format.parse(record)? {
-            Parsed::Copy(named, deferred, due) => {
-                let key = self.key_of(&deferred.message);
-                if key != named.key {
-                    self.old_keys.insert((named.offset, named.check), (named.key, key));
-                }
-                Parsed::Copy(Id { key, ..named }, deferred, due)
-            }
-            Parsed::Tombstone(named) => {
-                let renamed = self.old_keys.remove(&(named.offset, named.check));
-                Parsed::Tombstone(Id { key: renamed.map_or(named.key, |(_, key)| key), ..named })
-            }
-            Parsed::Others => Parsed::Others,
-        })
     }
 
     fn take_chunk(&mut self, chunk: &[Message]) {
@@ -170,21 +152,32 @@ impl Store {
                     continue;
                 }
             }
-            match (&mut purpose, self.parse(record)) {
-                (Purpose::Recall(wanted), Ok(Parsed::Copy(id, deferred, _))) if wanted.get(&at) == Some(&id) => {
+            match (&mut purpose, self.format.parse(record)) {
+                (Purpose::Recall(wanted), Ok(Some((name, Content::Copy(message, _))))) => {
+                    let Some(id) = wanted.get(&at).copied().filter(|id| (id.offset, id.check) == name.message()) else {
+                        is_missing = true;
+                        continue;
+                    };
                     wanted.remove(&at);
-                    self.typical_size = deferred.message.size();
-                    self.ready.push_back((id, deferred));
+                    self.typical_size = message.size();
+                    self.ready.push_back((id, message));
                 }
                 (Purpose::Recall(_), _) => is_missing = true,
-                (Purpose::Load(_), Ok(Parsed::Copy(id, _, due))) => self.index.load(id, Some((at, due))),
-                (Purpose::Load(_), Ok(Parsed::Tombstone(id))) => self.index.load(id, None),
-                (Purpose::Load(unreadable), Err(cause)) => unreadable.add(at, cause),
-                (Purpose::Search(missing), Ok(Parsed::Copy(id, _, due))) => {
-                    missing.entry(id).and_modify(|last| *last = Some((at, due)));
+                (Purpose::Load(_), Ok(Some((name, content)))) => {
+                    let found = match content {
+                        Content::Copy(message, wait) => Some(Found { at, wait, key: self.key_of(&message) }),
+                        Content::Postponement(wait) => Some(Found { at, wait, key: name.key }),
+                        Content::Tombstone => None,
+                    };
+                    self.takeover.read(name, found);
                 }
-                (Purpose::Search(missing), Ok(Parsed::Tombstone(id))) => {
-                    _ = missing.entry(id).and_modify(|last| *last = None)
+                (Purpose::Load(unreadable), Err(cause)) => unreadable.add(at, cause),
+                (Purpose::Search(missing), Ok(Some((name, content)))) => {
+                    match (missing.get_mut(&name.message()), content) {
+                        (Some((_, copies)), Content::Copy(..)) => _ = copies.insert(name, at),
+                        (Some((_, copies)), Content::Tombstone) => _ = copies.remove(&name),
+                        _ => {}
+                    }
                 }
                 _ => {}
             }
@@ -202,18 +195,20 @@ impl Store {
         let store = self.format.store.clone();
         match self.purpose.take() {
             Some(Purpose::Load(mut unreadable)) => {
+                self.takeover.reached_end(self.reading.as_ref().map_or(Offset::new(0), Reading::end));
                 if let Some(cause) = unreadable.take(&store) {
                     self.report(cause, None, "they are left where they are, and the others go on");
                 }
             }
             Some(Purpose::Recall(wanted)) if !wanted.is_empty() => {
                 wanted.values().for_each(|id| self.index.cancel_call(*id, self.now));
-                self.purpose = Some(Purpose::Search(wanted.into_values().map(|id| (id, None)).collect()));
+                let missing = wanted.into_values().map(|id| ((id.offset, id.check), (id, BTreeMap::new())));
+                self.purpose = Some(Purpose::Search(missing.collect()));
             }
             Some(Purpose::Search(missing)) => {
-                let missing: Vec<_> = missing.into_iter().filter(|(id, _)| self.index.is_at_rest(*id)).collect();
-                missing.iter().for_each(|(id, last)| self.index.load(*id, *last));
-                let gone: BTreeSet<_> = missing.iter().filter(|it| it.1.is_none()).map(|(id, _)| id.offset).collect();
+                let found = missing.into_values().map(|(id, copies)| (id, copies.into_values().max()));
+                let gone = found.filter(|(id, at)| self.index.relocate(*id, *at, self.now) && at.is_none());
+                let gone: BTreeSet<_> = gone.map(|(id, _)| id.offset).collect();
                 if let Some(first) = gone.first() {
                     let cause = format!("{} deferred messages are gone from {store}, this one first", gone.len());
                     self.report(
@@ -230,16 +225,19 @@ impl Store {
 
     /// Calls as many due messages as there is room for. Returns whether there were any.
     fn call(&mut self, limits: &Recall<'_>) -> bool {
-        let (mut wanted, mut bytes) = (BTreeMap::new(), 0);
+        let (mut wanted, mut bytes, mut has_swept) = (BTreeMap::new(), 0, false);
         while self.purpose.is_none() && bytes < limits.room() {
             let run = self.index.call(self.now, Millis(self.now.0 + RECHECK_MILLIS), |offset| limits.allows(offset));
-            if run.is_empty() {
+            // One recall stays within a pass, so that it can't put those who have had their turn first.
+            if run.is_empty()
+                && (bytes > 0 || std::mem::replace(&mut has_swept, true) || !self.index.begin_sweep(self.now))
+            {
                 break;
             }
             for (id, call) in run {
                 bytes += self.typical_size + OVERHEAD;
                 match call {
-                    Call::Here(deferred) => self.ready.push_back((id, deferred)),
+                    Call::Here(message) => self.ready.push_back((id, message)),
                     // Two messages seem to be at one offset only if the topic was recreated.
                     Call::At(at) => {
                         wanted.insert(at, id).into_iter().for_each(|other| self.index.cancel_call(other, self.now))
@@ -255,16 +253,16 @@ impl Store {
     }
 
     fn next_due(&mut self, limits: &Recall<'_>) -> Option<Deferred> {
-        while let Some((id, deferred)) = self.ready.pop_front() {
+        while let Some((id, message)) = self.ready.pop_front() {
             if limits.room() == 0 && !self.index.holds_commit(id) {
-                self.index.cancel_call(id, self.now);
+                self.index.crowd_out(id, self.now);
                 self.cancel_calls();
                 break;
             }
             let is_allowed = self.index.holds_commit(id) || limits.allows(id.offset);
             if is_allowed && self.index.is_next(id) {
-                self.index.hand_out(id, self.now);
-                return Some(deferred);
+                let wait = self.index.hand_out(id, self.now)?;
+                return Some(Deferred::new(message, wait.attempts, wait.uncounted));
             }
             self.index.cancel_call(id, Millis(self.now.0 + RECHECK_MILLIS));
         }
@@ -273,9 +271,9 @@ impl Store {
 
     /// The messages that have been called and not given back wait again.
     fn cancel_calls(&mut self) {
-        self.ready.drain(..).for_each(|(id, _)| self.index.cancel_call(id, self.now));
+        self.ready.drain(..).for_each(|(id, _)| self.index.crowd_out(id, self.now));
         if let Some(Purpose::Recall(wanted)) = self.purpose.take_if(|purpose| matches!(purpose, Purpose::Recall(_))) {
-            wanted.into_values().for_each(|id| self.index.cancel_call(id, self.now));
+            wanted.into_values().for_each(|id| self.index.crowd_out(id, self.now));
             self.begin_reading();
         }
     }
@@ -294,7 +292,10 @@ impl DeferredStore for Store {
             }
             self.write(cx);
             self.read(cx);
-            let has_called = self.call(limits);
+            while let Err(cause) = self.takeover.advance((&mut self.index, &self.format, &self.context), limits, cx) {
+                self.report(cause, None, "no job starts until an earlier owner's late records are erased");
+            }
+            let has_called = self.takeover.is_done() && self.call(limits);
             if !has_called && self.ready.is_empty() && self.index.stored.is_empty() && self.index.writes.is_empty() {
                 return None;
             }
@@ -311,11 +312,7 @@ impl DeferredStore for Store {
             None => {
                 let key = self.key_of(message);
                 self.index.has_any_until(key, offset)
-                    && self.index.take(
-                        Id { key, offset, check: check_of(message) },
-                        Deferred::new(message.clone(), 0, 0),
-                        now,
-                    )
+                    && self.index.take(Id { key, offset, check: check_of(message) }, message, now)
             }
         };
         if is_taken {
@@ -324,11 +321,11 @@ impl DeferredStore for Store {
         is_taken
     }
 
-    fn defer(&mut self, deferred: Deferred, due: SystemTime) {
-        let (message, offset) = (&deferred.message, deferred.message.offset());
-        let new = || Id { key: self.key_of(message), offset, check: check_of(message) };
+    fn defer(&mut self, Deferred { message, attempts, uncounted, .. }: Deferred, due: SystemTime) {
+        let (offset, wait) = (message.offset(), Wait { due: Millis::not_before(due), attempts, uncounted });
+        let new = || Id { key: self.key_of(&message), offset, check: check_of(&message) };
         let id = self.index.id_of_out(offset).unwrap_or_else(new);
-        self.index.defer(id, deferred, Millis::not_before(due), self.now);
+        self.index.defer(id, message, wait, self.now);
         self.context.waker().wake_by_ref();
     }
 
@@ -360,15 +357,15 @@ impl DeferredStore for Store {
 
     fn status(&self) -> StoreStatus {
         let mut status = StoreStatus::default();
-        status.is_loaded = !matches!(self.purpose, Some(Purpose::Load(_)));
+        (status.is_loaded, status.fence) = (self.takeover.is_done(), self.takeover.fence());
         status.is_writing = self.writer.is_writing() || !self.index.writes.is_empty() || !self.index.stored.is_empty();
         status.messages = self.index.len() as u64;
         let being_read = self.purpose.as_ref().filter(|_| status.is_loaded).map(|_| self.now);
         status.next_due = self.index.next_review().into_iter().chain(being_read).min().map(Millis::time);
-        let review = self.index.next_call().filter(|_| self.purpose.is_none() && self.has_room);
-        let times = [review, self.read_trouble.retry_at(), self.writer.trouble().retry_at()];
-        status.poll_at = times.into_iter().flatten().min().map(Millis::time);
-        status.error = self.read_trouble.error().or(self.writer.trouble().error()).cloned();
+        let review = self.index.next_call().filter(|_| status.is_loaded && self.purpose.is_none() && self.has_room);
+        let troubles = [&self.read_trouble, self.takeover.trouble(), self.writer.trouble()];
+        status.poll_at = troubles.iter().filter_map(|it| it.retry_at()).chain(review).min().map(Millis::time);
+        status.error = troubles.into_iter().find_map(Trouble::error).cloned();
         status
     }
 }

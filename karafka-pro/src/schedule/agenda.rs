@@ -9,7 +9,7 @@ use karafka_core::Offset;
 
 use super::format::{Content, Id, Line, Name, Progress, When};
 use super::{Cron, Missed};
-use crate::compacted::Millis;
+use crate::compacted::{Millis, Sweep};
 
 /// Under [`Missed::Skip`], a run that is this late was missed.
 const TOO_LATE_MILLIS: u64 = 60_000;
@@ -22,6 +22,7 @@ struct Command {
     plan: Option<Plan>,
     /// It is then erased only once it is replaced.
     is_unreadable: bool,
+    backoff: Option<Box<Backoff>>,
 }
 
 #[derive(Clone)]
@@ -49,7 +50,6 @@ pub(super) type Attempts = (u32, u32);
 /// The wait of a failing command that the framework has given back, to make room for others.
 #[derive(Clone, Copy)]
 struct Backoff {
-    at: Offset,
     until: Millis,
     attempts: Attempts,
 }
@@ -66,8 +66,7 @@ pub(super) struct Agenda {
     lines: BTreeMap<(Line, Millis, Offset), Id>,
     /// When each line that isn't busy has its next run.
     heads: BTreeSet<(Millis, Line)>,
-    /// Only of a line's first command.
-    backoffs: BTreeMap<Line, Backoff>,
+    sweep: Sweep<Line>,
     /// The lines that have a run under way, and those of them that only wait for a write.
     busy: BTreeSet<Line>,
     awaited: BTreeSet<(Name, Line)>,
@@ -95,16 +94,16 @@ impl Agenda {
     }
 
     fn head(&self, line: Line) -> Option<(Millis, Line)> {
-        let (due, ..) = self.first_of(line)?;
-        Some((self.backoffs.get(&line).map_or(due, |backoff| backoff.until.max(due)), line))
+        let (due, _, id) = self.first_of(line)?;
+        Some((
+            self.commands.get(id).and_then(|it| it.backoff.as_ref()).map_or(due, |backoff| backoff.until.max(due)),
+            line,
+        ))
     }
 
     fn change_line(&mut self, line: Line, change: impl FnOnce(&mut Self)) {
         self.head(line).into_iter().for_each(|head| _ = self.heads.remove(&head));
         change(self);
-        if self.backoffs.get(&line).map(|backoff| backoff.at) != self.first_of(line).map(|(_, at, _)| at) {
-            self.backoffs.remove(&line);
-        }
         self.heads.extend(self.head(line).filter(|_| !self.busy.contains(&line)));
     }
 
@@ -179,8 +178,10 @@ impl Agenda {
         self.set_plan(id, None);
         // A producer that isn't idempotent may have written one command twice.
         self.replaced.remove(&name);
-        let old =
-            self.commands.insert(id.clone(), Command { version, at, plan: None, is_unreadable }).map(|old| old.version);
+        let old = self
+            .commands
+            .insert(id.clone(), Command { version, at, plan: None, is_unreadable, backoff: None })
+            .map(|old| old.version);
         if let Some(old) = old.filter(|old| *old != version).map(|old| Name { id: id.clone(), version: Some(old) }) {
             self.replaced.insert(old.clone());
             self.writes.insert(old);
@@ -231,10 +232,15 @@ impl Agenda {
         self.change_line(line, |agenda| _ = agenda.busy.remove(&line));
     }
 
-    /// The next run that is due by `until`. Its line is busy until it is [finished](Self::finish) or [put back](Self::put_back).
+    /// Begins a pass over the lines that are due by `until`.
+    pub(super) fn begin_sweep(&mut self, until: Millis) {
+        self.sweep = Sweep::of(&self.heads, until, |line| self.first_of(line).map_or(Offset::new(0), |(_, at, _)| at));
+    }
+
+    /// The pass's next run. Its line is busy until it is [finished](Self::finish) or [put back](Self::put_back).
     pub(super) fn call(&mut self, until: Millis, now: Millis) -> Option<Run> {
         loop {
-            let &(_, line) = self.heads.first().filter(|(due, _)| *due <= until)?;
+            let (_, line) = self.sweep.next(&self.heads, until)?;
             let (time, at, id) = self.first_of(line).map(|(due, at, id)| (due, at, id.clone()))?;
             let command = self.commands.get(&id)?;
             let cron = command.plan.as_ref()?.recurs.as_deref().map(|(cron, _)| cron);
@@ -242,9 +248,10 @@ impl Agenda {
                 self.set_progress(&id, Some(Progress { until, rule }));
                 self.review(&id);
                 self.gaps.push_back(Gap(id, time, until));
+                self.keep_turn(line);
                 continue;
             }
-            let attempts = self.backoffs.get(&line).map(|backoff| backoff.attempts).unwrap_or_default();
+            let attempts = command.backoff.as_ref().map(|backoff| backoff.attempts).unwrap_or_default();
             let run = Run {
                 name: Name { id, version: Some(command.version) },
                 at,
@@ -263,16 +270,29 @@ impl Agenda {
         self.last(&run.name).is_some_and(|command| command.plan.is_some())
     }
 
+    /// The run keeps its turn, or larger ones could take the room each time.
     pub(super) fn put_back(&mut self, run: &Run) {
         self.release(run.line);
+        self.keep_turn(run.line);
+    }
+
+    fn keep_turn(&mut self, line: Line) {
+        if let Some((at, head)) = self.first_of(line).map(|(_, at, _)| at).zip(self.head(line)) {
+            self.sweep.add(at, head);
+        }
     }
 
     /// Puts a failing run back, behind all that are due before `until`.
     pub(super) fn back_off(&mut self, run: &Run, until: Millis, attempts: Attempts) {
-        self.change_line(run.line, |agenda| {
-            agenda.busy.remove(&run.line);
-            agenda.backoffs.insert(run.line, Backoff { at: run.at, until, attempts });
-        });
+        self.set_backoff(run, Some(Backoff { until, attempts }));
+        self.release(run.line);
+    }
+
+    /// The run's line must be busy, so that it has no head.
+    fn set_backoff(&mut self, run: &Run, backoff: Option<Backoff>) {
+        if let Some(command) = self.commands.get_mut(&run.name.id).filter(|command| command.at == run.at) {
+            command.backoff = backoff.map(Box::new);
+        }
     }
 
     /// Its command is no longer in the topic.
@@ -283,6 +303,7 @@ impl Agenda {
 
     pub(super) fn finish(&mut self, run: &Run) {
         let id = &run.name.id;
+        self.set_backoff(run, None);
         // A command that has replaced it meanwhile may have the same times.
         let progress = self.progress.get(id).filter(|it| Some(it.rule) == run.rule && it.until < run.time).copied();
         if let Some(progress) = progress {
@@ -328,6 +349,24 @@ mod tests {
         Content::Send { when: When::At(Millis(time)), line: Line(1), written: Millis(0) }
     }
 
+    fn call(agenda: &mut Agenda, until: u64, now: u64) -> Option<Run> {
+        agenda.begin_sweep(Millis(until));
+        agenda.call(Millis(until), Millis(now))
+    }
+
+    #[test]
+    fn a_backoff_outlasts_an_earlier_command_that_joins_its_line() {
+        let mut agenda = after([send_at(5)]);
+        let failing = call(&mut agenda, 5, 5).unwrap();
+        agenda.back_off(&failing, Millis(90), (3, 1));
+        agenda.apply(Name { id: "other".into(), version: Some(1) }, send_at(2), Offset::new(1), false);
+        let earlier = call(&mut agenda, 6, 6).unwrap();
+        agenda.finish(&earlier);
+        agenda.written(&earlier.name);
+        assert_eq!((earlier.attempts, agenda.next_due()), ((0, 0), Some(Millis(90))));
+        assert_eq!(call(&mut agenda, 90, 90).unwrap().attempts, (3, 1));
+    }
+
     fn erasable(agenda: &Agenda) -> Vec<u64> {
         (0..3).filter(|version| agenda.wanted(&name(*version)).is_some()).collect()
     }
@@ -335,7 +374,7 @@ mod tests {
     #[test]
     fn the_last_command_is_erased_only_after_those_that_it_replaced() {
         let mut sent = after([send_at(5), send_at(7)]);
-        let run = sent.call(Millis(7), Millis(7)).unwrap();
+        let run = call(&mut sent, 7, 7).unwrap();
         sent.finish(&run);
         for mut agenda in [sent, after([send_at(5), Content::Cancel])] {
             assert_eq!(erasable(&agenda), [0]);
@@ -367,7 +406,7 @@ mod tests {
     fn a_run_is_missed_by_the_clock_and_not_by_how_far_the_topic_is_read() {
         let hourly = When::Every(Cron::new("0 * * * *", "UTC").unwrap().missed(Missed::Skip));
         let mut agenda = after([Content::Send { when: hourly, line: Line(1), written: Millis(0) }]);
-        assert!(agenda.call(Millis(3_600_000), Millis(5_000_000)).is_none());
+        assert!(call(&mut agenda, 3_600_000, 5_000_000).is_none());
         assert_eq!((agenda.gaps.len(), agenda.next_due()), (1, Some(Millis(7_200_000))));
     }
 }

@@ -86,7 +86,7 @@ impl Store {
         while let Some(name) = self.known.as_of.and_then(|_| self.agenda.writes.pop_first()) {
             if let Some(progress) = self.agenda.wanted(&name) {
                 let record = format::note(self.context.partition(), &name, progress);
-                self.writer.sent(name, self.context.producer().send(record));
+                self.writer.sent(name, vec![self.context.producer().send(record)]);
             }
         }
         while let Some((name, result)) = self.writer.poll(now, cx) {
@@ -216,7 +216,12 @@ impl Store {
 
     fn call(&mut self, until: Millis, now: Millis, limits: &Recall<'_>) {
         let most = limits.room().div_ceil(self.typical_size + OVERHEAD);
-        let runs = std::iter::from_fn(|| self.agenda.call(until, now)).take(most);
+        // One recall stays within a pass, so that it can't put those who have had their turn first.
+        let first = self.agenda.call(until, now).or_else(|| {
+            self.agenda.begin_sweep(until);
+            self.agenda.call(until, now)
+        });
+        let runs = first.into_iter().chain(std::iter::from_fn(|| self.agenda.call(until, now))).take(most.max(1));
         let wanted = runs.map(|run| (run.at, run)).collect();
         self.begin_recall(wanted);
         while let Some(Gap(id, first, until)) = self.agenda.gaps.pop_front() {

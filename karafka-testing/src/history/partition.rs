@@ -48,8 +48,8 @@ pub(super) struct Replay {
     open: BTreeSet<i64>,
     /// The messages that have ever been deferred.
     deferred: BTreeSet<i64>,
-    /// Those, and the ones whose copies were refused.
-    set_aside: BTreeSet<i64>,
+    /// The messages whose copies were refused.
+    refused: BTreeSet<i64>,
     /// By order key, the messages that no handler has got past.
     unpassed: HashMap<u64, BTreeSet<i64>>,
     /// The tenure that last did a message, and where.
@@ -101,8 +101,8 @@ impl Replay {
                 self.owning.values().for_each(|tenure| self.tenures[*tenure].floor = None);
             }
             (Fact::CommitSent { .. } | Fact::CommitStored { .. }, _) if self.is_truncated => {}
-            (&Fact::Deferred { offset }, _) => _ = (self.deferred.insert(offset), self.set_aside.insert(offset)),
-            (&Fact::DeferralRefused { offset }, _) => _ = self.set_aside.insert(offset),
+            (&Fact::Deferred { offset }, _) => _ = self.deferred.insert(offset),
+            (&Fact::DeferralRefused { offset }, _) => _ = self.refused.insert(offset),
             (&Fact::GivenUp { offset }, _) => self.excuse(offset),
             (Fact::Released | Fact::Lost, Some(tenure)) => self.left(at, member, tenure, *fact == Fact::Released),
             (&Fact::Moved { offset }, Some(tenure)) => self.moved(at, tenure, offset),
@@ -229,9 +229,8 @@ impl Replay {
 
     fn check_repeat(&self, at: usize, index: usize, offset: i64) -> Checked {
         let tenure = &self.tenures[index];
-        if let Some((floor, shown)) =
-            tenure.floor.filter(|(floor, _)| offset < *floor && !self.set_aside.contains(&offset))
-        {
+        let is_set_aside = self.deferred.contains(&offset) || self.refused.contains(&offset);
+        if let Some((floor, shown)) = tenure.floor.filter(|(floor, _)| offset < *floor && !is_set_aside) {
             let what = format!("offset {offset} was handed out, though the partition was to go on from {floor}");
             return broken(Guarantee::NoRepeats, what, [shown, tenure.assigned, at]);
         }

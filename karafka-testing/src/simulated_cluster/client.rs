@@ -200,7 +200,9 @@ impl SimulatedCluster {
                     false,
                 )
             }
-            Request::Partitions(_) => panic!("only a reader lists partitions, and none is simulated"),
+            Request::Partitions(_) | Request::HighWatermark(_) => {
+                panic!("only a reader asks that, and none is simulated")
+            }
         };
         let result = if self.chance(self.conditions.failures) { Err(timed_out()) } else { Ok(found) };
         let event = BackendEvent::Answer { id, result };

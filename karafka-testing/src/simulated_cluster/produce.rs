@@ -184,5 +184,6 @@ pub(crate) fn source_of(message: &Message) -> Option<(TopicPartition, i64)> {
 fn copy_of(record: &Record) -> Option<(TopicPartition, i64)> {
     let key = str::from_utf8(record.key_bytes().filter(|_| record.payload_bytes().is_some())?).ok()?;
     let mut parts = key.strip_prefix("karafka:deferred:1:")?.split(':');
+    parts.clone().nth(5).filter(|writer| *writer != "wait")?;
     Some((TopicPartition::new(parts.next()?, parts.next()?.parse::<i32>().ok()?), parts.next()?.parse().ok()?))
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use karafka_core::extension::{Logs, Pending, Scan, TopicLayout};
 use karafka_core::{Failure, Message, Offset, Topic, TopicPartition};
@@ -13,22 +14,27 @@ use super::{Due, Outbox, SimulatedCluster};
 
 /// The most messages that one fetch brings.
 const CHUNK: usize = 200;
+/// How often to ask whether open transactions have ended.
+const RECHECK: Duration = Duration::from_millis(25);
 
-/// A question for the cluster. It returns what delivers the answer.
-pub(super) type Read = Box<dyn FnOnce(Result<&SimulatedCluster, Failure>) -> Box<dyn FnOnce() + Send> + Send>;
+/// A question for the cluster, and the least time that the answer takes. It returns what delivers the answer.
+pub(super) type Read = (Question, Duration);
+type Question = Box<dyn FnOnce(Result<&SimulatedCluster, Failure>) -> Box<dyn FnOnce() + Send> + Send>;
 
 /// Every simulated topic counts as compacted.
 pub(super) struct SimulatedLogs(pub(super) Arc<Outbox>);
 
 fn ask<T: Send + 'static>(
     outbox: &Outbox,
+    wait: Duration,
     question: impl FnOnce(&SimulatedCluster) -> Result<T, Failure> + Send + 'static,
 ) -> Pending<Result<T, Failure>> {
     let (reply, answer) = oneshot::channel();
-    outbox.read(Box::new(|cluster| {
+    let question: Question = Box::new(|cluster| {
         let found = cluster.and_then(question);
         Box::new(|| _ = reply.send(found))
-    }));
+    });
+    outbox.read((question, wait));
     Box::pin(async { answer.await? })
 }
 
@@ -39,15 +45,28 @@ fn missing(partition: &TopicPartition) -> Failure {
 impl Logs for SimulatedLogs {
     fn describe(&self, topic: &Topic) -> Pending<Result<Option<TopicLayout>, Failure>> {
         let topic = topic.clone();
-        ask(&self.0, move |cluster| {
+        ask(&self.0, Duration::ZERO, move |cluster| {
             let partitions = cluster.partitions_of(&topic).unsigned_abs() as usize;
             Ok((partitions > 0).then(|| TopicLayout::new(partitions, "compact")))
         })
     }
 
     fn end(&self, partition: &TopicPartition) -> Pending<Result<Offset, Failure>> {
-        let partition = partition.clone();
-        ask(&self.0, move |cluster| Ok(cluster.logs.get(&partition).ok_or_else(|| missing(&partition))?.end))
+        let (outbox, partition) = (Arc::clone(&self.0), partition.clone());
+        let ends = move |wait| {
+            let partition = partition.clone();
+            ask(&outbox, wait, move |cluster| {
+                let log = cluster.logs.get(&partition).ok_or_else(|| missing(&partition))?;
+                Ok((log.end, log.next_offset()))
+            })
+        };
+        Box::pin(async move {
+            let (mut stable, highest) = ends(Duration::ZERO).await?;
+            while stable < highest {
+                stable = ends(RECHECK).await?.0;
+            }
+            Ok(stable)
+        })
     }
 
     fn scan(&self, partition: &TopicPartition, offsets: Range<Offset>) -> Box<dyn Scan> {
@@ -70,7 +89,7 @@ impl Scan for SimulatedScan {
         }
         let fetch = self.fetch.get_or_insert_with(|| {
             let (partition, offsets) = (self.partition.clone(), self.offsets.clone());
-            ask(&self.outbox, move |cluster| {
+            ask(&self.outbox, Duration::ZERO, move |cluster| {
                 let log = cluster.logs.get(&partition).ok_or_else(|| missing(&partition))?;
                 Ok(log.records().read(offsets.start.max(log.start).min(offsets.end)..offsets.end, CHUNK, usize::MAX).0)
             })
@@ -85,9 +104,9 @@ impl Scan for SimulatedScan {
 }
 
 impl SimulatedCluster {
-    pub(super) fn serve_read(&mut self, read: Read) {
+    pub(super) fn serve_read(&mut self, (read, least): Read) {
         let fails = self.conditions.outage || self.chance(self.conditions.failures);
         let (deliver, wait) = (read(if fails { Err(timed_out().into()) } else { Ok(self) }), self.latency());
-        self.schedule(wait, Due::Read(deliver));
+        self.schedule(wait.max(least), Due::Read(deliver));
     }
 }

@@ -163,8 +163,10 @@ impl<'a> Director<'a> {
     pub(super) fn wind_down(&self, member: u32, how: fn(&Machine)) {
         for (_, machine) in self.cluster.lock().machines().filter(|((owner, _), _)| *owner == member) {
             // While its session is in doubt, a member may start no job to close a hole.
-            let stalled = machine.partitions().into_iter().filter(|status| status.state == PartitionState::Stalled);
-            stalled.for_each(|status| self.writer.write(member, &status.partition, Fact::Hindered));
+            let is_doubt = |error: &String| error.contains("session may have expired");
+            let in_doubt =
+                machine.partitions().into_iter().filter(|status| status.error.as_ref().is_some_and(is_doubt));
+            in_doubt.for_each(|status| self.writer.write(member, &status.partition, Fact::Hindered));
             how(machine);
         }
     }

@@ -125,6 +125,8 @@ pub enum Request {
     Committed(Vec<TopicPartition>),
     /// The offsets of the log's start, its end, or a time.
     Offsets(Vec<(TopicPartition, SeekTarget)>),
+    /// A partition's end, with what open transactions have written.
+    HighWatermark(TopicPartition),
     /// A topic's partitions, each without an offset.
     Partitions(Topic),
     /// A lookup that the group's coordinator can answer at once.

@@ -385,7 +385,9 @@ impl<B: ConsumerBackend> ClientCore<B> {
                 false
             }
             Request::Committed(_) => self.membership.is_evicted(),
-            Request::Offsets(_) => self.metadata.as_ref().is_some_and(MetadataRefresh::holds_lookups),
+            Request::Offsets(_) | Request::HighWatermark(_) => {
+                self.metadata.as_ref().is_some_and(MetadataRefresh::holds_lookups)
+            }
             Request::Partitions(_) | Request::Ping(_) => false,
         };
         if matches!(self.phase, Phase::Closed) {

@@ -10,6 +10,7 @@ use super::settings::{ClientSettings, GroupProtocol};
 use crate::kafka::ffi::{Event, Lookups, NativeConsumer, OnReady, Pinger, probe_partition, spawn_thread};
 use crate::kafka::oauth;
 use crate::model::error::{ErrorCode, KafkaError};
+use crate::model::message::SeekTarget;
 use crate::model::message::TopicPartition;
 use crate::model::protocol::Drained;
 use crate::model::statistics::Statistics;
@@ -123,6 +124,7 @@ impl ConsumerBackend for Librdkafka {
                 Request::Partitions(topic) => lookups.partitions(id, topic, timeout)?,
                 Request::Ping(topic) => lookups.commits(id, vec![probe_partition(&topic)], timeout)?,
                 Request::Offsets(of) => consumer.find_offsets(id, of, settings.traits.read_committed, timeout)?,
+                Request::HighWatermark(of) => consumer.find_offsets(id, vec![(of, SeekTarget::End)], false, timeout)?,
             },
             Command::RefreshMetadata { query, timeout } => lookups.metadata(query, timeout)?,
             Command::StartPinging { topic, interval } => match &self.pinger {

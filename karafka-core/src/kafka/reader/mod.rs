@@ -174,10 +174,17 @@ impl Reader {
         Poll::Ready(None)
     }
 
-    /// A partition's end, as a future that doesn't keep the reader from being read.
-    pub(crate) fn end(&self, partition: TopicPartition) -> impl Future<Output = Result<Offset, KafkaError>> + use<> {
-        let found = self.ask(Request::Offsets(vec![(partition.clone(), SeekTarget::End)]));
-        async move { found.await?.remove(&partition).flatten().map(|end| end.offset()).ok_or_else(|| no_offset(&partition)) }
+    /// A partition's last stable offset and its high watermark, as a future that doesn't keep the reader from being read.
+    pub(crate) fn ends(
+        &self,
+        partition: TopicPartition,
+    ) -> impl Future<Output = Result<Range<Offset>, KafkaError>> + use<> {
+        let highest = self.ask(Request::HighWatermark(partition.clone()));
+        let stable = self.ask(Request::Offsets(vec![(partition.clone(), SeekTarget::End)]));
+        let offset = move |mut found: Found| {
+            found.remove(&partition).flatten().map(|end| end.offset()).ok_or_else(|| no_offset(&partition))
+        };
+        async move { Ok(offset(stable.await?)?..offset(highest.await?)?) }
     }
 
     fn ask(&self, question: Request) -> impl Future<Output = Result<Found, KafkaError>> + use<> {

@@ -22,7 +22,7 @@ pub(super) type Replier = oneshot::Sender<Result<Found, KafkaError>>;
 fn explain(request: &Request, error: KafkaError) -> KafkaError {
     match request {
         Request::Partitions(topic) => error.during(format_args!("cannot list the partitions of topic {topic:?}")),
-        Request::Offsets(_) => error.during("cannot look up offsets"),
+        Request::Offsets(_) | Request::HighWatermark(_) => error.during("cannot look up offsets"),
         _ => error,
     }
 }

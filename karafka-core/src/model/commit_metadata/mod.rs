@@ -6,11 +6,12 @@ mod gamma;
 pub(crate) mod v1;
 mod v2;
 
+use std::num::NonZeroU32;
 use std::ops::{Range, RangeInclusive};
 
 pub(crate) use v2::{Draft, Parts, TEXT_OVERHEAD};
 
-use crate::model::message::{Commit, Offset, TopicId, TopicPartition};
+use crate::model::message::{Commit, Offset, Topic, TopicId, TopicPartition};
 
 const PREFIX: &[u8] = b"karafka:";
 
@@ -42,6 +43,45 @@ pub(crate) struct Notes {
     /// Under `InitialOffset::Latest`: how many partitions the topic had when the group first read it.
     pub(crate) first_partitions: Option<i32>,
     pub(crate) crashes: CrashRecord,
+    pub(crate) fence: Option<FenceNote>,
+}
+
+/// Says that from an offset of a deferral topic on, only one writer's records count.
+///
+/// Kafka takes records from a member that has lost its partition, but no commits. So each owner puts its fence in the
+/// group's commit, and the next can tell which records came too late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fence {
+    /// A random number that names one assignment.
+    pub writer: NonZeroU32,
+    /// How far it had read the topic when it began.
+    pub from: Offset,
+}
+
+impl Fence {
+    /// The arguments are the fields, in their order.
+    pub fn new(writer: NonZeroU32, from: Offset) -> Self {
+        Self { writer, from }
+    }
+}
+
+/// A fence, with a hash of the name of the topic that it is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FenceNote {
+    topic: u32,
+    fence: Fence,
+}
+
+impl FenceNote {
+    pub(crate) fn new(topic: &Topic, fence: Fence) -> Self {
+        Self { topic: crc32fast::hash(topic.as_str().as_bytes()), fence }
+    }
+
+    /// `None` if the route deferred to another topic then.
+    pub(crate) fn of(self, topic: &Topic) -> Option<Fence> {
+        (self == Self::new(topic, self.fence)).then_some(self.fence)
+    }
 }
 
 /// Which topic a commit belongs to, as short hashes of the ids that are known.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::gamma::{self, DIGIT_BITS, DIGITS, Runs};
-use super::{CrashRecord, Metadata, Notes, Suspect, WaitingKeys, checksum};
+use super::{CrashRecord, Fence, FenceNote, Metadata, Notes, Suspect, WaitingKeys, checksum};
 use crate::model::message::{Commit, Offset, TopicPartition};
 
 const PREFIX: &[u8] = b"karafka:2:";
@@ -19,6 +19,7 @@ pub(crate) const TEXT_OVERHEAD: usize = HEAD + 1;
 
 const CLUSTER: u8 = b'c';
 const FIRST_PARTITIONS: u8 = b'p';
+const FENCE: u8 = b'f';
 const BASE: u8 = b'b';
 const OWNER: u8 = b'o';
 const CULPRITS: u8 = b'g';
@@ -149,7 +150,7 @@ fn field(letter: u8, numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
 }
 
 /// Offsets are stored as their distance from the commit. Deferred messages lie below it, so a base may take its place.
-fn write_notes(commit: Offset, Notes { origin, first_partitions, crashes }: &Notes) -> Vec<u8> {
+fn write_notes(commit: Offset, Notes { origin, first_partitions, crashes, fence }: &Notes) -> Vec<u8> {
     let CrashRecord { owned, crashes, suspects_until, culprits, running, suspect } = crashes;
     let named = [suspects_until.map(|until| Offset::new(until.get() - 1)), running.as_ref().map(|span| *span.start())];
     let offset = named.into_iter().flatten().chain(suspect.map(|suspect| suspect.offset)).fold(commit, Offset::min);
@@ -157,6 +158,9 @@ fn write_notes(commit: Offset, Notes { origin, first_partitions, crashes }: &Not
     let fields = [
         origin.cluster.map(|cluster| field(CLUSTER, [cluster.into()])),
         first_partitions.map(|count| field(FIRST_PARTITIONS, [count.unsigned_abs().into()])),
+        fence.map(|FenceNote { topic, fence }| {
+            field(FENCE, [topic.into(), fence.writer.get().into(), fence.from.since(Offset::new(0))])
+        }),
         (offset < commit).then(|| field(BASE, [commit.since(offset)])),
         (owner != [0; 3]).then(|| field(OWNER, owner)),
         (*culprits > 0).then(|| field(CULPRITS, [(*culprits).into()])),
@@ -194,10 +198,15 @@ pub(super) fn decode(partition: &TopicPartition, offset: Offset, rest: &[u8]) ->
 fn read_field(letter: u8, digits: &[u8], offset: Offset, metadata: &mut Metadata) -> Option<()> {
     let numbers = || Some(gamma::read(digits)?.into_iter().map(|number| number - 1).collect::<Vec<_>>());
     let from = |base: Offset, distance: i64| base.get().checked_add(distance).map(Offset::new);
-    let Notes { origin, first_partitions, crashes: record } = &mut metadata.notes;
+    let Notes { origin, first_partitions, crashes: record, fence } = &mut metadata.notes;
     match letter {
         CLUSTER => origin.cluster = Some((*numbers()?.first()?).try_into().ok()?),
         FIRST_PARTITIONS => *first_partitions = Some((*numbers()?.first()?).try_into().ok()?),
+        FENCE => {
+            let [topic, writer, from] = *numbers()?.first_chunk()?;
+            let writer = u32::try_from(writer).ok()?.try_into().ok()?;
+            *fence = Some(FenceNote { topic: topic.try_into().ok()?, fence: Fence::new(writer, from.into()) });
+        }
         OWNER => {
             let [owned, crashes, until] = *numbers()?.first_chunk()?;
             (record.owned, record.crashes) = (owned > 0, crashes.try_into().ok()?);
@@ -260,7 +269,7 @@ mod tests {
         let running = Some(105.into()..=105.into());
         let crashes =
             CrashRecord { owned: true, crashes: 6, suspects_until: Some(120.into()), culprits: 0, running, suspect };
-        Notes { origin: origin(), first_partitions: Some(12), crashes }
+        Notes { origin: origin(), first_partitions: Some(12), crashes, fence: None }
     }
 
     fn done() -> Vec<Range<Offset>> {
@@ -281,6 +290,16 @@ mod tests {
         let with_waiting = "karafka:2:zTfZZ3972.cAAABitMq.pGg.oRwq.rMY.sMxM.wAGQgqAnTA:v1";
         assert_eq!(str::from_utf8(draft.with_waiting(&keys, 4096).unwrap().metadata()), Ok(with_waiting));
         assert_eq!(stored(100, with_waiting), Ok(Metadata { done: Vec::new(), waiting: Some(keys), ..read }));
+    }
+
+    #[test]
+    fn a_fence_stays_as_it_is_and_counts_only_for_its_topic() {
+        let (topic, fence) = ("orders.deferred".into(), Fence::new(77.try_into().unwrap(), 5000.into()));
+        let notes = Notes { fence: Some(FenceNote::new(&topic, fence)), ..Notes::default() };
+        let written = "karafka:2:nLvh-AAAA.fAAAAAQc1xZYE4ACcS";
+        assert_eq!(str::from_utf8(Draft::new(&orders(), 100.into(), &notes, "", 4096).plain().metadata()), Ok(written));
+        let read = stored(100, written).unwrap().notes.fence.unwrap();
+        assert_eq!((read.of(&topic), read.of(&"orders.later".into())), (Some(fence), None));
     }
 
     #[test]

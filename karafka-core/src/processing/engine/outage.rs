@@ -13,12 +13,9 @@ use crate::model::failure::FailureKind;
 use crate::model::message::Position;
 use crate::model::time::{Now, after, earliest};
 use crate::routing::FloodGuard;
+use crate::routing::flood_guard::{FIRST_PROBE_WAIT, next_probe_wait};
 use crate::routing::handler::{JobOutcome, StreakId, Streaks};
 
-/// The wait between probes grows by a quarter each time. The first 25 take about five seconds, so that a good message
-/// among bad ones is soon found.
-const FIRST_PROBE_WAIT: Duration = Duration::from_millis(5);
-const LONGEST_PROBE_WAIT: Duration = Duration::from_secs(1);
 /// How many more jobs may start after the first success. Each success then allows another.
 const FIRST_JOBS: usize = 4;
 /// Failures that resume within this time of a success belong to the same outage.
@@ -64,7 +61,7 @@ impl Pace {
     }
 
     fn step(&mut self, now: Instant) {
-        self.wait = LONGEST_PROBE_WAIT.min(self.wait + self.wait / 4);
+        self.wait = next_probe_wait(self.wait);
         self.next = now + self.wait;
     }
 }
@@ -107,12 +104,14 @@ pub(crate) struct OutageWatch {
     /// The running jobs that started during an outage. Earlier ones may hang for long, and must not hold recovery up.
     running: usize,
     refused: Refused,
+    /// When the last of the messages returns that were deferred only to make room.
+    awaited_until: Option<Instant>,
 }
 
 impl OutageWatch {
     pub(crate) fn new(guard: FloodGuard, streaks: Arc<Streaks>) -> Self {
-        let (streak, failing, failures, outage, running, refused) = Default::default();
-        Self { guard, streaks, streak, failing, failures, outage, running, refused }
+        let (streak, failing, failures, outage, running, refused, awaited_until) = Default::default();
+        Self { guard, streaks, streak, failing, failures, outage, running, refused, awaited_until }
     }
 
     #[inline]
@@ -288,6 +287,15 @@ impl OutageWatch {
             Phase::Recovering { most_jobs, calm_at } => calm_at <= now && self.running <= most_jobs / 2,
             Phase::Probing { .. } => false,
         })
+    }
+
+    /// A guarded message has left memory, and will be back. The outage must last, or it could never be given up on.
+    pub(crate) fn await_return(&mut self, at: Instant) {
+        self.awaited_until = self.awaited_until.max(Some(at));
+    }
+
+    pub(crate) fn awaits_return(&self, now: Instant) -> bool {
+        self.awaited_until >= Some(now)
     }
 
     /// Ends the outage because no failing message is left. The next failure begins another.

@@ -28,8 +28,12 @@ impl Engine {
     /// Ends the outages whose failing messages are all gone: given up on, deferred, or taken by another member.
     pub(super) fn end_idle_outages(&mut self) {
         for route in 0..self.env.routes.len() {
-            let mut processors = self.partitions.values().map(|entry| &entry.processor);
-            if self.env.routes[route].outage.is_probing() && !processors.any(|it| it.route() == route && it.has_work())
+            let (watch, now) = (&self.env.routes[route].outage, self.env.now);
+            let mut processors =
+                self.partitions.values().map(|entry| &entry.processor).filter(|it| it.route() == route);
+            if watch.is_probing()
+                && !watch.awaits_return(now.instant())
+                && !processors.any(|it| it.has_work() || it.has_due_deferrals(now))
             {
                 let ended = self.env.routes[route].outage.abandon(self.env.now.instant());
                 self.report_end(route, ended);

@@ -1,10 +1,12 @@
 //! Moving long waits out of memory, so that they outlast the assignment and hold no commit back.
 
 use std::borrow::Cow;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
+use crate::model::commit_metadata::Fence;
 use crate::model::failure::Failure;
 use crate::model::message::{Message, Offset, Topic, TopicPartition};
 use crate::model::time::Now;
@@ -108,6 +110,9 @@ pub struct StoreStatus {
     pub poll_at: Option<SystemTime>,
     /// Why it can't read or write, for as long as that lasts.
     pub error: Option<Failure>,
+    /// What the group's commits are to carry. A new one is [committed](Recall::committed_fence) at once. While this is
+    /// `None`, they carry the [last owner's](StoreContext::last_fence).
+    pub fence: Option<Fence>,
 }
 
 /// Which messages a [`DeferredStore`] may give back.
@@ -115,6 +120,7 @@ pub struct StoreStatus {
 pub struct Recall<'a> {
     pub(crate) now: Now,
     pub(crate) room: usize,
+    pub(crate) committed_fence: Option<Fence>,
     #[debug(skip)]
     pub(crate) allows: &'a dyn Fn(Offset) -> bool,
 }
@@ -130,6 +136,12 @@ impl Recall<'_> {
         self.room
     }
 
+    /// The store's last [fence](StoreStatus::fence) that the group has accepted. So the partition had no later owner
+    /// yet when the store named it.
+    pub fn committed_fence(&self) -> Option<Fence> {
+        self.committed_fence
+    }
+
     /// Whether a stored message may be given back. It may not until the partition has been read past it, since an
     /// earlier message of its key may come again.
     pub fn allows(&self, offset: Offset) -> bool {
@@ -143,6 +155,8 @@ pub struct StoreContext {
     pub(crate) scope: Arc<Scope>,
     pub(crate) source: Source,
     pub(crate) waker: Waker,
+    pub(crate) writer: NonZeroU32,
+    pub(crate) last_fence: Option<Fence>,
 }
 
 impl StoreContext {
@@ -154,6 +168,16 @@ impl StoreContext {
     /// The group that the partition is consumed in.
     pub fn consumer_group(&self) -> &str {
         self.scope.services.group.consumer_group()
+    }
+
+    /// A random number that names this assignment.
+    pub fn writer(&self) -> NonZeroU32 {
+        self.writer
+    }
+
+    /// The fence that the group's commit has for the store's topic.
+    pub fn last_fence(&self) -> Option<Fence> {
+        self.last_fence
     }
 
     /// The app's producer.

@@ -33,6 +33,7 @@ pub(crate) use planner::BuildJob;
 pub use planner::{CoordinatorView, Offered, Planner};
 pub use split::{Groups, Partitioner, Split};
 
+pub use crate::model::commit_metadata::Fence;
 pub use crate::model::subscription::{FixedPartitions, MatchTopics};
 pub use crate::producer::{
     GroupCommit, Logs, Pending, Scan, StepError, TopicLayout, Transact, Transaction, TransactionalProducer, Uncommitted,

@@ -21,7 +21,7 @@ pub(crate) fn write(kafka: &Kafka, trial: &Trial, count: u64) -> Result<()> {
         let (key, due) = (format!("waiting-{offset}"), (tomorrow + fastrand::u128(..3_600_000)).to_string());
         let check = [key.as_bytes(), &payload].into_iter().fold(0, XxHash3_64::oneshot_with_seed) as u32;
         let (source, hash, group) = (&trial.topic, XxHash3_64::oneshot(key.as_bytes()), &trial.group);
-        let name = format!("karafka:deferred:1:{source}:0:{offset}:{hash:016x}:{check:08x}:{group}");
+        let name = format!("karafka:deferred:1:{source}:0:{offset}:{hash:016x}:{check:08x}:00000001:{group}");
         let headers = [
             ("deferred_key", key.as_str()),
             ("deferred_timestamp", "-1"),

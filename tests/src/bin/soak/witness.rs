@@ -65,7 +65,7 @@ impl Witness<'_> {
         })
     }
 
-    /// Waits until the deferral topic has a tombstone for each of its copies, and notes the copies.
+    /// Waits until the deferral topic has a tombstone for each of its records, and notes the copies.
     pub(crate) fn deferrals(&mut self, partitions: i32) -> Result<()> {
         let (topic, mut copies, mut waiting) =
             (Topic::from(self.protocol.topic(Mode::Deferral)), Vec::new(), BTreeSet::new());
@@ -76,16 +76,18 @@ impl Witness<'_> {
                 let place =
                     (record.partition(), key.split(':').nth(5).context("a deferred message has no offset")?.parse()?);
                 if record.payload().is_some() {
-                    waiting.insert(place);
-                    copies.push((millis(record)?, place));
+                    waiting.insert(key.to_owned());
+                    if key.split(':').nth(8) != Some("wait") {
+                        copies.push((millis(record)?, place));
+                    }
                 } else {
-                    waiting.remove(&place);
+                    waiting.remove(key);
                 }
                 Ok(())
             })?;
             Ok(waiting.is_empty())
         })?;
-        ensure!(is_done, "these partitions and offsets are still deferred: {waiting:?}");
+        ensure!(is_done, "these records of deferred messages are left: {waiting:?}");
         for (at, (partition, offset)) in copies {
             self.add(self.wall.earliest(at), TopicPartition::new(&topic, partition), Fact::Deferred { offset });
         }

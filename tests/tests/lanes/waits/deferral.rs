@@ -1,5 +1,6 @@
 //! Long waits in a topic: durable, in key order, and with the commit moving on.
 
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use karafka_core::prelude::*;
@@ -139,6 +140,77 @@ async fn no_commit_passes_a_message_that_is_not_stored() {
     harness.advance(MINUTE).await;
     harness.assert_committed(0, 3);
     assert_eq!((calls.begun(), harness.status(0).unwrap().deferred), (vec![0, 1], 2));
+}
+
+/// What an owner that hasn't noticed its loss would still write.
+async fn write_again(harness: &Harness, record: &Message) {
+    harness.send(Record::to(STORE).content_of(record)).await;
+}
+
+fn is_erased(harness: &Harness) -> bool {
+    let records = harness.produced(STORE);
+    let last: HashMap<_, _> = records.iter().map(|it| (it.key(), it.payload())).collect();
+    last.values().all(Option::is_none)
+}
+
+#[tokio::test]
+async fn what_an_earlier_owner_writes_late_brings_no_message_back() {
+    let (calls, service) = (Calls::default(), Service::default());
+    let harness = Harness::new(deferring(putting_off_the_first(&calls, &service), false)).await;
+    harness.send_all(keyed("a a")).await;
+    harness.advance(DAY + MINUTE).await;
+    let late = harness.produced(STORE);
+    assert_eq!(late.len(), 3, "two copies and a postponement");
+    disturb(&harness, "lose").await;
+    service.mend();
+    harness.advance(DAY).await;
+    harness.send_all(keyed("a")).await;
+    assert_eq!(calls.done(), [0, 1, 2]);
+
+    let before = calls.len();
+    for how in ["crash", "stop"] {
+        for record in &late {
+            write_again(&harness, record).await;
+        }
+        disturb(&harness, how).await;
+        harness.advance(2 * DAY).await;
+        assert_eq!((calls.len(), harness.status(0).unwrap().deferred), (before, 0));
+    }
+    let tombstones = harness.produced(STORE).into_iter().rev().take(3);
+    assert!(tombstones.into_iter().all(|record| record.payload().is_none()) && is_erased(&harness));
+}
+
+#[tokio::test]
+async fn a_message_that_is_read_again_keeps_its_wait_in_a_copy_of_its_new_owner() {
+    let (calls, service) = (Calls::default(), Service::default());
+    let harness = Harness::new(deferring(putting_off_the_first(&calls, &service), false)).await;
+    harness.send_all(keyed("a")).await;
+    disturb(&harness, "crash").await;
+    harness.partition(0).seek(karafka_core::Offset::new(0)).await.unwrap();
+    harness.advance(HOUR).await;
+    let copies = harness.produced(STORE);
+    assert!(copies.len() == 2 && copies[0].key() != copies[1].key(), "{copies:?}");
+    disturb(&harness, "crash").await;
+    service.mend();
+    harness.advance(DAY - HOUR - MINUTE).await;
+    assert_eq!((calls.len(), harness.status(0).unwrap().deferred), (1, 1));
+    harness.advance(HOUR).await;
+    assert!(calls.done() == [0] && is_erased(&harness));
+}
+
+#[tokio::test]
+async fn a_guarded_message_that_fills_the_room_alone_is_given_up_on_in_one_outage() {
+    let route = Route::each(TOPIC, async |message: Message, ctx: Context| -> Result<(), Failure> {
+        let due = message.timestamp().unwrap() + HOUR;
+        Err(if ctx.now() < due { Failure::retry_at(due) } else { "it is bad".into() })
+    });
+    let route = route.max_bytes(100).flood_guard(karafka_core::FloodGuard::new().burst(1));
+    let harness =
+        Harness::new(deferring(route.dead_letter_queue(DeadLetterQueue::new("dlq").max_retries(0)), false)).await;
+    harness.send_all(["a", "b"].map(|key| Record::to(TOPIC).key(key).payload([0; 1000]))).await;
+    harness.advance(HOUR + 9 * MINUTE).await;
+    harness.assert_dead_lettered(0, [0, 1]);
+    assert_eq!(harness.errors_of(ErrorKind::OUTAGE).len(), 1);
 }
 
 #[tokio::test]

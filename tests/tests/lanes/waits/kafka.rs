@@ -12,7 +12,7 @@ use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use karafka_tests::{Fixture, Journal, Log, eventually, until, until_eq};
 
-use super::DAY;
+use super::{DAY, MINUTE};
 use crate::support::*;
 
 const SETUP: &str = "KARAFKA_TEST_WAITING_MEMBER";
@@ -171,4 +171,98 @@ async fn a_recurring_record_is_sent_each_second_by_a_dispatcher_on_a_real_topic(
     let runs = runs.all();
     assert!(runs.is_sorted_by(|one, next| one.0 < next.0), "{runs:?}");
     assert!(runs.iter().all(|(due, at)| due.is_multiple_of(1000) && due <= at), "{runs:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_cancellation_behind_an_open_transaction_counts() {
+    use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+    let (fixture, producers, sent) = (Fixture::new(1), Log::default(), Log::default());
+    let (topic, mail) = (compacted(&fixture, "schedule", 1), fixture.another_topic("mail", 1));
+    let lend = Route::each_with(&fixture.topic, producers.clone(), async |all: Log<_>, _: Message, ctx: Context| {
+        all.push(ctx.producer().clone());
+        Ok(())
+    });
+    let listen = Route::each_with(&mail, sent.clone(), async |sent: Log<String>, mail: Message, _: Context| {
+        sent.push(mail.text()?.to_owned());
+        Ok(())
+    });
+    let schedule = Schedule::on(&topic);
+    let running = start(fixture.app().route(lend).route(listen).route(schedule.dispatcher())).await;
+    fixture.fill(0, 1);
+    until("a producer", || producers.len() > 0).await;
+    let mut config = rdkafka::ClientConfig::new();
+    config.set("bootstrap.servers", fixture.kafka.brokers()).set("transactional.id", &topic);
+    let (other, producer): (BaseProducer, _) = (config.create().unwrap(), producers.all().remove(0));
+    other.init_transactions(MINUTE).unwrap();
+
+    let due = SystemTime::now() + 5 * SECOND;
+    for id in ["cancelled", "kept"] {
+        schedule.send_at(&producer, id, due, Record::to(&mail).key("ada").payload(id)).await.unwrap();
+    }
+    other.begin_transaction().unwrap();
+    other.send(BaseRecord::to(&topic).key("any").payload("thing")).unwrap();
+    other.flush(MINUTE).unwrap();
+    schedule.cancel(&producer, "cancelled").await.unwrap();
+    let was_in_time = SystemTime::now() < due;
+    tokio::time::sleep(due.duration_since(SystemTime::now()).unwrap_or_default() + 2 * SECOND).await;
+    other.abort_transaction(MINUTE).unwrap();
+    until("the record that is kept", || sent.all().contains(&"kept".to_owned())).await;
+    running.stop().await.unwrap();
+    assert!(sent.len() == 1 || !was_in_time, "{:?}", sent.all());
+}
+
+/// The broker's cleaner runs every 15 seconds.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn messages_and_their_attempts_outlast_compaction() {
+    let (fixture, done) = (Fixture::new(1), Log::default());
+    let topic = format!("{}.deferred", fixture.topic);
+    let eager = [("cleanup.policy", "compact"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")];
+    fixture.kafka.create_topic_with(&topic, 1, &eager).unwrap();
+    // Each message fails twice. The even ones then succeed, and the odd ones wait for the second owner.
+    let app = |is_second: bool| {
+        let route =
+            Route::each_with(&fixture.topic, done.clone(), move |done: Log<_>, message: Message, ctx: Context| {
+                let (offset, attempt) = (message.offset().get(), ctx.attempt());
+                std::future::ready(match attempt {
+                    ..3 => Err("not yet".into()),
+                    _ if offset % 2 == 1 && !is_second => Err(Failure::retry_after(DAY)),
+                    _ => Ok(done.push((offset, attempt))),
+                })
+            });
+        let route = route.backoff(Backoff::fixed(millis(300))).flood_guard(karafka_core::FloodGuard::off());
+        fixture.app().route(route.defer(Defer::to(&topic).after(Duration::ZERO)))
+    };
+    fixture.write(&fixture.topic, (0..20).map(|n| (0, format!("key {n}"), "order".to_owned())));
+    let first = start(app(false)).await;
+    let deferred = async |running: &karafka_core::Running| {
+        running.handle().status().await.partitions.first().map(|it| it.deferred)
+    };
+    eventually("half to be done", async || (done.len() == 10 && deferred(&first).await == Some(10)).then_some(()))
+        .await;
+    first.stop().await.unwrap();
+
+    // What is left: the odd ones' copies and postponements, and tombstones for those of the even ones.
+    eventually("compaction", async || {
+        fixture.write(&topic, [(0, "karafka:deferred:1:other:0:0:0:0:1:other".to_owned(), String::new())]);
+        tokio::time::sleep(SECOND).await;
+        let mut reader = karafka_core::Reader::builder().brokers(fixture.kafka.brokers()).build().unwrap();
+        let (end, mut ours) = (fixture.kafka.end_offset(&topic, 0).unwrap(), 0);
+        reader.read(&karafka_core::TopicPartition::new(&topic, 0), 0.into()..end.into());
+        while let Some(fetched) = reader.next().await {
+            let is_ours = |record: &&Message| record.key().is_some_and(|key| key.ends_with(fixture.group.as_bytes()));
+            ours += fetched.unwrap().messages().iter().filter(is_ours).count();
+        }
+        (ours == 40).then_some(())
+    })
+    .await;
+    let second = start(app(true)).await;
+    eventually("the load", async || (deferred(&second).await == Some(10)).then_some(())).await;
+    assert_eq!(done.len(), 10);
+    second.handle().partition(&fixture.topic, 0).retry_all_now().await.unwrap();
+    until("the rest", || done.len() == 20).await;
+    second.stop().await.unwrap();
+    assert_eq!(sorted(done.all()), Vec::from_iter((0..20).map(|offset| (offset, 3))));
 }

@@ -143,8 +143,9 @@ async fn undeliverable_records_that_would_fill_the_memory_make_room_and_are_not_
             shop.schedule.send_at(&shop.producer, &id, shop.midnight, record).await.unwrap();
         }
         shop.send_in("a", 5 * MINUTE, "sent").await;
+        shop.send_in("b", 6 * MINUTE, "sent too").await;
         shop.harness.advance(9 * MINUTE).await;
-        shop.harness.assert_produced(MAIL, ["sent"]);
+        shop.harness.assert_produced(MAIL, ["sent", "sent too"]);
         assert!(shop.harness.errors_of(karafka_core::ErrorKind::HANDLER).len() < 1500);
         shop.harness.heal_sends();
         shop.harness.advance(MINUTE).await;

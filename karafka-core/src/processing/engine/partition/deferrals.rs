@@ -1,17 +1,19 @@
 //! Calls a partition's [`DeferredStore`], which may be a user's code and may panic, and remembers which messages it has.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Wake;
 use std::time::SystemTime;
 
+use crate::model::commit_metadata::Fence;
 use crate::model::failure::Failure;
 use crate::model::message::{Message, Offset};
 use crate::model::time::Now;
+use crate::processing::engine::env::Env;
 use crate::routing::extension::{Deferral, Deferred, DeferredStore, Recall, StoreContext, StoreEvent, StoreStatus};
 use crate::routing::handler::{AssignmentId, Mailbox, Note, Scope};
-use crate::telemetry::events::Source;
 
 /// Has the listener poll the store. Wakes that come before it has done so are one.
 struct Alarm {
@@ -28,6 +30,14 @@ impl Wake for Alarm {
     }
 }
 
+/// How far the store's fence has come.
+#[derive(Default)]
+struct Fencing {
+    /// The one in the last commit that was sent.
+    sent: Option<Fence>,
+    committed: Option<Fence>,
+}
+
 pub(crate) struct Deferrals {
     /// The error is a panic of the store's. The app then stops.
     store: Result<Box<dyn DeferredStore>, Failure>,
@@ -35,6 +45,7 @@ pub(crate) struct Deferrals {
     /// As of the last poll.
     status: StoreStatus,
     room: usize,
+    fencing: Fencing,
     /// Messages that the store has taken and not stored yet. They are in the ledger, and not with the scheduler.
     unstored: BTreeSet<Offset>,
     /// Messages that the store has given back.
@@ -44,13 +55,14 @@ pub(crate) struct Deferrals {
 }
 
 impl Deferrals {
-    pub(crate) fn open(deferral: &dyn Deferral, scope: &Arc<Scope>, source: &Source) -> Self {
+    pub(crate) fn open(deferral: &dyn Deferral, scope: &Arc<Scope>, last_fence: Option<Fence>, env: &mut Env) -> Self {
         let mailbox = scope.services.mailbox.clone();
         let alarm = Arc::new(Alarm { assignment: scope.id, mailbox, is_ringing: AtomicBool::new(false) });
-        let context =
-            StoreContext { scope: Arc::clone(scope), source: source.clone(), waker: Arc::clone(&alarm).into() };
-        let (status, room, unstored, due, still_listed) = Default::default();
-        Self { store: Failure::catch(|| deferral.open(context)), alarm, status, room, unstored, due, still_listed }
+        let (waker, writer) = (Arc::clone(&alarm).into(), NonZeroU32::MIN.saturating_add(env.random.u32(..)));
+        let context = StoreContext { scope: Arc::clone(scope), source: env.source.clone(), waker, writer, last_fence };
+        let (status, room, fencing, unstored, due, still_listed) = Default::default();
+        let store = Failure::catch(|| deferral.open(context));
+        Self { store, alarm, status, room, fencing, unstored, due, still_listed }
     }
 
     fn call<T>(&mut self, call: impl FnOnce(&mut dyn DeferredStore) -> T) -> Option<T> {
@@ -69,6 +81,22 @@ impl Deferrals {
 
     pub(crate) fn refresh_status(&mut self) {
         self.status = self.call(|store| store.status()).unwrap_or_default();
+    }
+
+    pub(crate) fn committed_fence(&self) -> Option<Fence> {
+        self.fencing.committed
+    }
+
+    pub(crate) fn awaits_fence(&self) -> bool {
+        self.status.fence.is_some_and(|fence| self.fencing.committed != Some(fence))
+    }
+
+    pub(crate) fn commit_sent(&mut self) {
+        self.fencing.sent = self.status.fence;
+    }
+
+    pub(crate) fn commit_acknowledged(&mut self) {
+        self.fencing.committed = self.fencing.sent;
     }
 
     /// Whether the messages that it has given back leave no room for others.

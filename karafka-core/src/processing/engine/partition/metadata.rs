@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::ledger::Ledger;
 use super::scheduler::Scheduler;
 use super::waiting_keys::{self, KeyIndex, KeyScan};
-use crate::model::commit_metadata::{CrashRecord, Draft, Notes, Origin, WaitingKeys};
+use crate::model::commit_metadata::{CrashRecord, Draft, FenceNote, Notes, Origin, WaitingKeys};
 use crate::model::message::{Commit, LeaderEpoch, Offset};
 use crate::model::protocol::Drained;
 use crate::processing::engine::offset_set::OffsetSet;
@@ -52,6 +52,8 @@ pub(crate) enum ScanResult {
 pub(crate) struct CommitMetadata {
     origin: Origin,
     first_partitions: Option<i32>,
+    /// The last owner's, until the store has one of its own.
+    fence: Option<FenceNote>,
     /// Kept for as long as all of it still holds.
     inherited: Option<Inherited>,
     /// Set while inherited waiting keys are turned back into offsets. The ledger is empty meanwhile.
@@ -67,7 +69,20 @@ pub(crate) struct CommitMetadata {
 
 impl CommitMetadata {
     pub(crate) fn notes(&self, crashes: &CrashRecord) -> Notes {
-        Notes { origin: self.origin, first_partitions: self.first_partitions, crashes: crashes.clone() }
+        Notes {
+            origin: self.origin,
+            first_partitions: self.first_partitions,
+            crashes: crashes.clone(),
+            fence: self.fence,
+        }
+    }
+
+    pub(crate) fn fence(&self) -> Option<FenceNote> {
+        self.fence
+    }
+
+    pub(crate) fn set_fence(&mut self, fence: Option<FenceNote>) {
+        self.fence = fence;
     }
 
     pub(crate) fn origin(&self) -> Origin {

@@ -11,7 +11,7 @@ use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Commit, Offset};
 use crate::processing::engine::env::Env;
 use crate::processing::engine::offset_set::OffsetSet;
-use crate::processing::engine::partition::{crashes::CrashWatch, metadata::Inherited};
+use crate::processing::engine::partition::{crashes::CrashWatch, deferrals::Deferrals, metadata::Inherited};
 use crate::telemetry::events::{ErrorKind, Event};
 
 impl PartitionProcessor {
@@ -56,7 +56,7 @@ impl PartitionProcessor {
         if let Some(complaint) = self.metadata.track_omission(omitted, env.instant()) {
             env.report(self.error(ErrorKind::METADATA, complaint), "fix, dead-letter or skip the failing messages");
         }
-        let has_news = self.commits.differs_from(&commit) || self.crashes.awaits_commit();
+        let has_news = self.commits.differs_from(&commit) || self.crashes.awaits_commit() || self.awaits_fence();
         (self.commits.is_renewal_due() || (has_news && !self.has_left())).then_some(commit)
     }
 
@@ -90,6 +90,7 @@ impl PartitionProcessor {
         commit.inspect(|_| {
             self.commits.sent(new_work.is_some());
             self.crashes.commit_sent();
+            self.deferrals.iter_mut().for_each(Deferrals::commit_sent);
         })
     }
 
@@ -108,6 +109,7 @@ impl PartitionProcessor {
             env.source.emit(Event::Committed { partition: self.partition(), commit: &commit });
         }
         self.commits.acknowledge(commit, env.instant());
+        self.deferrals.iter_mut().for_each(Deferrals::commit_acknowledged);
     }
 
     /// The broker has rejected a commit for its size. The next leaves out the least important part
@@ -141,6 +143,7 @@ impl PartitionProcessor {
         self.handover.is_some()
             || self.position.is_moving()
             || self.filters.wants_seek()
+            || self.awaits_fence()
             || *self.commits.next() != NextCommit::Any
             || !(self.crashes.is_announced() && self.crashes.is_calm())
     }
@@ -171,6 +174,7 @@ impl PartitionProcessor {
         if !self.position.is_known() {
             self.metadata.set_origin(origin.or(notes.origin));
             self.metadata.set_first_partitions(notes.first_partitions);
+            self.metadata.set_fence(notes.fence.filter(|_| self.scope.route.deferral.is_some()));
             self.crashes = CrashWatch::after(notes.crashes);
             self.report_crashes(offset, env);
         }

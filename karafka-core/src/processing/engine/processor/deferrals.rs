@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::PartitionProcessor;
+use crate::model::commit_metadata::FenceNote;
 use crate::model::message::Offset;
 use crate::model::time::{Now, after, wall_after};
 use crate::processing::engine::env::Env;
@@ -24,8 +25,13 @@ impl PartitionProcessor {
         self.scope.route.deferral.is_some() && !self.store().is_some_and(|store| store.is_loaded)
     }
 
+    /// Whether the store waits for a commit that carries its fence.
+    pub(super) fn awaits_fence(&self) -> bool {
+        self.deferrals.as_ref().is_some_and(Deferrals::awaits_fence)
+    }
+
     /// Whether deferred messages are running or should be, or may yet turn out to.
-    pub(super) fn has_due_deferrals(&self, now: Now) -> bool {
+    pub(crate) fn has_due_deferrals(&self, now: Now) -> bool {
         let is_due = |store: &StoreStatus| store.next_due.is_some_and(|due| due <= now.wall());
         self.awaits_store() || self.ledger.recalled_bytes() > 0 || self.store().is_some_and(is_due)
     }
@@ -45,20 +51,30 @@ impl PartitionProcessor {
     /// the memory budget.
     pub(super) fn poll_store(&mut self, share: usize, env: &mut Env) {
         let Some(deferral) = &self.scope.route.deferral else { return };
+        let topic = deferral.topic().cloned();
         if self.deferrals.is_none() && self.position.is_known() && self.handover.is_none() {
-            self.deferrals = Some(Deferrals::open(&**deferral, &self.scope, &env.source));
+            let last_fence = self.metadata.fence().zip(topic.as_ref()).and_then(|(note, topic)| note.of(topic));
+            self.deferrals = Some(Deferrals::open(&**deferral, &self.scope, last_fence, env));
         }
         while let Some(event) = self.next_store_event(share, env.now) {
             match event {
                 StoreEvent::Stored(offset) => {
                     self.ledger.finish(offset);
-                    env.source.emit(Event::Deferred { partition: self.partition(), offset });
+                    // A store on the route's own topic takes every record, and has moved none.
+                    if topic.is_some() {
+                        env.source.emit(Event::Deferred { partition: self.partition(), offset });
+                    }
                 }
                 StoreEvent::Due(deferred) => self.take_due(deferred, env),
             }
         }
         let Some(deferrals) = &mut self.deferrals else { return };
         deferrals.refresh_status();
+        if let Some(fence) = deferrals.status().fence.filter(|_| deferrals.awaits_fence()) {
+            self.metadata
+                .set_fence(Some(FenceNote::new(topic.as_ref().unwrap_or(self.scope.partition().topic()), fence)));
+            env.commit_wanted = true;
+        }
         if let Some(fault) = deferrals.fault().cloned().filter(|_| env.fatal.is_none()) {
             let error = self.error(ErrorKind::EXTENSION, fault);
             env.report_and_fail(error.with_consequence("that was the route's store of deferred messages"));
@@ -74,8 +90,8 @@ impl PartitionProcessor {
         let is_caught_up = has_own_log && self.log_end.told().is_some_and(|end| end <= read_until);
         let allows = |offset| is_steady && ledger.find(offset).is_none() && (offset < read_until || is_caught_up);
         let room = share.min(self.scope.route.max_bytes.saturating_mul(2)).max(1);
-        let limits = Recall { now, room: room.saturating_sub(ledger.recalled_bytes()), allows: &allows };
-        self.deferrals.as_mut()?.poll(&limits)
+        let (room, deferrals) = (room.saturating_sub(ledger.recalled_bytes()), self.deferrals.as_mut()?);
+        deferrals.poll(&Recall { now, room, committed_fence: deferrals.committed_fence(), allows: &allows })
     }
 
     fn take_due(&mut self, Deferred { message, attempts, uncounted }: Deferred, env: &Env) {

@@ -210,11 +210,13 @@ impl PartitionProcessor {
             || self.filters.is_blocking()
             || self.scheduler.batch_deadline().is_some()
             || self.scheduler.waits_for_slot()
-            || self.awaits_store()
+            || (self.awaits_store() && !self.awaits_fence())
             || env.routes[self.route].outage.outage().is_some()
             || (self.crashes.deadline().is_some() && !self.crashes.is_in_line());
         if is_intended || self.position.is_moving() || self.jobs().any(|running| !running.job.is(Activity::Queued)) {
             None
+        } else if self.awaits_fence() {
+            Some("a commit is not acknowledged, and its deferred messages need one before any job starts")
         } else if self.ledger.len() == 0 {
             let has_lag = self.log_end.get() > Some(self.fetch_position());
             (has_lag && fetch.paused.is_none() && !fetch.starved)
