@@ -19,7 +19,7 @@ use crate::producer::{Logs, Pending, Scan, TopicLayout};
 const READ_AHEAD: usize = 32 << 20;
 /// How often to ask whether open transactions have ended, and for how long before that is an error.
 const RECHECK: Duration = Duration::from_millis(25);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 type Chunk = Result<Option<Vec<Message>>, Failure>;
 type Turn = (Range<Offset>, mpsc::Sender<Chunk>);
@@ -63,16 +63,21 @@ impl KafkaLogs {
     }
 }
 
-/// Waits until the transactions that are open now have ended.
-async fn stable_end(requests: mpsc::UnboundedSender<Request>, partition: TopicPartition) -> Result<Offset, Failure> {
-    let (began, mut wanted) = (tokio::time::Instant::now(), None);
+/// Waits until the transactions that are open now, below `limit`, have ended.
+async fn stable_end(
+    requests: Result<mpsc::UnboundedSender<Request>, Failure>,
+    partition: TopicPartition,
+    mut limit: Offset,
+) -> Result<Offset, Failure> {
+    let (began, requests) = (tokio::time::Instant::now(), requests?);
     loop {
         let (reply, answer) = oneshot::channel();
         requests.send(Request::Unstable(partition.clone(), reply)).map_err(|_| stopped())?;
         let Range { start, end } = answer.await.map_err(|_| stopped())??;
-        if start >= end.min(*wanted.get_or_insert(end)) {
-            return Ok(start);
-        } else if began.elapsed() >= PATIENCE {
+        limit = limit.min(end);
+        if start >= limit {
+            return Ok(limit);
+        } else if began.elapsed() >= TIMEOUT {
             return Err(format!("a transaction that is still open hides {partition} from offset {start} on").into());
         }
         tokio::time::sleep(RECHECK).await;
@@ -95,10 +100,11 @@ impl Logs for KafkaLogs {
         Box::pin(async { Err("describing a topic needs karafka-core's feature `admin`".into()) })
     }
 
-    fn end(&self, partition: &TopicPartition) -> Pending<Result<Offset, Failure>> {
-        let (requests, partition) = (self.requests(), partition.clone());
-        let task = self.runtime.spawn(async { stable_end(requests?, partition).await });
-        Box::pin(async { task.await.unwrap_or_else(|_| Err(stopped())) })
+    fn end(&self, partition: &TopicPartition, limit: Offset) -> Pending<Result<Offset, Failure>> {
+        // Dropping the set ends its task.
+        let mut task = tokio::task::JoinSet::new();
+        task.spawn_on(stable_end(self.requests(), partition.clone(), limit), &self.runtime);
+        Box::pin(async move { task.join_next().await.and_then(Result::ok).unwrap_or_else(|| Err(stopped())) })
     }
 
     fn scan(&self, partition: &TopicPartition, offsets: Range<Offset>) -> Box<dyn Scan> {

@@ -97,6 +97,7 @@ impl AppBuilder {
         invalid.extend(groups.iter().filter_map(GroupPlan::check_isolation));
         invalid.extend(groups.iter().flat_map(GroupPlan::check_filters));
         let producer_properties = Properties::for_producer().and(&self.properties).and(&self.producer_properties);
+        invalid.extend(self.check_idempotence(&producer_properties));
         if connects {
             let consumers = groups.iter().map(|plan| &plan.properties);
             if !consumers.clone().chain([&producer_properties]).all(Properties::has_brokers) {
@@ -111,6 +112,14 @@ impl AppBuilder {
         }
         BuildError::check(invalid)?;
         Ok(AppPlan { groups, producer_properties, monitor: std::mem::take(&mut self.monitor), builder: self })
+    }
+
+    /// A duplicate that came late would take the place of a deferred message's copy, and be erased as late.
+    fn check_idempotence(&self, producer: &Properties) -> Option<InvalidSetting> {
+        let route = self.routes.iter().find(|route| route.deferral.as_ref().is_some_and(|it| it.topic().is_some()))?;
+        let is_off = producer.to_config().ok()?.get("enable.idempotence")? == "false";
+        let flaw = InvalidSetting::new("defer", "needs the producer's enable.idempotence=true, which is the default");
+        is_off.then(|| flaw.within(format_args!("route {}", route.topic)))
     }
 
     /// The user's properties for all consumers.

@@ -14,8 +14,9 @@ pub trait Logs: Send + Sync + 'static {
     /// A topic's layout, or `None` if there is no such topic. The answer may be a few seconds old.
     fn describe(&self, topic: &Topic) -> Pending<Result<Option<TopicLayout>, Failure>>;
 
-    /// The offset after a partition's last message. It waits for open transactions, which would hide later messages.
-    fn end(&self, partition: &TopicPartition) -> Pending<Result<Offset, Failure>>;
+    /// The offset after a partition's last message, or `limit` if that is lower. It waits for the transactions that
+    /// are open below that offset, since they would hide later messages.
+    fn end(&self, partition: &TopicPartition, limit: Offset) -> Pending<Result<Offset, Failure>>;
 
     /// Reads the messages within `offsets`, which must not reach beyond the partition's [end](Self::end). Scans of
     /// one partition take turns, so drop a scan that you no longer poll.

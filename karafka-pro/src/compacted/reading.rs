@@ -25,7 +25,7 @@ pub(crate) enum Reading {
 
 async fn open(logs: Arc<dyn Logs>, partition: TopicPartition, offsets: Range<Offset>) -> Result<Opened, Failure> {
     // A scan would wait for offsets that the partition doesn't have.
-    let end = logs.end(&partition).await?.min(offsets.end);
+    let end = logs.end(&partition, offsets.end).await?;
     Ok((logs.scan(&partition, offsets.start.min(end)..end), end))
 }
 

@@ -349,8 +349,12 @@ impl Index {
 
     /// Begins a pass over the keys that are due. Returns whether there are any.
     pub(super) fn begin_sweep(&mut self, now: Millis) -> bool {
-        self.sweep = Sweep::of(&self.reviews, now, |key| self.first_of(key).map_or(UNSTORED, |(_, first)| first.at));
-        self.next_call().is_some_and(|at| at <= now)
+        let is_due = self.next_call().is_some_and(|at| at <= now);
+        if is_due {
+            self.sweep =
+                Sweep::of(&self.reviews, now, |key| self.first_of(key).map_or(UNSTORED, |(_, first)| first.at));
+        }
+        is_due
     }
 
     /// The pass's next run of messages, in their order: either all in memory, or at rising offsets of the topic.

@@ -8,14 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::task::Context;
 
 use karafka_core::extension::{Fence, Recall, StoreContext};
-use karafka_core::{Failure, Offset};
+use karafka_core::{ErrorEvent, Failure, Offset};
 
+use super::Defer;
 use super::format::{Format, Id, KeyHash, Name, Part, Wait};
 use super::index::{Entry, Index};
 use crate::compacted::{Millis, Trouble, Writer};
 
 /// How many messages go into the index in one poll.
 const SLICE: usize = 20_000;
+/// No record lies beyond this.
+const NO_FENCE: Offset = Offset::new(1 << 60);
 
 /// A record that no tombstone has followed.
 pub(super) struct Found {
@@ -79,15 +82,17 @@ impl Takeover {
         };
         let is_late =
             |fence: Fence| matches!(name.part, Part::Copy(by) if by != fence.writer) && record.at >= fence.from;
-        if self.last.is_some_and(is_late) && !self.found.contains_key(&name) {
-            self.litter.insert(name);
-        } else {
+        if !self.last.is_some_and(is_late) {
             self.found.insert(name, record);
+        } else if !self.found.contains_key(&name) {
+            self.litter.insert(name);
         }
     }
 
     pub(super) fn reached_end(&mut self, end: Offset) {
-        (self.step, self.own.from) = (Step::Indexing, end);
+        // A topic that has become shorter may be in the middle of a restore, whose records would all look late.
+        let has_shrunk = self.last.is_some_and(|last| (end.next()..NO_FENCE).contains(&last.from));
+        (self.step, self.own.from) = (Step::Indexing, if has_shrunk { NO_FENCE } else { end });
     }
 
     /// Returns a failed write's cause, once.
@@ -112,6 +117,7 @@ impl Takeover {
                     if self.litter.is_empty() { Step::Claiming } else { Step::Proving }
                 }
                 Step::Proving if is_committed => {
+                    self.report_late(format, context);
                     self.litter.iter().for_each(|name| erase(&mut self.eraser, *name));
                     Step::Erasing
                 }
@@ -130,6 +136,17 @@ impl Takeover {
                 _ => return Ok(()),
             };
         }
+    }
+
+    fn report_late(&self, format: &Format, context: &StoreContext) {
+        let mut late = self.litter.iter().filter(|name| name.part != Part::Postponement);
+        let Some(first) = late.next() else { return };
+        let cause =
+            format!("{} has {} late copies from a member that had lost the partition", format.store, 1 + late.count());
+        let error = ErrorEvent::new(Defer::ERROR, cause).with_partition(&format.source).with_offset(first.offset);
+        context
+            .source()
+            .report(error.with_consequence("they are erased, since a later owner has dealt with their messages"));
     }
 
     /// Moves one message's records into the index. Returns false if none is left.

@@ -270,8 +270,12 @@ impl Agenda {
         self.last(&run.name).is_some_and(|command| command.plan.is_some())
     }
 
-    /// The run keeps its turn, or larger ones could take the room each time.
     pub(super) fn put_back(&mut self, run: &Run) {
+        self.release(run.line);
+    }
+
+    /// Puts back a run that finds no room. It keeps its turn, or larger ones could take the room each time.
+    pub(super) fn crowd_out(&mut self, run: &Run) {
         self.release(run.line);
         self.keep_turn(run.line);
     }

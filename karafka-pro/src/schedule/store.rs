@@ -237,7 +237,11 @@ impl Store {
                 self.out.insert(run.at, run);
                 return Some(Deferred::new(message, attempts, uncounted));
             }
-            self.agenda.put_back(&run);
+            if limits.room() == 0 {
+                self.agenda.crowd_out(&run)
+            } else {
+                self.agenda.put_back(&run)
+            }
             self.calls_from = self.calls_from.map(|_| Millis(now.0 + RECHECK_MILLIS));
         }
         None

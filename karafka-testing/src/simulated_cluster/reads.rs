@@ -51,7 +51,7 @@ impl Logs for SimulatedLogs {
         })
     }
 
-    fn end(&self, partition: &TopicPartition) -> Pending<Result<Offset, Failure>> {
+    fn end(&self, partition: &TopicPartition, limit: Offset) -> Pending<Result<Offset, Failure>> {
         let (outbox, partition) = (Arc::clone(&self.0), partition.clone());
         let ends = move |wait| {
             let partition = partition.clone();
@@ -62,10 +62,10 @@ impl Logs for SimulatedLogs {
         };
         Box::pin(async move {
             let (mut stable, highest) = ends(Duration::ZERO).await?;
-            while stable < highest {
+            while stable < highest.min(limit) {
                 stable = ends(RECHECK).await?.0;
             }
-            Ok(stable)
+            Ok(stable.min(limit))
         })
     }
 

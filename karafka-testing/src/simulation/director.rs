@@ -54,6 +54,8 @@ impl<'a> Director<'a> {
         let scripted = match subject {
             Subject::Scripted(variants) => {
                 let plan = Plan::new(variants, cluster.conditions.metadata_limit.is_none(), &mut random);
+                let limit = &mut cluster.conditions.metadata_limit;
+                *limit = limit.map(|bytes| bytes.max(plan.variant.least_metadata));
                 cluster.order_of = match plan.variant.order {
                     Order::Partition => Box::new(|_| Some(0)),
                     Order::Key => Box::new(order_of_key),

@@ -33,6 +33,7 @@ pub struct Variant {
     pub(super) may_drop: Arc<dyn Fn(Offset) -> bool + Send + Sync>,
     promises: Vec<Promise>,
     pub(super) transactional: bool,
+    pub(super) least_metadata: usize,
     /// The longest that the handlers' dependency is down at a time.
     pub(super) longest_outage: Option<Duration>,
 }
@@ -50,6 +51,7 @@ impl Variant {
             may_drop: Arc::new(|_| false),
             promises: Vec::new(),
             transactional: false,
+            least_metadata: 0,
             longest_outage: None,
         }
     }
@@ -86,6 +88,11 @@ impl Variant {
     /// Now and then every call fails, for up to this long. No message may be given up on for `Failure::unavailable`.
     pub fn with_outages(self, longest: Duration) -> Self {
         Self { longest_outage: Some(longest), ..self }
+    }
+
+    /// The simulated broker takes at least this many bytes of metadata with a commit. Some seeds otherwise allow only 22.
+    pub fn needing_metadata(self, bytes: usize) -> Self {
+        Self { least_metadata: bytes, ..self }
     }
 
     pub(super) fn check_promises(&self, history: &History, dice: u64) -> Result<(), Violation> {

@@ -22,10 +22,6 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
 #[test]
 fn outages_and_deferral_keep_the_guarantees() {
     assert!(simulate(&["waits", "0", "500"]).starts_with("500 seeds, 0 bad"));
-    // In two, a deferred message is due before the partition has been read up to it. In the third, a batch's culprit
-    // lies between a message that is deferred again and a later one of its key. Then a new message has a deferred
-    // one's key and offset, a message kills the process while another is due, and a deferred one does. In the last, a
-    // job seeks after it has handled deferred messages.
     for seed in ["612", "834", "916", "2715", "4891", "16525", "5560"] {
         assert_eq!(simulate(&["waits", seed]), format!("seed {seed}: clean\n"));
     }

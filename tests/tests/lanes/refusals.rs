@@ -136,3 +136,12 @@ fn a_strategy_that_would_start_no_job_is_refused() {
     let refusals = refusals(app(route().strategy(Idle)));
     assert!(matches!(&refusals[..], [only] if only.contains("concurrency must be at least 1")), "{refusals:?}");
 }
+
+#[test]
+fn deferral_needs_an_idempotent_producer() {
+    let refused = refusals(app(route().defer(Defer::to("x"))).producer_kafka("enable.idempotence", false));
+    assert!(
+        matches!(&refused[..], [only] if only.contains("defer: needs the producer's enable.idempotence")),
+        "{refused:?}"
+    );
+}

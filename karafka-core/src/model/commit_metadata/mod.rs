@@ -9,7 +9,7 @@ mod v2;
 use std::num::NonZeroU32;
 use std::ops::{Range, RangeInclusive};
 
-pub(crate) use v2::{Draft, Parts, TEXT_OVERHEAD};
+pub(crate) use v2::{Draft, Parts, ROOM_FOR_NOTES, TEXT_OVERHEAD};
 
 use crate::model::message::{Commit, Offset, Topic, TopicId, TopicPartition};
 

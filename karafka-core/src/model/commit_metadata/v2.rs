@@ -16,6 +16,8 @@ pub(super) const TOPIC_MASK: u32 = (1 << (TOPIC_DIGITS * DIGIT_BITS)) - 1;
 const HEAD: usize = PREFIX.len() + CHECK_DIGITS + TOPIC_DIGITS;
 /// The bytes that a commit needs besides a consumer's text.
 pub(crate) const TEXT_OVERHEAD: usize = HEAD + 1;
+/// More than the [`Notes`] take.
+pub(crate) const ROOM_FOR_NOTES: usize = 200;
 
 const CLUSTER: u8 = b'c';
 const FIRST_PARTITIONS: u8 = b'p';

@@ -104,14 +104,12 @@ pub(crate) struct OutageWatch {
     /// The running jobs that started during an outage. Earlier ones may hang for long, and must not hold recovery up.
     running: usize,
     refused: Refused,
-    /// When the last of the messages returns that were deferred only to make room.
-    awaited_until: Option<Instant>,
 }
 
 impl OutageWatch {
     pub(crate) fn new(guard: FloodGuard, streaks: Arc<Streaks>) -> Self {
-        let (streak, failing, failures, outage, running, refused, awaited_until) = Default::default();
-        Self { guard, streaks, streak, failing, failures, outage, running, refused, awaited_until }
+        let (streak, failing, failures, outage, running, refused) = Default::default();
+        Self { guard, streaks, streak, failing, failures, outage, running, refused }
     }
 
     #[inline]
@@ -287,15 +285,6 @@ impl OutageWatch {
             Phase::Recovering { most_jobs, calm_at } => calm_at <= now && self.running <= most_jobs / 2,
             Phase::Probing { .. } => false,
         })
-    }
-
-    /// A guarded message has left memory, and will be back. The outage must last, or it could never be given up on.
-    pub(crate) fn await_return(&mut self, at: Instant) {
-        self.awaited_until = self.awaited_until.max(Some(at));
-    }
-
-    pub(crate) fn awaits_return(&self, now: Instant) -> bool {
-        self.awaited_until >= Some(now)
     }
 
     /// Ends the outage because no failing message is left. The next failure begins another.

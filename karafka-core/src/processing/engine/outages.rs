@@ -31,10 +31,7 @@ impl Engine {
             let (watch, now) = (&self.env.routes[route].outage, self.env.now);
             let mut processors =
                 self.partitions.values().map(|entry| &entry.processor).filter(|it| it.route() == route);
-            if watch.is_probing()
-                && !watch.awaits_return(now.instant())
-                && !processors.any(|it| it.has_work() || it.has_due_deferrals(now))
-            {
+            if watch.is_probing() && !processors.any(|it| it.has_work() || it.awaits_guarded(now)) {
                 let ended = self.env.routes[route].outage.abandon(self.env.now.instant());
                 self.report_end(route, ended);
             }

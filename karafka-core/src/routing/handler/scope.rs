@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::sends::{LaneLogs, Suspects};
 use super::{Mailbox, Note, Streaks, Threads};
-use crate::model::commit_metadata::TEXT_OVERHEAD;
+use crate::model::commit_metadata::{ROOM_FOR_NOTES, TEXT_OVERHEAD};
 use crate::model::failure::Failure;
 use crate::model::message::TopicPartition;
 use crate::model::statistics::PartitionStatistics;
@@ -85,12 +85,14 @@ impl Scope {
         extension: Option<Arc<dyn Any + Send + Sync>>,
         RouteShared { transact, streaks }: RouteShared,
     ) -> Self {
+        // A fence must never be crowded out.
+        let reserved = TEXT_OVERHEAD + if route.deferral.is_some() { ROOM_FOR_NOTES } else { 0 };
         Self {
             id,
             fingerprint: partition.fingerprint(),
             coordinator: Coordinator::new(partition),
             text: Mutex::default(),
-            metadata_capacity: AtomicUsize::new(route.offset_metadata_limit.saturating_sub(TEXT_OVERHEAD)),
+            metadata_capacity: AtomicUsize::new(route.offset_metadata_limit.saturating_sub(reserved)),
             transact,
             streaks,
             route,

@@ -144,7 +144,7 @@ async fn no_commit_passes_a_message_that_is_not_stored() {
 
 /// What an owner that hasn't noticed its loss would still write.
 async fn write_again(harness: &Harness, record: &Message) {
-    harness.send(Record::to(STORE).content_of(record)).await;
+    harness.send(Record::to(STORE).content_of(record).with_headers(record.headers())).await;
 }
 
 fn is_erased(harness: &Harness) -> bool {
@@ -169,15 +169,17 @@ async fn what_an_earlier_owner_writes_late_brings_no_message_back() {
 
     let before = calls.len();
     for how in ["crash", "stop"] {
+        let written = harness.produced(STORE).len();
         for record in &late {
             write_again(&harness, record).await;
         }
         disturb(&harness, how).await;
         harness.advance(2 * DAY).await;
         assert_eq!((calls.len(), harness.status(0).unwrap().deferred), (before, 0));
+        assert_eq!(Vec::from_iter(harness.produced(STORE)[written..].iter().map(Message::payload)), [None; 3]);
     }
-    let tombstones = harness.produced(STORE).into_iter().rev().take(3);
-    assert!(tombstones.into_iter().all(|record| record.payload().is_none()) && is_erased(&harness));
+    let errors = harness.errors_of(Defer::ERROR);
+    assert!(errors.len() == 2 && errors.iter().all(|it| it.to_string().contains("2 late copies")), "{errors:?}");
 }
 
 #[tokio::test]

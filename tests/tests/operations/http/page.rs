@@ -1,11 +1,12 @@
 //! The status page, in Chromium.
 
 use karafka_core::http::Http;
+use karafka_core::prelude::*;
 use karafka_tests::eventually;
 use serde_json::json;
 
 use super::browser::Browser;
-use super::support::{HOSTILE, Service, TOKEN, mount, orders, shop};
+use super::support::{HOSTILE, HOUR, Service, TOKEN, mount, orders, shop};
 
 const NAMES: &str = "#partitions td:first-child";
 
@@ -158,6 +159,30 @@ async fn among_a_thousand_partitions_trouble_comes_first_and_any_is_found() {
     page.enter("#state", "");
     (0..2).for_each(|_| page.click("#more"));
     assert_eq!(page.texts(NAMES).len(), 1000);
+    page.close();
+    service.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium; run tests/run"]
+async fn an_outage_has_one_banner_and_waiting_on_purpose_a_column() {
+    let (broker, app) = shop(1);
+    broker.create_topic("reminders", 1).unwrap();
+    let orders = Route::each("orders", |_, _| async { Err(Failure::unavailable(HOSTILE)) });
+    let reminders = Route::each("reminders", |_, _| async { Err(Failure::retry_after(HOUR)) });
+    let service = Service::start(app.route(orders).route(reminders)).await;
+    let mut page = Browser::open(&service.url("/"));
+    assert!(!page.text("body").contains("outage") && !page.text("thead").contains("Deferred"));
+
+    service.write(0, &[("anna", "an order")]).await;
+    service.running.handle().producer().send(Record::to("reminders")).await.unwrap();
+    page.wait_for_text("#trouble .banner", "The route orders has had an outage for ");
+    page.wait_for_text("thead", "Deferred");
+    assert!(!page.text("#trouble").contains("onerror"), "the error needs the token");
+    unlock(&mut page);
+    page.wait_for_text("#trouble .banner", "<img src=x onerror=");
+    assert_eq!(page.evaluate("[document.images.length, 'ran' in window]"), json!([0, false]));
+    assert!(page.texts("#trouble .banner").len() == 1 && !page.text("#trouble").contains("reminders"));
     page.close();
     service.stop().await;
 }

@@ -120,6 +120,10 @@ impl PartitionProcessor {
         route.metadata_room = earlier_room.min(length.saturating_sub(1));
         let (cause, consequence) = match parts {
             Parts { progress: [_, ..], .. } => return route.metadata_limit = route.metadata_limit.min(length / 2),
+            Parts { notes: [_, ..], .. } if self.metadata.fence().is_some() => (
+                format!("the broker has no room for {length} bytes of offset metadata"),
+                "offsets are committed without a fence, so a member that is cut off can bring deferred messages back",
+            ),
             Parts { notes: [_, ..], .. } => return,
             Parts { text: [_, ..], .. } => {
                 self.scope.metadata_capacity.fetch_min(parts.text.len() - 1, SeqCst);

@@ -31,9 +31,17 @@ impl PartitionProcessor {
     }
 
     /// Whether deferred messages are running or should be, or may yet turn out to.
-    pub(crate) fn has_due_deferrals(&self, now: Now) -> bool {
+    pub(super) fn has_due_deferrals(&self, now: Now) -> bool {
         let is_due = |store: &StoreStatus| store.next_due.is_some_and(|due| due <= now.wall());
         self.awaits_store() || self.ledger.recalled_bytes() > 0 || self.store().is_some_and(is_due)
+    }
+
+    /// Whether a guarded message has left memory, and will be back. Its outage must last, or it could never be given up on.
+    pub(crate) fn awaits_guarded(&self, now: Now) -> bool {
+        let deferrals = self.deferrals.as_ref().filter(|deferrals| deferrals.status().messages > 0);
+        deferrals
+            .and_then(Deferrals::guarded_until)
+            .is_some_and(|at| now.instant() <= at || self.has_due_deferrals(now))
     }
 
     /// Whether the store has a message that is not done, or may have.

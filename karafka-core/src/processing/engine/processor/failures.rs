@@ -82,10 +82,9 @@ impl PartitionProcessor {
                 // Only another message's success can tell the guard that this one is bad.
                 let makes_room = remedy == GUARDED && self.is_in_the_way(offset);
                 let deferred = makes_room.then(|| self.defer(&[offset], wait, job, env)).flatten();
-                if deferred.is_some() {
+                if let Some(deferrals) = self.deferrals.as_mut().filter(|_| deferred.is_some()) {
                     // The store rounds its times up.
-                    let back_at = after(env.instant(), wait.saturating_add(Duration::from_secs(1)));
-                    env.routes[self.route].outage.await_return(back_at);
+                    deferrals.await_guarded(after(env.instant(), wait.saturating_add(Duration::from_secs(1))));
                 }
                 deferred.unwrap_or_else(|| self.back_off(offset, wait, job, env))
             }
