@@ -285,11 +285,14 @@ impl<'a> Director<'a> {
     }
 
     fn is_at_rest(&self) -> bool {
-        let mut cluster = self.cluster.lock();
+        let (consumed, mut cluster) = (self.progress(), self.cluster.lock());
+        // Only a partition's owner knows what is deferred.
+        let owned: Vec<_> = cluster.machines().flat_map(|(_, machine)| machine.partitions()).collect();
         let at_rest = |status: &PartitionStatus| status.state == PartitionState::Idle && status.deferred == 0;
         !cluster.is_rebalancing()
             && cluster.machines().any(|(_, machine)| machine.phase() == Phase::Running)
-            && cluster.machines().all(|(_, machine)| machine.partitions().iter().all(at_rest))
+            && owned.iter().all(at_rest)
+            && consumed.iter().all(|(partition, ..)| owned.iter().any(|status| status.partition == *partition))
     }
 
     fn calm_down(&mut self) {
