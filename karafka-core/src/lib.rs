@@ -22,6 +22,8 @@
 //! |---|---|
 //! | set up and run | [`App`], [`AppBuilder`] |
 //! | handle a topic | [`Route`], [`Consumer`], [`Context`], [`Failure`] |
+//! | run code around handlers | [`Layer`] |
+//! | send, also without an app | [`Producer`] |
 //! | watch and steer | [`Handle`], [`Event`] |
 //! | write the loop yourself | [`Client`] |
 //! | read without a group | [`Reader`] |
@@ -39,6 +41,7 @@
 //! | `http` | off | `http`: probes, Prometheus metrics, the status page and commands |
 //! | `settings` | off | `settings`: TOML, the environment and `.properties` files |
 //! | `cli` | off | `cli`: a command line for your own binary, with the three above |
+//! | `avro`, `protobuf`, `json-schema` | off | `schema`: a schema registry's client, with that format |
 //! | `opentelemetry` | off | Joins the spans of jobs to the traces in messages' headers |
 
 // What is public must be able to grow, and say how it fails.
@@ -61,6 +64,8 @@ mod producer;
 #[cfg(feature = "cli")]
 mod replay;
 mod routing;
+#[cfg(feature = "schema-registry")]
+pub mod schema;
 #[cfg(feature = "settings")]
 pub mod settings;
 mod telemetry;
@@ -68,7 +73,7 @@ mod telemetry;
 #[cfg(feature = "driver")]
 #[doc(hidden)]
 pub use app::driver;
-pub use app::{App, AppBuilder, Handle, RecentError, Running};
+pub use app::{App, AppBuilder, Handle, ProducerBuilder, RecentError, Running};
 pub use kafka::client::{Client, ClientBuilder, Rebalance};
 pub use kafka::oauth::OAuthToken;
 pub use kafka::reader::{Fetched, ReadError, Reader, ReaderBuilder};
@@ -87,7 +92,9 @@ pub use producer::{Delivered, Delivery, Producer, Record};
 pub use routing::coordinator::{Coordinator, InvalidState, PauseTracker, Synchronized};
 pub use routing::extension;
 pub use routing::extension::Partitioner;
-pub use routing::handler::{BlockingConsumer, Consumer, Context, HandlerFuture, Lane, Revocation};
+pub use routing::handler::{
+    BlockingConsumer, Call, Consumer, Context, HandlerFuture, IntoLayer, Lane, Layer, Next, Revocation,
+};
 pub use routing::{Backoff, DeadLetterQueue, FloodGuard, OutOfRange, Route, SkipRule};
 pub use telemetry::events::{ErrorEvent, ErrorKind, Event, PauseReason, Phase, PositionCause, Source};
 pub use telemetry::insights::InlineInsights;

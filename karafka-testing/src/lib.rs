@@ -13,6 +13,8 @@
 //! Both listen on loopback only and stop when dropped. Their methods block, take `&self`, and may
 //! be called from any thread, a tokio runtime's included. A [`Proxy`] in front of either breaks the
 //! network for some clients and spares the others.
+//!
+//! With the feature `schema-registry`, `TestRegistry` is a schema registry for any of them.
 
 // What is public must be able to grow, and say how it fails.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
@@ -25,6 +27,8 @@ mod history;
 mod kafka;
 mod probe;
 mod proxy;
+#[cfg(feature = "schema-registry")]
+mod registry;
 mod simulated_cluster;
 mod simulation;
 mod wait;
@@ -36,5 +40,7 @@ pub use history::{Entry, Fact, Guarantee, History, Violation};
 pub use kafka::{GroupDescription, Kafka, KafkaBuilder, KafkaTool, PartitionLag};
 pub use probe::StoredCommit;
 pub use proxy::{ApiKey, Proxy};
+#[cfg(feature = "schema-registry")]
+pub use registry::{RegistryServer, TestRegistry};
 pub use simulated_cluster::TransactionFault;
 pub use simulation::{Report, Simulation, Variant};

@@ -3,13 +3,11 @@
 //!
 //! ```sh
 //! mkdir archive
-//! TOPIC=events FOLDER=archive cargo run --release --example archiver -- server --brokers localhost:9092
+//! cargo run --release --example archiver -- server --brokers localhost:9092 \
+//!     --set archiver.topic=events --set archiver.folder=archive
 //! ```
 //!
-//! `FILE_BYTES` and `FILE_SECONDS` set the limits, by default 64 MiB and 5 minutes.
-
-#[path = "support/environment.rs"]
-mod environment;
+//! `archiver.file_bytes` and `archiver.file_age` set the limits, by default 64 MiB and 5 minutes.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
@@ -19,6 +17,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use karafka_core::prelude::*;
+use karafka_core::settings::Settings;
+use karafka_core::{AppBuilder, cli};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -158,23 +158,34 @@ fn sync(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-fn route() -> Result<Route, Failure> {
-    let topic: String = environment::required("TOPIC")?;
-    let root: PathBuf = environment::required("FOLDER")?;
+/// The table `[archiver]` of the settings.
+#[derive(serde::Deserialize)]
+struct Options {
+    topic: String,
+    folder: PathBuf,
+    file_bytes: Option<NonZeroU64>,
+    file_age: Option<Duration>,
+}
+
+fn app(settings: &Settings) -> Result<AppBuilder, Failure> {
+    let Options { topic, folder, file_bytes, file_age } = settings.section("archiver")?;
     // If a volume isn't mounted, making its folder would archive to the wrong disk.
-    if !root.is_dir() {
-        return Err(format!("FOLDER: {} is not a folder", root.display()).into());
+    if !folder.is_dir() {
+        return Err(format!("archiver.folder: {} is not a folder", folder.display()).into());
     }
     let limits = Limits {
-        bytes: environment::optional("FILE_BYTES")?.map_or(64 << 20, NonZeroU64::get),
-        age: Duration::from_secs(environment::optional("FILE_SECONDS")?.map_or(300, NonZeroU64::get)),
+        bytes: file_bytes.map_or(64 << 20, NonZeroU64::get),
+        age: file_age.unwrap_or(Duration::from_secs(300)),
     };
-    Ok(Route::blocking_consumer(topic, move |lane| Archiver::open(&root, limits, &lane))
-        .manual_offsets()
-        .tick_interval(Duration::from_secs(1)))
+    let route = Route::blocking_consumer(topic, move |lane| Archiver::open(&folder, limits, &lane));
+    Ok(App::builder("archiver").route(route.manual_offsets().tick_interval(Duration::from_secs(1))))
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    environment::run("archiver", route().map(|route| [route])).await
+    let command = cli::Command::parse();
+    match app(&command.settings()) {
+        Ok(app) => command.run(app).await,
+        Err(error) => cli::refuse(error),
+    }
 }

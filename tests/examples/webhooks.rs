@@ -3,23 +3,25 @@
 //! An event with a `deliver-at` header is scheduled for that date.
 //!
 //! ```sh
-//! echo '{"acme": "http://localhost:3000/hooks"}' > tenants.json
-//! TOPIC=events TENANTS=tenants.json cargo run --release --example webhooks -- server --brokers localhost:9092
+//! cat > webhooks.toml <<END
+//! [webhooks]
+//! topic = "events"
+//! tenants.acme = "http://localhost:3000/hooks"
+//! END
+//! cargo run --release --example webhooks -- server --brokers localhost:9092 --config webhooks.toml
 //! ```
 //!
 //! These topics must exist: `events.dlq`, and with `cleanup.policy=compact` `events.deferred` and `events.schedule`.
 
-#[path = "support/environment.rs"]
-mod environment;
-
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use karafka_core::prelude::*;
+use karafka_core::settings::Settings;
+use karafka_core::{AppBuilder, cli};
 use karafka_pro::prelude::*;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode, Url, redirect};
@@ -36,8 +38,7 @@ struct Endpoint {
 
 type Tenants = HashMap<Vec<u8>, Endpoint>;
 
-fn read_tenants(file: &Path) -> Result<Tenants, Failure> {
-    let urls: HashMap<String, String> = serde_json::from_slice(&std::fs::read(file)?)?;
+fn connect(urls: HashMap<String, String>) -> Result<Tenants, Failure> {
     // A redirect would turn the POST into a GET, and let a tenant choose whom we call.
     let builder = || Client::builder().redirect(redirect::Policy::none());
     let (proxied, direct) = (builder().build()?, builder().no_proxy().build()?);
@@ -93,21 +94,31 @@ fn retry_after(response: &Response) -> Option<Duration> {
     Some(wait.clamp(SHORTEST_WAIT, LONGEST_WAIT))
 }
 
-fn routes() -> Result<[Route; 2], Failure> {
-    let topic: String = environment::required("TOPIC")?;
-    let file: PathBuf = environment::required("TENANTS")?;
-    let tenants = read_tenants(&file).map_err(|error| format!("{}: {error}", file.display()))?;
+/// The table `[webhooks]` of the settings.
+#[derive(serde::Deserialize)]
+struct Options {
+    topic: String,
+    /// Each tenant's URL.
+    tenants: HashMap<String, String>,
+}
+
+fn app(settings: &Settings) -> Result<AppBuilder, Failure> {
+    let Options { topic, tenants } = settings.section("webhooks")?;
     let schedule = Schedule::on(format!("{topic}.schedule"));
-    let events = Route::each_with(&topic, (Arc::new(tenants), schedule.clone()), deliver)
+    let events = Route::each_with(&topic, (Arc::new(connect(tenants)?), schedule.clone()), deliver)
         .parallel_keys(ParallelKeys::by_key().concurrency(500))
         .timeout(Duration::from_secs(15))
         .backoff(Backoff::exponential(Duration::from_secs(1), Duration::from_secs(3600)))
         .defer(Defer::to(format!("{topic}.deferred")))
         .dead_letter_queue(DeadLetterQueue::new(format!("{topic}.dlq")).max_retries(20));
-    Ok([events, schedule.dispatcher()])
+    Ok(App::builder("webhooks").route(events).route(schedule.dispatcher()))
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    environment::run("webhooks", routes()).await
+    let command = cli::Command::parse();
+    match app(&command.settings()) {
+        Ok(app) => command.run(app).await,
+        Err(error) => cli::refuse(error),
+    }
 }

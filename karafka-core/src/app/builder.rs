@@ -9,6 +9,8 @@ use crate::kafka::oauth::{OAuthToken, TokenProvider};
 use crate::kafka::properties::Properties;
 use crate::model::error::{BuildError, InvalidSetting};
 use crate::model::failure::Failure;
+use crate::producer::Producer;
+use crate::routing::handler::{IntoLayer, Wrap, wrap};
 use crate::routing::{Route, RouteSpec};
 use crate::telemetry::events::{DecorateStatistics, ErrorEvent, Event, Monitor, Observe, OnEvent};
 #[cfg(feature = "settings")]
@@ -32,6 +34,8 @@ use {super::settings::Applied, crate::settings::Settings};
 pub struct AppBuilder {
     pub(crate) name: String,
     pub(crate) routes: Vec<RouteSpec>,
+    pub(super) layers: Vec<Wrap>,
+    pub(super) shared_producer: Option<Producer>,
     pub(crate) properties: Properties,
     pub(crate) consumer_properties: Properties,
     pub(crate) producer_properties: Properties,
@@ -47,6 +51,8 @@ pub struct AppBuilder {
     /// `None` until `settings` have been applied to the other fields.
     #[cfg(feature = "settings")]
     pub(crate) applied: Option<Applied>,
+    #[cfg(all(feature = "cli", feature = "schema-registry"))]
+    pub(crate) registry: Option<crate::schema::SchemaRegistry>,
     pub(super) monitor: Monitor,
     pub(super) tokens: Option<TokenProvider>,
     pub(super) refused: Vec<InvalidSetting>,
@@ -59,6 +65,8 @@ impl AppBuilder {
         Self {
             name,
             routes: Vec::new(),
+            layers: Vec::new(),
+            shared_producer: None,
             properties: Properties::default(),
             consumer_properties: Properties::default(),
             producer_properties: Properties::default(),
@@ -73,6 +81,8 @@ impl AppBuilder {
             settings: Settings::new(),
             #[cfg(feature = "settings")]
             applied: None,
+            #[cfg(all(feature = "cli", feature = "schema-registry"))]
+            registry: None,
             monitor: Monitor::default(),
             tokens: None,
             refused: Vec::new(),
@@ -116,6 +126,26 @@ impl AppBuilder {
     /// Adds a route. A topic has one route in each consumer group.
     pub fn route(mut self, route: Route) -> Self {
         self.routes.push(route.0);
+        self
+    }
+
+    /// Adds a [`Layer`](crate::Layer) around the handler of every route, whenever that is added. The first is the outermost.
+    pub fn layer<Form>(mut self, layer: impl IntoLayer<Form>) -> Self {
+        self.layers.push(wrap(layer));
+        self
+    }
+
+    /// Sends through a [producer of your own](Producer::builder), dead letters too. A stop waits for what it has
+    /// been given, and leaves it open. Its errors reach the app's observers.
+    pub fn producer(mut self, producer: Producer) -> Self {
+        self.shared_producer = Some(producer);
+        self
+    }
+
+    /// The registry that `dlq list --payloads` decodes with. Default: the one that the settings name.
+    #[cfg(all(feature = "cli", feature = "schema-registry"))]
+    pub fn schema_registry(mut self, registry: crate::schema::SchemaRegistry) -> Self {
+        self.registry = Some(registry);
         self
     }
 

@@ -126,6 +126,11 @@ impl fmt::Debug for Driver {
     }
 }
 
+/// A producer that needs no app.
+pub fn producer(backend: Arc<dyn ProducerBackend>) -> Producer {
+    Producer::new(backend)
+}
+
 /// An error after which a backend is of no use.
 pub fn fatal(error: KafkaError) -> KafkaError {
     error.into_fatal()

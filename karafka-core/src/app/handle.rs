@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::producer::AppProducer;
 use super::recent_errors::{RecentError, RecentErrors};
-use crate::kafka::producer_backend::KafkaProducerBackend;
+use super::tasks::Tasks;
+use crate::model::failure::Failure;
 use crate::model::message::{Partition, Topic, TopicPartition};
 use crate::model::reply::Reply;
 use crate::model::subscription::SubscriptionGroup;
@@ -15,7 +17,7 @@ use crate::model::time::after;
 use crate::processing::operator::PartitionHandle;
 use crate::producer::Producer;
 use crate::routing::handler::{Mailbox, Note};
-use crate::telemetry::events::Phase;
+use crate::telemetry::events::{Phase, one_line};
 use crate::telemetry::run_error::RunError;
 use crate::telemetry::status::{GroupStatus, Health, PartitionState, PartitionStatus, Status};
 
@@ -23,6 +25,8 @@ use crate::telemetry::status::{GroupStatus, Health, PartitionState, PartitionSta
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long after the shutdown timeout `stopped` still waits for a listener.
 const STOP_GRACE: Duration = Duration::from_millis(500);
+/// The most of the shutdown timeout that is kept for the producer, after the tasks.
+const TIME_TO_FLUSH: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 struct Lifecycle {
@@ -36,7 +40,8 @@ struct Lifecycle {
 
 struct Shared {
     groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
-    backend: Arc<KafkaProducerBackend>,
+    backend: AppProducer,
+    tasks: Tasks,
     producer: Producer,
     shutdown_timeout: Duration,
     lifecycle: watch::Sender<Lifecycle>,
@@ -65,7 +70,8 @@ pub struct Handle(Arc<Shared>);
 impl Handle {
     pub(super) fn new(
         groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
-        backend: Arc<KafkaProducerBackend>,
+        backend: AppProducer,
+        tasks: Tasks,
         shutdown_timeout: Duration,
         errors: Arc<RecentErrors>,
     ) -> Self {
@@ -74,6 +80,7 @@ impl Handle {
             groups,
             producer: backend.producer(),
             backend,
+            tasks,
             shutdown_timeout,
             lifecycle: watch::Sender::new(Lifecycle { phases, stop_by: None, error: None, ended: false }),
             errors,
@@ -82,7 +89,7 @@ impl Handle {
         }))
     }
 
-    /// The app's producer. Sends fail once the app has stopped.
+    /// The app's producer. Sends fail once the app has stopped, unless it is a [shared](crate::AppBuilder::producer) one.
     pub fn producer(&self) -> &Producer {
         &self.0.producer
     }
@@ -116,6 +123,28 @@ impl Handle {
         if self.0.lifecycle.send_if_modified(begin) {
             self.0.groups.iter().for_each(|(_, mailbox)| mailbox.post(Note::Stop));
         }
+    }
+
+    /// Completes when a stop has begun, for whatever reason.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut state = self.0.lifecycle.subscribe();
+        async move { _ = state.wait_for(|state| state.stop_by.is_some()).await }
+    }
+
+    pub(super) fn spawn(&self, name: String, task: impl Future<Output = Result<(), Failure>> + Send + 'static) {
+        let app = self.clone();
+        self.0.tasks.spawn(name, task, move |error| {
+            tracing::error!(target: "karafka", "{}; the app stops", one_line(&error.to_string()));
+            app.record(Err(error));
+            app.stop();
+        });
+    }
+
+    fn record(&self, result: Result<(), RunError>) {
+        let add = |state: &mut Lifecycle| {
+            state.error = state.error.take().into_iter().chain(result.err()).reduce(RunError::and)
+        };
+        self.0.lifecycle.send_modify(add);
     }
 
     /// Waits until the app has stopped, whether it was asked to or met a fatal error.
@@ -212,21 +241,19 @@ impl Handle {
         }
     }
 
-    /// The last listener to end closes the producer.
+    /// The last listener to end waits for the tasks, and closes the producer.
     pub(super) fn listener_ended(&self, index: usize, result: Result<(), RunError>) {
         self.stop();
+        self.record(result);
         let mut close_by = None;
         self.0.lifecycle.send_modify(|state| {
             state.phases[index] = Phase::Stopped;
-            state.error = state.error.take().into_iter().chain(result.err()).reduce(RunError::and);
             close_by = state.stop_by.filter(|_| state.phases.iter().all(|phase| *phase == Phase::Stopped));
         });
         if let Some(deadline) = close_by {
-            let dropped = self.0.backend.close(deadline).err().map(RunError::Kafka);
-            self.0.lifecycle.send_modify(|state| {
-                state.error = state.error.take().into_iter().chain(dropped).reduce(RunError::and);
-                state.ended = true;
-            });
+            self.record(self.0.tasks.join(deadline - (self.0.shutdown_timeout / 10).min(TIME_TO_FLUSH)));
+            self.record(self.0.backend.stop(deadline).map_err(RunError::Kafka));
+            self.0.lifecycle.send_modify(|state| state.ended = true);
         }
     }
 }

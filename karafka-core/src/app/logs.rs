@@ -40,7 +40,7 @@ struct KafkaLogs {
 
 impl AppPlan {
     pub(crate) fn logs(&self, runtime: Handle) -> Arc<dyn Logs> {
-        let (properties, tokens) = (self.producer_cluster(), self.builder.tokens.clone());
+        let (properties, tokens) = self.producer_cluster();
         Arc::new(KafkaLogs {
             #[cfg(feature = "admin")]
             layouts: Arc::new(layouts::Layouts::new(&properties, tokens.clone())),

@@ -9,12 +9,14 @@ mod handle;
 mod listener;
 mod logs;
 mod plan;
+mod producer;
 mod reading;
 mod recent_errors;
 mod route_conflicts;
 #[cfg(feature = "settings")]
 mod settings;
 mod signals;
+mod tasks;
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,6 +26,7 @@ pub use builder::AppBuilder;
 pub use handle::Handle;
 use listener::Listener;
 pub(crate) use plan::{AppPlan, MachineResources};
+pub use producer::ProducerBuilder;
 pub use recent_errors::RecentError;
 pub(crate) use signals::Signals;
 
@@ -87,7 +90,7 @@ impl App {
         Failure::catch(|| drop(tokio::time::sleep(Duration::ZERO)))
             .map_err(|_| RunError::System("the tokio runtime has no timers; build it with enable_all()".into()))?;
         let tokens = app.builder.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
-        let backend = app.backend(tokens.clone());
+        let (backend, tasks) = (app.producer(), tasks::Tasks::new(runtime.clone()));
         let producer = backend.producer();
         let (logs, clock, threads) = (app.logs(runtime.clone()), Arc::new(SystemTime::now), Threads::detached());
         let resources = MachineResources { runtime, threads, producer, logs, clock, seed: fastrand::u64(..) };
@@ -107,7 +110,7 @@ impl App {
             listeners.push((Listener::new(client, machine), wakeup));
         }
 
-        let running = Running(Handle::new(groups, backend, app.builder.shutdown_timeout, errors));
+        let running = Running(Handle::new(groups, backend, tasks, app.builder.shutdown_timeout, errors));
         for (index, (listener, wakeup)) in listeners.into_iter().enumerate() {
             spawn(index, listener, wakeup, running.handle())?;
         }
@@ -139,6 +142,29 @@ impl Running {
     /// A handle to monitor and control the app.
     pub fn handle(&self) -> Handle {
         self.0.clone()
+    }
+
+    /// Runs a task beside the app, such as an HTTP API. It should end once [`Handle::stopping`] completes. A stop waits
+    /// for it before the producer closes, and cancels it shortly before the shutdown timeout. If it fails or panics,
+    /// the app stops with that error. It may succeed at any time.
+    ///
+    /// ```
+    /// use karafka_core::{App, Failure, Handle, Record};
+    ///
+    /// async fn say_goodbye(app: Handle) -> Result<(), Failure> {
+    ///     app.stopping().await;
+    ///     app.producer().send(Record::to("audit").payload("stopping")).await?;
+    ///     Ok(())
+    /// }
+    ///
+    /// async fn serve(app: App) -> Result<(), Failure> {
+    ///     let running = app.start().await?;
+    ///     running.spawn("goodbye", say_goodbye(running.handle()));
+    ///     Ok(running.until_signal().await?)
+    /// }
+    /// ```
+    pub fn spawn(&self, name: impl Into<String>, task: impl Future<Output = Result<(), Failure>> + Send + 'static) {
+        self.0.spawn(name.into(), task);
     }
 
     /// Finishes what is running, commits and leaves the group, within the shutdown timeout.

@@ -8,7 +8,6 @@ use tokio::sync::Semaphore;
 use super::AppBuilder;
 use crate::kafka::client::{ClientSettings, ClientTraits};
 use crate::kafka::oauth::TokenSource;
-use crate::kafka::producer_backend::KafkaProducerBackend;
 use crate::kafka::properties::Properties;
 use crate::model::error::{BuildError, InvalidSetting};
 use crate::model::subscription::{SubscriptionGroup, check_group_name};
@@ -19,13 +18,11 @@ use crate::processing::workers::Workers;
 use crate::producer::{Logs, Producer};
 use crate::routing::RouteSpec;
 use crate::routing::handler::{Clock, Mailbox, Services, Threads};
-use crate::telemetry::events::{Monitor, Source};
+use crate::telemetry::events::Monitor;
 use crate::telemetry::insights::InlineInsights;
-use crate::telemetry::meters::{ErrorMeters, Meters};
+use crate::telemetry::meters::Meters;
 
 const MIN_MEMORY_BUDGET: usize = 1024;
-/// However small the budget, this much may be sent and not awaited.
-const MIN_UNAWAITED_BYTES: usize = 16 << 20;
 const MAX_STATISTICS_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct GroupPlan {
@@ -78,14 +75,22 @@ pub(crate) struct MachineResources {
 impl AppBuilder {
     /// Validates the settings. `connects` is false under the simulator, which needs no brokers or real clients.
     pub(crate) fn into_plan(self, connects: bool) -> Result<AppPlan, BuildError> {
+        self.with_settings(|app, invalid| app.plan(connects, invalid))
+    }
+
+    /// Applies the settings, and gives `build` those that could not be applied. Its errors say where a value was set.
+    pub(super) fn with_settings<T>(
+        self,
+        build: impl FnOnce(Self, Vec<InvalidSetting>) -> Result<T, BuildError>,
+    ) -> Result<T, BuildError> {
         #[cfg(feature = "settings")]
         {
             let mut app = self;
             let applied = app.apply_settings().clone();
-            app.plan(connects, applied.invalid.clone()).map_err(|error| error.map(|flaw| applied.attribute(flaw)))
+            build(app, applied.invalid.clone()).map_err(|error| error.map(|flaw| applied.attribute(flaw)))
         }
         #[cfg(not(feature = "settings"))]
-        self.plan(connects, Vec::new())
+        build(self, Vec::new())
     }
 
     /// `invalid` has the settings that could not be applied.
@@ -96,9 +101,10 @@ impl AppBuilder {
         let groups = self.plan_groups();
         invalid.extend(groups.iter().filter_map(GroupPlan::check_isolation));
         invalid.extend(groups.iter().flat_map(GroupPlan::check_filters));
-        let producer_properties = Properties::for_producer().and(&self.properties).and(&self.producer_properties);
+        let producer_properties = Properties::for_producer().and(&self.producer_access().0);
         invalid.extend(self.check_idempotence(&producer_properties));
         if connects {
+            invalid.extend(self.check_shared_producer());
             let consumers = groups.iter().map(|plan| &plan.properties);
             if !consumers.clone().chain([&producer_properties]).all(Properties::has_brokers) {
                 invalid.push(InvalidSetting::new("brokers", "none is given"));
@@ -219,20 +225,12 @@ impl AppBuilder {
         };
         let subscriptions: Vec<_> = routes.iter().map(|route| route.subscription()).collect();
         let group = Arc::new(SubscriptionGroup::of_routes(name, consumer_group.to_owned(), &subscriptions));
-        let routes = routes.iter().map(|route| Arc::new((*route).clone())).collect();
+        let routes = routes.iter().map(|route| Arc::new(route.within(&self.layers))).collect();
         GroupPlan { group, properties, settings, routes }
     }
 }
 
 impl AppPlan {
-    pub(super) fn backend(&self, tokens: Option<TokenSource>) -> Arc<KafkaProducerBackend> {
-        let mut monitor = self.monitor.clone();
-        monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
-        let (source, unawaited) =
-            (Source::new(monitor, None, drop), self.builder.memory_budget.max(MIN_UNAWAITED_BYTES));
-        Arc::new(KafkaProducerBackend::new(self.producer_properties.clone(), tokens, source, unawaited))
-    }
-
     /// A machine for each subscription group, with its mailbox. `wake(index)` returns that machine's waker.
     pub(crate) fn machines(
         &self,

@@ -1,5 +1,6 @@
 //! An app's [`Reader`](crate::Reader), and the other clients that a replay of dead letters needs.
 
+use super::producer::Access;
 use super::{App, AppPlan};
 use crate::kafka::properties::Properties;
 use crate::kafka::reader::ReaderBuilder;
@@ -13,11 +14,10 @@ impl App {
 }
 
 impl AppPlan {
-    /// A consumer's properties for the producer's cluster, which may not be the consumers'.
-    pub(super) fn producer_cluster(&self) -> Properties {
-        let (app, consumer) = (&self.builder, self.reader_properties());
-        let producer = app.properties.clone().and(&app.producer_properties);
-        if producer.brokers() == consumer.brokers() { consumer } else { producer }
+    /// What a consumer needs for the producer's cluster, which may not be the consumers'.
+    pub(super) fn producer_cluster(&self) -> Access {
+        let (producer, consumer) = (self.builder.producer_access(), self.reader_properties());
+        if producer.0.brokers() == consumer.brokers() { (consumer, self.builder.tokens.clone()) } else { producer }
     }
 
     /// If only the routes name brokers, the first route's properties are added.
@@ -31,7 +31,7 @@ impl AppPlan {
 #[cfg(feature = "cli")]
 impl App {
     pub(crate) fn backend(&self) -> std::sync::Arc<crate::kafka::producer_backend::KafkaProducerBackend> {
-        self.0.backend(self.0.builder.tokens.as_ref().map(|provider| provider.on(tokio::runtime::Handle::current())))
+        self.0.own_backend()
     }
 
     pub(crate) fn shutdown_timeout(&self) -> std::time::Duration {
@@ -39,7 +39,8 @@ impl App {
     }
 
     pub(crate) fn dead_letter_reader(&self) -> ReaderBuilder {
-        ReaderBuilder::new(self.0.producer_cluster(), self.0.builder.tokens.clone())
+        let (properties, tokens) = self.0.producer_cluster();
+        ReaderBuilder::new(properties, tokens)
     }
 
     pub(crate) fn logs(&self) -> std::sync::Arc<dyn crate::producer::Logs> {

@@ -8,7 +8,6 @@ use super::error::CliError;
 use crate::admin::Admin;
 use crate::app::{App, AppBuilder};
 use crate::model::subscription::SubscriptionGroup;
-use crate::settings::Settings;
 
 pub(super) struct LoadedApp {
     pub(super) app: App,
@@ -24,7 +23,8 @@ impl LoadedApp {
         reads_env: bool,
         fallback: Option<FallbackBrokers<'_>>,
     ) -> Result<Self, CliError> {
-        let mut builder = builder.settings(read_settings(options, reads_env)?);
+        options.check()?;
+        let mut builder = builder.settings(options.read_settings(reads_env));
         let app = match (builder.clone().build(), fallback) {
             (Err(error), Some(find)) if matches!(error.settings(), [only] if only.setting() == "brokers") => {
                 let brokers = find().map_err(|why| CliError::failed(format_args!("cannot find brokers: {why}")))?;
@@ -45,26 +45,4 @@ impl LoadedApp {
     pub(super) fn timed(&self, admin: Admin) -> Admin {
         self.timeout.map_or(admin.clone(), |timeout| admin.with_timeout(timeout))
     }
-}
-
-fn read_settings(options: &Options, reads_env: bool) -> Result<Settings, CliError> {
-    let mut settings = Settings::new();
-    if let Some(path) = &options.properties {
-        settings = settings.properties_file(path);
-    }
-    if let Some(path) = &options.config {
-        settings = settings.toml_file(path);
-    }
-    if reads_env {
-        settings = settings.env();
-    }
-    for pair in &options.set {
-        // Checked here because clap's error would print the argument, which may be a secret.
-        let (key, value) = pair.split_once('=').ok_or_else(|| CliError::usage("--set takes KEY=VALUE"))?;
-        settings = settings.set(key.trim(), value);
-    }
-    if let Some(brokers) = &options.brokers {
-        settings = settings.set("brokers", brokers);
-    }
-    Ok(settings)
 }

@@ -42,19 +42,42 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::app::{AppBuilder, Handle};
+use crate::app::{AppBuilder, Handle, Running};
+use crate::model::error::BuildError;
 use crate::model::failure::Failure;
-use arguments::{Command, CommandLine};
+use arguments::{Action, CommandLine};
+pub use arguments::{Command, Options};
 use console::{Console, Writer};
 use error::{CliError, Exit};
 use loaded_app::LoadedApp;
 
 type FallbackBrokers<'a> = Box<dyn FnOnce() -> Result<String, Failure> + Send + 'a>;
-type OnStart<'a> = Box<dyn FnOnce(Handle) + Send + 'a>;
+type OnStart<'a> = Box<dyn FnOnce(&Running) + Send + 'a>;
 
 /// Does what the process's arguments say, with the settings that they and the environment name.
 pub async fn run(app: AppBuilder) -> ExitCode {
     Cli::new(app).run().await
+}
+
+/// For a program that can't make its app from the [settings](Command::settings): prints why, as the commands do, and
+/// returns the exit code for invalid settings.
+pub fn refuse(error: impl Into<Failure>) -> ExitCode {
+    let failure = error.into();
+    let error =
+        failure.find::<BuildError>().cloned().map_or_else(|| CliError::new(Exit::Settings, &failure), CliError::from);
+    Console::new(Box::new(io::stdout()), Box::new(io::stderr())).finish(Err(error)).into()
+}
+
+impl Command {
+    /// Does what the command says. [`Cli::command`] does so with options.
+    pub async fn run(self, app: AppBuilder) -> ExitCode {
+        Cli::new(app).command(self).run().await
+    }
+}
+
+enum Input {
+    Arguments(Vec<OsString>),
+    Parsed(Command),
 }
 
 /// [`run`] with options: hooks for a program, and arguments and writers for a test.
@@ -74,23 +97,29 @@ pub async fn run(app: AppBuilder) -> ExitCode {
 #[must_use = "call run()"]
 pub struct Cli<'a> {
     app: AppBuilder,
-    args: Vec<OsString>,
+    input: Input,
     reads_env: bool,
     output: Option<(Writer<'a>, Writer<'a>)>,
     fallback_brokers: Option<FallbackBrokers<'a>>,
-    on_start: Option<OnStart<'a>>,
+    on_start: Vec<OnStart<'a>>,
 }
 
 impl<'a> Cli<'a> {
     /// With the process's arguments, environment and output.
     pub fn new(app: AppBuilder) -> Self {
-        let args = std::env::args_os().skip(1).collect();
-        Self { app, args, reads_env: true, output: None, fallback_brokers: None, on_start: None }
+        let input = Input::Arguments(std::env::args_os().skip(1).collect());
+        Self { app, input, reads_env: true, output: None, fallback_brokers: None, on_start: Vec::new() }
     }
 
     /// Replaces the process's arguments. The program's name is not among them.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.args = args.into_iter().map(Into::into).collect();
+        self.input = Input::Arguments(args.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Runs a command that has been parsed already, in place of the process's arguments.
+    pub fn command(mut self, command: Command) -> Self {
+        self.input = Input::Parsed(command);
         self
     }
 
@@ -113,9 +142,21 @@ impl<'a> Cli<'a> {
         self
     }
 
-    /// Calls `started` once `server` has started the app, for tasks that need its producer or its status.
+    /// Calls `started` once `server` has started the app, to hand out its producer or its status. A stop waits
+    /// only for a [`task`](Self::task).
     pub fn on_start(mut self, started: impl FnOnce(Handle) + Send + 'a) -> Self {
-        self.on_start = Some(Box::new(started));
+        self.on_start.push(Box::new(|running| started(running.handle())));
+        self
+    }
+
+    /// Runs a task beside `server`, as [`Running::spawn`] does: it is told of a stop through [`Handle::stopping`], and
+    /// awaited before the producer closes. Other commands don't run it.
+    pub fn task<Fut>(mut self, name: impl Into<String>, task: impl FnOnce(Handle) -> Fut + Send + 'a) -> Self
+    where
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let name = name.into();
+        self.on_start.push(Box::new(|running| running.spawn(name, task(running.handle()))));
         self
     }
 
@@ -130,8 +171,13 @@ impl<'a> Cli<'a> {
 
     async fn execute(self, console: &mut Console<'_>, logs: bool) -> Result<(), CliError> {
         let program = std::env::args_os().next().unwrap_or_else(|| "app".into());
-        let parsed = CommandLine::try_parse_from([program].into_iter().chain(self.args));
-        let CommandLine { command, options } = match parsed {
+        let parsed = match self.input {
+            Input::Arguments(args) => {
+                CommandLine::try_parse_from([program].into_iter().chain(args)).map(|it| it.command)
+            }
+            Input::Parsed(command) => Ok(command),
+        };
+        let Command { action, options } = match parsed {
             Ok(arguments) => arguments,
             Err(error) if error.use_stderr() => return Err(CliError::of_lines(Exit::Usage, error.to_string().lines())),
             Err(help) => {
@@ -141,19 +187,19 @@ impl<'a> Cli<'a> {
         };
         console.as_json = options.json;
         if logs {
-            server::install_log(matches!(command, Command::Server(_)));
+            server::install_log(matches!(*action, Action::Server(_)));
         }
         let session = LoadedApp::load(self.app, &options, self.reads_env, self.fallback_brokers)?;
-        match command {
-            Command::Server(arguments) => server::run(arguments, session, self.on_start).await,
-            Command::Info => {
+        match *action {
+            Action::Server(arguments) => server::run(arguments, session, self.on_start).await,
+            Action::Info => {
                 info::run(&session, console);
                 Ok(())
             }
-            Command::Topics(command) => topics::run(command, &session, console).await,
-            Command::Lag(routes) => lag::run(routes, &session, console).await,
-            Command::Offsets(offsets::Command::Reset(reset)) => offsets::run(reset, &session, console).await,
-            Command::Dlq(command) => dlq::run(command, &session, console).await,
+            Action::Topics(command) => topics::run(command, &session, console).await,
+            Action::Lag(routes) => lag::run(routes, &session, console).await,
+            Action::Offsets(offsets::Command::Reset(reset)) => offsets::run(reset, &session, console).await,
+            Action::Dlq(command) => dlq::run(command, &session, console).await,
         }
     }
 }

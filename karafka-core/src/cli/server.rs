@@ -28,11 +28,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     address.ok_or("expected an IP address and a port, such as 127.0.0.1:8080 or 0.0.0.0:8080")
 }
 
-pub(super) async fn run(
-    arguments: Arguments,
-    session: LoadedApp,
-    on_start: Option<OnStart<'_>>,
-) -> Result<(), CliError> {
+pub(super) async fn run(arguments: Arguments, session: LoadedApp, on_start: Vec<OnStart<'_>>) -> Result<(), CliError> {
     let (app, settings) = (with_selected_routes(&session, &arguments.routes)?, &session.builder.settings);
     let http = arguments.http.or(settings.http_address()).map(|address| {
         install_metrics();
@@ -57,9 +53,7 @@ pub(super) async fn run(
             }
         },
     };
-    if let Some(started) = on_start {
-        started(running.handle());
-    }
+    on_start.into_iter().for_each(|started| started(&running));
     Ok(running.run_until_signal(signals).await?)
 }
 

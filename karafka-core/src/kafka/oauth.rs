@@ -65,6 +65,11 @@ impl TokenProvider {
         Self(Arc::new(move || Box::pin(provide())))
     }
 
+    #[cfg(feature = "schema-registry")]
+    pub(crate) async fn token(&self) -> Result<String, Failure> {
+        Ok(self.0().await?.token)
+    }
+
     pub(crate) fn on(&self, runtime: tokio::runtime::Handle) -> TokenSource {
         TokenSource { provider: self.clone(), runtime }
     }

@@ -1,6 +1,9 @@
 //! Ids, messages, errors, stored formats, and the protocol between a client and the engine. Nothing here does I/O.
 
 pub(crate) mod commit_metadata;
+#[cfg(any(feature = "json", feature = "schema-registry"))]
+#[cfg_attr(not(feature = "json"), allow(dead_code))]
+pub(crate) mod decoding;
 pub(crate) mod error;
 pub(crate) mod failure;
 pub(crate) mod ids;

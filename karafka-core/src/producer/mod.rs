@@ -10,10 +10,11 @@ mod transact;
 mod transactional;
 mod unowned;
 
+use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use explain::{closed, is_collateral, is_refusal, may_be_collateral};
 pub use logs::{Logs, Scan, TopicLayout};
@@ -31,7 +32,8 @@ use crate::model::message::{Offset, Partition, Topic};
 use crate::model::reply::block_on;
 use crate::telemetry::traces;
 
-/// The app's producer, which also sends its dead letters. Cheap to clone.
+/// Sends records. An app has one, which also sends its dead letters, and [`builder`](Self::builder) makes one that
+/// needs no app. Cheap to clone.
 ///
 /// It is idempotent, and connects when it is first used.
 ///
@@ -52,6 +54,8 @@ pub struct Producer {
     /// The tracker of the job that this producer was made for. Sends that it declines go to `unowned`.
     owner: Option<Arc<dyn Tracker>>,
     unowned: Arc<UnownedSends>,
+    /// What keeps a producer from [`builder`](Self::builder) open.
+    standalone: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Producer {
@@ -61,13 +65,21 @@ impl Producer {
     }
 
     pub(crate) fn with_unowned(backend: Arc<dyn ProducerBackend>, unowned: Arc<UnownedSends>) -> Self {
-        Self { backend, owner: None, unowned }
+        Self { backend, owner: None, unowned, standalone: None }
+    }
+
+    pub(crate) fn standing_alone(self, keeper: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { standalone: Some(keeper), ..self }
+    }
+
+    pub(crate) fn standalone<T: Any>(&self) -> Option<&T> {
+        self.standalone.as_ref()?.downcast_ref()
     }
 
     /// A copy of the app's producer whose sends `owner` tracks. It sends where `destination` does, which may be into
     /// a transaction.
     pub(crate) fn for_job(&self, destination: &Self, owner: Arc<dyn Tracker>) -> Self {
-        Self { backend: Arc::clone(&destination.backend), owner: Some(owner), unowned: Arc::clone(&self.unowned) }
+        Self { owner: Some(owner), ..Self::with_unowned(Arc::clone(&destination.backend), Arc::clone(&self.unowned)) }
     }
 
     pub(crate) fn unawaited_budget(&self) -> Arc<UnawaitedBudget> {
@@ -135,6 +147,20 @@ impl Producer {
         }
         self.backend.send_all(sends);
         outcomes
+    }
+
+    /// Waits until the broker has answered all that was sent before this call, by any clone. A job's producer waits only
+    /// for that job's records.
+    ///
+    /// # Errors
+    /// If a record has failed since the last flush, and its sender hasn't seen that.
+    pub fn flush(&self) -> impl Future<Output = Result<(), KafkaError>> + Send + use<> {
+        self.owner.clone().unwrap_or_else(|| Arc::clone(&self.unowned) as _).flush()
+    }
+
+    /// Blocks until what was sent outside jobs is answered.
+    pub(crate) fn await_answers(&self, deadline: Instant) -> Result<(), KafkaError> {
+        self.unowned.await_answers(deadline)
     }
 
     /// Registers a send of `bytes` with its tracker. The result is an error if the unawaited budget is full.

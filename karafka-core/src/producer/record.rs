@@ -82,6 +82,12 @@ impl Record {
         self
     }
 
+    #[cfg(feature = "schema-registry")]
+    pub(crate) fn without_header(mut self, name: &str) -> Self {
+        self.headers.retain(|(other, _)| other != name.as_bytes());
+        self
+    }
+
     /// Adds copies of headers, such as a message's.
     pub fn with_headers<'a>(mut self, headers: impl IntoIterator<Item = Header<'a>>) -> Self {
         self.headers

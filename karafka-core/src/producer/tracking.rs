@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::Pending;
 use crate::model::error::{ErrorCode, KafkaError};
 
 /// A sender with fewer unawaited bytes than this is never rejected, so one that floods can't fail the others.
@@ -30,6 +31,9 @@ pub(crate) trait Tracker: Send + Sync + 'static {
     fn register(&self, bytes: usize) -> Option<(SendId, Result<(), KafkaError>)>;
 
     fn update(&self, id: SendId, update: Update);
+
+    /// As [`Producer::flush`](super::Producer::flush).
+    fn flush(self: Arc<Self>) -> Pending<Result<(), KafkaError>>;
 }
 
 /// One send's link to its tracker.

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::watch;
 
+use super::Pending;
 use super::tracking::{Outstanding, Resolution, SendId, Tracker, UnawaitedBudget, Update};
 use crate::model::error::{ErrorCode, KafkaError};
 
@@ -17,6 +19,10 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct UnownedSends {
     pub(super) budget: Arc<UnawaitedBudget>,
     outstanding: Mutex<Outstanding<()>>,
+    /// How many sends have failed unseen since the last flush, and why the first did.
+    lost: Mutex<Option<(u64, KafkaError)>>,
+    /// These tell tasks and threads of each answer.
+    answers: (watch::Sender<()>, Condvar),
     reported: Mutex<HashMap<ErrorCode, Instant>>,
     report: Box<dyn Fn(KafkaError) + Send + Sync>,
 }
@@ -26,11 +32,21 @@ impl UnownedSends {
     pub(crate) fn new(limit: usize, report: impl Fn(KafkaError) + Send + Sync + 'static) -> Arc<Self> {
         let budget = UnawaitedBudget::new(limit);
         let outstanding = Mutex::new(Outstanding::new(Arc::clone(&budget)));
-        Arc::new(Self { budget, outstanding, reported: Mutex::default(), report: Box::new(report) })
+        let (lost, answers, reported) = Default::default();
+        Arc::new(Self { budget, outstanding, lost, answers, reported, report: Box::new(report) })
     }
 
     pub(super) fn add(&self, bytes: usize) -> (SendId, Result<(), KafkaError>) {
         self.outstanding.lock().add(bytes, ())
+    }
+
+    pub(super) fn await_answers(&self, deadline: Instant) -> Result<(), KafkaError> {
+        let mut outstanding = self.outstanding.lock();
+        let earlier = SendId::default()..outstanding.next_id();
+        let is_waiting = |outstanding: &mut Outstanding<()>| outstanding.any_unacknowledged(earlier.clone());
+        self.answers.1.wait_while_until(&mut outstanding, is_waiting, deadline);
+        let why = "the shared producer still has records without an acknowledgement, and goes on trying";
+        if is_waiting(&mut outstanding) { Err(KafkaError::new(ErrorCode::TIMED_OUT, why)) } else { Ok(()) }
     }
 
     fn may_report(&self, code: ErrorCode) -> bool {
@@ -50,13 +66,27 @@ impl Tracker for UnownedSends {
 
     fn update(&self, id: SendId, update: Update) {
         let mut outstanding = self.outstanding.lock();
-        match outstanding.update(id, update) {
-            Some(Resolution::Seen) => outstanding.remove(id),
-            Some(Resolution::Unseen(error, ())) if self.may_report(error.code()) => {
-                drop(outstanding);
-                (self.report)(error);
+        let unseen = match outstanding.update(id, update) {
+            Some(Resolution::Seen) => return outstanding.remove(id),
+            Some(Resolution::Unseen(error, ())) => Some(error),
+            None => None,
+        };
+        unseen.iter().for_each(|error| self.lost.lock().get_or_insert_with(|| (0, error.clone())).0 += 1);
+        drop(outstanding);
+        _ = (self.answers.0.send(()), self.answers.1.notify_all());
+        unseen.filter(|error| self.may_report(error.code())).into_iter().for_each(&self.report);
+    }
+
+    fn flush(self: Arc<Self>) -> Pending<Result<(), KafkaError>> {
+        let (mut answers, earlier) = (self.answers.0.subscribe(), SendId::default()..self.outstanding.lock().next_id());
+        Box::pin(async move {
+            while self.outstanding.lock().any_unacknowledged(earlier.clone()) && answers.changed().await.is_ok() {}
+            let held = self.outstanding.lock().unseen_failure(earlier).cloned();
+            match self.lost.lock().take() {
+                Some((1, error)) => Err(error),
+                Some((count, error)) => Err(error.during(format_args!("{count} sends have failed; the first"))),
+                None => held.map_or(Ok(()), Err),
             }
-            _ => {}
-        }
+        })
     }
 }

@@ -10,7 +10,7 @@ use crate::model::message::{Batch, Message, SeekTarget, Topic, TopicPartition};
 use crate::model::subscription::{FixedPartitions, InitialOffset, MatchTopics, Pattern, SubscriptionKind};
 use crate::producer::{Producer, Transact};
 use crate::routing::extension::{Coordinate, Deferral, Filter, FilterPolicy, Plain, Split, SplitLanes, Strategy};
-use crate::routing::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, Lane};
+use crate::routing::handler::{self, BlockingConsumer, Consumer, Context, Handler, HandlerFuture, IntoLayer, Lane};
 
 /// A topic, its handler and its policies.
 ///
@@ -154,6 +154,32 @@ impl Route {
     /// The topic, or the name of a route with a [pattern](Self::topic_matcher).
     pub fn topic(&self) -> &Topic {
         &self.0.topic
+    }
+
+    /// Adds a [`Layer`](crate::Layer) around the handler, inside the app's layers and those that were added before.
+    ///
+    /// ```
+    /// use std::time::Instant;
+    ///
+    /// use karafka_core::prelude::*;
+    /// use karafka_core::{Call, Next};
+    ///
+    /// async fn timed(call: Call, next: Next) -> Result<(), Failure> {
+    ///     let began = Instant::now();
+    ///     next.run(call).await.inspect(|()| println!("it took {:?}", began.elapsed()))
+    /// }
+    ///
+    /// let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) }).layer(timed);
+    /// ```
+    pub fn layer<Form>(mut self, layer: impl IntoLayer<Form>) -> Self {
+        self.0.layers.push(handler::wrap(layer));
+        self
+    }
+
+    /// Leaves out the [app's layers](crate::AppBuilder::layer).
+    pub fn without_app_layers(mut self) -> Self {
+        self.0.takes_app_layers = false;
+        self
     }
 
     /// Consumes in this group, in place of the app's.

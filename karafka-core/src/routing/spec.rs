@@ -14,7 +14,7 @@ use crate::model::subscription::{InitialOffset, RouteSubscription, SubscriptionK
 use crate::producer::Pending;
 use crate::producer::{Producer, Transact};
 use crate::routing::extension::{Deferral, FilterOutline, FilterPolicy, RouteOutline, Strategy};
-use crate::routing::handler::Handler;
+use crate::routing::handler::{Handler, Layered, Wrap};
 
 pub(crate) type StartFrom = Arc<dyn Fn(TopicPartition) -> Pending<Result<Option<SeekTarget>, Failure>> + Send + Sync>;
 pub(crate) type MakeTransact = Arc<dyn Fn(&Producer) -> Arc<dyn Transact> + Send + Sync>;
@@ -26,6 +26,9 @@ pub(crate) struct RouteSpec {
     pub(crate) kind: SubscriptionKind,
     pub(crate) discovery_interval: Duration,
     pub(crate) handler: Arc<dyn Handler>,
+    /// The outermost comes first.
+    pub(crate) layers: Vec<Wrap>,
+    pub(crate) takes_app_layers: bool,
     pub(crate) consumer_group: Option<String>,
     pub(crate) subscription_group: Option<String>,
     pub(crate) properties: Properties,
@@ -59,6 +62,8 @@ impl RouteSpec {
             kind: SubscriptionKind::Named,
             discovery_interval: Duration::from_secs(10),
             handler,
+            layers: Vec::new(),
+            takes_app_layers: true,
             consumer_group: None,
             subscription_group: None,
             properties: Properties::default(),
@@ -82,6 +87,12 @@ impl RouteSpec {
             start_from: None,
             refused: Vec::new(),
         }
+    }
+
+    /// The route as it runs, with its handler inside the app's layers and its own.
+    pub(crate) fn within(&self, app_layers: &[Wrap]) -> Self {
+        let layers = [if self.takes_app_layers { app_layers } else { &[] }, &self.layers].concat();
+        Self { handler: Layered::around(Arc::clone(&self.handler), &layers), layers: Vec::new(), ..self.clone() }
     }
 
     pub(super) fn set_kind(&mut self, kind: SubscriptionKind) {

@@ -21,7 +21,7 @@ pub(crate) fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl 
             None => settings.refuse(place, "is not UTF-8"),
             Some(value) if value.is_empty() || links_a_service(&name, value) => {}
             Some(value) => {
-                settings.entries.push(Entry { kind: Kind::Environment, key: spell(key), value: value.into(), place });
+                settings.entries.push(Entry::new(Kind::Environment, spell(key), value.into(), place));
             }
         }
     }

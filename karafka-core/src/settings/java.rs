@@ -44,7 +44,7 @@ pub(super) const NO_LOGIN: &str =
 const NO_CLASS: &str = "names a Java class, which cannot run here; remove this line";
 
 /// Keys in their dotted spelling, each with its value.
-type Keys = Vec<(String, String)>;
+pub(super) type Keys = Vec<(String, String)>;
 
 /// The keys that a line of a `.properties` file sets: none, if it is ignored. `lookup` finds the file's other
 /// properties.
@@ -92,7 +92,7 @@ pub(super) fn translate<'a>(
         "sasl.mechanism" | "sasl.mechanisms" if value == "AWS_MSK_IAM" => Err(NO_IAM.into()),
         "sasl.mechanism" | "sasl.mechanisms" if value == "GSSAPI" => Err(NO_KERBEROS.into()),
         "config.providers" => {
-            Err("Java's config providers cannot run here; give secrets in KARAFKA_KAFKA_* variables".into())
+            Err("Java's config providers cannot run here; remove this line, and write ${NAME} or give KARAFKA_KAFKA_* variables".into())
         }
         _ if name.ends_with(".class") || name.ends_with(".classes") => match value {
             "" => Ok(Vec::new()),
@@ -109,7 +109,7 @@ fn fits(pattern: &str, name: &str) -> bool {
 }
 
 /// The type that is stated, or else the file's extension.
-fn store_type(path: &str, stated: Option<&str>) -> String {
+pub(super) fn store_type(path: &str, stated: Option<&str>) -> String {
     stated.or_else(|| path.rsplit('.').next()).unwrap_or_default().to_ascii_lowercase()
 }
 

@@ -15,15 +15,21 @@
 pub(crate) mod environment;
 pub(crate) mod jaas;
 mod java;
+mod java_registry;
 pub(crate) mod properties_file;
+mod section;
 pub(crate) mod text;
 pub(crate) mod toml_file;
 pub(crate) mod values;
+mod variables;
 
 use std::ffi::OsStr;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
+
+#[cfg(feature = "schema-registry")]
+pub(crate) use section::REGISTRY;
 
 use crate::kafka::properties::shown_name;
 use crate::model::error::InvalidSetting;
@@ -35,6 +41,8 @@ use crate::telemetry::events::text::printable;
 /// code, [`.properties` files](Self::properties_file), [TOML files](Self::toml_file),
 /// [the environment](Self::env), and last [`set`](Self::set). Of two sources of one kind, the later wins.
 ///
+/// In a file, `${NAME}` stands for that environment variable, `${NAME:-text}` has a default, and `$${` is a plain `${`.
+///
 /// Each source is read when it is added. What is wrong with it comes out of
 /// [`build`](crate::AppBuilder::build), with its file and line or its variable. `Debug` shows no values.
 #[derive(Clone, Default)]
@@ -42,6 +50,7 @@ use crate::telemetry::events::text::printable;
 pub struct Settings {
     pub(crate) entries: Vec<Entry>,
     pub(crate) invalid: Vec<InvalidSetting>,
+    sections: section::Claims,
 }
 
 /// The kinds of source, the weakest first.
@@ -62,6 +71,18 @@ pub(crate) struct Entry {
     pub(crate) value: String,
     /// The file and line or the variable, for error messages. It holds no secret.
     pub(crate) place: String,
+    /// Why the value can't be used. That is an error only for whoever reads the key.
+    pub(crate) flaw: Option<String>,
+    /// The parts of the key. In TOML, one may have a dot.
+    path: Vec<String>,
+    /// The value with its type, if the source has types.
+    typed: Option<serde_json::Value>,
+}
+
+impl Entry {
+    fn new(kind: Kind, key: String, value: String, place: String) -> Self {
+        Self { path: key.split('.').map(str::to_owned).collect(), kind, key, value, place, flaw: None, typed: None }
+    }
 }
 
 impl Settings {
@@ -109,7 +130,7 @@ impl Settings {
     pub fn set(mut self, key: impl AsRef<str>, value: impl ToString) -> Self {
         let key = key.as_ref().trim().replace(['"', '\''], "");
         let place = format!("set {}", shown_name(&key));
-        self.entries.push(Entry { kind: Kind::Set, key, value: value.to_string(), place });
+        self.entries.push(Entry::new(Kind::Set, key, value.to_string(), place));
         self
     }
 
@@ -127,6 +148,12 @@ impl Settings {
     pub(crate) fn and(mut self, later: Self) -> Self {
         self.entries.extend(later.entries);
         self.invalid.extend(later.invalid);
+        self.sections.extend(later.sections);
+        self
+    }
+
+    pub(crate) fn without_routes(mut self) -> Self {
+        self.entries.retain(|entry| !entry.key.starts_with("routes."));
         self
     }
 
@@ -139,11 +166,11 @@ impl Settings {
         self
     }
 
-    fn refuse(&mut self, place: impl Into<String>, reason: impl Into<String>) {
+    pub(crate) fn refuse(&mut self, place: impl Into<String>, reason: impl Into<String>) {
         self.invalid.push(InvalidSetting::new(place, reason));
     }
 
-    fn value_of(&self, key: &str) -> Option<&str> {
+    pub(crate) fn value_of(&self, key: &str) -> Option<&str> {
         let given = self.entries.iter().filter(|entry| entry.key == entry.kind.spell(key));
         given.max_by_key(|entry| entry.kind).map(|entry| entry.value.trim())
     }

@@ -2,7 +2,7 @@
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::{Entry, Kind, Settings, java};
+use super::{Entry, Kind, Settings, java, java_registry, variables};
 use crate::kafka::properties::{known_names, shown_name};
 use crate::model::suggest::closest;
 
@@ -12,6 +12,8 @@ struct Line {
     number: usize,
     name: String,
     value: String,
+    /// Why its variables could not be put in.
+    unexpanded: Option<String>,
 }
 
 pub(crate) fn read(file: &str, text: &str) -> Settings {
@@ -29,7 +31,9 @@ pub(crate) fn read(file: &str, text: &str) -> Settings {
         match line.map(|line| (line.line_number(), line.consume_content())) {
             Ok((number, LineContent::KVPair(name, value))) => {
                 lines.retain(|earlier: &Line| earlier.name != name.trim());
-                lines.push(Line { number, name: name.trim().into(), value: value.trim().into() });
+                let expanded = variables::expand(value.trim(), variables::quoting_for(name.trim()));
+                let unexpanded = expanded.clone().err();
+                lines.push(Line { number, name: name.trim().into(), value: expanded.unwrap_or(value), unexpanded });
             }
             Ok((_, LineContent::Comment(_))) => {}
             // The parser looks for escapes in comments too, and trips on `C:\users`.
@@ -42,7 +46,7 @@ pub(crate) fn read(file: &str, text: &str) -> Settings {
     }
 
     let lookup = |name: &str| lines.iter().find(|line| line.name == name).map(|line| line.value.as_str());
-    for Line { number, name, value } in &lines {
+    for Line { number, name, value, unexpanded } in &lines {
         // Don't quote a name that doesn't look like a property: it may be a piece of a secret that wrapped onto this
         // line.
         let is_a_property = (name.contains('.') && !value.is_empty()) || known_names().any(|known| known == name);
@@ -50,17 +54,20 @@ pub(crate) fn read(file: &str, text: &str) -> Settings {
         let place = if is_a_property { format!("{place}: {}", shown_name(name)) } else { place };
         let written = trimmed.get(number.wrapping_sub(1)..).unwrap_or_default();
         let ambiguity = misused_backslash(name, written).or_else(|| is_quoted(value).then_some(QUOTED));
-        match java::translate(name, value, &lookup) {
-            Ok(keys) if keys.is_empty() => tracing::debug!("{place} is of no use to this client, and is ignored"),
-            Ok(_) if !is_a_property => settings.refuse(place, stray(name)),
-            Ok(keys) => match ambiguity {
-                Some(reason) => settings.refuse(place, reason),
-                None => {
-                    let entry = |(key, value)| Entry { kind: Kind::Properties, key, value, place: place.clone() };
-                    settings.entries.extend(keys.into_iter().map(entry));
-                }
-            },
-            Err(reason) => settings.refuse(place, ambiguity.map_or(reason, str::to_owned)),
+        let flaw = ambiguity.map(str::to_owned).or(unexpanded.clone());
+        let entry = |(key, value)| Entry::new(Kind::Properties, key, value, place.clone());
+        // Only an app that uses the registry hears of what is wrong with its properties.
+        if let Some(keys) = java_registry::translate(name, value, &lookup) {
+            let flaw = flaw.or(keys.clone().err());
+            let keys = keys.unwrap_or_else(|_| vec![java_registry::key("url", "")]);
+            settings.entries.extend(keys.into_iter().map(|key| Entry { flaw: flaw.clone(), ..entry(key) }));
+            continue;
+        }
+        match (java::translate(name, value, &lookup), flaw) {
+            (Ok(keys), _) if keys.is_empty() => tracing::debug!("{place} is of no use to this client, and is ignored"),
+            (Ok(_), _) if !is_a_property => settings.refuse(place, stray(name)),
+            (_, Some(reason)) | (Err(reason), None) => settings.refuse(place, reason),
+            (Ok(keys), None) => settings.entries.extend(keys.into_iter().map(entry)),
         }
     }
     settings

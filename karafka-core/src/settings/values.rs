@@ -41,6 +41,10 @@ pub(crate) fn count<T: FromStr>(value: &str) -> Parsed<T> {
     value.replace('_', "").parse().map_err(|_| is_not("a whole number, or is out of range", value))
 }
 
+pub(crate) fn number(value: &str) -> Parsed<f64> {
+    value.parse().map_err(|_| is_not("a number", value))
+}
+
 pub(crate) fn flag(value: &str) -> Parsed<bool> {
     match &*value.to_ascii_lowercase() {
         "true" | "yes" | "on" | "1" => Ok(true),
@@ -85,4 +89,15 @@ pub(crate) fn for_librdkafka(name: &str, value: &str) -> Parsed<String> {
         Some("kbytes") => size(text)?.div_ceil(1024).to_string(),
         _ => value.to_owned(),
     })
+}
+
+pub(crate) fn show_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// Exact, where `bytesize` would round.
+pub(crate) fn show_size(bytes: usize) -> String {
+    let units = [(1 << 30, "GiB"), (1_000_000_000, "GB"), (1 << 20, "MiB"), (1_000_000, "MB"), (1 << 10, "KiB")];
+    let (unit, name) = units.into_iter().find(|(unit, _)| bytes > 0 && bytes.is_multiple_of(*unit)).unwrap_or((1, "B"));
+    format!("{} {name}", bytes / unit)
 }

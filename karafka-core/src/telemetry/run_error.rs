@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::model::error::KafkaError;
+use crate::model::failure::Failure;
 use crate::telemetry::events::ErrorEvent;
 
 /// Why an app could not start, or did not stop cleanly.
@@ -35,6 +36,14 @@ pub enum RunError {
     /// There is an error for each partition.
     #[error("{}", first_of(.0))]
     LastCommitFailed(Vec<ErrorEvent>),
+    /// A [task](crate::Running::spawn) failed, panicked, or didn't end in time.
+    #[error("the task {name:?} failed: {failure}")]
+    Task {
+        /// The task's name.
+        name: String,
+        /// What it returned, or what became of it.
+        failure: Failure,
+    },
     /// The operating system refused a thread or a signal handler, or a listener died or hung.
     #[error("{0}")]
     System(String),

@@ -5,9 +5,10 @@ mod index;
 mod store;
 mod takeover;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use karafka_core::extension::{Deferral, DeferredStore, StoreContext};
+use karafka_core::extension::{Deferral, DeferredStore, Setting, StoreContext};
 use karafka_core::{ErrorKind, Topic};
 
 use store::Store;
@@ -53,6 +54,10 @@ impl Defer {
 }
 
 impl Deferral for Defer {
+    fn settings(&self) -> Vec<Setting<'_, dyn Deferral>> {
+        vec![Setting::duration("defer.after", self.after, |wait| Arc::new(self.clone().after(wait)) as _)]
+    }
+
     fn topic(&self) -> Option<&Topic> {
         Some(&self.topic)
     }

@@ -1,14 +1,19 @@
 //! Filters that go by a message's timestamp. A message without one passes both.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use karafka_core::extension::{Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Verdict};
+use karafka_core::extension::{Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Setting, Verdict};
 use karafka_core::{InvalidSetting, Message};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Delay(pub(crate) Duration);
 
 impl FilterPolicy for Delay {
+    fn settings(&self) -> Vec<Setting<'_, dyn FilterPolicy>> {
+        vec![Setting::duration("delay", self.0, |age| Arc::new(Self(age)) as _)]
+    }
+
     fn start(&self) -> MakeFilter {
         let delay = *self;
         Box::new(move |_| Box::new(delay))
@@ -40,6 +45,10 @@ impl Expiry {
 }
 
 impl FilterPolicy for Expiry {
+    fn settings(&self) -> Vec<Setting<'_, dyn FilterPolicy>> {
+        vec![Setting::duration("expire_after", self.0, |age| Arc::new(Self(age)) as _)]
+    }
+
     fn start(&self) -> MakeFilter {
         let expiry = *self;
         Box::new(move |_| Box::new(expiry))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use karafka_core::extension::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter};
+use karafka_core::extension::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Setting};
 use karafka_core::{InvalidSetting, Message};
 use parking_lot::Mutex;
 
@@ -12,6 +12,10 @@ use super::window::Rate;
 pub(crate) struct RouteThrottle(pub(crate) Rate);
 
 impl FilterPolicy for RouteThrottle {
+    fn settings(&self) -> Vec<Setting<'_, dyn FilterPolicy>> {
+        self.0.settings(["throttle_route.count", "throttle_route.per"], |rate| Arc::new(Self(rate)))
+    }
+
     fn start(&self) -> MakeFilter {
         let fair_share = Arc::new(Mutex::new(FairShare::new(self.0)));
         Box::new(move |_| Box::new(Share { id: fair_share.lock().join(), fair_share: Arc::clone(&fair_share) }))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use karafka_core::extension::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter};
+use karafka_core::extension::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Setting};
 use karafka_core::{InvalidSetting, Message, TopicPartition};
 use parking_lot::Mutex;
 
@@ -16,6 +16,10 @@ type RevokedWindows = Arc<Mutex<HashMap<TopicPartition, Window>>>;
 pub(crate) struct Throttle(pub(crate) Rate);
 
 impl FilterPolicy for Throttle {
+    fn settings(&self) -> Vec<Setting<'_, dyn FilterPolicy>> {
+        self.0.settings(["throttle.count", "throttle.per"], |rate| Arc::new(Self(rate)))
+    }
+
     fn start(&self) -> MakeFilter {
         let (rate, revoked) = (self.0, RevokedWindows::default());
         Box::new(move |partition| {

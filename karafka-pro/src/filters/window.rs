@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use karafka_core::InvalidSetting;
-use karafka_core::extension::Allowance;
+use karafka_core::extension::{Allowance, FilterPolicy, Setting};
 
 /// A window keeps about this many buckets at most, whatever its count.
 const BUCKETS: u32 = 256;
@@ -22,6 +23,18 @@ pub(crate) struct Rate {
 impl Rate {
     pub(crate) fn new(count: usize, per: Duration) -> Self {
         Self { count: count.min(u32::MAX as usize), per: per.min(LONGEST_PERIOD) }
+    }
+
+    /// `keys` are those of the count and of the period.
+    pub(super) fn settings(
+        self,
+        keys: [&'static str; 2],
+        policy: fn(Self) -> Arc<dyn FilterPolicy>,
+    ) -> Vec<Setting<'static, dyn FilterPolicy>> {
+        vec![
+            Setting::count(keys[0], self.count, move |count| policy(Self::new(count, self.per))),
+            Setting::duration(keys[1], self.per, move |per| policy(Self::new(self.count, per))),
+        ]
     }
 
     pub(super) fn check(self, setting: &str) -> Vec<InvalidSetting> {

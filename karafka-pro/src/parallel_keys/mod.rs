@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use karafka_core::extension::{Coordinate, RouteOutline, Strategy};
+use karafka_core::extension::{Coordinate, RouteOutline, Setting, Strategy};
 use karafka_core::{ErrorKind, Failure, InvalidSetting, Message, TopicPartition};
 
 use crate::key::{Key, KeyFunction, record_key};
@@ -70,6 +70,17 @@ impl ParallelKeys {
 }
 
 impl Strategy for ParallelKeys {
+    fn settings(&self) -> Vec<Setting<'_, dyn Strategy>> {
+        vec![
+            Setting::count("parallel_keys.concurrency", self.concurrency, |calls| {
+                Arc::new(self.clone().concurrency(calls)) as _
+            }),
+            Setting::size("parallel_keys.metadata_limit", self.metadata_limit, |bytes| {
+                Arc::new(self.clone().metadata_limit(bytes)) as _
+            }),
+        ]
+    }
+
     fn coordinate(&self, _: &TopicPartition) -> Box<dyn Coordinate> {
         Box::new(Scheduler::new(Arc::clone(&self.key), self.concurrency))
     }

@@ -50,10 +50,14 @@ impl Schedule {
         Self { topic: topic.into() }
     }
 
-    /// The route that sends what is due. Run it in one consumer group, with as many processes as you like.
+    /// The route that sends what is due. Run it in one consumer group, with as many processes as you like. The app's
+    /// layers don't apply to it.
     pub fn dispatcher(&self) -> Route {
         // The store keeps the order, by giving out one record of a key at a time.
-        Route::each(&self.topic, dispatch).parallel_keys(ParallelKeys::unordered()).deferral(Dispatcher)
+        Route::each(&self.topic, dispatch)
+            .parallel_keys(ParallelKeys::unordered())
+            .deferral(Dispatcher)
+            .without_app_layers()
     }
 
     /// Has `record` sent at `time`, in place of whatever has this id. It is scheduled once the delivery succeeds.

@@ -9,7 +9,7 @@ mod partitioner;
 use std::fmt;
 use std::sync::Arc;
 
-use karafka_core::extension::{Coordinate, RouteOutline, Strategy};
+use karafka_core::extension::{Coordinate, RouteOutline, Setting, Strategy};
 use karafka_core::{Failure, InvalidSetting, Message, TopicPartition};
 
 pub(crate) use collapse::Collapse;
@@ -91,6 +91,11 @@ impl VirtualPartitions {
 }
 
 impl Strategy for VirtualPartitions {
+    fn settings(&self) -> Vec<Setting<'_, dyn Strategy>> {
+        let change = |lanes| Arc::new(self.clone().max_partitions(lanes)) as _;
+        vec![Setting::count("virtual_partitions.max_partitions", self.max_partitions, change)]
+    }
+
     fn coordinate(&self, _: &TopicPartition) -> Box<dyn Coordinate> {
         Box::new(Coordinator::new(self))
     }

@@ -1,19 +1,21 @@
 //! A harness's settings.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use karafka_core::driver::{GroupProtocol, MemberSettings};
-use karafka_core::{AppBuilder, BuildError, InvalidSetting};
+use karafka_core::{AppBuilder, BuildError, InvalidSetting, Producer};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Harness;
 use crate::simulated_cluster::SimulatedCluster;
 
 /// Builds a [`Harness`].
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use = "call start()"]
 pub struct HarnessBuilder {
-    pub(super) app: AppBuilder,
+    pub(super) app: Arc<dyn Fn(Producer) -> AppBuilder + Send + Sync>,
     pub(super) partitions: i32,
     pub(super) commits_eagerly: bool,
 }
@@ -48,7 +50,9 @@ impl HarnessBuilder {
             session_timeout: Duration::from_secs(45),
         };
         let cluster = SimulatedCluster::new(member, 0).spawn();
-        let harness = Harness { cluster, settings: self, topics: Default::default(), errors: Default::default() };
+        let producer = cluster.lock().producer();
+        let harness =
+            Harness { cluster, producer, settings: self, topics: Default::default(), errors: Default::default() };
         harness.start_process()?;
         let named = harness.cluster.lock().topics();
         let deferral_topics = harness.cluster.lock().deferral_topics();
@@ -56,6 +60,12 @@ impl HarnessBuilder {
         harness.cluster.lock().announce_topics();
         harness.settle().await;
         Ok(harness)
+    }
+}
+
+impl fmt::Debug for HarnessBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HarnessBuilder").field("partitions", &self.partitions).finish_non_exhaustive()
     }
 }
 

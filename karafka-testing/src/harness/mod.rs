@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use karafka_core::{
-    App, AppBuilder, BuildError, ErrorEvent, Message, Offset, PartitionHandle, PartitionStatistics, Record, Route,
-    RunError, Topic, TopicPartition,
+    App, AppBuilder, BuildError, ErrorEvent, Message, Offset, PartitionHandle, PartitionStatistics, Producer, Record,
+    Route, RunError, Topic, TopicPartition,
 };
 use parking_lot::Mutex;
 
@@ -60,6 +60,7 @@ const UPKEEPS: u32 = 8;
 /// state machine has panicked.
 pub struct Harness {
     cluster: Running,
+    producer: Producer,
     settings: HarnessBuilder,
     topics: Mutex<Vec<Topic>>,
     errors: Arc<Mutex<Vec<ErrorEvent>>>,
@@ -76,17 +77,25 @@ impl Harness {
 
     /// Runs a whole app.
     pub fn builder(app: AppBuilder) -> HarnessBuilder {
-        HarnessBuilder { app, partitions: 1, commits_eagerly: true }
+        Self::builder_with(move |_| app.clone())
+    }
+
+    /// Runs an app whose handlers or state need the harness's [producer](Self::producer). Each start calls `app`.
+    pub fn builder_with(app: impl Fn(Producer) -> AppBuilder + Send + Sync + 'static) -> HarnessBuilder {
+        HarnessBuilder { app: Arc::new(app), partitions: 1, commits_eagerly: true }
+    }
+
+    /// A producer to the simulated cluster, for code that sends outside handlers. It outlives stops and crashes. What it
+    /// sends reaches the routes, and is among the [produced](Self::produced) records.
+    pub fn producer(&self) -> &Producer {
+        &self.producer
     }
 
     fn start_process(&self) -> Result<(), BuildError> {
+        let app = (self.settings.app)(self.producer.clone());
         let (mut cluster, errors) = (self.cluster.lock(), Arc::clone(&self.errors));
         let recorder = Recorder::new(cluster.writer.clone(), cluster.next_member(), Witness::Events);
-        cluster
-            .start(
-                self.settings.app.clone().observer(recorder).on_error(move |error| errors.lock().push(error.clone())),
-            )
-            .map(drop)
+        cluster.start(app.observer(recorder).on_error(move |error| errors.lock().push(error.clone()))).map(drop)
     }
 
     #[track_caller]

@@ -81,6 +81,11 @@ pub(super) fn unacknowledged() -> KafkaError {
 }
 
 impl SimulatedCluster {
+    /// A producer that belongs to no member.
+    pub(crate) fn producer(&self) -> karafka_core::Producer {
+        karafka_core::driver::producer(self.outbox.backend(0))
+    }
+
     /// Adds a record to its topic, which is made with one partition if it doesn't exist.
     pub(crate) fn append(&mut self, record: &Record) -> Result<Message, KafkaError> {
         let message = self.place(record)?;

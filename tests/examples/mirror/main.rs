@@ -3,13 +3,10 @@
 //! change takes effect once, whatever crashes.
 //!
 //! ```sh
-//! export TOPIC=customers DATABASE_URL=postgres://mirror@localhost/shop
-//! psql "$DATABASE_URL" --file tests/examples/mirror/schema.sql
-//! cargo run --release --example mirror -- server --brokers localhost:9092
+//! export KARAFKA_MIRROR_DATABASE_URL=postgres://mirror@localhost/shop
+//! psql "$KARAFKA_MIRROR_DATABASE_URL" --file tests/examples/mirror/schema.sql
+//! cargo run --release --example mirror -- server --brokers localhost:9092 --set mirror.topic=customers
 //! ```
-
-#[path = "../support/environment.rs"]
-mod environment;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -17,6 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use karafka_core::prelude::*;
+use karafka_core::settings::Settings;
+use karafka_core::{AppBuilder, cli};
 use parking_lot::Mutex;
 use tokio_postgres::{Client, Config, NoTls, Transaction};
 
@@ -120,16 +119,29 @@ async fn apply(transaction: &Transaction<'_>, topic: &str, changes: &[Message]) 
     }
 }
 
-fn route() -> Result<Route, Failure> {
-    let topic: String = environment::required("TOPIC")?;
-    let database = Arc::new(Database { config: environment::required("DATABASE_URL")?, seen: Mutex::default() });
+/// The table `[mirror]` of the settings.
+#[derive(serde::Deserialize)]
+struct Options {
+    topic: String,
+    database_url: String,
+}
+
+fn app(settings: &Settings) -> Result<AppBuilder, Failure> {
+    let Options { topic, database_url } = settings.section("mirror")?;
+    let config = database_url.parse().map_err(|error| format!("mirror.database_url: {error}"))?;
+    let database = Arc::new(Database { config, seen: Mutex::default() });
     // No dead letter queue: without one of its changes, the mirror would be wrong and look right.
-    Ok(Route::consumer_with(topic, Arc::clone(&database), Mirror::open)
+    let route = Route::consumer_with(topic, Arc::clone(&database), Mirror::open)
         .start_from_with(database, Database::next_offset)
-        .timeout(Duration::from_secs(30)))
+        .timeout(Duration::from_secs(30));
+    Ok(App::builder("mirror").route(route))
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    environment::run("mirror", route().map(|route| [route])).await
+    let command = cli::Command::parse();
+    match app(&command.settings()) {
+        Ok(app) => command.run(app).await,
+        Err(error) => cli::refuse(error),
+    }
 }

@@ -82,10 +82,9 @@ async fn main() -> ExitCode {
             let broker = start_broker()?;
             Ok(embedded.get_or_init(|| broker).brokers())
         })
-        .on_start(|handle| {
-            if embedded.get().is_some() {
-                tokio::spawn(traffic::place_orders(handle));
-            }
+        .task("traffic", |app| {
+            let is_embedded = embedded.get().is_some();
+            async move { if is_embedded { traffic::place_orders(app).await } else { Ok(()) } }
         })
         .run()
         .await;

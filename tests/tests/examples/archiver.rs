@@ -33,7 +33,9 @@ impl Scene {
 
     fn archiver(&self, lines_in_a_file: usize) -> Command {
         let mut command = consuming(&ARCHIVER, &self.fixture);
-        command.env("FOLDER", self.root.path()).env("FILE_BYTES", (lines_in_a_file * 1000).to_string());
+        command
+            .env("KARAFKA_ARCHIVER_FOLDER", self.root.path())
+            .env("KARAFKA_ARCHIVER_FILE_BYTES", (lines_in_a_file * 1000).to_string());
         command
     }
 
@@ -102,7 +104,7 @@ async fn a_file_closes_by_age_and_keeps_any_bytes() {
     writer.send(BaseRecord::to(&scene.fixture.topic).timestamp(2).key(&b"\xc3\x28"[..]));
     writer.flush();
 
-    let _archiver = Server::start(scene.archiver(1000).env("FILE_SECONDS", "1"));
+    let _archiver = Server::start(scene.archiver(1000).env("KARAFKA_ARCHIVER_FILE_AGE", "1s"));
     scene.fixture.caught_up().await;
     let headers = json!([["none", null], ["raw", [255]]]);
     let expected = [
@@ -149,7 +151,7 @@ fn a_missing_folder_and_a_bad_limit_are_named() {
     let root = TempDir::new().unwrap();
     let root = root.path().to_str().unwrap();
     assert!(
-        refusal(&ARCHIVER, &[("TOPIC", "a"), ("FOLDER", &format!("{root}/gone"))]).contains("gone is not a folder")
+        refusal(&ARCHIVER, &[("topic", "a"), ("folder", &format!("{root}/gone"))]).contains("gone is not a folder")
     );
-    assert!(refusal(&ARCHIVER, &[("TOPIC", "a"), ("FOLDER", root), ("FILE_BYTES", "0")]).contains("FILE_BYTES: "));
+    assert!(refusal(&ARCHIVER, &[("topic", "a"), ("folder", root), ("file_bytes", "0")]).contains("file_bytes: "));
 }

@@ -1,6 +1,7 @@
 //! Runs the examples as a user would: as programs.
 
 mod archiver;
+mod checkout;
 mod mirror;
 mod postgres;
 mod process;

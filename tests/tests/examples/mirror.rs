@@ -59,7 +59,7 @@ impl Scene {
 
     fn mirror(&self, member_of: &Fixture) -> Command {
         let mut command = consuming(&MIRROR, member_of);
-        command.env("DATABASE_URL", &self.postgres.url).env("KARAFKA_ROUTES_ALL_MAX_MESSAGES", "30");
+        command.env("KARAFKA_MIRROR_DATABASE_URL", &self.postgres.url).env("KARAFKA_ROUTES_ALL_MAX_MESSAGES", "30");
         command
     }
 
@@ -189,7 +189,7 @@ async fn it_reconnects_rewrites_what_a_failover_lost_and_stops_at_a_value_that_i
 
 #[test]
 fn a_bad_setting_is_named_and_its_password_is_not() {
-    assert!(refusal(&MIRROR, &[("TOPIC", "changes")]).contains("set the environment variable DATABASE_URL"));
-    let said = refusal(&MIRROR, &[("TOPIC", "changes"), ("DATABASE_URL", "postgres://ann:secret@127.0.0.1:port")]);
-    assert!(said.contains("DATABASE_URL: ") && !said.contains("secret"), "{said}");
+    assert!(refusal(&MIRROR, &[("topic", "changes")]).contains("needs a value for database_url"));
+    let said = refusal(&MIRROR, &[("topic", "changes"), ("database_url", "postgres://ann:secret@127.0.0.1:port")]);
+    assert!(said.contains("database_url: ") && !said.contains("secret"), "{said}");
 }

@@ -12,9 +12,9 @@ use crate::output_of;
 /// killed without waiting for its session to end.
 pub(crate) fn consuming(program: &Path, fixture: &Fixture) -> Command {
     let mut command = Command::new(program);
-    command.arg("server").env_remove("RUST_LOG").envs([
-        ("TOPIC", fixture.topic.as_str()),
-        ("KARAFKA_BROKERS", &fixture.kafka.brokers()),
+    let topic = format!("{}.topic={}", program.file_name().unwrap().display(), fixture.topic);
+    command.args(["server", "--set", &topic]).env_remove("RUST_LOG").envs([
+        ("KARAFKA_BROKERS", &*fixture.kafka.brokers()),
         ("KARAFKA_CONSUMER_GROUP", &fixture.group),
         ("KARAFKA_CONSUMER_KAFKA_GROUP_INSTANCE_ID", "only"),
         ("KARAFKA_COMMIT_INTERVAL", "50ms"),
@@ -23,9 +23,10 @@ pub(crate) fn consuming(program: &Path, fixture: &Fixture) -> Command {
     command
 }
 
-/// What a program says as it refuses these variables for its settings.
-pub(crate) fn refusal(program: &Path, variables: &[(&str, &str)]) -> String {
-    let output = Command::new(program).arg("info").env_clear().envs(variables.iter().copied()).output().unwrap();
+/// What a program says as it refuses these settings of its own.
+pub(crate) fn refusal(program: &Path, settings: &[(&str, &str)]) -> String {
+    let set = |(key, value): &(&str, &str)| format!("--set={}.{key}={value}", program.file_name().unwrap().display());
+    let output = Command::new(program).arg("info").env_clear().args(settings.iter().map(set)).output().unwrap();
     assert_eq!(output.status.code(), Some(3), "{output:?}");
     String::from_utf8(output.stderr).unwrap()
 }

@@ -108,7 +108,7 @@ impl Scene {
 
     fn start(&self) -> Server {
         let mut command = consuming(&WEBHOOKS, &self.fixture);
-        command.env("TENANTS", self.tenants.path()).env("KARAFKA_ROUTES_ALL_TIMEOUT", "none");
+        command.arg("--config").arg(self.tenants.path()).env("KARAFKA_ROUTES_ALL_TIMEOUT", "none");
         let proxy = format!("http://{}", self.proxy.local_addr().unwrap());
         Server::start(command.env("HTTP_PROXY", proxy).env_remove("NO_PROXY").env_remove("no_proxy"))
     }
@@ -209,7 +209,6 @@ async fn an_event_with_a_date_is_delivered_then_and_holds_up_no_other() {
 
 #[test]
 fn a_tenant_without_a_proper_url_is_named() {
-    let tenants = file_of(&json!({"ann": "ftp://127.0.0.1/secret"}));
-    let said = refusal(&WEBHOOKS, &[("TOPIC", "events"), ("TENANTS", tenants.path().to_str().unwrap())]);
+    let said = refusal(&WEBHOOKS, &[("topic", "events"), ("tenants.ann", "ftp://127.0.0.1/secret")]);
     assert!(said.contains(r#"the tenant "ann" needs an http or https URL"#) && !said.contains("secret"), "{said}");
 }

@@ -1,10 +1,12 @@
 //! Applies settings over what the code has set, from the weakest source to the strongest.
 
+use super::extensions;
 use super::keys::{APP, ROUTE, makes_a_queue};
 use super::resolve::{Scope, Target, resolve, selectors};
 use crate::app::AppBuilder;
 use crate::kafka::properties::{Checker, names_brokers, same_property};
 use crate::model::error::InvalidSetting;
+use crate::routing::RouteSpec;
 use crate::settings::{Entry, Kind, jaas, values};
 
 /// Vendors' files often set these. Under KIP-848 the broker decides them, and librdkafka rejects them.
@@ -44,7 +46,7 @@ impl Applied {
         entry: &Entry,
         subject: &mut T,
         check: fn(&T) -> Vec<InvalidSetting>,
-        set: super::keys::Setter<T>,
+        set: impl FnOnce(&mut T, &str) -> Result<(), String>,
     ) -> Result<(), String> {
         let before = check(subject);
         set(subject, entry.value.trim())?;
@@ -63,8 +65,9 @@ impl AppBuilder {
 
     fn apply_entries(&mut self) -> Applied {
         let (settings, selectors) = (self.settings.clone(), selectors(self));
-        let resolved = settings.entries.iter().map(|entry| resolve(entry, &selectors));
-        let mut changes: Vec<_> = settings.entries.iter().zip(resolved).enumerate().collect();
+        let ours = settings.entries.iter().filter(|entry| !settings.is_in_a_section(entry));
+        let target = |entry: &Entry| entry.flaw.clone().map_or_else(|| resolve(entry, &selectors), Err);
+        let mut changes: Vec<_> = ours.map(|entry| (entry, target(entry))).enumerate().collect();
         changes.sort_by_key(|(_, (entry, target))| target.as_ref().ok().map(|target| apply_order(entry.kind, target)));
 
         let (mut applied, mut checker, mut refused) = (Applied::default(), Checker::new(), Vec::new());
@@ -74,7 +77,8 @@ impl AppBuilder {
             }
         }
         refused.sort_by_key(|(position, _)| *position);
-        applied.invalid = settings.invalid.into_iter().chain(refused.into_iter().map(|(_, invalid)| invalid)).collect();
+        applied.invalid =
+            settings.invalid.iter().cloned().chain(refused.into_iter().map(|(_, invalid)| invalid)).collect();
         applied
     }
 
@@ -89,6 +93,11 @@ impl AppBuilder {
             Target::App(key) => applied.set_and_validate(entry, self, Self::check, APP[key].1),
             Target::Route(selector, key) => selector.routes.iter().try_for_each(|index| {
                 applied.set_and_validate(entry, &mut self.routes[*index], |route| route.check(), ROUTE[key].1)
+            }),
+            Target::Extension(selector, key) => selector.routes.iter().try_for_each(|index| {
+                let check = |route: &RouteSpec| [route.check(), route.check_filters(true)].concat();
+                let set = |route: &mut RouteSpec, text: &str| extensions::set(route, key, text);
+                applied.set_and_validate(entry, &mut self.routes[*index], check, set)
             }),
             Target::Property { scope, table, name } => {
                 let properties = match name.as_str() {
@@ -158,6 +167,7 @@ fn apply_order(kind: Kind, target: &Target<'_>) -> (bool, Kind, usize, usize) {
     let (early, narrowness, key) = match target {
         Target::App(_) => (false, 0, 0),
         Target::Route(selector, key) => (makes_a_queue(ROUTE[*key].0), selector.narrowness, *key),
+        Target::Extension(selector, _) => (false, selector.narrowness, 0),
         Target::Property { scope, name, .. } => {
             let narrowness = match scope {
                 Scope::All => 1,

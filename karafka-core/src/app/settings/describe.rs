@@ -1,11 +1,10 @@
 //! Lists the settings that are in effect.
 
-use std::time::Duration;
-
 use super::keys::{INITIAL_OFFSETS, OUT_OF_RANGE};
 use crate::app::AppBuilder;
 use crate::kafka::properties::{Checker, Properties, is_secret, names_brokers, shown_name};
 use crate::routing::RouteSpec;
+use crate::settings::values::{show_duration as duration, show_size as size};
 use crate::telemetry::events::text::printable;
 
 const HIDDEN: &str = "[hidden]";
@@ -75,6 +74,7 @@ fn of_route(route: &RouteSpec, group: &str) -> Lines {
         ("flood_guard.refill_every", duration(guard.refill)),
         ("flood_guard.including_permanent", guard.covers_permanent.to_string()),
     ]));
+    lines.extend(super::extensions::list(route));
     lines.extend(properties("kafka", &route.properties));
     lines
 }
@@ -91,17 +91,6 @@ fn properties(table: &str, properties: &Properties) -> impl Iterator<Item = (Str
 fn shown(name: &str, value: &str) -> String {
     let hidden = is_secret(name) || Checker::new().flaw(name, value, str::to_owned).is_some();
     if hidden { HIDDEN } else { value }.to_owned()
-}
-
-fn duration(duration: Duration) -> String {
-    humantime::format_duration(duration).to_string()
-}
-
-/// Exact, where `bytesize` would round.
-fn size(bytes: usize) -> String {
-    let units = [(1 << 30, "GiB"), (1_000_000_000, "GB"), (1 << 20, "MiB"), (1_000_000, "MB"), (1 << 10, "KiB")];
-    let (unit, name) = units.into_iter().find(|(unit, _)| bytes > 0 && bytes.is_multiple_of(*unit)).unwrap_or((1, "B"));
-    format!("{} {name}", bytes / unit)
 }
 
 fn or_none(value: Option<impl ToString>) -> String {

@@ -66,8 +66,11 @@ pub(super) const ROUTE: [(&str, Setter<RouteSpec>); 23] = [
 ];
 
 /// Route settings that the handler's code depends on. Changing them without the code could lose messages.
-pub(super) const ONLY_IN_CODE: [&str; 8] =
-    ["assign", "defer", "manual_offsets", "matching", "parallel_keys", "skip", "start_from", "virtual_partitions"];
+pub(super) const ONLY_IN_CODE: [&str; 5] = ["assign", "manual_offsets", "matching", "skip", "start_from"];
+
+/// What `karafka-pro` can add to a route. Settings change these, and only code adds or removes them.
+pub(super) const ADDED_IN_CODE: [&str; 7] =
+    ["defer", "delay", "expire_after", "parallel_keys", "throttle", "throttle_route", "virtual_partitions"];
 
 /// Whether the key creates a dead letter queue. Other keys depend on that, so it applies first, whatever its source.
 pub(super) fn makes_a_queue(key: &str) -> bool {

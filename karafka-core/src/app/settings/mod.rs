@@ -3,6 +3,7 @@
 mod apply;
 #[cfg(feature = "cli")]
 mod describe;
+mod extensions;
 mod keys;
 mod resolve;
 #[cfg(all(test, feature = "cli"))]

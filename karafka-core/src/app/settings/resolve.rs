@@ -1,6 +1,9 @@
 //! Finds the setting that a key names, or suggests the one that was meant.
 
-use super::keys::{APP, ONLY_IN_CODE, ROUTE};
+use std::collections::BTreeSet;
+
+use super::extensions;
+use super::keys::{ADDED_IN_CODE, APP, ONLY_IN_CODE, ROUTE};
 use crate::app::AppBuilder;
 use crate::kafka::properties::{known_names, shown_name};
 use crate::model::suggest::closest;
@@ -16,6 +19,23 @@ pub(super) struct Selector {
     /// Within one kind of source, the narrower selector wins.
     pub(super) narrowness: usize,
     pub(super) routes: Vec<usize>,
+    /// The keys that any of the routes' extensions has.
+    extension_keys: Vec<String>,
+    has_skip_rule: bool,
+}
+
+impl Selector {
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        ROUTE.iter().map(|(name, _)| *name).chain(self.extension_keys.iter().map(String::as_str))
+    }
+
+    /// Both ways to give up have a `max_retries`.
+    fn suggest(&self, key: &str) -> Option<String> {
+        let unused = if self.has_skip_rule { "dead_letter_queue.max_retries" } else { "skip.max_retries" };
+        let exact = |name: &&str| *name != unused || key.starts_with(&unused[..4]);
+        let own = self.keys().filter(exact).map(str::to_owned);
+        closest(key, own.chain(known_names().map(|name| format!("kafka.{name}"))))
+    }
 }
 
 /// The clients that a property is for.
@@ -32,21 +52,31 @@ pub(super) enum Target<'a> {
     App(usize),
     /// An index into [`ROUTE`].
     Route(&'a Selector, usize),
+    /// A key of an extension.
+    Extension(&'a Selector, &'a str),
     /// A librdkafka property, and the key that stands in front of its name.
     Property { scope: Scope<'a>, table: String, name: String },
 }
 
 /// Selectors use the group names from the code, so that a key still matches when a setting renames a group.
 pub(super) fn selectors(app: &AppBuilder) -> Vec<Selector> {
-    let mut selectors = vec![Selector { name: "*".into(), narrowness: 0, routes: (0..app.routes.len()).collect() }];
+    let new = |name, narrowness| Selector {
+        name,
+        narrowness,
+        routes: Vec::new(),
+        extension_keys: Vec::new(),
+        has_skip_rule: false,
+    };
+    let mut selectors = vec![new("*".into(), 0)];
     for (index, route) in app.routes.iter().enumerate() {
-        for (narrowness, name) in
-            [(1, route.topic.to_string()), (2, format!("{}@{}", route.topic, app.group_of(route)))]
-        {
-            match selectors.iter_mut().find(|selector| selector.name == name) {
-                Some(selector) => selector.routes.push(index),
-                None => selectors.push(Selector { name, narrowness, routes: vec![index] }),
-            }
+        let names = ["*".into(), route.topic.to_string(), format!("{}@{}", route.topic, app.group_of(route))];
+        for (narrowness, name) in names.into_iter().enumerate() {
+            let place = selectors.iter().position(|selector| selector.name == name).unwrap_or(selectors.len());
+            selectors.extend((place == selectors.len()).then(|| new(name, narrowness)));
+            let selector = &mut selectors[place];
+            selector.routes.push(index);
+            selector.extension_keys.extend(extensions::list(route).into_iter().map(|(key, _)| key));
+            selector.has_skip_rule |= route.give_up().is_some_and(|rule| rule.topic.is_none());
         }
     }
     selectors
@@ -85,8 +115,9 @@ fn property<'a>(kind: Kind, key: &str, scope: Scope<'a>, table: &str) -> Option<
 fn of_route<'a>(kind: Kind, rest: &str, selectors: &'a [Selector]) -> Result<Option<Target<'a>>, String> {
     let fit = |selector: &'a Selector| {
         let key = within(kind, rest, &selector.name)?;
-        let target = match ROUTE.iter().position(|(name, _)| kind.spell(name) == key) {
-            Some(index) => Target::Route(selector, index),
+        let target = match selector.keys().enumerate().find(|(_, name)| kind.spell(name) == key) {
+            Some((index, _)) if index < ROUTE.len() => Target::Route(selector, index),
+            Some((_, name)) => Target::Extension(selector, name),
             None => {
                 let table = format!("routes.{}.kafka", selector.name);
                 property(kind, &format!("routes.{rest}"), Scope::Routes(selector), &table)?
@@ -123,22 +154,35 @@ fn unknown(kind: Kind, key: &str, selectors: &[Selector]) -> String {
         let routes = selectors.iter().flat_map(|at| ROUTE.iter().map(|(name, _)| format!("routes.{}.{name}", at.name)));
         closest(key, properties.chain(routes))
     };
-    no_such_setting(kind, of_routes.or(unplaced).or_else(own).or_else(in_a_table))
+    match of_routes.or(unplaced).or_else(own).or_else(in_a_table) {
+        None if key.contains('.') => {
+            "is not a setting; if it is the app's own, read it with Settings::section first".into()
+        }
+        meant => no_such_setting(kind, meant),
+    }
 }
 
 fn unknown_of_route(kind: Kind, rest: &str, selectors: &[Selector]) -> String {
-    let before_a_key = ROUTE.iter().filter_map(|(name, _)| rest.strip_suffix(&kind.spell(name))?.strip_suffix('.'));
+    let before_a_key = selectors[0].keys().filter_map(|name| rest.strip_suffix(&kind.spell(name))?.strip_suffix('.'));
     let topic = before_a_key.chain(rest.split_once(".kafka.").map(|(topic, _)| topic)).min_by_key(|topic| topic.len());
-    let known = selectors.iter().filter_map(|selector| Some((&selector.name, within(kind, rest, &selector.name)?)));
-    if let Some((route, key)) = known.min_by_key(|(_, key)| key.len()) {
+    let known = selectors.iter().filter_map(|selector| Some((selector, within(kind, rest, &selector.name)?)));
+    if let Some((selector, key)) = known.min_by_key(|(_, key)| key.len()) {
         if ONLY_IN_CODE
             .iter()
             .any(|name| kind.spell(name) == key || within(kind, key, name).is_some_and(|_| *name != "skip"))
         {
             return "can be set only in code, since the handler is written for it".into();
         }
-        let keys = ROUTE.iter().map(|(name, _)| (*name).to_owned());
-        let meant = closest(key, keys.chain(known_names().map(|name| format!("kafka.{name}"))));
+        let is_part = |name: &&str| kind.spell(name) == key || within(kind, key, name).is_some();
+        if let Some(name) = ADDED_IN_CODE.into_iter().rfind(is_part) {
+            let is_its = |key: &&str| key.split('.').next() == Some(name);
+            let keys = BTreeSet::from_iter(selector.keys().filter(is_its));
+            return match Vec::from_iter(keys).join(" and ") {
+                none if none.is_empty() => format!("the route has no {name}, which can be added only in code"),
+                keys => format!("is not a setting; of {name}, all but {keys} can be set only in code"),
+            };
+        }
+        let (route, meant) = (&selector.name, selector.suggest(key));
         // With a route for `orders`, the key may still be meant for one of `orders.eu`.
         if meant.is_some() || topic.is_none() {
             return no_such_setting(kind, meant.map(|key| format!("routes.{route}.{key}")));

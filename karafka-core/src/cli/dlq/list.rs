@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::criteria::Criteria;
+use super::payloads::Decoder;
 use crate::cli::console::{Console, or_dash};
 use crate::cli::error::CliError;
 use crate::cli::loaded_app::LoadedApp;
@@ -26,7 +27,7 @@ pub(in crate::cli) struct Arguments {
     /// Leave out the letters that have been replayed
     #[arg(long)]
     pending: bool,
-    /// Show payloads too
+    /// Show payloads too, decoded through the schema registry if there is one
     #[arg(long)]
     payloads: bool,
     #[command(flatten)]
@@ -70,6 +71,12 @@ impl Row {
             details["payload"] = json!(payload.map(bytes_json));
         }
         Self { cells, json: located(message, details) }
+    }
+
+    fn with_decoded(mut self, payload: Value) -> Self {
+        self.cells[HEADER.len() - 1] = cut(&payload.to_string());
+        self.json["decoded"] = payload;
+        self
     }
 }
 
@@ -117,6 +124,7 @@ async fn find(
 ) -> Result<(Vec<Row>, bool), CliError> {
     let routes = arguments.criteria.routes(session)?;
     let (mut reader, mut rows) = (super::reader(session).build()?, Vec::new());
+    let mut decoder = if arguments.payloads { Decoder::of(session)? } else { Decoder::default() };
     for queue in routes.iter().map(|route| &route.queue).collect::<BTreeSet<_>>() {
         let (logs, mut progresses) = (watermarks(&reader, queue).await.map_err(CliError::failed)?, Vec::new());
         for route in routes.iter().filter(|route| route.queue == *queue) {
@@ -142,7 +150,8 @@ async fn find(
             } else if rows.len() as u64 == arguments.limit {
                 return Ok((rows, true));
             }
-            rows.push(Row::new(&message, letter, replayed, arguments.payloads));
+            let row = Row::new(&message, letter, replayed, arguments.payloads);
+            rows.push(decoder.decode(&message, console).await.into_iter().fold(row, Row::with_decoded));
         }
     }
     Ok((rows, false))

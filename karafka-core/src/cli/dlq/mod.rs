@@ -2,6 +2,7 @@
 
 mod criteria;
 mod list;
+mod payloads;
 mod replay;
 
 use clap::Subcommand;

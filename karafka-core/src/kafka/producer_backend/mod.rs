@@ -22,6 +22,7 @@ use crate::kafka::ffi::spawn_thread;
 use crate::kafka::oauth::TokenSource;
 use crate::kafka::properties::Properties;
 use crate::model::error::KafkaError;
+use crate::model::time::after;
 use crate::model::wakeup::Wakeup;
 use crate::producer::{Producer, ProducerBackend, Receipt, Record, TransactionalBackend, UnownedSends, closed};
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Source};
@@ -97,6 +98,11 @@ impl KafkaProducerBackend {
         let records = if count == 1 { "1 record".into() } else { format!("{count} records") };
         Err(error
             .during(format_args!("the stop dropped {records} without an acknowledgement, the first for topic {topic}")))
+    }
+
+    /// Closes in the background, once each record is acknowledged or has timed out.
+    pub(crate) fn linger(&self) {
+        self.shared.begin_close(after(Instant::now(), self.shared.settings.message_timeout));
     }
 }
 

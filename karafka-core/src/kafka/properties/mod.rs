@@ -10,9 +10,9 @@ use std::time::Duration;
 pub(crate) use check::{Checker, is_plain, shown_name};
 #[cfg(feature = "cli")]
 pub(crate) use names::is_secret;
-pub(crate) use names::names_brokers;
 #[cfg(feature = "settings")]
-pub(crate) use names::{JAVA_NAMES, known_names, same_property};
+pub(crate) use names::{JAVA_NAMES, known_names};
+pub(crate) use names::{names_brokers, same_property};
 
 use crate::kafka::ffi::Config;
 use crate::model::error::KafkaError;
@@ -45,7 +45,6 @@ impl Properties {
     }
 
     /// The properties that no later one overrides.
-    #[cfg(feature = "cli")]
     pub(crate) fn in_effect(&self) -> impl Iterator<Item = (&str, &str)> {
         let overridden = |at: usize, name| self.0[at + 1..].iter().any(|(later, _)| same_property(later, name));
         let all = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));

@@ -80,7 +80,6 @@ pub(super) fn canonical(name: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, real)| real)
 }
 
-#[cfg(feature = "settings")]
 pub(crate) fn same_property(one: &str, other: &str) -> bool {
     canonical(one) == canonical(other)
 }

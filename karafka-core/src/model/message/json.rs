@@ -3,9 +3,8 @@
 use serde::Deserialize;
 
 use super::Message;
+use crate::model::decoding::{trim_json, without_value};
 use crate::model::failure::Failure;
-
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 impl Message {
     /// Decodes the value as JSON. A byte order mark and white space around it are ignored.
@@ -22,19 +21,13 @@ impl Message {
     /// A permanent failure that names this message, if its value isn't a JSON `T`.
     pub fn json_opt<'a, T: Deserialize<'a>>(&'a self) -> Result<Option<T>, Failure> {
         let Some(payload) = self.payload() else { return Ok(None) };
-        let payload = payload.trim_ascii_start();
-        let payload = payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload);
-        serde_json::from_slice(payload).map(Some).map_err(|error| self.undecodable("JSON", without_value(&error)))
-    }
-}
-
-/// serde quotes the value that didn't fit, and errors reach the log and the status page.
-fn without_value(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    let quotes = ["invalid type", "invalid value", "unknown variant"].iter().any(|start| text.starts_with(start));
-    match (text.find(['"', '`']), text.rfind(", expected ")) {
-        (Some(value), Some(rest)) if quotes && value < rest => format!("{}{}", text[..value].trim_end(), &text[rest..]),
-        _ => text,
+        let explain = |error| match payload {
+            [0, _, _, _, _, ..] => {
+                "it looks like a schema registry's framing, which SchemaRegistry::decode reads".into()
+            }
+            _ => without_value(error),
+        };
+        serde_json::from_slice(trim_json(payload)).map(Some).map_err(|error| self.undecodable("JSON", explain(error)))
     }
 }
 

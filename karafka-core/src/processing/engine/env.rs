@@ -93,8 +93,10 @@ impl RouteState {
         let shared =
             RouteShared { transact: spec.transactions.as_ref().map(|make| make(producer)), ..Default::default() };
         let (cap, hooks) = (spec.strategy().and_then(|strategy| strategy.concurrency()), spec.handler.has_instances());
-        let metadata_limit =
-            spec.strategy().filter(|_| !spec.manual_offsets).map_or(0, |strategy| strategy.done_offsets_limit());
+        // With deferral, even one lane finishes messages out of order.
+        let on_one_lane = if spec.deferral.is_some() { spec.offset_metadata_limit } else { 0 };
+        let strategy = spec.strategy().filter(|_| !spec.manual_offsets);
+        let metadata_limit = strategy.map_or(on_one_lane, |strategy| strategy.done_offsets_limit());
         Self {
             slots: Slots::new(cap),
             outage: OutageWatch::new(spec.flood_guard, Arc::clone(&shared.streaks)),

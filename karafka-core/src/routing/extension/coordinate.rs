@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Planner;
+use super::{Planner, Setting};
 use crate::model::error::InvalidSetting;
 use crate::model::failure::Failure;
 use crate::model::message::{LaneId, Message, Offset, TopicPartition};
@@ -19,6 +19,11 @@ pub trait Strategy: Send + Sync + 'static {
     /// What `build()` should refuse: the strategy's own settings, and combinations with the route's.
     fn check(&self, route: &RouteOutline) -> Vec<InvalidSetting> {
         let _ = route;
+        Vec::new()
+    }
+
+    /// What an operator may change. Default: nothing.
+    fn settings(&self) -> Vec<Setting<'_, dyn Strategy>> {
         Vec::new()
     }
 

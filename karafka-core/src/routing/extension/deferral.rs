@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
+use super::Setting;
 use crate::model::commit_metadata::Fence;
 use crate::model::failure::Failure;
 use crate::model::message::{Message, Offset, Topic, TopicPartition};
@@ -21,6 +22,11 @@ pub trait Deferral: Send + Sync + 'static {
 
     /// A wait of up to this long stays in memory, unless its message came from the store and others need the room.
     fn longest_in_memory(&self) -> Duration;
+
+    /// What an operator may change. Default: nothing.
+    fn settings(&self) -> Vec<Setting<'_, dyn Deferral>> {
+        Vec::new()
+    }
 
     /// Called for each assignment, once the group's commit has been read. So the topic has every message that the
     /// commit counts as deferred.

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::Setting;
 use crate::model::error::InvalidSetting;
 use crate::model::message::{Message, SeekTarget, TopicPartition};
 use crate::model::statistics::PartitionStatistics;
@@ -138,6 +139,11 @@ pub trait FilterPolicy: Any + Send + Sync {
     /// What `build()` should refuse.
     fn check(&self, route: &FilterOutline<'_>) -> Vec<InvalidSetting> {
         let _ = route;
+        Vec::new()
+    }
+
+    /// What an operator may change. Default: nothing.
+    fn settings(&self) -> Vec<Setting<'_, dyn FilterPolicy>> {
         Vec::new()
     }
 

@@ -9,6 +9,7 @@
 //! | keep long waits outside memory | [`Deferral`] and [`DeferredStore`] | [`Route::deferral`](crate::Route::deferral) |
 //! | put each job in a transaction | [`Transact`] | [`Route::transaction_source`](crate::Route::transaction_source) |
 //! | choose topics by their names | [`MatchTopics`] | [`Route::topic_matcher`](crate::Route::topic_matcher) |
+//! | let operators change one of those | [`Setting`] | the trait's `settings` |
 //! | watch events | [`Observe`] | [`AppBuilder::observer`](crate::AppBuilder::observer) |
 //! | change statistics | [`DecorateStatistics`] | [`AppBuilder::statistics_decorator`](crate::AppBuilder::statistics_decorator) |
 //!
@@ -21,6 +22,7 @@ mod deferral;
 mod filter;
 mod lanes;
 mod planner;
+mod setting;
 mod split;
 
 pub use coordinate::{Cleared, Coordinate, JobEnd, Plan, RouteOutline, Strategy};
@@ -31,6 +33,9 @@ pub use lanes::LaneQueues;
 pub(crate) use lanes::SplitLanes;
 pub(crate) use planner::BuildJob;
 pub use planner::{CoordinatorView, Offered, Planner};
+pub use setting::Setting;
+#[cfg(feature = "settings")]
+pub(crate) use setting::SettingValue;
 pub use split::{Groups, Partitioner, Split};
 
 pub use crate::model::commit_metadata::Fence;

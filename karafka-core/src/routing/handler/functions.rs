@@ -7,10 +7,11 @@ use tokio::time::Instant;
 
 use super::shedding::Shedder;
 use super::spans::Calls;
-use super::{ConsumerSlot, Context, Handler, Task, Threads};
+use super::{Call, ConsumerSlot, Context, Handler, Task, Threads};
 use crate::model::failure::Failure;
 use crate::model::message::{Batch, Message};
 use crate::producer::Pending;
+use crate::telemetry::traces::CURRENT_MESSAGE;
 
 /// What an async handler returns: any future of `Result<T, Failure>`. There is nothing to implement;
 /// it is here so that the compiler can say what is wrong with a handler.
@@ -59,6 +60,15 @@ where
         })
     }
 
+    fn call(self: Arc<Self>, Call { messages, ctx, .. }: Call) -> Pending<Result<(), Failure>> {
+        Box::pin(async move {
+            for message in messages {
+                self.0(message, ctx.clone()).await?;
+            }
+            Ok(())
+        })
+    }
+
     fn is_per_message(&self) -> bool {
         true
     }
@@ -93,6 +103,12 @@ where
         Box::pin(Threads::call(job, work))
     }
 
+    fn call(self: Arc<Self>, Call { messages, ctx, .. }: Call) -> Pending<Result<(), Failure>> {
+        let job = Arc::clone(&ctx.0);
+        let call = move |message: Message| CURRENT_MESSAGE.sync_scope(message.clone(), || self.0(message, ctx.clone()));
+        Box::pin(Threads::call(job, move || messages.into_iter().try_for_each(call)))
+    }
+
     fn is_per_message(&self) -> bool {
         true
     }
@@ -113,5 +129,9 @@ where
             ctx.0.succeeded_through(count);
             Ok(())
         })
+    }
+
+    fn call(self: Arc<Self>, Call { messages, ctx, .. }: Call) -> Pending<Result<(), Failure>> {
+        Box::pin(async move { self.0(messages, ctx).await })
     }
 }

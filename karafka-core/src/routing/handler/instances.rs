@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Activity, BlockingConsumer, Consumer, Context, Handler, Hook, Lane, Scope, Signal, Task, Threads};
+use super::{Activity, BlockingConsumer, Call, Consumer, Context, Handler, Hook, Lane, Scope, Signal, Task, Threads};
 use crate::model::failure::Failure;
 use crate::producer::Pending;
 
@@ -96,6 +96,23 @@ where
         })
     }
 
+    fn call(self: Arc<Self>, call: Call) -> Pending<Result<(), Failure>> {
+        Box::pin(async move {
+            let (mut instance, slot) = borrow::<C>(&call)?;
+            let result = instance.consumer().consume(&call.messages, &call.ctx).await;
+            slot.put(instance);
+            result
+        })
+    }
+
+    fn open(self: Arc<Self>, ctx: Context, slot: ConsumerSlot) -> Pending<Result<(), Failure>> {
+        Box::pin(async move {
+            drop(existing::<C>(&slot, &ctx));
+            created(self.0(ctx.lane()).await?, &ctx, &slot).into_iter().for_each(|instance| slot.put(instance));
+            Ok(())
+        })
+    }
+
     fn has_instances(&self) -> bool {
         true
     }
@@ -136,6 +153,27 @@ where
         Box::pin(Threads::call(job, work))
     }
 
+    fn call(self: Arc<Self>, call: Call) -> Pending<Result<(), Failure>> {
+        Box::pin(async move {
+            let (mut instance, slot) = borrow::<C>(&call)?;
+            let job = Arc::clone(&call.ctx.0);
+            let work = move || {
+                let result = instance.consumer().consume(&call.messages, &call.ctx);
+                slot.put(instance);
+                result
+            };
+            Threads::call(job, work).await
+        })
+    }
+
+    fn open(self: Arc<Self>, ctx: Context, slot: ConsumerSlot) -> Pending<Result<(), Failure>> {
+        Box::pin(Threads::call(Arc::clone(&ctx.0), move || {
+            drop(existing::<C>(&slot, &ctx));
+            created(self.0(ctx.lane())?, &ctx, &slot).into_iter().for_each(|instance| slot.put(instance));
+            Ok(())
+        }))
+    }
+
     fn has_instances(&self) -> bool {
         true
     }
@@ -149,6 +187,13 @@ fn existing<C: Any>(slot: &ConsumerSlot, ctx: &Context) -> Option<Box<Instance<C
         ctx.0.set_activity(Activity::CreatingConsumer);
     }
     instance
+}
+
+/// Takes the lane's consumer for a call that a layer makes.
+fn borrow<C: Any>(call: &Call) -> Result<(Box<Instance<C>>, ConsumerSlot), Failure> {
+    let slot = call.slot.clone().unwrap_or_default();
+    let instance = slot.0.lock().instance.take().and_then(|instance| instance.downcast().ok());
+    Ok((instance.ok_or("a layer called the consumer again, and its earlier call has not returned")?, slot))
 }
 
 /// Creating the consumer may have taken so long that the job was recalled or abandoned. Returns `None` then.

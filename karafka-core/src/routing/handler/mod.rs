@@ -2,9 +2,13 @@
 
 mod consumer;
 mod context;
+#[cfg(feature = "schema-registry")]
+pub(crate) mod dependency;
 mod functions;
 mod instances;
 mod job;
+mod layer;
+mod layered;
 mod mailbox;
 mod outcome;
 mod scope;
@@ -22,6 +26,9 @@ pub use functions::HandlerFuture;
 pub(crate) use functions::{Batches, Each, EachBlocking};
 pub(crate) use instances::{BlockingInstances, ConsumerSlot, Instances};
 pub(crate) use job::{Activity, Job, OffsetMetadata, Signal};
+pub use layer::{Call, IntoLayer, Layer, Next};
+pub(crate) use layer::{Wrap, wrap};
+pub(crate) use layered::Layered;
 pub(crate) use mailbox::{Command, Mailbox, Note, TxnOwner};
 pub(crate) use outcome::{FailedStep, JobOutcome};
 pub(crate) use scope::{AssignmentId, Clock, RouteShared, Scope, Services};
@@ -63,6 +70,14 @@ pub(crate) trait Handler: Send + Sync + 'static {
     /// Runs a task, and records in the job how many of its messages were handled. Only a handler
     /// with instances gets a slot, or a hook.
     fn run(self: Arc<Self>, task: Task, ctx: Context, slot: Option<ConsumerSlot>) -> Pending<Result<(), Failure>>;
+
+    /// Makes one call for a layer, and records nothing. A consumer must be in its slot.
+    fn call(self: Arc<Self>, call: Call) -> Pending<Result<(), Failure>>;
+
+    /// Creates the lane's consumer, and puts it in its slot.
+    fn open(self: Arc<Self>, _: Context, _: ConsumerSlot) -> Pending<Result<(), Failure>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
 
     /// Whether a failure always belongs to the message after the last one handled.
     fn is_per_message(&self) -> bool {

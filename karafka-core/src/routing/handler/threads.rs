@@ -68,6 +68,11 @@ impl Threads {
         job: Arc<Job>,
         work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
     ) -> Result<(), Failure> {
+        #[cfg(feature = "schema-registry")]
+        let work = {
+            let job = Arc::clone(&job);
+            move || super::dependency::JOB.sync_scope(job, work)
+        };
         let waiting = End { job: Arc::clone(&job), one_has_gone: Arc::default(), is_thread: false };
         let thread = End { job, one_has_gone: Arc::clone(&waiting.one_has_gone), is_thread: true };
         let work = move || {

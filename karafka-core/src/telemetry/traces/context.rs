@@ -6,6 +6,8 @@ pub(crate) const PARENT: &str = "traceparent";
 pub(crate) const STATE: &str = "tracestate";
 
 const SAMPLED: u8 = 1;
+/// With `RANDOM`, the only other flag that is defined. One that we don't know must not be passed on.
+const KNOWN_FLAGS: u8 = SAMPLED | 2;
 const MAX_MEMBERS: usize = 32;
 /// The maximum length of a `tracestate` member's key, and of its value.
 const LONGEST_PART: usize = 256;
@@ -22,7 +24,9 @@ pub(crate) struct TraceContext {
 impl TraceContext {
     pub(crate) fn of(message: &Message) -> Option<Self> {
         let context = Self::parse(message.header(PARENT)?.text()?)?;
-        let state = message.header(STATE).and_then(|header| header.text()).and_then(normalise_state);
+        let states = message.headers().filter(|header| header.name() == STATE.as_bytes());
+        let state =
+            states.map(|header| header.text()).collect::<Option<Vec<_>>>().and_then(|all| normalise_state(&all));
         Some(Self { state: state.unwrap_or_default(), ..context })
     }
 
@@ -43,7 +47,7 @@ impl TraceContext {
     }
 
     pub(crate) fn parent(&self) -> String {
-        format!("00-{:032x}-{:016x}-{:02x}", self.trace, self.span, self.flags)
+        format!("00-{:032x}-{:016x}-{:02x}", self.trace, self.span, self.flags & KNOWN_FLAGS)
     }
 
     pub(crate) fn state(&self) -> Option<&str> {
@@ -51,17 +55,24 @@ impl TraceContext {
     }
 }
 
-/// The list without blanks, if each of its members is valid.
-fn normalise_state(state: &str) -> Option<String> {
-    let members = state.split(',').map(|member| member.trim_matches([' ', '\t'])).filter(|member| !member.is_empty());
-    let members: Vec<_> = members.take(MAX_MEMBERS + 1).collect();
+/// One list of all the headers' members, without blanks, if each is valid. Of those with one key, the first stays.
+fn normalise_state(headers: &[&str]) -> Option<String> {
+    let members = headers
+        .iter()
+        .flat_map(|state| state.split(','))
+        .map(|member| member.trim_matches([' ', '\t']))
+        .filter(|member| !member.is_empty());
+    let mut members: Vec<_> = members.take(MAX_MEMBERS + 1).collect();
     let consists =
         |part: &str, legal: fn(u8) -> bool| (1..=LONGEST_PART).contains(&part.len()) && part.bytes().all(legal);
-    let is_valid = |(key, value)| {
-        consists(key, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'*' | b'/' | b'@'))
+    let is_valid = |(key, value): (&str, &str)| {
+        key.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && consists(key, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'*' | b'/' | b'@'))
             && consists(value, |byte| matches!(byte, b' '..=b'~') && byte != b'=')
     };
     let valid =
         members.len() <= MAX_MEMBERS && members.iter().all(|member| member.split_once('=').is_some_and(is_valid));
+    let mut keys = std::collections::HashSet::new();
+    members.retain(|member| keys.insert(member.split('=').next()));
     valid.then(|| members.join(","))
 }

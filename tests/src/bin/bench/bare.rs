@@ -3,13 +3,15 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use karafka_tests::Writer;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::producer::BaseRecord;
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, Message};
+use schema_registry_converter::async_impl::{avro::AvroDecoder, schema_registry::SrSettings};
 
+use crate::avro::Registry;
 use crate::data::Order;
 use crate::meter::{IDLE_TIME, Meter, Outcome};
 use crate::trial::{Handler, Trial};
@@ -43,6 +45,9 @@ fn consume(consumer: &BaseConsumer, meter: &Meter, trial: &Trial) -> Result<()> 
     let (handler, output, mut left) = (trial.setup.handler, trial.output(), trial.setup.wanted());
     // It never waits for an acknowledgement until the end, which is faster than a loop that is safe.
     let writer = (handler == Handler::Forward).then(|| Writer::new(&trial.brokers, &[]));
+    let registry = matches!(handler, Handler::Avro(_)).then(Registry::start).transpose()?;
+    let connect = |registry: &Registry| SrSettings::new_builder(registry.server.url().into()).no_proxy().build();
+    let decoder = registry.as_ref().map(connect).transpose()?.map(AvroDecoder::new);
     while left > 0 {
         let Some(message) = consumer.poll(POLL).transpose()? else { continue };
         meter.begin();
@@ -56,6 +61,10 @@ fn consume(consumer: &BaseConsumer, meter: &Meter, trial: &Trial) -> Result<()> 
             }
             (Handler::Nothing, _) => {}
             (Handler::Json, _) => _ = black_box(serde_json::from_slice::<Order>(value)?),
+            (Handler::Avro(_), _) => {
+                let (registry, decoder) = registry.as_ref().zip(decoder.as_ref()).context("there is no registry")?;
+                black_box(apache_avro::from_value::<Order>(&registry.block_on(decoder.decode(Some(value)))?.value)?);
+            }
             (Handler::Latency, _) => meter.note_latency(value),
             (other, _) => bail!("the bare loop has no handler {other:?}"),
         }

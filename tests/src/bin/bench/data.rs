@@ -8,6 +8,7 @@ use karafka_tests::Writer;
 use rdkafka::producer::BaseRecord;
 use serde::{Deserialize, Serialize};
 
+use crate::avro::Registry;
 use crate::meter::monotonic;
 
 /// The time between messages in the latency workload.
@@ -22,6 +23,8 @@ pub(crate) enum Values {
     /// An [`Order`] of about 1 KB.
     JsonLz4,
     JsonZstd,
+    /// The same order in Avro, with lz4.
+    Avro,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +46,7 @@ pub(crate) struct Data {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Order {
-    id: u64,
+    id: i64,
     customer: String,
     note: String,
     items: Vec<Item>,
@@ -52,8 +55,8 @@ pub(crate) struct Order {
 #[derive(Serialize, Deserialize)]
 struct Item {
     sku: String,
-    quantity: u32,
-    cents: u64,
+    quantity: i32,
+    cents: i64,
 }
 
 impl Data {
@@ -81,24 +84,24 @@ impl Data {
         })
     }
 
-    fn value(&self, id: u64, noise: &str, random: &mut fastrand::Rng) -> Vec<u8> {
+    fn value(&self, id: i64, noise: &str, random: &mut fastrand::Rng, registry: &Registry) -> Result<Vec<u8>> {
         let item = |random: &mut fastrand::Rng| Item {
             sku: format!("sku-{:06}", random.u32(..50_000)),
-            quantity: random.u32(1..9),
-            cents: random.u64(..100_000),
+            quantity: random.u32(1..9).cast_signed(),
+            cents: random.u64(..100_000).cast_signed(),
         };
-        match self.values {
+        Ok(match self.values {
             Values::Noise(bytes) => noise[random.usize(..noise.len() - bytes)..][..bytes].into(),
             Values::Blank(bytes) => vec![b'x'; bytes],
-            Values::JsonLz4 | Values::JsonZstd => {
+            Values::JsonLz4 | Values::JsonZstd | Values::Avro => {
                 let (customer, note) = (
                     format!("customer-{}", random.u32(..100_000)),
                     noise[random.usize(..noise.len() - 200)..][..200].into(),
                 );
                 let order = Order { id, customer, note, items: (0..16).map(|_| item(random)).collect() };
-                serde_json::to_vec(&order).expect("an order has a JSON form")
+                if self.values == Values::Avro { registry.encode(&order)? } else { serde_json::to_vec(&order)? }
             }
-        }
+        })
     }
 
     /// Writes it, unless the cluster has it from an earlier run. Returns the topic.
@@ -111,17 +114,18 @@ impl Data {
         eprintln!("writing {topic}");
         let codec = match self.values {
             Values::Noise(_) => "none",
-            Values::Blank(_) | Values::JsonLz4 => "lz4",
+            Values::Blank(_) | Values::JsonLz4 | Values::Avro => "lz4",
             Values::JsonZstd => "zstd",
         };
         let writer = Writer::new(
             &kafka.brokers(),
             &[("linger.ms", "50"), ("batch.size", "65536"), ("compression.codec", codec)],
         );
-        let mut random = fastrand::Rng::with_seed(1);
+        let (mut random, registry) = (fastrand::Rng::with_seed(1), Registry::start()?);
         let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(1 << 20).collect();
         for ((number, key), partition) in (0..).zip(self.keys()).zip((0..self.partitions).cycle()) {
-            let (key, value) = (key.map(|key| format!("key-{key}")), self.value(number, &noise, &mut random));
+            let (key, value) =
+                (key.map(|key| format!("key-{key}")), self.value(number, &noise, &mut random, &registry)?);
             let mut record = BaseRecord::to(&topic).partition(partition).payload(&value[..]);
             record.key = key.as_ref().map(String::as_bytes);
             writer.send(record);

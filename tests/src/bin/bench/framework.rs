@@ -6,20 +6,34 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use karafka_core::prelude::*;
-use karafka_core::{Event, Topic};
+use karafka_core::schema::SchemaRegistry;
+use karafka_core::{Call, Event, Next, Topic};
 use karafka_pro::prelude::*;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::sync::watch;
 
+use crate::avro::Registry;
 use crate::data::{Order, Values};
 use crate::meter::{IDLE_TIME, Meter, Outcome, peak_resident_bytes};
 use crate::trial::{Contender, Handler, Trial, Trouble};
 
+pub(crate) fn run(trial: &Trial) -> Result<Outcome> {
+    let meter = Meter::new(trial.setup.wanted());
+    let Handler::Avro(resolves) = trial.setup.handler else { return consume(trial, route(trial, meter), meter) };
+    let registry = Registry::start()?;
+    let decode = move |reader: SchemaRegistry, message: Message, _| async move {
+        meter.begin();
+        black_box(reader.decode::<Order>(&message).await?);
+        meter.count(1);
+        Ok(())
+    };
+    consume(trial, Route::each_with(&trial.topic, registry.reader(resolves)?, decode), meter)
+}
+
 #[tokio::main]
-pub(crate) async fn run(trial: &Trial) -> Result<Outcome> {
-    let (setup, meter) = (&trial.setup, Meter::new(trial.setup.wanted()));
-    let route =
-        setup.deferred.iter().fold(route(trial, meter), |route, _| route.defer(Defer::to(trial.deferral_topic())));
+async fn consume(trial: &Trial, route: Route, meter: &Meter) -> Result<Outcome> {
+    let setup = &trial.setup;
+    let route = setup.deferred.iter().fold(route, |route, _| route.defer(Defer::to(trial.deferral_topic())));
     let (mut app, started) = (App::builder(&trial.group).brokers(&trial.brokers).route(route), Instant::now());
     app = setup.budget.into_iter().fold(app, |app, budget| app.memory_budget(budget));
     if setup.trouble != Trouble::None {
@@ -99,6 +113,7 @@ fn route(trial: &Trial, meter: &'static Meter) -> Route {
         Contender::Lanes(lanes) => each().virtual_partitions(VirtualPartitions::by_key().max_partitions(lanes)),
         Contender::Keys(concurrency) => each().parallel_keys(ParallelKeys::by_key().concurrency(concurrency)),
         Contender::Each => each(),
+        Contender::Layered => each().layer(|call: Call, next: Next| next.run(call)),
         Contender::Transactions => batches().transactional(trial.group.as_str()),
         _ => batches(),
     }
@@ -111,7 +126,7 @@ async fn each(message: Message, handler: Handler, trouble: Trouble, meter: &Mete
         Handler::Json => _ = black_box(message.json::<Order>()?),
         Handler::Wait(millis) => tokio::time::sleep(Duration::from_millis(millis)).await,
         Handler::Latency => meter.note_latency(value),
-        Handler::Nothing | Handler::Forward | Handler::Idle => {}
+        Handler::Nothing | Handler::Avro(_) | Handler::Forward | Handler::Idle => {}
     }
     if trouble == Trouble::FailingKeys && message.offset().get() % 100 == 0 {
         return Err("this key's endpoint is down".into());

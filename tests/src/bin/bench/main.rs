@@ -3,6 +3,7 @@
 //! Kafka and each contender run in processes of their own, and the contenders take turns, so that
 //! a ratio compares runs that met the same machine.
 
+mod avro;
 mod bare;
 mod data;
 mod framework;

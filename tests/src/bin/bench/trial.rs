@@ -18,6 +18,8 @@ pub(crate) enum Contender {
     Each,
     Lanes(usize),
     Keys(usize),
+    /// A per-message handler inside a layer that does nothing.
+    Layered,
     /// A program under `target/peers`, and the concurrency that it gets.
     Peer(String, usize),
 }
@@ -27,6 +29,8 @@ pub(crate) enum Contender {
 pub(crate) enum Handler {
     Nothing,
     Json,
+    /// Decoding Avro through a schema registry. With true, the reader's schema has another field than the writer's.
+    Avro(bool),
     /// Waiting for this many milliseconds, as for a database.
     Wait(u64),
     /// Sending it on to another topic, acknowledged.

@@ -5,6 +5,7 @@ use crate::trial::Contender::{self, Bare, Batches, Each, Ideal, Lanes};
 use crate::trial::{Handler, Setup, Trouble};
 
 const BARE: &str = "bare loop";
+const CONVERTER: &str = "bare loop, schema_registry_converter";
 const BATCH: &str = "batch handler";
 const EACH: &str = "per-message handler";
 const KEYS: &str = "parallel keys";
@@ -96,6 +97,14 @@ pub(crate) fn all() -> Vec<Workload> {
             .and("Prometheus recorder", |setup| setup.records_metrics = true),
         json("json-lz4", Values::JsonLz4).with_peers(&LOOPS, 1),
         json("json-zstd", Values::JsonZstd),
+        Workload::new("avro", Handler::Avro(false), data(8, 800_000, Values::Avro), [(CONVERTER, Bare), (EACH, Each)])
+            .and("with a newer reader's schema", |setup| setup.handler = Handler::Avro(true)),
+        Workload::new(
+            "layers",
+            Handler::Nothing,
+            firehose(32),
+            [("no layer", Each), ("one layer", Contender::Layered)],
+        ),
         Workload::new("lanes", Handler::Wait(10), keyed(600, Keys::Even(1 << 20)), [("1 lane", Lanes(1))])
             .and("8 lanes", |setup| lanes(setup, 8))
             .and("64 lanes", |setup| lanes(setup, 64)),

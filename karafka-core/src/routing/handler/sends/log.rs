@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::Effect;
 use super::attribution::{attribute, failure};
 use super::state::{Loss, State};
 use crate::model::error::{CommandError, KafkaError};
 use crate::model::message::{LaneId, Offset};
-use crate::producer::{SendId, Tracker, Update};
+use crate::producer::{Pending, SendId, Tracker, Update};
 use crate::routing::handler::scope::Generation;
 use crate::routing::handler::{Job, JobOutcome, Note, Scope};
 
@@ -24,6 +24,8 @@ pub(in crate::routing::handler) struct SendLog {
     /// [`State::is_clear`], so that a mark takes no lock while nothing is outstanding.
     clear: AtomicBool,
     changed: Notify,
+    /// Tells flushes of each answer.
+    answers: watch::Sender<()>,
     scope: Weak<Scope>,
     lane: LaneId,
     manual_offsets: bool,
@@ -59,6 +61,7 @@ impl SendLog {
             inner: Mutex::new(Inner { state, generation: job.generation, running: None, settling: None }),
             clear: AtomicBool::new(true),
             changed: Notify::new(),
+            answers: watch::Sender::default(),
             scope: Arc::downgrade(&job.scope),
             lane: job.lane,
             manual_offsets: job.scope.route.manual_offsets,
@@ -239,5 +242,14 @@ impl Tracker for SendLog {
         if is_settled {
             self.changed.notify_waiters();
         }
+        _ = self.answers.send(());
+    }
+
+    fn flush(self: Arc<Self>) -> Pending<Result<(), KafkaError>> {
+        let (mut answers, before) = (self.answers.subscribe(), self.inner.lock().state.next_id());
+        Box::pin(async move {
+            while self.inner.lock().state.any_unacknowledged(before) && answers.changed().await.is_ok() {}
+            self.inner.lock().state.first_failure(before).cloned().map_or(Ok(()), Err)
+        })
     }
 }

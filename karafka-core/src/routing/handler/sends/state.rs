@@ -63,6 +63,11 @@ impl State {
         self.lost.as_ref()
     }
 
+    /// The failure of a send that the handler hasn't awaited.
+    pub(super) fn first_failure(&self, before: SendId) -> Option<&KafkaError> {
+        self.loss().map(|loss| &loss.error).or_else(|| self.outstanding.unseen_failure(self.first..before))
+    }
+
     pub(super) fn unacknowledged_bytes(&self) -> usize {
         self.outstanding.unacknowledged_bytes()
     }

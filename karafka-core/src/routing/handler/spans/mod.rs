@@ -47,6 +47,7 @@ pub(crate) fn job_span(job: &Job, task: &Task) -> Span {
         messages = batch.len() as i64,
         attempt = i64::from(job.attempt),
         otel.kind = tracing::field::Empty,
+        otel.name = tracing::field::Empty,
     );
     #[cfg(feature = "opentelemetry")]
     otel::describe_job(&span, job, batch);

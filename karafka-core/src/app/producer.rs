@@ -1,0 +1,234 @@
+//! The producer on Kafka: an app's own, or one that stands alone and that apps may share.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::{AppBuilder, AppPlan};
+use crate::kafka::ffi::spawn_thread;
+use crate::kafka::oauth::{OAuthToken, TokenProvider};
+use crate::kafka::producer_backend::KafkaProducerBackend;
+use crate::kafka::properties::Properties;
+use crate::model::error::{BuildError, InvalidSetting, KafkaError};
+use crate::model::failure::Failure;
+use crate::model::time::after;
+use crate::producer::{Producer, closed};
+use crate::telemetry::events::{ErrorEvent, Event, Monitor, Observe, Source};
+use crate::telemetry::meters::ErrorMeters;
+
+/// However small the budget, this much may be sent and not awaited.
+const MIN_UNAWAITED_BYTES: usize = 16 << 20;
+
+/// Builds a [`Producer`] that needs no app.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// use karafka_core::{Failure, Producer, Record};
+///
+/// # async fn example() -> Result<(), Failure> {
+/// let producer = Producer::builder().brokers("localhost:9092").build()?;
+/// producer.send(Record::to("orders").key("ann").payload("one book")).await?;
+/// producer.close(Duration::from_secs(10)).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, derive_more::Debug)]
+#[debug("ProducerBuilder {{ .. }}")]
+#[must_use = "call build()"]
+pub struct ProducerBuilder(AppBuilder);
+
+impl ProducerBuilder {
+    /// As [`AppBuilder::brokers`].
+    pub fn brokers(self, brokers: impl Into<String>) -> Self {
+        Self(self.0.brokers(brokers))
+    }
+
+    /// Sets a librdkafka property. The few that would break a guarantee are refused.
+    pub fn kafka(self, name: impl Into<String>, value: impl ToString) -> Self {
+        Self(self.0.kafka(name, value))
+    }
+
+    /// Takes `brokers`, `kafka`, `producer_kafka` and `memory_budget` from an app's settings, over the code.
+    #[cfg(feature = "settings")]
+    pub fn settings(self, settings: crate::settings::Settings) -> Self {
+        Self(self.0.settings(settings.without_routes()))
+    }
+
+    /// As [`AppBuilder::oauth`]. The provider runs on the runtime that `build` is called in.
+    pub fn oauth<F, Fut>(self, provider: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<OAuthToken, Failure>> + Send + 'static,
+    {
+        Self(self.0.oauth(provider))
+    }
+
+    /// The bytes that unacknowledged records may take while nobody awaits them, and at least 16 MiB. Beyond that,
+    /// sends fail. Default: 256 MiB.
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self(self.0.memory_budget(bytes))
+    }
+
+    /// Calls `watch` for every error that no sender is told of. It must be quick. They are logged and counted too.
+    pub fn on_error(self, watch: impl Fn(&ErrorEvent) + Send + Sync + 'static) -> Self {
+        Self(self.0.on_error(watch))
+    }
+
+    /// Checks the settings. The producer connects when it is first used.
+    ///
+    /// # Errors
+    /// Every invalid setting.
+    pub fn build(self) -> Result<Producer, BuildError> {
+        let app = self.0.with_settings(|app, mut invalid| {
+            invalid.extend([&app.properties, &app.producer_properties].map(Properties::check).concat());
+            let properties = Properties::for_producer().and(&app.producer_access().0);
+            if !properties.has_brokers() {
+                invalid.push(InvalidSetting::new("brokers", "none is given"));
+            } else if invalid.is_empty() {
+                invalid.extend(properties.check_producer());
+            }
+            let lacks_runtime = app.tokens.is_some() && Handle::try_current().is_err();
+            invalid.extend(
+                lacks_runtime.then(|| InvalidSetting::new("oauth", "build() must be called in a tokio runtime")),
+            );
+            BuildError::check(invalid).map(|()| app)
+        })?;
+        let (observers, mut monitor) = (Arc::new(SharedObservers::default()), app.monitor.clone());
+        monitor.observers.push(Arc::clone(&observers) as _);
+        let backend = app.backend(monitor);
+        Ok(backend.producer().standing_alone(Arc::new(Standalone {
+            access: app.producer_access(),
+            backend,
+            observers,
+        })))
+    }
+}
+
+struct Standalone {
+    access: Access,
+    backend: Arc<KafkaProducerBackend>,
+    observers: Arc<SharedObservers>,
+}
+
+impl Drop for Standalone {
+    fn drop(&mut self) {
+        self.backend.linger();
+    }
+}
+
+/// The user's properties, and the provider of tokens.
+pub(super) type Access = (Properties, Option<TokenProvider>);
+
+/// The observers of the running apps that share a producer.
+#[derive(Default)]
+struct SharedObservers(Mutex<Vec<Weak<Monitor>>>);
+
+impl Observe for SharedObservers {
+    fn observe(&self, event: &Event<'_>, source: &Source) {
+        // The metrics' recorder may have been installed after the producer was built.
+        ErrorMeters::of_producer().observe(event, source);
+        let apps = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade));
+        apps.iter().flat_map(|app| &app.observers).for_each(|observer| observer.observe(event, source));
+    }
+}
+
+impl Producer {
+    /// Starts a producer that needs no app, and that [apps may share](AppBuilder::producer).
+    pub fn builder() -> ProducerBuilder {
+        ProducerBuilder(AppBuilder::new("producer".into()))
+    }
+
+    /// Refuses further sends, by all clones, and waits up to `timeout` for the earlier ones. Call it before the process
+    /// ends. An app's own producer closes with its app, so for that this is only a [flush](Self::flush).
+    ///
+    /// # Errors
+    /// As `flush`, and if records are still unacknowledged after the timeout. They are then dropped.
+    pub async fn close(&self, timeout: Duration) -> Result<(), KafkaError> {
+        if let Some(Standalone { backend, .. }) = self.standalone() {
+            let (backend, (done, outcome)) = (Arc::clone(backend), tokio::sync::oneshot::channel());
+            spawn_thread("karafka-close", move || _ = done.send(backend.close(after(Instant::now(), timeout))))?;
+            outcome.await.unwrap_or_else(|_| Err(closed()))?;
+        }
+        self.flush().await
+    }
+}
+
+impl AppBuilder {
+    fn standalone(&self) -> Option<&Standalone> {
+        self.shared_producer.as_ref()?.standalone()
+    }
+
+    pub(super) fn producer_access(&self) -> Access {
+        let own = || (self.properties.clone().and(&self.producer_properties), self.tokens.clone());
+        self.standalone().map_or_else(own, |shared| shared.access.clone())
+    }
+
+    pub(super) fn check_shared_producer(&self) -> Vec<InvalidSetting> {
+        let Some(shared) = self.standalone() else {
+            let reason = "only one from Producer::builder() can be shared";
+            return self.shared_producer.iter().map(|_| InvalidSetting::new("producer", reason)).collect();
+        };
+        let ignored =
+            self.producer_properties.in_effect().filter(|(name, value)| shared.access.0.get(name) != Some(value));
+        let reason = "would have no effect, since the app shares a producer; give it to Producer::builder()";
+        ignored.map(|(name, _)| InvalidSetting::new(format!("producer_kafka({name:?})"), reason)).collect()
+    }
+
+    /// A provider of tokens runs on the current runtime.
+    fn backend(&self, monitor: Monitor) -> Arc<KafkaProducerBackend> {
+        let (properties, provider) = self.producer_access();
+        let tokens = provider.zip(Handle::try_current().ok()).map(|(provider, runtime)| provider.on(runtime));
+        let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(MIN_UNAWAITED_BYTES));
+        Arc::new(KafkaProducerBackend::new(Properties::for_producer().and(&properties), tokens, source, unawaited))
+    }
+}
+
+/// A running app's producer.
+pub(super) enum AppProducer {
+    Own(Arc<KafkaProducerBackend>),
+    /// With the app's observers, which hear of its errors for as long as this lives.
+    Shared {
+        producer: Producer,
+        _observers: Arc<Monitor>,
+    },
+}
+
+impl AppPlan {
+    pub(super) fn own_backend(&self) -> Arc<KafkaProducerBackend> {
+        let mut monitor = self.monitor.clone();
+        monitor.observers.push(Arc::new(ErrorMeters::of_producer()));
+        self.builder.backend(monitor)
+    }
+
+    pub(super) fn producer(&self) -> AppProducer {
+        let Some((producer, shared)) = self.builder.shared_producer.clone().zip(self.builder.standalone()) else {
+            return AppProducer::Own(self.own_backend());
+        };
+        // This shows the counter from the start.
+        drop(ErrorMeters::of_producer());
+        let (observers, mut apps) = (Arc::new(self.monitor.clone()), shared.observers.0.lock());
+        apps.retain(|app| app.strong_count() > 0);
+        apps.push(Arc::downgrade(&observers));
+        AppProducer::Shared { producer, _observers: observers }
+    }
+}
+
+impl AppProducer {
+    pub(super) fn producer(&self) -> Producer {
+        match self {
+            Self::Own(backend) => backend.producer(),
+            Self::Shared { producer, .. } => producer.clone(),
+        }
+    }
+
+    /// Waits until `deadline` for what has been sent, and closes the app's own producer.
+    pub(super) fn stop(&self, deadline: Instant) -> Result<(), KafkaError> {
+        match self {
+            Self::Own(backend) => backend.close(deadline),
+            Self::Shared { producer, .. } => producer.await_answers(deadline),
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Decoding and encoding: finds the schema, and names the message in every failure.
+
+use std::any::TypeId;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+
+use super::cache::Cache;
+use super::client::Client;
+use super::codec::Codec;
+use super::framing::{self, Framed, Part, SchemaId};
+use super::{Framing, Schema, SchemaRegistryBuilder, SubjectNaming};
+use crate::model::decoding::without_value;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::message::{Message, Topic};
+use crate::producer::Record;
+
+/// An error may quote the data.
+const LONGEST_CAUSE: usize = 500;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Writing {
+    pub(super) framing: Framing,
+    pub(super) keys: SubjectNaming,
+    pub(super) values: SubjectNaming,
+    pub(super) may_register: bool,
+}
+
+/// The schema that the program has for a type.
+pub(super) struct OwnSchema {
+    pub(super) ids: [TypeId; 2],
+    pub(super) schema: Schema,
+    pub(super) codec: Arc<Codec>,
+}
+
+/// The schema that a type is written with.
+pub(super) struct Target {
+    pub(super) id: SchemaId,
+    pub(super) codec: Arc<Codec>,
+}
+
+struct Shared {
+    client: Client,
+    schemas: Vec<OwnSchema>,
+    writing: Writing,
+    by_id: Cache<SchemaId, Codec>,
+    /// By the subject, and the number of the program's own schema.
+    targets: Cache<(String, Option<usize>), Target>,
+}
+
+/// A client of a schema registry, which decodes and encodes keys and values. Cheap to clone, and clones share one cache.
+///
+/// Its failures say what should follow, so a handler just passes them on with `?`:
+///
+/// | Cause | Kind |
+/// |---|---|
+/// | The registry is down, throttles, refuses the credentials, or lacks the schema to write with | [`Unavailable`](FailureKind::Unavailable) |
+/// | The bytes are bad, their schema is unknown or doesn't fit the type, or a value doesn't fit its schema | [`Permanent`](FailureKind::Permanent) |
+///
+/// A blocking handler calls it through `tokio::runtime::Handle::current().block_on(..)`.
+#[derive(Clone, derive_more::Debug)]
+#[debug("SchemaRegistry {{ .. }}")]
+pub struct SchemaRegistry(Arc<Shared>);
+
+impl SchemaRegistry {
+    /// Starts a client of the registry at `url`, such as `https://registry.example.com`. Several servers of one
+    /// registry are separated by commas, and tried in turn.
+    pub fn builder(url: impl Into<String>) -> SchemaRegistryBuilder {
+        SchemaRegistryBuilder::new(url.into())
+    }
+
+    pub(super) fn new(client: Client, schemas: Vec<OwnSchema>, writing: Writing, cache_size: usize) -> Self {
+        Self(Arc::new(Shared {
+            client,
+            schemas,
+            writing,
+            by_id: Cache::new(cache_size),
+            targets: Cache::new(cache_size),
+        }))
+    }
+
+    /// Decodes a message's value, in whichever format its schema has. A tombstone is `None` to an `Option`.
+    ///
+    /// # Errors
+    /// As the [table](Self) says.
+    pub async fn decode<T: DeserializeOwned>(&self, message: &Message) -> Result<T, Failure> {
+        self.decode_part(message, Part::Value).await
+    }
+
+    /// Like [`decode`](Self::decode), for the key.
+    ///
+    /// # Errors
+    /// As the [table](Self) says.
+    pub async fn decode_key<T: DeserializeOwned>(&self, message: &Message) -> Result<T, Failure> {
+        self.decode_part(message, Part::Key).await
+    }
+
+    /// A message's value as JSON, whatever its schema. Avro's bytes become a list of numbers.
+    ///
+    /// # Errors
+    /// As the [table](Self) says.
+    pub async fn to_json(&self, message: &Message) -> Result<serde_json::Value, Failure> {
+        if message.payload().is_none() {
+            return Ok(serde_json::Value::Null);
+        }
+        self.read(message, Part::Value, Codec::to_json).await
+    }
+
+    /// The [name](SubjectNaming) of the record in a message's value, for a topic with several kinds.
+    ///
+    /// # Errors
+    /// As the [table](Self) says.
+    pub async fn record_name(&self, message: &Message) -> Result<Option<String>, Failure> {
+        self.read(message, Part::Value, Codec::name_of).await
+    }
+
+    /// Sets a record's value, in Avro or JSON. The schema is the [type's own](SchemaRegistryBuilder::schema), or else
+    /// the subject's latest as of its first use.
+    ///
+    /// # Errors
+    /// As the [table](Self) says.
+    pub async fn encode<T: Serialize + Sync + ?Sized>(&self, record: Record, value: &T) -> Result<Record, Failure> {
+        self.write::<T>(record, Part::Value, None, |_| Ok(Vec::new()), |codec, out| codec.encode(value, out)).await
+    }
+
+    /// Like [`encode`](Self::encode), for the key. The partition goes by the encoded bytes, so with a prefix a new
+    /// version of the key's schema moves the keys.
+    ///
+    /// # Errors
+    /// As the [table](Self) says.
+    pub async fn encode_key<T: Serialize + Sync + ?Sized>(&self, record: Record, key: &T) -> Result<Record, Failure> {
+        self.write::<T>(record, Part::Key, None, |_| Ok(Vec::new()), |codec, out| codec.encode(key, out)).await
+    }
+
+    /// Registers a schema and its references, unless the subject has it already, and returns its id. It is meant for a
+    /// migration, and needs no [`register_schemas`](SchemaRegistryBuilder::register_schemas).
+    ///
+    /// # Errors
+    /// If the registry doesn't answer, or refuses the schema as invalid or incompatible.
+    pub async fn register(&self, subject: &str, schema: &Schema) -> Result<u32, Failure> {
+        Ok(self.0.client.find(subject, schema, true).await?.id)
+    }
+
+    #[inline]
+    fn own_schema<T: ?Sized>(&self) -> Option<(usize, &OwnSchema)> {
+        self.0.schemas.iter().enumerate().find(|(_, own)| own.ids.contains(&typeid::of::<T>()))
+    }
+
+    async fn decode_part<T: DeserializeOwned>(&self, message: &Message, part: Part) -> Result<T, Failure> {
+        if part.of(message).is_none()
+            && let Ok(nothing) = T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(()))
+        {
+            return Ok(nothing);
+        }
+        let reader = self.own_schema::<T>().map(|(number, own)| (number, &*own.codec));
+        self.read(message, part, |writer, framed| writer.decode(framed, reader)).await
+    }
+
+    pub(super) async fn read<T>(
+        &self,
+        message: &Message,
+        part: Part,
+        read: impl FnOnce(&Codec, Framed<'_>) -> Result<T, String>,
+    ) -> Result<T, Failure> {
+        let bad = |why: String| {
+            let place = format!("{} at offset {}", message.topic_partition(), message.offset());
+            Failure::permanent(format!("cannot decode the {part} of {place}: {why:.LONGEST_CAUSE$}")).at(message)
+        };
+        let bytes = part.of(message).ok_or_else(|| bad("it is null; decode into an Option to allow that".into()))?;
+        let framed = framing::read(message, part, bytes).map_err(bad)?;
+        let id = framed.id;
+        let load = || {
+            let shared = Arc::clone(&self.0);
+            async move {
+                let sources = shared.client.by_id(id).await?;
+                Ok((Codec::parse(&sources).map_err(Failure::permanent)?, sources.size()))
+            }
+        };
+        match self.0.by_id.get(id, load).await {
+            Ok(codec) => read(&codec, framed)
+                .map_err(|why| bad(format!("it names the {} schema {id}, but {}", codec.format(), without_value(why)))),
+            Err(failure) if failure.kind() == FailureKind::Permanent => {
+                Err(bad(format!("it names schema {id}, but {failure}")))
+            }
+            Err(outage) => Err(outage),
+        }
+    }
+
+    /// `name` is a Protobuf message's.
+    pub(super) async fn write<T: ?Sized>(
+        &self,
+        record: Record,
+        part: Part,
+        name: Option<&str>,
+        indexes: impl FnOnce(&Codec) -> Result<Vec<u8>, String>,
+        encode: impl FnOnce(&Codec, &mut Vec<u8>) -> Result<(), String>,
+    ) -> Result<Record, Failure> {
+        let topic = record.topic().clone();
+        let Target { id, codec } = &*self.target::<T>(&topic, part, name).await?;
+        let written =
+            indexes(codec).and_then(|indexes| framing::write(record, (part, *id, &indexes), |out| encode(codec, out)));
+        written.map_err(|why| {
+            let format = codec.format();
+            Failure::permanent(format!(
+                "cannot encode a {part} for {topic} with the {format} schema {id}: {why:.LONGEST_CAUSE$}"
+            ))
+        })
+    }
+
+    /// No failure here is the fault of a message.
+    async fn target<T: ?Sized>(&self, topic: &Topic, part: Part, name: Option<&str>) -> Result<Arc<Target>, Failure> {
+        let (own, writing) = (self.own_schema::<T>(), self.0.writing);
+        let (naming, number) =
+            (if part == Part::Key { writing.keys } else { writing.values }, own.map(|(number, _)| number));
+        let subject = naming.subject(topic, part, name.or_else(|| own?.1.codec.name())).ok_or_else(|| {
+            let name = std::any::type_name::<T>();
+            Failure::unavailable(format!(
+                "subjects are named by their record, so {name} needs a schema with a name or a title"
+            ))
+        })?;
+        let load = || {
+            let (shared, subject) = (Arc::clone(&self.0), subject.clone());
+            async move { shared.find_target(&subject, number).await.map_err(Failure::unavailable) }
+        };
+        self.0.targets.get((subject.clone(), number), load).await
+    }
+}
+
+impl Shared {
+    async fn find_target(&self, subject: &str, own: Option<usize>) -> Result<(Target, usize), Failure> {
+        let (version, codec, size) = match own.map(|number| &self.schemas[number]) {
+            Some(own) => {
+                (self.client.find(subject, &own.schema, self.writing.may_register).await?, Arc::clone(&own.codec), 0)
+            }
+            None => {
+                let (version, sources) = self.client.latest(subject).await?;
+                let codec = Codec::parse(&sources)
+                    .map_err(|why| format!("cannot use the latest schema of {subject}: {why}"))?;
+                (version, Arc::new(codec), sources.size())
+            }
+        };
+        let id = match self.writing.framing {
+            Framing::Prefix => Some(SchemaId::Number(version.id)),
+            Framing::Header => version.guid.as_deref().and_then(SchemaId::parse_guid),
+        };
+        let id = id.ok_or("the schema registry gives no GUIDs, which framing in a header needs; use a prefix")?;
+        Ok((Target { id, codec }, size))
+    }
+}
