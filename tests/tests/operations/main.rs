@@ -1,11 +1,13 @@
 //! Scenarios of running in production: metrics, HTTP, settings, administration and the command line.
 
 mod admin;
+mod applications;
 mod cli;
 mod http;
 mod metrics;
 mod reading;
 mod replay;
+mod schemas;
 mod security;
 mod settings;
 mod structure;

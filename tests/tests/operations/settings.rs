@@ -18,7 +18,7 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn file(&self, name: &str, text: &str) -> PathBuf {
+    pub(crate) fn file(&self, name: &str, text: &str) -> PathBuf {
         let path = self.0.path().join(name);
         std::fs::write(&path, text).unwrap();
         path
@@ -44,7 +44,7 @@ pub(crate) fn shop() -> AppBuilder {
 
 /// Each expected refusal is the end of a setting's name, and words of its reason.
 #[track_caller]
-fn assert_refuses(app: AppBuilder, expected: &[(&str, &str)]) {
+pub(crate) fn assert_refuses(app: AppBuilder, expected: &[(&str, &str)]) {
     let error = app.build().unwrap_err();
     assert_eq!(error.to_string().lines().count(), 1 + expected.len(), "{error}");
     for (setting, reason) in expected {

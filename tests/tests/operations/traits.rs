@@ -27,6 +27,7 @@ const _: () = {
     cloned::<(Producer, Record, Delivered, Fetched, Http, Settings)>();
     cloned::<(ClientBuilder, ReaderBuilder, admin::AdminBuilder, HarnessBuilder, KafkaBuilder)>();
     cloned::<(Simulation, Variant, Report, History)>();
+    cloned::<(ProducerBuilder, Call, Next, schema::SchemaRegistry, schema::SchemaRegistryBuilder, TestRegistry)>();
     polled::<(Reply, Delivery, TopicIterator, Cli<'static>)>();
     error::<BuildError>();
     error::<InvalidSetting>();

@@ -261,3 +261,18 @@ async fn waits_are_kept_within_bounds_seeks_refused_and_filters_and_lanes_unused
     assert_eq!(seen.all(), [&[1; 2][..], &[2; 11], &[3, 4]].concat());
     assert_eq!(office.replayed("").await, [4, 2, 3]);
 }
+
+#[tokio::test]
+#[ignore = "needs Java; run tests/run"]
+async fn a_replay_goes_through_the_layers() {
+    let office = Office::new();
+    office.post(0..3);
+    let (route, seen) = office.recording(&[]);
+    let odd_only = async |call: karafka_core::Call, next: karafka_core::Next| {
+        assert!(call.context().is_replay());
+        if call.messages()[0].offset() == 1 { next.run(call).await } else { Ok(()) }
+    };
+    let app = office.fixture.app().layer(odd_only).route(route.dead_letter_queue(DeadLetterQueue::new(&office.queue)));
+    super::dlq(app, "replay --yes").await.exits(0, &["Replayed 3 of 3"]);
+    assert_eq!(seen.all(), [1]);
+}

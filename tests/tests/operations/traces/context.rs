@@ -110,7 +110,7 @@ async fn an_invalid_traceparent_is_ignored_with_its_state() {
 #[tokio::test]
 async fn an_invalid_tracestate_is_dropped_alone() {
     let many = Vec::from_iter((0..33).map(|key| format!("k{key}=1"))).join(",");
-    let states = ["", "no pair", "Upper=1", "a=", "a=b=c", "a=1\r\nb=2", &format!("a={}", "x".repeat(257)), &many];
+    let states = ["", "no pair", "Upper=1", "_a=1", "@a=1", "a=", "a=b=c", "a=1\r\nb=2", &format!("a={}", "x".repeat(257)), &many];
     let found = sent(Route::each(TOPIC, forward), states.map(|state| traced(1).header("tracestate", state))).await;
     assert_eq!(found, vec![only(1); states.len()]);
 }
@@ -141,4 +141,12 @@ async fn a_trace_crosses_two_topics_on_kafka() {
     until("the second message", || !seen.is_empty()).await;
     assert_eq!(seen.all(), [only(1) + " tracestate=a=1"]);
     running.stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn repeated_states_are_joined_and_unknown_flags_are_not_passed_on() {
+    let flagged = |flags: &str| format!("00-{:032x}-{:016x}-{flags}", 7, 7);
+    let repeated = traced(1).header("tracestate", "a=1,b=2").header("tracestate", "").header("tracestate", "0c=3,a=4");
+    let found = sent(Route::each(TOPIC, forward), [repeated, untraced().header("traceparent", flagged("ff"))]).await;
+    assert_eq!(found, [only(1) + " tracestate=a=1,b=2,0c=3", format!("traceparent={}", flagged("03"))]);
 }

@@ -37,6 +37,10 @@ fn exporting(test: impl AsyncFnOnce(Spans)) {
     run_with(tracing_subscriber::registry().with(layer), test(spans));
 }
 
+fn process() -> String {
+    format!("process {TOPIC}")
+}
+
 fn header_of(span: &SpanData) -> String {
     format!("traceparent=00-{}-{}-01", span.span_context.trace_id(), span.span_context.span_id())
 }
@@ -48,7 +52,7 @@ fn a_calls_span_is_a_child_of_its_message_and_the_parent_of_what_it_sends() {
             let harness = Harness::new(route).await;
             harness.send_all([traced(7).header("tracestate", "a=1"), untraced()]).await;
             let [job] = &spans.named("job")[..] else { panic!("{spans:?}") };
-            let [first, second] = &spans.named("message")[..] else { panic!("{spans:?}") };
+            let [first, second] = &spans.named(&process())[..] else { panic!("{spans:?}") };
 
             assert_eq!((first.span_context.trace_id(), first.parent_span_id), (TraceId::from(7), SpanId::from(7)));
             assert_eq!(first.links.links[0].span_context, job.span_context);
@@ -82,7 +86,7 @@ fn a_trace_that_is_not_sampled_goes_on_unsampled() {
         harness.send(untraced().header("traceparent", format!("00-{:032x}-{:016x}-00", 7, 7))).await;
         let sent = headers(&harness.produced(OUT)[0]);
         assert!(sent.starts_with(&format!("traceparent=00-{:032x}-", 7)) && sent.ends_with("-00"), "{sent}");
-        assert_eq!(spans.named("message"), []);
+        assert_eq!(spans.named(&process()), []);
     });
 }
 
@@ -95,7 +99,8 @@ fn a_batchs_span_links_to_a_bounded_number_of_distinct_contexts() {
         };
         let harness = Harness::new(Route::batch(TOPIC, handler).min_messages(202)).await;
         harness.send_all([untraced(), traced(1)].into_iter().chain((1..=200).map(traced))).await;
-        let [job] = &spans.named("job")[..] else { panic!("{spans:?}") };
+        let [job] = &spans.named(&process())[..] else { panic!("{spans:?}") };
+        assert!(job.attributes.contains(&KeyValue::new("messaging.batch.message_count", 202)));
         let linked: Vec<_> = job.links.iter().map(|link| link.span_context.trace_id()).collect();
         assert_eq!(linked, Vec::from_iter((1..=128).map(TraceId::from)));
         assert_eq!((job.parent_span_id, &job.span_kind), (SpanId::INVALID, &SpanKind::Consumer));
@@ -116,16 +121,28 @@ fn a_failure_marks_its_spans_and_a_dead_letter_gains_no_context() {
         let odd = untraced().header("tracestate", "a=1, b=2").header("traceparent", [0xff]);
         let originals = harness.send_all([traced(7).header("tracestate", "a=1, b=2"), untraced(), odd]).await;
 
-        let failed = [spans.named("job"), spans.named("message")].concat();
+        let failed = [spans.named("job"), spans.named(&process())].concat();
         assert_eq!(
             Vec::from_iter(failed.into_iter().map(|span| span.status)),
             vec![Status::error("it makes\\nno sense"); 6]
         );
+        let expected = [("error.type", "permanent"), ("messaging.operation.name", "process")].map(|(key, value)| KeyValue::new(key, value));
+        assert!(spans.named(&process()).iter().all(|span| expected.iter().all(|it| span.attributes.contains(it))));
         let letters = harness.dead_letters();
         assert_eq!(letters.len(), 3);
         for (letter, original) in letters.iter().zip(&originals) {
             let kept = letter.headers().filter(|header| !header.name().starts_with(b"source_"));
             assert_eq!(Vec::from_iter(kept), Vec::from_iter(original.headers()));
         }
+    });
+}
+
+#[test]
+fn only_a_tombstones_span_says_that_it_is_one() {
+    exporting(async |spans| {
+        let harness = Harness::new(Route::each(TOPIC, forward)).await;
+        harness.send_all([Record::to(TOPIC), Record::to(TOPIC).payload("")]).await;
+        let flag = KeyValue::new("messaging.kafka.message.tombstone", true);
+        assert_eq!(Vec::from_iter(spans.named(&process()).iter().map(|span| span.attributes.contains(&flag))), [true, false]);
     });
 }
