@@ -12,6 +12,9 @@ mod pro_readme {}
 #[doc = include_str!("../../karafka-testing/README.md")]
 mod testing_readme {}
 
+#[doc = include_str!("../../docs/applications.md")]
+mod applications {}
+
 #[doc = include_str!("../../docs/architecture.md")]
 mod architecture {}
 
@@ -47,6 +50,9 @@ mod parallelism {}
 
 #[doc = include_str!("../../docs/piping.md")]
 mod piping {}
+
+#[doc = include_str!("../../docs/schemas.md")]
+mod schemas {}
 
 #[doc = include_str!("../../docs/settings.md")]
 mod settings {}
