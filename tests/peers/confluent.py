@@ -19,6 +19,12 @@ name: "shop.proto" package: "shop" syntax: "proto3"
 message_type { name: "Refund" field { name: "id" number: 1 type: TYPE_INT64 label: LABEL_OPTIONAL } }
 message_type {
   name: "Order"
+  field { name: "notes" number: 1 type: TYPE_MESSAGE label: LABEL_REPEATED type_name: ".shop.Order.NotesEntry" }
+  nested_type {
+    name: "NotesEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL }
+    field { name: "value" number: 2 type: TYPE_STRING label: LABEL_OPTIONAL }
+  }
   nested_type {
     name: "Line"
     field { name: "sku" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL }
@@ -26,6 +32,9 @@ message_type {
   }
 }
 """
+
+# This client refuses data of five bytes or fewer, even if a header names its schema.
+KEY = 1 << 40
 
 job = json.loads(sys.argv[1])
 client = sr.SchemaRegistryClient({"url": job["registry"]})
@@ -83,14 +92,14 @@ for topic in job["topics"]:
         message = consumer.poll(60)
         assert message and not message.error(), message and message.error()
         key_context, context = (SerializationContext(topic, part, message.headers()) for part in (MessageField.KEY, MessageField.VALUE))
-        assert AvroDeserializer(client, conf=dict(by_topic))(message.key(), key_context) == 4711
+        assert AvroDeserializer(client, conf=dict(by_topic))(message.key(), key_context) == KEY
         found = read(message.value(), context)
         assert found == value, found
         count += 1
 
         conf, headers = {**by_topic, "schema.id.serializer": framing}, []
         key_context.headers = context.headers = headers
-        key = AvroSerializer(client, '"long"', conf=dict(conf))(4711, key_context)
+        key = AvroSerializer(client, '"long"', conf=dict(conf))(KEY, key_context)
         producer.produce(topic, writer(conf)(value, context), key, headers=headers)
 assert producer.flush(60) == 0
 print("read", count)

@@ -9,9 +9,9 @@ use tokio::runtime::Handle;
 use super::{AppBuilder, AppPlan};
 use crate::kafka::ffi::spawn_thread;
 use crate::kafka::oauth::{OAuthToken, TokenProvider};
-use crate::kafka::producer_backend::KafkaProducerBackend;
-use crate::kafka::properties::Properties;
-use crate::model::error::{BuildError, InvalidSetting, KafkaError};
+use crate::kafka::producer_backend::{KafkaProducerBackend, Loan};
+use crate::kafka::properties::{Properties, same_property};
+use crate::model::error::{BuildError, ErrorCode, InvalidSetting, KafkaError};
 use crate::model::failure::Failure;
 use crate::model::time::after;
 use crate::producer::{Producer, closed};
@@ -145,14 +145,17 @@ impl Producer {
     /// ends. An app's own producer closes with its app, so for that this is only a [flush](Self::flush).
     ///
     /// # Errors
-    /// As `flush`, and if records are still unacknowledged after the timeout. They are then dropped.
+    /// As `flush`, and if records are still unacknowledged after the timeout. A producer that closes drops them.
     pub async fn close(&self, timeout: Duration) -> Result<(), KafkaError> {
         if let Some(Standalone { backend, .. }) = self.standalone() {
             let (backend, (done, outcome)) = (Arc::clone(backend), tokio::sync::oneshot::channel());
             spawn_thread("karafka-close", move || _ = done.send(backend.close(after(Instant::now(), timeout))))?;
             outcome.await.unwrap_or_else(|_| Err(closed()))?;
+            return self.flush().await;
         }
-        self.flush().await
+        let late =
+            |_| Err(KafkaError::new(ErrorCode::TIMED_OUT, format!("records are unacknowledged after {timeout:?}")));
+        tokio::time::timeout(timeout, self.flush()).await.unwrap_or_else(late)
     }
 }
 
@@ -171,10 +174,22 @@ impl AppBuilder {
             let reason = "only one from Producer::builder() can be shared";
             return self.shared_producer.iter().map(|_| InvalidSetting::new("producer", reason)).collect();
         };
-        let ignored =
-            self.producer_properties.in_effect().filter(|(name, value)| shared.access.0.get(name) != Some(value));
+        let differs = |(name, value): &(&str, &str)| {
+            !shared.access.0.in_effect().any(|(other, has)| same_property(name, other) && has == *value)
+        };
         let reason = "would have no effect, since the app shares a producer; give it to Producer::builder()";
-        ignored.map(|(name, _)| InvalidSetting::new(format!("producer_kafka({name:?})"), reason)).collect()
+        let ignored = self.producer_properties.in_effect().filter(differs);
+        let invalid = ignored.map(|(name, _)| InvalidSetting::new(format!("producer_kafka({name:?})"), reason));
+        // Otherwise `--brokers` would move the consumers to another cluster, and leave their dead letters behind.
+        #[cfg(feature = "settings")]
+        let invalid = {
+            let is_overridden = |name| self.producer_properties.in_effect().any(|(own, _)| same_property(name, own));
+            let missed = self.properties.in_effect().filter(|(name, _)| !is_overridden(name)).filter(differs);
+            let places = Vec::from_iter(missed.filter_map(|(name, _)| self.applied.as_ref()?.place_of(name)));
+            let reason = "would not reach the shared producer; give the same settings to Producer::builder()";
+            invalid.chain(places.into_iter().map(move |place| InvalidSetting::new(place, reason)))
+        };
+        invalid.collect()
     }
 
     /// A provider of tokens runs on the current runtime.
@@ -192,6 +207,7 @@ pub(super) enum AppProducer {
     /// With the app's observers, which hear of its errors for as long as this lives.
     Shared {
         producer: Producer,
+        loan: Arc<Loan>,
         _observers: Arc<Monitor>,
     },
 }
@@ -212,7 +228,8 @@ impl AppPlan {
         let (observers, mut apps) = (Arc::new(self.monitor.clone()), shared.observers.0.lock());
         apps.retain(|app| app.strong_count() > 0);
         apps.push(Arc::downgrade(&observers));
-        AppProducer::Shared { producer, _observers: observers }
+        let loan = Loan::of(&shared.backend);
+        AppProducer::Shared { producer: producer.through(Arc::clone(&loan) as _), loan, _observers: observers }
     }
 }
 
@@ -228,7 +245,10 @@ impl AppProducer {
     pub(super) fn stop(&self, deadline: Instant) -> Result<(), KafkaError> {
         match self {
             Self::Own(backend) => backend.close(deadline),
-            Self::Shared { producer, .. } => producer.await_answers(deadline),
+            Self::Shared { producer, loan, .. } => {
+                loan.end(deadline);
+                producer.await_answers(deadline)
+            }
         }
     }
 }

@@ -128,24 +128,25 @@ pub(super) enum Action {
 #[debug("Options {{ .. }}")]
 #[command(next_help_heading = "Options of every command", about = None, long_about = None)]
 #[group(skip)]
+// clap copies values between arguments of one id, whatever their types, so the ids must be none of the user's.
 pub struct Options {
     /// A TOML file of settings
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(id = "karafka_config", long = "config", global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// A .properties file of Kafka client properties
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(id = "karafka_properties", long = "properties", global = true, value_name = "FILE")]
     properties: Option<PathBuf>,
     /// The brokers to connect to first, separated by commas
-    #[arg(long, global = true, value_name = "HOST:PORT")]
+    #[arg(id = "karafka_brokers", long = "brokers", global = true, value_name = "HOST:PORT")]
     brokers: Option<String>,
     /// One setting, over the files and the environment; may be repeated
-    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    #[arg(id = "karafka_set", long = "set", global = true, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// How long each administrative call to the cluster may take [default: 15s]
-    #[arg(long, global = true, value_name = "DURATION", value_parser = time::limit)]
+    #[arg(id = "karafka_timeout", long = "timeout", global = true, value_name = "DURATION", value_parser = time::limit)]
     pub(super) timeout: Option<Duration>,
     /// Print one JSON object, and nothing else, on standard output
-    #[arg(long, global = true)]
+    #[arg(id = "karafka_json", long = "json", global = true)]
     pub(super) json: bool,
     #[arg(skip)]
     settings: OnceLock<Settings>,

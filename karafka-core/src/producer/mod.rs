@@ -25,6 +25,7 @@ use tracking::Ticket;
 pub(crate) use tracking::{Outstanding, Resolution, SendId, Tracker, UnawaitedBudget, Update};
 pub use transact::{Pending, Transact, Transaction, Uncommitted};
 pub use transactional::{GroupCommit, Step, StepError, TransactionalBackend, TransactionalProducer};
+use unowned::Flusher;
 pub(crate) use unowned::UnownedSends;
 
 use crate::model::error::{ErrorCode, KafkaError};
@@ -53,7 +54,7 @@ pub struct Producer {
     backend: Arc<dyn ProducerBackend>,
     /// The tracker of the job that this producer was made for. Sends that it declines go to `unowned`.
     owner: Option<Arc<dyn Tracker>>,
-    unowned: Arc<UnownedSends>,
+    unowned: Flusher,
     /// What keeps a producer from [`builder`](Self::builder) open.
     standalone: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -65,11 +66,16 @@ impl Producer {
     }
 
     pub(crate) fn with_unowned(backend: Arc<dyn ProducerBackend>, unowned: Arc<UnownedSends>) -> Self {
-        Self { backend, owner: None, unowned, standalone: None }
+        Self { backend, owner: None, unowned: Flusher::new(unowned), standalone: None }
     }
 
     pub(crate) fn standing_alone(self, keeper: Arc<dyn Any + Send + Sync>) -> Self {
         Self { standalone: Some(keeper), ..self }
+    }
+
+    /// A copy that sends through another backend to the same producer.
+    pub(crate) fn through(&self, backend: Arc<dyn ProducerBackend>) -> Self {
+        Self { backend, ..self.clone() }
     }
 
     pub(crate) fn standalone<T: Any>(&self) -> Option<&T> {
@@ -79,11 +85,14 @@ impl Producer {
     /// A copy of the app's producer whose sends `owner` tracks. It sends where `destination` does, which may be into
     /// a transaction.
     pub(crate) fn for_job(&self, destination: &Self, owner: Arc<dyn Tracker>) -> Self {
-        Self { owner: Some(owner), ..Self::with_unowned(Arc::clone(&destination.backend), Arc::clone(&self.unowned)) }
+        Self {
+            owner: Some(owner),
+            ..Self::with_unowned(Arc::clone(&destination.backend), Arc::clone(&self.unowned.sends))
+        }
     }
 
     pub(crate) fn unawaited_budget(&self) -> Arc<UnawaitedBudget> {
-        Arc::clone(&self.unowned.budget)
+        Arc::clone(&self.unowned.sends.budget)
     }
 
     /// Queues a record now, and returns a future for the broker's acknowledgement.
@@ -153,20 +162,28 @@ impl Producer {
     /// for that job's records.
     ///
     /// # Errors
-    /// If a record has failed since the last flush, and its sender hasn't seen that.
+    /// If a record has failed and its sender hasn't seen that. Each clone is told once of the failures in its lifetime.
     pub fn flush(&self) -> impl Future<Output = Result<(), KafkaError>> + Send + use<> {
-        self.owner.clone().unwrap_or_else(|| Arc::clone(&self.unowned) as _).flush()
+        let unowned = self.owner.as_ref().is_none_or(|owner| !owner.is_tracking()).then(|| self.unowned.flush());
+        let flushes = [self.owner.clone().map(Tracker::flush), unowned];
+        async move {
+            for flush in flushes.into_iter().flatten() {
+                flush.await?;
+            }
+            Ok(())
+        }
     }
 
     /// Blocks until what was sent outside jobs is answered.
     pub(crate) fn await_answers(&self, deadline: Instant) -> Result<(), KafkaError> {
-        self.unowned.await_answers(deadline)
+        self.unowned.sends.await_answers(deadline)
     }
 
     /// Registers a send of `bytes` with its tracker. The result is an error if the unawaited budget is full.
     fn register(&self, bytes: usize) -> (Ticket, Result<(), KafkaError>) {
         let owned = self.owner.as_ref().and_then(|owner| Some((owner.register(bytes)?, Arc::clone(owner))));
-        let ((id, room), tracker) = owned.unwrap_or_else(|| (self.unowned.add(bytes), Arc::clone(&self.unowned) as _));
+        let ((id, room), tracker) =
+            owned.unwrap_or_else(|| (self.unowned.sends.add(bytes), Arc::clone(&self.unowned.sends) as _));
         (Ticket { tracker, id }, room)
     }
 }

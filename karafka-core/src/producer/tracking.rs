@@ -32,6 +32,11 @@ pub(crate) trait Tracker: Send + Sync + 'static {
 
     fn update(&self, id: SendId, update: Update);
 
+    /// Whether it would track a send now.
+    fn is_tracking(&self) -> bool {
+        true
+    }
+
     /// As [`Producer::flush`](super::Producer::flush).
     fn flush(self: Arc<Self>) -> Pending<Result<(), KafkaError>>;
 }

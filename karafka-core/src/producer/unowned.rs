@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -19,12 +20,61 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct UnownedSends {
     pub(super) budget: Arc<UnawaitedBudget>,
     outstanding: Mutex<Outstanding<()>>,
-    /// How many sends have failed unseen since the last flush, and why the first did.
-    lost: Mutex<Option<(u64, KafkaError)>>,
+    losses: Mutex<Losses>,
     /// These tell tasks and threads of each answer.
     answers: (watch::Sender<()>, Condvar),
     reported: Mutex<HashMap<ErrorCode, Instant>>,
     report: Box<dyn Fn(KafkaError) + Send + Sync>,
+}
+
+/// The sends that have failed unseen.
+#[derive(Default)]
+struct Losses {
+    count: u64,
+    /// How many of them some flush has told of.
+    told: u64,
+    last: Option<KafkaError>,
+}
+
+impl Losses {
+    fn since(&self, earlier: u64) -> Result<(), KafkaError> {
+        match (self.count.saturating_sub(earlier), self.last.clone()) {
+            (0, _) | (_, None) => Ok(()),
+            (1, Some(error)) => Err(error),
+            (count, Some(error)) => Err(error.during(format_args!("{count} sends have failed; the last"))),
+        }
+    }
+}
+
+/// One clone's view of the unowned sends. Each clone hears of the failures in its lifetime, whoever flushes first.
+pub(super) struct Flusher {
+    pub(super) sends: Arc<UnownedSends>,
+    heard: Arc<AtomicU64>,
+}
+
+impl Clone for Flusher {
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.sends))
+    }
+}
+
+impl Flusher {
+    pub(super) fn new(sends: Arc<UnownedSends>) -> Self {
+        let heard = Arc::new(sends.losses.lock().count.into());
+        Self { sends, heard }
+    }
+
+    pub(super) fn flush(&self) -> Pending<Result<(), KafkaError>> {
+        let (sends, heard, earlier) = (Arc::clone(&self.sends), Arc::clone(&self.heard), self.heard.load(SeqCst));
+        let answered = Arc::clone(&sends).flush();
+        Box::pin(async move {
+            let (held, mut losses) = (answered.await, sends.losses.lock());
+            let lost = losses.since(earlier.min(losses.told));
+            losses.told = losses.count;
+            heard.store(losses.count, SeqCst);
+            lost.and(held)
+        })
+    }
 }
 
 impl UnownedSends {
@@ -32,8 +82,8 @@ impl UnownedSends {
     pub(crate) fn new(limit: usize, report: impl Fn(KafkaError) + Send + Sync + 'static) -> Arc<Self> {
         let budget = UnawaitedBudget::new(limit);
         let outstanding = Mutex::new(Outstanding::new(Arc::clone(&budget)));
-        let (lost, answers, reported) = Default::default();
-        Arc::new(Self { budget, outstanding, lost, answers, reported, report: Box::new(report) })
+        let (losses, answers, reported) = Default::default();
+        Arc::new(Self { budget, outstanding, losses, answers, reported, report: Box::new(report) })
     }
 
     pub(super) fn add(&self, bytes: usize) -> (SendId, Result<(), KafkaError>) {
@@ -42,11 +92,15 @@ impl UnownedSends {
 
     pub(super) fn await_answers(&self, deadline: Instant) -> Result<(), KafkaError> {
         let mut outstanding = self.outstanding.lock();
-        let earlier = SendId::default()..outstanding.next_id();
+        let (earlier, lost) = (SendId::default()..outstanding.next_id(), self.losses.lock().count);
         let is_waiting = |outstanding: &mut Outstanding<()>| outstanding.any_unacknowledged(earlier.clone());
         self.answers.1.wait_while_until(&mut outstanding, is_waiting, deadline);
         let why = "the shared producer still has records without an acknowledgement, and goes on trying";
-        if is_waiting(&mut outstanding) { Err(KafkaError::new(ErrorCode::TIMED_OUT, why)) } else { Ok(()) }
+        if is_waiting(&mut outstanding) {
+            Err(KafkaError::new(ErrorCode::TIMED_OUT, why))
+        } else {
+            self.losses.lock().since(lost)
+        }
     }
 
     fn may_report(&self, code: ErrorCode) -> bool {
@@ -71,7 +125,10 @@ impl Tracker for UnownedSends {
             Some(Resolution::Unseen(error, ())) => Some(error),
             None => None,
         };
-        unseen.iter().for_each(|error| self.lost.lock().get_or_insert_with(|| (0, error.clone())).0 += 1);
+        if unseen.is_some() {
+            let mut losses = self.losses.lock();
+            (losses.count, losses.last) = (losses.count + 1, unseen.clone());
+        }
         drop(outstanding);
         _ = (self.answers.0.send(()), self.answers.1.notify_all());
         unseen.filter(|error| self.may_report(error.code())).into_iter().for_each(&self.report);
@@ -81,12 +138,7 @@ impl Tracker for UnownedSends {
         let (mut answers, earlier) = (self.answers.0.subscribe(), SendId::default()..self.outstanding.lock().next_id());
         Box::pin(async move {
             while self.outstanding.lock().any_unacknowledged(earlier.clone()) && answers.changed().await.is_ok() {}
-            let held = self.outstanding.lock().unseen_failure(earlier).cloned();
-            match self.lost.lock().take() {
-                Some((1, error)) => Err(error),
-                Some((count, error)) => Err(error.during(format_args!("{count} sends have failed; the first"))),
-                None => held.map_or(Ok(()), Err),
-            }
+            self.outstanding.lock().unseen_failure(earlier).cloned().map_or(Ok(()), Err)
         })
     }
 }

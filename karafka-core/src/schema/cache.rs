@@ -49,6 +49,10 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> Cac
         }
     }
 
+    pub(super) async fn forget(&self, key: &K) {
+        self.0.invalidate(key).await;
+    }
+
     /// The request is a task of its own, so that it gets its answer even if each caller gives up sooner.
     async fn load(
         &self,

@@ -49,7 +49,7 @@ struct Reference {
 struct Stored {
     schema: String,
     #[serde(rename = "schemaType")]
-    format: Option<Format>,
+    format: Option<Value>,
     references: Option<Vec<Reference>>,
 }
 
@@ -65,6 +65,11 @@ pub(super) struct Version {
 struct Refusal {
     error_code: Option<u32>,
     message: Option<String>,
+}
+
+/// Whether the answer is a registry's own, and not a proxy's.
+pub(super) fn is_refusal((status, body): &RegistryResponse) -> bool {
+    *status < 500 && serde_json::from_slice::<Refusal>(body).is_ok_and(|refusal| refusal.error_code.is_some())
 }
 
 /// Its failures are outages, but for those that say that they are permanent.
@@ -83,7 +88,9 @@ impl Client {
         let request = RegistryRequest { path: path.iter().map(ToString::to_string).collect(), query, body };
         let sent = Arc::clone(&self.0).send(request).await;
         let (status, body) = sent.map_err(|error| outage(format!("did not answer {asked:.300}: {error}")))?;
-        if (200..300).contains(&status) {
+        if (200..300).contains(&status) && body.len() > LARGEST {
+            return Err(Failure::permanent(format!("the registry's answer has more than {} MiB", LARGEST >> 20)));
+        } else if (200..300).contains(&status) {
             let odd =
                 |error| outage(format!("gave an answer to {asked:.300} that is no registry's; check its URL: {error}"));
             return serde_json::from_slice(&body).map(Some).map_err(odd);
@@ -96,6 +103,12 @@ impl Client {
             (300..=399 | 404, _) => "; check its URL",
             _ => "",
         };
+        // A registry that works and doesn't know this request will never resolve the message's GUID.
+        if matches!((path, status), (["schemas", "guids", _], 400 | 404 | 422))
+            && Box::pin(self.ask::<Vec<String>>(&["schemas", "types"], None, None)).await.is_ok_and(|it| it.is_some())
+        {
+            return Err(Failure::permanent("the registry has no GUIDs"));
+        }
         let said = message.map(|message| format!(": {message:.500}")).unwrap_or_default();
         Err(outage(format!("answered {status} to {asked:.300}{said}{advice}")))
     }
@@ -113,7 +126,9 @@ impl Client {
     }
 
     async fn with_references(&self, Stored { schema, format, references }: Stored) -> Result<Sources, Failure> {
-        let mut sources = Sources { format: format.unwrap_or_default(), text: schema, references: BTreeMap::new() };
+        let format = format.as_ref().map_or(Ok(Format::Avro), Format::deserialize);
+        let format = format.map_err(|_| Failure::permanent("that is not Avro, Protobuf or JSON Schema"))?;
+        let mut sources = Sources { format, text: schema, references: BTreeMap::new() };
         // The nearest reference of a name counts.
         let mut pending = VecDeque::from(references.unwrap_or_default());
         while let Some(Reference { name, subject, version }) = pending.pop_front() {

@@ -34,8 +34,8 @@ impl Codec {
         };
         let feature = || format.to_string().to_lowercase().replace(' ', "-");
         let parsed = Failure::catch(parse).map_err(|panic| format!("its {format} parser {panic}"))?;
-        let parsed =
-            parsed.ok_or_else(|| format!("it is {format}, and karafka-core's feature `{}` is off", feature()))?;
+        let parsed = parsed
+            .ok_or_else(|| format!("the schema is {format}, and karafka-core's feature `{}` is off", feature()))?;
         parsed.map_err(|why| format!("it is not valid {format}: {why}"))
     }
 
@@ -65,7 +65,7 @@ impl Codec {
     pub(super) fn name_of(&self, framed: Framed<'_>) -> Result<Option<String>, String> {
         match *self {
             #[cfg(feature = "protobuf")]
-            Self::Protobuf(ref protobuf) => protobuf.split(framed).map(|(name, _)| Some(name.to_owned())),
+            Self::Protobuf(ref protobuf) => protobuf.split(framed, None).map(|(name, _)| Some(name.to_owned())),
             #[allow(unreachable_patterns)]
             _ => Ok(self.name().map(str::to_owned)),
         }
@@ -93,12 +93,12 @@ impl Codec {
         }
     }
 
-    pub(super) fn to_json(&self, framed: Framed<'_>) -> Result<serde_json::Value, String> {
-        match *self {
-            #[cfg(feature = "avro")]
-            Self::Avro(ref avro) => avro.to_json(framed.data),
-            #[allow(unreachable_patterns)]
-            _ => self.decode(framed, None),
+    /// Whether [`encode`](Self::encode) can write it.
+    pub(super) fn takes_serde(&self) -> Result<(), String> {
+        if self.format() == Format::Protobuf {
+            Err("it is Protobuf, which encode_protobuf writes".into())
+        } else {
+            Ok(())
         }
     }
 
@@ -107,7 +107,7 @@ impl Codec {
             #[cfg(feature = "avro")]
             Self::Avro(ref avro) => avro.encode(value, out),
             #[cfg(feature = "protobuf")]
-            Self::Protobuf(_) => Err("the schema is Protobuf, which encode_protobuf writes".into()),
+            Self::Protobuf(_) => self.takes_serde(),
             #[cfg(feature = "json-schema")]
             Self::Json(ref json) => json.encode(value, out),
         }

@@ -5,14 +5,23 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, derive_more::Display)]
 #[serde(rename_all = "UPPERCASE")]
 pub(super) enum Format {
-    #[default]
     Avro,
     Protobuf,
     #[display("JSON Schema")]
     Json,
+}
+
+impl Format {
+    pub(super) fn is_built_in(self) -> bool {
+        match self {
+            Self::Avro => cfg!(feature = "avro"),
+            Self::Protobuf => cfg!(feature = "protobuf"),
+            Self::Json => cfg!(feature = "json-schema"),
+        }
+    }
 }
 
 /// A schema that the program brings with it.

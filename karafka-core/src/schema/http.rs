@@ -10,7 +10,7 @@ use openssl::x509::X509;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Certificate, Identity, RequestBuilder, Url, redirect};
 
-use super::client::{LARGEST, RegistryRequest, RegistryResponse, RegistryTransport};
+use super::client::{LARGEST, RegistryRequest, RegistryResponse, RegistryTransport, is_refusal};
 use crate::kafka::oauth::TokenProvider;
 use crate::model::error::InvalidSetting;
 use crate::model::failure::Failure;
@@ -152,7 +152,7 @@ impl Http {
         while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
             body.extend(chunk);
             if body.len() > LARGEST {
-                return Err(format!("its answer has more than {} MiB", LARGEST >> 20).into());
+                break;
             }
         }
         Ok((response.status().as_u16(), body))
@@ -160,20 +160,22 @@ impl Http {
 }
 
 impl RegistryTransport for Http {
-    /// Tries each server in turn, until one answers for itself.
+    /// Tries each server in turn, until one succeeds. One that lacks a schema may only be behind the others.
     fn send(self: Arc<Self>, request: RegistryRequest) -> Pending<Result<RegistryResponse, Failure>> {
         Box::pin(async move {
-            let (first, mut last) = (self.preferred.load(Relaxed), Err("it has no URL".into()));
+            let (first, mut best) = (self.preferred.load(Relaxed), Err("it has no URL".into()));
             for index in (first..self.urls.len()).chain(0..first) {
                 let url = &self.urls[index];
                 let named = |error| Failure::from(format!("{}: {error}", url.origin().ascii_serialization()));
-                last = self.send_to(url.clone(), &request).await.map_err(named);
-                if last.as_ref().is_ok_and(|(status, _)| *status < 500 && *status != 429) {
+                let answer = self.send_to(url.clone(), &request).await.map_err(named);
+                if answer.as_ref().is_ok_and(|(status, _)| (200..300).contains(status)) {
                     self.preferred.store(index, Relaxed);
-                    break;
+                    return answer;
+                } else if !best.as_ref().is_ok_and(is_refusal) {
+                    best = answer;
                 }
             }
-            last
+            best
         })
     }
 }

@@ -36,6 +36,8 @@ mod json;
 mod prost_messages;
 #[cfg(feature = "protobuf")]
 mod protobuf;
+#[cfg(feature = "protobuf")]
+mod protobuf_imports;
 mod registry;
 #[cfg(feature = "settings")]
 mod settings;

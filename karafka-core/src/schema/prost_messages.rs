@@ -42,9 +42,10 @@ impl SchemaRegistry {
     }
 
     async fn read_protobuf<M: Name + Default>(&self, message: &Message, part: Part) -> Result<M, Failure> {
-        self.read(message, part, |codec, framed| match (protobuf(codec)?.split(framed)?, full_name::<M>()) {
-            ((name, data), expected) if name == expected => M::decode(data).map_err(|error| error.to_string()),
-            ((name, _), expected) => Err(format!("it is a {name}, and this program expects a {expected}")),
+        let expected = full_name::<M>();
+        self.read(message, part, |codec, framed| match protobuf(codec)?.split(framed, Some(&expected))? {
+            (name, data) if name == expected => M::decode(data).map_err(|error| error.to_string()),
+            (name, _) => Err(format!("it is a {name}, and this program expects a {expected}")),
         })
         .await
     }

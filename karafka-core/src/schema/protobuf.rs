@@ -19,11 +19,15 @@ const ROOT: &str = "(schema).proto";
 const MOST_BRACES: usize = 64;
 
 pub(super) struct Protobuf {
-    /// Each message's full name, by its indexes.
-    names: BTreeMap<Vec<u64>, String>,
+    /// Java's client gives the entries of a map no index, and those that register a descriptor do. The first numbering
+    /// is that of whoever registered the schema.
+    numberings: [Names; 2],
     /// Only decoding without a generated type needs this. An import that the registry has built in may be missing.
     pool: Result<DescriptorPool, String>,
 }
+
+/// Each message's full name, by its indexes.
+type Names = BTreeMap<Vec<u64>, String>;
 
 struct Files(BTreeMap<String, File>);
 
@@ -58,30 +62,37 @@ fn compile(root: File, references: &BTreeMap<String, String>) -> Result<Descript
     let mut resolver = ChainFileResolver::new();
     resolver.add(Files(files.chain([Ok((ROOT.to_owned(), root))]).collect::<Result<_, String>>()?));
     resolver.add(GoogleFileResolver::new());
+    resolver.add(super::protobuf_imports::BuiltIn);
     let mut compiler = protox::Compiler::with_file_resolver(resolver);
     compiler.open_file(ROOT).map_err(|error| format!("its schema does not compile: {error:?}"))?;
     Ok(compiler.descriptor_pool())
 }
 
+fn number(root: &File, counts_maps: bool) -> Names {
+    let (file, mut names) = (root.file_descriptor_proto(), Names::new());
+    let mut scopes = vec![(Vec::new(), file.package().to_owned(), &file.message_type)];
+    while let Some((outer, prefix, messages)) = scopes.pop() {
+        let all = messages.iter().map(|message| (message, message.options.as_ref().is_some_and(|it| it.map_entry())));
+        let numbered = (0..).zip(all.filter(|(_, is_map)| counts_maps || !is_map));
+        for (index, (message, _)) in numbered.filter(|(_, (_, is_map))| !is_map) {
+            let (indexes, name) = ([&outer[..], &[index]].concat(), format!("{prefix}.{}", message.name()));
+            names.insert(indexes.clone(), name.trim_start_matches('.').to_owned());
+            scopes.push((indexes, name, &message.nested_type));
+        }
+    }
+    names
+}
+
 impl Protobuf {
     pub(super) fn parse(sources: &Sources) -> Result<Self, String> {
         let root = parse_file(ROOT, &sources.text)?;
-        let (file, mut names) = (root.file_descriptor_proto(), BTreeMap::new());
-        let mut scopes = vec![(Vec::new(), file.package().to_owned(), &file.message_type)];
-        while let Some((outer, prefix, messages)) = scopes.pop() {
-            // The entries of a map are no messages to Java's parser, and so have no index.
-            let declared = messages.iter().filter(|message| !message.options.as_ref().is_some_and(|it| it.map_entry()));
-            for (index, message) in (0..).zip(declared) {
-                let (indexes, name) = ([&outer[..], &[index]].concat(), format!("{prefix}.{}", message.name()));
-                names.insert(indexes.clone(), name.trim_start_matches('.').to_owned());
-                scopes.push((indexes, name, &message.nested_type));
-            }
-        }
-        Ok(Self { names, pool: compile(root.clone(), &sources.references) })
+        let is_descriptor = root.source().is_none();
+        let numberings = [is_descriptor, !is_descriptor].map(|counts_maps| number(&root, counts_maps));
+        Ok(Self { numberings, pool: compile(root, &sources.references) })
     }
 
-    /// The message's full name, and its data.
-    pub(super) fn split<'a>(&self, framed: Framed<'a>) -> Result<(&str, &'a [u8]), String> {
+    /// The message's full name, and its data. Where the numberings differ, an `expected` name decides.
+    pub(super) fn split<'a>(&self, framed: Framed<'a>, expected: Option<&str>) -> Result<(&str, &'a [u8]), String> {
         let mut bytes = framed.in_header.unwrap_or(framed.data);
         let mut next = || decode_varint(&mut bytes).ok().filter(|zigzag| zigzag % 2 == 0).map(|zigzag| zigzag / 2);
         let indexes = match next().filter(|count| *count <= MOST_DEPTH as u64) {
@@ -89,17 +100,16 @@ impl Protobuf {
             count => count.and_then(|count| (0..count).map(|_| next()).collect()),
         };
         let indexes = indexes.ok_or("its message indexes are damaged")?;
-        let name = self
-            .names
-            .get(&indexes)
+        let names = self.numberings.iter().filter_map(|names| names.get(&indexes));
+        let name = names
+            .min_by_key(|name| Some(name.as_str()) != expected)
             .ok_or_else(|| format!("the schema has no message with the indexes {indexes:?}"))?;
         Ok((name, if framed.in_header.is_some() { framed.data } else { bytes }))
     }
 
     /// A message's indexes, as they are written.
     pub(super) fn indexes_of(&self, name: &str) -> Result<Vec<u8>, String> {
-        let (indexes, _) = self
-            .names
+        let (indexes, _) = self.numberings[0]
             .iter()
             .find(|(_, known)| *known == name)
             .ok_or_else(|| format!("the schema has no message {name}"))?;
@@ -110,16 +120,33 @@ impl Protobuf {
 
     /// Decodes by the schema alone, through Protobuf's JSON form.
     pub(super) fn decode<T: DeserializeOwned>(&self, framed: Framed<'_>) -> Result<T, String> {
-        let ((name, data), pool) = (self.split(framed)?, self.pool.as_ref()?);
+        let ((name, data), pool) = (self.split(framed, None)?, self.pool.as_ref()?);
         let descriptor = pool.get_message_by_name(name).ok_or_else(|| format!("the schema has no message {name}"))?;
         let message = DynamicMessage::decode(descriptor, data).map_err(|error| error.to_string())?;
         let options = SerializeOptions::new()
             .use_proto_field_name(true)
             .stringify_64_bit_integers(false)
             .skip_default_fields(false);
-        let mut json = serde_json::Serializer::with_formatter(Vec::new(), Shallow(0));
+        let mut json =
+            serde_json::Serializer::with_formatter(Bounded(Vec::new(), (1 << 20) + 64 * data.len()), Shallow(0));
         message.serialize_with_options(&mut json, &options).map_err(|error| error.to_string())?;
-        serde_json::from_slice(&json.into_inner()).map_err(|error| error.to_string())
+        serde_json::from_slice(&json.into_inner().0).map_err(|error| error.to_string())
+    }
+}
+
+/// Takes so many bytes. An empty message is two bytes, and its JSON has every field.
+struct Bounded(Vec<u8>, usize);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() > self.1 {
+            return Err(io::Error::other("it declares far more values than its size allows"));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -34,10 +34,17 @@ pub(super) struct OwnSchema {
     pub(super) codec: Arc<Codec>,
 }
 
+/// A subject, and the number of the program's own schema.
+type TargetKey = (String, Option<usize>);
+
 /// The schema that a type is written with.
 pub(super) struct Target {
     pub(super) id: SchemaId,
     pub(super) codec: Arc<Codec>,
+}
+
+fn without_indexes(codec: &Codec) -> Result<Vec<u8>, String> {
+    codec.takes_serde().map(|()| Vec::new())
 }
 
 struct Shared {
@@ -45,8 +52,7 @@ struct Shared {
     schemas: Vec<OwnSchema>,
     writing: Writing,
     by_id: Cache<SchemaId, Codec>,
-    /// By the subject, and the number of the program's own schema.
-    targets: Cache<(String, Option<usize>), Target>,
+    targets: Cache<TargetKey, Target>,
 }
 
 /// A client of a schema registry, which decodes and encodes keys and values. Cheap to clone, and clones share one cache.
@@ -104,7 +110,7 @@ impl SchemaRegistry {
         if message.payload().is_none() {
             return Ok(serde_json::Value::Null);
         }
-        self.read(message, Part::Value, Codec::to_json).await
+        self.read(message, Part::Value, |codec, framed| codec.decode(framed, None)).await
     }
 
     /// The [name](SubjectNaming) of the record in a message's value, for a topic with several kinds.
@@ -121,7 +127,7 @@ impl SchemaRegistry {
     /// # Errors
     /// As the [table](Self) says.
     pub async fn encode<T: Serialize + Sync + ?Sized>(&self, record: Record, value: &T) -> Result<Record, Failure> {
-        self.write::<T>(record, Part::Value, None, |_| Ok(Vec::new()), |codec, out| codec.encode(value, out)).await
+        self.write::<T>(record, Part::Value, None, without_indexes, |codec, out| codec.encode(value, out)).await
     }
 
     /// Like [`encode`](Self::encode), for the key. The partition goes by the encoded bytes, so with a prefix a new
@@ -130,7 +136,7 @@ impl SchemaRegistry {
     /// # Errors
     /// As the [table](Self) says.
     pub async fn encode_key<T: Serialize + Sync + ?Sized>(&self, record: Record, key: &T) -> Result<Record, Failure> {
-        self.write::<T>(record, Part::Key, None, |_| Ok(Vec::new()), |codec, out| codec.encode(key, out)).await
+        self.write::<T>(record, Part::Key, None, without_indexes, |codec, out| codec.encode(key, out)).await
     }
 
     /// Registers a schema and its references, unless the subject has it already, and returns its id. It is meant for a
@@ -167,14 +173,18 @@ impl SchemaRegistry {
             let place = format!("{} at offset {}", message.topic_partition(), message.offset());
             Failure::permanent(format!("cannot decode the {part} of {place}: {why:.LONGEST_CAUSE$}")).at(message)
         };
-        let bytes = part.of(message).ok_or_else(|| bad("it is null; decode into an Option to allow that".into()))?;
+        let bytes = part
+            .of(message)
+            .ok_or_else(|| bad("it is null; decode into an Option, or look for a tombstone first".into()))?;
         let framed = framing::read(message, part, bytes).map_err(bad)?;
         let id = framed.id;
         let load = || {
             let shared = Arc::clone(&self.0);
             async move {
                 let sources = shared.client.by_id(id).await?;
-                Ok((Codec::parse(&sources).map_err(Failure::permanent)?, sources.size()))
+                // A format that this build lacks is no fault of the message.
+                let failure = if sources.format.is_built_in() { Failure::permanent } else { Failure::unavailable };
+                Ok((Codec::parse(&sources).map_err(|why| failure(why))?, sources.size()))
             }
         };
         match self.0.by_id.get(id, load).await {
@@ -197,19 +207,29 @@ impl SchemaRegistry {
         encode: impl FnOnce(&Codec, &mut Vec<u8>) -> Result<(), String>,
     ) -> Result<Record, Failure> {
         let topic = record.topic().clone();
-        let Target { id, codec } = &*self.target::<T>(&topic, part, name).await?;
-        let written =
-            indexes(codec).and_then(|indexes| framing::write(record, (part, *id, &indexes), |out| encode(codec, out)));
-        written.map_err(|why| {
-            let format = codec.format();
-            Failure::permanent(format!(
-                "cannot encode a {part} for {topic} with the {format} schema {id}: {why:.LONGEST_CAUSE$}"
-            ))
-        })
+        let (key, target) = self.target::<T>(&topic, part, name).await?;
+        let Target { id, codec } = &*target;
+        let failed = |why: String| {
+            format!("cannot encode a {part} for {topic} with the {} schema {id}: {why:.LONGEST_CAUSE$}", codec.format())
+        };
+        match indexes(codec) {
+            Ok(indexes) => framing::write(record, (part, *id, &indexes), |out| encode(codec, out))
+                .map_err(|why| Failure::permanent(failed(why))),
+            // No value could be written, until the subject gets another schema.
+            Err(why) => {
+                self.0.targets.forget(&key).await;
+                Err(Failure::unavailable(failed(why)))
+            }
+        }
     }
 
     /// No failure here is the fault of a message.
-    async fn target<T: ?Sized>(&self, topic: &Topic, part: Part, name: Option<&str>) -> Result<Arc<Target>, Failure> {
+    async fn target<T: ?Sized>(
+        &self,
+        topic: &Topic,
+        part: Part,
+        name: Option<&str>,
+    ) -> Result<(TargetKey, Arc<Target>), Failure> {
         let (own, writing) = (self.own_schema::<T>(), self.0.writing);
         let (naming, number) =
             (if part == Part::Key { writing.keys } else { writing.values }, own.map(|(number, _)| number));
@@ -223,7 +243,8 @@ impl SchemaRegistry {
             let (shared, subject) = (Arc::clone(&self.0), subject.clone());
             async move { shared.find_target(&subject, number).await.map_err(Failure::unavailable) }
         };
-        self.0.targets.get((subject.clone(), number), load).await
+        let target = self.0.targets.get((subject.clone(), number), load).await?;
+        Ok(((subject, number), target))
     }
 }
 

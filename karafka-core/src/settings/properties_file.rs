@@ -59,7 +59,7 @@ pub(crate) fn read(file: &str, text: &str) -> Settings {
         // Only an app that uses the registry hears of what is wrong with its properties.
         if let Some(keys) = java_registry::translate(name, value, &lookup) {
             let flaw = flaw.or(keys.clone().err());
-            let keys = keys.unwrap_or_else(|_| vec![java_registry::key("url", "")]);
+            let keys = keys.unwrap_or_else(|_| vec![java_registry::key("unusable", "")]);
             settings.entries.extend(keys.into_iter().map(|key| Entry { flaw: flaw.clone(), ..entry(key) }));
             continue;
         }

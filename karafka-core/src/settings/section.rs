@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::de::value::{MapAccessDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, Visitor};
+use serde_json::Value;
 
 use super::{Entry, Settings, values};
 use crate::kafka::properties::shown_name;
@@ -15,7 +16,10 @@ use crate::model::error::{BuildError, InvalidSetting};
 use crate::model::suggest::closest;
 
 pub(crate) const REGISTRY: &str = "schema_registry";
-const OURS: [&str; 6] = ["consumer_kafka", "http", "kafka", "producer_kafka", "routes", REGISTRY];
+const TABLES: [&str; 5] = ["consumer_kafka", "kafka", "producer_kafka", "routes", REGISTRY];
+/// The first words of the framework's other keys. In the environment, `[commit]` would have `commit_interval`.
+const FIRST_WORDS: &str =
+    "brokers commit concurrency consumer http hung memory name producer revoke schema shutdown statistics";
 
 /// The sections that have been read. Clones share them, so it doesn't matter which one an app was given.
 #[derive(Clone)]
@@ -54,8 +58,9 @@ impl Settings {
     /// # Errors
     /// A source that could not be read, or the first key that is missing, unknown or invalid.
     pub fn section<T: DeserializeOwned>(&self, name: &str) -> Result<T, BuildError> {
-        if OURS.contains(&name) {
-            return Err(InvalidSetting::new(name, "is one of the framework's tables; choose another name").into());
+        let spelled = super::environment::spell(name).replace('.', "_");
+        if TABLES.into_iter().chain(FIRST_WORDS.split(' ')).any(|ours| ours == spelled) {
+            return Err(InvalidSetting::new(name, "begins some of the framework's keys; choose another name").into());
         }
         self.sections.0.iter().for_each(|claims| _ = claims.lock().insert(name.to_owned()));
         self.read_section(name)
@@ -103,6 +108,10 @@ impl de::Error for Error {
 
     fn invalid_value(unexpected: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
         Self::invalid_type(unexpected, expected)
+    }
+
+    fn unknown_variant(_: &str, expected: &'static [&'static str]) -> Self {
+        Self::custom(format_args!("is not one of {}", expected.join(", ")))
     }
 
     fn missing_field(field: &'static str) -> Self {
@@ -163,6 +172,7 @@ impl<'a> Node<'a> {
                 (Some(fitting), _) => fitting,
                 (None, None) => (first.as_str(), Item { rest, ..item }),
                 (None, Some(fields)) => {
+                    item.entry.flaw.as_ref().map_or(Ok(()), |flaw| Err(Error::at(item.entry, flaw)))?;
                     let meant = closest(&item.rest.join("."), fields).map(|field| format!("{}.{field}", self.name));
                     let advice = meant.map(|key| format!("; did you mean {}?", item.entry.kind.written(&key)));
                     return Err(Error::at(item.entry, format_args!("is not a setting{}", advice.unwrap_or_default())));
@@ -187,10 +197,14 @@ impl<'de> Deserializer<'de> for Node<'_> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.leaf().map(|entry| entry.typed.clone()) {
-            Some(Some(typed)) => typed.deserialize_any(visitor).map_err(de::Error::custom),
-            Some(None) => self.text()?.deserialize_any(visitor),
-            None => self.deserialize_map(visitor),
+        let Some(entry) = self.leaf() else { return self.deserialize_map(visitor) };
+        match &entry.typed {
+            Some(Value::Array(_)) => self.deserialize_seq(visitor),
+            Some(Value::Bool(flag)) => visitor.visit_bool(*flag),
+            Some(Value::Number(number)) if number.is_f64() => self.deserialize_f64(visitor),
+            Some(Value::Number(number)) if number.is_u64() => self.deserialize_u64(visitor),
+            Some(Value::Number(_)) => self.deserialize_i64(visitor),
+            _ => self.text()?.deserialize_any(visitor),
         }
     }
 
@@ -207,8 +221,13 @@ impl<'de> Deserializer<'de> for Node<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.leaf().and_then(|entry| entry.typed.as_ref()).is_some_and(serde_json::Value::is_array) {
-            return self.deserialize_any(visitor);
+        if let Some(list @ Entry { typed: Some(Value::Array(items)), .. }) = self.leaf() {
+            let elements = Vec::from_iter(items.iter().map(|item| entries_of(list, Vec::new(), item)));
+            let nodes = elements.iter().map(|entries| Node {
+                name: self.name.clone(),
+                items: entries.iter().map(|entry| Item { entry, rest: &entry.path }).collect(),
+            });
+            return SeqDeserializer::new(nodes).deserialize_any(visitor);
         }
         let items = self.text()?.0.split(',').map(str::trim).filter(|item| !item.is_empty());
         SeqDeserializer::new(items.map(Text)).deserialize_any(visitor)
@@ -234,6 +253,26 @@ impl<'de> Deserializer<'de> for Node<'_> {
     }
 
     serde::forward_to_deserialize_any!(bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any);
+}
+
+impl IntoDeserializer<'_, Error> for Node<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+/// The entries of what is at `path` in an element of a list.
+fn entries_of(list: &Entry, path: Vec<String>, value: &Value) -> Vec<Entry> {
+    if let Value::Object(table) = value {
+        let below = |(name, value): (&String, _)| entries_of(list, [&path[..], &[name.clone()]].concat(), value);
+        return table.iter().flat_map(below).collect();
+    }
+    let place = path.iter().fold(list.place.clone(), |place, name| format!("{place}.{}", shown_name(name)));
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let flaw = value.is_array().then(|| "must be a value, and not a list".into());
+    vec![Entry { path, typed: Some(value.clone()), flaw, ..Entry::new(list.kind, list.key.clone(), text, place) }]
 }
 
 struct Table<'a> {

@@ -72,11 +72,13 @@ impl Store {
     }
 
     fn id_of(&self, schema: &Value) -> Option<usize> {
-        self.schemas.iter().position(|known| identity(known) == identity(schema)).map(|index| index + 1)
+        let wanted = identity(schema);
+        self.schemas.iter().position(|known| identity(known) == wanted).map(|index| index + 1)
     }
 
     fn lookup(&self, subject: &str, schema: &Value) -> Result<Value, Answer> {
-        let number = self.subjects.get(subject).map(|ids| ids.iter().position(|id| Some(*id) == self.id_of(schema)));
+        let wanted = self.id_of(schema);
+        let number = self.subjects.get(subject).map(|ids| ids.iter().position(|id| Some(*id) == wanted));
         if number == Some(None) {
             return Err(refusal(40403, "Schema not found"));
         }

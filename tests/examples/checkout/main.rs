@@ -1,5 +1,5 @@
 //! A whole service. Its HTTP API takes orders and produces them in Avro, and its route, behind a layer, makes an
-//! invoice of each. A deploy fails no request: the API finishes those that it has, and only then does the producer close.
+//! invoice of each. A deploy fails no request: the API finishes those that it has, on a producer that outlives the app.
 //!
 //! ```sh
 //! checkout() { cargo run --release --example checkout -- "$@" --config tests/examples/checkout/checkout.toml; }

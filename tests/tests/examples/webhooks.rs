@@ -120,7 +120,11 @@ impl Scene {
 
 fn file_of(tenants: &Value) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
-    tenants.as_object().unwrap().iter().for_each(|(name, url)| writeln!(file, "webhooks.tenants.'{name}' = {url}").unwrap());
+    tenants
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, url)| writeln!(file, "webhooks.tenants.'{name}' = {url}").unwrap());
     file
 }
 

@@ -276,7 +276,7 @@ async fn a_vendors_file_connects_with_the_right_password_and_does_not_log_it() {
     logged();
     let fixture = secured();
     consumes_and_produces(&fixture, of_a_vendor(&fixture, PASSWORD)).await;
-    assert!(logged().contains("basic.auth.user.info is of no use") && !logged().contains(PASSWORD));
+    assert!(logged().contains("key.serializer is of no use") && !logged().contains(PASSWORD));
 }
 
 #[tokio::test(flavor = "multi_thread")]

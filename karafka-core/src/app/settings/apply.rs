@@ -25,14 +25,18 @@ pub(crate) struct Applied {
 }
 
 impl Applied {
+    /// Where a property was set, if that was in the settings.
+    pub(crate) fn place_of(&self, property: &str) -> Option<&str> {
+        self.properties.iter().rfind(|(name, _)| same_property(name, property)).map(|(_, place)| place.as_str())
+    }
+
     /// Adds to a validation error the place where the offending value was set.
     pub(crate) fn attribute(&self, flaw: InvalidSetting) -> InvalidSetting {
         if let Some((_, place)) = self.caused.iter().rfind(|(caused, _)| *caused == flaw) {
             return InvalidSetting::new(flaw.setting(), format!("{} (see {place})", flaw.reason()));
         }
         let words = flaw.reason().split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
-        let place_of = |word| self.properties.iter().rfind(|(name, _)| same_property(name, word));
-        let mut places: Vec<_> = words.filter_map(place_of).map(|(_, place)| place.as_str()).collect();
+        let mut places: Vec<_> = words.filter_map(|word| self.place_of(word)).collect();
         places.sort_unstable();
         places.dedup();
         if places.is_empty() || !flaw.setting().ends_with(" properties") {

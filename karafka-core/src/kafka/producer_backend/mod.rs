@@ -122,14 +122,53 @@ impl ProducerBackend for KafkaProducerBackend {
     }
 
     fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalBackend>, KafkaError> {
-        if self.shared.state.lock().closing.is_some() {
-            return Err(closed());
-        }
-        Ok(Arc::new(self.transactional.create(&self.shared.settings, id, timeout)?))
+        self.shared.transactional(&self.transactional, id, timeout)
+    }
+}
+
+/// One app's use of a shared producer. The transactional producers that it makes close with the app.
+pub(crate) struct Loan {
+    backend: Arc<KafkaProducerBackend>,
+    transactional: TransactionalProducers,
+}
+
+impl Loan {
+    pub(crate) fn of(backend: &Arc<KafkaProducerBackend>) -> Arc<Self> {
+        Arc::new(Self { backend: Arc::clone(backend), transactional: Default::default() })
+    }
+
+    pub(crate) fn end(&self, deadline: Instant) {
+        self.transactional.close(deadline);
+    }
+}
+
+impl ProducerBackend for Loan {
+    fn send(&self, record: Record, receipt: Receipt) {
+        self.backend.send(record, receipt);
+    }
+
+    fn send_all(&self, sends: Vec<(Record, Receipt)>) {
+        self.backend.send_all(sends);
+    }
+
+    fn transactional(&self, id: &str, timeout: Duration) -> Result<Arc<dyn TransactionalBackend>, KafkaError> {
+        self.backend.shared.transactional(&self.transactional, id, timeout)
     }
 }
 
 impl Shared {
+    fn transactional(
+        &self,
+        among: &TransactionalProducers,
+        id: &str,
+        timeout: Duration,
+    ) -> Result<Arc<dyn TransactionalBackend>, KafkaError> {
+        if self.state.lock().closing.is_some() {
+            return Err(closed());
+        }
+        Ok(Arc::new(among.create(&self.settings, id, timeout)?))
+    }
+
     fn new(settings: Settings) -> Arc<Self> {
         Arc::new(Self { settings, wakeup: Arc::default(), state: Mutex::default() })
     }

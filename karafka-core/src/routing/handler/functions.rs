@@ -76,6 +76,10 @@ where
     fn can_shed(&self) -> bool {
         true
     }
+
+    fn is_cancel_safe(&self) -> bool {
+        true
+    }
 }
 
 pub(crate) struct EachBlocking<F>(pub(crate) F);
@@ -133,5 +137,9 @@ where
 
     fn call(self: Arc<Self>, Call { messages, ctx, .. }: Call) -> Pending<Result<(), Failure>> {
         Box::pin(async move { self.0(messages, ctx).await })
+    }
+
+    fn is_cancel_safe(&self) -> bool {
+        true
     }
 }

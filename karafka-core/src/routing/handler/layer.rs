@@ -5,6 +5,7 @@ use std::task::Poll;
 
 use tower_service::Service;
 
+use super::veto::Veto;
 use super::{ConsumerSlot, Context, HandlerFuture};
 use crate::model::failure::{BoxError, Failure};
 use crate::model::message::{Batch, Message};
@@ -13,7 +14,10 @@ use crate::producer::Pending;
 /// Runs around each call of a handler: for one message or for a batch, as the handler takes them. A consumer's hooks
 /// don't pass through it.
 ///
-/// What it returns counts as the handler's result. So `Ok` without [`next`](Next::run) marks the messages as done.
+/// What it returns counts as the handler's result, also if it never calls [`next`](Next::run). But the job fails
+/// whatever a layer does, and the handler isn't called again in it, once:
+/// - a call of a consumer or a blocking handler has been cancelled;
+/// - a call has failed or been cancelled on a route with manual offsets, or after a send into a transaction.
 ///
 /// ```
 /// use karafka_core::prelude::*;
@@ -43,6 +47,7 @@ pub struct Call {
     pub(super) messages: Batch,
     pub(super) ctx: Context,
     pub(super) slot: Option<ConsumerSlot>,
+    pub(super) veto: Arc<Veto>,
 }
 
 impl Call {
@@ -155,8 +160,17 @@ where
         Next::new(move |call| {
             let shared = Arc::clone(&shared);
             async move {
-                let mut service = shared.0.get_or_init(&shared.1).lock().await;
-                std::future::poll_fn(|cx| service.poll_ready(cx).map_err(Into::<Failure>::into)).await?;
+                let (job, ready) = (&call.ctx.0, async {
+                    let mut service = shared.0.get_or_init(&shared.1).lock().await;
+                    let ready = std::future::poll_fn(|cx| service.poll_ready(cx).map_err(Into::<Failure>::into)).await;
+                    ready.map(|()| service)
+                });
+                // A rebalance must not wait for all the calls that a rate limit holds.
+                let mut service = tokio::select! {
+                    biased;
+                    service = ready => service?,
+                    () = job.scope.coordinator.stopping(), if !job.closes_hole => return call.veto.end().await,
+                };
                 let answer = service.call(call);
                 drop(service);
                 answer.await.map_err(Into::into)

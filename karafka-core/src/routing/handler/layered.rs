@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::layer::{Call, Next, Wrap};
+use super::veto::{self, Veto};
 use super::{ConsumerSlot, Context, Each, Handler, Task};
 use crate::model::failure::Failure;
 use crate::model::message::Batch;
@@ -20,7 +21,7 @@ impl Layered {
             return inner;
         }
         let handler = Arc::clone(&inner);
-        let innermost = Next::new(move |call| Arc::clone(&handler).call(call));
+        let innermost = Next::new(move |call| veto::call(Arc::clone(&handler), call));
         Arc::new(Self { inner, outermost: layers.iter().rfold(innermost, |next, wrap| wrap(next)) })
     }
 
@@ -32,14 +33,24 @@ impl Layered {
                 return Ok(());
             }
         }
-        let count = messages.len();
-        let result = self.outermost.run(Call { messages, ctx: ctx.clone(), slot: slot.clone() }).await;
-        // What a dropped consumer had buffered is gone, and a blocking one may still be running.
-        if slot.is_some_and(|slot| slot.is_empty()) {
-            ctx.0.abandon();
-            return result.and(Err("a layer cancelled the consumer's call, or caught its panic".into()));
-        }
-        result.map(|()| _ = ctx.0.succeeded_through(count))
+        let (count, veto) = (messages.len(), Arc::<Veto>::default());
+        let call = Call { messages, ctx: ctx.clone(), slot, veto: Arc::clone(&veto) };
+        veto.over(async {
+            self.outermost.run(call).await.and(veto.check()).map(|()| _ = ctx.0.succeeded_through(count))
+        })
+        .await
+    }
+
+    async fn consume_each(self: Arc<Self>, task: Task, ctx: Context) -> Result<(), Failure> {
+        let veto = Arc::<Veto>::default();
+        let shared = Arc::clone(&veto);
+        let each = move |message, ctx| {
+            let veto = Arc::clone(&shared);
+            let call = Call { messages: vec![message].into(), ctx, slot: None, veto: Arc::clone(&veto) };
+            let result = self.outermost.run(call);
+            async move { result.await.and_then(|()| veto.check()) }
+        };
+        veto.over(Arc::new(Each(each)).run(task, ctx, None)).await
     }
 }
 
@@ -47,11 +58,7 @@ impl Handler for Layered {
     fn run(self: Arc<Self>, task: Task, ctx: Context, slot: Option<ConsumerSlot>) -> Pending<Result<(), Failure>> {
         match task {
             Task::Hook(_) => Arc::clone(&self.inner).run(task, ctx, slot),
-            Task::Consume(_) if self.is_per_message() => {
-                let each =
-                    move |message, ctx| self.outermost.run(Call { messages: vec![message].into(), ctx, slot: None });
-                Arc::new(Each(each)).run(task, ctx, None)
-            }
+            Task::Consume(_) if self.is_per_message() => Box::pin(self.consume_each(task, ctx)),
             Task::Consume(batch) => {
                 let slot = self.has_instances().then(|| slot.unwrap_or_default());
                 Box::pin(async move { self.consume(batch, ctx, slot).await })

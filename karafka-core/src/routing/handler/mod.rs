@@ -17,6 +17,7 @@ mod shedding;
 pub(crate) mod spans;
 mod streak;
 mod threads;
+mod veto;
 
 use std::sync::Arc;
 
@@ -86,6 +87,11 @@ pub(crate) trait Handler: Send + Sync + 'static {
 
     /// Whether a job can give its later messages back while a call waits.
     fn can_shed(&self) -> bool {
+        false
+    }
+
+    /// Whether dropping a call's future ends the call, and loses nothing from earlier calls.
+    fn is_cancel_safe(&self) -> bool {
         false
     }
 

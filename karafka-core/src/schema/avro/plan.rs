@@ -2,29 +2,25 @@
 
 use std::collections::HashMap;
 
-use serde_avro_fast::schema::{Enum, LogicalType, Name, Record, RegularType, SchemaKey, SchemaNode};
-
-use super::Avro;
-use super::annotations::{aliases, write_default};
+use super::graph::{Enum, Graph, Key, Kind, Logical, Name, Node, Record, without_namespace};
 use super::resolution::{Field, Number, Resolution, Step};
+use super::write::write_default;
 
-/// A writer's type, and the reader's type for it. Without one, it stays as it is.
-type Pair = (SchemaKey, Option<SchemaKey>);
+/// A writer's type, and the reader's type for it. Without one, it is only passed over.
+type Pair = (Key, Option<Key>);
 
 struct Planner<'a> {
-    writer: &'a Avro,
-    reader: &'a Avro,
+    writer: &'a Graph,
+    reader: &'a Graph,
     /// Each pair has the step of the same index, so a recursive type needs no recursion here.
     pairs: Vec<Pair>,
     indexes: HashMap<Pair, usize>,
 }
 
 impl Resolution {
-    /// Without a reader, it only checks the data.
-    pub(super) fn between(writer: &Avro, reader: Option<&Avro>) -> Self {
-        let mut planner =
-            Planner { writer, reader: reader.unwrap_or(writer), pairs: Vec::new(), indexes: HashMap::new() };
-        planner.index_of((SchemaKey::root(), reader.map(|_| SchemaKey::root())));
+    pub(super) fn between(writer: &Graph, reader: &Graph) -> Self {
+        let mut planner = Planner { writer, reader, pairs: Vec::new(), indexes: HashMap::new() };
+        planner.index_of((writer.root, Some(reader.root)));
         let mut steps = Vec::new();
         while let Some(&pair) = planner.pairs.get(steps.len()) {
             steps.push(planner.step(pair).unwrap_or_else(Step::Fail));
@@ -33,30 +29,41 @@ impl Resolution {
     }
 }
 
-fn describe(node: &SchemaNode) -> String {
-    let kind = format!("{:?}", node.type_).split('(').next().unwrap_or_default().to_lowercase();
-    let named = node.type_.name().map_or(kind.clone(), |name| format!("{kind} {}", name.fully_qualified_name()));
-    match &node.logical_type {
-        Some(LogicalType::Decimal(decimal)) => format!("decimal with scale {}", decimal.scale),
-        Some(logical) => format!("{} {named}", logical.as_str()),
-        None => named,
-    }
-}
-
-/// The same number would mean another time or amount.
-fn has_other_unit(written: &SchemaNode, read: &SchemaNode) -> bool {
-    match (&written.logical_type, &read.logical_type) {
-        (Some(LogicalType::Decimal(one)), Some(LogicalType::Decimal(other))) => one.scale != other.scale,
-        (Some(one), Some(other)) => one.as_str().rsplit('-').next() != other.as_str().rsplit('-').next(),
+/// The same bytes would mean another time or amount.
+fn has_other_unit(written: &Node, read: &Node) -> bool {
+    match (&written.logical, &read.logical) {
+        (Some(Logical::Decimal { scale: one, .. }), Some(Logical::Decimal { scale: other, .. })) => one != other,
+        (Some(Logical::Other(one)), Some(Logical::Other(other))) => {
+            one.trim_start_matches("local-") != other.trim_start_matches("local-")
+        }
+        (Some(one), Some(other)) => one != other,
         _ => false,
     }
 }
 
-fn is_promotion(written: &RegularType, read: &RegularType) -> bool {
-    use RegularType::{Bytes, Double, Float, Int, Long, String};
+fn is_promotion(written: &Kind, read: &Kind) -> bool {
+    use Kind::{Bytes, Double, Float, Int, Long, String};
     matches!(
         (written, read),
         (Int, Long | Float | Double) | (Long, Float | Double) | (Float, Double) | (String, Bytes) | (Bytes, String)
+    )
+}
+
+fn is_same_type(written: &Kind, read: &Kind) -> bool {
+    let is_same_name = |(written, read): (&Name, &Name)| {
+        read.aliases.iter().chain([&read.full]).any(|name| without_namespace(name) == without_namespace(&written.full))
+    };
+    std::mem::discriminant(written) == std::mem::discriminant(read)
+        && written.name().zip(read.name()).is_none_or(is_same_name)
+}
+
+fn symbols(written: &Enum, read: &Enum) -> Step {
+    let index_of =
+        |symbol: &String| (0..).zip(&read.symbols).find(|(_, other)| *other == symbol).map(|(index, _)| index);
+    let default = read.default.as_ref().and_then(index_of);
+    let lacking = |symbol| format!("it has the symbol {symbol}, which this program's enum {} lacks", read.name.full);
+    Step::Enum(
+        written.symbols.iter().map(|symbol| index_of(symbol).or(default).ok_or_else(|| lacking(symbol))).collect(),
     )
 }
 
@@ -68,101 +75,65 @@ impl Planner<'_> {
         })
     }
 
-    fn is_same_name(&self, written: &Name, read: &Name) -> bool {
-        let is_alias = |alias: &str| alias.rsplit('.').next() == Some(written.name());
-        written.name() == read.name() || aliases(self.reader.annotations.named(read)).any(is_alias)
-    }
-
-    fn is_same_type(&self, written: &RegularType, read: &RegularType) -> bool {
-        std::mem::discriminant(written) == std::mem::discriminant(read)
-            && written.name().zip(read.name()).is_none_or(|(written, read)| self.is_same_name(written, read))
-    }
-
     fn step(&mut self, (from, to): Pair) -> Result<Step, String> {
-        use RegularType as Type;
-
         let (writer, reader) = (self.writer, self.reader);
-        let (written, read) = (&writer.graph[from], to.map_or(&writer.graph[from], |to| &reader.graph[to]));
-        let mismatch =
-            || format!("it has a {} where this program's schema has a {}", describe(written), describe(read));
+        let (written, read) = (&writer[from], to.map_or(&writer[from], |to| &reader[to]));
+        let mismatch = || format!("it has a {written} where this program's schema has a {read}");
         let mut inner = |from, inner| self.index_of((from, to.and(Some(inner))));
-        Ok(match (&written.type_, &read.type_) {
-            (Type::Union(union), _) => {
-                let branches = union.variants.iter().map(|branch| self.index_of((*branch, to))).collect();
-                Step::FromUnion { branches, keeps_index: to.is_none() }
+        Ok(match (&written.kind, &read.kind) {
+            (Kind::Union(branches), _) => {
+                Step::FromUnion(branches.iter().map(|branch| self.index_of((*branch, to))).collect())
             }
-            (Type::Array(array), Type::Array(other)) => Step::Array(inner(array.items, other.items)),
-            (Type::Map(map), Type::Map(other)) => Step::Map(inner(map.values, other.values)),
-            (kind, Type::Union(union)) => {
-                let find = |fits: &dyn Fn(&Type) -> bool| {
-                    (0..).zip(&union.variants).find(|(_, it)| fits(&reader.graph[**it].type_))
-                };
-                let full_name = |kind: &Type| kind.name().map(|name| name.fully_qualified_name().to_owned());
-                let (index, branch) =
-                    find(&|other| self.is_same_type(kind, other) && full_name(kind) == full_name(other))
-                        .or_else(|| find(&|other| self.is_same_type(kind, other)))
-                        .or_else(|| find(&|other| is_promotion(kind, other)))
-                        .ok_or_else(|| format!("it has a {}, which this program's union lacks", describe(written)))?;
+            (Kind::Array(items), Kind::Array(other)) => Step::Array(inner(*items, *other)),
+            (Kind::Map(values), Kind::Map(other)) => Step::Map(inner(*values, *other)),
+            (kind, Kind::Union(branches)) => {
+                let find = |fits: &dyn Fn(&Kind) -> bool| (0..).zip(branches).find(|(_, it)| fits(&reader[**it].kind));
+                let full_name = |kind: &Kind| kind.name().map(|name| name.full.clone());
+                let (index, branch) = find(&|other| is_same_type(kind, other) && full_name(kind) == full_name(other))
+                    .or_else(|| find(&|other| is_same_type(kind, other)))
+                    .or_else(|| find(&|other| is_promotion(kind, other)))
+                    .ok_or_else(|| format!("it has a {written}, which this program's union lacks"))?;
                 Step::IntoUnion(index, self.index_of((from, Some(*branch))))
             }
-            (one, other) if !(self.is_same_type(one, other) || is_promotion(one, other)) => return Err(mismatch()),
+            (one, other) if !(is_same_type(one, other) || is_promotion(one, other)) => return Err(mismatch()),
             _ if has_other_unit(written, read) => return Err(mismatch()),
-            (Type::Record(record), Type::Record(other)) => self.record(record, to.and(Some(other)))?,
-            (Type::Enum(written), Type::Enum(read)) => self.symbols(written, read),
-            (Type::Fixed(fixed), Type::Fixed(other)) if fixed.size == other.size => Step::Copy(fixed.size),
-            (Type::Null, _) => Step::Copy(0),
-            (Type::Boolean, _) => Step::Copy(1),
-            (Type::Float, Type::Float) => Step::Copy(4),
-            (Type::Double, _) => Step::Copy(8),
-            (Type::Bytes | Type::String, _) => Step::Bytes,
-            (Type::Int | Type::Long, Type::Float) => Step::Long(Number::Float),
-            (Type::Int | Type::Long, Type::Double) => Step::Long(Number::Double),
-            (Type::Int | Type::Long, _) => Step::Long(Number::Long),
-            (Type::Float, _) => Step::FloatToDouble,
+            (Kind::Record(record), Kind::Record(other)) => self.record(record, to.and(Some(other)))?,
+            (Kind::Enum(_), _) if to.is_none() => Step::Long(Number::Long),
+            (Kind::Enum(written), Kind::Enum(read)) => symbols(written, read),
+            (Kind::Fixed(_, size), Kind::Fixed(_, other)) if size == other => Step::Copy(*size),
+            (Kind::Null, _) => Step::Copy(0),
+            (Kind::Boolean, _) => Step::Copy(1),
+            (Kind::Float, Kind::Float) => Step::Copy(4),
+            (Kind::Double, _) => Step::Copy(8),
+            (Kind::Bytes | Kind::String, _) => Step::Bytes,
+            (Kind::Int | Kind::Long, Kind::Float) => Step::Long(Number::Float),
+            (Kind::Int | Kind::Long, Kind::Double) => Step::Long(Number::Double),
+            (Kind::Int | Kind::Long, _) => Step::Long(Number::Long),
+            (Kind::Float, _) => Step::FloatToDouble,
             _ => return Err(mismatch()),
         })
     }
 
-    fn symbols(&self, written: &Enum, read: &Enum) -> Step {
-        let index_of =
-            |symbol: &str| (0..).zip(&read.symbols).find(|(_, other)| *other == symbol).map(|(index, _)| index);
-        let default = self.reader.annotations.named(&read.name)["default"].as_str().and_then(index_of);
-        let lacking =
-            |symbol| format!("it has the symbol {symbol}, which this program's enum {} lacks", read.name.name());
-        Step::Enum(
-            written.symbols.iter().map(|symbol| index_of(symbol).or(default).ok_or_else(|| lacking(symbol))).collect(),
-        )
-    }
-
     fn record(&mut self, written: &Record, read: Option<&Record>) -> Result<Step, String> {
-        let Some(read) = read else {
-            let fields =
-                written.fields.iter().map(|field| Field::Keep(field.name.clone(), self.index_of((field.type_, None))));
-            return Ok(Step::Record { fields: fields.collect(), order: None });
-        };
-        let (reader, mut fields, mut places) = (self.reader, Vec::new(), Vec::new());
-        let notes = |place| reader.annotations.field(&read.name, place);
+        let (wanted, mut fields, mut places) = (read.map_or(&[][..], |read| &read.fields), Vec::new(), Vec::new());
         let is_written = |name: &str| written.fields.iter().any(|field| field.name == name);
         for field in &written.fields {
-            let is_renamed = |place: &usize| {
-                !is_written(&read.fields[*place].name) && aliases(notes(*place)).any(|it| it == field.name)
-            };
-            let place = read.fields.iter().position(|other| other.name == field.name);
-            let place =
-                place.or_else(|| (0..read.fields.len()).filter(is_renamed).find(|place| !places.contains(place)));
-            let step = self.index_of((field.type_, place.map(|place| read.fields[place].type_)));
+            let free = (0..wanted.len()).filter(|place| !places.contains(place));
+            let is_renamed =
+                |place: &usize| wanted[*place].aliases.contains(&field.name) && !is_written(&wanted[*place].name);
+            let by_name =
+                wanted.iter().position(|other| other.name == field.name).filter(|place| !places.contains(place));
+            let place = by_name.or_else(|| free.clone().find(is_renamed));
+            let step = self.index_of((field.key, place.map(|place| wanted[place].key)));
             fields.push(if place.is_some() { Field::Keep(field.name.clone(), step) } else { Field::Drop(step) });
             places.extend(place);
         }
-        for (place, field) in
-            Vec::from_iter(read.fields.iter().enumerate().filter(|(place, _)| !places.contains(place)))
-        {
+        for (place, field) in Vec::from_iter(wanted.iter().enumerate().filter(|(place, _)| !places.contains(place))) {
             let (mut data, name) = (Vec::new(), &field.name);
-            let default = notes(place).get("default");
-            let default = default.ok_or_else(|| {
+            let default = field.default.as_ref().ok_or_else(|| {
                 format!("it lacks the field {name}, and this program's schema has no default for that")
             })?;
-            write_default(reader, field.type_, default, &mut data, 0).ok_or_else(|| {
+            write_default(self.reader, field.key, default, &mut data).ok_or_else(|| {
                 format!("it lacks the field {name}, whose default in this program's schema doesn't fit its type")
             })?;
             fields.push(Field::Default(data));

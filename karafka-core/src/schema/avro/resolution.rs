@@ -1,9 +1,8 @@
 //! Rewrites a writer's data as the reader's schema would have it, within a bounded time and memory.
 
+use super::wire::{Input, TOO_MANY, write_bytes, write_long};
+use super::write::in_field;
 use crate::schema::codec::MOST_DEPTH;
-
-const ENDS: &str = "it ends too soon";
-const TOO_MANY: &str = "it declares far more values than its size allows";
 
 pub(super) enum Number {
     Long,
@@ -28,10 +27,7 @@ pub(super) enum Step {
     Enum(Vec<Result<i64, String>>),
     Array(usize),
     Map(usize),
-    FromUnion {
-        branches: Vec<usize>,
-        keeps_index: bool,
-    },
+    FromUnion(Vec<usize>),
     IntoUnion(i64, usize),
     /// `order` lists the fields that are written in the reader's order, if that is another.
     Record {
@@ -45,92 +41,45 @@ pub(super) enum Step {
 /// The first step is the root's.
 pub(super) struct Resolution(pub(super) Vec<Step>);
 
-pub(super) fn write_long(number: i64, out: &mut Vec<u8>) {
-    let mut zigzag = ((number << 1) ^ (number >> 63)).cast_unsigned();
-    while zigzag >= 0x80 {
-        out.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    out.push(zigzag as u8);
-}
-
-#[inline]
-pub(super) fn require_end(rest: &[u8]) -> Result<(), String> {
-    if rest.is_empty() { Ok(()) } else { Err(format!("{} bytes follow the end of its data", rest.len())) }
-}
-
 impl Resolution {
     pub(super) fn apply(&self, data: &[u8]) -> Result<Vec<u8>, String> {
-        let (steps_left, most_bytes) = (100_000 + 8 * data.len(), (1 << 20) + 64 * data.len());
-        let mut run = Run { steps: &self.0, data, out: Vec::with_capacity(data.len() + 32), steps_left, most_bytes };
+        let (out, most_bytes) = (Vec::with_capacity(data.len() + 32), (1 << 20) + 64 * data.len());
+        let mut run = Run { steps: &self.0, input: Input::new(data), out, most_bytes };
         run.value(0, 0)?;
-        require_end(run.data).map(|()| run.out)
+        run.input.end().map(|()| run.out)
     }
 }
 
 struct Run<'a> {
     steps: &'a [Step],
-    /// What is left to read.
-    data: &'a [u8],
+    input: Input<'a>,
     out: Vec<u8>,
-    steps_left: usize,
     most_bytes: usize,
 }
 
-impl<'a> Run<'a> {
-    fn take(&mut self, count: usize) -> Result<&'a [u8], String> {
-        Ok(self.data.split_off(..count).ok_or(ENDS)?)
-    }
-
-    fn long(&mut self) -> Result<i64, String> {
-        let mut zigzag = 0_u64;
-        for shift in (0..64).step_by(7) {
-            let byte = *self.data.split_off_first().ok_or(ENDS)?;
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
-            }
-        }
-        Err("a number has more than 64 bits".into())
-    }
-
-    fn choice<T>(&mut self, among: &'a [T]) -> Result<(i64, &'a T), String> {
-        let index = self.long()?;
-        let chosen = usize::try_from(index).ok().and_then(|index| among.get(index));
-        Ok((index, chosen.ok_or_else(|| format!("it picks number {index} of a union or an enum of {}", among.len()))?))
-    }
-
+impl Run<'_> {
     fn bytes(&mut self) -> Result<(), String> {
-        let length = self.long()?;
-        let bytes = self.take(length.try_into().map_err(|_| "a length is negative")?)?;
-        write_long(length, &mut self.out);
-        self.out.extend(bytes);
-        Ok(())
+        Ok(self.input.bytes().map(|bytes| write_bytes(bytes, &mut self.out))?)
     }
 
     fn value(&mut self, step: usize, depth: usize) -> Result<(), String> {
-        self.steps_left =
-            self.steps_left.checked_sub(1).filter(|_| self.out.len() <= self.most_bytes).ok_or(TOO_MANY)?;
+        let Self { input, out, .. } = self;
+        input.count("")?;
         match &self.steps[step] {
+            _ if out.len() > self.most_bytes => return Err(TOO_MANY.into()),
             _ if depth > MOST_DEPTH => return Err(format!("it nests more than {MOST_DEPTH} deep")),
-            Step::Copy(count) => self.take(*count).map(|bytes| self.out.extend(bytes))?,
+            Step::Copy(count) => out.extend(input.take(*count)?),
             Step::Bytes => self.bytes()?,
-            Step::Long(Number::Long) => write_long(self.long()?, &mut self.out),
-            Step::Long(Number::Float) => self.long().map(|number| self.out.extend((number as f32).to_le_bytes()))?,
-            Step::Long(Number::Double) => self.long().map(|number| self.out.extend((number as f64).to_le_bytes()))?,
-            Step::FloatToDouble => {
-                let float = f32::from_le_bytes(self.take(4)?.try_into().map_err(|_| ENDS)?);
-                self.out.extend(f64::from(float).to_le_bytes());
-            }
-            Step::Enum(symbols) => write_long(self.choice(symbols)?.1.clone()?, &mut self.out),
+            Step::Long(Number::Long) => write_long(input.long()?, out),
+            Step::Long(Number::Float) => out.extend((input.long()? as f32).to_le_bytes()),
+            Step::Long(Number::Double) => out.extend((input.long()? as f64).to_le_bytes()),
+            Step::FloatToDouble => out.extend(f64::from(f32::from_le_bytes(input.array()?)).to_le_bytes()),
+            Step::Enum(symbols) => write_long(input.choice(symbols)?.clone()?, out),
             Step::Array(item) => self.blocks(|run| run.value(*item, depth + 1))?,
             Step::Map(item) => self.blocks(|run| run.bytes().and_then(|()| run.value(*item, depth + 1)))?,
-            Step::FromUnion { branches, keeps_index } => {
-                let (index, branch) = self.choice(branches)?;
-                if *keeps_index {
-                    write_long(index, &mut self.out);
-                }
-                self.value(*branch, depth + 1)?;
+            Step::FromUnion(branches) => {
+                let branch = *input.choice(branches)?;
+                self.value(branch, depth)?;
             }
             Step::IntoUnion(index, branch) => {
                 write_long(*index, &mut self.out);
@@ -144,16 +93,12 @@ impl<'a> Run<'a> {
 
     fn blocks(&mut self, mut item: impl FnMut(&mut Self) -> Result<(), String>) -> Result<(), String> {
         loop {
-            let count = self.long()?;
-            // A negative count is followed by the block's size, which may change.
-            if count < 0 {
-                self.long()?;
-            }
-            write_long(count.saturating_abs(), &mut self.out);
+            let count = self.input.block()?;
+            write_long(count.cast_signed(), &mut self.out);
             if count == 0 {
                 return Ok(());
             }
-            (0..count.unsigned_abs()).try_for_each(|_| item(self))?;
+            (0..count).try_for_each(|_| item(self))?;
         }
     }
 
@@ -162,13 +107,7 @@ impl<'a> Run<'a> {
         for field in fields {
             let from = self.out.len();
             match field {
-                Field::Keep(name, step) => {
-                    // Only the innermost field is named.
-                    let named = |why: String| {
-                        if why.starts_with("in the field") { why } else { format!("in the field {name}, {why}") }
-                    };
-                    self.value(*step, depth).map_err(named)?;
-                }
+                Field::Keep(name, step) => self.value(*step, depth).map_err(|why| in_field(name, why))?,
                 Field::Default(data) => self.out.extend(data),
                 Field::Drop(step) => {
                     self.value(*step, depth)?;

@@ -7,7 +7,7 @@ use karafka_core::prelude::*;
 use karafka_core::{Call, ErrorKind, Layer, Next};
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
-use karafka_tests::Log;
+use karafka_tests::{Fixture, Log};
 use tokio::time::{Instant, sleep};
 use tower::limit::{ConcurrencyLimitLayer, RateLimitLayer};
 use tower::timeout::TimeoutLayer;
@@ -74,7 +74,10 @@ async fn the_apps_layers_are_outside_the_routes_and_all_see_the_result() {
     for route in notes.every_form() {
         let named = |name| Named(name, notes.clone());
         let route = route.layer(named("c")).layer(named("d")).dead_letter_queue(DeadLetterQueue::new("dlq"));
-        let harness = Harness::builder(App::builder("shop").layer(named("a")).route(route).layer(named("b"))).start().await.unwrap();
+        let harness = Harness::builder(App::builder("shop").layer(named("a")).route(route).layer(named("b")))
+            .start()
+            .await
+            .unwrap();
         harness.send_all(texts("good bad")).await;
         assert_eq!(notes.drain(&mut seen), "a( b( c( d( good ) ) ) ) a( b( c( d( bad !) !) !) !)");
         harness.assert_committed(0, 2);
@@ -109,14 +112,19 @@ async fn towers_layers_fit_and_a_failure_keeps_its_kind_through_them() {
         sleep(if message.text()? == "slow" && ctx.attempt() == 1 { 60 * SECOND } else { SECOND / 10 }).await;
         Notes::default().take(&[message])
     });
-    let route = route.layer(RateLimitLayer::new(2, SECOND)).layer(ConcurrencyLimitLayer::new(1)).layer(TimeoutLayer::new(5 * SECOND));
-    let harness = Harness::new(route.parallel_keys(ParallelKeys::unordered()).dead_letter_queue(DeadLetterQueue::new("dlq"))).await;
+    let route = route
+        .layer(RateLimitLayer::new(2, SECOND))
+        .layer(ConcurrencyLimitLayer::new(1))
+        .layer(TimeoutLayer::new(5 * SECOND));
+    let harness =
+        Harness::new(route.parallel_keys(ParallelKeys::unordered()).dead_letter_queue(DeadLetterQueue::new("dlq")))
+            .await;
     harness.send_all(texts("a b c bad slow")).await;
     harness.advance(20 * SECOND).await;
     harness.assert_committed(0, 5);
     harness.assert_dead_lettered(0, [3]);
     let tenths = Vec::from_iter(began.all().iter().map(|at| (*at - began.all()[0]).as_millis() / 100));
-    assert_eq!(tenths[..4], [0, 1, 11, 12], "one at a time, and two a second");
+    assert_eq!(tenths[..4], [0, 1, 10, 11], "one at a time, and two a second");
     assert!(harness.errors_of(ErrorKind::HANDLER).iter().any(|error| error.to_string().contains("request timed out")));
 }
 
@@ -128,8 +136,12 @@ async fn ignore_failures(call: Call, next: Next) -> Result<(), Failure> {
 #[tokio::test]
 async fn no_layer_can_pass_over_a_consumer_that_could_not_be_created() {
     let (notes, is_up) = (Notes::default(), Arc::new(AtomicBool::new(false)));
-    let open = async |(notes, is_up): (Notes, Arc<AtomicBool>), _| if is_up.load(SeqCst) { Ok(notes) } else { Err("no database".into()) };
-    let harness = Harness::new(Route::consumer_with(TOPIC, (notes.clone(), Arc::clone(&is_up)), open).layer(ignore_failures)).await;
+    let open = async |(notes, is_up): (Notes, Arc<AtomicBool>), _| {
+        if is_up.load(SeqCst) { Ok(notes) } else { Err("no database".into()) }
+    };
+    let harness =
+        Harness::new(Route::consumer_with(TOPIC, (notes.clone(), Arc::clone(&is_up)), open).layer(ignore_failures))
+            .await;
     harness.send_all(texts("order")).await;
     harness.advance(60 * SECOND).await;
     harness.assert_committed(0, 0);
@@ -155,7 +167,9 @@ impl Consumer for Buffer {
 #[tokio::test]
 async fn a_buffer_that_a_layer_has_cancelled_is_read_again() {
     let state = (Notes::default(), Arc::default());
-    let route = Route::consumer_with(TOPIC, state.clone(), async |(notes, has_hung), _| Ok(Buffer(Vec::new(), notes, has_hung)));
+    let route = Route::consumer_with(TOPIC, state.clone(), async |(notes, has_hung), _| {
+        Ok(Buffer(Vec::new(), notes, has_hung))
+    });
     let harness = Harness::new(route.manual_offsets().max_messages(1).layer(ignore_failures)).await;
     harness.send_all(texts("first hang flush")).await;
     harness.advance(60 * SECOND).await;
@@ -166,8 +180,117 @@ async fn a_buffer_that_a_layer_has_cancelled_is_read_again() {
 #[tokio::test]
 async fn a_schedules_dispatcher_is_outside_the_apps_layers() {
     let (schedule, refuse) = (Schedule::on("schedule"), async |_: Call, _: Next| Err(Failure::permanent("no tenant")));
-    let harness = Harness::builder(App::builder("shop").layer(refuse).route(schedule.dispatcher())).start().await.unwrap();
+    let harness =
+        Harness::builder(App::builder("shop").layer(refuse).route(schedule.dispatcher())).start().await.unwrap();
     schedule.send_at(harness.producer(), "one", harness.now(), Record::to("mail").payload("hello")).await.unwrap();
     harness.advance(SECOND).await;
     harness.assert_produced("mail", ["hello"]);
+}
+
+async fn try_twice(call: Call, next: Next) -> Result<(), Failure> {
+    if tokio::time::timeout(SECOND, next.run(call.clone())).await.is_ok_and(|result| result.is_ok()) {
+        return Ok(());
+    }
+    next.run(call).await
+}
+
+/// Loses its buffer in the first flush.
+struct Uploader(Vec<Message>, Notes, Arc<AtomicBool>);
+
+impl Consumer for Uploader {
+    async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure> {
+        self.0.extend(batch.iter().cloned());
+        if batch[0].text()? != "flush" {
+            return Ok(());
+        }
+        let buffer = std::mem::take(&mut self.0);
+        if !self.2.swap(true, SeqCst) {
+            return Err("the upload failed".into());
+        }
+        self.1.take(&buffer).and_then(|()| Ok(ctx.mark_as_consumed(&batch[0])?))
+    }
+}
+
+#[tokio::test]
+async fn a_buffer_whose_flush_failed_is_read_again_whatever_a_layer_does() {
+    for layer in [|route: Route| route.layer(ignore_failures), |route: Route| route.layer(try_twice)] {
+        let state = (Notes::default(), Arc::default());
+        let open = async |(notes, has_failed), _| Ok(Uploader(Vec::new(), notes, has_failed));
+        let harness =
+            Harness::new(layer(Route::consumer_with(TOPIC, state.clone(), open).manual_offsets().max_messages(1)))
+                .await;
+        harness.send_all(texts("first flush")).await;
+        harness.advance(60 * SECOND).await;
+        harness.assert_committed(0, 2);
+        assert_eq!(state.0.0.all(), ["first", "flush"]);
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_commits_nothing_that_a_failed_call_has_sent() {
+    for layer in [|route: Route| route.layer(ignore_failures), |route: Route| route.layer(try_twice)] {
+        let route = Route::each_with(
+            TOPIC,
+            Arc::new(AtomicBool::new(false)),
+            async |has_failed: Arc<AtomicBool>, _, ctx: Context| {
+                ctx.producer().send(Record::to("out").payload("head")).await?;
+                if !has_failed.swap(true, SeqCst) {
+                    return Err("the lookup failed".into());
+                }
+                Ok(_ = ctx.producer().send(Record::to("out").payload("tail")).await?)
+            },
+        );
+        let harness = Harness::new(layer(route.transactional(Transactions::new("shop")))).await;
+        harness.send_all(texts("order")).await;
+        harness.advance(60 * SECOND).await;
+        harness.assert_produced("out", ["head", "tail"]);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_after_a_cancelled_consumer_ends_the_job() {
+    let for_ever = async |call: Call, next: Next| {
+        while !tokio::time::timeout(SECOND, next.run(call.clone())).await.is_ok_and(|result| result.is_ok()) {}
+        Ok(())
+    };
+    let route = Route::consumer_with(TOPIC, Arc::default(), async |has_hung, _| {
+        Ok(Buffer(Vec::new(), Notes::default(), has_hung))
+    });
+    let harness = Harness::new(route.layer(for_ever)).await;
+    harness.send_all(texts("hang")).await;
+    harness.advance(60 * SECOND).await;
+    harness.assert_committed(0, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_message_whose_blocking_call_a_layer_has_cancelled_is_not_done() {
+    let (fixture, began, (release, released)) = (Fixture::new(1), Log::default(), std::sync::mpsc::channel::<()>());
+    fixture.fill(0, 2);
+    let (seen, released) = (began.clone(), std::sync::Mutex::new(released));
+    let route = Route::each_blocking(&fixture.topic, move |message: Message, ctx: Context| {
+        seen.push(message.offset().get());
+        if message.offset().get() == 0 && ctx.attempt() == 1 {
+            _ = released.lock().unwrap().recv();
+        }
+        Ok(())
+    });
+    let running = fixture.app().route(route.layer(ignore_failures)).build().unwrap().start().await.unwrap();
+    fixture.caught_up().await;
+    drop(release);
+    running.stop().await.unwrap();
+    assert_eq!(began.all(), [0, 0, 1]);
+}
+
+#[tokio::test]
+async fn a_stop_does_not_wait_for_the_calls_that_a_rate_limit_holds() {
+    let notes = Notes::default();
+    let [route, ..] = notes.every_form();
+    let harness =
+        Harness::new(route.layer(RateLimitLayer::new(2, 3600 * SECOND)).parallel_keys(ParallelKeys::unordered())).await;
+    harness.send_all(texts("a b c d e f")).await;
+    let began = Instant::now();
+    harness.stop().await.unwrap();
+    assert_eq!((began.elapsed().as_secs(), notes.0.len()), (0, 2));
+    harness.assert_committed(0, 2);
 }

@@ -51,12 +51,13 @@ limits = { "api.example.com" = 1.5 }
 
 [[billing.plans]]
 name = "small"
-cents = 500
+cents = "${NO_SUCH_NAME:-500}"
 "#;
 
 #[test]
 fn a_section_is_read_from_toml_with_the_environment_over_it_and_build_leaves_it_alone() {
-    let variables = [("KARAFKA_BILLING_URL_TIMEOUT", "5s"), ("KARAFKA_BILLING_PORTS", "3, 4"), ("KARAFKA_BILLING_MODE", "trial")];
+    let variables =
+        [("KARAFKA_BILLING_URL_TIMEOUT", "5s"), ("KARAFKA_BILLING_PORTS", "3, 4"), ("KARAFKA_BILLING_MODE", "trial")];
     let settings = Folder::new().toml(FILE).env_from(variables).set("billing.retries", 3);
     let app = shop().settings(settings.clone());
     assert!(app.clone().build().unwrap_err().to_string().contains("read it with Settings::section"));
@@ -78,12 +79,23 @@ fn a_section_is_read_from_toml_with_the_environment_over_it_and_build_leaves_it_
 #[test]
 fn what_is_wrong_with_a_section_is_named_with_its_place() {
     for (settings, says) in [
-        (Folder::new().toml(&FILE.replace("mode =", "mdoe =")), "karafka.toml:6: billing.mdoe: is not a setting; did you mean billing.mode?"),
+        (
+            Folder::new().toml(&FILE.replace("mode =", "mdoe =")),
+            "karafka.toml:6: billing.mdoe: is not a setting; did you mean billing.mode?",
+        ),
         (Folder::new().toml(&FILE.replace("url =", "#")), "billing: needs a value for url"),
         (Folder::new().toml(FILE).set("billing.retries", 300), "set billing.retries: is not u8"),
         (Folder::new().toml(FILE).set("billing.url_timeout", 3), "3 has no unit"),
-        (Folder::new().toml(FILE).env_from([("KARAFKA_BILLING_MODE", "off")]), "KARAFKA_BILLING_MODE: unknown variant"),
-        (Folder::new().toml(&FILE.replace("1234", "'${NO_SUCH_SECRET}'")), ":5: billing.password: needs the environment variable NO_SUCH_SECRET"),
+        (
+            Folder::new().toml(FILE).env_from([("KARAFKA_BILLING_MODE", "off")]),
+            "KARAFKA_BILLING_MODE: is not one of live, trial",
+        ),
+        (Folder::new().toml(&FILE.replace("name =", "nmae =")), "billing.plans.nmae: is not a setting"),
+        (Folder::new().toml(&FILE.replace("500", "pass=word")), "cents: is not a whole number"),
+        (
+            Folder::new().toml(&FILE.replace("1234", "'${NO_SUCH_SECRET}'")),
+            ":5: billing.password: needs the environment variable NO_SUCH_SECRET",
+        ),
         (Settings::new().toml_file("/no/such/file"), "cannot be read"),
     ] {
         let error = settings.section::<Billing>("billing").unwrap_err().to_string();
@@ -102,9 +114,18 @@ async fn variables_in_files_are_expanded_or_refused_by_name() {
     let properties = folder.properties("client.id=${NO_SUCH_NAME:-till}\nbasic.auth.user.info=${NO_SUCH_NAME}");
     run(&shop().settings(properties), "info").await.ended(0, "").printed("kafka.client.id till");
     let unset = "NO_SUCH_NAME, which is not set";
-    assert_refuses(shop().settings(folder.toml("kafka.sasl.password = '${NO_SUCH_NAME}'")), &[("sasl.password", unset)]);
-    assert_refuses(shop().settings(folder.properties("sasl.password=${env:NO_SUCH_NAME}")), &[("sasl.password", unset)]);
-    assert_refuses(shop().settings(folder.properties("sasl.password=${file:/a:b}")), &[("sasl.password", "not the name of")]);
+    assert_refuses(
+        shop().settings(folder.toml("kafka.sasl.password = '${NO_SUCH_NAME}'")),
+        &[("sasl.password", unset)],
+    );
+    assert_refuses(
+        shop().settings(folder.properties("sasl.password=${env:NO_SUCH_NAME}")),
+        &[("sasl.password", unset)],
+    );
+    assert_refuses(
+        shop().settings(folder.properties("sasl.password=${file:/a:b}")),
+        &[("sasl.password", "not the name of")],
+    );
 }
 
 fn route(calls: &Log<()>) -> Route {
@@ -135,18 +156,46 @@ async fn an_extensions_settings_take_effect() {
 
 #[tokio::test]
 async fn info_shows_them_and_mistakes_are_explained() {
-    let route = route(&Log::default()).parallel_keys(ParallelKeys::by_key()).throttle(9, SECOND).defer(Defer::to("later"));
-    let app = App::builder("shop").brokers("localhost:9092").route(route.dead_letter_queue(DeadLetterQueue::new("dlq")));
+    let route =
+        route(&Log::default()).parallel_keys(ParallelKeys::by_key()).throttle(9, SECOND).defer(Defer::to("later"));
+    let app =
+        App::builder("shop").brokers("localhost:9092").route(route.dead_letter_queue(DeadLetterQueue::new("dlq")));
     let changed = app.clone().settings(Settings::new().env_from([("KARAFKA_ROUTES_ORDERS_DEFER_AFTER", "5m")]));
-    let info = run(&changed, "info").await.printed("routes.orders.defer.after 5m").printed("routes.orders.throttle.per 1s");
+    let info =
+        run(&changed, "info").await.printed("routes.orders.defer.after 5m").printed("routes.orders.throttle.per 1s");
     info.printed("routes.orders.parallel_keys.concurrency 100");
     for (key, setting, says) in [
-        ("parallel_keys.concurrency", "concurrency", "from 1 to 65535 (see set routes.orders.parallel_keys.concurrency)"),
+        (
+            "parallel_keys.concurrency",
+            "concurrency",
+            "from 1 to 65535 (see set routes.orders.parallel_keys.concurrency)",
+        ),
         ("throttle.count", "throttle", "at least 1 (see set"),
         ("throttle", "throttle", "throttle.count and throttle.per"),
         ("delay", "delay", "the route has no delay"),
         ("max_retries", "max_retries", "did you mean routes.orders.dead_letter_queue.max_retries?"),
     ] {
-        assert_refuses(app.clone().settings(Settings::new().set(format!("routes.orders.{key}"), 0)), &[(setting, says)]);
+        assert_refuses(
+            app.clone().settings(Settings::new().set(format!("routes.orders.{key}"), 0)),
+            &[(setting, says)],
+        );
     }
+}
+
+#[tokio::test]
+async fn our_options_take_nothing_from_a_programs_own_of_the_same_names() {
+    #[derive(clap::Parser)]
+    struct Arguments {
+        #[arg(long, default_value_t = 30)]
+        timeout: u64,
+        #[arg(long)]
+        config: String,
+        #[command(subcommand)]
+        command: karafka_core::cli::Command,
+    }
+
+    let Arguments { timeout, config, command } = clap::Parser::parse_from(["shop", "--config", "own.yaml", "info"]);
+    assert_eq!((timeout, &*config), (30, "own.yaml"));
+    let cli = karafka_core::cli::Cli::new(shop()).command(command).ignore_env();
+    assert_eq!(cli.output(std::io::sink(), std::io::stderr()).run().await, std::process::ExitCode::SUCCESS);
 }

@@ -3,7 +3,6 @@
 use karafka_core::prelude::*;
 use karafka_core::{Phase, RunError, Running};
 use karafka_testing::EmbeddedBroker;
-use karafka_tests::until;
 
 use super::{SECOND, TOPIC};
 
@@ -21,7 +20,9 @@ async fn the_producer_closes_only_after_a_task_that_outlasts_the_consumers() {
     running.spawn("done at once", async { Ok(()) });
     running.spawn("drain", async move {
         app.stopping().await;
-        until("the consumers to stop", || app.phase() == Phase::Stopping).await;
+        while app.phase() != Phase::Stopping {
+            tokio::task::yield_now().await;
+        }
         while !app.status().await.partitions.is_empty() {}
         tokio::time::sleep(SECOND).await;
         Ok(_ = app.producer().send(Record::to(TOPIC)).await?)
@@ -37,7 +38,10 @@ async fn a_task_that_fails_or_panics_stops_the_app_with_its_error() {
         let (_broker, running) = start(60).await;
         running.spawn("api", async move { if panics { panic!("no port") } else { Err("the port is taken".into()) } });
         let error = running.handle().stopped().await.unwrap_err();
-        assert!(matches!(&error, RunError::Task { name, failure } if name == "api" && failure.to_string() == says), "{error}");
+        assert!(
+            matches!(&error, RunError::Task { name, failure } if name == "api" && failure.to_string() == says),
+            "{error}"
+        );
     }
 }
 

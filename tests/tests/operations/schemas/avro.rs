@@ -21,7 +21,13 @@ async fn resolved(writer: Value, value: Value, reader: Value) -> Result<Value, F
 async fn a_reader_adds_drops_renames_reorders_and_promotes() {
     let state = |symbols: Value| json!({ "type": "enum", "name": "State", "symbols": symbols, "default": "OTHER" });
     let gone = json!({ "type": "map", "values": { "type": "array", "items": ["null", "string"] } });
-    let writer = [("id", json!("int"), NONE), ("gone", gone, NONE), ("client", json!("string"), NONE), ("state", state(json!(["NEW", "PAID", "OTHER"])), NONE), ("cents", json!(["null", "long"]), NONE)];
+    let writer = [
+        ("id", json!("int"), NONE),
+        ("gone", gone, NONE),
+        ("client", json!("string"), NONE),
+        ("state", state(json!(["NEW", "PAID", "OTHER"])), NONE),
+        ("cents", json!(["null", "long"]), NONE),
+    ];
     let address = record("Address", &[("city", json!("string"), NONE), ("zip", json!("int"), json!({ "default": 1 }))]);
     let reader = [
         ("cents", json!("double"), NONE),
@@ -44,8 +50,20 @@ async fn what_cannot_be_resolved_says_why() {
     let time = |unit| json!({ "type": "long", "logicalType": unit });
     let state = |symbols: Value| json!({ "type": "enum", "name": "State", "symbols": symbols });
     for (writer, value, reader, says) in [
-        (json!("long"), json!(1), order(json!("int")), "in the field at, it has a long where this program's schema has a int"),
+        (
+            json!("long"),
+            json!(1),
+            order(json!("int")),
+            "in the field at, it has a long where this program's schema has a int",
+        ),
         (time("timestamp-millis"), json!(1), order(time("timestamp-micros")), "timestamp-millis long where"),
+        (time("time-micros"), json!(1), order(time("timestamp-micros")), "time-micros long where"),
+        (
+            json!({ "type": "bytes", "logicalType": "big-decimal" }),
+            json!("12.50"),
+            order(decimal("bytes", 9, 2)),
+            "big-decimal bytes where",
+        ),
         (json!(["null", "int"]), NONE, order(json!("int")), "it has a null where"),
         (json!("string"), json!("x"), order(json!(["null", "int"])), "which this program's union lacks"),
         (state(json!(["A", "B"])), json!("B"), order(state(json!(["A"]))), "the symbol B"),
@@ -68,11 +86,23 @@ async fn without_a_schema_of_its_own_the_type_is_the_reader() {
         cents: i64,
     }
 
-    let writer = record("Order", &[("id", json!("int"), NONE), ("gone", json!("double"), NONE), ("client", json!("string"), NONE)]);
+    let writer = record(
+        "Order",
+        &[("id", json!("int"), NONE), ("gone", json!("double"), NONE), ("client", json!("string"), NONE)],
+    );
     let (_, client) = with_schema(&avro(&writer)).await;
-    let message = received(&client.encode(Record::to(TOPIC), &json!({ "id": 7, "gone": 0.5, "client": "private" })).await.unwrap());
-    assert_eq!(client.decode::<Order>(&message).await.unwrap(), Order { customer: "private".into(), id: 7, coupon: None, cents: 0 });
-    assert_fails(client.decode::<std::collections::HashMap<String, f64>>(&message).await, Permanent, "invalid type: string, expected f64");
+    let message = received(
+        &client.encode(Record::to(TOPIC), &json!({ "id": 7, "gone": 0.5, "client": "private" })).await.unwrap(),
+    );
+    assert_eq!(
+        client.decode::<Order>(&message).await.unwrap(),
+        Order { customer: "private".into(), id: 7, coupon: None, cents: 0 }
+    );
+    assert_fails(
+        client.decode::<std::collections::HashMap<String, f64>>(&message).await,
+        Permanent,
+        "invalid type: string, expected f64",
+    );
 }
 
 #[tokio::test]
@@ -101,6 +131,114 @@ async fn logical_types_have_the_specifications_bytes() {
     assert_eq!(client.encode(Record::to(TOPIC), &payment).await.unwrap().payload_bytes(), message.payload());
     assert_eq!(client.decode::<Payment>(&message).await.unwrap(), payment);
     assert_eq!(client.to_json(&message).await.unwrap()["proof"], json!([255]));
+}
+
+fn decimal(kind: &str, precision: u32, scale: u32) -> Value {
+    json!({ "type": kind, "logicalType": "decimal", "precision": precision, "scale": scale, "name": "Amount", "size": 17 })
+}
+
+async fn round_trip<T: Serialize + Sync + ?Sized, U: serde::de::DeserializeOwned>(
+    schema: &Value,
+    value: &T,
+) -> Result<U, Failure> {
+    let (_, client) = with_schema(&avro(schema)).await;
+    client.decode(&received(&client.encode(Record::to(TOPIC), value).await?)).await
+}
+
+#[tokio::test]
+async fn a_decimal_is_written_exactly_or_not_at_all() {
+    let (cents, wide) = (decimal("bytes", 9, 2), "-12345678901234567890.123456789012345678");
+    let whole = json!({ "type": "bytes", "logicalType": "decimal", "precision": 9 });
+    for (schema, value, read) in [
+        (&cents, json!(2), "2.00"),
+        (&cents, json!(0.1), "0.10"),
+        (&cents, json!("-0.0500"), "-0.05"),
+        (&cents, json!("1E+3"), "1000.00"),
+        (&cents, json!("-0"), "0.00"),
+        (&whole, json!(500), "500"),
+        (&decimal("fixed", 38, 18), json!(wide), wide),
+        (&json!({ "type": "bytes", "logicalType": "big-decimal" }), json!("12.500"), "12.500"),
+    ] {
+        assert_eq!(round_trip::<_, String>(schema, &value).await.unwrap(), read);
+    }
+    assert_eq!(round_trip::<_, f64>(&cents, "12.5").await.unwrap(), 12.5);
+    assert_eq!(round_trip::<_, u8>(&cents, &200).await.unwrap(), 200);
+    assert_fails(round_trip::<_, i64>(&cents, "12.5").await, Permanent, "doesn't fit");
+    for value in ["1.005", "0.001", "10000000", "twelve", ""] {
+        assert_fails(round_trip::<_, String>(&cents, value).await, Permanent, "the value is no decimal with scale 2");
+    }
+}
+
+#[tokio::test]
+async fn ordinary_rust_types_go_both_ways() {
+    #[derive(Debug, PartialEq, Deserialize, Serialize)]
+    struct Id(i64);
+
+    #[derive(Debug, PartialEq, Deserialize, Serialize)]
+    enum State {
+        New,
+        Paid,
+    }
+
+    #[derive(Debug, PartialEq, Deserialize, Serialize)]
+    enum Payment {
+        Null,
+        Card { number: String },
+        Account { number: String },
+        Long(i64),
+        State(State),
+    }
+
+    #[derive(Debug, PartialEq, Deserialize, Serialize)]
+    struct Order {
+        id: Id,
+        proof: Vec<u8>,
+        hash: [u8; 2],
+        token: String,
+        state: Option<State>,
+        payments: Vec<Payment>,
+        counts: std::collections::BTreeMap<String, f32>,
+    }
+
+    let numbered = |name| record(name, &[("number", json!("string"), NONE)]);
+    let payment = json!(["null", numbered("Card"), numbered("Account"), "int", "long", { "type": "State" }]);
+    let fields = [
+        ("id", json!("long"), NONE),
+        ("proof", json!("bytes"), NONE),
+        ("hash", json!({ "type": "fixed", "name": "Hash", "size": 2 }), NONE),
+        ("token", json!({ "type": "fixed", "name": "Token", "size": 16, "logicalType": "uuid" }), NONE),
+        ("state", json!(["null", { "type": "enum", "name": "State", "symbols": ["New", "Paid"] }]), NONE),
+        ("payments", json!({ "type": "array", "items": payment }), NONE),
+        ("counts", json!({ "type": "map", "values": "float" }), NONE),
+    ];
+    let order = Order {
+        id: Id(7),
+        proof: vec![0, 255],
+        hash: [1, 2],
+        token: "67e55044-10b1-426f-9247-bb680e5fe0c8".into(),
+        state: Some(State::Paid),
+        payments: vec![
+            Payment::Account { number: "1".into() },
+            Payment::Null,
+            Payment::Long(1),
+            Payment::State(State::New),
+        ],
+        counts: [("a".into(), f32::INFINITY)].into(),
+    };
+    assert_eq!(round_trip::<_, Order>(&record("shop.Order", &fields), &order).await.unwrap(), order);
+}
+
+#[tokio::test]
+async fn a_field_that_the_value_lacks_gets_its_default_and_one_that_the_schema_lacks_is_refused() {
+    let state = json!({ "type": "enum", "name": "State", "symbols": ["NEW"] });
+    let schema =
+        record("Order", &[("state", state, NONE), ("channel", json!(["string", "null"]), json!({ "default": "web" }))]);
+    let written = async |value| round_trip::<Value, Value>(&schema, &value).await;
+    assert_eq!(written(json!({ "state": "NEW" })).await.unwrap(), json!({ "state": "NEW", "channel": "web" }));
+    assert_fails(written(json!({})).await, Permanent, "in the field state, there is no value");
+    assert_fails(written(json!({ "state": "NEW", "cents": 1 })).await, Permanent, "has no field cents");
+    let error = written(json!({ "state": "private" })).await.unwrap_err().to_string();
+    assert!(error.ends_with("in the field state, the value is no symbol of the enum State"), "{error}");
 }
 
 /// A field's type for a writer, a type that can read it, and a value.
@@ -133,6 +271,17 @@ fn field() -> impl Strategy<Value = (Value, Value, Datum)> {
 
 proptest! {
     #[test]
+    fn a_decimals_bytes_are_its_twos_complement(number in any::<i128>(), shift in 2..128_u32, is_fixed in any::<bool>()) {
+        let (number, schema) = (number >> shift, decimal(if is_fixed { "fixed" } else { "bytes" }, 38, 0));
+        let size = if is_fixed { 17 } else { (128 - (number ^ (number >> 127)).leading_zeros() as usize) / 8 + 1 };
+        let bytes = [&[(number >> 127) as u8][..], &number.to_be_bytes()].concat().split_off(17 - size);
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+            assert_eq!(round_trip::<_, serde_bytes::ByteBuf>(&schema, &number).await.unwrap(), bytes);
+            assert_eq!(round_trip::<_, String>(&schema, &number).await.unwrap(), number.to_string());
+        });
+    }
+
+    #[test]
     fn resolution_agrees_with_apache_avro(
         fields in prop::collection::vec((field(), any::<bool>(), any::<u8>()), 1..7),
         default in any::<i64>(),
@@ -149,9 +298,15 @@ proptest! {
         let datum = Datum::Record(named().map(|(name, it)| (name.to_owned(), it.0.2.clone())).collect());
         #[allow(deprecated)]
         let data = apache_avro::to_avro_datum(&theirs, datum.clone()).unwrap();
-        let expected = Value::try_from(datum.resolve(&their_reader).unwrap()).unwrap();
+        let expected = Value::try_from(datum.clone().resolve(&their_reader).unwrap()).unwrap();
         let found = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-            let client = with_schema(&avro(&writer)).await.0.client().schema::<Value>(avro(&reader)).build().unwrap();
+            let (registry, plain) = with_schema(&avro(&writer)).await;
+            let value = plain.to_json(&framed(&data)).await.unwrap();
+            let ours = plain.encode(Record::to(TOPIC), &value).await.unwrap();
+            #[allow(deprecated)]
+            let read = apache_avro::from_avro_datum(&theirs, &mut &ours.payload_bytes().unwrap()[5..], None).unwrap();
+            assert_eq!(read, datum);
+            let client = registry.client().schema::<Value>(avro(&reader)).build().unwrap();
             client.decode::<Value>(&framed(&data)).await.unwrap()
         });
         prop_assert_eq!(found, expected);

@@ -23,12 +23,16 @@ fn order() -> Schema {
 #[tokio::test]
 async fn keys_and_values_go_in_both_framings_and_a_copied_header_does_no_harm() {
     let registry = TestRegistry::new();
-    let client = |framing| registry.client().schema::<Order>(order()).register_schemas(true).framing(framing).build().unwrap();
+    let client =
+        |framing| registry.client().schema::<Order>(order()).register_schemas(true).framing(framing).build().unwrap();
     let (prefix, header) = (client(Framing::Prefix), client(Framing::Header));
     let record = header.encode_key(Record::to(TOPIC), &Order { id: 1 }).await.unwrap();
     let first = received(&header.encode(record, &Order { id: 2 }).await.unwrap());
     assert_eq!((first.key(), first.payload()), (Some(&[2][..]), Some(&[4][..])));
-    assert_eq!(first.header("__value_schema_id").unwrap().value().unwrap(), b"\x01\0\0\0\0\0\0\x40\0\x80\0\0\0\0\0\0\x01");
+    assert_eq!(
+        first.header("__value_schema_id").unwrap().value().unwrap(),
+        b"\x01\0\0\0\0\0\0\x40\0\x80\0\0\0\0\0\0\x01"
+    );
 
     let copy = Record::to(TOPIC).content_of(&first).with_headers(first.headers());
     let second = received(&prefix.encode(copy, &Order { id: 3 }).await.unwrap());
@@ -45,11 +49,19 @@ async fn keys_and_values_go_in_both_framings_and_a_copied_header_does_no_harm() 
 
 #[tokio::test]
 async fn subjects_follow_their_strategy_and_nothing_is_registered_unless_asked() {
-    for (naming, subject) in [(SubjectNaming::Topic, SUBJECT), (SubjectNaming::Record, "shop.Order"), (SubjectNaming::TopicRecord, "orders-shop.Order")] {
+    for (naming, subject) in [
+        (SubjectNaming::Topic, SUBJECT),
+        (SubjectNaming::Record, "shop.Order"),
+        (SubjectNaming::TopicRecord, "orders-shop.Order"),
+    ] {
         let registry = TestRegistry::new();
         let client = registry.client().schema::<Order>(order()).subject_naming(naming);
         let (reluctant, willing) = (client.clone().build().unwrap(), client.register_schemas(true).build().unwrap());
-        assert_fails(reluctant.encode(Record::to(TOPIC), &Order { id: 1 }).await, Unavailable, "turn on register_schemas");
+        assert_fails(
+            reluctant.encode(Record::to(TOPIC), &Order { id: 1 }).await,
+            Unavailable,
+            "turn on register_schemas",
+        );
         assert_eq!(registry.subjects(), [""; 0]);
         let record = willing.encode(Record::to(TOPIC), &Order { id: 1 }).await.unwrap();
         assert_eq!(registry.subjects(), [subject]);
@@ -57,7 +69,11 @@ async fn subjects_follow_their_strategy_and_nothing_is_registered_unless_asked()
     }
     let (_, client) = with_schema(&order()).await;
     assert_fails(client.encode(Record::to("refunds"), &Order { id: 1 }).await, Unavailable, "no subject refunds-value");
-    assert_fails(client.encode(Record::to(TOPIC), &json!({ "id": "one" })).await, Permanent, "cannot encode a value for orders");
+    assert_fails(
+        client.encode(Record::to(TOPIC), &json!({ "id": "one" })).await,
+        Permanent,
+        "cannot encode a value for orders",
+    );
 }
 
 #[tokio::test]
@@ -78,7 +94,11 @@ async fn a_payload_of_another_kind_says_what_it_looks_like() {
         assert_fails(client.decode::<Order>(&received(&Record::to(TOPIC).payload(payload))).await, Permanent, says);
     }
     assert_fails(framed(&[2]).json::<Order>(), Permanent, "a schema registry's framing");
-    assert_fails(client.decode_protobuf::<Line>(&framed(&[2])).await, Permanent, "that schema is Avro, and this program expects Protobuf");
+    assert_fails(
+        client.decode_protobuf::<Line>(&framed(&[2])).await,
+        Permanent,
+        "that schema is Avro, and this program expects Protobuf",
+    );
     let expecting_json = registry.client().schema::<Order>(Schema::json("{}")).build().unwrap();
     assert_fails(expecting_json.decode::<Order>(&framed(&[2])).await, Permanent, "expects JSON Schema");
     let invalid = registry.client().schema::<Order>(Schema::avro("{")).build().unwrap_err().to_string();
@@ -99,7 +119,11 @@ async fn protobuf_has_its_message_indexes_in_the_prefix_or_the_header() {
     }
     let refund = framed(&[0, 8, 7]);
     assert_eq!(client.decode::<Order>(&refund).await.unwrap(), Order { id: 7 });
-    assert_fails(client.decode_protobuf::<Line>(&refund).await, Permanent, "it is a shop.Refund, and this program expects a shop.Order.Line");
+    assert_fails(
+        client.decode_protobuf::<Line>(&refund).await,
+        Permanent,
+        "it is a shop.Refund, and this program expects a shop.Order.Line",
+    );
     assert_fails(client.to_json(&framed(&[2, 10])).await, Permanent, "no message with the indexes [5]");
 }
 
@@ -110,18 +134,32 @@ async fn references_are_registered_and_followed_in_each_format() {
         message Order { shop.Money total = 1; google.protobuf.Timestamp at = 2; }"#;
     let (_, client) = with_schema(&Schema::protobuf(proto).reference("shop/money.proto", money)).await;
     let message = received(&Record::to(TOPIC).payload([0, 0, 0, 0, 2, 0, 0x0a, 2, 8, 5, 0x12, 0]));
-    assert_eq!(client.to_json(&message).await.unwrap(), json!({ "total": { "cents": 5 }, "at": "1970-01-01T00:00:00Z" }));
+    assert_eq!(
+        client.to_json(&message).await.unwrap(),
+        json!({ "total": { "cents": 5 }, "at": "1970-01-01T00:00:00Z" })
+    );
 
     let cents = Schema::json(r#"{"type": "integer", "minimum": 0}"#);
     let money = Schema::json(r#"{"properties": {"cents": {"$ref": "cents.json"}}}"#).reference("cents.json", cents);
-    let json_order = Schema::json(r#"{"properties": {"total": {"$ref": "money.json"}}}"#).reference_in("money", "money.json", money);
+    let json_order =
+        Schema::json(r#"{"properties": {"total": {"$ref": "money.json"}}}"#).reference_in("money", "money.json", money);
     let money = avro(&record("shop.Money", &[("cents", json!("long"), Value::Null)]));
-    let avro_order = avro(&record("shop.Order", &[("total", json!("Money"), Value::Null)])).reference("shop.Money", money);
-    for (schema, subjects) in [(json_order, &["cents.json", "money", SUBJECT][..]), (avro_order, &[SUBJECT, "shop.Money"])] {
+    let avro_order =
+        avro(&record("shop.Order", &[("total", json!("Money"), Value::Null)])).reference("shop.Money", money);
+    for (schema, subjects) in
+        [(json_order, &["cents.json", "money", SUBJECT][..]), (avro_order, &[SUBJECT, "shop.Money"])]
+    {
         let ((registry, client), order) = (with_schema(&schema).await, json!({ "total": { "cents": 5 } }));
         let message = received(&client.encode(Record::to(TOPIC), &order).await.unwrap());
-        assert_eq!((client.to_json(&message).await.unwrap(), registry.subjects()), (order, subjects.iter().map(|it| it.to_string()).collect()));
-        assert_fails(client.encode(Record::to(TOPIC), &json!({ "total": { "cents": "five" } })).await, Permanent, "cannot encode");
+        assert_eq!(
+            (client.to_json(&message).await.unwrap(), registry.subjects()),
+            (order, subjects.iter().map(|it| it.to_string()).collect())
+        );
+        assert_fails(
+            client.encode(Record::to(TOPIC), &json!({ "total": { "cents": "five" } })).await,
+            Permanent,
+            "cannot encode",
+        );
     }
 }
 
@@ -133,7 +171,8 @@ async fn json_is_validated_without_quoting_it_and_no_reference_is_fetched_from_e
 
     let elsewhere = TestRegistry::new();
     let site = elsewhere.serve().unwrap();
-    let (_, client) = with_schema(&Schema::json(json!({ "$ref": format!("{}/subjects", site.url()) }).to_string())).await;
+    let (_, client) =
+        with_schema(&Schema::json(json!({ "$ref": format!("{}/subjects", site.url()) }).to_string())).await;
     assert_fails(client.decode::<Value>(&framed(b"1")).await, Permanent, "not among the schema's references");
     assert_eq!(elsewhere.requests(), [""; 0]);
 }
@@ -144,7 +183,9 @@ async fn dlq_list_decodes_payloads_and_shows_them_as_they_are_if_it_cannot() {
     let (fixture, (registry, _)) = (Fixture::new(1), with_schema(&order()).await);
     let (queue, site) = (fixture.another_topic("dlq", 1), registry.serve().unwrap());
     fixture.write(&queue, [(0, "a", &b"\0\0\0\0\x01\x0e"[..]), (0, "b", b"plain")]);
-    let app = fixture.app().route(Route::each(&fixture.topic, async |_, _| Ok(())).dead_letter_queue(DeadLetterQueue::new(queue)));
+    let app = fixture
+        .app()
+        .route(Route::each(&fixture.topic, async |_, _| Ok(())).dead_letter_queue(DeadLetterQueue::new(queue)));
     let list = format!("dlq list --payloads --set schema_registry.url={}", site.url());
     let table = run(&app, &list).await.ended(0, "").stdout;
     assert!(table.contains(r#"{"id":7}"#) && table.contains("plain"), "{table}");
@@ -152,4 +193,13 @@ async fn dlq_list_decodes_payloads_and_shows_them_as_they_are_if_it_cannot() {
     assert_eq!(run(&given, "dlq list --payloads --json").await.json()["letters"][0]["decoded"], json!({ "id": 7 }));
     registry.fail_with(503);
     assert!(run(&app, &list).await.ended(0, "answered 503").stdout.contains("plain"));
+}
+
+#[tokio::test]
+async fn protobuf_may_import_what_the_registry_has_built_in() {
+    let schema = r#"syntax = "proto3"; import "confluent/meta.proto"; import "google/type/money.proto";
+        message Price { google.type.Money net = 1 [(confluent.field_meta) = { doc: "without tax" }]; }"#;
+    let (_, client) = with_schema(&Schema::protobuf(schema)).await;
+    let price = client.to_json(&framed(b"\0\x0a\x07\x0a\x03EUR\x10\x05")).await.unwrap();
+    assert_eq!(price, json!({ "net": { "currency_code": "EUR", "units": 5, "nanos": 0 } }));
 }

@@ -25,14 +25,26 @@ use crate::settings::{Folder, shop};
 
 /// A self-signed certificate for 127.0.0.1, and its key.
 fn identity(name: &str) -> (X509, PKey<Private>) {
-    let key = PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap()).unwrap()).unwrap();
+    let key =
+        PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap()).unwrap()).unwrap();
     let (mut subject, mut certificate) = (X509Name::builder().unwrap(), X509::builder().unwrap());
     subject.append_entry_by_text("CN", name).unwrap();
     let subject = subject.build();
-    certificate.set_version(2).and(certificate.set_subject_name(&subject)).and(certificate.set_issuer_name(&subject)).unwrap();
-    certificate.set_not_before(&Asn1Time::from_unix(0).unwrap()).and(certificate.set_not_after(&Asn1Time::days_from_now(1).unwrap())).unwrap();
+    certificate
+        .set_version(2)
+        .and(certificate.set_subject_name(&subject))
+        .and(certificate.set_issuer_name(&subject))
+        .unwrap();
+    certificate
+        .set_not_before(&Asn1Time::from_unix(0).unwrap())
+        .and(certificate.set_not_after(&Asn1Time::days_from_now(1).unwrap()))
+        .unwrap();
     let address = SubjectAlternativeName::new().ip("127.0.0.1").build(&certificate.x509v3_context(None, None)).unwrap();
-    certificate.append_extension(address).and(certificate.set_pubkey(&key)).and(certificate.sign(&key, MessageDigest::sha256())).unwrap();
+    certificate
+        .append_extension(address)
+        .and(certificate.set_pubkey(&key))
+        .and(certificate.sign(&key, MessageDigest::sha256()))
+        .unwrap();
     (certificate.build(), key)
 }
 
@@ -46,15 +58,20 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let ((certificate, key), (client, client_key), folder) = (identity("registry"), identity("shop"), Folder::new());
+        let ((certificate, key), (client, client_key), folder) =
+            (identity("registry"), identity("shop"), Folder::new());
         let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
-        tls.set_certificate(&certificate).and(tls.set_private_key(&key)).and(tls.cert_store_mut().add_cert(client.clone())).unwrap();
+        tls.set_certificate(&certificate)
+            .and(tls.set_private_key(&key))
+            .and(tls.cert_store_mut().add_cert(client.clone()))
+            .unwrap();
         tls.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
         let (socket, heads, tls) = (TcpListener::bind("127.0.0.1:0").unwrap(), Log::default(), tls.build());
         let (url, seen) = (format!("https://{}", socket.local_addr().unwrap()), heads.clone());
         std::thread::spawn(move || {
             for mut stream in socket.incoming().take(20).filter_map(|stream| tls.accept(stream.ok()?).ok()) {
-                let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let lines =
+                    BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
                 seen.push(Vec::from_iter(lines).join("\n"));
                 let body = r#"{"schema": "\"long\""}"#;
                 _ = write!(stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len());
@@ -63,8 +80,14 @@ impl Server {
         let files = [
             ("ca.pem", certificate.to_pem().unwrap()),
             ("client.pem", client.to_pem().unwrap()),
-            ("client.key", client_key.ec_key().unwrap().private_key_to_pem_passphrase(Cipher::aes_128_cbc(), b"sesame").unwrap()),
-            ("client.p12", Pkcs12::builder().pkey(&client_key).cert(&client).build2("sesame").unwrap().to_der().unwrap()),
+            (
+                "client.key",
+                client_key.ec_key().unwrap().private_key_to_pem_passphrase(Cipher::aes_128_cbc(), b"sesame").unwrap(),
+            ),
+            (
+                "client.p12",
+                Pkcs12::builder().pkey(&client_key).cert(&client).build2("sesame").unwrap().to_der().unwrap(),
+            ),
         ];
         let save = |(name, bytes): (_, Vec<u8>)| {
             let path = folder.file(name, "");
@@ -88,7 +111,9 @@ async fn each_login_works_from_code_over_mutual_tls() {
     let client = anonymous.clone().client_certificate(certificate, key);
     server.assert_hears(client.clone().basic_auth("ann", "pa:ss"), "authorization: Basic YW5uOnBhOnNz").await;
     server.assert_hears(anonymous.clone().key_store(store).bearer_token("fixed"), "authorization: Bearer fixed").await;
-    server.assert_hears(client.clone().oauth(async || Ok(OAuthToken::new("fresh", SystemTime::now()))), "Bearer fresh").await;
+    server
+        .assert_hears(client.clone().oauth(async || Ok(OAuthToken::new("fresh", SystemTime::now()))), "Bearer fresh")
+        .await;
 
     let stranger = SchemaRegistry::builder(&server.url).key_store(store).key_password("sesame");
     let tokenless = client.clone().oauth(async || Err("the login is down".into()));
@@ -103,15 +128,24 @@ async fn each_login_works_from_code_over_mutual_tls() {
 async fn a_vendors_file_is_understood_and_stronger_sources_win() {
     let server = Server::start();
     let [ca, certificate, key, store] = &server.files;
-    let pem = format!("schema.registry.ssl.ca.location={ca}\nschema.registry.ssl.certificate.location={certificate}\nschema.registry.ssl.key.location={key}\nschema.registry.ssl.key.password=sesame");
-    let java = format!("schema.registry.ssl.truststore.location={ca}\nschema.registry.ssl.keystore.location={store}\nschema.registry.ssl.keystore.password=sesame");
-    let file = |tls: &str, login: &str| server.folder.properties(&format!("schema.registry.url={}\n{tls}\n{login}", server.url));
+    let pem = format!(
+        "schema.registry.ssl.ca.location={ca}\nschema.registry.ssl.certificate.location={certificate}\nschema.registry.ssl.key.location={key}\nschema.registry.ssl.key.password=sesame"
+    );
+    let java = format!(
+        "schema.registry.ssl.truststore.location={ca}\nschema.registry.ssl.keystore.location={store}\nschema.registry.ssl.keystore.password=sesame"
+    );
+    let file = |tls: &str, login: &str| {
+        server.folder.properties(&format!("schema.registry.url={}\n{tls}\n{login}", server.url))
+    };
     let jaas = r#"sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="ann" password="pa:ss";"#;
     for (settings, header) in [
         (file(&pem, "basic.auth.credentials.source=USER_INFO\nbasic.auth.user.info=ann:pa:ss"), "Basic YW5uOnBhOnNz"),
         (file(&java, &format!("basic.auth.credentials.source=SASL_INHERIT\n{jaas}")), "Basic YW5uOnBhOnNz"),
         (file(&java, "bearer.auth.token=fixed\nbearer.auth.logical.cluster=lsrc-1"), "target-sr-cluster: lsrc-1"),
-        (file(&pem, "basic.auth.user.info=ann:old").env_from([("KARAFKA_SCHEMA_REGISTRY_PASSWORD", "pa:ss")]), "Basic YW5uOnBhOnNz"),
+        (
+            file(&pem, "basic.auth.user.info=ann:old").env_from([("KARAFKA_SCHEMA_REGISTRY_PASSWORD", "pa:ss")]),
+            "Basic YW5uOnBhOnNz",
+        ),
         (file(&pem, "").set("schema_registry.url", server.url.replace("//", "//ann:pa%3Ass@")), "Basic YW5uOnBhOnNz"),
     ] {
         server.assert_hears(SchemaRegistry::from_settings(settings), header).await;
@@ -126,10 +160,16 @@ fn bad_settings_are_named_but_only_to_a_program_that_uses_the_registry() {
         (Settings::new().set("schema_registry.url", "ann:secret@localhost:8081"), "must be a URL that begins with"),
         (folder.toml("[schema_registry]\nulr = 'http://localhost'"), "did you mean schema_registry.url?"),
         (folder.toml("[schema_registry]\nurl = 'http://localhost'\npassword = 'secret'"), "needs username too"),
-        (folder.properties(&format!("basic.auth.user.info=secret\n{url}")), ":1: basic.auth.user.info: must be USER:PASSWORD"),
+        (
+            folder.properties(&format!("basic.auth.user.info=secret\n{url}")),
+            ":1: basic.auth.user.info: must be USER:PASSWORD",
+        ),
         (folder.properties(&format!("schema.registry.ssl.truststore.location=a.jks\n{url}")), "must be a PEM file"),
         (folder.properties(&format!("{url}\nschema.registry.ssl.ca.location=/no/such/file")), "ca_file: cannot use"),
-        (folder.properties(&format!("{url}\nvalue.subject.name.strategy=com.example.Own")), "must be TopicNameStrategy"),
+        (
+            folder.properties(&format!("{url}\nvalue.subject.name.strategy=com.example.Own")),
+            "must be TopicNameStrategy",
+        ),
     ] {
         let error = SchemaRegistry::from_settings(settings.clone()).build().unwrap_err().to_string();
         assert!(error.contains(says) && !error.contains("secret"), "{error}");

@@ -80,5 +80,8 @@ fn framed(data: &[u8]) -> Message {
 #[track_caller]
 fn assert_fails<T>(result: Result<T, Failure>, kind: FailureKind, says: &str) {
     let failure = result.map(drop).unwrap_err();
-    assert!(failure.kind() == kind && failure.to_string().contains(says), "{failure:?} should be {kind:?}, and say {says:?}");
+    assert!(
+        failure.kind() == kind && failure.to_string().contains(says),
+        "{failure:?} should be {kind:?}, and say {says:?}"
+    );
 }

@@ -10,7 +10,7 @@ use karafka_pro::prelude::*;
 use karafka_testing::{Harness, TestRegistry};
 use tower::timeout::TimeoutLayer;
 
-use super::{TOPIC, assert_fails, framed, received, with_schema};
+use super::{PROTO, SUBJECT, TOPIC, assert_fails, framed, line, received, with_schema};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -19,7 +19,9 @@ async fn numbers() -> (TestRegistry, SchemaRegistry) {
 }
 
 fn decoding(client: SchemaRegistry) -> Route {
-    let route = Route::each_with(TOPIC, client, async |client: SchemaRegistry, message: Message, _| client.decode::<i64>(&message).await.map(drop));
+    let route = Route::each_with(TOPIC, client, async |client: SchemaRegistry, message: Message, _| {
+        client.decode::<i64>(&message).await.map(drop)
+    });
     route.dead_letter_queue(DeadLetterQueue::new("dlq").max_retries(0))
 }
 
@@ -70,7 +72,10 @@ async fn one_request_serves_all_who_wait_and_a_hit_waits_for_nothing() {
     registry.delay(SECOND);
     assert!(all().await.into_iter().all(|result| result.unwrap() == 1));
     registry.fail_with(500);
-    assert_eq!((futures_util::FutureExt::now_or_never(client.decode::<i64>(&message)).unwrap().unwrap(), asked()), (1, 2));
+    assert_eq!(
+        (futures_util::FutureExt::now_or_never(client.decode::<i64>(&message)).unwrap().unwrap(), asked()),
+        (1, 2)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,7 +105,8 @@ async fn the_cache_forgets_beyond_its_size() {
         client.to_json(&messages[size]).await.unwrap();
     }
     registry.fail_with(503);
-    let kept = join_all(messages.iter().map(|message| client.to_json(message))).await.iter().filter(|it| it.is_ok()).count();
+    let kept =
+        join_all(messages.iter().map(|message| client.to_json(message))).await.iter().filter(|it| it.is_ok()).count();
     // The cache evicts in batches.
     assert!((10..100).contains(&kept), "{kept} are kept");
 }
@@ -116,15 +122,49 @@ async fn a_blocking_handler_can_decode() {
 
 #[tokio::test]
 async fn over_http_a_dead_server_is_passed_over_and_a_wrong_url_is_an_outage() {
-    let ((registry, _), (silent, message)) = (numbers().await, (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), framed(&[2])));
+    let ((registry, _), (silent, message)) =
+        (numbers().await, (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), framed(&[2])));
     let (site, silent) = (registry.serve().unwrap(), format!("http://ann:secret@{}", silent.local_addr().unwrap()));
     let client = |urls: String, limit| SchemaRegistry::builder(urls).timeout(limit).build().unwrap();
     let failure = client(silent.clone(), SECOND / 10).decode::<i64>(&message).await.unwrap_err();
     assert!(failure.kind() == Unavailable && !failure.to_string().contains("secret"), "{failure:?}");
-    assert_fails(client(format!("{}/wrong", site.url()), 60 * SECOND).decode::<i64>(&message).await, Unavailable, "check its URL");
+    assert_fails(
+        client(format!("{}/wrong", site.url()), 60 * SECOND).decode::<i64>(&message).await,
+        Unavailable,
+        "check its URL",
+    );
 
     let broken = TestRegistry::new();
     let broken_site = broken.serve().unwrap();
-    broken.fail_with(502);
-    assert_eq!(client(format!("{}, {}/", broken_site.url(), site.url()), 60 * SECOND).decode::<i64>(&message).await.unwrap(), 1);
+    // At first it is only behind.
+    for status in [None, Some(502), Some(404), Some(403)] {
+        status.into_iter().for_each(|status| broken.fail_with(status));
+        assert_eq!(
+            client(format!("{}, {}/", broken_site.url(), site.url()), 60 * SECOND)
+                .decode::<i64>(&message)
+                .await
+                .unwrap(),
+            1
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_subject_whose_schema_fits_no_value_is_an_outage_until_it_gets_another() {
+    let (_, client) = numbers().await;
+    assert_fails(client.encode_protobuf(Record::to(TOPIC), &line()).await, Unavailable, "expects Protobuf");
+    client.register(SUBJECT, &Schema::protobuf(PROTO)).await.unwrap();
+    assert!(client.encode_protobuf(Record::to(TOPIC), &line()).await.is_ok());
+    assert_fails(client.encode(Record::to(TOPIC), &1).await, Unavailable, "encode_protobuf");
+}
+
+#[tokio::test]
+async fn a_schema_that_was_missing_is_asked_for_again() {
+    let (client, message) = (TestRegistry::new().client().build().unwrap(), framed(&[2]));
+    assert_fails(client.decode::<i64>(&message).await, Permanent, "no such schema");
+    client.register(SUBJECT, &Schema::avro(r#""long""#)).await.unwrap();
+    assert_eq!(
+        karafka_tests::eventually("the refusal's end", async || client.decode::<i64>(&message).await.ok()).await,
+        1
+    );
 }

@@ -40,7 +40,12 @@ fn money() -> Money {
 }
 
 fn order() -> Order {
-    Order { id: "67e55044-10b1-426f-9247-bb680e5fe0c8".into(), placed: 1_798_187_278_760, total: money(), note: Some("für Ada".into()) }
+    Order {
+        id: "67e55044-10b1-426f-9247-bb680e5fe0c8".into(),
+        placed: 1_798_187_278_760,
+        total: money(),
+        note: Some("für Ada".into()),
+    }
 }
 
 /// The texts of Avro's `shop.Money` and `Order`, and of the same in JSON Schema for a `Refund`.
@@ -80,12 +85,17 @@ async fn exchange(url: &str, formats: &[&str], framings: &[Framing]) {
     let (fixture, [money_avro, order_avro, money_json, refund_json]) = (Fixture::new(1), texts());
     let topics = Vec::from_iter(formats.iter().map(|format| fixture.another_topic(format, 1)));
     let refund = Schema::json(refund_json.to_string()).reference("money.json", Schema::json(money_json.to_string()));
-    let writer = SchemaRegistry::builder(url).register_schemas(true).schema::<Refund>(refund).schema::<Line>(Schema::protobuf(PROTO));
-    let writer = writer.schema::<Order>(avro(&order_avro).reference("shop.Money", avro(&money_avro))).schema::<i64>(Schema::avro(r#""long""#));
+    let writer = SchemaRegistry::builder(url)
+        .register_schemas(true)
+        .schema::<Refund>(refund)
+        .schema::<Line>(Schema::protobuf(PROTO));
+    let writer = writer
+        .schema::<Order>(avro(&order_avro).reference("shop.Money", avro(&money_avro)))
+        .schema::<i64>(Schema::avro(r#""long""#));
     let producer = Producer::builder().brokers(fixture.kafka.brokers()).build().unwrap();
     for (framing, topic) in framings.iter().flat_map(|framing| topics.iter().map(move |topic| (*framing, topic))) {
         let writer = writer.clone().framing(framing).build().unwrap();
-        let record = writer.encode_key(Record::to(topic), &4711_i64).await.unwrap();
+        let record = writer.encode_key(Record::to(topic), &(1_i64 << 40)).await.unwrap();
         let record = match topic.rsplit('.').next() {
             Some("avro") => writer.encode(record, &order()).await,
             Some("json") => writer.encode(record, &Refund { total: money() }).await,
@@ -95,19 +105,34 @@ async fn exchange(url: &str, formats: &[&str], framings: &[Framing]) {
     }
 
     let job = json!({ "brokers": fixture.kafka.brokers(), "registry": url, "topics": topics, "framings": framings.len(), "schemas": texts() });
-    let read = output_of(Command::new(fetch("python")).arg(format!("{PEERS}/confluent.py")).arg(job.to_string()).env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1"));
+    let read = output_of(
+        Command::new(fetch("python"))
+            .arg(format!("{PEERS}/confluent.py"))
+            .arg(job.to_string())
+            .env("NO_PROXY", "127.0.0.1")
+            .env("no_proxy", "127.0.0.1"),
+    );
     assert_eq!(read, format!("read {}", topics.len() * framings.len()));
 
     // This client has no schemas of its own, so it goes by the registry's alone.
     let (reader, messages) = (SchemaRegistry::builder(url).build().unwrap(), Log::default());
-    let keep = |topic| Route::each_with(topic, messages.clone(), async |all: Log<Message>, message, _| Ok(all.push(message)));
-    let running = topics.iter().map(keep).fold(fixture.app(), |app, route| app.route(route)).build().unwrap().start().await.unwrap();
+    let keep =
+        |topic| Route::each_with(topic, messages.clone(), async |all: Log<Message>, message, _| Ok(all.push(message)));
+    let running = topics
+        .iter()
+        .map(keep)
+        .fold(fixture.app(), |app, route| app.route(route))
+        .build()
+        .unwrap()
+        .start()
+        .await
+        .unwrap();
     until("Python's messages", || messages.len() == 2 * topics.len() * framings.len()).await;
     running.stop().await.unwrap();
     for message in messages.all() {
         let framing = framings[message.offset().get() as usize % framings.len()];
         assert_eq!(message.header("__value_schema_id").is_some(), framing == Framing::Header);
-        assert_eq!(reader.decode_key::<i64>(&message).await.unwrap(), 4711);
+        assert_eq!(reader.decode_key::<i64>(&message).await.unwrap(), 1 << 40);
         match message.topic().rsplit('.').next() {
             Some("avro") => assert_eq!(reader.decode::<Order>(&message).await.unwrap(), order()),
             Some("json") => assert_eq!(reader.decode::<Refund>(&message).await.unwrap(), Refund { total: money() }),
@@ -132,9 +157,18 @@ const WATCHDOG: &str = r#""$@" & read -r _; kill -KILL $!; wait"#;
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java and Python; run tests/run"]
 async fn apicurio_serves_avro_and_json_schema_and_its_refusals_are_understood() {
-    let (port, folder) = (TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(), tempfile::tempdir().unwrap());
+    let (port, folder) =
+        (TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(), tempfile::tempdir().unwrap());
     let mut command = Command::new("sh");
-    command.args(["-c", WATCHDOG, "watchdog", &fetch("java-21"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"]);
+    command.args([
+        "-c",
+        WATCHDOG,
+        "watchdog",
+        &fetch("java-21"),
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-Xmx512m",
+    ]);
     command.args(["http", "management"].map(|server| format!("-Dquarkus.{server}.host=127.0.0.1")));
     command.args([&format!("-Dquarkus.http.port={port}"), "-Dquarkus.management.port=0", "-jar", &fetch("apicurio")]);
     let mut server = command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
@@ -145,10 +179,16 @@ async fn apicurio_serves_avro_and_json_schema_and_its_refusals_are_understood() 
     exchange(&url, &["avro", "json"], &[Framing::Prefix]).await;
     let message = received(&client.encode_protobuf(Record::to("lines"), &line()).await.unwrap());
     assert_eq!(client.decode_protobuf::<Line>(&message).await.unwrap(), line());
-    assert_fails(client.to_json(&received(&Record::to("lines").payload([0, 0, 1, 0, 0]))).await, Permanent, "no such schema");
+    assert_fails(
+        client.to_json(&received(&Record::to("lines").payload([0, 0, 1, 0, 0]))).await,
+        Permanent,
+        "no such schema",
+    );
     assert_fails(client.encode(Record::to("missing"), &1).await, Unavailable, "no subject missing-value");
     let by_guid = SchemaRegistry::builder(&url).framing(Framing::Header).build().unwrap();
     assert_fails(by_guid.encode_protobuf(Record::to("lines"), &line()).await, Unavailable, "gives no GUIDs");
+    let in_header = received(&Record::to("lines").payload([0]).header("__value_schema_id", [1; 17]));
+    assert_fails(client.to_json(&in_header).await, Permanent, "GUID");
     server.wait().unwrap();
     assert_fails(by_guid.to_json(&message).await, Unavailable, "did not answer");
 }

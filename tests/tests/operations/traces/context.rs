@@ -110,7 +110,18 @@ async fn an_invalid_traceparent_is_ignored_with_its_state() {
 #[tokio::test]
 async fn an_invalid_tracestate_is_dropped_alone() {
     let many = Vec::from_iter((0..33).map(|key| format!("k{key}=1"))).join(",");
-    let states = ["", "no pair", "Upper=1", "_a=1", "@a=1", "a=", "a=b=c", "a=1\r\nb=2", &format!("a={}", "x".repeat(257)), &many];
+    let states = [
+        "",
+        "no pair",
+        "Upper=1",
+        "_a=1",
+        "@a=1",
+        "a=",
+        "a=b=c",
+        "a=1\r\nb=2",
+        &format!("a={}", "x".repeat(257)),
+        &many,
+    ];
     let found = sent(Route::each(TOPIC, forward), states.map(|state| traced(1).header("tracestate", state))).await;
     assert_eq!(found, vec![only(1); states.len()]);
 }

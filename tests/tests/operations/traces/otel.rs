@@ -126,7 +126,8 @@ fn a_failure_marks_its_spans_and_a_dead_letter_gains_no_context() {
             Vec::from_iter(failed.into_iter().map(|span| span.status)),
             vec![Status::error("it makes\\nno sense"); 6]
         );
-        let expected = [("error.type", "permanent"), ("messaging.operation.name", "process")].map(|(key, value)| KeyValue::new(key, value));
+        let expected = [("error.type", "permanent"), ("messaging.operation.name", "process")]
+            .map(|(key, value)| KeyValue::new(key, value));
         assert!(spans.named(&process()).iter().all(|span| expected.iter().all(|it| span.attributes.contains(it))));
         let letters = harness.dead_letters();
         assert_eq!(letters.len(), 3);
@@ -143,6 +144,27 @@ fn only_a_tombstones_span_says_that_it_is_one() {
         let harness = Harness::new(Route::each(TOPIC, forward)).await;
         harness.send_all([Record::to(TOPIC), Record::to(TOPIC).payload("")]).await;
         let flag = KeyValue::new("messaging.kafka.message.tombstone", true);
-        assert_eq!(Vec::from_iter(spans.named(&process()).iter().map(|span| span.attributes.contains(&flag))), [true, false]);
+        assert_eq!(
+            Vec::from_iter(spans.named(&process()).iter().map(|span| span.attributes.contains(&flag))),
+            [true, false]
+        );
+    });
+}
+
+#[test]
+fn a_call_that_times_out_or_panics_marks_its_span() {
+    exporting(async |spans| {
+        let route = Route::each(TOPIC, async |message: Message, _| match message.text()? {
+            "hang" => std::future::pending().await,
+            _ => panic!("on purpose"),
+        });
+        let route = route
+            .timeout(std::time::Duration::from_secs(1))
+            .dead_letter_queue(DeadLetterQueue::new("dlq").max_retries(0));
+        let harness = Harness::new(route).await;
+        harness.send_all(["hang", "panic"].map(|text| Record::to(TOPIC).payload(text))).await;
+        harness.advance(std::time::Duration::from_secs(5)).await;
+        let statuses = Vec::from_iter(spans.named(&process()).into_iter().map(|span| span.status));
+        assert_eq!(statuses, ["timed out, or was cancelled", "the handler panicked"].map(Status::error));
     });
 }

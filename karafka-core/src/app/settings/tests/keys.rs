@@ -191,3 +191,11 @@ fn a_description_hides_secrets_even_under_a_misspelt_name() {
     assert!(!format!("{lines:?}").contains("hunter2"), "{lines:?}");
     assert_eq!(lines.iter().filter(|(_, value)| value == "[hidden]").count(), 6);
 }
+
+#[test]
+fn no_section_can_take_one_of_our_variables() {
+    for (key, _) in crate::app::settings::keys::APP {
+        let first_word = key.split(['_', '.']).next().unwrap();
+        assert!(crate::settings::Settings::new().section::<Option<u8>>(first_word).is_err(), "{key}");
+    }
+}

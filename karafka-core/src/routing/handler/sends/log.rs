@@ -73,6 +73,10 @@ impl SendLog {
         self.clear.load(Acquire)
     }
 
+    pub(super) fn next_id(&self) -> SendId {
+        self.inner.lock().state.next_id()
+    }
+
     pub(super) fn attach(&self, job: &Arc<Job>) {
         let is_wary = job.attempt > 1 || job.scope.suspects.lead(job);
         self.change(|inner| {
@@ -245,11 +249,16 @@ impl Tracker for SendLog {
         _ = self.answers.send(());
     }
 
+    fn is_tracking(&self) -> bool {
+        let inner = self.inner.lock();
+        (inner.running.is_some() && inner.settling.is_none()) || self.takes_late_marks()
+    }
+
     fn flush(self: Arc<Self>) -> Pending<Result<(), KafkaError>> {
-        let (mut answers, before) = (self.answers.subscribe(), self.inner.lock().state.next_id());
+        let (mut answers, sends) = (self.answers.subscribe(), self.inner.lock().state.all());
         Box::pin(async move {
-            while self.inner.lock().state.any_unacknowledged(before) && answers.changed().await.is_ok() {}
-            self.inner.lock().state.first_failure(before).cloned().map_or(Ok(()), Err)
+            while self.inner.lock().state.awaits(sends.clone()) && answers.changed().await.is_ok() {}
+            self.inner.lock().state.failure_among(sends).cloned().map_or(Ok(()), Err)
         })
     }
 }

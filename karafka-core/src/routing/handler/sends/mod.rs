@@ -66,6 +66,11 @@ impl JobSends {
         self.tracked.get()?.as_ref().map(|(log, _)| &**log)
     }
 
+    /// It changes with each send. `None` before the first.
+    pub(super) fn next_id(&self) -> Option<crate::producer::SendId> {
+        self.log().map(SendLog::next_id).filter(|id| *id != Default::default())
+    }
+
     #[inline]
     pub(super) fn is_call_over(&self) -> bool {
         self.call_over.load(SeqCst)

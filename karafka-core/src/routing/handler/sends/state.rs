@@ -32,6 +32,8 @@ pub(super) struct State {
     seen: Vec<SendId>,
     /// The failed send that fails the job. Once there is one, no later effect counts.
     lost: Option<Loss>,
+    /// The latest send that failed unseen. It outlasts its job, as a flush may.
+    last_unseen: Option<(SendId, KafkaError)>,
     /// Earlier sends belong to jobs that have ended, whose messages come again if need be.
     first: SendId,
     /// The handler can no longer excuse the failure of an earlier send.
@@ -45,6 +47,7 @@ impl State {
             held: VecDeque::new(),
             seen: Vec::new(),
             lost: None,
+            last_unseen: None,
             first: SendId::default(),
             unawaited_before: SendId::default(),
         }
@@ -63,9 +66,14 @@ impl State {
         self.lost.as_ref()
     }
 
-    /// The failure of a send that the handler hasn't awaited.
-    pub(super) fn first_failure(&self, before: SendId) -> Option<&KafkaError> {
-        self.loss().map(|loss| &loss.error).or_else(|| self.outstanding.unseen_failure(self.first..before))
+    /// The failure of a send that the handler hasn't awaited, even if its job has ended since.
+    pub(super) fn failure_among(&self, sends: Range<SendId>) -> Option<&KafkaError> {
+        let last = self.last_unseen.as_ref().filter(|(id, _)| *id >= sends.start).map(|(_, error)| error);
+        self.loss().map(|loss| &loss.error).or(last).or_else(|| self.outstanding.unseen_failure(sends))
+    }
+
+    pub(super) fn awaits(&self, sends: Range<SendId>) -> bool {
+        self.outstanding.any_unacknowledged(sends)
     }
 
     pub(super) fn unacknowledged_bytes(&self) -> usize {
@@ -108,8 +116,14 @@ impl State {
         match self.outstanding.update(id, update) {
             Some(Resolution::Seen) if counts && self.holding_before() > id => self.seen.push(id),
             Some(Resolution::Seen) => self.outstanding.remove(id),
-            Some(Resolution::Unseen(error, index)) if counts => self.lose(Loss { id, error, index }),
-            _ => {}
+            Some(Resolution::Unseen(error, index)) => {
+                self.last_unseen.take_if(|(earlier, _)| *earlier < id);
+                self.last_unseen.get_or_insert_with(|| (id, error.clone()));
+                if counts {
+                    self.lose(Loss { id, error, index });
+                }
+            }
+            None => {}
         }
     }
 
@@ -193,7 +207,7 @@ impl State {
         taken.into_iter()
     }
 
-    fn all(&self) -> Range<SendId> {
+    pub(super) fn all(&self) -> Range<SendId> {
         self.first..self.next_id()
     }
 }

@@ -90,9 +90,11 @@ impl<'a> Calls<'a> {
         call: impl FnOnce(Message) -> Fut,
     ) -> Result<(), Failure> {
         // A handler may send before it returns its future, so the call itself is made in the scope.
-        within(self.span(&message), pin!(CURRENT_MESSAGE.scope(message.clone(), async move { call(message).await })))
-            .await
-            .result
+        let (span, call) =
+            (self.span(&message), CURRENT_MESSAGE.scope(message.clone(), async move { call(message).await }));
+        #[cfg(feature = "opentelemetry")]
+        let _unreturned = otel::Unreturned(span.clone(), self.exported);
+        within(span, pin!(call)).await.result
     }
 
     pub(crate) fn run_blocking(
@@ -101,6 +103,8 @@ impl<'a> Calls<'a> {
         call: impl FnOnce(Message) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let span = self.span(&message);
+        #[cfg(feature = "opentelemetry")]
+        let _unreturned = otel::Unreturned(span.clone(), self.exported);
         let result = span.in_scope(|| CURRENT_MESSAGE.sync_scope(message.clone(), || call(message)));
         #[cfg(feature = "opentelemetry")]
         otel::conclude(&span, &result);

@@ -10,7 +10,7 @@ use tracing_opentelemetry::{OpenTelemetrySpanExt, get_otel_context};
 use super::TARGET;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::message::Message;
-use crate::routing::handler::Job;
+use crate::routing::handler::{Job, Signal};
 use crate::telemetry::events::one_line;
 use crate::telemetry::traces::TraceContext;
 
@@ -81,6 +81,19 @@ pub(super) fn conclude(span: &Span, result: &Result<(), Failure>) {
         };
         span.set_attribute("error.type", kind);
         span.set_status(Status::error(one_line(&failure.to_string())));
+    }
+}
+
+/// Marks the span of a call that panics, or whose job is abandoned.
+pub(super) struct Unreturned<'a>(pub(super) Span, pub(super) Option<&'a Job>);
+
+impl Drop for Unreturned<'_> {
+    fn drop(&mut self) {
+        match self.1 {
+            Some(_) if std::thread::panicking() => conclude(&self.0, &Err("the handler panicked".into())),
+            Some(job) if job.has(Signal::Abandoned) => conclude(&self.0, &Err("timed out, or was cancelled".into())),
+            _ => {}
+        }
     }
 }
 
