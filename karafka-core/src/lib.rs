@@ -37,6 +37,8 @@
 //! | `json` | on | `Message::json` and `Record::json` |
 //! | `tls` | on | TLS, SCRAM and OAUTHBEARER, through OpenSSL |
 //! | `zstd` | on | zstd batches |
+//! | `oidc`, `aws-msk-iam`, `azure`, `google` | off | That login, for `sasl.oauthbearer.method` |
+//! | `kerberos` | off | The GSSAPI mechanism, through Cyrus SASL |
 //! | `admin` | off | `admin`: topics and consumer groups |
 //! | `http` | off | `http`: probes, Prometheus metrics, the status page and commands |
 //! | `settings` | off | `settings`: TOML, the environment and `.properties` files |

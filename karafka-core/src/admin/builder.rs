@@ -53,7 +53,7 @@ impl Admin {
     /// The user's properties over a consumer's defaults. `admin` is a placeholder, as each call sets its own
     /// `group.id`.
     pub(crate) fn properties_from(user: &Properties) -> Properties {
-        Properties::for_consumer("admin", 0, user).and(user)
+        Properties::for_consumer("admin", 0, user)
     }
 }
 

@@ -74,13 +74,15 @@ pub(super) struct Call<'a> {
     pub(super) admin: &'a Admin,
     /// The prefix of this call's errors, such as "cannot list the topics".
     error_prefix: String,
+    /// The operation that an ACL must allow for it.
+    operation: &'static str,
     deadline: Instant,
 }
 
 impl Admin {
     /// Starts a call and its deadline. Its errors begin with "cannot {what}".
-    pub(super) fn call(&self, what: impl Display) -> Call<'_> {
-        Call { admin: self, error_prefix: format!("cannot {what}"), deadline: Instant::now() + self.timeout }
+    pub(super) fn call(&self, what: impl Display, operation: &'static str) -> Call<'_> {
+        Call { admin: self, error_prefix: format!("cannot {what}"), operation, deadline: Instant::now() + self.timeout }
     }
 }
 
@@ -180,9 +182,20 @@ impl Call<'_> {
             AdminError::Kafka(error) if error.code() == ErrorCode::INVALID_ARGUMENT => {
                 AdminError::Invalid(error.during(prefix).to_string())
             }
-            AdminError::Kafka(error) => AdminError::Kafka(error.during(prefix)),
+            AdminError::Kafka(error) => AdminError::Kafka(
+                match error.code() {
+                    ErrorCode::TOPIC_AUTHORIZATION => self.advise_acl(error, "topic"),
+                    ErrorCode::GROUP_AUTHORIZATION => self.advise_acl(error, "group"),
+                    _ => error,
+                }
+                .during(prefix),
+            ),
             other => other,
         }
+    }
+
+    fn advise_acl(&self, error: KafkaError, resource: &str) -> KafkaError {
+        error.advise(format_args!("give this principal an ACL that allows {} on the {resource}", self.operation))
     }
 
     fn timed_out(&self, last_error: Option<KafkaError>) -> AdminError {
@@ -205,7 +218,7 @@ mod tests {
             let is_refused = attempts.replace(attempts.get() + 1) < refused;
             if is_refused { Err(AdminError::Kafka(KafkaError::new(code, "not here"))) } else { Ok(()) }
         };
-        (admin.call("delete").follow_coordinator(attempt).await, attempts.get())
+        (admin.call("delete", "Delete").follow_coordinator(attempt).await, attempts.get())
     }
 
     #[tokio::test(start_paused = true)]

@@ -39,7 +39,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn topic_configs(&self, topic: impl Into<Topic>) -> Result<BTreeMap<String, TopicConfig>, AdminError> {
         let topic = valid_topic(topic)?;
-        self.call(format!("read the configs of topic {topic}")).configs(&topic).await
+        self.call(format!("read the configs of topic {topic}"), "DescribeConfigs").configs(&topic).await
     }
 
     /// Makes all these changes or none, and leaves the topic's other configs as they are.
@@ -52,7 +52,7 @@ impl Admin {
         changes: &[ConfigChange],
     ) -> Result<(), AdminError> {
         let topic = valid_topic(topic)?;
-        let call = self.call(format!("change the configs of topic {topic}"));
+        let call = self.call(format!("change the configs of topic {topic}"), "AlterConfigs");
         let altered = call.send(Resend::IfUnanswered, |client| client.alter_topic_configs(&topic, changes)).await;
         altered.map_err(|error| error.map_unknown_topic(&topic))?;
         let shows = || async {

@@ -41,7 +41,7 @@ impl Admin {
         topics: impl IntoIterator<Item = impl Into<Topic>>,
     ) -> Result<Vec<PartitionLag>, AdminError> {
         let topics = topics.into_iter().map(valid_topic).collect::<Result<BTreeSet<_>, _>>()?;
-        let call = self.call(format!("read the lag of group {group:?}"));
+        let call = self.call(format!("read the lag of group {group:?}"), "Describe");
         let partitions = call.partitions_of(topics).await?;
         call.lag(group, &partitions).await
     }
@@ -51,7 +51,7 @@ impl Admin {
     /// # Errors
     /// If the cluster refuses or doesn't answer. A group that doesn't exist has no rows.
     pub async fn group_lag(&self, group: &str) -> Result<Vec<PartitionLag>, AdminError> {
-        let call = self.call(format!("read the lag of group {group:?}"));
+        let call = self.call(format!("read the lag of group {group:?}"), "Describe");
         let commits = call.send_group(group, Resend::IfUnanswered, |client| client.committed(group, None)).await?;
         // Commits outlive a deleted topic for a moment.
         let topics = call.describe(&commits.keys().map(|partition| partition.topic().clone()).collect()).await?;
@@ -64,7 +64,7 @@ impl Admin {
     /// # Errors
     /// If the cluster refuses or doesn't answer.
     pub async fn members(&self, group: &str) -> Result<Vec<Member>, AdminError> {
-        let call = self.call(format!("describe group {group:?}"));
+        let call = self.call(format!("describe group {group:?}"), "Describe");
         Ok(call.send_group(group, Resend::IfUnanswered, |client| client.describe_group(group)).await?.1)
     }
 
@@ -73,7 +73,7 @@ impl Admin {
     /// # Errors
     /// [`GroupInUse`](AdminError::GroupInUse) and [`UnknownGroup`](AdminError::UnknownGroup).
     pub async fn delete_group(&self, group: &str) -> Result<(), AdminError> {
-        let call = self.call(format!("delete group {group:?}"));
+        let call = self.call(format!("delete group {group:?}"), "Delete");
         let attempt = || async {
             let (coordinator, _) =
                 call.send_group(group, Resend::IfUnanswered, |client| client.describe_group(group)).await?;

@@ -201,7 +201,7 @@ impl Admin {
         if let Some(flaw) = TopicSpec::check(declared).first() {
             return Err(AdminError::Invalid(flaw.to_string()));
         }
-        let call = self.call("compare the topics with the cluster");
+        let call = self.call("compare the topics with the cluster", "Describe and DescribeConfigs");
         needed.extend(declared.iter().map(|spec| spec.name.clone()));
         let (found, mut plan) = (call.describe(&needed).await?, TopicPlan::default());
         for spec in declared {

@@ -14,6 +14,8 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "cli")]
+mod access;
 mod builder;
 mod call;
 mod configs;
@@ -73,6 +75,11 @@ impl Admin {
     pub(crate) fn new(properties: Properties, tokens: Option<TokenProvider>) -> Self {
         let read_committed = ClientTraits::of(&properties).read_committed;
         Self { pool: Arc::new(ClientPool::new(properties, tokens)), read_committed, timeout: DEFAULT_TIMEOUT }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn properties(&self) -> &Properties {
+        &self.pool.properties
     }
 
     /// A clone with this timeout for each call, capped at 30 minutes. Until then a call retries through an outage.

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::AdminError;
+use crate::kafka::client::is_tls_refusal;
 use crate::kafka::ffi::{Event, NativeAdmin, Pending};
 use crate::kafka::oauth::{self, TokenProvider};
 use crate::kafka::properties::Properties;
@@ -24,7 +25,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct ClientPool {
     pub(super) properties: Properties,
-    tokens: Option<TokenProvider>,
+    pub(super) tokens: Option<TokenProvider>,
     permits: Semaphore,
     idle: Mutex<Vec<Idle>>,
 }
@@ -86,12 +87,13 @@ impl ClientPool {
             match event {
                 Event::TokenWanted => {
                     let source = self.tokens.as_ref().map(|provider| provider.on(tokio::runtime::Handle::current()));
-                    oauth::refresh(source.as_ref(), client.handle());
+                    oauth::refresh(source.as_ref(), &self.properties, client.handle());
                 }
                 Event::Error { error, .. } => match error.code() {
                     ErrorCode::AUTHENTICATION | ErrorCode::TLS_FAILED => {
                         return Err(AdminError::Authentication(error));
                     }
+                    _ if is_tls_refusal(&error) => return Err(AdminError::Authentication(error)),
                     // This error only counts the brokers. Each broker's own error has the cause.
                     ErrorCode::ALL_BROKERS_DOWN => drop(outage.get_or_insert(error)),
                     _ => *outage = Some(error),
@@ -112,7 +114,7 @@ impl ClientPool {
         properties.set("statistics.interval.ms", 0);
         let ready = Arc::new(Notify::new());
         let signal = Arc::clone(&ready);
-        let client = NativeAdmin::new(properties.to_config()?, Arc::new(move || signal.notify_one()))?;
+        let client = NativeAdmin::new(properties.to_client_config()?, Arc::new(move || signal.notify_one()))?;
         Ok(PooledClient { client: Some(client), group: group.map(str::to_owned), ready })
     }
 

@@ -96,7 +96,7 @@ impl Admin {
     /// # Errors
     /// The errors of those two methods.
     pub async fn reset_offsets(&self, group: &str, resets: &[OffsetReset]) -> Result<ResetPlan, AdminError> {
-        let call = self.call(format!("move the offsets of group {group:?}"));
+        let call = self.call(format!("move the offsets of group {group:?}"), "Read");
         let plan = call.plan_reset(group, resets).await?;
         call.apply_reset(&plan).await?;
         Ok(plan)
@@ -109,7 +109,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic), [`UnknownPartition`](AdminError::UnknownPartition)
     /// and [`OutOfRange`](AdminError::OutOfRange).
     pub async fn plan_reset(&self, group: &str, resets: &[OffsetReset]) -> Result<ResetPlan, AdminError> {
-        self.call(format!("plan the offsets of group {group:?}")).plan_reset(group, resets).await
+        self.call(format!("plan the offsets of group {group:?}"), "Describe").plan_reset(group, resets).await
     }
 
     /// Commits a plan's offsets, which creates the group if need be. The commits have no metadata, so offsets that an
@@ -118,7 +118,7 @@ impl Admin {
     /// # Errors
     /// [`GroupInUse`](AdminError::GroupInUse).
     pub async fn apply_reset(&self, plan: &ResetPlan) -> Result<(), AdminError> {
-        self.call(format!("move the offsets of group {:?}", plan.group)).apply_reset(plan).await
+        self.call(format!("move the offsets of group {:?}", plan.group), "Read").apply_reset(plan).await
     }
 }
 

@@ -41,7 +41,7 @@ impl Admin {
     /// # Errors
     /// If the cluster refuses or doesn't answer, as with every call.
     pub async fn topics(&self) -> Result<Vec<Topic>, AdminError> {
-        let call = self.call("list the topics");
+        let call = self.call("list the topics", "Describe");
         let mut names = call.send(Resend::IfUnanswered, |client| client.topic_names()).await?;
         names.sort();
         Ok(names)
@@ -53,7 +53,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn describe_topic(&self, topic: impl Into<Topic>) -> Result<TopicInfo, AdminError> {
         let topic = valid_topic(topic)?;
-        let call = self.call(format!("describe topic {topic}"));
+        let call = self.call(format!("describe topic {topic}"), "Describe");
         call.find(&topic).await?.ok_or(AdminError::UnknownTopic(topic))
     }
 
@@ -65,7 +65,7 @@ impl Admin {
         if let Some(flaw) = TopicSpec::check(std::slice::from_ref(spec)).first() {
             return Err(AdminError::Invalid(flaw.to_string()));
         }
-        let call = self.call(format!("create topic {}", spec.name));
+        let call = self.call(format!("create topic {}", spec.name), "Create");
         let created = call.send(Resend::Never, |client| client.create_topic(spec)).await;
         created.map_err(|error| error.map_code(TOPIC_ALREADY_EXISTS, || AdminError::TopicExists(spec.name.clone())))?;
         call.await_propagation(|| call.has_leaders(&spec.name, spec.partitions)).await;
@@ -78,7 +78,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn delete_topic(&self, topic: impl Into<Topic>) -> Result<(), AdminError> {
         let topic = valid_topic(topic)?;
-        let call = self.call(format!("delete topic {topic}"));
+        let call = self.call(format!("delete topic {topic}"), "Delete");
         let deleted = call.send(Resend::Never, |client| client.delete_topic(&topic)).await;
         deleted.map_err(|error| error.map_unknown_topic(&topic))?;
         call.await_propagation(|| async { Ok(call.find(&topic).await?.is_none()) }).await;
@@ -92,7 +92,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic), or the broker's error if the topic has that many already.
     pub async fn grow_topic(&self, topic: impl Into<Topic>, total: u32) -> Result<(), AdminError> {
         let topic = valid_topic(topic)?;
-        let call = self.call(format!("give topic {topic} {total} partitions"));
+        let call = self.call(format!("give topic {topic} {total} partitions"), "Alter");
         let grown = call.send(Resend::Never, |client| client.grow_topic(&topic, total)).await;
         grown.map_err(|error| error.map_unknown_topic(&topic))?;
         call.await_propagation(|| call.has_leaders(&topic, total)).await;
@@ -105,7 +105,7 @@ impl Admin {
     /// [`UnknownTopic`](AdminError::UnknownTopic).
     pub async fn watermarks(&self, topic: impl Into<Topic>) -> Result<Vec<Watermarks>, AdminError> {
         let topic = valid_topic(topic)?;
-        let call = self.call(format!("read the watermarks of topic {topic}"));
+        let call = self.call(format!("read the watermarks of topic {topic}"), "Describe");
         call.watermarks(&call.partitions_of(BTreeSet::from([topic])).await?).await
     }
 }

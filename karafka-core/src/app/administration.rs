@@ -68,6 +68,17 @@ impl App {
         plan.map_or_else(|| self.admin(), |plan| Admin::new(plan.properties.clone(), self.0.builder.tokens.clone()))
     }
 
+    pub(crate) fn admin_of_producer(&self) -> Admin {
+        let (properties, tokens) = self.0.builder.producer_access();
+        Admin::new(Admin::properties_from(&properties), tokens)
+    }
+
+    /// With the properties by which the app reads what its producer has written.
+    pub(crate) fn admin_of_side_topics(&self) -> Admin {
+        let (properties, tokens) = self.0.producer_cluster();
+        Admin::new(Admin::properties_from(&properties), tokens)
+    }
+
     /// All routes, with those of each subscription group next to each other.
     pub(crate) fn routes(
         &self,

@@ -101,7 +101,7 @@ impl AppBuilder {
         let groups = self.plan_groups();
         invalid.extend(groups.iter().filter_map(GroupPlan::check_isolation));
         invalid.extend(groups.iter().flat_map(GroupPlan::check_filters));
-        let producer_properties = Properties::for_producer().and(&self.producer_access().0);
+        let producer_properties = Properties::for_producer(&self.producer_access().0);
         invalid.extend(self.check_idempotence(&producer_properties));
         if connects {
             invalid.extend(self.check_shared_producer());
@@ -120,12 +120,20 @@ impl AppBuilder {
         Ok(AppPlan { groups, producer_properties, monitor: std::mem::take(&mut self.monitor), builder: self })
     }
 
-    /// A duplicate that came late would take the place of a deferred message's copy, and be erased as late.
-    fn check_idempotence(&self, producer: &Properties) -> Option<InvalidSetting> {
-        let route = self.routes.iter().find(|route| route.deferral.as_ref().is_some_and(|it| it.topic().is_some()))?;
-        let is_off = producer.to_config().ok()?.get("enable.idempotence")? == "false";
-        let flaw = InvalidSetting::new("defer", "needs the producer's enable.idempotence=true, which is the default");
-        is_off.then(|| flaw.within(format_args!("route {}", route.topic)))
+    /// Transactions rest on it. A duplicate that came late would take the place of a deferred message's copy, and be
+    /// erased as late.
+    fn check_idempotence(&self, producer: &Properties) -> Vec<InvalidSetting> {
+        let against = producer.against_idempotence();
+        let check = |route: &RouteSpec| {
+            let (setting, property) = if route.deferral.as_ref().is_some_and(|it| it.topic().is_some()) {
+                ("defer", against.or((!producer.is_idempotent()).then_some("enable.idempotence"))?)
+            } else {
+                ("transactional", against.filter(|_| route.transactions.is_some())?)
+            };
+            let reason = format!("needs an idempotent producer, so leave the property {property} out");
+            Some(InvalidSetting::new(setting, reason).within(format_args!("route {}", route.topic)))
+        };
+        self.routes.iter().filter_map(check).collect()
     }
 
     /// The user's properties for all consumers.
@@ -203,9 +211,9 @@ impl AppBuilder {
         if first.kind.fixed().is_some() {
             own = own.without_membership();
         }
-        let mut properties = Properties::for_consumer(consumer_group, half_budget, &own);
-        properties.set("statistics.interval.ms", self.statistics_interval.as_nanos().div_ceil(1_000_000));
-        properties = properties.and(&own);
+        let mut statistics = Properties::default();
+        statistics.set("statistics.interval.ms", self.statistics_interval.as_nanos().div_ceil(1_000_000));
+        let mut properties = statistics.and(&Properties::for_consumer(consumer_group, half_budget, &own));
         // The engine looks up start offsets itself, and must hear of an offset that is out of range.
         properties.set("auto.offset.reset", "error");
         // Two clients with one instance id would fence each other.

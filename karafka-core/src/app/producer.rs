@@ -84,7 +84,7 @@ impl ProducerBuilder {
     pub fn build(self) -> Result<Producer, BuildError> {
         let app = self.0.with_settings(|app, mut invalid| {
             invalid.extend([&app.properties, &app.producer_properties].map(Properties::check).concat());
-            let properties = Properties::for_producer().and(&app.producer_access().0);
+            let properties = Properties::for_producer(&app.producer_access().0);
             if !properties.has_brokers() {
                 invalid.push(InvalidSetting::new("brokers", "none is given"));
             } else if invalid.is_empty() {
@@ -197,7 +197,7 @@ impl AppBuilder {
         let (properties, provider) = self.producer_access();
         let tokens = provider.zip(Handle::try_current().ok()).map(|(provider, runtime)| provider.on(runtime));
         let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(MIN_UNAWAITED_BYTES));
-        Arc::new(KafkaProducerBackend::new(Properties::for_producer().and(&properties), tokens, source, unawaited))
+        Arc::new(KafkaProducerBackend::new(Properties::for_producer(&properties), tokens, source, unawaited))
     }
 }
 

@@ -109,6 +109,8 @@ pub(super) enum Action {
     Server(server::Arguments),
     /// Show the routes, the declared topics and the settings in effect, without connecting
     Info,
+    /// Connect, and look for missing topics, missing permissions and what the brokers can't do
+    Check,
     /// Compare the declared topics with the cluster, or make it match them
     #[command(subcommand)]
     Topics(topics::Command),

@@ -10,7 +10,7 @@
 //! }
 //! ```
 //!
-//! The binary then has `server`, `info`, `topics plan`, `topics migrate`, `lag`,
+//! The binary then has `server`, `info`, `check`, `topics plan`, `topics migrate`, `lag`,
 //! `offsets reset`, `dlq list` and `dlq replay`, and `--help` for each.
 //!
 //! | Exit code | Means |
@@ -23,6 +23,7 @@
 //! | 5 | The command finished, but something needs an operator's attention. |
 
 mod arguments;
+mod check;
 mod console;
 mod dlq;
 mod error;
@@ -196,6 +197,7 @@ impl<'a> Cli<'a> {
                 info::run(&session, console);
                 Ok(())
             }
+            Action::Check => check::run(&session, console).await,
             Action::Topics(command) => topics::run(command, &session, console).await,
             Action::Lag(routes) => lag::run(routes, &session, console).await,
             Action::Offsets(offsets::Command::Reset(reset)) => offsets::run(reset, &session, console).await,

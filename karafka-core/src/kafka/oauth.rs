@@ -1,15 +1,17 @@
-//! OAuth bearer tokens from the user's own async code.
+//! OAuth bearer tokens from the user's own async code, or from a [login](crate::kafka::login).
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use crate::kafka::ffi::{Handle, spawn_thread};
+use crate::kafka::login::Method;
+use crate::kafka::properties::Properties;
 use crate::model::failure::Failure;
 use crate::model::message::epoch_millis;
 use crate::producer::Pending;
 
 /// A provider that takes longer counts as failed, and is called again.
-const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A token for SASL/OAUTHBEARER. A new one is asked for when 80% of its life has passed.
 ///
@@ -36,6 +38,11 @@ impl OAuthToken {
     /// A token, and when it expires.
     pub fn new(token: impl Into<String>, expires: SystemTime) -> Self {
         Self { token: token.into(), expires, principal: "karafka".into(), extensions: Vec::new() }
+    }
+
+    #[cfg(feature = "login")]
+    pub(super) fn expires(&self) -> SystemTime {
+        self.expires
     }
 
     /// Sets the principal's name, which only the client's own logs use.
@@ -83,9 +90,14 @@ pub(crate) struct TokenSource {
 }
 
 /// Handles librdkafka's request for a token, in the background.
-pub(crate) fn refresh(source: Option<&TokenSource>, client: &Arc<Handle>) {
+pub(crate) fn refresh(source: Option<&TokenSource>, properties: &Properties, client: &Arc<Handle>) {
+    if let Some(method) = Method::of(properties) {
+        let properties = properties.clone();
+        return deliver(Arc::downgrade(client), move || method.token(&properties));
+    }
     let Some(TokenSource { provider, runtime }) = source.cloned() else {
-        return client.set_token_failure("there is none; set one with oauth()");
+        return client
+            .set_token_failure("there is none; set one with oauth(), or name a login in sasl.oauthbearer.method");
     };
     let client = Arc::downgrade(client);
     // The provider runs in its own task, so that its panic becomes an error here.
@@ -97,15 +109,19 @@ pub(crate) fn refresh(source: Option<&TokenSource>, client: &Arc<Handle>) {
             Err(_) => Err(format!("it gave no token within {PROVIDER_TIMEOUT:?}").into()),
         };
         task.abort();
-        // Use a thread, because this may become the last reference to the client, and destroying a client blocks.
-        let _ = spawn_thread("karafka-oauth", move || {
-            let Some(client) = client.upgrade() else { return };
-            let set = |token: OAuthToken| {
-                client.set_token(&token.token, epoch_millis(token.expires), &token.principal, &token.extensions)
-            };
-            if let Err(failure) = token.and_then(|token| Ok(set(token)?)) {
-                client.set_token_failure(&failure.to_string());
-            }
-        });
+        deliver(client, move || token);
+    });
+}
+
+/// It uses a thread, because this may become the last reference to the client, and destroying a client blocks.
+fn deliver(client: Weak<Handle>, token: impl FnOnce() -> Result<OAuthToken, Failure> + Send + 'static) {
+    let _ = spawn_thread("karafka-oauth", move || {
+        let (token, Some(client)) = (token(), client.upgrade()) else { return };
+        let set = |token: OAuthToken| {
+            client.set_token(&token.token, epoch_millis(token.expires), &token.principal, &token.extensions)
+        };
+        if let Err(failure) = token.and_then(|token| Ok(set(token)?)) {
+            client.set_token_failure(&failure.to_string());
+        }
     });
 }

@@ -43,18 +43,22 @@ impl ErrorCode {
     pub(crate) const ALL_BROKERS_DOWN: Self = Self(-187);
     pub(crate) const ASSIGNMENT_LOST: Self = Self(-142);
     pub(crate) const BAD_COMPRESSION: Self = Self(-198);
+    pub(crate) const CLUSTER_AUTHORIZATION: Self = Self(31);
     pub(crate) const FAILED: Self = Self(-196);
     pub(crate) const FATAL: Self = Self(-150);
     pub(crate) const FENCED_INSTANCE: Self = Self(82);
     pub(crate) const FENCED_MEMBER_EPOCH: Self = Self(110);
     pub(crate) const BAD_MESSAGE: Self = Self(-199);
     pub(crate) const GROUP_AUTHORIZATION: Self = Self(30);
+    pub(crate) const INCONSISTENT_GROUP_PROTOCOL: Self = Self(23);
     pub(crate) const INVALID_RECORD: Self = Self(87);
     pub(crate) const MESSAGE_TIMED_OUT: Self = Self(-192);
     pub(crate) const NO_LEADER: Self = Self(-156);
     pub(crate) const NOT_IMPLEMENTED: Self = Self(-170);
     pub(crate) const OFFSET_RESET: Self = Self(-140);
     pub(crate) const PARTITION_EOF: Self = Self(-191);
+    pub(crate) const PURGED_IN_FLIGHT: Self = Self(-151);
+    pub(crate) const PURGED_IN_QUEUE: Self = Self(-152);
     pub(crate) const QUEUE_FULL: Self = Self(-184);
     pub(crate) const STALE_MEMBER_EPOCH: Self = Self(113);
     pub(crate) const TLS_FAILED: Self = Self(-181);
@@ -66,6 +70,10 @@ impl ErrorCode {
     /// Kafka's `CORRUPT_MESSAGE`.
     pub(crate) const CORRUPT_MESSAGE: Self = Self(2);
     pub(crate) const UNRELEASED_INSTANCE: Self = Self(111);
+    pub(crate) const UNSUPPORTED_FEATURE: Self = Self(-165);
+    pub(crate) const UNSUPPORTED_VERSION: Self = Self(35);
+    /// A send into a transaction that has failed, among others.
+    pub(crate) const WRONG_STATE: Self = Self(-172);
 
     /// Wraps a number.
     pub const fn new(code: i32) -> Self {

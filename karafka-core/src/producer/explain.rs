@@ -6,6 +6,9 @@ use crate::model::message::Topic;
 /// The broker refused the record's batch because of another record in it.
 const INVALID_DIFFERENT_RECORD: ErrorCode = ErrorCode::new(-138);
 
+pub(crate) const IDEMPOTENT_WRITE: &str =
+    "give this principal an ACL that allows Write on a topic, or before Kafka 2.8 IdempotentWrite on the cluster";
+
 pub(crate) fn closed() -> KafkaError {
     KafkaError::new(ErrorCode::CLOSED, "the producer has stopped")
 }
@@ -19,6 +22,7 @@ pub(super) fn explain(error: KafkaError, topic: &Topic) -> KafkaError {
         ErrorCode::MESSAGE_TOO_LARGE => error.advise("raise the topic's max.message.bytes"),
         ErrorCode::INVALID_RECORD => error.advise("if the topic is compacted, it takes no record without a key"),
         ErrorCode::TOPIC_AUTHORIZATION => error.advise("give this principal an ACL that allows Write on the topic"),
+        ErrorCode::CLUSTER_AUTHORIZATION => error.advise(IDEMPOTENT_WRITE),
         ErrorCode::UNKNOWN_PARTITION => error.advise("the topic has no such partition"),
         // librdkafka has a second code for this, and users are given one to match on.
         ErrorCode::TIMED_OUT | ErrorCode::MESSAGE_TIMED_OUT => KafkaError::new(ErrorCode::TIMED_OUT, error.to_string())
@@ -47,8 +51,6 @@ pub(crate) fn may_be_collateral(error: &KafkaError) -> bool {
 
 /// Whether the record failed only because another did: in its batch, or in its transaction.
 pub(crate) fn is_collateral(error: &KafkaError) -> bool {
-    const PURGED_IN_QUEUE: ErrorCode = ErrorCode::new(-152);
-    const PURGED_IN_FLIGHT: ErrorCode = ErrorCode::new(-151);
-    const TRANSACTION_MUST_ABORT: ErrorCode = ErrorCode::new(-172);
-    matches!(error.code(), INVALID_DIFFERENT_RECORD | PURGED_IN_QUEUE | PURGED_IN_FLIGHT | TRANSACTION_MUST_ABORT)
+    [INVALID_DIFFERENT_RECORD, ErrorCode::PURGED_IN_QUEUE, ErrorCode::PURGED_IN_FLIGHT, ErrorCode::WRONG_STATE]
+        .contains(&error.code())
 }

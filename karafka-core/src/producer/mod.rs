@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-pub(crate) use explain::{closed, is_collateral, is_refusal, may_be_collateral};
+pub(crate) use explain::{IDEMPOTENT_WRITE, closed, is_collateral, is_refusal, may_be_collateral};
 pub use logs::{Logs, Scan, TopicLayout};
 use receipt::Outcome;
 pub use receipt::Receipt;

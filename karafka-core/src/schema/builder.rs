@@ -31,7 +31,7 @@ pub struct SchemaRegistryBuilder {
 
 impl SchemaRegistryBuilder {
     pub(super) fn new(urls: String) -> Self {
-        let (login, headers, ca_file, certificate, key_password) = Default::default();
+        let (login, headers, ca_file, certificate) = Default::default();
         Self {
             connection: Connection {
                 urls,
@@ -39,7 +39,9 @@ impl SchemaRegistryBuilder {
                 headers,
                 ca_file,
                 certificate,
-                key_password,
+                ca_password: None,
+                key_password: None,
+                key_store_password: None,
                 timeout: Duration::from_secs(10),
             },
             writing: Writing::default(),
@@ -101,7 +103,7 @@ impl SchemaRegistryBuilder {
         self
     }
 
-    /// For mutual TLS: a PKCS12 file with both.
+    /// For mutual TLS: a PKCS12, JKS or PEM file with both.
     pub fn key_store(mut self, path: impl Into<PathBuf>) -> Self {
         self.connection.certificate = Some(ClientCertificate::KeyStore(path.into()));
         self
@@ -109,7 +111,7 @@ impl SchemaRegistryBuilder {
 
     /// The password of the key, or of the key store.
     pub fn key_password(mut self, password: impl Into<String>) -> Self {
-        self.connection.key_password = password.into();
+        self.connection.key_password = Some(password.into());
         self
     }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use openssl::pkey::PKey;
 use openssl::x509::X509;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Certificate, Identity, RequestBuilder, Url, redirect};
 
 use super::client::{LARGEST, RegistryRequest, RegistryResponse, RegistryTransport, is_refusal};
 use crate::kafka::oauth::TokenProvider;
+use crate::kafka::tls;
 use crate::model::error::InvalidSetting;
 use crate::model::failure::Failure;
 use crate::producer::Pending;
@@ -39,8 +39,10 @@ pub(super) struct Connection {
     pub(super) login: Option<Login>,
     pub(super) headers: Vec<(String, String)>,
     pub(super) ca_file: Option<PathBuf>,
+    pub(super) ca_password: Option<String>,
     pub(super) certificate: Option<ClientCertificate>,
-    pub(super) key_password: String,
+    pub(super) key_password: Option<String>,
+    pub(super) key_store_password: Option<String>,
     pub(super) timeout: Duration,
 }
 
@@ -62,27 +64,20 @@ fn load<T>(setting: &str, path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Fa
     loaded.map_err(|error| invalid(setting, format_args!("cannot use {path:?}: {error}")))
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<X509>, Failure> {
-    Ok(Some(X509::stack_from_pem(pem)?).filter(|all| !all.is_empty()).ok_or("it has no certificate in PEM form")?)
-}
-
 impl Connection {
     fn identity(&self, certificate: &ClientCertificate) -> Result<Identity, InvalidSetting> {
+        let (of_store, of_key) = (self.key_store_password.as_deref(), self.key_password.as_deref());
+        let convert = |identity: tls::Identity| {
+            Ok(Identity::from_pkcs8_pem(tls::pem_of(&identity.chain)?.as_bytes(), identity.key_pem()?.as_bytes())?)
+        };
         match certificate {
             ClientCertificate::KeyStore(path) => {
-                load("key_store", path, |bytes| Ok(Identity::from_pkcs12_der(bytes, &self.key_password)?))
+                load("key_store", path, |bytes| convert(tls::Identity::from_store(bytes, of_store, of_key)?))
             }
             ClientCertificate::Pem { certificate, key } => {
-                let password = Some(self.key_password.as_bytes()).filter(|it| !it.contains(&0)).unwrap_or_default();
-                let key = load("key_file", key, |pem| {
-                    let key = PKey::private_key_from_pem_passphrase(pem, password);
-                    Ok(key
-                        .map_err(|_| "it has no private key in PEM form, or key_password is wrong")?
-                        .private_key_to_pem_pkcs8()?)
-                })?;
+                let key = load("key_file", key, |pem| tls::key_in_pem(pem, of_key))?;
                 load("certificate_file", certificate, |pem| {
-                    certificates(pem)?;
-                    Ok(Identity::from_pkcs8_pem(pem, &key)?)
+                    convert(tls::Identity::new(key, X509::stack_from_pem(pem)?)?)
                 })
             }
         }
@@ -106,9 +101,10 @@ impl Connection {
             client = client.no_proxy();
         }
         if let Some(path) = &self.ca_file {
-            let convert = |one: &X509| Ok(Certificate::from_der(&one.to_der()?)?);
-            let roots =
-                load("ca_file", path, |pem| certificates(pem)?.iter().map(convert).collect::<Result<Vec<_>, _>>())?;
+            let roots = load("ca_file", path, |bytes| {
+                let all = tls::authorities(bytes, self.ca_password.as_deref())?;
+                all.iter().map(|one| Ok(Certificate::from_der(&one.to_der()?)?)).collect::<Result<Vec<_>, _>>()
+            })?;
             client = client.tls_certs_only(roots);
         }
         if let Some(certificate) = &self.certificate {

@@ -18,6 +18,7 @@ struct Table {
     logical_cluster: Option<String>,
     identity_pool: Option<String>,
     ca_file: Option<PathBuf>,
+    ca_password: Option<String>,
     certificate_file: Option<PathBuf>,
     key_file: Option<PathBuf>,
     key_password: Option<String>,
@@ -68,9 +69,8 @@ impl SchemaRegistryBuilder {
         if login.is_some() && table.token.is_some() {
             return Err(invalid("token", "cannot be used with a username and a password").into());
         }
-        let passwords = [table.key_password, table.key_store_password];
-        let mut passwords = passwords.into_iter().flatten();
-        let password = if table.key_store.is_some() { passwords.next_back() } else { passwords.next() };
+        (self.connection.ca_password, self.connection.key_store_password) =
+            (table.ca_password, table.key_store_password);
         self.connection.urls = table.url.unwrap_or(self.connection.urls);
         Ok(self
             .with(login, |it, (username, password)| it.basic_auth(username, password))
@@ -80,7 +80,7 @@ impl SchemaRegistryBuilder {
             .with(table.ca_file, Self::ca_file)
             .with(certificate, |it, (certificate, key)| it.client_certificate(certificate, key))
             .with(table.key_store, Self::key_store)
-            .with(password, Self::key_password)
+            .with(table.key_password, Self::key_password)
             .with(table.timeout, Self::timeout)
             .with(cache_size, Self::cache_size)
             .with(table.register_schemas, Self::register_schemas)

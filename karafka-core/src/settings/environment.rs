@@ -8,7 +8,7 @@ use crate::kafka::properties::shown_name;
 const PREFIX: &str = "KARAFKA_";
 
 /// Variables that other parts of the framework read.
-const NOT_SETTINGS: [&str; 1] = ["KARAFKA_CACHE"];
+const NOT_SETTINGS: [&str; 2] = ["KARAFKA_BROKER_VERSION", "KARAFKA_CACHE"];
 
 pub(crate) fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Settings {
     let mut settings = Settings::new();

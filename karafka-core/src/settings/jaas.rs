@@ -1,37 +1,78 @@
-//! Finds the credentials in a `sasl.jaas.config`. No error quotes any part of it.
+//! Turns a `sasl.jaas.config` into properties. No error quotes any part of it.
 
-use super::java::{NO_IAM, NO_KERBEROS, NO_LOGIN};
+const MALFORMED: &str = r#"is not of the form MODULE required name="value" ...;"#;
 
-const MALFORMED: &str = r#"is not of the form MODULE required username="..." password="...";"#;
+/// Each option of a login module, and the property for it. Those with `oauth.` are Strimzi's.
+const OPTIONS: [(&str, &str); 25] = [
+    ("username", "sasl.username"),
+    ("password", "sasl.password"),
+    ("clientId", "sasl.oauthbearer.client.id"),
+    ("clientSecret", "sasl.oauthbearer.client.secret"),
+    ("scope", "sasl.oauthbearer.scope"),
+    ("tenantId", "sasl.azure.tenant.id"),
+    ("ssl.truststore.location", "https.ca.location"),
+    ("oauth.client.id", "sasl.oauthbearer.client.id"),
+    ("oauth.client.secret", "sasl.oauthbearer.client.secret"),
+    ("oauth.scope", "sasl.oauthbearer.scope"),
+    ("oauth.audience", "sasl.oauthbearer.audience"),
+    ("oauth.token.endpoint.uri", "sasl.oauthbearer.token.endpoint.url"),
+    ("oauth.ssl.truststore.location", "https.ca.location"),
+    ("ssl.truststore.password", "https.ca.password"),
+    ("oauth.ssl.truststore.password", "https.ca.password"),
+    ("awsProfileName", "sasl.aws.profile"),
+    ("awsRoleArn", "sasl.aws.role.arn"),
+    ("awsRoleSessionName", "sasl.aws.role.session.name"),
+    ("awsRoleExternalId", "sasl.aws.role.external.id"),
+    ("awsRoleAccessKeyId", "sasl.aws.access.key.id"),
+    ("awsRoleSecretAccessKey", "sasl.aws.secret.access.key"),
+    ("awsRoleSessionToken", "sasl.aws.session.token"),
+    ("awsStsRegion", "sasl.aws.sts.region"),
+    ("keyTab", "sasl.kerberos.keytab"),
+    ("principal", "sasl.kerberos.principal"),
+];
 
-/// `sasl.username` and `sasl.password`, with their values.
-pub(crate) fn credentials(config: &str) -> Result<[(&'static str, String); 2], &'static str> {
+/// The properties that it stands for. Options that only tune Java's own code are left out.
+pub(crate) fn properties(config: &str) -> Result<Vec<(&'static str, String)>, &'static str> {
     let (module, rest) = word(config);
-    match module.rsplit('.').next() {
-        Some("PlainLoginModule" | "ScramLoginModule") => {}
-        Some("IAMLoginModule") => return Err(NO_IAM),
-        Some("Krb5LoginModule") => return Err(NO_KERBEROS),
-        Some("OAuthBearerLoginModule") => return Err(NO_LOGIN),
-        _ => return Err("must begin with PlainLoginModule or ScramLoginModule, with no quotes around it"),
-    }
-    let (flag, mut rest) = word(rest);
-    if !["required", "requisite", "sufficient", "optional"].contains(&&*flag.to_ascii_lowercase()) {
-        return Err(MALFORMED);
-    }
-    let (mut username, mut password) = (None, None);
-    while !matches!(rest.trim(), "" | ";") {
-        let (option, after) = word(rest);
-        let (value, after) = after.trim_start().strip_prefix('=').and_then(value).ok_or(MALFORMED)?;
-        match option {
-            "username" => username = Some(value),
-            "password" => password = Some(value),
-            "tokenauth" if value.eq_ignore_ascii_case("true") => return Err("librdkafka has no delegation tokens"),
-            _ => {}
+    let module = module.rsplit('.').next().and_then(|name| name.strip_suffix("LoginModule"));
+    let module = module.filter(|name| ["Plain", "Scram", "OAuthBearer", "IAM", "Krb5"].contains(name)).ok_or(
+        "must begin with PlainLoginModule, ScramLoginModule, OAuthBearerLoginModule, IAMLoginModule or Krb5LoginModule, with no quotes around it",
+    )?;
+    let options = options(rest).ok_or(MALFORMED)?;
+    let option = |name: &str| options.iter().rfind(|(known, _)| *known == name).map(|(_, value)| value.clone());
+    let mut properties = Vec::from_iter(OPTIONS.iter().filter_map(|(name, property)| Some((*property, option(name)?))));
+    match module {
+        "IAM" => properties.push(("sasl.oauthbearer.method", "aws_msk_iam".into())),
+        "Krb5" => {
+            properties.extend(option("serviceName").map(|name| ("sasl.kerberos.service.name", name)));
+            properties.push(("sasl.mechanism", "GSSAPI".into()));
         }
+        "OAuthBearer" => {
+            let prefixes = ["extension_", "oauth.sasl.extension."];
+            let extension = |(name, value): &(&str, String)| {
+                Some(format!("{}={value}", prefixes.iter().find_map(|it| name.strip_prefix(it))?))
+            };
+            let all = Vec::from_iter(options.iter().filter_map(extension)).join(",");
+            properties.extend(Some(("sasl.oauthbearer.extensions", all)).filter(|(_, all)| !all.is_empty()));
+        }
+        _ if option("tokenauth").is_some_and(|it| it.eq_ignore_ascii_case("true")) => {
+            return Err("librdkafka has no delegation tokens");
+        }
+        _ => _ = option("username").and(option("password")).ok_or("must give both a username and a password")?,
+    }
+    Ok(properties)
+}
+
+fn options(text: &str) -> Option<Vec<(&str, String)>> {
+    let ((flag, mut rest), mut options) = (word(text), Vec::new());
+    ["required", "requisite", "sufficient", "optional"].contains(&&*flag.to_ascii_lowercase()).then_some(())?;
+    while !matches!(rest.trim(), "" | ";") {
+        let (name, after) = word(rest);
+        let (value, after) = after.trim_start().strip_prefix('=').and_then(value)?;
+        options.push((name, value));
         rest = after;
     }
-    let (username, password) = username.zip(password).ok_or("must give both a username and a password")?;
-    Ok([("sasl.username", username), ("sasl.password", password)])
+    Some(options)
 }
 
 /// The first word, and what follows it.

@@ -3,7 +3,7 @@
 use crate::kafka::properties::JAVA_NAMES;
 
 /// Properties that change nothing that this client does. A `*` stands for any beginning or end.
-const IGNORED: [&str; 30] = [
+const IGNORED: [&str; 34] = [
     "*.deserializer",
     "*.serializer",
     "*.subject.name.strategy",
@@ -11,6 +11,7 @@ const IGNORED: [&str; 30] = [
     "auto.register.schemas",
     "basic.auth.*",
     "bearer.auth.*",
+    "config.providers*",
     "default.api.timeout.ms",
     "exclude.internal.topics",
     "max.block.ms",
@@ -19,8 +20,12 @@ const IGNORED: [&str; 30] = [
     "metrics.*",
     "partitioner.adaptive.partitioning.enable",
     "partitioner.availability.timeout.ms",
+    "sasl.kerberos.ticket.renew.*",
+    "sasl.login.connect.timeout.ms",
+    "sasl.login.read.timeout.ms",
     "sasl.login.refresh.*",
     "sasl.login.retry.*",
+    "sasl.oauthbearer.*.claim.name",
     "schema.registry.*",
     "socket.connection.setup.timeout.max.ms",
     "specific.*",
@@ -31,28 +36,18 @@ const IGNORED: [&str; 30] = [
     "ssl.provider",
     "ssl.secure.random.implementation",
     "ssl.trustmanager.algorithm",
-    "ssl.truststore.password",
     "ssl.truststore.type",
     "use.latest.version",
 ];
 
-pub(super) const NO_IAM: &str = "AWS IAM is not built in; use SCRAM or mutual TLS, or set sasl.mechanism=OAUTHBEARER \
-    alone and supply signed tokens with oauth()";
-pub(super) const NO_KERBEROS: &str = "Kerberos is not built in; use SCRAM, PLAIN, OAUTHBEARER or mutual TLS";
-pub(super) const NO_LOGIN: &str =
-    "Java's OAuth login cannot run here; remove this line, and supply tokens with oauth()";
+const NO_LOGIN: &str = "names a Java login that is not built in; remove this line, and supply tokens with oauth()";
 const NO_CLASS: &str = "names a Java class, which cannot run here; remove this line";
 
 /// Keys in their dotted spelling, each with its value.
 pub(super) type Keys = Vec<(String, String)>;
 
-/// The keys that a line of a `.properties` file sets: none, if it is ignored. `lookup` finds the file's other
-/// properties.
-pub(super) fn translate<'a>(
-    name: &str,
-    value: &str,
-    lookup: &impl Fn(&str) -> Option<&'a str>,
-) -> Result<Keys, String> {
+/// The keys that a line of a `.properties` file sets: none, if it is ignored.
+pub(super) fn translate(name: &str, value: &str) -> Result<Keys, String> {
     let key = |key: &str, value: &str| Ok(vec![(key.to_owned(), value.to_owned())]);
     let kafka = |name: &str, value: &str| key(&format!("kafka.{name}"), value);
     let name =
@@ -76,28 +71,13 @@ pub(super) fn translate<'a>(
         "partitioner.class" if value.ends_with(".DefaultPartitioner") => Ok(Vec::new()),
         "ssl.endpoint.identification.algorithm" if value.is_empty() => kafka(name, "none"),
         "ssl.ca.pem" | "ssl.certificate.pem" | "ssl.key.pem" => kafka(name, &pem(value)),
-        "ssl.truststore.location" => match &*store_type(value, lookup("ssl.truststore.type")) {
-            "pem" | "crt" | "cer" => kafka("ssl.ca.location", value),
-            _ => Err("librdkafka cannot read a JKS or PKCS12 trust store; set ssl.ca.location to the authority's PEM \
-                file in its place, which `keytool -list -rfc -keystore FILE > ca.pem` writes"
-                .into()),
-        },
-        "ssl.keystore.location" => match &*store_type(value, lookup("ssl.keystore.type")) {
-            "pem" => Ok(["certificate", "key"].map(|part| (format!("kafka.ssl.{part}.location"), value.into())).into()),
-            "jks" => Err("librdkafka cannot read a JKS key store; convert it with `keytool -importkeystore \
-                -srckeystore FILE -destkeystore client.p12 -deststoretype PKCS12`, and set ssl.keystore.type=PKCS12"
-                .into()),
-            _ => kafka(name, value),
-        },
-        "sasl.mechanism" | "sasl.mechanisms" if value == "AWS_MSK_IAM" => Err(NO_IAM.into()),
-        "sasl.mechanism" | "sasl.mechanisms" if value == "GSSAPI" => Err(NO_KERBEROS.into()),
-        "config.providers" => {
-            Err("Java's config providers cannot run here; remove this line, and write ${NAME} or give KARAFKA_KAFKA_* variables".into())
-        }
+        // librdkafka has no such mechanism, and MSK takes the same signature as a bearer token.
+        "sasl.mechanism" | "sasl.mechanisms" if value == "AWS_MSK_IAM" => kafka(name, "OAUTHBEARER"),
+        // Java's is the path of a program, and librdkafka's a whole command.
+        "sasl.kerberos.kinit.cmd" if !value.contains(' ') => Ok(Vec::new()),
         _ if name.ends_with(".class") || name.ends_with(".classes") => match value {
             "" => Ok(Vec::new()),
-            _ if value.contains(".msk.") => Err(NO_IAM.into()),
-            _ if name.starts_with("sasl.") => Err(NO_LOGIN.into()),
+            _ if name.starts_with("sasl.") => kafka("sasl.oauthbearer.method", login_of(value).ok_or(NO_LOGIN)?),
             _ => Err(NO_CLASS.into()),
         },
         _ => kafka(name, value),
@@ -108,9 +88,18 @@ fn fits(pattern: &str, name: &str) -> bool {
     pattern.split_once('*').map_or(pattern == name, |(head, tail)| name.starts_with(head) && name.ends_with(tail))
 }
 
-/// The type that is stated, or else the file's extension.
-pub(super) fn store_type(path: &str, stated: Option<&str>) -> String {
-    stated.or_else(|| path.rsplit('.').next()).unwrap_or_default().to_ascii_lowercase()
+/// The login that does what a callback handler or a retriever of tokens does.
+fn login_of(class: &str) -> Option<&'static str> {
+    let signs = [
+        ("software.amazon.msk.", "aws_msk_iam"),
+        (".azure.", "azure"),
+        (".GcpLoginCallbackHandler", "google"),
+        (".OAuthBearerLoginCallbackHandler", "oidc"),
+        (".JaasClientOauthLoginCallbackHandler", "oidc"),
+        (".ClientCredentialsJwtRetriever", "oidc"),
+        (".FileJwtRetriever", "oidc"),
+    ];
+    signs.into_iter().find(|(sign, _)| class.contains(sign)).map(|(_, login)| login)
 }
 
 fn assignors(list: &str) -> Result<String, String> {

@@ -1,7 +1,7 @@
 //! What a vendor's schema registry properties mean here: keys of the section `schema_registry`.
 
 use super::jaas;
-use super::java::{Keys, store_type};
+use super::java::Keys;
 
 pub(super) fn key(name: &str, value: &str) -> (String, String) {
     (format!("schema_registry.{name}"), value.to_owned())
@@ -15,15 +15,15 @@ pub(super) fn translate<'a>(
 ) -> Option<Result<Keys, String>> {
     let one = |name| Ok(vec![key(name, value)]);
     let login = |(username, password): (&str, &str)| vec![key("username", username), key("password", password)];
-    let type_of = |store: &str| store_type(value, lookup(&format!("schema.registry.ssl.{store}.type")));
     let (name, is_prefixed) = name.strip_prefix("schema.registry.").map_or((name, false), |rest| (rest, true));
     Some(match (name, is_prefixed) {
         ("url", true) => one("url"),
         ("basic.auth.user.info", _) => value.split_once(':').map(login).ok_or_else(|| "must be USER:PASSWORD".into()),
         ("basic.auth.credentials.source", _) if value == "SASL_INHERIT" => {
-            let in_jaas = lookup("sasl.jaas.config").and_then(|config| jaas::credentials(config).ok());
-            let own = lookup("sasl.username").zip(lookup("sasl.password")).map(login);
-            let inherited = own.or(in_jaas.map(|[(_, username), (_, password)]| login((&username, &password))));
+            let in_jaas =
+                lookup("sasl.jaas.config").and_then(|config| jaas::properties(config).ok()).unwrap_or_default();
+            let find = |name| lookup(name).or_else(|| in_jaas.iter().find(|it| it.0 == name).map(|it| it.1.as_str()));
+            let inherited = find("sasl.username").zip(find("sasl.password")).map(login);
             inherited.ok_or_else(|| "needs a user name and a password for SASL in the same file".into())
         }
         ("bearer.auth.token", _) => one("token"),
@@ -33,22 +33,13 @@ pub(super) fn translate<'a>(
             Err("Java's OAuth login cannot run here; remove this line, and supply tokens with the registry's oauth()"
                 .into())
         }
-        ("ssl.ca.location", true) => one("ca_file"),
-        ("ssl.truststore.location", true) if matches!(&*type_of("truststore"), "pem" | "crt" | "cer") => one("ca_file"),
-        ("ssl.truststore.location", true) => {
-            Err("must be a PEM file, which `keytool -list -rfc -keystore FILE > ca.pem` writes".into())
-        }
+        ("ssl.ca.location" | "ssl.truststore.location", true) => one("ca_file"),
+        ("ssl.truststore.password", true) => one("ca_password"),
         ("ssl.certificate.location", true) => one("certificate_file"),
         ("ssl.key.location", true) => one("key_file"),
         ("ssl.key.password", true) => one("key_password"),
         ("ssl.keystore.password", true) => one("key_store_password"),
-        ("ssl.keystore.location", true) => match &*type_of("keystore") {
-            "pem" => Ok(vec![key("certificate_file", value), key("key_file", value)]),
-            "jks" => {
-                Err("must be PKCS12 or PEM; convert it with `keytool -importkeystore -deststoretype PKCS12`".into())
-            }
-            _ => one("key_store"),
-        },
+        ("ssl.keystore.location", true) => one("key_store"),
         ("auto.register.schemas", _) => one("register_schemas"),
         ("value.subject.name.strategy", _) => strategy(value).map(|naming| vec![key("subject_naming", naming)]),
         ("key.subject.name.strategy", _) => strategy(value).map(|naming| vec![key("key_subject_naming", naming)]),

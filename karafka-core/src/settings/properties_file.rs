@@ -63,7 +63,7 @@ pub(crate) fn read(file: &str, text: &str) -> Settings {
             settings.entries.extend(keys.into_iter().map(|key| Entry { flaw: flaw.clone(), ..entry(key) }));
             continue;
         }
-        match (java::translate(name, value, &lookup), flaw) {
+        match (java::translate(name, value), flaw) {
             (Ok(keys), _) if keys.is_empty() => tracing::debug!("{place} is of no use to this client, and is ignored"),
             (Ok(_), _) if !is_a_property => settings.refuse(place, stray(name)),
             (_, Some(reason)) | (Err(reason), None) => settings.refuse(place, reason),

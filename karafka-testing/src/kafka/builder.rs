@@ -6,12 +6,13 @@ use std::fmt;
 use super::Kafka;
 use super::java::Tuning;
 use super::security::ScramUser;
+use super::version::{LATEST, Quorum, Version};
 use crate::error::{BrokerError, Result};
 
 const MOST_BROKERS: usize = 9;
 
 /// Settings that the launcher must control to find, restart and remove its brokers.
-const RESERVED: [&str; 12] = [
+const RESERVED: [&str; 13] = [
     "advertised.listeners",
     "broker.id",
     "controller.listener.names",
@@ -24,6 +25,7 @@ const RESERVED: [&str; 12] = [
     "metadata.log.dir",
     "node.id",
     "process.roles",
+    "zookeeper.connect",
 ];
 
 /// Describes a cluster for [`Kafka`] to start. Made by [`Kafka::builder`].
@@ -33,24 +35,39 @@ const RESERVED: [&str; 12] = [
 #[derive(Clone)]
 #[must_use = "nothing starts until `start` is called"]
 pub struct KafkaBuilder {
+    version: Option<String>,
     pub(super) brokers: usize,
     pub(super) config: BTreeMap<String, String>,
     pub(super) tls: bool,
     pub(super) users: Vec<ScramUser>,
     pub(super) oauth: bool,
+    pub(super) acls: bool,
+    pub(super) java_properties: BTreeMap<String, String>,
     pub(super) tuning: Tuning,
 }
 
 impl KafkaBuilder {
     pub(super) fn new() -> Self {
         Self {
+            version: None,
             brokers: 1,
             config: BTreeMap::new(),
             tls: false,
             users: Vec::new(),
             oauth: false,
+            acls: false,
+            java_properties: BTreeMap::new(),
             tuning: Tuning::QuickStart,
         }
+    }
+
+    /// The release to launch: `2.8`, `3.3`, `3.9` or `4.4`, or any since 2.8.0 with all three numbers. Default: the
+    /// variable `KARAFKA_BROKER_VERSION`, or else [`Kafka::VERSION`].
+    ///
+    /// One before 3.3 runs with ZooKeeper, as does one before 3.5 that has a [SASL user](Self::sasl_user).
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.version = Some(version.into());
+        self
     }
 
     /// How many brokers to run, from 1 (the default) to 9. Each is a JVM.
@@ -96,6 +113,19 @@ impl KafkaBuilder {
         self
     }
 
+    /// Turns on the release's authorizer, so that [ACLs](super::KafkaTool::Acls) apply. The listener without
+    /// authentication stays a super user's.
+    pub fn acls(mut self) -> Self {
+        self.acls = true;
+        self
+    }
+
+    /// Sets a system property of each broker's JVM, such as `java.security.krb5.conf`.
+    pub fn java_property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.java_properties.insert(key.into(), value.into());
+        self
+    }
+
     /// Gives each broker the optimising compiler and a 2 GiB heap, for benchmarks. The default
     /// starts sooner but serves more slowly.
     pub fn full_speed(mut self) -> Self {
@@ -127,6 +157,15 @@ impl KafkaBuilder {
         }
     }
 
+    pub(super) fn chosen_version(&self) -> Result<Version> {
+        let of_environment = std::env::var("KARAFKA_BROKER_VERSION").ok().filter(|version| !version.is_empty());
+        Version::parse(self.version.as_deref().or(of_environment.as_deref()).unwrap_or(LATEST))
+    }
+
+    pub(super) fn quorum(&self) -> Result<Quorum> {
+        Ok(Quorum::of(self.chosen_version()?, !self.users.is_empty()))
+    }
+
     fn check(&self) -> Result<()> {
         if !(1..=MOST_BROKERS).contains(&self.brokers) {
             return Err(BrokerError::invalid(
@@ -153,13 +192,15 @@ impl KafkaBuilder {
 impl fmt::Debug for KafkaBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KafkaBuilder")
+            .field("version", &self.version)
             .field("brokers", &self.brokers)
             // Values can be secrets.
             .field("config", &self.config.keys())
             .field("tls", &self.tls)
             .field("users", &self.users)
             .field("oauth", &self.oauth)
+            .field("acls", &self.acls)
             .field("tuning", &self.tuning)
-            .finish()
+            .finish_non_exhaustive()
     }
 }

@@ -5,40 +5,43 @@ use std::thread;
 
 use tempfile::TempDir;
 
-use super::node::Node;
+use super::node::{Jvm, Node};
 use super::port::Port;
 use super::process::Watchdog;
 use super::security::Certificate;
 use super::settings::{Listener, Ports, Settings};
+use super::version::{Quorum, Version};
 use super::{KafkaBuilder, jars};
 use crate::error::{BrokerError, Result};
 
 pub(super) struct Cluster {
     // Fields drop in this order: the JVMs end before their folder is removed.
-    /// The brokers, whose ids are their indexes, then the controller if it is apart from them.
+    /// The brokers, whose ids are their indexes, then the controller or ZooKeeper if that is apart from them.
     nodes: Vec<Node>,
     folder: TempDir,
     _folder_watchdog: Watchdog,
     broker_count: usize,
     pub(super) certificate: Option<Certificate>,
+    pub(super) version: Version,
     pub(super) coordinator_partitions: usize,
 }
 
 impl Cluster {
     pub(super) fn start(plan: &KafkaBuilder) -> Result<Self> {
-        let jars = jars::resolve()?;
+        let (version, quorum) = (plan.chosen_version()?, plan.quorum()?);
+        let jvm = Jvm { jars: jars::resolve(version)?, tuning: plan.tuning, properties: plan.java_properties.clone() };
         let folder =
             TempDir::with_prefix("karafka-kafka-").map_err(BrokerError::io("make a temporary folder for Kafka"))?;
         let folder_watchdog = Watchdog::removing(folder.path())?;
         let certificate = plan.tls.then(|| Certificate::create(folder.path()));
         let certificate = certificate.transpose()?;
 
-        let (ports, voter) = reserve_ports(plan)?;
-        let settings = Settings::new(plan, &voter, certificate.as_ref());
+        let (ports, voter) = reserve_ports(plan, quorum)?;
+        let settings = Settings::new(plan, quorum, &voter, certificate.as_ref());
         let nodes = ports
             .into_iter()
             .enumerate()
-            .map(|(id, ports)| Node::create(id, ports, &settings, folder.path(), &jars, plan.tuning))
+            .map(|(id, ports)| Node::create(id, ports, &settings, folder.path(), &jvm))
             .collect::<Result<_>>()?;
         let cluster = Self {
             nodes,
@@ -46,11 +49,15 @@ impl Cluster {
             _folder_watchdog: folder_watchdog,
             broker_count: plan.brokers,
             certificate,
+            version,
             coordinator_partitions: settings.coordinator_partitions(),
         };
 
         let id = random_cluster_id();
-        cluster.on_all_nodes(|node| node.format(&id, &plan.users))?;
+        match quorum {
+            Quorum::KRaft => cluster.on_all_nodes(|node| node.format(&id, &plan.users))?,
+            Quorum::ZooKeeper => cluster.nodes[plan.brokers].start()?,
+        }
         cluster.on_all_nodes(Node::start)?;
         Ok(cluster)
     }
@@ -89,15 +96,15 @@ impl Cluster {
     }
 }
 
-/// Each node's ports, and the controller as `id@host:port`.
+/// Each node's ports, and the controller or ZooKeeper as `id@host:port`.
 ///
 /// A lone broker is its own controller, which saves a JVM. Several share a separate one, as
 /// otherwise stopping brokers could cost the cluster its quorum.
-fn reserve_ports(plan: &KafkaBuilder) -> Result<(Vec<Ports>, String)> {
+fn reserve_ports(plan: &KafkaBuilder, quorum: Quorum) -> Result<(Vec<Ports>, String)> {
     let broker_ports =
         |_| Listener::wanted(plan).map(|listener| Ok((listener, Port::reserve()?))).collect::<Result<Ports>>();
     let mut nodes: Vec<Ports> = (0..plan.brokers).map(broker_ports).collect::<Result<_>>()?;
-    if plan.brokers > 1 {
+    if plan.brokers > 1 || quorum == Quorum::ZooKeeper {
         nodes.push(Ports::new());
     }
     let (id, port) = (nodes.len() - 1, Port::reserve()?);

@@ -9,17 +9,16 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::process::{Label, Process};
+use super::version::{LATEST, Version};
 use crate::error::{BrokerError, Result};
-
-pub(super) const KAFKA_VERSION: &str = "4.4.0";
 
 const COPY_GOAL: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies";
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// The folder that holds all the jars. It appears only when it is complete.
-pub(super) fn resolve() -> Result<PathBuf> {
+pub(super) fn resolve(version: Version) -> Result<PathBuf> {
     let cache = cache_folder()?;
-    let jars = cache.join(format!("kafka-{KAFKA_VERSION}"));
+    let jars = cache.join(format!("kafka-{version}"));
     if jars.is_dir() {
         return Ok(jars);
     }
@@ -30,21 +29,24 @@ pub(super) fn resolve() -> Result<PathBuf> {
     if !jars.is_dir() {
         let staging = tempfile::tempdir_in(&cache).map_err(failed())?;
         fs::write(staging.path().join("pom.xml"), include_str!("pom.xml")).map_err(failed())?;
-        download(staging.path())?;
+        download(staging.path(), version)?;
         fs::rename(staging.path().join("jars"), &jars).map_err(failed())?;
     }
     Ok(jars)
 }
 
-fn download(project: &Path) -> Result<()> {
+fn download(project: &Path, version: Version) -> Result<()> {
     let mut maven = Command::new("mvn");
     maven
         .current_dir(project)
         .args(["--batch-mode", "--quiet", COPY_GOAL])
         .args(["-DincludeScope=runtime", "-DoutputDirectory=jars"])
-        .arg(format!("-Dkafka.version={KAFKA_VERSION}"));
+        // Only one logger may be on the class path.
+        .arg("-DexcludeArtifactIds=logback-classic,slf4j-log4j12,slf4j-reload4j")
+        .args((version.to_string() == LATEST).then_some("-Ptools"))
+        .arg(format!("-Dkafka.version={version}"));
     let label = Label {
-        name: format!("Maven's download of Kafka {KAFKA_VERSION}"),
+        name: format!("Maven's download of Kafka {version}"),
         if_missing: "install Maven, which downloads Kafka, and put it on PATH",
         if_failed: "check that Maven can reach its repository",
     };

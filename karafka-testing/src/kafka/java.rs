@@ -1,5 +1,6 @@
 //! Command lines for the JVM.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
 use std::process::Command;
@@ -22,7 +23,13 @@ pub(super) fn program(name: &str) -> Command {
 }
 
 /// Runs `class` of Kafka, logging from `log_level` up to standard error.
-pub(super) fn class(jars: &Path, class: &str, tuning: Tuning, log_level: &str) -> Command {
+pub(super) fn class(
+    jars: &Path,
+    class: &str,
+    tuning: Tuning,
+    log_level: &str,
+    properties: &BTreeMap<String, String>,
+) -> Command {
     let flags: &[&str] = match tuning {
         Tuning::QuickStart => &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms256m", "-Xmx1g"],
         Tuning::FullSpeed => &["-XX:+UseG1GC", "-Xms2g", "-Xmx2g"],
@@ -37,6 +44,7 @@ pub(super) fn class(jars: &Path, class: &str, tuning: Tuning, log_level: &str) -
         .arg("-Dorg.slf4j.simpleLogger.showDateTime=true")
         .arg("-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS")
         .arg(format!("-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"))
+        .args(properties.iter().map(|(key, value)| format!("-D{key}={value}")))
         .arg("-cp")
         .arg(jars.join("*"))
         .arg(class);

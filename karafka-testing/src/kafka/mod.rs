@@ -14,6 +14,7 @@ mod security;
 mod settings;
 mod tool;
 mod topics;
+mod version;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -61,8 +62,8 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    /// The version of Apache Kafka that is launched.
-    pub const VERSION: &'static str = jars::KAFKA_VERSION;
+    /// The version of Apache Kafka that is launched by default.
+    pub const VERSION: &'static str = version::LATEST;
 
     /// Begins to describe a cluster with more brokers, other settings or security.
     pub fn builder() -> KafkaBuilder {
@@ -130,17 +131,29 @@ impl Kafka {
         Some(self.cluster.as_ref()?.folder().to_owned())
     }
 
+    /// The version of a launched cluster, such as `3.9.2`.
+    pub fn version(&self) -> Option<String> {
+        Some(self.cluster.as_ref()?.version.to_string())
+    }
+
     fn launch(plan: &KafkaBuilder) -> Result<Self> {
         let cluster = Cluster::start(plan)?;
         let brokers = cluster.addresses(Listener::Plain).unwrap_or_default();
         let kafka = Self::with_clients(brokers, Some(cluster))?;
         kafka.await_ready()?;
+        if plan.quorum()? == version::Quorum::ZooKeeper {
+            plan.users.iter().try_for_each(|user| kafka.add_user(user))?;
+        }
         Ok(kafka)
     }
 
-    fn connect(brokers: &str) -> Result<Self> {
+    /// Uses a cluster that somebody else runs, at a listener without encryption or authentication.
+    ///
+    /// # Errors
+    /// If it doesn't answer.
+    pub fn connect(brokers: &str) -> Result<Self> {
         let kafka = Self::with_clients(brokers.to_owned(), None)?;
-        let action = "reach the cluster that KARAFKA_BROKERS names";
+        let action = "reach the cluster (from KARAFKA_BROKERS or connect)";
         kafka.probe.retry(action, || kafka.probe.metadata(Some("__consumer_offsets")).map(drop))?;
         Ok(kafka)
     }

@@ -1,5 +1,6 @@
-//! One Kafka JVM: a broker, a controller or both.
+//! One JVM of a cluster: a broker, a controller, both, or ZooKeeper.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,20 +11,30 @@ use super::java::{self, Tuning};
 use super::process::Process;
 use super::security::ScramUser;
 use super::settings::{Listener, Ports, Settings};
+use super::version::Quorum;
 use crate::error::{BrokerError, Result};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const LOG_POLL_INTERVAL: Duration = Duration::from_millis(25);
-/// Kafka logs this once the node has joined the cluster and its listeners accept requests.
-const STARTED: &str = "Kafka Server started";
+/// Each program's class, and what it logs once it accepts requests.
+const KRAFT_NODE: (&str, &str) = ("kafka.Kafka", "Kafka Server started");
+const ZOOKEEPERS_BROKER: (&str, &str) = ("kafka.Kafka", "] started\n");
+const ZOOKEEPER: (&str, &str) = ("org.apache.zookeeper.server.ZooKeeperServerMain", "binding to port");
 const REMEDY: &str = "check that Java is 17 or later, and any settings given to `config`";
+
+#[derive(Clone)]
+pub(super) struct Jvm {
+    pub(super) jars: PathBuf,
+    pub(super) tuning: Tuning,
+    pub(super) properties: BTreeMap<String, String>,
+}
 
 pub(super) struct Node {
     name: String,
     folder: PathBuf,
-    jars: PathBuf,
-    tuning: Tuning,
+    jvm: Jvm,
+    program: (&'static str, &'static str),
     ports: Ports,
     process: Mutex<Option<Process>>,
 }
@@ -35,15 +46,19 @@ impl Node {
         ports: Ports,
         settings: &Settings,
         cluster_folder: &Path,
-        jars: &Path,
-        tuning: Tuning,
+        jvm: &Jvm,
     ) -> Result<Self> {
-        let name = if ports.contains_key(&Listener::Plain) { format!("broker-{id}") } else { "controller".to_owned() };
+        let (name, program) = match (ports.contains_key(&Listener::Plain), settings.1) {
+            (true, Quorum::KRaft) => (format!("broker-{id}"), KRAFT_NODE),
+            (true, Quorum::ZooKeeper) => (format!("broker-{id}"), ZOOKEEPERS_BROKER),
+            (false, Quorum::KRaft) => ("controller".to_owned(), KRAFT_NODE),
+            (false, Quorum::ZooKeeper) => ("zookeeper".to_owned(), ZOOKEEPER),
+        };
         let node = Self {
             folder: cluster_folder.join(&name),
             name,
-            jars: jars.to_owned(),
-            tuning,
+            jvm: jvm.clone(),
+            program,
             ports,
             process: Mutex::new(None),
         };
@@ -61,7 +76,7 @@ impl Node {
     /// Formats the node's KRaft storage.
     pub(super) fn format(&self, cluster_id: &str, users: &[ScramUser]) -> Result<()> {
         let class = "kafka.tools.StorageTool";
-        let mut command = java::class(&self.jars, class, Tuning::QuickStart, "warn");
+        let mut command = java::class(&self.jvm.jars, class, Tuning::QuickStart, "warn", &BTreeMap::new());
         command
             .args(["format", "--cluster-id", cluster_id, "--config"])
             .arg(self.properties())
@@ -76,19 +91,34 @@ impl Node {
         if is_alive(&mut slot) {
             return Ok(());
         }
-        let path = self.folder.join("server.log");
+        let deadline = Instant::now() + START_TIMEOUT;
+        loop {
+            match self.launch() {
+                // ZooKeeper keeps a killed broker's registration until its session ends.
+                Err(_) if Instant::now() < deadline && self.log().is_ok_and(|log| log.contains("NodeExists")) => {}
+                launched => return launched.map(|process| *slot = Some(process)),
+            }
+        }
+    }
+
+    fn log(&self) -> std::io::Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.folder.join("server.log"))?).into_owned())
+    }
+
+    fn launch(&self) -> Result<Process> {
+        let (path, (class, has_started)) = (self.folder.join("server.log"), self.program);
         let failed = || BrokerError::io(format!("use {}", path.display()));
         if path.exists() {
             fs::rename(&path, self.folder.join("previous.log")).map_err(failed())?;
         }
         let log = File::create_new(&path).map_err(failed())?;
-        let mut command = java::class(&self.jars, "kafka.Kafka", self.tuning, "info");
+        let mut command = java::class(&self.jvm.jars, class, self.jvm.tuning, "info", &self.jvm.properties);
         command.arg(self.properties()).current_dir(&self.folder);
         let label = java::label(format!("Kafka {}", self.name), REMEDY);
         let mut process = Process::spawn(&mut command, label, log)?;
 
         let started = Instant::now();
-        while !String::from_utf8_lossy(&fs::read(&path).map_err(failed())?).contains(STARTED) {
+        while !self.log().map_err(failed())?.contains(has_started) {
             if let Some(status) = process.wait(LOG_POLL_INTERVAL)? {
                 return Err(process.failure(format!("ended while starting ({status})")));
             }
@@ -96,8 +126,7 @@ impl Node {
                 return Err(process.failure(format!("did not start in {START_TIMEOUT:?}")));
             }
         }
-        *slot = Some(process);
-        Ok(())
+        Ok(process)
     }
 
     pub(super) fn stop(&self) -> Result<()> {

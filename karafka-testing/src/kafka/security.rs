@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::java;
 use super::process::Process;
+use super::{Kafka, KafkaTool, java};
 use crate::error::Result;
 
 /// This password guards a key that is made for one test and is valid for loopback only.
@@ -67,6 +67,20 @@ impl ScramUser {
         let Self { name, password } = self;
         SCRAM_MECHANISMS.iter().flat_map(move |mechanism| {
             ["--add-scram".to_owned(), format!(r#"{mechanism}=[name="{name}",password="{password}"]"#)]
+        })
+    }
+}
+
+impl Kafka {
+    /// For a cluster whose storage is not formatted with its users.
+    pub(super) fn add_user(&self, ScramUser { name, password }: &ScramUser) -> Result<()> {
+        SCRAM_MECHANISMS.iter().try_for_each(|mechanism| {
+            let credential = format!("{mechanism}=[password={password}]");
+            self.tool(
+                KafkaTool::Configs,
+                ["--alter", "--entity-type", "users", "--entity-name", name, "--add-config", &credential],
+            )
+            .map(drop)
         })
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::KafkaBuilder;
 use super::port::Port;
 use super::security::{Certificate, KEYSTORE_PASSWORD, SCRAM_MECHANISMS};
+use super::version::Quorum;
 
 /// Overrides of the Kafka defaults that don't suit a cluster which runs for seconds. A setting that differs can hide a
 /// bug from every test, so each needs a reason, here and in the manual.
@@ -80,17 +81,30 @@ impl Listener {
 pub(super) type Ports = BTreeMap<Listener, Port>;
 
 /// What all nodes of a cluster have in common.
-pub(super) struct Settings(BTreeMap<String, String>);
+pub(super) struct Settings(BTreeMap<String, String>, pub(super) Quorum);
 
 impl Settings {
-    /// `voter` is the controller, as `id@host:port`.
-    pub(super) fn new(plan: &KafkaBuilder, voter: &str, certificate: Option<&Certificate>) -> Self {
-        let mut settings = Self(BTreeMap::new());
+    /// `voter` is the controller or ZooKeeper, as `id@host:port`.
+    pub(super) fn new(plan: &KafkaBuilder, quorum: Quorum, voter: &str, certificate: Option<&Certificate>) -> Self {
+        let mut settings = Self(BTreeMap::new(), quorum);
         for (key, value) in FOR_TESTS {
             settings.set(key, value);
         }
-        settings.set("controller.quorum.voters", voter);
-        settings.set("controller.listener.names", Listener::Controller.name());
+        let authorizer = if quorum == Quorum::KRaft {
+            settings.set("controller.quorum.voters", voter);
+            settings.set("controller.listener.names", Listener::Controller.name());
+            "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+        } else {
+            settings.set("zookeeper.connect", voter.rsplit('@').next().unwrap_or(voter));
+            // As `broker.session.timeout.ms` above.
+            settings.set("zookeeper.session.timeout.ms", 5000);
+            settings.set("zookeeper.connection.timeout.ms", 60_000);
+            "kafka.security.authorizer.AclAuthorizer"
+        };
+        if plan.acls {
+            settings.set("authorizer.class.name", authorizer);
+            settings.set("super.users", "User:ANONYMOUS");
+        }
         settings.set("inter.broker.listener.name", Listener::Plain.name());
         settings.replicate(plan.brokers);
         settings.secure(plan, certificate);
@@ -110,11 +124,28 @@ impl Settings {
         let roles = roles.iter().filter(|(sign, _)| ports.contains_key(sign));
         let listeners = ports.iter().map(|(listener, port)| format!("{}://{}", listener.name(), port.address()));
 
-        let mut node = Self(self.0.clone());
-        node.set("node.id", id);
-        node.set("process.roles", list(roles.map(|(_, role)| *role)));
+        let mut node = Self(self.0.clone(), self.1);
         node.set("listeners", list(listeners));
         node.set("log.dirs", data.display());
+        match (self.1, ports.get(&Listener::Controller)) {
+            (Quorum::KRaft, _) => {
+                node.set("node.id", id);
+                node.set("process.roles", list(roles.map(|(_, role)| *role)));
+            }
+            (Quorum::ZooKeeper, None) => node.set("broker.id", id),
+            (Quorum::ZooKeeper, Some(port)) => {
+                node.0.clear();
+                node.set("dataDir", data.display());
+                node.set("clientPort", port.address().rsplit(':').next().unwrap_or_default());
+                let fixed = [
+                    ("clientPortAddress", "127.0.0.1"),
+                    ("admin.enableServer", "false"),
+                    ("forceSync", "no"),
+                    ("tickTime", "500"),
+                ];
+                fixed.into_iter().for_each(|(key, value)| node.set(key, value));
+            }
+        }
         node.0.iter().map(|(key, value)| escape(key) + "=" + &escape(value) + "\n").collect()
     }
 
@@ -198,6 +229,6 @@ mod tests {
     #[test]
     fn the_users_setting_wins() {
         let plan = KafkaBuilder::new().config("offsets.topic.num.partitions", "7");
-        assert_eq!(Settings::new(&plan, "", None).coordinator_partitions(), 7);
+        assert_eq!(Settings::new(&plan, Quorum::KRaft, "", None).coordinator_partitions(), 7);
     }
 }

@@ -1,10 +1,12 @@
 //! Kafka's own command-line tools.
 
 use std::ffi::OsStr;
+use std::process::Command;
 use std::time::Duration;
 
 use super::java::{self, Tuning};
 use super::process::Process;
+use super::version::{LATEST, Version};
 use super::{Kafka, jars};
 use crate::error::Result;
 
@@ -36,6 +38,8 @@ pub enum KafkaTool {
     Topics,
     /// `kafka-transactions`
     Transactions,
+    /// `kafka-verifiable-consumer`, which prints what it does as JSON until it is stopped.
+    VerifiableConsumer,
 }
 
 impl KafkaTool {
@@ -53,6 +57,7 @@ impl KafkaTool {
             Self::ReassignPartitions => ("kafka-reassign-partitions", "reassign.ReassignPartitionsCommand"),
             Self::Topics => ("kafka-topics", "TopicCommand"),
             Self::Transactions => ("kafka-transactions", "TransactionsCommand"),
+            Self::VerifiableConsumer => ("kafka-verifiable-consumer", "VerifiableConsumer"),
         }
     }
 }
@@ -76,17 +81,28 @@ impl Kafka {
         self.run_tool(tool, args).map(|(stdout, _)| stdout)
     }
 
+    /// The command that [`tool`](Self::tool) would run, for a tool that you start and stop yourself. The tools are
+    /// those of [`Kafka::VERSION`], whatever the cluster's.
+    ///
+    /// # Errors
+    /// If Kafka's jars can't be downloaded.
+    pub fn tool_command(&self, tool: KafkaTool) -> Result<Command> {
+        let (class, jars) =
+            (format!("org.apache.kafka.tools.{}", tool.name_and_class().1), jars::resolve(Version::parse(LATEST)?)?);
+        let mut command = java::class(&jars, &class, Tuning::QuickStart, "error", &Default::default());
+        command.args(["--bootstrap-server", self.probe.brokers()]);
+        Ok(command)
+    }
+
     /// The tool's standard output and standard error.
     pub(super) fn run_tool(
         &self,
         tool: KafkaTool,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<(String, String)> {
-        let (name, class) = tool.name_and_class();
-        let class = format!("org.apache.kafka.tools.{class}");
-        let mut command = java::class(&jars::resolve()?, &class, Tuning::QuickStart, "error");
-        command.args(["--bootstrap-server", self.probe.brokers()]).args(args);
-        let label = java::label(name, "check its arguments, and that the brokers are up");
+        let mut command = self.tool_command(tool)?;
+        command.args(args);
+        let label = java::label(tool.name_and_class().0, "check its arguments, and that the brokers are up");
         Process::run(&mut command, label, TOOL_TIMEOUT)
     }
 }

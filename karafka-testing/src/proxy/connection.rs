@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, copy, sink};
@@ -35,6 +35,7 @@ impl Network {
 pub(super) struct Shared {
     pub(super) network: watch::Sender<Network>,
     pub(super) addresses: Addresses,
+    pub(super) idle_limit: Mutex<Option<Duration>>,
     pub(super) connections: AtomicUsize,
     pub(super) held_responses: AtomicUsize,
 }
@@ -94,9 +95,11 @@ async fn relay_requests(
     shared: &Shared,
 ) -> io::Result<End> {
     loop {
-        let request = read_frame(&mut client).await?;
+        let (since, request) = (Instant::now(), read_frame(&mut client).await?);
         if shared.swallows() {
             return Ok(End::Broken);
+        } else if shared.idle_limit.lock().is_some_and(|limit| since.elapsed() > limit) {
+            return copy(&mut client, &mut sink()).await.map(|_| End::Closed);
         }
         unanswered.lock().extend(RequestHeader::of(&request));
         broker.write_all(&request).await?;

@@ -100,6 +100,12 @@ impl Proxy {
         self.server.set(Network::Healthy);
     }
 
+    /// Forgets each connection that has carried nothing for this long, as Azure's load balancers do. Neither end is
+    /// told, and whatever the client sends on it later goes nowhere. A heal doesn't end this.
+    pub fn forget_idle_connections(&self, after: Duration) {
+        self.server.forget_idle(after);
+    }
+
     /// How many connections have a response held back now. Once this is above 0, a broker has acted
     /// on a request and its client doesn't know.
     pub fn held_responses(&self) -> usize {

@@ -34,6 +34,7 @@ impl Server {
         let shared = Arc::new(Shared {
             network: watch::Sender::new(Network::Healthy),
             addresses,
+            idle_limit: Default::default(),
             connections: AtomicUsize::new(0),
             held_responses: AtomicUsize::new(0),
         });
@@ -52,6 +53,10 @@ impl Server {
 
     pub(super) fn set(&self, network: Network) {
         self.shared.network.send_replace(network);
+    }
+
+    pub(super) fn forget_idle(&self, after: std::time::Duration) {
+        *self.shared.idle_limit.lock() = Some(after);
     }
 
     pub(super) fn reset(&self) {

@@ -33,13 +33,14 @@ async fn serve() -> anyhow::Result<()> {
         }
     }
 
-    eprintln!("Starting Apache Kafka {}; the first run downloads it", Kafka::VERSION);
+    eprintln!("Starting Apache Kafka; the first run downloads it");
     let started = Instant::now();
     let kafka = builder.start()?;
     let mut interrupt = signal(SignalKind::interrupt()).context("listening for SIGINT")?;
     let mut terminate = signal(SignalKind::terminate()).context("listening for SIGTERM")?;
     eprintln!(
-        "Kafka is ready after {:.1?}; its logs are in {}",
+        "Kafka {} is ready after {:.1?}; its logs are in {}",
+        kafka.version().unwrap_or_default(),
         started.elapsed(),
         kafka.folder().unwrap_or_default().display()
     );

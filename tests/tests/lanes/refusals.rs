@@ -141,7 +141,7 @@ fn a_strategy_that_would_start_no_job_is_refused() {
 fn deferral_needs_an_idempotent_producer() {
     let refused = refusals(app(route().defer(Defer::to("x"))).producer_kafka("enable.idempotence", false));
     assert!(
-        matches!(&refused[..], [only] if only.contains("defer: needs the producer's enable.idempotence")),
+        matches!(&refused[..], [only] if only.contains("defer: needs an idempotent producer, so leave the property enable.idempotence out")),
         "{refused:?}"
     );
 }

@@ -1,6 +1,7 @@
 //! Scenarios of bad messages, bad settings and connections, and the client on its own.
 
 mod client;
+mod clusters;
 mod connecting;
 mod dead_letters;
 mod failures;

@@ -22,8 +22,8 @@ const PASSWORD: &str = "correct-horse-battery";
 pub(crate) fn secured() -> Fixture {
     static KAFKA: LazyLock<Arc<Kafka>> = LazyLock::new(|| {
         let kafka = Kafka::builder().tls().sasl_user("ann", PASSWORD).oauth();
-        let kafka = kafka.config("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
-        let kafka = kafka.config("allow.everyone.if.no.acl.found", "true").config("super.users", "User:ANONYMOUS");
+        let kafka = kafka.acls();
+        let kafka = kafka.config("allow.everyone.if.no.acl.found", "true");
         Arc::new(kafka.start().unwrap())
     });
     let fixture = Fixture::on(Arc::clone(&KAFKA), 1);
@@ -32,7 +32,7 @@ pub(crate) fn secured() -> Fixture {
 }
 
 /// All that this process has logged since the first call, at every level.
-fn logged() -> String {
+pub(crate) fn logged() -> String {
     static LINES: LazyLock<Log<String>> = LazyLock::new(|| {
         let writer = (|| Capture).and(io::stderr.with_max_level(Level::WARN));
         tracing_subscriber::fmt().with_max_level(Level::TRACE).with_writer(writer).init();

@@ -224,8 +224,8 @@ async fn an_outage_is_reported_to_one_who_tails_and_reading_goes_on_after_it() {
 #[tokio::test]
 #[ignore = "needs Java; run tests/run"]
 async fn a_reader_needs_the_right_to_its_topic_and_none_to_a_group() {
-    let kafka = Kafka::builder().sasl_user("ann", "open-sesame").config("super.users", "User:ANONYMOUS");
-    let kafka = kafka.config("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+    let kafka = Kafka::builder().sasl_user("ann", "open-sesame");
+    let kafka = kafka.acls();
     let fixture = Fixture::on(Arc::new(kafka.start().unwrap()), 1);
     fixture.fill(0, 2);
     let allow = ["--add", "--allow-principal", "User:ann", "--operation", "Read", "--topic", &fixture.topic];

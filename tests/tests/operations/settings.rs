@@ -95,7 +95,7 @@ fn the_errors_of_every_source_come_out_together_and_each_names_its_place() {
 
 #[test]
 fn properties_that_fail_only_together_name_their_place_too() {
-    let settings = Folder::new().properties("client.rack=west\nacks=1");
+    let settings = Folder::new().properties("client.rack=west\nacks=1\nenable.idempotence=true");
     assert_refuses(shop().settings(settings), &[("producer properties", "client.properties:2: acks")]);
 }
 
@@ -164,14 +164,8 @@ fn the_variables_of_kubernetes_and_of_other_programs_do_not_fail_a_start() {
 #[test]
 fn what_only_java_can_do_gets_a_message_that_says_what_to_do() {
     for (line, advice) in [
-        ("ssl.truststore.location=client.truststore.jks", "ssl.ca.location"),
-        ("ssl.keystore.location=client.keystore.jks", "-deststoretype PKCS12"),
-        ("sasl.mechanism=AWS_MSK_IAM", "AWS IAM is not built in"),
-        ("sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;", "AWS IAM is not built in"),
-        ("sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler", "AWS IAM"),
-        ("sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required;", "Kerberos is not built in"),
-        ("sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;", "oauth()"),
-        ("sasl.oauthbearer.token.endpoint.url=https://localhost/token", "oauth()"),
+        ("sasl.login.callback.handler.class=com.example.VaultLogin", "oauth()"),
+        ("sasl.jaas.config=com.example.VaultLoginModule required;", "must begin with PlainLoginModule"),
         ("partition.assignment.strategy=org.apache.kafka.clients.consumer.StickyAssignor", "cooperative-sticky"),
         ("partitioner.class=com.example.ByRegion", "Java class"),
         ("auto.offset.reset=none", "out_of_range"),

@@ -105,7 +105,7 @@ impl AppBuilder {
             }),
             Target::Property { scope, table, name } => {
                 let properties = match name.as_str() {
-                    "sasl.jaas.config" => jaas::credentials(&entry.value)?.into(),
+                    "sasl.jaas.config" => jaas::properties(&entry.value)?,
                     name if names_brokers(name) && entry.value.trim().is_empty() => return Err("is empty".into()),
                     name => vec![(name, values::for_librdkafka(name, &entry.value)?)],
                 };

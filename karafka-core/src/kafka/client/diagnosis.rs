@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crate::kafka::ffi::TLS_REFUSAL;
 use crate::kafka::properties::Properties;
 use crate::model::error::{ErrorCode, KafkaError};
+use crate::producer::IDEMPOTENT_WRITE;
 
 /// How long a refusal explains an outage. librdkafka repeats one that lasts every 30 s.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(45);
@@ -19,6 +21,7 @@ impl Diagnosis {
     pub(crate) fn explain(&mut self, error: KafkaError, properties: &Properties) -> KafkaError {
         if let Some((refusal, at)) = &self.refusal
             && error.code() == ErrorCode::ALL_BROKERS_DOWN
+            && !is_tls_refusal(&error)
             && at.elapsed() < REFUSAL_LIFETIME
         {
             return KafkaError::new(error.code(), format!("no connection could be set up: {refusal}"));
@@ -42,6 +45,38 @@ impl Diagnosis {
 fn hung_up_on_tls(error: &KafkaError) -> bool {
     let text = error.to_string();
     text.contains("Disconnected") && text.contains("in state SSL_HANDSHAKE")
+}
+
+/// Under TLS 1.3, a broker refuses the client's certificate only after the handshake has ended.
+pub(crate) fn is_tls_refusal(error: &KafkaError) -> bool {
+    let text = error.to_string();
+    text.contains(TLS_REFUSAL) || (text.contains(" alert ") && !text.contains("protocol version"))
+}
+
+/// What lets a consumer join a group whose members have this strategy.
+pub(crate) fn setting_for_strategy(strategy: &str) -> String {
+    match strategy {
+        "range" | "roundrobin" | "cooperative-sticky" => format!("set partition.assignment.strategy={strategy}"),
+        _ => {
+            "first give them range, roundrobin or cooperative-sticky too, and set partition.assignment.strategy to that"
+                .into()
+        }
+    }
+}
+
+/// For a join that the group has refused. Its kind and its strategy are empty if they are unknown.
+pub(super) fn advise_on_strategy(
+    error: KafkaError,
+    [kind, strategy]: [String; 2],
+    properties: &Properties,
+) -> KafkaError {
+    let group = properties.get("group.id").unwrap_or_default();
+    let ours = properties.get("partition.assignment.strategy").unwrap_or_default();
+    error.advise(match (&*kind, &*strategy) {
+        ("consumer" | "", "") => format!("the members of group {group:?} lack this app's strategy, {ours}; set partition.assignment.strategy to theirs"),
+        ("consumer", _) => format!("the members of group {group:?} use the strategy {strategy:.100}, and this app {ours}; {}", setting_for_strategy(&strategy)),
+        _ => format!("group {group:?} is one of {kind:.100}, and not of consumers; choose another name"),
+    })
 }
 
 /// For a commit that a consumer with manually assigned partitions was refused.
@@ -71,11 +106,18 @@ pub(super) fn advise_on_batch(error: KafkaError) -> KafkaError {
 
 /// Adds the remedy to an error that has a usual one.
 pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
+    let is_producer = properties.get("group.id").is_none();
     match error.code() {
+        _ if is_tls_refusal(&error) => error.advise(
+            "it has refused this client's certificate, or wants one: check that there is one, that it has not expired, and that the broker trusts its issuer",
+        ),
         ErrorCode::ALL_BROKERS_DOWN => error.advise(format_args!(
             "no broker answers at {}; check the address and the security settings",
             properties.brokers()
         )),
+        ErrorCode::AUTHENTICATION if properties.uses_kerberos() => error.advise(
+            "check the keytab and the principal, or the ticket cache, and sasl.kerberos.service.name; kinit's own errors are on standard error",
+        ),
         ErrorCode::AUTHENTICATION => error.advise("check the credentials and sasl.mechanism"),
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => error.advise("check the topic's name, or create it"),
         ErrorCode::FENCED_INSTANCE | ErrorCode::UNRELEASED_INSTANCE => {
@@ -83,10 +125,18 @@ pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
             error.advise(format_args!("another process uses group.instance.id {id:?}; give each process its own"))
         }
         ErrorCode::TRANSACTION_AUTHORIZATION => {
-            error.advise("allow writes to transactional ids with the route's prefix")
+            error.advise("give this principal an ACL that allows Write on the transactional ids with the route's prefix")
+        }
+        ErrorCode::CLUSTER_AUTHORIZATION if is_producer => error.advise(IDEMPOTENT_WRITE),
+        ErrorCode::UNSUPPORTED_FEATURE | ErrorCode::UNSUPPORTED_VERSION if !is_producer && properties.follows_kip_848() => {
+            error.advise("group.protocol=consumer needs Kafka 4.0 or later; leave it out")
         }
         ErrorCode::TRANSACTION_TIMEOUT_INVALID => {
             error.advise("lower the transactions' timeout(), or raise the broker's transaction.max.timeout.ms")
+        }
+        // A transaction's offsets are those of the topic that was read.
+        ErrorCode::TOPIC_AUTHORIZATION if is_producer && !error.to_string().contains("commit offsets") => {
+            error.advise("give this principal an ACL that allows Write on the topic")
         }
         ErrorCode::TOPIC_AUTHORIZATION => error.advise("give this principal an ACL that allows Read on the topic"),
         ErrorCode::GROUP_AUTHORIZATION => {
@@ -95,6 +145,9 @@ pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
         }
         ErrorCode::BAD_MESSAGE => error
             .advise("the answer is not Kafka's protocol: check the port, and whether it wants TLS (security.protocol)"),
+        _ if hung_up_on_tls(&error) && properties.has_tls_by_prefix() => {
+            error.advise("check that this port speaks TLS, as the prefix of its address says")
+        }
         _ if hung_up_on_tls(&error) => error.advise("check that this port speaks TLS, as security.protocol says"),
         _ => error,
     }

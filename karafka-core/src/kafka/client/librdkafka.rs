@@ -1,10 +1,11 @@
 //! The [`ConsumerBackend`] of real Kafka. It translates, and decides nothing about the group.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::REQUEST_TIMEOUT;
 use super::backend::{BackendEvent, BackendState, Command, ConsumerBackend, Request};
+use super::diagnosis::advise_on_strategy;
 use super::fetch_states::FetchStates;
 use super::settings::{ClientSettings, GroupProtocol};
 use crate::kafka::ffi::{Event, Lookups, NativeConsumer, OnReady, Pinger, probe_partition, spawn_thread};
@@ -16,12 +17,16 @@ use crate::model::protocol::Drained;
 use crate::model::statistics::Statistics;
 use crate::model::wakeup::Wakeup;
 
+/// The least time between two lookups of the strategy of a group that refuses this member.
+const STRATEGY_INTERVAL: Duration = Duration::from_secs(5);
+
 pub(crate) struct Librdkafka {
     // The partitions' queues must be dropped before the consumer.
     fetches: FetchStates,
     consumer: NativeConsumer,
     lookups: Lookups,
     pinger: Option<Pinger>,
+    strategy_asked: Option<Instant>,
     settings: Arc<ClientSettings>,
     wakeup: Arc<Wakeup>,
 }
@@ -31,15 +36,30 @@ impl Librdkafka {
     pub(crate) fn new(settings: &Arc<ClientSettings>, wakeup: &Arc<Wakeup>) -> Result<Self, KafkaError> {
         let waker = Arc::clone(wakeup);
         let wake: OnReady = Arc::new(move || waker.wake());
-        let consumer = NativeConsumer::new(settings.properties.to_config()?, Arc::clone(&wake))?;
+        let consumer = NativeConsumer::new(settings.properties.to_client_config()?, Arc::clone(&wake))?;
         Ok(Self {
             fetches: FetchStates::new(Arc::clone(wakeup), settings.traits.protocol != GroupProtocol::Eager),
             lookups: Lookups::new(consumer.handle(), Arc::clone(&settings.group), wake),
             consumer,
             pinger: None,
+            strategy_asked: None,
             settings: Arc::clone(settings),
             wakeup: Arc::clone(wakeup),
         })
+    }
+
+    /// Reports a refused join once the group's strategy is known. The refusals until the next lookup are left out.
+    fn explain_strategy(&mut self, error: KafkaError) -> Option<BackendEvent> {
+        if self.strategy_asked.is_some_and(|at| at.elapsed() < STRATEGY_INTERVAL) {
+            return None;
+        }
+        self.strategy_asked = Some(Instant::now());
+        let (settings, plain) = (Arc::clone(&self.settings), error.clone());
+        let explain = move |protocol| advise_on_strategy(error, protocol, &settings.properties);
+        self.lookups
+            .group_protocol(explain, STRATEGY_INTERVAL)
+            .err()
+            .map(|_| BackendEvent::Error { error: plain, partition: None })
     }
 
     /// `None` for an event that is dealt with here.
@@ -48,6 +68,12 @@ impl Librdkafka {
             Event::Consumer(event) => event,
             Event::Other => return None,
             Event::Error { error, .. } if error.code() == ErrorCode::PARTITION_EOF => return None,
+            Event::Error { error, .. }
+                if error.code() == ErrorCode::INCONSISTENT_GROUP_PROTOCOL
+                    && self.consumer.handle().fatal_error().is_none() =>
+            {
+                return self.explain_strategy(error);
+            }
             Event::Error { error, partition } => {
                 // The event of a fatal error carries the code of its cause, like any other.
                 let fatal = self.consumer.handle().fatal_error();
@@ -62,7 +88,7 @@ impl Librdkafka {
                 }
             },
             Event::TokenWanted => {
-                oauth::refresh(self.settings.tokens.as_ref(), self.consumer.handle());
+                oauth::refresh(self.settings.tokens.as_ref(), &self.settings.properties, self.consumer.handle());
                 return None;
             }
             // The seek that this causes fetches the dropped message again.
@@ -88,7 +114,9 @@ impl ConsumerBackend for Librdkafka {
         if let Some(answer) = self.lookups.poll() {
             return Some(answer);
         }
-        if self.settings.traits.protocol == GroupProtocol::Consumer && self.consumer.handle().take_lost_heartbeat() {
+        if self.settings.traits.protocol == GroupProtocol::Consumer
+            && std::mem::take(&mut self.consumer.handle().notes().lock().lost_heartbeat)
+        {
             return Some(BackendEvent::HeartbeatTimedOut);
         }
         self.pinger.as_ref()?.poll().map(BackendEvent::Pong)

@@ -1,9 +1,13 @@
 //! The values that admin requests take and return.
 
+#[cfg(feature = "cli")]
+mod access;
 mod spec;
 
 use serde::Serialize;
 
+#[cfg(feature = "cli")]
+pub(crate) use access::{GroupAccess, Operation, TopicAccess};
 pub use spec::TopicSpec;
 
 use crate::model::message::{BrokerId, Partition, Topic};

@@ -4,17 +4,31 @@ use std::ptr;
 
 use super::objects::NativeBox;
 use super::{c_string, sys, with_error_buffer};
+use crate::kafka::properties::Properties;
 use crate::model::error::KafkaError;
 
 pub(super) const OK: sys::rd_kafka_conf_res_t = sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK;
 
-pub(crate) struct Config(NativeBox<sys::rd_kafka_conf_t>);
+pub(crate) struct Config {
+    native: NativeBox<sys::rd_kafka_conf_t>,
+    pub(crate) renewable: Renewable,
+}
+
+/// The credentials that a client reads again whenever it connects.
+#[derive(Default)]
+pub(crate) struct Renewable {
+    /// The properties that name a file with the user's name or password.
+    pub(crate) sasl: Option<Properties>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<std::sync::Arc<crate::kafka::tls::TlsFiles>>,
+}
 
 impl Config {
     pub(crate) fn new() -> Self {
         super::process::prepare();
         // SAFETY: it aborts rather than return null. A client that takes the object over forgets this wrapper.
-        Self(unsafe { NativeBox::non_null(sys::rd_kafka_conf_new(), sys::rd_kafka_conf_destroy) })
+        let native = unsafe { NativeBox::non_null(sys::rd_kafka_conf_new(), sys::rd_kafka_conf_destroy) };
+        Self { native, renewable: Renewable::default() }
     }
 
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), KafkaError> {
@@ -39,6 +53,6 @@ impl Config {
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_conf_t {
-        self.0.0
+        self.native.0
     }
 }

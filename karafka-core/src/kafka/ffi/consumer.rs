@@ -51,7 +51,7 @@ impl NativeConsumer {
 
     /// The next event, without blocking. Each call also resets the `max.poll.interval.ms` timer.
     pub(crate) fn poll(&mut self) -> Option<Event> {
-        NativeEvent::next(&self.events, 0).map(|event| self.requests.close(event.copy()))
+        NativeEvent::next(&self.events, 0).map(|event| self.requests.close(event.copy(&self.events.client)))
     }
 
     pub(crate) fn has_events(&self) -> bool {

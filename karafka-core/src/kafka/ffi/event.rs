@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use super::objects::{Accessor, NativeBox, elements, unexpected_result};
 use super::queue::Queue;
-use super::{configs, list, offsets, rd_kafka_event_error, sys, text};
+use super::{Handle, configs, list, offsets, rd_kafka_event_error, sys, text};
 use crate::kafka::client::backend::BackendEvent;
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::TopicPartition;
@@ -48,7 +48,7 @@ impl NativeEvent {
         self.0.0
     }
 
-    pub(super) fn copy(&self) -> Event {
+    pub(super) fn copy(&self, client: &Handle) -> Event {
         let event = self.as_ptr();
         // SAFETY: each accessor is called only for the type of event that it is meant for. The opaque pointer is only
         // ever a number.
@@ -75,7 +75,7 @@ impl NativeEvent {
                     Event::Consumer(BackendEvent::SessionSettings(configs::session_settings(self)))
                 }
                 sys::RD_KAFKA_EVENT_ERROR => match self.error() {
-                    Err(error) => Event::Error { error, partition: self.partition() },
+                    Err(error) => Event::Error { error: client.with_cause(error), partition: self.partition() },
                     Ok(()) => Event::Other,
                 },
                 sys::RD_KAFKA_EVENT_STATS => Event::Statistics(text(sys::rd_kafka_event_stats(event))),

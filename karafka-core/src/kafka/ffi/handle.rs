@@ -3,12 +3,18 @@
 use std::ffi::c_char;
 use std::sync::Arc;
 
-use super::{Config, c_string, process, rd_kafka_fatal_error, sys, text, with_error_buffer, with_error_text};
+use parking_lot::Mutex;
+
+use super::hooks::{Hooks, Notes};
+use super::{Config, c_string, rd_kafka_fatal_error, sys, text, with_error_buffer, with_error_text};
 use crate::model::error::{ErrorCode, KafkaError};
+
+/// How the error begins when all brokers are down for that reason.
+pub(crate) const TLS_REFUSAL: &str = "the broker ended the TLS connection before its first answer";
 
 /// Each queue holds a reference, because librdkafka needs queues destroyed before their client. Dropping the handle
 /// joins librdkafka's threads with no timeout, so drop it on a thread that can be abandoned.
-pub(crate) struct Handle(*mut sys::rd_kafka_t);
+pub(crate) struct Handle(*mut sys::rd_kafka_t, Arc<Hooks>);
 
 // SAFETY: librdkafka's client may be used from any thread.
 unsafe impl Send for Handle {}
@@ -20,18 +26,20 @@ impl Handle {
         const ALWAYS: i32 =
             sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_STATS | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
 
-        let level = config.get("log_level").and_then(|level| level.parse().ok()).unwrap_or(process::TIMEOUTS_LEVEL);
-        config.set("log_level", &level.max(process::TIMEOUTS_LEVEL).to_string())?;
+        let hooks = Hooks::install(&mut config);
         // SAFETY: the configuration is ours, and passes to the client only if one is returned.
-        let client = with_error_buffer(|errstr, size| unsafe {
-            sys::rd_kafka_conf_set_events(config.as_ptr(), events | ALWAYS);
-            sys::rd_kafka_conf_set_log_cb(config.as_ptr(), Some(process::log));
-            Some(sys::rd_kafka_new(kind, config.as_ptr(), errstr, size)).filter(|client| !client.is_null())
-        })
-        .map_err(KafkaError::into_fatal)?;
+        let create = || {
+            with_error_buffer(|errstr, size| unsafe {
+                sys::rd_kafka_conf_set_events(config.as_ptr(), events | ALWAYS);
+                Some(sys::rd_kafka_new(kind, config.as_ptr(), errstr, size)).filter(|client| !client.is_null())
+            })
+        };
+        #[cfg(feature = "tls")]
+        // SAFETY: the handle keeps the hooks, and so the files, until the client is destroyed.
+        let create = || hooks.tls.as_ref().map_or_else(create, |files| unsafe { super::tls::renewing(files, create) });
+        let client = create().map_err(KafkaError::into_fatal)?;
         std::mem::forget(config);
-        process::CLIENTS.lock().insert(client.addr(), process::LogState { level, lost_heartbeat: false });
-        Ok(Arc::new(Self(client)))
+        Ok(Arc::new(Self(client, hooks)))
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_t {
@@ -43,9 +51,25 @@ impl Handle {
         unsafe { text(sys::rd_kafka_name(self.0)) }
     }
 
-    /// Whether a KIP-848 heartbeat has timed out since the last call.
-    pub(crate) fn take_lost_heartbeat(&self) -> bool {
-        process::CLIENTS.lock().get_mut(&self.0.addr()).is_some_and(|logged| std::mem::take(&mut logged.lost_heartbeat))
+    pub(crate) fn notes(&self) -> &Arc<Mutex<Notes>> {
+        &self.1.notes
+    }
+
+    /// Adds the cause to an error that librdkafka gives for many, and that only follows from another.
+    pub(crate) fn with_cause(&self, error: KafkaError) -> KafkaError {
+        let cause = match error.code() {
+            ErrorCode::ALL_BROKERS_DOWN => {
+                self.notes().lock().tls_refusal.clone().map(|why| format!("{TLS_REFUSAL}: {why}"))
+            }
+            ErrorCode::PURGED_IN_QUEUE | ErrorCode::PURGED_IN_FLIGHT | ErrorCode::WRONG_STATE => {
+                let fatal = self.fatal_error().map(|fatal| fatal.to_string());
+                fatal
+                    .or_else(|| self.notes().lock().transaction_error.clone())
+                    .map(|why| format!("{error}, because of: {why}"))
+            }
+            _ => None,
+        };
+        cause.map_or(error.clone(), |text| KafkaError::new(error.code(), text))
     }
 
     /// The error that has made this client useless, if any.
@@ -85,8 +109,6 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // Unregister first, because a new client may be allocated at this address.
-        process::CLIENTS.lock().remove(&self.0.addr());
         // SAFETY: every queue holds this handle, so none is left. A consumer has been closed
         // already, or has run out of time for it.
         unsafe { sys::rd_kafka_destroy_flags(self.0, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };

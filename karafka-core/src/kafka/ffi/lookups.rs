@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 
 use super::list::List;
-use super::{Handle, OnReady, check, error_of, metadata, metadata_refresh, millis, rd_kafka_committed, spawn_thread};
+use super::{
+    Handle, OnReady, check, error_of, groups, metadata, metadata_refresh, millis, rd_kafka_committed, spawn_thread,
+};
 use crate::kafka::client::backend::{BackendEvent, MetadataQuery};
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Topic, TopicPartition};
@@ -67,6 +69,20 @@ impl Lookups {
         self.ask(timeout, move |client, deadline| {
             let run = |_| metadata_refresh::run(&query, &group, client, deadline);
             BackendEvent::Metadata(millis_until(deadline).and_then(run))
+        })
+    }
+
+    /// The answer is the error that `explain` makes of the group's kind and strategy.
+    pub(crate) fn group_protocol(
+        &mut self,
+        explain: impl FnOnce([String; 2]) -> KafkaError + Send + 'static,
+        timeout: Duration,
+    ) -> Result<(), KafkaError> {
+        let group = Arc::clone(&self.group);
+        self.ask(timeout, move |client, deadline| {
+            let found = millis_until(deadline)
+                .and_then(|timeout_ms| groups::protocol_of(client, group.consumer_group(), timeout_ms));
+            BackendEvent::Error { error: explain(found.unwrap_or_default()), partition: None }
         })
     }
 

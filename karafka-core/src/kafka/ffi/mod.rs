@@ -11,8 +11,10 @@ mod config;
 mod configs;
 mod consumer;
 mod event;
+mod groups;
 mod handle;
 mod headers;
+mod hooks;
 mod list;
 mod lookups;
 mod metadata;
@@ -24,6 +26,8 @@ mod process;
 mod producer;
 mod queue;
 mod requests;
+#[cfg(feature = "tls")]
+mod tls;
 mod transactions;
 mod truncation;
 
@@ -34,10 +38,10 @@ use rdkafka::bindings as sys;
 
 #[cfg(feature = "admin")]
 pub(crate) use admin::{NativeAdmin, Pending};
-pub(crate) use config::Config;
+pub(crate) use config::{Config, Renewable};
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::Event;
-pub(crate) use handle::Handle;
+pub(crate) use handle::{Handle, TLS_REFUSAL};
 pub(crate) use lookups::Lookups;
 pub(crate) use pinger::{Pinger, probe_partition};
 pub(crate) use producer::{NativeProducer, ProducerEvent};

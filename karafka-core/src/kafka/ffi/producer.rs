@@ -70,7 +70,7 @@ impl NativeProducer {
                     tag: sys::rd_kafka_event_opaque(event.as_ptr()).addr(),
                     result: configs::size_limit(&event),
                 },
-                _ => ProducerEvent::Other(event.copy()),
+                _ => ProducerEvent::Other(event.copy(self.handle())),
             }
         })
     }

@@ -61,7 +61,7 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(profile: Profile, properties: &Properties, wakeup: &Arc<Wakeup>) -> Result<Self, KafkaError> {
-        let (config, wakeup) = (profile.apply(properties.clone()).to_config()?, Arc::clone(wakeup));
+        let (config, wakeup) = (profile.apply(properties.clone()).to_client_config()?, Arc::clone(wakeup));
         let native = Arc::new(NativeProducer::new(config, Arc::new(move || wakeup.wake()))?);
         Ok(Self { profile, native, diagnosis: Diagnosis::default(), has_sequence_gap: false, in_flight: Slab::new() })
     }

@@ -59,7 +59,7 @@ impl Shared {
                     }
                 },
                 ProducerEvent::Other(Event::TokenWanted) => {
-                    oauth::refresh(self.settings.tokens.as_ref(), native.handle())
+                    oauth::refresh(self.settings.tokens.as_ref(), &self.settings.properties, native.handle())
                 }
                 ProducerEvent::Other(_) => {}
             }

@@ -11,6 +11,7 @@ use super::Shared;
 use super::client::Profile;
 use super::dispatch::GRACE;
 use super::settings::Settings;
+use crate::kafka::api::FENCES_ZOMBIES;
 use crate::kafka::client::advise;
 use crate::kafka::ffi::{NativeProducer, spawn_thread};
 use crate::model::error::{ErrorCode, KafkaError};
@@ -153,6 +154,16 @@ impl TxnThread {
         has_gap || self.backend.settings.app.generation() != self.generation
     }
 
+    /// The brokers of one cluster may differ, so this looks at the request that carries the offsets too.
+    fn check_fencing(&self) -> Result<(), StepError> {
+        if self.client.handle().notes().lock().sent.values().all(|version| *version >= FENCES_ZOMBIES) {
+            return Ok(());
+        }
+        let why =
+            "transactions need Kafka 2.5 or later: this broker would let a member that has lost its partitions commit";
+        Err(StepError::Fatal(KafkaError::new(ErrorCode::UNSUPPORTED_FEATURE, why)))
+    }
+
     fn take(&self, step: &Step) -> Result<(), StepError> {
         let properties = &self.backend.settings.properties;
         if matches!(step, Step::Begin) && self.is_retired() {
@@ -168,7 +179,7 @@ impl TxnThread {
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
-        self.client.take(step, self.limit).map_err(|error| match error {
+        self.client.take(step, self.limit).and_then(|()| self.check_fencing()).map_err(|error| match error {
             // librdkafka would reuse the producer after an abort, though the timed-out TxnOffsetCommit may still
             // arrive.
             StepError::Abortable(error) if matches!(step, Step::Offer(_)) && error.code().means_no_answer() => {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Properties;
-use super::names::{JAVA_NAMES, canonical, is_secret, known_names, names_brokers};
+use super::names::{JAVA_NAMES, OWN_NAMES, canonical, is_secret, known_names, names_brokers};
+use super::{Properties, brokers};
 use crate::kafka::ffi::{Config, NativeConsumer, NativeProducer};
+use crate::kafka::login::Method;
 use crate::model::error::{ErrorCode, InvalidSetting, KafkaError};
 use crate::model::suggest::closest;
 
@@ -50,9 +51,9 @@ const REMEDIES: [(&str, &str); 8] = [
     ("No provider for SASL mechanism SCRAM", WITH_TLS),
     ("No provider for SASL mechanism OAUTHBEARER", WITH_TLS),
     ("libzstd not available", "enable the Cargo feature `zstd` of karafka-core"),
-    ("OIDC", "leave it out, and supply tokens with oauth()"),
+    ("OIDC", "of OIDC's grants only client credentials are built in, so supply tokens with oauth()"),
     ("Java JAAS", "set sasl.username and sasl.password"),
-    ("mechanism GSSAPI", "set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"),
+    ("mechanism: AWS_MSK_IAM", "leave it out, and set sasl.oauthbearer.method=aws_msk_iam"),
 ];
 
 /// Validates properties one at a time. They accumulate in one config, since a plugin adds properties of its own.
@@ -74,13 +75,15 @@ impl Checker {
             let why = "must have no quotes, backslashes or control characters, which break librdkafka's statistics";
             return Some(why.into());
         }
-        // Addresses are logged, so credentials must not get in among them.
-        if names_brokers(name) && value.contains(['@', '=', '"', '\'', ';']) {
-            return Some("must be host:port, separated by commas, with no quotes or credentials".into());
+        if let Some(flaw) = names_brokers(name).then(|| brokers::flaw(value)).flatten() {
+            return Some(flaw.into());
         }
         // OpenSSL would log the PEM text as the name of a file that it can't open.
-        if name.ends_with(".location") && value.contains("-----BEGIN") {
+        if name.ends_with(".location") && (value.contains("-----BEGIN") || value.contains('\n')) {
             return Some("must be a file's path; the text itself goes in the property that ends in .pem".into());
+        }
+        if OWN_NAMES.contains(&canonical(name)) {
+            return flaw_of_own(name, value.trim());
         }
         match self.0.set(name, value) {
             Err(error) if error.to_string().starts_with("No such configuration property") => Some(unknown(name, spell)),
@@ -101,6 +104,21 @@ impl Checker {
         let number = stored.parse::<f64>().ok().filter(|_| value.starts_with(|c: char| c.is_ascii_digit()))?;
         (value.parse() != Ok(number)).then(|| format!("must be a plain number; librdkafka would read this as {stored}"))
     }
+}
+
+fn flaw_of_own(name: &str, value: &str) -> Option<String> {
+    let is = |word: &str| value.eq_ignore_ascii_case(word);
+    Some(match name {
+        _ if value.contains('\0') => "must have no NUL character".into(),
+        "sasl.oauthbearer.method" if Method::named(value).is_none() && !is("default") => {
+            format!("must be one of {}", Method::ALL.map(|(name, _)| name).join(", "))
+        }
+        "sasl.oauthbearer.header.urlencode" if !is("true") && !is("false") => "must be true or false".into(),
+        "sasl.oauthbearer.token.endpoint.url" if value.split('/').nth(2).is_some_and(|host| host.contains('@')) => {
+            "must have no credentials; they go in sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret".into()
+        }
+        _ => return None,
+    })
 }
 
 impl Properties {
@@ -124,6 +142,10 @@ impl Properties {
     /// As [`check_consumer`](Self::check_consumer), for a producer.
     pub(crate) fn check_producer(&self) -> Option<InvalidSetting> {
         let made = self.offline().and_then(|config| {
+            if let Some(name) = self.against_idempotence().filter(|_| self.is_idempotent()) {
+                let why = format!("this value of {name} cannot be used with enable.idempotence=true");
+                return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, why));
+            }
             if config.get("acks").as_deref() == Some("0") {
                 let why = "acks=0 would count a send as done with no acknowledgement";
                 return Err(KafkaError::new(ErrorCode::INVALID_ARGUMENT, why));
@@ -134,7 +156,13 @@ impl Properties {
     }
 
     fn offline(&self) -> Result<Config, KafkaError> {
-        Self(self.0.iter().filter(|(name, _)| !names_brokers(name)).cloned().collect()).to_config()
+        let mut properties = self.with_implied();
+        properties.check_security().map_err(|why| KafkaError::new(ErrorCode::INVALID_ARGUMENT, why))?;
+        if properties.uses_kerberos() {
+            // Otherwise it would run `kinit`.
+            properties.set("sasl.kerberos.min.time.before.relogin", 0);
+        }
+        properties.without(names_brokers).to_client_config()
     }
 }
 

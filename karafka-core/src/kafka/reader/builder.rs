@@ -88,9 +88,8 @@ impl ReaderBuilder {
         topic: Option<Topic>,
     ) -> Result<(Reader, watch::Receiver<JoinState>), BuildError> {
         let half_budget = self.memory_budget / 2;
-        // An app's limit on what it sends may exceed the reader's on a fetch, which librdkafka refuses.
-        let own = self.access.properties.clone().without_membership().without(|name| name == "message.max.bytes");
-        let mut properties = Properties::for_consumer(&group, half_budget, &own).and(&own);
+        let own = self.access.properties.clone().without_membership();
+        let mut properties = Properties::for_consumer(&group, half_budget, &own);
         properties.set("auto.offset.reset", "error");
         properties.set("allow.auto.create.topics", false);
         properties.set("statistics.interval.ms", 0);

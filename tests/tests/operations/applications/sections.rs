@@ -123,7 +123,7 @@ async fn variables_in_files_are_expanded_or_refused_by_name() {
         &[("sasl.password", unset)],
     );
     assert_refuses(
-        shop().settings(folder.properties("sasl.password=${file:/a:b}")),
+        shop().settings(folder.properties("sasl.password=${vault:/a:b}")),
         &[("sasl.password", "not the name of")],
     );
 }

@@ -1,52 +1,17 @@
 //! Basic, bearer and mutual TLS, from code and from a vendor's file.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::time::SystemTime;
 
 use karafka_core::FailureKind::Unavailable;
 use karafka_core::OAuthToken;
 use karafka_core::schema::{SchemaRegistry, SchemaRegistryBuilder};
 use karafka_core::settings::Settings;
-use karafka_tests::Log;
-use openssl::asn1::Asn1Time;
-use openssl::ec::{EcGroup, EcKey};
-use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use openssl::pkcs12::Pkcs12;
-use openssl::pkey::{PKey, Private};
-use openssl::ssl::{SslAcceptor, SslMethod, SslVerifyMode};
+use karafka_tests::{Identity, Log, Site};
+use openssl::ssl::SslVerifyMode;
 use openssl::symm::Cipher;
-use openssl::x509::extension::SubjectAlternativeName;
-use openssl::x509::{X509, X509Name};
 
 use super::{assert_fails, framed};
 use crate::settings::{Folder, shop};
-
-/// A self-signed certificate for 127.0.0.1, and its key.
-fn identity(name: &str) -> (X509, PKey<Private>) {
-    let key =
-        PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap()).unwrap()).unwrap();
-    let (mut subject, mut certificate) = (X509Name::builder().unwrap(), X509::builder().unwrap());
-    subject.append_entry_by_text("CN", name).unwrap();
-    let subject = subject.build();
-    certificate
-        .set_version(2)
-        .and(certificate.set_subject_name(&subject))
-        .and(certificate.set_issuer_name(&subject))
-        .unwrap();
-    certificate
-        .set_not_before(&Asn1Time::from_unix(0).unwrap())
-        .and(certificate.set_not_after(&Asn1Time::days_from_now(1).unwrap()))
-        .unwrap();
-    let address = SubjectAlternativeName::new().ip("127.0.0.1").build(&certificate.x509v3_context(None, None)).unwrap();
-    certificate
-        .append_extension(address)
-        .and(certificate.set_pubkey(&key))
-        .and(certificate.sign(&key, MessageDigest::sha256()))
-        .unwrap();
-    (certificate.build(), key)
-}
 
 /// A server that has one schema, for one client's certificate, and the files that its clients need.
 struct Server {
@@ -58,36 +23,17 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let ((certificate, key), (client, client_key), folder) =
-            (identity("registry"), identity("shop"), Folder::new());
-        let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
-        tls.set_certificate(&certificate)
-            .and(tls.set_private_key(&key))
-            .and(tls.cert_store_mut().add_cert(client.clone()))
-            .unwrap();
+        let (own, client, folder) = (Identity::new("registry"), Identity::new("shop"), Folder::new());
+        let mut tls = own.acceptor();
+        tls.cert_store_mut().add_cert(client.certificate.clone()).unwrap();
         tls.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
-        let (socket, heads, tls) = (TcpListener::bind("127.0.0.1:0").unwrap(), Log::default(), tls.build());
-        let (url, seen) = (format!("https://{}", socket.local_addr().unwrap()), heads.clone());
-        std::thread::spawn(move || {
-            for mut stream in socket.incoming().take(20).filter_map(|stream| tls.accept(stream.ok()?).ok()) {
-                let lines =
-                    BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-                seen.push(Vec::from_iter(lines).join("\n"));
-                let body = r#"{"schema": "\"long\""}"#;
-                _ = write!(stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-            }
-        });
+        let Site { url, requests: heads } = Site::start(Some(tls), |_| (200, r#"{"schema": "\"long\""}"#.into()));
+        let key = client.key.rsa().unwrap().private_key_to_pem_passphrase(Cipher::aes_128_cbc(), b"sesame").unwrap();
         let files = [
-            ("ca.pem", certificate.to_pem().unwrap()),
-            ("client.pem", client.to_pem().unwrap()),
-            (
-                "client.key",
-                client_key.ec_key().unwrap().private_key_to_pem_passphrase(Cipher::aes_128_cbc(), b"sesame").unwrap(),
-            ),
-            (
-                "client.p12",
-                Pkcs12::builder().pkey(&client_key).cert(&client).build2("sesame").unwrap().to_der().unwrap(),
-            ),
+            ("ca.pem", own.pem()),
+            ("client.pem", client.pem()),
+            ("client.key", key),
+            ("client.p12", client.pkcs12("sesame")),
         ];
         let save = |(name, bytes): (_, Vec<u8>)| {
             let path = folder.file(name, "");
@@ -121,7 +67,7 @@ async fn each_login_works_from_code_over_mutual_tls() {
         assert_fails(client.build().unwrap().decode::<i64>(&framed(&[2])).await, Unavailable, says);
     }
     let error = client.key_password("wrong").build().unwrap_err().to_string();
-    assert!(error.contains("schema_registry.key_file") && error.contains("key_password is wrong"), "{error}");
+    assert!(error.contains("schema_registry.key_file") && error.contains("password is wrong"), "{error}");
 }
 
 #[tokio::test]
@@ -164,7 +110,7 @@ fn bad_settings_are_named_but_only_to_a_program_that_uses_the_registry() {
             folder.properties(&format!("basic.auth.user.info=secret\n{url}")),
             ":1: basic.auth.user.info: must be USER:PASSWORD",
         ),
-        (folder.properties(&format!("schema.registry.ssl.truststore.location=a.jks\n{url}")), "must be a PEM file"),
+        (folder.properties(&format!("schema.registry.ssl.truststore.location=a.jks\n{url}")), "ca_file: cannot use"),
         (folder.properties(&format!("{url}\nschema.registry.ssl.ca.location=/no/such/file")), "ca_file: cannot use"),
         (
             folder.properties(&format!("{url}\nvalue.subject.name.strategy=com.example.Own")),

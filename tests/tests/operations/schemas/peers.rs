@@ -1,20 +1,18 @@
 //! Python's `confluent-kafka` reads what we write and writes what we read, through real Kafka.
 
 use std::net::TcpListener;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use karafka_core::FailureKind::{Permanent, Unavailable};
 use karafka_core::Producer;
 use karafka_core::prelude::*;
 use karafka_core::schema::{Framing, Schema, SchemaRegistry};
 use karafka_testing::TestRegistry;
-use karafka_tests::{Fixture, Log, eventually, until};
+use karafka_tests::{Fixture, Log, PEERS, Peer, eventually, fetch, output_of, until};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Line, PROTO, assert_fails, avro, line, received, record};
-
-const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
 #[derive(Debug, PartialEq, Deserialize, Serialize)]
 struct Money {
@@ -66,17 +64,6 @@ fn texts() -> [Value; 4] {
         json!({ "$schema": draft, "type": "object", "required": ["amount", "currency"] }),
         json!({ "$schema": draft, "title": "Refund", "type": "object", "properties": { "total": { "$ref": "money.json" } } }),
     ]
-}
-
-fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
-}
-
-/// Installs a peer into the cache, if it isn't there, and returns the program to run.
-fn fetch(peer: &str) -> String {
-    output_of(Command::new(format!("{PEERS}/fetch")).arg(peer))
 }
 
 /// Each of the topics `avro`, `json` and `protobuf` that is among `formats` gets a record of ours in each framing, and
@@ -151,27 +138,16 @@ async fn all_three_formats_go_both_ways_in_both_framings() {
     exchange(site.url(), &["avro", "json", "protobuf"], &[Framing::Prefix, Framing::Header]).await;
 }
 
-/// The server runs until the shell's input closes, so it ends even if this process is killed.
-const WATCHDOG: &str = r#""$@" & read -r _; kill -KILL $!; wait"#;
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java and Python; run tests/run"]
 async fn apicurio_serves_avro_and_json_schema_and_its_refusals_are_understood() {
     let (port, folder) =
         (TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(), tempfile::tempdir().unwrap());
-    let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        WATCHDOG,
-        "watchdog",
-        &fetch("java-21"),
-        "-XX:TieredStopAtLevel=1",
-        "-XX:+UseSerialGC",
-        "-Xmx512m",
-    ]);
+    let mut command = Command::new(fetch("java-21"));
+    command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"]);
     command.args(["http", "management"].map(|server| format!("-Dquarkus.{server}.host=127.0.0.1")));
     command.args([&format!("-Dquarkus.http.port={port}"), "-Dquarkus.management.port=0", "-jar", &fetch("apicurio")]);
-    let mut server = command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let server = Peer::start(command.current_dir(&folder));
     let url = format!("http://127.0.0.1:{port}/apis/ccompat/v7");
     let client = SchemaRegistry::builder(&url).build().unwrap();
     eventually("Apicurio's start", async || client.register("lines-value", &Schema::protobuf(PROTO)).await.ok()).await;
@@ -189,6 +165,6 @@ async fn apicurio_serves_avro_and_json_schema_and_its_refusals_are_understood() 
     assert_fails(by_guid.encode_protobuf(Record::to("lines"), &line()).await, Unavailable, "gives no GUIDs");
     let in_header = received(&Record::to("lines").payload([0]).header("__value_schema_id", [1; 17]));
     assert_fails(client.to_json(&in_header).await, Permanent, "GUID");
-    server.wait().unwrap();
+    drop(server);
     assert_fails(by_guid.to_json(&message).await, Unavailable, "did not answer");
 }

@@ -70,14 +70,13 @@ fn aiven() {
         ssl.keystore.type=PKCS12\nssl.keystore.location=client.p12\nssl.keystore.password=s\n\
         ssl.endpoint.identification.algorithm=";
     let expected = [
-        "ssl.ca.location=ca",
+        "ssl.truststore.location=ca",
+        "ssl.truststore.password=s",
         "ssl.keystore.location=client.p12",
         "ssl.keystore.password=s",
         "ssl.endpoint.identification.algorithm=none",
     ];
     assert_eq!(shared_properties(properties(java))[1..], expected);
-    let one_file = shared_properties(properties("ssl.keystore.type=PEM\nssl.keystore.location=both"));
-    assert_eq!(one_file[1..], ["ssl.certificate.location=both", "ssl.key.location=both"]);
     let native = ["security.protocol=ssl", "ssl.key.location=service.key", "ssl.certificate.location=service.cert"];
     assert_eq!(shared_properties(properties(&native.join("\n")))[1..], native);
 }
@@ -130,4 +129,45 @@ fn javas_tuning_gets_its_equivalents() {
     let app = shop().settings(properties(file));
     assert_has(&app, &expected);
     app.build().map(drop).unwrap();
+}
+
+#[cfg(feature = "kerberos")]
+#[test]
+fn each_of_javas_logins_becomes_one_of_ours() {
+    let oauth = "sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required";
+    for (file, expected) in [
+        (
+            "sasl.mechanism=AWS_MSK_IAM
+            sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required awsRoleArn=\"arn:aws:iam::1:role/a\" awsDebugCreds=true;
+            sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler".into(),
+            "sasl.mechanism=OAUTHBEARER sasl.aws.role.arn=arn:aws:iam::1:role/a sasl.oauthbearer.method=aws_msk_iam",
+        ),
+        (
+            format!("{oauth} clientId='shop' clientSecret='s' scope='kafka' extension_logicalCluster='lkc-1' extension_identityPoolId='pool-1';
+            sasl.login.callback.handler.class=org.apache.kafka.common.security.oauthbearer.secured.OAuthBearerLoginCallbackHandler
+            sasl.login.connect.timeout.ms=15000"),
+            "sasl.oauthbearer.client.id=shop sasl.oauthbearer.client.secret=s sasl.oauthbearer.scope=kafka \
+            sasl.oauthbearer.extensions=logicalCluster=lkc-1,identityPoolId=pool-1 sasl.oauthbearer.method=oidc",
+        ),
+        (
+            format!("{oauth} oauth.client.id=\"shop\" oauth.token.endpoint.uri=\"https://localhost/token\";
+            sasl.login.callback.handler.class=io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler"),
+            "sasl.oauthbearer.client.id=shop sasl.oauthbearer.token.endpoint.url=https://localhost/token sasl.oauthbearer.method=oidc",
+        ),
+        (
+            format!("{oauth};\nsasl.login.callback.handler.class=com.google.cloud.hosted.kafka.auth.GcpLoginCallbackHandler"),
+            "sasl.oauthbearer.method=google",
+        ),
+        (
+            "sasl.login.callback.handler.class=com.azure.spring.cloud.service.implementation.kafka.KafkaOAuth2AuthenticateCallbackHandler".into(),
+            "sasl.oauthbearer.method=azure",
+        ),
+        (
+            "sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true \
+            keyTab=\"/etc/shop.keytab\" principal=\"shop@EXAMPLE.COM\" serviceName=kafka;\nsasl.kerberos.kinit.cmd=/usr/bin/kinit".into(),
+            "sasl.kerberos.keytab=/etc/shop.keytab sasl.kerberos.principal=shop@EXAMPLE.COM sasl.kerberos.service.name=kafka sasl.mechanism=GSSAPI",
+        ),
+    ] {
+        assert_eq!(shared_properties(properties(&file))[1..].join(" "), expected);
+    }
 }

@@ -106,7 +106,7 @@ impl ClientBuilder {
     /// Every invalid setting.
     pub fn build(self) -> Result<Client, BuildError> {
         let own = &self.access.properties;
-        let mut properties = Properties::for_consumer(&self.consumer_group, PREFETCH, own).and(own);
+        let mut properties = Properties::for_consumer(&self.consumer_group, PREFETCH, own);
         properties.set("auto.offset.reset", "error");
 
         let mut invalid = self.access.check(&properties, check_group_name("consumer group", &self.consumer_group));

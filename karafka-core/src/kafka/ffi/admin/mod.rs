@@ -5,6 +5,8 @@
 //! client at a much earlier deadline.
 
 mod groups;
+#[cfg(feature = "cli")]
+mod permissions;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -67,7 +69,7 @@ impl NativeAdmin {
 
     /// The next error, or request for a token.
     pub(crate) fn poll(&self) -> Option<Event> {
-        NativeEvent::next(&self.events, 0).map(|event| event.copy())
+        NativeEvent::next(&self.events, 0).map(|event| event.copy(self.handle()))
     }
 
     /// The answer, if it has come.

@@ -157,7 +157,7 @@ impl Dispatcher {
                 self.topics[topic].partitions = PartitionCount::Unknown;
                 Err(error)
             }
-            _ => Err(error),
+            _ => Err(client.native.handle().with_cause(error)),
         }
     }
 

@@ -23,6 +23,7 @@ impl Dispatcher {
             let Some(sent) = self.clients[client].in_flight.try_remove(tag) else { continue };
             let InFlight { receipt, topic, wire_size, oversized, .. } = sent;
             self.clients[client].has_sequence_gap |= outcome.as_ref().is_err_and(|error| error.code().get() > 0);
+            let outcome = outcome.map_err(|error| self.clients[client].native.handle().with_cause(error));
             let queue = &mut self.topics[topic];
             let batch = queue.remove_in_flight(wire_size).unwrap_or(settings.batch_size);
             match (outcome, oversized.map(|boxed| *boxed)) {
