@@ -12,7 +12,6 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::AdminError;
-use crate::kafka::client::is_tls_refusal;
 use crate::kafka::ffi::{Event, NativeAdmin, Pending};
 use crate::kafka::oauth::{self, TokenProvider};
 use crate::kafka::properties::Properties;
@@ -91,9 +90,9 @@ impl ClientPool {
                 }
                 Event::Error { error, .. } => match error.code() {
                     ErrorCode::AUTHENTICATION | ErrorCode::TLS_FAILED => {
+                        oauth::replace_if_refused(&error, self.tokens.is_some(), &self.properties, client.handle());
                         return Err(AdminError::Authentication(error));
                     }
-                    _ if is_tls_refusal(&error) => return Err(AdminError::Authentication(error)),
                     // This error only counts the brokers. Each broker's own error has the cause.
                     ErrorCode::ALL_BROKERS_DOWN => drop(outage.get_or_insert(error)),
                     _ => *outage = Some(error),

@@ -195,6 +195,7 @@ impl AppBuilder {
     /// A provider of tokens runs on the current runtime.
     fn backend(&self, monitor: Monitor) -> Arc<KafkaProducerBackend> {
         let (properties, provider) = self.producer_access();
+        properties.risk().into_iter().for_each(|risk| tracing::warn!(target: "karafka", "{risk}"));
         let tokens = provider.zip(Handle::try_current().ok()).map(|(provider, runtime)| provider.on(runtime));
         let (source, unawaited) = (Source::new(monitor, None, drop), self.memory_budget.max(MIN_UNAWAITED_BYTES));
         Arc::new(KafkaProducerBackend::new(Properties::for_producer(&properties), tokens, source, unawaited))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde_json::json;
@@ -13,6 +13,7 @@ use super::loaded_app::LoadedApp;
 use crate::admin::{Admin, AdminError, TopicConfig};
 use crate::kafka::api::ApiVersions;
 use crate::kafka::client::setting_for_strategy;
+use crate::kafka::cluster::GroupAccess;
 use crate::kafka::cluster::Operation::{self, DescribeConfigs, Read, Write};
 use crate::kafka::properties::Properties;
 use crate::model::error::ErrorCode;
@@ -101,11 +102,23 @@ impl Check<'_> {
             }
             Some(Some(access)) => {
                 self.require(&resource, needed, access.allowed.as_deref());
-                let configs = unless(ErrorCode::TOPIC_AUTHORIZATION, admin.topic_configs(topic).await)?;
+                // Besides an ACL, some services have no such request.
+                let configs = admin.topic_configs(topic).await;
                 return Ok(Some(Found { partitions: access.partitions, configs: configs.unwrap_or_default() }));
             }
         }
         Ok(None)
+    }
+
+    async fn group_access(
+        &mut self,
+        admin: &Admin,
+        group: &SubscriptionGroup,
+    ) -> Result<Option<GroupAccess>, AdminError> {
+        let access = unless(ErrorCode::GROUP_AUTHORIZATION, admin.group_access(group.consumer_group()).await)?;
+        let allowed = access.as_ref().map_or(Some(&[][..]), |access| access.allowed.as_deref());
+        self.require(&format!("group {}", group.consumer_group()), &[Read], allowed);
+        Ok(access)
     }
 
     async fn group(&mut self, admin: &Admin, group: &SubscriptionGroup) -> Result<(), AdminError> {
@@ -117,11 +130,8 @@ impl Check<'_> {
         if properties.given("group.instance.id").is_some() && !versions.has_static_members() {
             self.note(Level::Problem, &resource, "group.instance.id needs Kafka 2.3 or later");
         }
-        let access = unless(ErrorCode::GROUP_AUTHORIZATION, admin.group_access(group.consumer_group()).await)?;
-        self.require(&resource, &[Read], access.as_ref().map_or(Some(&[]), |access| access.allowed.as_deref()));
-        if let Some(strategy) =
-            access.and_then(|access| access.strategy).filter(|it| is_another(it, properties) && !group.is_direct())
-        {
+        let strategy = self.group_access(admin, group).await?.and_then(|access| access.strategy);
+        if let Some(strategy) = strategy.filter(|it| is_another(it, properties) && !group.is_direct()) {
             let remedy = setting_for_strategy(&strategy);
             let text =
                 format!("its members use the strategy {strategy}; unless each of them has this app's too, {remedy}");
@@ -142,13 +152,18 @@ impl Check<'_> {
             self.note(
                 Level::Warning,
                 &resource,
-                "its size limit and its cleanup.policy are not checked, for lack of DescribeConfigs",
+                "its size limit and its cleanup.policy are not checked, as DescribeConfigs is refused",
             );
         } else if policy.is_some_and(|policy| policy.contains("compact")) {
             let text = "it is compacted, so it keeps one dead letter for each key, and takes none without a key";
             self.note(Level::Problem, &resource, text);
         }
         for (source, theirs) in sources {
+            if policy.is_some() && theirs.largest_batch().is_none() {
+                let text =
+                    format!("its size limit is not compared with that of {source}, where DescribeConfigs is refused");
+                self.note(Level::Warning, &resource, text);
+            }
             if let Some((own, theirs)) =
                 found.largest_batch().zip(theirs.largest_batch()).filter(|(own, theirs)| own < theirs)
             {
@@ -184,6 +199,13 @@ impl Check<'_> {
             topics = admin.topics().await?;
             topics.retain(|topic| route.kind.takes_topic(&route.topic, topic) && group.matches(topic));
         }
+        if topics.is_empty() {
+            self.note(
+                Level::Warning,
+                format_args!("route {}", route.topic),
+                "it matches no topic that this principal may describe",
+            );
+        }
         let mut sources = Vec::new();
         for topic in topics {
             sources.extend(self.topic(admin, &topic, &[Read]).await?.map(|found| (topic, found)));
@@ -195,23 +217,52 @@ impl Check<'_> {
         if let Some(topic) = route.deferral.as_ref().and_then(|deferral| deferral.topic()) {
             self.deferral(&producer, topic, &sources).await?;
         }
-        self.transactions(route).await;
-        Ok(())
+        self.transactions(&producer, group, route, &sources).await
     }
 
-    /// An empty transaction under an id of its own fences nobody.
-    async fn transactions(&mut self, route: &RouteSpec) {
-        let Some(make) = &route.transactions else { return };
-        let backend = self.session.app.backend();
-        let begun = make(&backend.producer()).begin().await;
-        if let Err(error) = async { begun?.abort().await }.await {
+    /// An empty transaction under an id of its own fences nobody. The broker forgets the id in a week.
+    async fn transactions(
+        &mut self,
+        producer: &Admin,
+        group: &SubscriptionGroup,
+        route: &RouteSpec,
+        sources: &[(Topic, Found)],
+    ) -> Result<(), AdminError> {
+        let Some(make) = &route.transactions else { return Ok(()) };
+        // The producer commits the offsets, and may have a principal of its own.
+        self.group_access(producer, group).await?;
+        for (source, _) in sources {
+            self.topic(producer, source, &[Read]).await?;
+        }
+        let (backend, limit) = (self.session.app.backend(), self.session.timeout.unwrap_or(Duration::MAX));
+        let begun = make(&backend.producer()).begin();
+        let error = match tokio::time::timeout(limit, async { begun.await?.abort().await }).await {
+            Ok(outcome) => outcome.err().map(|error| error.to_string()),
+            Err(_) => Some(format!("no answer came within {limit:?}")),
+        };
+        if let Some(error) = error {
             self.note(
                 Level::Problem,
                 format_args!("route {}", route.topic),
-                error.during("cannot begin a transaction"),
+                format_args!("cannot begin a transaction: {error}"),
             );
         }
         _ = backend.close(Instant::now());
+        Ok(())
+    }
+
+    /// What a handler sends to is known only if it is declared.
+    async fn producer(&mut self) -> Result<(), AdminError> {
+        let (app, producer) = (&self.session.app, self.session.timed(self.session.app.admin_of_producer()));
+        self.connect(&producer).await?;
+        producer.properties().risk().into_iter().for_each(|risk| self.note(Level::Warning, "producer", risk));
+        let is_routes = |topic: &Topic| {
+            app.routes().any(|(_, route)| route.topic == *topic || route.side_topics().any(|it| it == topic))
+        };
+        for topic in app.declared_topics().iter().map(|spec| spec.name()).filter(|topic| !is_routes(topic)) {
+            self.topic(&producer, topic, &[Write]).await?;
+        }
+        Ok(())
     }
 }
 
@@ -233,7 +284,7 @@ pub(super) async fn run(session: &LoadedApp, console: &mut Console<'_>) -> Resul
             check.route(&admin, group, route).await?;
         }
     }
-    check.connect(&session.timed(session.app.admin_of_producer())).await?;
+    check.producer().await?;
 
     let Check { releases, findings, .. } = check;
     for (brokers, release) in &releases {

@@ -27,6 +27,16 @@ impl Extend<(ApiKey, i16)> for ApiVersions {
     }
 }
 
+impl ApiVersions {
+    fn has(&self, key: i16, version: i16) -> bool {
+        self.0.get(&ApiKey(key)).is_some_and(|highest| *highest >= version)
+    }
+
+    pub(crate) fn has_kip_848(&self) -> bool {
+        self.has(68, 1)
+    }
+}
+
 #[cfg(feature = "cli")]
 impl ApiVersions {
     /// Each release, with a request and a version that came with it. A release that added none for clients is left out.
@@ -53,10 +63,6 @@ impl ApiVersions {
         ("4.1", 1, 18),
     ];
 
-    fn has(&self, key: i16, version: i16) -> bool {
-        self.0.get(&ApiKey(key)).is_some_and(|highest| *highest >= version)
-    }
-
     /// The latest release of Kafka that is known to have these requests. A broker doesn't name its own.
     pub(crate) fn release(&self) -> Option<&'static str> {
         Self::RELEASES.iter().rfind(|(_, key, version)| self.has(*key, *version)).map(|(release, ..)| *release)
@@ -64,10 +70,5 @@ impl ApiVersions {
 
     pub(crate) fn has_static_members(&self) -> bool {
         self.has(11, 5)
-    }
-
-    /// Kafka 3.7 to 3.9 may list the request, and refuse it.
-    pub(crate) fn has_kip_848(&self) -> bool {
-        self.has(68, 1)
     }
 }

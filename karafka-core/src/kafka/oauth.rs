@@ -4,8 +4,9 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use crate::kafka::ffi::{Handle, spawn_thread};
-use crate::kafka::login::Method;
+use crate::kafka::login::{Method, Need};
 use crate::kafka::properties::Properties;
+use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::failure::Failure;
 use crate::model::message::epoch_millis;
 use crate::producer::Pending;
@@ -77,6 +78,14 @@ impl TokenProvider {
         Ok(self.0().await?.token)
     }
 
+    #[cfg(all(feature = "schema-registry", feature = "settings"))]
+    pub(crate) fn of_login(method: Method, properties: Properties) -> Self {
+        Self::new(move || {
+            let properties = properties.clone();
+            async move { tokio::task::spawn_blocking(move || method.token(&properties, Need::Valid)).await? }
+        })
+    }
+
     pub(crate) fn on(&self, runtime: tokio::runtime::Handle) -> TokenSource {
         TokenSource { provider: self.clone(), runtime }
     }
@@ -91,9 +100,9 @@ pub(crate) struct TokenSource {
 
 /// Handles librdkafka's request for a token, in the background.
 pub(crate) fn refresh(source: Option<&TokenSource>, properties: &Properties, client: &Arc<Handle>) {
-    if let Some(method) = Method::of(properties) {
+    if let Some(method) = Method::beside_provider(source.is_some(), properties) {
         let properties = properties.clone();
-        return deliver(Arc::downgrade(client), move || method.token(&properties));
+        return deliver(Arc::downgrade(client), move || method.token(&properties, Need::Valid));
     }
     let Some(TokenSource { provider, runtime }) = source.cloned() else {
         return client
@@ -111,6 +120,22 @@ pub(crate) fn refresh(source: Option<&TokenSource>, properties: &Properties, cli
         task.abort();
         deliver(client, move || token);
     });
+}
+
+/// A token that was revoked would otherwise be offered until most of its life has passed.
+pub(crate) fn replace_if_refused(
+    error: &KafkaError,
+    has_provider: bool,
+    properties: &Properties,
+    client: &Arc<Handle>,
+) {
+    if error.code() == ErrorCode::AUTHENTICATION
+        && !error.to_string().contains("the token provider failed")
+        && let Some(method) = Method::beside_provider(has_provider, properties)
+    {
+        let properties = properties.clone();
+        deliver(Arc::downgrade(client), move || method.token(&properties, Need::Recent));
+    }
 }
 
 /// It uses a thread, because this may become the last reference to the client, and destroying a client blocks.

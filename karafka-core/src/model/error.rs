@@ -52,6 +52,8 @@ impl ErrorCode {
     pub(crate) const GROUP_AUTHORIZATION: Self = Self(30);
     pub(crate) const INCONSISTENT_GROUP_PROTOCOL: Self = Self(23);
     pub(crate) const INVALID_RECORD: Self = Self(87);
+    pub(crate) const INVALID_SESSION_TIMEOUT: Self = Self(26);
+    pub(crate) const INVALID_TRANSACTION_STATE: Self = Self(48);
     pub(crate) const MESSAGE_TIMED_OUT: Self = Self(-192);
     pub(crate) const NO_LEADER: Self = Self(-156);
     pub(crate) const NOT_IMPLEMENTED: Self = Self(-170);
@@ -143,6 +145,10 @@ impl KafkaError {
 
     pub(crate) fn into_fatal(self) -> Self {
         Self { fatal: true, ..self }
+    }
+
+    pub(crate) fn reworded(self, text: String) -> Self {
+        Self { text, ..self }
     }
 
     /// Prefixes the message with the operation that failed.

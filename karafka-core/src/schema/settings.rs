@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::http::Login;
 use super::{Framing, SchemaRegistry, SchemaRegistryBuilder, SubjectNaming};
+use crate::kafka::login::Method;
+use crate::kafka::oauth::TokenProvider;
+use crate::kafka::properties::Properties;
 use crate::model::error::{BuildError, InvalidSetting};
 use crate::settings::{REGISTRY, Settings, values};
 
@@ -15,6 +19,10 @@ struct Table {
     username: Option<String>,
     password: Option<String>,
     token: Option<String>,
+    oauth_url: Option<String>,
+    oauth_client_id: Option<String>,
+    oauth_client_secret: Option<String>,
+    oauth_scope: Option<String>,
     logical_cluster: Option<String>,
     identity_pool: Option<String>,
     ca_file: Option<PathBuf>,
@@ -71,6 +79,21 @@ impl SchemaRegistryBuilder {
         }
         (self.connection.ca_password, self.connection.key_store_password) =
             (table.ca_password, table.key_store_password);
+        if table.oauth_url.is_some() {
+            let (mut oidc, values) = (
+                Properties::default(),
+                [table.oauth_url, table.oauth_client_id, table.oauth_client_secret, table.oauth_scope],
+            );
+            for (name, value) in ["token.endpoint.url", "client.id", "client.secret", "scope"].iter().zip(values) {
+                value.into_iter().for_each(|value| oidc.set(format!("sasl.oauthbearer.{name}"), value));
+            }
+            let in_our_names = |why: String| {
+                why.replace("sasl.oauthbearer.client.", "oauth_client_")
+                    .replace("sasl.oauthbearer.token.endpoint.url", "it")
+            };
+            Method::Oidc.check(&oidc).map_err(|why| invalid("oauth_url", in_our_names(why)))?;
+            self.connection.login = Some(Login::Provider(TokenProvider::of_login(Method::Oidc, oidc)));
+        }
         self.connection.urls = table.url.unwrap_or(self.connection.urls);
         Ok(self
             .with(login, |it, (username, password)| it.basic_auth(username, password))

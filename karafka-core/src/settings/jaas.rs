@@ -3,7 +3,7 @@
 const MALFORMED: &str = r#"is not of the form MODULE required name="value" ...;"#;
 
 /// Each option of a login module, and the property for it. Those with `oauth.` are Strimzi's.
-const OPTIONS: [(&str, &str); 25] = [
+const OPTIONS: [(&str, &str); 28] = [
     ("username", "sasl.username"),
     ("password", "sasl.password"),
     ("clientId", "sasl.oauthbearer.client.id"),
@@ -19,6 +19,9 @@ const OPTIONS: [(&str, &str); 25] = [
     ("oauth.ssl.truststore.location", "https.ca.location"),
     ("ssl.truststore.password", "https.ca.password"),
     ("oauth.ssl.truststore.password", "https.ca.password"),
+    ("azure.credential.client-id", "sasl.oauthbearer.client.id"),
+    ("azure.credential.client-secret", "sasl.oauthbearer.client.secret"),
+    ("azure.profile.tenant-id", "sasl.azure.tenant.id"),
     ("awsProfileName", "sasl.aws.profile"),
     ("awsRoleArn", "sasl.aws.role.arn"),
     ("awsRoleSessionName", "sasl.aws.role.session.name"),
@@ -31,6 +34,17 @@ const OPTIONS: [(&str, &str); 25] = [
     ("principal", "sasl.kerberos.principal"),
 ];
 
+/// How the options begin that choose an identity in a way that no login here has. Without them it would be another.
+const OTHER_IDENTITIES: [&str; 7] = [
+    "azure.credential.client-certificate",
+    "azure.credential.username",
+    "certificate",
+    "oauth.access.token",
+    "oauth.client.assertion",
+    "oauth.password.grant",
+    "oauth.refresh.token",
+];
+
 /// The properties that it stands for. Options that only tune Java's own code are left out.
 pub(crate) fn properties(config: &str) -> Result<Vec<(&'static str, String)>, &'static str> {
     let (module, rest) = word(config);
@@ -41,7 +55,20 @@ pub(crate) fn properties(config: &str) -> Result<Vec<(&'static str, String)>, &'
     let options = options(rest).ok_or(MALFORMED)?;
     let option = |name: &str| options.iter().rfind(|(known, _)| *known == name).map(|(_, value)| value.clone());
     let mut properties = Vec::from_iter(OPTIONS.iter().filter_map(|(name, property)| Some((*property, option(name)?))));
+    let is_other =
+        |name: &str| OTHER_IDENTITIES.iter().any(|other| name.starts_with(other)) && !name.ends_with(".is.jwt");
     match module {
+        _ if options.iter().any(|(name, _)| is_other(name)) => {
+            return Err(
+                "logs in with a certificate, an assertion, a user's password or a given token; supply tokens with oauth()",
+            );
+        }
+        "Krb5" if option("ticketCache").is_some() => {
+            return Err("has a ticketCache; name that in the variable KRB5CCNAME instead");
+        }
+        "Krb5" if option("keyTab").is_none() && option("useKeyTab").is_some_and(|it| it == "true") => {
+            return Err("needs a keyTab beside useKeyTab");
+        }
         "IAM" => properties.push(("sasl.oauthbearer.method", "aws_msk_iam".into())),
         "Krb5" => {
             properties.extend(option("serviceName").map(|name| ("sasl.kerberos.service.name", name)));
@@ -50,7 +77,7 @@ pub(crate) fn properties(config: &str) -> Result<Vec<(&'static str, String)>, &'
         "OAuthBearer" => {
             let prefixes = ["extension_", "oauth.sasl.extension."];
             let extension = |(name, value): &(&str, String)| {
-                Some(format!("{}={value}", prefixes.iter().find_map(|it| name.strip_prefix(it))?))
+                Some(format!("{}={}", prefixes.iter().find_map(|it| name.strip_prefix(it))?, value.replace(',', r"\,")))
             };
             let all = Vec::from_iter(options.iter().filter_map(extension)).join(",");
             properties.extend(Some(("sasl.oauthbearer.extensions", all)).filter(|(_, all)| !all.is_empty()));

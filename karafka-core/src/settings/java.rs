@@ -97,6 +97,7 @@ fn login_of(class: &str) -> Option<&'static str> {
         (".OAuthBearerLoginCallbackHandler", "oidc"),
         (".JaasClientOauthLoginCallbackHandler", "oidc"),
         (".ClientCredentialsJwtRetriever", "oidc"),
+        (".DefaultJwtRetriever", "oidc"),
         (".FileJwtRetriever", "oidc"),
     ];
     signs.into_iter().find(|(sign, _)| class.contains(sign)).map(|(_, login)| login)

@@ -8,12 +8,13 @@ use crate::model::failure::Failure;
 
 const PLAIN: &str = "write $${ for a plain ${";
 
-/// `quote` is applied to each variable's value.
+/// `quote` is applied to each variable's value, unless that is the whole text.
 pub(super) fn expand(text: &str, quote: fn(&str) -> String) -> Parsed<String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         if let Some((inside, after)) = after.split_once('}').filter(|_| !before.ends_with('$')) {
-            expanded.extend([before, &quote(&lookup(inside)?)]);
+            let (value, is_whole) = (lookup(inside)?, text.trim().len() == inside.len() + "${}".len());
+            expanded.extend([before, &if is_whole { value } else { quote(&value) }]);
             rest = after;
         } else {
             expanded.extend([before.strip_suffix('$').unwrap_or(before), "${"]);

@@ -105,7 +105,12 @@ fn fetch(
     for partition in partitions {
         list.add_partition(topic, partition);
     }
-    let list = client.committed_offsets(list, REQUEST_TIMEOUT)?;
+    let list = match client.committed_offsets(list, REQUEST_TIMEOUT) {
+        Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupIdNotFound) => {
+            return Ok(BTreeMap::new());
+        }
+        list => list?,
+    };
     let mut commits = BTreeMap::new();
     for (element, metadata) in list.elements().iter().zip(metadata::read_all(&list)) {
         match element.error() {

@@ -96,7 +96,7 @@ fn bearer(fixture: &Fixture) -> AppBuilder {
 }
 
 /// An unsecured JWT, which is what the test broker takes.
-fn jwt(expires: SystemTime) -> String {
+pub(crate) fn jwt(expires: SystemTime) -> String {
     fn base64url(text: &str) -> String {
         const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
         let digits = text.as_bytes().chunks(3).flat_map(|chunk| {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::kafka::ffi::TLS_REFUSAL;
+use crate::kafka::ffi::EARLY_HANGUP;
 use crate::kafka::properties::Properties;
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::producer::IDEMPOTENT_WRITE;
@@ -21,7 +21,6 @@ impl Diagnosis {
     pub(crate) fn explain(&mut self, error: KafkaError, properties: &Properties) -> KafkaError {
         if let Some((refusal, at)) = &self.refusal
             && error.code() == ErrorCode::ALL_BROKERS_DOWN
-            && !is_tls_refusal(&error)
             && at.elapsed() < REFUSAL_LIFETIME
         {
             return KafkaError::new(error.code(), format!("no connection could be set up: {refusal}"));
@@ -47,10 +46,11 @@ fn hung_up_on_tls(error: &KafkaError) -> bool {
     text.contains("Disconnected") && text.contains("in state SSL_HANDSHAKE")
 }
 
-/// Under TLS 1.3, a broker refuses the client's certificate only after the handshake has ended.
-pub(crate) fn is_tls_refusal(error: &KafkaError) -> bool {
+/// Java's brokers send `handshake failure` for a certificate that is missing.
+fn has_certificate_alert(error: &KafkaError) -> bool {
     let text = error.to_string();
-    text.contains(TLS_REFUSAL) || (text.contains(" alert ") && !text.contains("protocol version"))
+    let names = ["certificate", "bad certificate", "unknown ca", "handshake failure", "access denied"];
+    names.iter().any(|name| text.contains(&format!(" alert {name}")))
 }
 
 /// What lets a consumer join a group whose members have this strategy.
@@ -108,9 +108,16 @@ pub(super) fn advise_on_batch(error: KafkaError) -> KafkaError {
 pub(crate) fn advise(error: KafkaError, properties: &Properties) -> KafkaError {
     let is_producer = properties.get("group.id").is_none();
     match error.code() {
-        _ if is_tls_refusal(&error) => error.advise(
-            "it has refused this client's certificate, or wants one: check that there is one, that it has not expired, and that the broker trusts its issuer",
+        _ if has_certificate_alert(&error) => error.advise(
+            "the broker has refused this client's certificate, or wants one: check that there is one, that it has not expired, and that the broker trusts its issuer",
         ),
+        _ if error.to_string().starts_with(EARLY_HANGUP) => {
+            error.advise("the broker may have refused this client's certificate, or may be down behind a proxy")
+        }
+        ErrorCode::INVALID_SESSION_TIMEOUT => error.advise(format_args!(
+            "the broker's group.min.session.timeout.ms or group.max.session.timeout.ms refuses a session of {} ms, which is session.timeout.ms, or by default at most max.poll.interval.ms",
+            properties.get("session.timeout.ms").unwrap_or_default()
+        )),
         ErrorCode::ALL_BROKERS_DOWN => error.advise(format_args!(
             "no broker answers at {}; check the address and the security settings",
             properties.brokers()

@@ -75,6 +75,12 @@ impl Librdkafka {
                 return self.explain_strategy(error);
             }
             Event::Error { error, partition } => {
+                oauth::replace_if_refused(
+                    &error,
+                    self.settings.tokens.is_some(),
+                    &self.settings.properties,
+                    self.consumer.handle(),
+                );
                 // The event of a fatal error carries the code of its cause, like any other.
                 let fatal = self.consumer.handle().fatal_error();
                 let fatal = fatal.filter(|fatal| [fatal.code(), ErrorCode::FATAL].contains(&error.code()));
@@ -114,10 +120,15 @@ impl ConsumerBackend for Librdkafka {
         if let Some(answer) = self.lookups.poll() {
             return Some(answer);
         }
-        if self.settings.traits.protocol == GroupProtocol::Consumer
-            && std::mem::take(&mut self.consumer.handle().notes().lock().lost_heartbeat)
-        {
-            return Some(BackendEvent::HeartbeatTimedOut);
+        if self.settings.traits.protocol == GroupProtocol::Consumer {
+            let mut notes = self.consumer.handle().notes().lock();
+            if std::mem::take(&mut notes.lost_heartbeat) {
+                return Some(BackendEvent::HeartbeatTimedOut);
+            } else if std::mem::take(&mut notes.has_met_a_broker) && !notes.supported.has_kip_848() {
+                let error =
+                    KafkaError::new(ErrorCode::UNSUPPORTED_FEATURE, "the broker lacks the group protocol of KIP-848");
+                return Some(BackendEvent::Error { error: error.into_fatal(), partition: None });
+            }
         }
         self.pinger.as_ref()?.poll().map(BackendEvent::Pong)
     }

@@ -24,8 +24,6 @@ pub(crate) use backend::{ConsumerBackend, Request};
 pub use blocking::{Client, ClientBuilder, Rebalance};
 pub(crate) use client_core::ClientCore;
 pub(crate) use commit_tracker::{CommitTracker, NextCommit};
-#[cfg(feature = "admin")]
-pub(crate) use diagnosis::is_tls_refusal;
 #[cfg(feature = "cli")]
 pub(crate) use diagnosis::setting_for_strategy;
 pub(crate) use diagnosis::{Diagnosis, advise};

@@ -10,7 +10,7 @@ use super::{Config, c_string, rd_kafka_fatal_error, sys, text, with_error_buffer
 use crate::model::error::{ErrorCode, KafkaError};
 
 /// How the error begins when all brokers are down for that reason.
-pub(crate) const TLS_REFUSAL: &str = "the broker ended the TLS connection before its first answer";
+pub(crate) const EARLY_HANGUP: &str = "the TLS connection ended before the first answer";
 
 /// Each queue holds a reference, because librdkafka needs queues destroyed before their client. Dropping the handle
 /// joins librdkafka's threads with no timeout, so drop it on a thread that can be abandoned.
@@ -55,21 +55,31 @@ impl Handle {
         &self.1.notes
     }
 
-    /// Adds the cause to an error that librdkafka gives for many, and that only follows from another.
+    /// Adds the cause to an error that librdkafka gives for many, or that only follows from another.
     pub(crate) fn with_cause(&self, error: KafkaError) -> KafkaError {
+        let text = error.to_string();
         let cause = match error.code() {
-            ErrorCode::ALL_BROKERS_DOWN => {
-                self.notes().lock().tls_refusal.clone().map(|why| format!("{TLS_REFUSAL}: {why}"))
+            // Under TLS 1.3 a broker refuses the client's certificate after the handshake, so it counts as a lost connection.
+            code if code.means_no_answer()
+                && text.contains(" alert ")
+                && text.contains("in state APIVERSION_QUERY") =>
+            {
+                return KafkaError::new(ErrorCode::TLS_FAILED, text);
             }
-            ErrorCode::PURGED_IN_QUEUE | ErrorCode::PURGED_IN_FLIGHT | ErrorCode::WRONG_STATE => {
-                let fatal = self.fatal_error().map(|fatal| fatal.to_string());
-                fatal
-                    .or_else(|| self.notes().lock().transaction_error.clone())
-                    .map(|why| format!("{error}, because of: {why}"))
+            ErrorCode::ALL_BROKERS_DOWN => {
+                self.notes().lock().early_hangup.clone().map(|why| format!("{EARLY_HANGUP}: {why}"))
+            }
+            ErrorCode::PURGED_IN_QUEUE
+            | ErrorCode::PURGED_IN_FLIGHT
+            | ErrorCode::WRONG_STATE
+            | ErrorCode::INVALID_TRANSACTION_STATE => {
+                let fatal =
+                    self.fatal_error().filter(|fatal| fatal.code() != error.code()).map(|fatal| fatal.to_string());
+                self.notes().lock().transaction_error.clone().or(fatal).map(|why| format!("{error}, because of: {why}"))
             }
             _ => None,
         };
-        cause.map_or(error.clone(), |text| KafkaError::new(error.code(), text))
+        cause.map_or(error.clone(), |text| error.reworded(text))
     }
 
     /// The error that has made this client useless, if any.

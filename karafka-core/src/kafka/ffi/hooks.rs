@@ -13,6 +13,7 @@ use crate::model::failure::Failure;
 
 /// The level at which librdkafka logs a lost connection.
 const LEAST_LOG_LEVEL: c_int = 6;
+const DEBUG_LOG_LEVEL: c_int = 7;
 const NO_ERROR: sys::rd_kafka_resp_err_t = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 
 /// What the callbacks have seen.
@@ -20,12 +21,14 @@ const NO_ERROR: sys::rd_kafka_resp_err_t = sys::rd_kafka_resp_err_t::RD_KAFKA_RE
 pub(crate) struct Notes {
     /// A KIP-848 heartbeat has timed out.
     pub(crate) lost_heartbeat: bool,
-    /// Why the last connection failed, if the broker ended it over TLS before its first answer.
-    pub(crate) tls_refusal: Option<String>,
+    /// Why the last connection failed, if it ended over TLS before the broker's first answer.
+    pub(crate) early_hangup: Option<String>,
     /// Why a transaction last failed, for which librdkafka purges its records.
     pub(crate) transaction_error: Option<String>,
     /// What all brokers so far support. It needs `debug=feature`.
     pub(crate) supported: ApiVersions,
+    /// `supported` has all of some broker's requests.
+    pub(crate) has_met_a_broker: bool,
     /// The version of each transactional request that was last sent.
     pub(crate) sent: BTreeMap<ApiKey, i16>,
 }
@@ -44,7 +47,15 @@ pub(super) struct Hooks {
 
 impl Hooks {
     pub(super) fn install(config: &mut Config) -> Arc<Self> {
-        let log_level = config.get("log_level").and_then(|level| level.parse().ok()).unwrap_or(LEAST_LOG_LEVEL);
+        let mut log_level = config.get("log_level").and_then(|level| level.parse().ok()).unwrap_or(LEAST_LOG_LEVEL);
+        let debug = config.get("debug").unwrap_or_default();
+        if !debug.is_empty() {
+            log_level = DEBUG_LOG_LEVEL;
+        }
+        // With a broker that lacks KIP-848, librdkafka looks for a coordinator for ever, and says nothing.
+        if config.get("group.protocol").is_some_and(|protocol| protocol == "consumer") {
+            let _ = config.set("debug", format!("{debug},feature").trim_start_matches(','));
+        }
         // Any level up to 7 is valid.
         let _ = config.set("log_level", &log_level.max(LEAST_LOG_LEVEL).to_string());
         let hooks = Arc::new(Self {
@@ -72,11 +83,18 @@ impl Hooks {
         match facility {
             "REQTMOUT" if line.contains("ConsumerGroupHeartbeat") => self.notes.lock().lost_heartbeat = true,
             "FAIL" if line.contains(" in state ") => {
-                let is_refusal =
+                let is_early =
                     self.uses_tls && line.contains("in state APIVERSION_QUERY") && !line.contains("imed out");
-                self.notes.lock().tls_refusal = is_refusal.then(|| without_thread(line));
+                self.notes.lock().early_hangup = is_early.then(|| without_thread(line));
             }
-            "TXNERR" if !line.contains("Ignoring") => self.notes.lock().transaction_error = Some(without_thread(line)),
+            "TXNERR" if line.contains("Current transaction failed") => {
+                let lacks_write = line.contains("add partition") && line.contains("TOPIC_AUTHORIZATION_FAILED");
+                let advice =
+                    if lacks_write { "; give this principal an ACL that allows Write on the topic" } else { "" };
+                self.notes.lock().transaction_error = Some(without_thread(line) + advice);
+            }
+            // The features that follow from a broker's versions come after those.
+            "APIVERSION" if line.contains(" Feature ") => self.notes.lock().has_met_a_broker = true,
             "APIVERSION" => self.notes.lock().supported.extend(api_version(line)),
             _ => {}
         }
@@ -112,7 +130,7 @@ unsafe extern "C" fn log(client: *const sys::rd_kafka_t, level: c_int, facility:
         (text(facility), text(line), hooks.flatten())
     };
     hooks.into_iter().for_each(|hooks| hooks.note(&facility, &line));
-    if hooks.is_some_and(|hooks| level > hooks.log_level && level <= LEAST_LOG_LEVEL) {
+    if hooks.is_some_and(|hooks| level > hooks.log_level) {
         return;
     }
     // A subscriber's panic must not unwind into C.

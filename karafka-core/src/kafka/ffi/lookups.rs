@@ -20,6 +20,8 @@ use crate::model::message::{Topic, TopicPartition};
 use crate::model::protocol::{Answer, RequestId};
 use crate::model::subscription::SubscriptionGroup;
 
+const GROUP_ID_NOT_FOUND: c_int = 69;
+
 type Lookup = Box<dyn FnOnce(&Arc<Handle>) -> BackendEvent + Send>;
 
 /// Answers in the order of asking. A lookup's timeout includes its wait for earlier ones.
@@ -124,5 +126,9 @@ pub(super) fn committed(client: &Handle, partitions: &[TopicPartition], timeout_
     }
     let list = List::of(partitions)?;
     // SAFETY: the client and the list are live, and the call fills the list in.
-    check(unsafe { rd_kafka_committed(client.as_ptr(), list.as_ptr(), timeout_ms) }).map(|()| list.read())
+    match unsafe { rd_kafka_committed(client.as_ptr(), list.as_ptr(), timeout_ms) } {
+        // Some brokers say so of a group that has never had a member or a commit.
+        GROUP_ID_NOT_FOUND => Ok(partitions.iter().map(|partition| (partition.clone(), Ok(None))).collect()),
+        code => check(code).map(|()| list.read()),
+    }
 }

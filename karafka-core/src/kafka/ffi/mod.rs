@@ -41,7 +41,7 @@ pub(crate) use admin::{NativeAdmin, Pending};
 pub(crate) use config::{Config, Renewable};
 pub(crate) use consumer::NativeConsumer;
 pub(crate) use event::Event;
-pub(crate) use handle::{Handle, TLS_REFUSAL};
+pub(crate) use handle::{EARLY_HANGUP, Handle};
 pub(crate) use lookups::Lookups;
 pub(crate) use pinger::{Pinger, probe_partition};
 pub(crate) use producer::{NativeProducer, ProducerEvent};

@@ -92,7 +92,7 @@ unsafe extern "C" fn on_progress(ssl: *mut SSL, event: c_int, _: c_int) {
 }
 
 fn renew(ssl: &mut SslRef, files: &TlsFiles) -> Result<(), Failure> {
-    if let Some(authorities) = files.renewed_authorities() {
+    if let Some(authorities) = files.authorities()? {
         // SAFETY: both are live, and with 1 the connection takes a reference of its own.
         unsafe {
             let store = authorities.store.as_ptr().cast();

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqsign_aws_v4::{
-    AssumeRoleCredentialProvider, Credential, DefaultCredentialProvider, EMPTY_STRING_SHA256, RequestSigner,
-    StaticCredentialProvider,
+    AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider,
+    ECSCredentialProvider, EMPTY_STRING_SHA256, IMDSv2CredentialProvider, RequestSigner,
 };
 use reqsign_command_execute_tokio::TokioCommandExecute;
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::hash::{hex_hmac_sha256, hex_sha256};
 use reqsign_core::time::Timestamp;
-use reqsign_core::{Context, ProvideCredential, ProvideCredentialChain, Signer};
+use reqsign_core::{Context, ProvideCredential, Signer};
 
 use super::reqsign::{OpenSsl, context};
 use super::{Login, http};
@@ -31,8 +31,39 @@ pub(super) struct MskIam {
 }
 
 enum Source {
-    Own(DefaultCredentialProvider),
-    Role(AssumeRoleCredentialProvider),
+    Own(Own),
+    Role(Box<AssumeRoleCredentialProvider>),
+}
+
+/// The process's own credentials. `reqsign`'s chain would log static ones, and after an error go on to the instance's.
+#[derive(derive_more::Debug)]
+enum Own {
+    Static(#[debug(skip)] Credential),
+    Profile(String),
+    Default,
+}
+
+impl ProvideCredential for Own {
+    type Credential = Credential;
+
+    async fn provide_credential(&self, context: &Context) -> reqsign_core::Result<Option<Credential>> {
+        let local = DefaultCredentialProvider::builder().no_web_identity().no_ecs().no_imds();
+        let found = match self {
+            Self::Static(credential) => return Ok(Some(credential.clone())),
+            Self::Profile(name) => return local.no_env().with_profile(name).build().provide_credential(context).await,
+            Self::Default => local.build().provide_credential(context).await?,
+        };
+        let has = |name: &str| context.env_var(name).is_some_and(|value| !value.is_empty());
+        if found.is_some() {
+            Ok(found)
+        } else if has("AWS_WEB_IDENTITY_TOKEN_FILE") {
+            AssumeRoleWithWebIdentityCredentialProvider::default().provide_credential(context).await
+        } else if has("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") || has("AWS_CONTAINER_CREDENTIALS_FULL_URI") {
+            ECSCredentialProvider::default().provide_credential(context).await
+        } else {
+            IMDSv2CredentialProvider::default().provide_credential(context).await
+        }
+    }
 }
 
 /// From a name such as `b-1.shop.abc123.c2.kafka.eu-west-1.amazonaws.com`.
@@ -52,16 +83,13 @@ impl MskIam {
         let context = context(http::client(properties)?).with_command_execute(TokioCommandExecute);
 
         let own = match (given("access.key.id"), given("secret.access.key"), given("profile")) {
-            (Some(id), Some(secret), _) => {
-                let fixed = StaticCredentialProvider::new(&id, &secret);
-                let fixed = given("session.token").iter().fold(fixed, |fixed, token| fixed.with_session_token(token));
-                DefaultCredentialProvider::with_chain(ProvideCredentialChain::new().push(fixed))
-            }
-            // A misspelt profile must not log in as the instance.
-            (None, None, Some(profile)) => {
-                DefaultCredentialProvider::builder().no_env().no_ecs().no_imds().with_profile(profile).build()
-            }
-            (None, None, None) => DefaultCredentialProvider::new(),
+            (Some(access_key_id), Some(secret_access_key), _) => Own::Static(Credential {
+                access_key_id,
+                secret_access_key,
+                session_token: given("session.token"),
+                expires_in: None,
+            }),
+            (None, None, profile) => profile.map_or(Own::Default, Own::Profile),
             _ => return Err("sasl.aws.access.key.id and sasl.aws.secret.access.key need each other".into()),
         };
         let Some(arn) = given("role.arn") else { return Ok(Self { region, context, source: Source::Own(own) }) };
@@ -74,7 +102,7 @@ impl MskIam {
         let role = role.with_role_session_name(given("role.session.name").unwrap_or("karafka".into()));
         let role = given("role.external.id").into_iter().fold(role, AssumeRoleCredentialProvider::with_external_id);
         let role = given("sts.endpoint").into_iter().fold(role, AssumeRoleCredentialProvider::with_sts_endpoint);
-        Ok(Self { region, context, source: Source::Role(role) })
+        Ok(Self { region, context, source: Source::Role(role.into()) })
     }
 }
 

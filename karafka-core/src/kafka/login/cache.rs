@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
+use super::Need;
 use crate::kafka::oauth::{OAuthToken, PROVIDER_TIMEOUT};
 use crate::kafka::properties::{Properties, names_brokers};
 use crate::model::failure::Failure;
@@ -13,9 +14,12 @@ use crate::producer::Pending;
 /// For this long after a failure, the clients that ask get that failure.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
+/// A token that a broker refuses is replaced once it is this old.
+const RECENT: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 struct Known {
-    /// With the time at which half of its life has passed.
+    /// With the time at which it came.
     token: Option<(OAuthToken, SystemTime)>,
     failure: Option<(Failure, Instant)>,
 }
@@ -53,19 +57,24 @@ fn fetch(
 /// While the provider fails, the last token serves until it expires.
 pub(super) fn token(
     properties: &Properties,
+    need: Need,
     request: impl FnOnce() -> Result<Pending<Result<OAuthToken, Failure>>, Failure>,
 ) -> Result<OAuthToken, Failure> {
     let known = known(properties);
     let mut known = known.lock();
-    if let Some((token, _)) = known.valid().filter(|(_, stale)| SystemTime::now() < *stale) {
+    let is_fresh = |(token, came): &&(OAuthToken, SystemTime)| {
+        let (age, life) =
+            (came.elapsed().unwrap_or(Duration::MAX), token.expires().duration_since(*came).unwrap_or_default());
+        age < life / 2 && (need == Need::Valid || age < RECENT)
+    };
+    if let Some((token, _)) = known.valid().filter(is_fresh) {
         return Ok(token.clone());
     }
     let failure = match known.failure.clone().filter(|(_, at)| at.elapsed() < RETRY_AFTER) {
         Some((failure, _)) => failure,
         None => match fetch(request) {
             Ok(token) => {
-                let (now, life) = (SystemTime::now(), token.expires().duration_since(SystemTime::now()));
-                *known = Known { token: Some((token.clone(), now + life.unwrap_or_default() / 2)), failure: None };
+                *known = Known { token: Some((token.clone(), SystemTime::now())), failure: None };
                 return Ok(token);
             }
             Err(failure) => {

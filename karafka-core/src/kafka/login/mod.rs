@@ -36,6 +36,13 @@ pub(crate) enum Method {
     Google,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    Valid,
+    /// A broker has refused the last one.
+    Recent,
+}
+
 impl Method {
     /// With a hyphen for each underscore, its name is also its Cargo feature.
     pub(crate) const ALL: [(&str, Self); 4] =
@@ -46,8 +53,15 @@ impl Method {
     }
 
     pub(crate) fn of(properties: &Properties) -> Option<Self> {
-        let by_url = || properties.given("sasl.oauthbearer.token.endpoint.url").map(|_| Self::Oidc);
+        let is_complete =
+            |url: &&str| url.starts_with("file:") || properties.given("sasl.oauthbearer.client.id").is_some();
+        let by_url = || properties.given("sasl.oauthbearer.token.endpoint.url").filter(is_complete).map(|_| Self::Oidc);
         properties.given(METHOD).map_or_else(by_url, Self::named)
+    }
+
+    /// A provider from the user's code wins over a login that is only implied.
+    pub(crate) fn beside_provider(has_provider: bool, properties: &Properties) -> Option<Self> {
+        Self::of(properties).filter(|_| !has_provider || properties.given(METHOD).is_some())
     }
 
     #[allow(unreachable_patterns, unused_variables)]
@@ -73,10 +87,11 @@ impl Method {
     }
 
     /// Blocks until it has a token, which other clients of the process may have too.
-    pub(crate) fn token(self, properties: &Properties) -> Result<OAuthToken, Failure> {
+    #[allow(unused_variables)]
+    pub(crate) fn token(self, properties: &Properties, need: Need) -> Result<OAuthToken, Failure> {
         #[cfg(feature = "login")]
         {
-            let token = cache::token(properties, || Ok(self.login(properties)?.token()))?;
+            let token = cache::token(properties, need, || Ok(self.login(properties)?.token()))?;
             Ok(extensions(properties)?.into_iter().fold(token, |token, (name, value)| token.extension(name, value)))
         }
         #[cfg(not(feature = "login"))]
@@ -84,10 +99,11 @@ impl Method {
     }
 }
 
-fn extensions(properties: &Properties) -> Result<Vec<(&str, &str)>, String> {
-    let all = properties.given("sasl.oauthbearer.extensions").into_iter().flat_map(|list| list.split(','));
-    let pairs = all.map(|pair| pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())));
-    pairs
-        .collect::<Option<_>>()
-        .ok_or_else(|| "sasl.oauthbearer.extensions must be NAME=VALUE, separated by commas".into())
+/// A comma in a value is written `\,`.
+fn extensions(properties: &Properties) -> Result<Vec<(String, String)>, String> {
+    let list = properties.given("sasl.oauthbearer.extensions").unwrap_or_default().replace(r"\,", "\0");
+    let pair =
+        |pair: &str| pair.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().replace('\0', ",")));
+    let pairs = list.split_terminator(',').map(pair).collect::<Option<_>>();
+    pairs.ok_or_else(|| "sasl.oauthbearer.extensions must be NAME=VALUE, separated by commas".into())
 }

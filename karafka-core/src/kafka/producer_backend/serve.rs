@@ -53,8 +53,14 @@ impl Shared {
                     self.change(|state| state.dispatcher.on_size_limit(tag, result, Instant::now()));
                 }
                 ProducerEvent::Other(Event::Error { error, .. }) => match native.handle().fatal_error() {
-                    Some(error) => fatal = Some(self.diagnose(profile, error)),
+                    Some(error) => fatal = Some(self.diagnose(profile, native.handle().with_cause(error))),
                     None => {
+                        oauth::replace_if_refused(
+                            &error,
+                            self.settings.tokens.is_some(),
+                            &self.settings.properties,
+                            native.handle(),
+                        );
                         self.settings.source.report(ErrorEvent::new(ErrorKind::PRODUCER, self.diagnose(profile, error)))
                     }
                 },

@@ -170,6 +170,9 @@ impl TxnThread {
             let why = "this producer must be replaced, because the broker rejected a record or another producer hung";
             return Err(StepError::Fatal(KafkaError::new(ErrorCode::CLOSED, why)));
         }
+        if matches!(step, Step::Begin) {
+            self.client.handle().notes().lock().transaction_error = None;
+        }
         if matches!(step, Step::Abort) {
             self.backend.change(|state| state.dispatcher.fail_waiting(&closed(), |_, _| true));
             // Flush first. During an AddPartitionsToTxn, librdkafka may abort a transaction that the broker hasn't

@@ -46,7 +46,8 @@ impl Properties {
         if !user.follows_kip_848() {
             // A session may not outlast the time between two polls, and must see a few heartbeats.
             let longest = user.number("max.poll.interval.ms").unwrap_or(usize::MAX);
-            let session = user.number("session.timeout.ms").unwrap_or(longest.min(45_000));
+            let three_beats = user.number("heartbeat.interval.ms").unwrap_or(0).saturating_mul(3);
+            let session = user.number("session.timeout.ms").unwrap_or(longest.min(three_beats.max(45_000)));
             properties.set("session.timeout.ms", session);
             properties.set("heartbeat.interval.ms", (session / 3).clamp(1, 3000));
             properties.set("max.poll.interval.ms", session.max(300_000));
@@ -71,12 +72,21 @@ impl Properties {
         has_fewer_acks.then_some("acks").or((self.number("retries") == Some(0)).then_some("retries"))
     }
 
+    /// What a producer with these properties risks, if they lower its guarantees.
+    pub(crate) fn risk(&self) -> Option<String> {
+        let name = self.against_idempotence()?;
+        let loss = if name == "acks" { "lost with its leader, a dead letter too, or " } else { "" };
+        Some(format!(
+            "with this value of {name} the producer is not idempotent, and a record may be {loss}repeated or reordered"
+        ))
+    }
+
     /// The user's properties over a producer's defaults.
     pub(crate) fn for_producer(user: &Self) -> Self {
         let mut properties = Self::for_any_client(user);
         properties.set("enable.idempotence", user.against_idempotence().is_none());
         if user.against_idempotence().is_some() {
-            // Otherwise a batch that is sent again could land behind a later one.
+            // With more, a batch that is sent again would often land behind a later one.
             properties.set("max.in.flight", 1);
         }
         // Keys land on the partitions where Java's producer puts them.

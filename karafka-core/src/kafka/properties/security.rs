@@ -1,5 +1,7 @@
 //! What follows from the security properties, and the credentials that they name.
 
+use std::sync::OnceLock;
+
 use super::names::{OWN_NAMES, canonical};
 use super::{Properties, brokers, names_brokers};
 use crate::kafka::ffi::{Config, Renewable};
@@ -107,9 +109,38 @@ impl Properties {
         if [keytab, principal].iter().any(|value| value.contains('\'')) {
             return Err("sasl.kerberos.keytab and sasl.kerberos.principal must have no apostrophe".into());
         }
-        std::fs::File::open(keytab)
-            .map(drop)
-            .map_err(|error| format!("cannot use sasl.kerberos.keytab {keytab:?}: {error}"))
+        std::fs::File::open(keytab).map_err(|error| format!("cannot use sasl.kerberos.keytab {keytab:?}: {error}"))?;
+        if !std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+            .any(|folder| folder.join("kinit").exists())
+        {
+            return Err("sasl.kerberos.keytab needs the program kinit on PATH".into());
+        }
+        static OF_PROCESS: OnceLock<String> = OnceLock::new();
+        let is_another = OF_PROCESS.get_or_init(|| principal.to_owned()) != principal;
+        if is_another {
+            Err("a process has one ticket cache, and so only one sasl.kerberos.principal".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Of a store and the PEM files for the same thing, what was set later counts.
+    #[cfg(feature = "tls")]
+    fn without_outvoted(self) -> Self {
+        let rivals: [[&[&str]; 2]; 2] = [
+            [&["ssl.truststore.location"], &["ssl.ca.location"]],
+            [
+                &["ssl.keystore.location"],
+                &["ssl.certificate.location", "ssl.certificate.pem", "ssl.key.location", "ssl.key.pem"],
+            ],
+        ];
+        rivals.into_iter().fold(self, |properties, sides| {
+            let last = |side: &&[&str]| {
+                properties.0.iter().rposition(|(name, value)| side.contains(&&**name) && !value.is_empty())
+            };
+            let earlier = sides.into_iter().min_by_key(last).unwrap_or_default();
+            properties.without(|name| earlier.contains(&name))
+        })
     }
 
     /// What librdkafka makes of them. It reads no file.
@@ -134,8 +165,12 @@ impl Properties {
         }
         #[cfg(feature = "tls")]
         if properties.protocol_has("ssl") {
-            properties =
-                renewable.tls.insert(crate::kafka::tls::TlsFiles::of(self)).inline(properties).map_err(invalid)?;
+            properties = properties.without_outvoted();
+            properties = renewable
+                .tls
+                .insert(crate::kafka::tls::TlsFiles::of(&properties))
+                .inline(properties)
+                .map_err(invalid)?;
         }
         let mut config = properties.to_config()?;
         config.renewable = renewable;

@@ -85,6 +85,9 @@ impl Jks {
 
     /// The first key, and its chain.
     pub(super) fn key(self, password: &str) -> Result<Option<(PKey<Private>, Vec<X509>)>, Failure> {
+        if self.keys.len() > 1 {
+            tracing::warn!(target: "karafka", "the key store has {} keys, and the first is used", self.keys.len());
+        }
         let Some((wrapped, chain)) = self.keys.into_iter().next() else { return Ok(None) };
         let mut parts = Input(Input(&wrapped).der().ok_or(DAMAGED)?);
         let (salt, rest) =

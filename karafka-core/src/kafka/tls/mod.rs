@@ -7,8 +7,9 @@ mod stores;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
+use openssl::ssl::SslFiletype;
 use openssl::x509::X509;
-use openssl::x509::store::{X509Store, X509StoreBuilder};
+use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
 use openssl::x509::verify::X509VerifyFlags;
 use parking_lot::Mutex;
 
@@ -95,9 +96,16 @@ fn read_authorities(properties: &Properties) -> Result<Authorities, String> {
         if properties.given("ssl.truststore.location").is_some() {
             store.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
         }
+        if let Some(path) = properties.given("ssl.crl.location").filter(|path| !path.contains('\0')) {
+            store.add_lookup(X509Lookup::file())?.load_crl_file(path, SslFiletype::PEM)?;
+            store.set_flags(X509VerifyFlags::CRL_CHECK)?;
+        }
         Ok(store.build())
     });
-    Ok(Authorities { store: store.map_err(|error| error.to_string())?, certificates })
+    Ok(Authorities {
+        store: store.map_err(|error| format!("cannot use the authorities, or ssl.crl.location: {error}"))?,
+        certificates,
+    })
 }
 
 impl TlsFiles {
@@ -121,13 +129,8 @@ impl TlsFiles {
         self.identity.as_ref().map(|identity| identity.current(&self.properties)).transpose()
     }
 
-    fn authorities(&self) -> Result<Option<Arc<Authorities>>, String> {
+    pub(crate) fn authorities(&self) -> Result<Option<Arc<Authorities>>, String> {
         self.authorities.as_ref().map(|authorities| authorities.current(&self.properties)).transpose()
-    }
-
-    /// What replaces librdkafka's authorities for one connection. Its lists of revoked certificates would go with them.
-    pub(crate) fn renewed_authorities(&self) -> Option<Arc<Authorities>> {
-        self.authorities().ok().flatten().filter(|_| self.properties.given("ssl.crl.location").is_none())
     }
 
     /// Puts the files' content in their place, for librdkafka to start with.
@@ -143,8 +146,6 @@ impl TlsFiles {
         if let Some(authorities) = self.authorities()? {
             properties = properties.without(|name| AUTHORITY_FILES.contains(&name));
             properties.set("ssl.ca.pem", pem_of(&authorities.certificates).map_err(failed)?);
-        } else if self.properties.given("ssl.truststore.location").is_some() {
-            return Err("ssl.truststore.location cannot be combined with this ssl.ca.location; remove one".into());
         }
         Ok(properties)
     }

@@ -63,7 +63,9 @@ pub(crate) fn pem_of(certificates: &[X509]) -> Result<String, Failure> {
 
 /// The certificates that a trust store has.
 pub(crate) fn authorities(bytes: &[u8], password: Option<&str>) -> Result<Vec<X509>, Failure> {
-    let all = match Store::open(bytes, password)? {
+    // Java ignores the password of a store that has none, such as its own `cacerts`.
+    let open = |error| Pkcs12::from_der(bytes).and_then(|store| store.parse2("")).map(Store::Pkcs12).map_err(|_| error);
+    let all = match Store::open(bytes, password).or_else(open)? {
         Store::Pem => X509::stack_from_pem(bytes)?,
         Store::Jks(store) => store.certificates(),
         Store::Pkcs12(store) => store.cert.into_iter().chain(store.ca.into_iter().flatten()).collect(),

@@ -159,7 +159,7 @@ impl Engine {
 
     pub(super) fn client_error(&mut self, error: KafkaError, partition: Option<&TopicPartition>) {
         let cut_off = [ErrorCode::ALL_BROKERS_DOWN, ErrorCode::AUTHENTICATION].contains(&error.code());
-        if cut_off && (self.membership.disconnection.is_none() || error.code() == ErrorCode::AUTHENTICATION) {
+        if cut_off || (self.membership.disconnection.is_some() && error.code() == ErrorCode::TLS_FAILED) {
             self.membership.disconnection = Some(error.to_string());
         }
         if error.is_fatal() {

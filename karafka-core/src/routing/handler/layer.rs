@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use tower_service::Service;
 
-use super::veto::Veto;
+use super::veto::Passage;
 use super::{ConsumerSlot, Context, HandlerFuture};
 use crate::model::failure::{BoxError, Failure};
 use crate::model::message::{Batch, Message};
@@ -18,6 +18,8 @@ use crate::producer::Pending;
 /// whatever a layer does, and the handler isn't called again in it, once:
 /// - a call of a consumer or a blocking handler has been cancelled;
 /// - a call has failed or been cancelled on a route with manual offsets, or after a send into a transaction.
+///
+/// It also fails if a layer calls the handler again after such a send, or returns while a call is running.
 ///
 /// ```
 /// use karafka_core::prelude::*;
@@ -47,7 +49,7 @@ pub struct Call {
     pub(super) messages: Batch,
     pub(super) ctx: Context,
     pub(super) slot: Option<ConsumerSlot>,
-    pub(super) veto: Arc<Veto>,
+    pub(super) passage: Arc<Passage>,
 }
 
 impl Call {
@@ -169,7 +171,7 @@ where
                 let mut service = tokio::select! {
                     biased;
                     service = ready => service?,
-                    () = job.scope.coordinator.stopping(), if !job.closes_hole => return call.veto.end().await,
+                    () = job.scope.coordinator.stopping(), if !job.closes_hole => return call.passage.end().await,
                 };
                 let answer = service.call(call);
                 drop(service);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::layer::{Call, Next, Wrap};
-use super::veto::{self, Veto};
+use super::veto::{self, Passage, Veto};
 use super::{ConsumerSlot, Context, Each, Handler, Task};
 use crate::model::failure::Failure;
 use crate::model::message::Batch;
@@ -33,24 +33,32 @@ impl Layered {
                 return Ok(());
             }
         }
-        let (count, veto) = (messages.len(), Arc::<Veto>::default());
-        let call = Call { messages, ctx: ctx.clone(), slot, veto: Arc::clone(&veto) };
-        veto.over(async {
-            self.outermost.run(call).await.and(veto.check()).map(|()| _ = ctx.0.succeeded_through(count))
-        })
-        .await
+        let (count, job) = (messages.len(), Arc::clone(&ctx.0));
+        let layers = |veto| {
+            let (result, job) = (self.pass(messages, ctx, slot, &veto), Arc::clone(&job));
+            async move { result.await.map(|()| _ = job.succeeded_through(count)) }
+        };
+        Veto::over(&job, layers).await
     }
 
     async fn consume_each(self: Arc<Self>, task: Task, ctx: Context) -> Result<(), Failure> {
-        let veto = Arc::<Veto>::default();
-        let shared = Arc::clone(&veto);
-        let each = move |message, ctx| {
-            let veto = Arc::clone(&shared);
-            let call = Call { messages: vec![message].into(), ctx, slot: None, veto: Arc::clone(&veto) };
-            let result = self.outermost.run(call);
-            async move { result.await.and_then(|()| veto.check()) }
+        let layers = |veto| {
+            let each = move |message, ctx| self.pass(vec![message].into(), ctx, None, &veto);
+            Arc::new(Each(each)).run(task, ctx.clone(), None)
         };
-        veto.over(Arc::new(Each(each)).run(task, ctx, None)).await
+        Veto::over(&ctx.0, layers).await
+    }
+
+    fn pass(
+        &self,
+        messages: Batch,
+        ctx: Context,
+        slot: Option<ConsumerSlot>,
+        veto: &Arc<Veto>,
+    ) -> impl Future<Output = Result<(), Failure>> + Send + use<> {
+        let passage = Passage::begin(veto);
+        let result = self.outermost.run(Call { messages, ctx, slot, passage: Arc::clone(&passage) });
+        async move { passage.conclude(result.await) }
     }
 }
 

@@ -208,7 +208,10 @@ impl Parser {
 
     fn node(&mut self, schema: &Value, namespace: &str) -> Result<Key, String> {
         if let Value::Array(branches) = schema {
-            let branches = branches.iter().map(|branch| self.node(branch, namespace)).collect::<Result<_, _>>()?;
+            let branches = branches.iter().map(|branch| self.node(branch, namespace)).collect::<Result<Vec<_>, _>>()?;
+            if branches.iter().any(|key| matches!(self.nodes[*key].kind, Kind::Union(_))) {
+                return Err("a union is directly inside another".into());
+            }
             return Ok(self.add(Kind::Union(branches), None));
         }
         let word = match (schema, &schema["type"]) {

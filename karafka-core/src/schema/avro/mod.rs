@@ -58,6 +58,6 @@ impl Avro {
     }
 
     pub(super) fn encode<T: Serialize + ?Sized>(&self, value: &T, out: &mut Vec<u8>) -> Result<(), String> {
-        write::write(&self.graph, self.graph.root, &Tree::of(value).map_err(|error| error.to_string())?, out)
+        write::write_root(&self.graph, &Tree::of(value).map_err(|error| error.to_string())?, out)
     }
 }

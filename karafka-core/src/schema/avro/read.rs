@@ -53,7 +53,7 @@ impl<'de> Datum<'_, 'de> {
     /// Reads which branch it is, if it is a union.
     #[inline]
     fn branch(mut self) -> Result<Self, Error> {
-        while let Kind::Union(branches) = &self.node.kind {
+        if let Kind::Union(branches) = &self.node.kind {
             let graph = self.reader.graph;
             let is_optional = branches.len() == 2 && branches.iter().any(|key| matches!(graph[*key].kind, Kind::Null));
             (self.node, self.is_one_of_several) = (&graph[*valid(self.reader.input.choice(branches))?], !is_optional);
@@ -76,6 +76,12 @@ impl<'de> Datum<'_, 'de> {
         let Kind::Enum(it) = &self.node.kind else { return utf8(self.bytes()?) };
         let symbol = valid(self.reader.input.choice(&it.symbols))?;
         valid(self.reader.input.count(symbol)).map(|()| symbol.as_str())
+    }
+
+    fn peek_text(&mut self) -> Result<&'de str, Error> {
+        let (before, text) = (self.reader.input.clone(), self.text());
+        self.reader.input = before;
+        text
     }
 
     fn has_bytes(&self) -> bool {
@@ -228,6 +234,8 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         let is_text = matches!(this.node.kind, Kind::Enum(_) | Kind::String);
         match variants.iter().find(|variant| this.node.kind.is_called(variant)) {
             Some(variant) if this.is_one_of_several || !is_text => visitor.visit_enum(Branch(this, variant)),
+            // An older version of a union may have had only this branch beside null.
+            Some(variant) if !variants.contains(&this.peek_text()?) => visitor.visit_enum(Branch(this, variant)),
             _ if is_text => visitor.visit_enum(BorrowedStrDeserializer::new(this.text()?)),
             _ => {
                 Err(Error::custom(format_args!("it has a {}, and this program's enum has no such variant", this.node)))
@@ -235,7 +243,11 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         }
     }
 
-    serde::forward_to_deserialize_any!(bool unit unit_struct seq tuple tuple_struct map struct);
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_ignored_any(de::IgnoredAny).and_then(|_| visitor.visit_unit())
+    }
+
+    serde::forward_to_deserialize_any!(bool unit seq tuple tuple_struct map struct);
 }
 
 /// An array's or a map's.

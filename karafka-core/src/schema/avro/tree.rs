@@ -112,8 +112,8 @@ impl Serializer for Builder {
         Ok(Tree::Null)
     }
 
-    fn serialize_unit_struct(self, _: Label) -> Result<Tree, Error> {
-        Ok(Tree::Null)
+    fn serialize_unit_struct(self, name: Label) -> Result<Tree, Error> {
+        Ok(Tree::Named(name, Tree::Null.into()))
     }
 
     fn serialize_unit_variant(self, _: Label, _: u32, variant: Label) -> Result<Tree, Error> {

@@ -18,6 +18,7 @@ pub(super) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// What is left of a datum.
+#[derive(Clone)]
 pub(super) struct Input<'a> {
     data: &'a [u8],
     /// Some values take no bytes, so a few bytes could stand for any number of them.

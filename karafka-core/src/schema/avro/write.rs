@@ -1,5 +1,7 @@
 //! Writes a value, or a default, as its schema wants it. No error quotes a value.
 
+use std::cell::Cell;
+
 use serde_json::Value;
 
 use super::decimal::Decimal;
@@ -11,17 +13,33 @@ use crate::schema::codec::MOST_DEPTH;
 /// The most values in one default. Those of nested records multiply.
 const MOST_DEFAULTS: usize = 100_000;
 
+/// The most that may fail in one value. Those of nested unions multiply.
+const MOST_TRIES: usize = 10_000_000;
+
 /// Only the innermost field is named.
 pub(super) fn in_field(name: &str, why: String) -> String {
     if why.starts_with("in the field") { why } else { format!("in the field {name}, {why}") }
 }
 
-pub(super) fn write(graph: &Graph, key: Key, value: &Tree, out: &mut Vec<u8>) -> Result<(), String> {
-    let node = &graph[key];
+/// A schema, and how many more branches of unions may be tried in vain.
+struct Writer<'a> {
+    graph: &'a Graph,
+    tries_left: Cell<usize>,
+}
+
+pub(super) fn write_root(graph: &Graph, value: &Tree, out: &mut Vec<u8>) -> Result<(), String> {
+    write(&Writer { graph, tries_left: MOST_TRIES.into() }, graph.root, value, out)
+}
+
+fn write(writer: &Writer<'_>, key: Key, value: &Tree, out: &mut Vec<u8>) -> Result<(), String> {
+    let node = &writer.graph[key];
     let misfit = || format!("the value is no {node}");
     match (&node.kind, value) {
-        (Kind::Union(branches), _) => return write_branch(graph, branches, value, out),
-        (_, Tree::Named(_, content)) => return write(graph, key, content, out),
+        (Kind::Union(branches), _) => return write_branch(writer, branches, value, out),
+        (Kind::Record(record), Tree::Named(_, content)) if matches!(**content, Tree::Null) => {
+            write_record(writer, record, &[], out)?
+        }
+        (_, Tree::Named(_, content)) => return write(writer, key, content, out),
         (Kind::Null, Tree::Null) => {}
         (Kind::Null, Tree::Symbol(name)) if node.kind.is_called(name) => {}
         (Kind::Boolean, Tree::Boolean(flag)) => out.push((*flag).into()),
@@ -38,14 +56,14 @@ pub(super) fn write(graph: &Graph, key: Key, value: &Tree, out: &mut Vec<u8>) ->
         (Kind::Fixed(_, size), _) => {
             out.extend(bytes(node, value, *size).filter(|it| it.len() == *size).ok_or_else(misfit)?)
         }
-        (Kind::Array(key), Tree::List(items)) => block(items, out, |item, out| write(graph, *key, item, out))?,
+        (Kind::Array(key), Tree::List(items)) => block(items, out, |item, out| write(writer, *key, item, out))?,
         (Kind::Map(key), Tree::Map(items)) => block(items, out, |(name, item), out| {
             write_bytes(name.as_bytes(), out);
-            write(graph, *key, item, out)
+            write(writer, *key, item, out)
         })?,
-        (Kind::Record(record), Tree::Map(fields)) => write_record(graph, record, fields, out)?,
+        (Kind::Record(record), Tree::Map(fields)) => write_record(writer, record, fields, out)?,
         (Kind::Record(record), Tree::Symbol(name)) if node.kind.is_called(name) => {
-            write_record(graph, record, &[], out)?
+            write_record(writer, record, &[], out)?
         }
         _ => return Err(misfit()),
     }
@@ -123,13 +141,14 @@ fn bytes(node: &Node, value: &Tree, size: usize) -> Option<Vec<u8>> {
 /// How well a branch suits a value. The lowest is tried first, and those that are equal in the schema's order.
 fn rank(kind: &Kind, value: &Tree) -> usize {
     match (kind, value) {
-        (_, Tree::Named(name, _) | Tree::Symbol(name)) if kind.is_called(name) => 0,
+        (Kind::Enum(it), Tree::Symbol(name)) if it.symbols.iter().any(|symbol| symbol == name) => 0,
+        (_, Tree::Named(name, _)) if kind.is_called(name) => 0,
+        (_, Tree::Symbol(name)) if kind.is_called(name) => 1,
         (_, Tree::Named(_, content)) => 1 + rank(kind, content),
         (Kind::Int | Kind::Long, Tree::Integer(_))
         | (Kind::Float, Tree::Float(_))
         | (Kind::Double, Tree::Double(_))
         | (Kind::String, Tree::Text(_))
-        | (Kind::Enum(_), Tree::Symbol(_))
         | (Kind::Array(_), Tree::List(_))
         | (Kind::Record(_), Tree::Map(_)) => 1,
         (Kind::Float | Kind::Null, _) => 3,
@@ -137,16 +156,18 @@ fn rank(kind: &Kind, value: &Tree) -> usize {
     }
 }
 
-fn write_branch(graph: &Graph, branches: &[Key], value: &Tree, out: &mut Vec<u8>) -> Result<(), String> {
+fn write_branch(writer: &Writer<'_>, branches: &[Key], value: &Tree, out: &mut Vec<u8>) -> Result<(), String> {
     let (mut order, start, mut first_error) = (Vec::from_iter((0..).zip(branches)), out.len(), None);
-    order.sort_by_key(|(_, key)| rank(&graph[**key].kind, value));
+    order.sort_by_key(|(_, key)| rank(&writer.graph[**key].kind, value));
     for (index, key) in order {
         write_long(index, out);
-        let Err(error) = write(graph, *key, value, out) else { return Ok(()) };
+        let Err(error) = write(writer, *key, value, out) else { return Ok(()) };
         // Another record with the same fields would be read back as another variant.
-        if matches!(value, Tree::Named(..)) && rank(&graph[*key].kind, value) == 0 {
+        if matches!(value, Tree::Named(..)) && rank(&writer.graph[*key].kind, value) == 0 {
             return Err(error);
         }
+        let tries_left = writer.tries_left.get().checked_sub(1).ok_or("too many branches of its unions look alike")?;
+        writer.tries_left.set(tries_left);
         first_error.get_or_insert(error);
         out.truncate(start);
     }
@@ -154,31 +175,32 @@ fn write_branch(graph: &Graph, branches: &[Key], value: &Tree, out: &mut Vec<u8>
 }
 
 fn write_record(
-    graph: &Graph,
+    writer: &Writer<'_>,
     record: &Record,
     given: &[(std::borrow::Cow<'_, str>, Tree)],
     out: &mut Vec<u8>,
 ) -> Result<(), String> {
-    let mut unused = given.iter().filter(|(_, value)| !matches!(value, Tree::Null)).count();
+    // This comes first, so that a union's wrong branch is left before its fields are written.
+    for (place, (name, value)) in given.iter().enumerate() {
+        let mut fields = record.fields.get(place).into_iter().chain(&record.fields);
+        if !matches!(value, Tree::Null) && !fields.any(|field| field.name == *name) {
+            return Err(format!("the record {} has no field {name:.100}", record.name.full));
+        }
+    }
     for (place, field) in record.fields.iter().enumerate() {
         let found = given.get(place).into_iter().chain(given).find(|(name, _)| *name == field.name);
-        unused = unused.saturating_sub(found.is_some_and(|(_, value)| !matches!(value, Tree::Null)).into());
         let written = match (found, &field.default) {
-            (Some((_, value)), _) => write(graph, field.key, value, out),
+            (Some((_, value)), _) => write(writer, field.key, value, out),
             (None, Some(default)) => {
-                write_default(graph, field.key, default, out).ok_or_else(|| "the default doesn't fit".into())
+                write_default(writer.graph, field.key, default, out).ok_or_else(|| "the default doesn't fit".into())
             }
             (None, None) => {
-                write(graph, field.key, &Tree::Null, out).map_err(|_| "there is no value, and no default".into())
+                write(writer, field.key, &Tree::Null, out).map_err(|_| "there is no value, and no default".into())
             }
         };
         written.map_err(|why| in_field(&field.name, why))?;
     }
-    let is_unknown = |name: &str| !record.fields.iter().any(|field| field.name == name);
-    match (unused > 0).then(|| given.iter().find(|(name, _)| is_unknown(name))).flatten() {
-        Some((name, _)) => Err(format!("the record {} has no field {name:.100}", record.name.full)),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 /// Appends a default as data. `None` if it doesn't fit its type.
@@ -196,14 +218,16 @@ impl Defaults<'_> {
         self.values_left = self.values_left.checked_sub(1).filter(|_| depth <= MOST_DEPTH)?;
         let graph = self.graph;
         let mut inner = |key, value: &Value, out: &mut Vec<u8>| self.write(key, value, out, depth + 1).ok_or(());
+        // JSON has no number for NaN or Infinity.
+        let float = || value.as_f64().or_else(|| value.as_str()?.parse().ok());
         // Bytes are written as the characters from 0 to 255.
         let bytes = || value.as_str()?.chars().map(|c| u8::try_from(c).ok()).collect::<Option<Vec<_>>>();
         match &graph[key].kind {
             Kind::Null => value.as_null()?,
             Kind::Boolean => out.push(value.as_bool()?.into()),
             Kind::Int | Kind::Long => write_long(value.as_i64()?, out),
-            Kind::Float => out.extend((value.as_f64()? as f32).to_le_bytes()),
-            Kind::Double => out.extend(value.as_f64()?.to_le_bytes()),
+            Kind::Float => out.extend((float()? as f32).to_le_bytes()),
+            Kind::Double => out.extend(float()?.to_le_bytes()),
             Kind::String => write_bytes(value.as_str()?.as_bytes(), out),
             Kind::Bytes => write_bytes(&bytes()?, out),
             Kind::Fixed(_, size) => out.extend(bytes().filter(|bytes| bytes.len() == *size)?),

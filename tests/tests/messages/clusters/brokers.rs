@@ -54,6 +54,11 @@ async fn before_2_5_plain_routes_work_and_transactions_are_refused_before_any_ca
     _ = running.stop().await;
     assert_eq!((copier.handled.len(), fixture.committed(0)), (0, None));
 
+    // It says that a group which has never had a member doesn't exist.
+    let direct = Fixture::on(fixture.kafka.clone(), 1);
+    direct.fill(0, 1);
+    consume_all(&direct, accepting(&direct.topic).0.assign([0])).await;
+
     let (running, _) = start(fixture.app(), copier.route(&fixture)).await;
     copier.has_copied_all(&fixture).await;
     running.stop().await.unwrap();

@@ -71,10 +71,10 @@ async fn check_finds_each_missing_acl_and_those_that_it_asks_for_are_enough() {
     allow(&fixture, "Write", &format!("--topic {letters} --transactional-id shop --resource-pattern-type prefixed"));
     assert_finds(
         check(app.clone()).await,
-        &[expected[0], expected[1], ["warning", &letters, "for lack of DescribeConfigs"]],
+        &[expected[0], expected[1], ["warning", &letters, "DescribeConfigs is refused"]],
     );
     allow(&fixture, "Read", &format!("--topic {topic} --group {group}"));
-    assert_finds(check(app).await, &[["warning", &letters, "for lack of DescribeConfigs"]]);
+    assert_finds(check(app).await, &[["warning", &letters, "DescribeConfigs is refused"]]);
 
     // What a handler sends to is not known before it runs.
     fixture.fill(0, 3);

@@ -102,6 +102,22 @@ async fn aws_takes_a_role_with_a_profiles_credentials() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn aws_asks_a_container_directly_whatever_the_proxy() {
+    let answer = json!({ "AccessKeyId": "OFCONTAINER", "SecretAccessKey": "s", "Token": "t", "Expiration": "2999-01-01T00:00:00Z" });
+    let (container, proxy) =
+        (Site::start(None, move |_| (200, answer.to_string())), Site::start(None, |_| (502, String::new())));
+    let variables = [
+        ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*container.url),
+        ("AWS_REGION", "eu-west-1"),
+        ("HTTP_PROXY", &proxy.url),
+    ];
+    assert!(
+        signed_parts(&offered("aws_msk_iam", &[], &variables).await)["X-Amz-Credential"].starts_with("OFCONTAINER%2F")
+    );
+    assert_eq!(proxy.requests.len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn azure_takes_a_secret_a_workload_identity_or_a_managed_identity() {
     let (folder, identity) = (tempfile::tempdir().unwrap(), Identity::new("entra"));
     let answer = json!({ "access_token": "of-entra", "token_type": "Bearer", "expires_in": 3600, "expires_on": "32503680000", "resource": "" });

@@ -170,7 +170,7 @@ fn what_a_login_lacks_is_named_before_anything_connects() {
     for (properties, says) in [
         (&[("sasl.oauthbearer.method", "oidc")][..], "needs sasl.oauthbearer.token.endpoint.url"),
         (&[("sasl.oauthbearer.method", "iam")], "must be one of oidc, aws_msk_iam, azure, google"),
-        (&[(url, "localhost/token")], "must begin with https://"),
+        (&[(url, "localhost/token"), (id, "shop")], "must begin with https://"),
         (&[(url, "https://shop:hunter2@localhost/token")], "must have no credentials"),
         (&[(url, "https://localhost"), (id, "shop")], "needs sasl.oauthbearer.client.secret"),
         (
@@ -206,4 +206,21 @@ fn what_a_login_lacks_is_named_before_anything_connects() {
         let error = app.route(accepting("orders").0).build().unwrap_err().to_string();
         assert!(error.contains(says) && !error.contains("hunter2"), "{error}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_token_that_the_broker_refuses_is_replaced_long_before_its_end() {
+    let (fixture, file) = (crate::security::secured(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, "revoked").unwrap();
+    let app = fixture
+        .app()
+        .brokers(fixture.kafka.oauth_brokers().unwrap())
+        .kafka("ssl.ca.location", fixture.kafka.ca_certificate().unwrap().display());
+    let app = app.kafka("sasl.oauthbearer.token.endpoint.url", format!("file://{}", file.path().display()));
+    let (running, journal) = start(app, accepting(&fixture.topic).0).await;
+    error_with(&journal, ErrorKind::CLIENT, &["check the credentials"]).await;
+    std::fs::write(&file, crate::security::jwt(SystemTime::now() + 10 * karafka_tests::TIMEOUT)).unwrap();
+    fixture.caught_up().await;
+    running.stop().await.unwrap();
 }

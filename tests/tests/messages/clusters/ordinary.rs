@@ -83,6 +83,11 @@ fn a_refusal_names_only_what_the_user_wrote() {
             "a prefix in the list of brokers asks for TLS",
         ),
         ("bootstrap.servers=localhost:9092/kafka", route(), "must be host:port"),
+        (
+            "sasl.jaas.config=OAuthBearerLoginModule required oauth.client.id=a oauth.password.grant.username=b;",
+            route(),
+            "a user's password",
+        ),
         ("bootstrap.servers=localhost:99999", route(), "must be host:port"),
     ] {
         assert_says(
@@ -102,8 +107,9 @@ async fn javas_config_providers_read_their_files() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("brokers"), "localhost:9093\n").unwrap();
     std::fs::write(folder.path().join("more.properties"), "rack=wést").unwrap();
+    std::fs::write(folder.path().join("jaas"), r#"ScramLoginModule required username="a" password="b";"#).unwrap();
     let text = "config.providers=file,dir\nconfig.providers.file.class=org.apache.kafka.common.config.provider.FileConfigProvider
-        bootstrap.servers=${dir:HERE:brokers}\nclient.rack=${file:HERE/more.properties:rack}";
+        bootstrap.servers=${dir:HERE:brokers}\nclient.rack=${file:HERE/more.properties:rack}\nsasl.jaas.config=${dir:HERE:jaas}";
     let app = App::builder("shop")
         .route(accepting("orders").0)
         .settings(properties_file(&text.replace("HERE", folder.path().to_str().unwrap())));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use karafka_core::admin::{Admin, AdminError};
+use karafka_core::settings::Settings;
 use karafka_core::{AppBuilder, ErrorKind};
 use karafka_testing::{Kafka, KafkaTool};
 use karafka_tests::{Entry, Fixture, Identity, eventually, output_of};
@@ -98,6 +99,12 @@ async fn javas_stores_are_read_as_they_are_and_a_refused_certificate_is_named() 
                 .contains(&(&fixture.topic).into())
         );
     }
+
+    let stronger = [("ca", "ca.pem"), ("certificate", "both.pem"), ("key", "both.pem")];
+    let stronger = stronger
+        .iter()
+        .fold(Settings::new(), |it, (part, name)| it.set(format!("kafka.ssl.{part}.location"), files.path(name)));
+    admin_of(app(&files.java_file("absent.jks", "stranger.p12", "")).settings(stronger)).topics().await.unwrap();
 
     let anonymous = format!("security.protocol=SSL\nssl.ca.location={}", files.path("ca.pem"));
     for text in [files.java_file("ca.pem", "stranger.p12", ""), anonymous] {

@@ -294,3 +294,33 @@ async fn a_stop_does_not_wait_for_the_calls_that_a_rate_limit_holds() {
     assert_eq!((began.elapsed().as_secs(), notes.0.len()), (0, 2));
     harness.assert_committed(0, 2);
 }
+
+#[tokio::test]
+async fn a_transaction_commits_one_calls_records_though_a_layer_repeats_a_call_that_succeeded() {
+    let has_failed = Arc::new(AtomicBool::new(false));
+    let audit = move |call: Call, next: Next| {
+        let has_failed = Arc::clone(&has_failed);
+        async move {
+            next.run(call).await.and(if has_failed.swap(true, SeqCst) {
+                Ok(())
+            } else {
+                Err("the audit failed".into())
+            })
+        }
+    };
+    let send = async |_, ctx: Context| Ok(_ = ctx.producer().send(Record::to("out").payload("once")).await?);
+    let harness = Harness::new(Route::each(TOPIC, send).transactional("shop").layer(try_twice).layer(audit)).await;
+    harness.send_all(texts("order")).await;
+    harness.advance(60 * SECOND).await;
+    harness.assert_produced("out", ["once"]);
+}
+
+#[tokio::test]
+async fn a_message_is_not_done_while_a_call_that_a_layer_has_spawned_is_running() {
+    let detach =
+        async |call: Call, next: Next| Ok(_ = tokio::time::timeout(SECOND, tokio::spawn(next.run(call))).await);
+    let harness = Harness::new(Route::each(TOPIC, async |_, _| Ok(sleep(3600 * SECOND).await)).layer(detach)).await;
+    harness.send_all(texts("slow")).await;
+    harness.advance(10 * SECOND).await;
+    harness.assert_committed(0, 0);
+}

@@ -312,3 +312,31 @@ proptest! {
         prop_assert_eq!(found, expected);
     }
 }
+
+#[tokio::test]
+async fn a_unions_branch_is_chosen_by_what_it_can_hold() {
+    #[derive(Debug, PartialEq, Deserialize, Serialize)]
+    struct Deleted;
+
+    #[derive(Debug, PartialEq, Deserialize, Serialize)]
+    enum Cell {
+        #[serde(rename = "NULL")]
+        Empty,
+        String(String),
+    }
+
+    let optional = |kind: Value| json!(["null", kind]);
+    assert_eq!(
+        round_trip::<_, Option<Deleted>>(&optional(record("Deleted", &[])), &Some(Deleted)).await.unwrap(),
+        Some(Deleted)
+    );
+    for (kind, cell) in [
+        (json!({ "type": "enum", "name": "Kind", "symbols": ["NULL"] }), Cell::Empty),
+        (json!("string"), Cell::String("hello".into())),
+    ] {
+        assert_eq!(round_trip::<_, Option<Cell>>(&optional(kind), &Some(&cell)).await.unwrap(), Some(cell));
+    }
+    let link = |name, own| record(name, &[("next", json!(["null", "A", "B"]), NONE), (own, json!("int"), NONE)]);
+    let list = (0..40).fold(NONE, |next, _| json!({ "next": next, "b": 1 }));
+    assert_eq!(round_trip::<_, Value>(&json!([link("A", "a"), link("B", "b")]), &list).await.unwrap(), list);
+}

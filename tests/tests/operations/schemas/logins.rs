@@ -84,7 +84,14 @@ async fn a_vendors_file_is_understood_and_stronger_sources_win() {
         server.folder.properties(&format!("schema.registry.url={}\n{tls}\n{login}", server.url))
     };
     let jaas = r#"sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="ann" password="pa:ss";"#;
+    let provider = Site::start(None, |_| (200, r#"{"access_token": "issued"}"#.into()));
+    let oidc = format!(
+        "bearer.auth.credentials.source=SASL_OAUTHBEARER_INHERIT\nsasl.oauthbearer.token.endpoint.url={}
+        sasl.jaas.config=OAuthBearerLoginModule required clientId=shop clientSecret=sesame;",
+        provider.url
+    );
     for (settings, header) in [
+        (file(&java, &oidc), "Bearer issued"),
         (file(&pem, "basic.auth.credentials.source=USER_INFO\nbasic.auth.user.info=ann:pa:ss"), "Basic YW5uOnBhOnNz"),
         (file(&java, &format!("basic.auth.credentials.source=SASL_INHERIT\n{jaas}")), "Basic YW5uOnBhOnNz"),
         (file(&java, "bearer.auth.token=fixed\nbearer.auth.logical.cluster=lsrc-1"), "target-sr-cluster: lsrc-1"),
