@@ -51,6 +51,7 @@ async fn a_keytab_logs_in_and_so_does_a_ticket_in_the_cache() {
     let fixture = Fixture::on(kafka.java_property("java.security.krb5.conf", &config).start().unwrap().into(), 1);
     let always = [
         "security.protocol=SASL_SSL".into(),
+        "session.timeout.ms=3000".into(),
         format!("ssl.ca.location={}", fixture.kafka.ca_certificate().unwrap().display()),
     ];
     let by_keytab =
