@@ -18,6 +18,11 @@ pub fn shared_kafka() -> Arc<Kafka> {
     Arc::clone(&KAFKA)
 }
 
+/// The release that `KARAFKA_BROKER_VERSION` names, such as `3.9`, if it is one before 4.
+pub fn older_release() -> Option<String> {
+    std::env::var("KARAFKA_BROKER_VERSION").ok().filter(|it| it.starts_with(['2', '3']))?.get(..3).map(str::to_owned)
+}
+
 /// A fresh topic and a fresh consumer group.
 #[derive(Debug)]
 pub struct Fixture {
@@ -58,8 +63,12 @@ impl Fixture {
         app.consumer_kafka("heartbeat.interval.ms", 100)
     }
 
-    /// Like [`app`](Self::app), in a KIP-848 group.
+    /// Like [`app`](Self::app), in a KIP-848 group. An older broker has none, so there a test that tries each protocol
+    /// repeats the classic one, with the same session.
     pub fn app_of_kip_848(&self) -> AppBuilder {
+        if older_release().is_some() {
+            return self.app().consumer_kafka("session.timeout.ms", 6000);
+        }
         let app = App::builder(&self.group).brokers(self.kafka.brokers()).commit_interval(Duration::from_millis(50));
         app.consumer_kafka("group.protocol", "consumer")
     }

@@ -10,7 +10,7 @@ mod site;
 mod variants;
 mod wait;
 
-pub use fixture::{Fixture, Writer, shared_kafka};
+pub use fixture::{Fixture, Writer, older_release, shared_kafka};
 pub use gate::Gate;
 pub use journal::{Entry, Journal, Log};
 pub use peers::{PEERS, Peer, fetch, output_of};

@@ -185,7 +185,7 @@ impl Check<'_> {
         let Some(found) = self.topic(&reader, topic, &[Read, DescribeConfigs]).await? else { return Ok(()) };
         let resource = format!("topic {topic}");
         if found.config("cleanup.policy").is_some_and(|policy| policy.trim() != "compact") {
-            self.note(Level::Problem, &resource, "it holds deferred messages, so its cleanup.policy must be compact");
+            self.note(Level::Problem, &resource, "it holds messages that wait, so its cleanup.policy must be compact");
         }
         for (source, _) in sources.iter().filter(|(_, theirs)| theirs.partitions > found.partitions) {
             self.note(Level::Problem, &resource, format_args!("it needs as many partitions as {source}"));
@@ -214,8 +214,9 @@ impl Check<'_> {
         if let Some(topic) = route.give_up().and_then(|rule| rule.topic.as_ref()) {
             self.dead_letters(&producer, topic, &sources).await?;
         }
-        if let Some(topic) = route.deferral.as_ref().and_then(|deferral| deferral.topic()) {
-            self.deferral(&producer, topic, &sources).await?;
+        // A schedule keeps what waits in the route's own topic.
+        if let Some(deferral) = &route.deferral {
+            self.deferral(&producer, deferral.topic().unwrap_or(&route.topic), &sources).await?;
         }
         self.transactions(&producer, group, route, &sources).await
     }

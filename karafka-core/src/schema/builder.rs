@@ -103,6 +103,12 @@ impl SchemaRegistryBuilder {
         self
     }
 
+    /// The password of a [`ca_file`](Self::ca_file) that is a PKCS12 or JKS store.
+    pub fn ca_password(mut self, password: impl Into<String>) -> Self {
+        self.connection.ca_password = Some(password.into());
+        self
+    }
+
     /// For mutual TLS: a PKCS12, JKS or PEM file with both.
     pub fn key_store(mut self, path: impl Into<PathBuf>) -> Self {
         self.connection.certificate = Some(ClientCertificate::KeyStore(path.into()));

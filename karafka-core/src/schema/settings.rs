@@ -77,8 +77,7 @@ impl SchemaRegistryBuilder {
         if login.is_some() && table.token.is_some() {
             return Err(invalid("token", "cannot be used with a username and a password").into());
         }
-        (self.connection.ca_password, self.connection.key_store_password) =
-            (table.ca_password, table.key_store_password);
+        self.connection.key_store_password = table.key_store_password;
         if table.oauth_url.is_some() {
             let (mut oidc, values) = (
                 Properties::default(),
@@ -101,6 +100,7 @@ impl SchemaRegistryBuilder {
             .with(table.logical_cluster, |it, id| it.header("target-sr-cluster", id))
             .with(table.identity_pool, |it, id| it.header("Confluent-Identity-Pool-Id", id))
             .with(table.ca_file, Self::ca_file)
+            .with(table.ca_password, Self::ca_password)
             .with(certificate, |it, (certificate, key)| it.client_certificate(certificate, key))
             .with(table.key_store, Self::key_store)
             .with(table.key_password, Self::key_password)

@@ -47,7 +47,11 @@ pub(super) fn translate<'a>(
                 let value = of_sasl(&format!("sasl.oauthbearer.{of_kafka}"))?;
                 lookup(&format!("bearer.auth.{own}")).is_none().then(|| key(&format!("oauth_{name}"), &value))
             };
-            Ok(pairs.into_iter().filter_map(inherit).collect())
+            let has_url = of_sasl("sasl.oauthbearer.token.endpoint.url").is_some()
+                || lookup("bearer.auth.issuer.endpoint.url").is_some();
+            has_url
+                .then(|| pairs.into_iter().filter_map(inherit).collect())
+                .ok_or_else(|| "needs sasl.oauthbearer.token.endpoint.url in the same file".into())
         }
         ("bearer.auth.credentials.source", _) if !matches!(value, "STATIC_TOKEN" | "OAUTHBEARER") => Err(
             "names a Java login that is not built in; remove this line, and supply tokens with the registry's oauth()"

@@ -1,12 +1,13 @@
 //! The TLS certificate and the SCRAM users of a cluster.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::process::Process;
 use super::{Kafka, KafkaTool, java};
-use crate::error::Result;
+use crate::error::{BrokerError, Result};
 
 /// This password guards a key that is made for one test and is valid for loopback only.
 pub(super) const KEYSTORE_PASSWORD: &str = "karafka-testing";
@@ -74,13 +75,14 @@ impl ScramUser {
 impl Kafka {
     /// For a cluster whose storage is not formatted with its users.
     pub(super) fn add_user(&self, ScramUser { name, password }: &ScramUser) -> Result<()> {
+        // The tool's command line can't carry every password, and a file can.
+        let file = self.folder().unwrap_or_default().join("user.properties");
         SCRAM_MECHANISMS.iter().try_for_each(|mechanism| {
-            let credential = format!("{mechanism}=[password={password}]");
-            self.tool(
-                KafkaTool::Configs,
-                ["--alter", "--entity-type", "users", "--entity-name", name, "--add-config", &credential],
-            )
-            .map(drop)
+            std::fs::write(&file, format!("{mechanism}=password={}", super::settings::escape(password)))
+                .map_err(BrokerError::io("write a user's password"))?;
+            let arguments =
+                ["--alter", "--entity-type", "users", "--entity-name", name, "--add-config-file"].map(OsStr::new);
+            self.tool(KafkaTool::Configs, arguments.into_iter().chain([file.as_os_str()])).map(drop)
         })
     }
 }

@@ -203,7 +203,7 @@ fn list(items: impl IntoIterator<Item = impl Into<String>>) -> String {
 }
 
 /// Java reads a properties file as Latin-1, and gives some characters a meaning.
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for unit in text.encode_utf16() {
         match u8::try_from(unit) {

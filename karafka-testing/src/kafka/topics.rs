@@ -30,8 +30,17 @@ impl Kafka {
         names::check_partition_count(name, partitions)?;
         let mut topic = NewTopic::new(name, partitions, DEFAULT_REPLICAS);
         topic.config = config.to_vec();
-        let request = self.admin.create_topics([&topic], &options());
-        self.finish(&format!("create topic {name}"), request)?;
+        let action = format!("create topic {name}");
+        // Under ZooKeeper, a deleted topic leaves the metadata a moment before its name is free.
+        let outcome = self.probe.retry(&action, || {
+            let outcome = pollster::block_on(self.admin.create_topics([&topic], &options()));
+            let is_taken = matches!(outcome.as_deref(), Ok([Err((_, RDKafkaErrorCode::TopicAlreadyExists))]));
+            if is_taken && self.probe.partition_count(name)?.is_none() {
+                return Err(AttemptError::NotYet("a topic of that name is being deleted".into()));
+            }
+            Ok(outcome)
+        })?;
+        self.finish(&action, std::future::ready(outcome))?;
         self.probe.await_leaders(name, partitions)
     }
 

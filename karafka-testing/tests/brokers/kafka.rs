@@ -77,7 +77,7 @@ fn commits_are_seen_by_us_and_by_kafkas_tool() {
 #[ignore = "needs Java; run tests/run"]
 fn a_tools_failure_shows_what_it_printed() {
     let error = KAFKA.describe_group(&unique("nobody")).unwrap_err();
-    assert!(error.to_string().contains("not found"), "{error}");
+    assert!(["not found", "does not exist"].iter().any(|words| error.to_string().contains(words)), "{error}");
     let error = KAFKA.tool(KafkaTool::Topics, ["--nonsense"]).unwrap_err();
     assert!(error.to_string().contains("kafka-topics failed"), "{error}");
 }
@@ -96,7 +96,8 @@ fn transactions_and_short_sessions_work() {
     producer.commit_transaction(TIMEOUT).unwrap();
 
     let classic = [("session.timeout.ms", "1500"), ("heartbeat.interval.ms", "100")];
-    for settings in [&classic[..], &[("group.protocol", "consumer")]] {
+    let is_older = std::env::var("KARAFKA_BROKER_VERSION").is_ok_and(|version| version.starts_with(['2', '3']));
+    for settings in [&classic[..], &[("group.protocol", "consumer")]].into_iter().take(if is_older { 1 } else { 2 }) {
         assert_eq!(first_offset(&KAFKA.brokers(), &topic, settings), 11);
     }
     assert_eq!(KAFKA.end_offset(&topic, 0).unwrap(), 13);

@@ -132,7 +132,9 @@ fn position(of: &[u8], among: &[u8]) -> Option<usize> {
 #[test]
 #[ignore = "needs Java; run tests/run"]
 fn no_client_finds_a_way_around_the_proxy() {
-    let kafka = Kafka::builder().brokers(2).config("default.replication.factor", "1").start().unwrap();
+    // It sends the newest versions of the requests.
+    let kafka =
+        Kafka::builder().version(Kafka::VERSION).brokers(2).config("default.replication.factor", "1").start().unwrap();
     kafka.create_topic("orders", 1).unwrap();
     let brokers = kafka.brokers();
     let direct: Vec<_> = brokers.split(',').collect();

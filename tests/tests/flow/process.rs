@@ -28,6 +28,7 @@ impl Process {
         match protocol {
             Protocol::Cooperative => command.args(classic),
             Protocol::Eager => command.args(classic).arg("partition.assignment.strategy=range"),
+            Protocol::Kip848 if karafka_tests::older_release().is_some() => command.args(classic),
             Protocol::Kip848 => command.arg("group.protocol=consumer"),
         };
         command.args(settings).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -36,7 +36,11 @@ impl Protocol {
     /// An app that the group soon gives up on, if it falls silent or stops polling.
     pub(crate) fn impatient_app(self, fixture: &Fixture) -> AppBuilder {
         let app = self.app(fixture).consumer_kafka("max.poll.interval.ms", 3000);
-        if self == Self::Kip848 { app } else { app.consumer_kafka("session.timeout.ms", 3000) }
+        if self == Self::Kip848 && karafka_tests::older_release().is_none() {
+            app
+        } else {
+            app.consumer_kafka("session.timeout.ms", 3000)
+        }
     }
 }
 

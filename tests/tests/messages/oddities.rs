@@ -83,7 +83,9 @@ async fn a_compacted_dead_letter_topic_that_refuses_a_null_key_holds_the_partiti
 #[ignore = "needs Java; run tests/run"]
 async fn absurd_and_missing_timestamps_upset_neither_the_status_nor_filters_nor_dead_letters() {
     const TIMES: [i64; 4] = [-1, -5000, 1, i64::MAX];
-    let fixture = topic_with(&[("message.timestamp.after.max.ms", &i64::MAX.to_string())]);
+    // Before Kafka 4, any time is allowed by default.
+    let any_time = [("message.timestamp.after.max.ms", "9223372036854775807")];
+    let fixture = topic_with(if karafka_tests::older_release().is_some() { &[] } else { &any_time });
     let writer = Writer::new(&fixture.kafka.brokers(), &[]);
     for time in TIMES {
         writer.send(BaseRecord::to(&fixture.topic).timestamp(time));

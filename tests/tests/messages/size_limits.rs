@@ -95,7 +95,7 @@ async fn a_limit_that_is_lowered_while_the_app_runs_is_learnt_from_the_first_ref
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
 async fn without_the_right_to_read_configs_small_and_large_records_still_arrive() {
-    let kafka = Kafka::builder().acls();
+    let kafka = Kafka::builder().acls().config("super.users", "");
     let kafka = Arc::new(kafka.config("allow.everyone.if.no.acl.found", "true").start().unwrap());
     let fixtures = [(); 3].map(|()| Fixture::on(Arc::clone(&kafka), 1));
     let outs = [(0, 262_144), (1, 262_144), (2, 3000)].map(|(at, limit)| limited(&fixtures[at], limit));

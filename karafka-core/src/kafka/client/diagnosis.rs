@@ -46,11 +46,12 @@ fn hung_up_on_tls(error: &KafkaError) -> bool {
     text.contains("Disconnected") && text.contains("in state SSL_HANDSHAKE")
 }
 
-/// Java's brokers send `handshake failure` for a certificate that is missing.
+/// Java's brokers send `handshake failure` for a certificate that is missing. Older ones garble their alert.
 fn has_certificate_alert(error: &KafkaError) -> bool {
     let text = error.to_string();
     let names = ["certificate", "bad certificate", "unknown ca", "handshake failure", "access denied"];
-    names.iter().any(|name| text.contains(&format!(" alert {name}")))
+    let is_garbled = text.contains("bad record mac") && text.contains("in state APIVERSION_QUERY");
+    is_garbled || names.iter().any(|name| text.contains(&format!(" alert {name}")))
 }
 
 /// What lets a consumer join a group whose members have this strategy.

@@ -61,7 +61,7 @@ impl Handle {
         let cause = match error.code() {
             // Under TLS 1.3 a broker refuses the client's certificate after the handshake, so it counts as a lost connection.
             code if code.means_no_answer()
-                && text.contains(" alert ")
+                && text.contains("SSL routines")
                 && text.contains("in state APIVERSION_QUERY") =>
             {
                 return KafkaError::new(ErrorCode::TLS_FAILED, text);

@@ -69,7 +69,11 @@ async fn before_2_5_plain_routes_work_and_transactions_are_refused_before_any_ca
 async fn the_new_group_protocol_on_an_older_broker_stops_the_app_with_the_remedy() {
     for version in ["2.8", "3.9"] {
         let fixture = Fixture::on(Kafka::builder().version(version).start().unwrap().into(), 1);
-        let (running, _) = start(fixture.app_of_kip_848(), accepting(&fixture.topic).0).await;
+        let (running, _) = start(
+            App::builder("shop").brokers(fixture.kafka.brokers()).kafka("group.protocol", "consumer"),
+            accepting(&fixture.topic).0,
+        )
+        .await;
         assert_says(outcome(&running).await.unwrap_err(), &["group.protocol=consumer needs Kafka 4.0"]);
     }
 }

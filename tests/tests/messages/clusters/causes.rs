@@ -108,6 +108,7 @@ async fn check_finds_topics_that_are_missing_too_small_or_kept_the_wrong_way() {
         .create_topic_with(&small, 1, &[("max.message.bytes", "1000"), ("cleanup.policy", "compact")])
         .unwrap();
     let (plain, route) = (fixture.another_topic("plain", 1), accepting(&fixture.topic).0);
+    let schedule = fixture.another_topic("schedule", 1);
     let wrong = route.clone().dead_letter_queue(DeadLetterQueue::new(&small)).defer(Defer::to(&plain));
     let expected = [
         ["problem", &small, "it is compacted"],
@@ -115,14 +116,16 @@ async fn check_finds_topics_that_are_missing_too_small_or_kept_the_wrong_way() {
         ["problem", &plain, "must be compact"],
         ["problem", &plain, "as many partitions"],
         ["problem", &missing, "does not exist"],
+        ["problem", &schedule, "must be compact"],
     ];
-    assert_finds(check(fixture.app().route(wrong).route(accepting(&missing).0)).await, &expected);
+    assert_finds(
+        check(fixture.app().route(wrong).route(accepting(&missing).0).route(Schedule::on(&schedule).dispatcher()))
+            .await,
+        &expected,
+    );
 
     let (passed, report) = check(fixture.app().route(route.dead_letter_queue(DeadLetterQueue::new(&plain)))).await;
-    let release = std::env::var("KARAFKA_BROKER_VERSION")
-        .ok()
-        .filter(|it| it.starts_with(['2', '3']))
-        .map_or("4.1".into(), |it| it[..3].to_owned());
+    let release = karafka_tests::older_release().unwrap_or("4.1".into());
     assert_eq!(
         (passed, report),
         (true, json!({ "clusters": [{ "brokers": fixture.kafka.brokers(), "release": release }], "findings": [] }))

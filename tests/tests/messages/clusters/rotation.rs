@@ -165,7 +165,7 @@ async fn renewed_certificates_take_effect_without_a_restart_or_a_repeat() {
     files.write("clients.pem", new_client.pem());
     fixture.kafka.restart_broker(0).unwrap();
     fixture.fill(0, 3);
-    error_with(&journal, ErrorKind::CLIENT, &["alert certificate unknown", "this client's certificate"]).await;
+    error_with(&journal, ErrorKind::CLIENT, &["SSL routines", "this client's certificate"]).await;
     let names_it =
         async || running.handle().health().await.problems.concat().contains("this client's certificate").then_some(());
     eventually("the cause in health", names_it).await;

@@ -72,7 +72,10 @@ async fn changing_one_config_leaves_the_others() {
 async fn the_brokers_reason_to_refuse_a_topic_is_passed_on() {
     let fixture = Fixture::new(1);
     let (admin, spec) = (admin(&fixture), TopicSpec::new(format!("{}.new", fixture.topic), 1));
-    assert_says(admin.create_topic(&spec.clone().replication(99)).await, "replication factor of 99");
+    assert_says(
+        admin.create_topic(&spec.clone().replication(99)).await,
+        if karafka_tests::older_release().is_some() { " 99 " } else { "replication factor of 99" },
+    );
     assert_says(admin.create_topic(&spec.config("retention.ms", "a week")).await, "a week");
 }
 
