@@ -30,5 +30,6 @@ fn deferral_keeps_key_order_through_outages_kills_and_a_broken_network() {
 fn transactions_and_parallel_keys_get_through_a_broken_network_under_both_protocols() {
     let flags = "--messages 6000 --faults 12 --kinds reset,lose-responses,black-hole,freeze-broker \
         --mode parallel-keys,transactional --protocol cooperative,kip-848 --brokers 1";
-    assert_clean(flags, "clean: 6000 messages and 12 faults");
+    let second = if karafka_tests::older_release().is_some() { "eager" } else { "kip-848" };
+    assert_clean(&flags.replace("kip-848", second), "clean: 6000 messages and 12 faults");
 }

@@ -66,6 +66,9 @@ async fn after_an_unclean_election_every_kind_of_consumer_goes_on_from_the_diver
     let leader = kafka.leader("log", 0).unwrap();
     let replicas = admin.describe_topic("log").await.unwrap().partitions.remove(0).replicas;
     let follower = replicas.iter().map(|broker| broker.get() as usize).find(|broker| *broker != leader).unwrap();
+    // Under ZooKeeper, the transactions' own topic can be created only while all brokers are up.
+    let producer = karafka_core::Producer::builder().brokers(&brokers).build().unwrap();
+    producer.transactional("first", karafka_tests::TIMEOUT).unwrap().init().await.unwrap();
     kafka.stop_broker(follower).unwrap();
     write(&fixture, "old", 50..100);
 
