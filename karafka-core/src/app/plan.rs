@@ -56,6 +56,7 @@ impl GroupPlan {
 /// An app whose settings are valid.
 pub(crate) struct AppPlan {
     pub(crate) groups: Vec<GroupPlan>,
+    #[cfg(feature = "admin")]
     pub(super) producer_properties: Properties,
     pub(crate) monitor: Monitor,
     /// With its settings applied. Its properties are the user's own, without the framework's defaults.
@@ -117,7 +118,13 @@ impl AppBuilder {
             }
         }
         BuildError::check(invalid)?;
-        Ok(AppPlan { groups, producer_properties, monitor: std::mem::take(&mut self.monitor), builder: self })
+        Ok(AppPlan {
+            groups,
+            #[cfg(feature = "admin")]
+            producer_properties,
+            monitor: std::mem::take(&mut self.monitor),
+            builder: self,
+        })
     }
 
     /// Transactions rest on it. A duplicate that came late would take the place of a deferred message's copy, and be

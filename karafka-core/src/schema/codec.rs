@@ -102,6 +102,7 @@ impl Codec {
         }
     }
 
+    #[cfg_attr(not(any(feature = "avro", feature = "json-schema")), allow(clippy::ptr_arg, reason = "only they write"))]
     pub(super) fn encode<T: Serialize + ?Sized>(&self, value: &T, out: &mut Vec<u8>) -> Result<(), String> {
         match *self {
             #[cfg(feature = "avro")]

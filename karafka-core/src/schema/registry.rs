@@ -184,7 +184,7 @@ impl SchemaRegistry {
                 let sources = shared.client.by_id(id).await?;
                 // A format that this build lacks is no fault of the message.
                 let failure = if sources.format.is_built_in() { Failure::permanent } else { Failure::unavailable };
-                Ok((Codec::parse(&sources).map_err(|why| failure(why))?, sources.size()))
+                Ok((Codec::parse(&sources).map_err(failure)?, sources.size()))
             }
         };
         match self.0.by_id.get(id, load).await {

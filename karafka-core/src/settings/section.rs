@@ -266,7 +266,7 @@ impl IntoDeserializer<'_, Error> for Node<'_> {
 /// The entries of what is at `path` in an element of a list.
 fn entries_of(list: &Entry, path: Vec<String>, value: &Value) -> Vec<Entry> {
     if let Value::Object(table) = value {
-        let below = |(name, value): (&String, _)| entries_of(list, [&path[..], &[name.clone()]].concat(), value);
+        let below = |(name, value): (_, _)| entries_of(list, [&path[..], std::slice::from_ref(name)].concat(), value);
         return table.iter().flat_map(below).collect();
     }
     let place = path.iter().fold(list.place.clone(), |place, name| format!("{place}.{}", shown_name(name)));

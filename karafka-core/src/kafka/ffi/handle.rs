@@ -27,8 +27,8 @@ impl Handle {
             sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_STATS | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
 
         let hooks = Hooks::install(&mut config);
-        // SAFETY: the configuration is ours, and passes to the client only if one is returned.
         let create = || {
+            // SAFETY: the configuration is ours, and passes to the client only if one is returned.
             with_error_buffer(|errstr, size| unsafe {
                 sys::rd_kafka_conf_set_events(config.as_ptr(), events | ALWAYS);
                 Some(sys::rd_kafka_new(kind, config.as_ptr(), errstr, size)).filter(|client| !client.is_null())

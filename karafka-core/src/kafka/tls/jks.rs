@@ -1,9 +1,10 @@
 //! Java's own format of key store. The one crate for it allocates whatever a damaged length says.
 
-use openssl::pkey::{PKey, Private};
+use openssl::pkey::PKey;
 use openssl::sha::sha1;
 use openssl::x509::X509;
 
+use super::Identity;
 use crate::model::failure::Failure;
 
 pub(super) const MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
@@ -83,8 +84,8 @@ impl Jks {
             .collect()
     }
 
-    /// The first key, and its chain.
-    pub(super) fn key(self, password: &str) -> Result<Option<(PKey<Private>, Vec<X509>)>, Failure> {
+    /// Of the first key.
+    pub(super) fn key(self, password: &str) -> Result<Option<Identity>, Failure> {
         if self.keys.len() > 1 {
             tracing::warn!(target: "karafka", "the key store has {} keys, and the first is used", self.keys.len());
         }
@@ -99,6 +100,6 @@ impl Jks {
         if digest(&key) != *check {
             return Err("the key's password is wrong".into());
         }
-        Ok(Some((PKey::private_key_from_pkcs8(&key)?, chain)))
+        Identity::new(PKey::private_key_from_pkcs8(&key)?, chain).map(Some)
     }
 }

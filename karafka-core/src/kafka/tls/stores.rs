@@ -85,7 +85,7 @@ impl Identity {
     pub(crate) fn from_store(bytes: &[u8], of_store: Option<&str>, of_key: Option<&str>) -> Result<Self, Failure> {
         let (key, chain) = match Store::open(bytes, of_store.or(of_key))? {
             Store::Pem => (key_in_pem(bytes, of_key.or(of_store))?, X509::stack_from_pem(bytes)?),
-            Store::Jks(store) => store.key(of_key.or(of_store).unwrap_or_default())?.ok_or(NO_KEY)?,
+            Store::Jks(store) => return store.key(of_key.or(of_store).unwrap_or_default())?.ok_or(NO_KEY.into()),
             Store::Pkcs12(ParsedPkcs12_2 { pkey, cert, ca }) => {
                 (pkey.ok_or(NO_KEY)?, cert.into_iter().chain(ca.into_iter().flatten()).collect())
             }

@@ -16,7 +16,6 @@ pub(crate) use observe::OnEvent;
 pub use observe::{DecorateStatistics, Observe};
 pub use source::Source;
 pub(crate) use source::{Monitor, OffsetQuery};
-#[cfg(feature = "opentelemetry")]
 pub(crate) use text::one_line;
 
 use crate::model::failure::Failure;

@@ -191,7 +191,7 @@ async fn a_cancellation_behind_an_open_transaction_counts() {
     let schedule = Schedule::on(&topic);
     let running = start(fixture.app().route(lend).route(listen).route(schedule.dispatcher())).await;
     fixture.fill(0, 1);
-    until("a producer", || producers.len() > 0).await;
+    until("a producer", || !producers.is_empty()).await;
     let mut config = rdkafka::ClientConfig::new();
     config.set("bootstrap.servers", fixture.kafka.brokers()).set("transactional.id", &topic);
     let (other, producer): (BaseProducer, _) = (config.create().unwrap(), producers.all().remove(0));
@@ -229,7 +229,10 @@ async fn messages_and_their_attempts_outlast_compaction() {
                 std::future::ready(match attempt {
                     ..3 => Err("not yet".into()),
                     _ if offset % 2 == 1 && !is_second => Err(Failure::retry_after(DAY)),
-                    _ => Ok(done.push((offset, attempt))),
+                    _ => {
+                        done.push((offset, attempt));
+                        Ok(())
+                    }
                 })
             });
         let route = route.backoff(Backoff::fixed(millis(300))).flood_guard(karafka_core::FloodGuard::off());

@@ -100,7 +100,8 @@ async fn rolls_over_and_back(fixture: &Fixture, app: AppBuilder, other: impl Fn(
 
     let ours = Log::default();
     let note = async |ours: Log<Place>, message: Message, _| {
-        Ok(ours.push((message.partition().get().into(), message.offset().get())))
+        ours.push((message.partition().get().into(), message.offset().get()));
+        Ok(())
     };
     let (running, journal) = start(app, Route::each_with(&fixture.topic, ours.clone(), note)).await;
     let partitions = |places: Vec<Place>| BTreeSet::from_iter(places.into_iter().map(|(partition, _)| partition)).len();

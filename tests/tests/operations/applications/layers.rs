@@ -319,7 +319,7 @@ async fn a_transaction_commits_one_calls_records_though_a_layer_repeats_a_call_t
 async fn a_message_is_not_done_while_a_call_that_a_layer_has_spawned_is_running() {
     let detach =
         async |call: Call, next: Next| Ok(_ = tokio::time::timeout(SECOND, tokio::spawn(next.run(call))).await);
-    let harness = Harness::new(Route::each(TOPIC, async |_, _| Ok(sleep(3600 * SECOND).await)).layer(detach)).await;
+    let harness = Harness::new(Route::each(TOPIC, async |_, _| std::future::pending().await).layer(detach)).await;
     harness.send_all(texts("slow")).await;
     harness.advance(10 * SECOND).await;
     harness.assert_committed(0, 0);

@@ -146,7 +146,10 @@ fn it_takes_an_apps_settings_and_refuses_what_an_app_would() {
 #[tokio::test]
 async fn a_jobs_producer_that_outlives_it_still_flushes() {
     let kept = Log::default();
-    let keep = async |kept: Log<Producer>, _, ctx: Context| Ok(kept.push(ctx.producer().clone()));
+    let keep = async |kept: Log<Producer>, _, ctx: Context| {
+        kept.push(ctx.producer().clone());
+        Ok(())
+    };
     let harness = Harness::new(Route::each_with(TOPIC, kept.clone(), keep)).await;
     harness.fail_sends_to("nowhere");
     harness.send_all([Record::to(TOPIC)]).await;

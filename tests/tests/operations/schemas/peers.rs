@@ -103,8 +103,12 @@ async fn exchange(url: &str, formats: &[&str], framings: &[Framing]) {
 
     // This client has no schemas of its own, so it goes by the registry's alone.
     let (reader, messages) = (SchemaRegistry::builder(url).build().unwrap(), Log::default());
-    let keep =
-        |topic| Route::each_with(topic, messages.clone(), async |all: Log<Message>, message, _| Ok(all.push(message)));
+    let keep = |topic| {
+        Route::each_with(topic, messages.clone(), async |all: Log<Message>, message, _| {
+            all.push(message);
+            Ok(())
+        })
+    };
     let running = topics
         .iter()
         .map(keep)
