@@ -123,7 +123,15 @@ async fn every_client_logs_in_from_a_java_file_through_refreshes_and_an_outage_o
     assert!(provider.issued.len() <= asked + 1, "the clients share a token");
     drop((producer, reader));
 
+    // A client renews its token so late that it may be too old to serve, whereas a new client asks at once.
+    let issued = provider.issued.len();
+    until("a new token", || provider.issued.len() > issued).await;
     provider.is_down.store(true, SeqCst);
+    let is_served = async || {
+        built.admin().topics().await.unwrap();
+        logged().contains("the last one serves until it expires").then_some(())
+    };
+    karafka_tests::eventually("the warning", is_served).await;
     error_with(&journal, ErrorKind::CLIENT, &["no token from https://127.0.0.1", "503"]).await;
     let is_out = async || Some(running.handle().health().await).filter(|health| !health.ready);
     assert!(karafka_tests::eventually("the last token's end", is_out).await.live);
@@ -151,7 +159,6 @@ async fn every_client_logs_in_from_a_java_file_through_refreshes_and_an_outage_o
     std::fs::write(&in_a_file, jwt(&Identity::new("another provider")) + "\n").unwrap();
     assert_says(refusal(fixture.app().settings(from_file)).await, &["invalid_token"]);
 
-    until("the warning", || logged().contains("the last one serves until it expires")).await;
     let shown = format!("{} {app:?} {:?} {wrong}", logged(), journal.all());
     assert!(
         provider
