@@ -40,9 +40,10 @@
 //! | `oidc`, `aws-msk-iam`, `azure`, `google` | off | That login, for `sasl.oauthbearer.method` |
 //! | `kerberos` | off | The GSSAPI mechanism, through Cyrus SASL |
 //! | `admin` | off | `admin`: topics and consumer groups |
-//! | `http` | off | `http`: probes, Prometheus metrics, the status page and commands |
+//! | `fleet` | off | `fleet`: status and commands across an app's processes, with `admin` |
+//! | `http` | off | `http`: probes, Prometheus metrics and the console, with `fleet` |
 //! | `settings` | off | `settings`: TOML, the environment and `.properties` files |
-//! | `cli` | off | `cli`: a command line for your own binary, with the three above |
+//! | `cli` | off | `cli`: a command line for your own binary, with the four above |
 //! | `avro`, `protobuf`, `json-schema` | off | `schema`: a schema registry's client, with that format |
 //! | `opentelemetry` | off | Joins the spans of jobs to the traces in messages' headers |
 
@@ -58,12 +59,16 @@ mod app;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "http")]
+mod console;
+#[cfg(feature = "fleet")]
+pub mod fleet;
+#[cfg(feature = "http")]
 pub mod http;
 mod kafka;
 mod model;
 mod processing;
 mod producer;
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 mod replay;
 mod routing;
 #[cfg(feature = "schema-registry")]

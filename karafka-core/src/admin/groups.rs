@@ -7,8 +7,9 @@ use serde::Serialize;
 use super::call::{Call, Resend};
 use super::error::valid_topic;
 use super::{Admin, AdminError, Member, TopicInfo, Watermarks};
+use crate::model::commit_metadata::{self, Metadata};
 use crate::model::error::ErrorCode;
-use crate::model::message::{Offset, Topic, TopicPartition};
+use crate::model::message::{Commit, Offset, Topic, TopicPartition};
 
 const NON_EMPTY_GROUP: ErrorCode = ErrorCode::new(68);
 const GROUP_ID_NOT_FOUND: ErrorCode = ErrorCode::new(69);
@@ -28,6 +29,20 @@ pub struct PartitionLag {
     pub end: Offset,
     /// The offsets from the commit to the end that are still in the log; `None` without a commit.
     pub lag: Option<u64>,
+    /// The lag, less what the commit's metadata says is done beyond it, as with parallel keys; `None` without a commit.
+    pub remaining: Option<u64>,
+    #[serde(skip)]
+    pub(crate) progress: Metadata,
+}
+
+impl PartitionLag {
+    fn new(Watermarks { partition, start, end }: Watermarks, commit: Option<&Commit>) -> Self {
+        let progress = commit.and_then(|commit| commit_metadata::decode(&partition, commit).ok()).unwrap_or_default();
+        let committed = commit.map(Commit::offset);
+        let first = committed.map(|next| next.max(start));
+        let (lag, remaining) = (first.map(|first| end.since(first)), first.map(|first| progress.remaining(first..end)));
+        Self { partition, committed, start, end, lag, remaining, progress }
+    }
 }
 
 impl Admin {
@@ -103,12 +118,12 @@ impl Call<'_> {
     /// Reads the end offsets after the commits. In the other order, a busy group's commit could be past the end.
     async fn lag_behind(
         &self,
-        commits: &BTreeMap<TopicPartition, Offset>,
+        commits: &BTreeMap<TopicPartition, Commit>,
         partitions: &[TopicPartition],
     ) -> Result<Vec<PartitionLag>, AdminError> {
-        let row = |Watermarks { partition, start, end }| {
-            let committed = commits.get(&partition).copied();
-            PartitionLag { partition, committed, start, end, lag: committed.map(|next| end.since(next.max(start))) }
+        let row = |log: Watermarks| {
+            let commit = commits.get(&log.partition);
+            PartitionLag::new(log, commit)
         };
         Ok(self.watermarks(partitions).await?.into_iter().map(row).collect())
     }

@@ -51,13 +51,15 @@ pub struct AppBuilder {
     /// `None` until `settings` have been applied to the other fields.
     #[cfg(feature = "settings")]
     pub(crate) applied: Option<Applied>,
-    #[cfg(all(feature = "cli", feature = "schema-registry"))]
+    #[cfg(all(feature = "http", feature = "schema-registry"))]
     pub(crate) registry: Option<crate::schema::SchemaRegistry>,
     pub(super) monitor: Monitor,
     pub(super) tokens: Option<TokenProvider>,
     pub(super) refused: Vec<InvalidSetting>,
     #[cfg(feature = "admin")]
     pub(crate) declared_topics: Vec<crate::admin::TopicSpec>,
+    #[cfg(feature = "fleet")]
+    pub(crate) fleet: crate::fleet::Fleet,
 }
 
 impl AppBuilder {
@@ -81,13 +83,15 @@ impl AppBuilder {
             settings: Settings::new(),
             #[cfg(feature = "settings")]
             applied: None,
-            #[cfg(all(feature = "cli", feature = "schema-registry"))]
+            #[cfg(all(feature = "http", feature = "schema-registry"))]
             registry: None,
             monitor: Monitor::default(),
             tokens: None,
             refused: Vec::new(),
             #[cfg(feature = "admin")]
             declared_topics: Vec::new(),
+            #[cfg(feature = "fleet")]
+            fleet: crate::fleet::Fleet::alone(),
         }
     }
 
@@ -142,8 +146,8 @@ impl AppBuilder {
         self
     }
 
-    /// The registry that `dlq list --payloads` decodes with. Default: the one that the settings name.
-    #[cfg(all(feature = "cli", feature = "schema-registry"))]
+    /// The registry that the console, `find` and `dlq list --payloads` decode with. Default: the one that the settings name.
+    #[cfg(all(feature = "http", feature = "schema-registry"))]
     pub fn schema_registry(mut self, registry: crate::schema::SchemaRegistry) -> Self {
         self.registry = Some(registry);
         self

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+#[cfg(feature = "http")]
+use super::App;
 use super::producer::AppProducer;
 use super::recent_errors::{RecentError, RecentErrors};
 use super::tasks::Tasks;
@@ -19,7 +21,9 @@ use crate::producer::Producer;
 use crate::routing::handler::{Mailbox, Note};
 use crate::telemetry::events::{Phase, one_line};
 use crate::telemetry::run_error::RunError;
-use crate::telemetry::status::{GroupStatus, Health, PartitionState, PartitionStatus, Status};
+use crate::telemetry::status::{GroupStatus, Health, PartitionState, PartitionStatus, Snapshot, Status};
+#[cfg(feature = "fleet")]
+use {super::fleet::Member, crate::fleet::report::DeadLetterReport, crate::routing::steering::Steering};
 
 /// A listener that takes longer than this to answer counts as stalled.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,6 +42,18 @@ struct Lifecycle {
     ended: bool,
 }
 
+/// What a handle is made from, besides the listeners' mailboxes.
+pub(super) struct HandleParts {
+    pub(super) backend: AppProducer,
+    pub(super) tasks: Tasks,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) errors: Arc<RecentErrors>,
+    #[cfg(feature = "fleet")]
+    pub(super) member: Arc<Member>,
+    #[cfg(feature = "http")]
+    pub(super) app: App,
+}
+
 struct Shared {
     groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
     backend: AppProducer,
@@ -46,6 +62,11 @@ struct Shared {
     shutdown_timeout: Duration,
     lifecycle: watch::Sender<Lifecycle>,
     errors: Arc<RecentErrors>,
+    #[cfg(feature = "fleet")]
+    member: Arc<Member>,
+    /// For the console. It holds the handlers' state, so it goes when the app has stopped.
+    #[cfg(feature = "http")]
+    app: parking_lot::Mutex<Option<Arc<App>>>,
     #[cfg(feature = "http")]
     started: Instant,
 }
@@ -68,22 +89,21 @@ struct Shared {
 pub struct Handle(Arc<Shared>);
 
 impl Handle {
-    pub(super) fn new(
-        groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>,
-        backend: AppProducer,
-        tasks: Tasks,
-        shutdown_timeout: Duration,
-        errors: Arc<RecentErrors>,
-    ) -> Self {
-        let phases = vec![Phase::Running; groups.len()];
+    /// An app without listeners has one thread that stands in for them.
+    pub(super) fn new(groups: Vec<(Arc<SubscriptionGroup>, Mailbox)>, parts: HandleParts) -> Self {
+        let phases = vec![Phase::Running; groups.len().max(1)];
         Self(Arc::new(Shared {
             groups,
-            producer: backend.producer(),
-            backend,
-            tasks,
-            shutdown_timeout,
+            producer: parts.backend.producer(),
+            backend: parts.backend,
+            tasks: parts.tasks,
+            shutdown_timeout: parts.shutdown_timeout,
             lifecycle: watch::Sender::new(Lifecycle { phases, stop_by: None, error: None, ended: false }),
-            errors,
+            errors: parts.errors,
+            #[cfg(feature = "fleet")]
+            member: parts.member,
+            #[cfg(feature = "http")]
+            app: Some(Arc::new(parts.app)).into(),
             #[cfg(feature = "http")]
             started: Instant::now(),
         }))
@@ -131,7 +151,7 @@ impl Handle {
         async move { _ = state.wait_for(|state| state.stop_by.is_some()).await }
     }
 
-    pub(super) fn spawn(&self, name: String, task: impl Future<Output = Result<(), Failure>> + Send + 'static) {
+    pub(crate) fn spawn(&self, name: String, task: impl Future<Output = Result<(), Failure>> + Send + 'static) {
         let app = self.clone();
         self.0.tasks.spawn(name, task, move |error| {
             tracing::error!(target: "karafka", "{}; the app stops", one_line(&error.to_string()));
@@ -167,12 +187,12 @@ impl Handle {
 
     /// What each partition is doing, and what holds it back.
     pub async fn status(&self) -> Status {
-        self.status_and_health().await.0
+        self.snapshot().await.status
     }
 
     /// Whether the app should be restarted, and whether it is working.
     pub async fn health(&self) -> Health {
-        self.status_and_health().await.1
+        self.snapshot().await.health
     }
 
     /// The latest 25 errors of each kind, newest first, with repeats folded into one.
@@ -186,7 +206,9 @@ impl Handle {
     }
 
     /// The status and the health from one answer of each listener, so that they agree.
-    pub(crate) async fn status_and_health(&self) -> (Status, Health) {
+    pub(crate) async fn snapshot(&self) -> Snapshot {
+        let (waits, fleet_problems) = self.fleet_problems();
+        let mut routes = Vec::new();
         let (mut dead, mut problems, mut stalled) = (Vec::new(), Vec::new(), Vec::new());
         let (mut partitions, mut outages, mut unresponsive) = (Vec::new(), Vec::new(), Vec::new());
         for (name, answer) in self.ask_listeners().await {
@@ -197,9 +219,13 @@ impl Handle {
             };
             problems.extend(group.problems.iter().map(|problem| format!("{name}: {problem}")));
             stalled.extend(group.stalled);
+            routes.extend(group.routes);
             outages.extend(group.outages);
             dead.extend(group.partitions.iter().filter_map(PartitionStatus::describe_hang));
             partitions.extend(group.partitions);
+        }
+        if let Some(waits) = waits {
+            problems = vec![waits];
         }
         let (phase, mut unready) = (self.phase(), [problems.clone(), truncated(stalled, "are stalled")].concat());
         let blocked = truncated(partitions.iter().filter_map(blocked).collect(), "are held up");
@@ -211,8 +237,21 @@ impl Handle {
         }
         let ready = unready.is_empty() && phase == Phase::Running;
         let down = outages.iter().map(ToString::to_string).collect();
-        let health = Health { live: dead.is_empty(), ready, problems: [dead, unready, down, blocked].concat() };
-        (Status { phase, partitions, outages, unresponsive, problems }, health)
+        let live = dead.is_empty();
+        let health = Health { live, ready, problems: [dead, unready, down, blocked, fleet_problems].concat() };
+        Snapshot { status: Status { phase, partitions, outages, unresponsive, problems }, health, routes }
+    }
+
+    /// Why the app waits for its fleet's topic, or else what is wrong with that.
+    fn fleet_problems(&self) -> (Option<String>, Vec<String>) {
+        #[cfg(feature = "fleet")]
+        return self
+            .0
+            .member
+            .reason_to_wait()
+            .map_or_else(|| (None, self.0.member.problems()), |why| (Some(why), Vec::new()));
+        #[cfg(not(feature = "fleet"))]
+        Default::default()
     }
 
     /// Each listener's name, with its status if it answers in time. Listeners that have ended are left out.
@@ -253,8 +292,41 @@ impl Handle {
         if let Some(deadline) = close_by {
             self.record(self.0.tasks.join(deadline - (self.0.shutdown_timeout / 10).min(TIME_TO_FLUSH)));
             self.record(self.0.backend.stop(deadline).map_err(RunError::Kafka));
+            #[cfg(feature = "fleet")]
+            self.0.member.leave(deadline);
+            #[cfg(feature = "http")]
+            {
+                let app = self.0.app.lock().take();
+                // The handlers' state may panic in its drop.
+                _ = Failure::catch(|| drop(app));
+            }
             self.0.lifecycle.send_modify(|state| state.ended = true);
         }
+    }
+}
+
+#[cfg(feature = "fleet")]
+impl Handle {
+    pub(crate) fn member(&self) -> &Arc<Member> {
+        &self.0.member
+    }
+
+    /// `None` once it has stopped.
+    #[cfg(feature = "http")]
+    pub(crate) fn app(&self) -> Option<Arc<App>> {
+        self.0.app.lock().clone()
+    }
+
+    /// Gives each listener the stored pauses and limits of its consumer group.
+    pub(super) fn steer(&self, of_group: impl Fn(&str) -> Steering) {
+        let steer = |(group, mailbox): &(Arc<SubscriptionGroup>, Mailbox)| {
+            mailbox.post(Note::Steer(Arc::new(of_group(group.consumer_group()))));
+        };
+        self.0.groups.iter().for_each(steer);
+    }
+
+    pub(super) fn recent_dead_letters(&self) -> Vec<DeadLetterReport> {
+        self.0.errors.dead_letters()
     }
 }
 

@@ -35,6 +35,22 @@ pub enum Next {
     Finish,
 }
 
+/// Runs a machine without a client until it knows the stored pauses. Returns false if it has stopped first.
+pub(super) fn await_pauses(machine: &mut Machine, wakeup: &Wakeup, on_phase: &dyn Fn(Phase)) -> bool {
+    loop {
+        let (seen, before) = (wakeup.count(), machine.phase());
+        // Without partitions, closing is all that it can ask for.
+        let has_stopped = machine.poll(Now::system()).is_some();
+        if machine.phase() != before {
+            on_phase(machine.phase());
+        }
+        if has_stopped || machine.is_steered() {
+            return !has_stopped;
+        }
+        wakeup.wait(seen, Instant::now() + LONGEST_SLEEP);
+    }
+}
+
 impl<B: ConsumerBackend> Listener<B> {
     pub(crate) fn new(client: ClientCore<B>, mut machine: Machine) -> Self {
         machine.set_client_name(&client.name());

@@ -5,6 +5,8 @@ mod administration;
 mod builder;
 #[cfg(feature = "driver")]
 pub mod driver;
+#[cfg(feature = "fleet")]
+pub(crate) mod fleet;
 mod handle;
 mod listener;
 mod logs;
@@ -24,18 +26,21 @@ use std::time::{Duration, SystemTime};
 
 pub use builder::AppBuilder;
 pub use handle::Handle;
-use listener::Listener;
+use handle::HandleParts;
+use listener::{Listener, await_pauses};
 pub(crate) use plan::{AppPlan, MachineResources};
 pub use producer::ProducerBuilder;
 pub use recent_errors::RecentError;
 pub(crate) use signals::Signals;
 
-use crate::kafka::client::{ClientCore, Librdkafka, StaleRequests};
+use crate::kafka::client::{ClientCore, ClientSettings, Librdkafka, StaleRequests};
+use crate::model::error::KafkaError;
 use crate::model::failure::Failure;
 use crate::model::subscription::SubscriptionGroup;
 use crate::model::time::Now;
 use crate::model::wakeup::Wakeup;
 use crate::routing::handler::Threads;
+use crate::telemetry::events::Phase;
 use crate::telemetry::run_error::RunError;
 use recent_errors::RecentErrors;
 
@@ -83,6 +88,22 @@ impl App {
     /// # Errors
     /// If there is no tokio runtime with timers, or a client or a thread can't be made.
     pub async fn start(self) -> Result<Running, RunError> {
+        self.launch(true)
+    }
+
+    /// Starts the app without its consumers, for a process that only serves the console.
+    #[cfg(feature = "cli")]
+    pub(crate) fn start_without_consuming(self) -> Result<Running, RunError> {
+        let running = self.launch(false)?;
+        let (app, stopping) = (running.handle(), running.0.stopping());
+        spawn(0, app, move |_| {
+            crate::model::reply::block_on(stopping);
+            Ok(())
+        })?;
+        Ok(running)
+    }
+
+    fn launch(self, consumes: bool) -> Result<Running, RunError> {
         let (mut app, errors) = (self.0, Arc::new(RecentErrors::default()));
         app.monitor.observers.push(Arc::clone(&errors) as _);
         let runtime = tokio::runtime::Handle::try_current().map_err(|error| RunError::System(error.to_string()))?;
@@ -90,11 +111,21 @@ impl App {
         Failure::catch(|| drop(tokio::time::sleep(Duration::ZERO)))
             .map_err(|_| RunError::System("the tokio runtime has no timers; build it with enable_all()".into()))?;
         let tokens = app.builder.tokens.as_ref().map(|provider| provider.on(runtime.clone()));
-        let (backend, tasks) = (app.producer(), tasks::Tasks::new(runtime.clone()));
-        let producer = backend.producer();
+        let parts = HandleParts {
+            backend: app.producer(),
+            tasks: tasks::Tasks::new(runtime.clone()),
+            shutdown_timeout: app.builder.shutdown_timeout,
+            errors,
+            #[cfg(feature = "fleet")]
+            member: app.member(),
+            #[cfg(feature = "http")]
+            app: Self(app.clone()),
+        };
+        let (producer, awaits_pauses) = (parts.backend.producer(), app.builder.fleet_topic().is_some());
         let (logs, clock, threads) = (app.logs(runtime.clone()), Arc::new(SystemTime::now), Threads::detached());
         let resources = MachineResources { runtime, threads, producer, logs, clock, seed: fastrand::u64(..) };
 
+        app.groups.retain(|_| consumes);
         let wakeups: Vec<_> = app.groups.iter().map(|_| Arc::new(Wakeup::default())).collect();
         let wake = |index: usize| {
             let wakeup = Arc::clone(&wakeups[index]);
@@ -104,23 +135,43 @@ impl App {
         let (mut groups, mut listeners) = (Vec::new(), Vec::new());
         for ((plan, (machine, mailbox)), wakeup) in app.groups.into_iter().zip(machines).zip(wakeups) {
             groups.push((Arc::clone(&plan.group), mailbox));
-            let client =
-                ClientCore::connect(&Arc::new(plan.client_settings(tokens.clone())), &wakeup, StaleRequests::None)
-                    .map_err(|error| error.during("cannot make a consumer"))?;
-            listeners.push((Listener::new(client, machine), wakeup));
+            let settings = Arc::new(plan.client_settings(tokens.clone()));
+            // A member that joined before it may work would take partitions from those that can.
+            let client = (!awaits_pauses).then(|| connect(&settings, &wakeup)).transpose()?;
+            listeners.push(move |on_phase: &dyn Fn(Phase)| {
+                let mut machine = machine;
+                if client.is_none() && !await_pauses(&mut machine, &wakeup, on_phase) {
+                    return machine.closed();
+                }
+                let client = client.map_or_else(|| connect(&settings, &wakeup), Ok)?;
+                Listener::new(client, machine).run(&wakeup, on_phase)
+            });
         }
 
-        let running = Running(Handle::new(groups, backend, tasks, app.builder.shutdown_timeout, errors));
-        for (index, (listener, wakeup)) in listeners.into_iter().enumerate() {
-            spawn(index, listener, wakeup, running.handle())?;
+        let running = Running(Handle::new(groups, parts));
+        for (index, listen) in listeners.into_iter().enumerate() {
+            spawn(index, running.handle(), listen)?;
+        }
+        #[cfg(feature = "fleet")]
+        if awaits_pauses {
+            running.0.member().start(&running.0)?;
         }
         Ok(running)
     }
 }
 
-fn spawn(index: usize, listener: Listener<Librdkafka>, wakeup: Arc<Wakeup>, app: Handle) -> Result<(), RunError> {
+fn connect(settings: &Arc<ClientSettings>, wakeup: &Arc<Wakeup>) -> Result<ClientCore<Librdkafka>, KafkaError> {
+    ClientCore::connect(settings, wakeup, StaleRequests::None).map_err(|error| error.during("cannot make a consumer"))
+}
+
+/// `listen` is given what to tell of each phase.
+fn spawn(
+    index: usize,
+    app: Handle,
+    listen: impl FnOnce(&dyn Fn(Phase)) -> Result<(), RunError> + Send + 'static,
+) -> Result<(), RunError> {
     let listen = move || {
-        let result = Failure::catch(|| listener.run(&wakeup, |phase| app.phase_changed(index, phase)));
+        let result = Failure::catch(|| listen(&|phase| app.phase_changed(index, phase)));
         app.listener_ended(index, result.unwrap_or_else(|panic| Err(RunError::System(format!("a listener {panic}")))));
     };
     let spawned = std::thread::Builder::new().name("karafka-listener".into()).spawn(listen);

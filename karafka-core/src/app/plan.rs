@@ -10,6 +10,7 @@ use crate::kafka::client::{ClientSettings, ClientTraits};
 use crate::kafka::oauth::TokenSource;
 use crate::kafka::properties::Properties;
 use crate::model::error::{BuildError, InvalidSetting};
+use crate::model::message::Topic;
 use crate::model::subscription::{SubscriptionGroup, check_group_name};
 use crate::model::time::Now;
 use crate::processing::engine::{EngineSettings, Isolation};
@@ -25,6 +26,7 @@ use crate::telemetry::meters::Meters;
 const MIN_MEMORY_BUDGET: usize = 1024;
 const MAX_STATISTICS_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
+#[derive(Clone)]
 pub(crate) struct GroupPlan {
     pub(super) group: Arc<SubscriptionGroup>,
     pub(super) properties: Properties,
@@ -54,6 +56,7 @@ impl GroupPlan {
 }
 
 /// An app whose settings are valid.
+#[derive(Clone)]
 pub(crate) struct AppPlan {
     pub(crate) groups: Vec<GroupPlan>,
     #[cfg(feature = "admin")]
@@ -148,6 +151,13 @@ impl AppBuilder {
         self.properties.clone().and(&self.consumer_properties)
     }
 
+    pub(crate) fn fleet_topic(&self) -> Option<&Topic> {
+        #[cfg(feature = "fleet")]
+        return self.fleet.topic.as_ref();
+        #[cfg(not(feature = "fleet"))]
+        None
+    }
+
     pub(crate) fn group_of<'a>(&'a self, route: &'a RouteSpec) -> &'a str {
         route.consumer_group.as_deref().unwrap_or(&self.name)
     }
@@ -176,6 +186,8 @@ impl AppBuilder {
         }
         #[cfg(feature = "admin")]
         invalid.extend(crate::admin::TopicSpec::check(&self.declared_topics));
+        #[cfg(feature = "fleet")]
+        invalid.extend(self.check_fleet());
         for (index, route) in self.routes.iter().enumerate() {
             invalid.extend(route.check());
             invalid.extend(self.check_route_conflict(route, &self.routes[..index]));

@@ -28,7 +28,7 @@ impl AppPlan {
     }
 }
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 impl App {
     pub(crate) fn backend(&self) -> std::sync::Arc<crate::kafka::producer_backend::KafkaProducerBackend> {
         self.0.own_backend()
@@ -41,6 +41,34 @@ impl App {
     pub(crate) fn dead_letter_reader(&self) -> ReaderBuilder {
         let (properties, tokens) = self.0.producer_cluster();
         ReaderBuilder::new(properties, tokens)
+    }
+
+    /// With the properties of one of its subscription groups.
+    pub(crate) fn reader_of(&self, group: &crate::model::subscription::SubscriptionGroup) -> ReaderBuilder {
+        let own = self.0.groups.iter().find(|plan| *plan.group == *group).and_then(|plan| plan.routes.first());
+        let properties = own.map(|route| self.0.builder.shared_by_consumers().and(&route.properties));
+        properties.map_or_else(|| self.reader(), |it| ReaderBuilder::new(it, self.0.builder.tokens.clone()))
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn fleet_topic(&self) -> Option<&crate::model::message::Topic> {
+        self.0.builder.fleet_topic()
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn fleet_log(&self) -> (crate::fleet::log::FleetLog, crate::producer::Pending<()>) {
+        self.0.fleet_log()
+    }
+
+    /// The one that was given, or else the one that the settings name.
+    #[cfg(feature = "schema-registry")]
+    pub(crate) fn registry(&self) -> Result<Option<crate::schema::SchemaRegistry>, crate::model::error::BuildError> {
+        let builder = &self.0.builder;
+        #[cfg(feature = "settings")]
+        if builder.registry.is_none() && builder.settings.value_of("schema_registry.url").is_some() {
+            return crate::schema::SchemaRegistry::from_settings(builder.settings.clone()).build().map(Some);
+        }
+        Ok(builder.registry.clone())
     }
 
     pub(crate) fn logs(&self) -> std::sync::Arc<dyn crate::producer::Logs> {

@@ -6,12 +6,16 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+#[cfg(feature = "fleet")]
+use crate::fleet::report::DeadLetterReport;
 use crate::model::message::{Offset, Partition, TopicPartition};
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Event, Observe, Source};
 use crate::telemetry::status::unix_seconds;
 
 /// The limit is per kind, so that a flood of one kind doesn't push out the error that explains it.
 const KEPT_OF_EACH_KIND: usize = 25;
+#[cfg(feature = "fleet")]
+const DEAD_LETTERS_KEPT: usize = 10;
 const LONGEST_TEXT: usize = 1000;
 
 /// An error and its repeats: those of the same kind and text, in the same group and topic.
@@ -72,11 +76,16 @@ impl RecentError {
 type Ring = VecDeque<(RecentError, BTreeSet<Partition>)>;
 
 #[derive(Default)]
-pub(super) struct RecentErrors(Mutex<BTreeMap<ErrorKind, Ring>>);
+pub(super) struct RecentErrors {
+    errors: Mutex<BTreeMap<ErrorKind, Ring>>,
+    /// Newest first. They are kept apart, since retries would push them out within seconds.
+    #[cfg(feature = "fleet")]
+    dead_letters: Mutex<VecDeque<DeadLetterReport>>,
+}
 
 impl RecentErrors {
     fn add(&self, mut error: RecentError) {
-        let (mut kinds, mut partitions) = (self.0.lock(), BTreeSet::new());
+        let (mut kinds, mut partitions) = (self.errors.lock(), BTreeSet::new());
         let ring = kinds.entry(error.kind).or_default();
         let place = ring.iter().position(|(earlier, _)| error.repeats(earlier));
         if let Some((earlier, earlier_partitions)) = place.and_then(|place| ring.remove(place)) {
@@ -88,8 +97,33 @@ impl RecentErrors {
         ring.push_front((error, partitions));
     }
 
+    /// Rewrites what follows from the errors of a message that has been given up on. Returns the last of them.
+    fn conclude(
+        &self,
+        group: Option<&str>,
+        partition: &TopicPartition,
+        offset: Offset,
+        outcome: &str,
+    ) -> Option<String> {
+        let (mut kinds, mut last) = (self.errors.lock(), None);
+        for (error, _) in kinds.values_mut().flatten() {
+            if (error.consumer_group.as_deref(), error.partition.as_ref(), error.offset)
+                == (group, Some(partition), Some(offset))
+            {
+                error.consequence = Some(outcome.to_owned());
+                last = last.max(Some((error.last_seen, error.error.clone())));
+            }
+        }
+        last.map(|(_, error)| error)
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn dead_letters(&self) -> Vec<DeadLetterReport> {
+        self.dead_letters.lock().iter().cloned().collect()
+    }
+
     pub(super) fn list(&self) -> Vec<RecentError> {
-        let mut errors: Vec<_> = self.0.lock().values().flatten().map(|(error, _)| error.clone()).collect();
+        let mut errors: Vec<_> = self.errors.lock().values().flatten().map(|(error, _)| error.clone()).collect();
         errors.sort_by_key(|error| std::cmp::Reverse(error.last_seen));
         errors
     }
@@ -97,9 +131,29 @@ impl RecentErrors {
 
 impl Observe for RecentErrors {
     fn observe(&self, event: &Event<'_>, source: &Source) {
-        if let Event::Error(error) = event {
-            let group = source.subscription_group().map(|group| group.consumer_group());
-            self.add(RecentError::new(error, group, SystemTime::now()));
+        let group = || source.subscription_group().map(|group| group.consumer_group());
+        match *event {
+            Event::Error(error) => self.add(RecentError::new(error, group(), SystemTime::now())),
+            Event::Skipped { partition, offset, filtered: false } => {
+                self.conclude(group(), partition, offset, "it was skipped");
+            }
+            Event::DeadLettered { partition, offset, topic } => {
+                let _error = self.conclude(group(), partition, offset, &format!("it went to {topic}"));
+                #[cfg(feature = "fleet")]
+                {
+                    let mut letters = self.dead_letters.lock();
+                    letters.truncate(DEAD_LETTERS_KEPT - 1);
+                    letters.push_front(DeadLetterReport {
+                        time: SystemTime::now().into(),
+                        consumer_group: group().unwrap_or_default().to_owned(),
+                        partition: partition.clone(),
+                        offset,
+                        dead_letter_queue: topic.clone(),
+                        error: _error,
+                    });
+                }
+            }
+            _ => {}
         }
     }
 }

@@ -6,11 +6,12 @@ use crate::model::subscription::SubscriptionKind;
 use crate::routing::RouteSpec;
 
 impl AppBuilder {
-    /// Excludes from each pattern the app's dead letter and deferral topics and, within its consumer group, the topics that other
+    /// Excludes from each pattern the app's dead letter, deferral and fleet topics and, within its consumer group, the topics that other
     /// routes name or earlier patterns match. The exclusions stay even if those routes then run in another process.
     pub(crate) fn exclude_routed_topics(&mut self) {
         for index in 0..self.routes.len() {
             let Some(mut pattern) = self.routes[index].kind.pattern().cloned() else { continue };
+            self.fleet_topic().into_iter().for_each(|topic| pattern.exclude(topic));
             for (other_index, other) in self.routes.iter().enumerate() {
                 other.side_topics().for_each(|topic| pattern.exclude(topic));
                 match other.kind.pattern() {

@@ -8,7 +8,8 @@ use clap::{ArgMatches, Args, FromArgMatches, Parser, Subcommand};
 
 use super::error::{CliError, Exit};
 use super::selection::Selection;
-use super::{dlq, offsets, server, time, topics};
+use super::{dlq, find, offsets, operate, server, status, topics};
+use crate::console::input;
 use crate::settings::Settings;
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong arguments, 3 invalid settings, 4 needs --yes, \
@@ -116,7 +117,15 @@ pub(super) enum Action {
     Topics(topics::Command),
     /// Show how far each route's group is behind
     Lag(Selection),
-    /// Move a group's offsets
+    /// Show the fleet: its processes, its routes, what is in trouble and what is paused
+    Status(status::Arguments),
+    /// Serve the fleet's console, without consuming
+    Console(server::Address),
+    /// Find a route's messages, and say what became of them
+    Find(find::Arguments),
+    #[command(flatten)]
+    Operate(operate::Command),
+    /// Move a stopped group's offsets
     #[command(subcommand)]
     Offsets(offsets::Command),
     /// List dead letters, or replay them
@@ -145,7 +154,7 @@ pub struct Options {
     #[arg(id = "karafka_set", long = "set", global = true, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// How long each administrative call to the cluster may take [default: 15s]
-    #[arg(id = "karafka_timeout", long = "timeout", global = true, value_name = "DURATION", value_parser = time::limit)]
+    #[arg(id = "karafka_timeout", long = "timeout", global = true, value_name = "DURATION", value_parser = input::length)]
     pub(super) timeout: Option<Duration>,
     /// Print one JSON object, and nothing else, on standard output
     #[arg(id = "karafka_json", long = "json", global = true)]

@@ -96,7 +96,9 @@ impl Check<'_> {
         match unless(ErrorCode::TOPIC_AUTHORIZATION, admin.topic_access(topic).await)? {
             None => self.require(&resource, needed, Some(&[])),
             Some(None) => {
-                let is_declared = self.session.app.declared_topics().iter().any(|spec| spec.name() == topic);
+                let app = &self.session.app;
+                let is_declared =
+                    app.declared_topics().iter().any(|spec| spec.name() == topic) || app.fleet_topic() == Some(topic);
                 let remedy = if is_declared { "`topics migrate` creates it" } else { "create it, or check its name" };
                 self.note(Level::Problem, resource, format_args!("it does not exist; {remedy}"));
             }
@@ -252,6 +254,23 @@ impl Check<'_> {
         Ok(())
     }
 
+    async fn fleet(&mut self) -> Result<(), AdminError> {
+        let (app, session) = (&self.session.app, self.session);
+        let Some(topic) = app.fleet_topic() else { return Ok(()) };
+        self.topic(&session.timed(app.admin_of_producer()), topic, &[Write]).await?;
+        let Some(found) = self.topic(&session.timed(app.admin_of_side_topics()), topic, &[Read]).await? else {
+            return Ok(());
+        };
+        let resource = format!("topic {topic}");
+        if found.config("cleanup.policy").is_some_and(|policy| policy.trim() != "compact") {
+            self.note(Level::Problem, &resource, "it holds the fleet's pauses, so its cleanup.policy must be compact");
+        }
+        if found.partitions < 2 {
+            self.note(Level::Problem, &resource, "the fleet needs 2 partitions");
+        }
+        Ok(())
+    }
+
     /// What a handler sends to is known only if it is declared.
     async fn producer(&mut self) -> Result<(), AdminError> {
         let (app, producer) = (&self.session.app, self.session.timed(self.session.app.admin_of_producer()));
@@ -285,6 +304,7 @@ pub(super) async fn run(session: &LoadedApp, console: &mut Console<'_>) -> Resul
             check.route(&admin, group, route).await?;
         }
     }
+    check.fleet().await?;
     check.producer().await?;
 
     let Check { releases, findings, .. } = check;

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use crate::admin::AdminError;
+use crate::fleet::control::{Answer, Code};
 use crate::model::error::BuildError;
 use crate::replay::ReplayError;
 use crate::telemetry::run_error::RunError;
@@ -66,6 +67,12 @@ impl From<ReplayError> for CliError {
         let mut fault = Self::failed(&error);
         fault.lines.extend(matches!(error, ReplayError::FailedAgain { .. }).then(|| advice.into()));
         fault
+    }
+}
+
+impl From<Answer> for CliError {
+    fn from(error: Answer) -> Self {
+        Self::new(if error.code == Code::BadRequest { Exit::Usage } else { Exit::Failed }, error)
     }
 }
 

@@ -1,16 +1,18 @@
 //! The app, with the settings that the command line and the environment give it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::FallbackBrokers;
 use super::arguments::Options;
-use super::error::CliError;
+use super::error::{CliError, Exit};
 use crate::admin::Admin;
 use crate::app::{App, AppBuilder};
+use crate::console::FleetConsole;
 use crate::model::subscription::SubscriptionGroup;
 
 pub(super) struct LoadedApp {
-    pub(super) app: App,
+    pub(super) app: Arc<App>,
     /// What `app` was built from, with the settings.
     pub(super) builder: AppBuilder,
     pub(super) timeout: Option<Duration>,
@@ -33,7 +35,16 @@ impl LoadedApp {
             }
             (built, _) => built?,
         };
-        Ok(Self { app, builder, timeout: options.timeout })
+        Ok(Self { app: Arc::new(app), builder, timeout: options.timeout })
+    }
+
+    pub(super) fn require_fleet(&self) -> Result<(), CliError> {
+        let why = "this command reaches the app's processes through their fleet's topic; set fleet.topic";
+        self.app.fleet_topic().map(drop).ok_or_else(|| CliError::new(Exit::Settings, why))
+    }
+
+    pub(super) fn console(&self) -> FleetConsole {
+        FleetConsole::of_command_line(Arc::clone(&self.app), self.timeout.unwrap_or(Duration::from_secs(15)))
     }
 
     /// An `Admin` with a subscription group's properties, which may set another isolation level or cluster.

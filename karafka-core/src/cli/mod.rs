@@ -10,8 +10,9 @@
 //! }
 //! ```
 //!
-//! The binary then has `server`, `info`, `check`, `topics plan`, `topics migrate`, `lag`,
-//! `offsets reset`, `dlq list` and `dlq replay`, and `--help` for each.
+//! The binary then has `server`, `info`, `check`, `topics plan`, `topics migrate`, `lag`, `find`,
+//! `offsets reset`, `dlq list` and `dlq replay`, and `--help` for each. With a [fleet](crate::fleet), it also has `status`,
+//! `console`, `pause`, `resume`, `limit`, `retry`, `seek`, `skip` and `dead-letter`.
 //!
 //! | Exit code | Means |
 //! |---|---|
@@ -27,13 +28,15 @@ mod check;
 mod console;
 mod dlq;
 mod error;
+mod find;
 mod info;
 mod lag;
 mod loaded_app;
 mod offsets;
+mod operate;
 mod selection;
 mod server;
-mod time;
+mod status;
 mod topics;
 
 use std::ffi::OsString;
@@ -188,7 +191,7 @@ impl<'a> Cli<'a> {
         };
         console.as_json = options.json;
         if logs {
-            server::install_log(matches!(*action, Action::Server(_)));
+            server::install_log(matches!(*action, Action::Server(_) | Action::Console(_)));
         }
         let session = LoadedApp::load(self.app, &options, self.reads_env, self.fallback_brokers)?;
         match *action {
@@ -200,6 +203,10 @@ impl<'a> Cli<'a> {
             Action::Check => check::run(&session, console).await,
             Action::Topics(command) => topics::run(command, &session, console).await,
             Action::Lag(routes) => lag::run(routes, &session, console).await,
+            Action::Status(arguments) => status::run(arguments, &session, console).await,
+            Action::Console(address) => server::serve_console(address, session).await,
+            Action::Find(arguments) => find::run(arguments, &session, console).await,
+            Action::Operate(command) => operate::run(command, &session, console).await,
             Action::Offsets(offsets::Command::Reset(reset)) => offsets::run(reset, &session, console).await,
             Action::Dlq(command) => dlq::run(command, &session, console).await,
         }

@@ -10,8 +10,8 @@ use super::console::{Console, or_dash};
 use super::error::CliError;
 use super::loaded_app::LoadedApp;
 use super::selection::{Selection, by_subscription_group, topics_of};
-use super::time;
 use crate::admin::{Admin, AdminError, OffsetMove, OffsetReset, ResetPlan};
+use crate::console::input;
 use crate::model::message::{SeekTarget, Topic};
 use crate::replay::Observer;
 use crate::routing::RouteSpec;
@@ -53,7 +53,7 @@ struct Target {
     #[arg(long, value_name = "OFFSET", value_parser = value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
     /// The first message at or after a time, such as 2025-03-01T14:30:00Z or '90m ago'
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    #[arg(long, value_name = "TIME", value_parser = input::moment)]
     to_time: Option<SystemTime>,
     /// This many offsets forward from the commit, or back if negative, as far as the log goes
     #[arg(long, value_name = "COUNT", allow_negative_numbers = true)]

@@ -1,4 +1,4 @@
-//! `server`: runs the app, or some of its routes, until a signal stops it.
+//! `server`, which runs the app or some of its routes until a signal stops it, and `console`, which consumes nothing.
 
 use std::net::SocketAddr;
 
@@ -10,15 +10,21 @@ use super::OnStart;
 use super::error::CliError;
 use super::loaded_app::LoadedApp;
 use super::selection::Selection;
-use crate::app::{App, Signals};
+use crate::app::{App, Running, Signals};
 use crate::http::{Http, install_metrics};
 use crate::settings::Settings;
 
 #[derive(Args)]
-pub(super) struct Arguments {
-    /// Serve probes, metrics and the status page here, such as 127.0.0.1:8080 [default: the setting http.address]
+pub(super) struct Address {
+    /// Serve probes, metrics and the console here, such as 127.0.0.1:8080 [default: the setting http.address]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     http: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    address: Address,
     #[command(flatten)]
     routes: Selection,
 }
@@ -30,14 +36,32 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub(super) async fn run(arguments: Arguments, session: LoadedApp, on_start: Vec<OnStart<'_>>) -> Result<(), CliError> {
     let (app, settings) = (with_selected_routes(&session, &arguments.routes)?, &session.builder.settings);
-    let http = arguments.http.or(settings.http_address()).map(|address| {
-        install_metrics();
-        let http = Http::new().address(address);
-        settings.http_token().map_or(http.clone(), |token| http.token(token))
-    });
+    let http = arguments.address.http.or(settings.http_address()).map(|address| http(settings).address(address));
     // From here on a signal stops the app, and doesn't kill the process.
     let signals = Signals::listen(true)?;
-    let running = app.start().await?;
+    serve(app.start().await?, http, on_start, signals).await
+}
+
+pub(super) async fn serve_console(address: Address, session: LoadedApp) -> Result<(), CliError> {
+    session.require_fleet()?;
+    let settings = &session.builder.settings;
+    let http = address.http.or(settings.http_address()).into_iter().fold(http(settings), Http::address);
+    let signals = Signals::listen(false)?;
+    serve(session.builder.build()?.start_without_consuming()?, Some(http), Vec::new(), signals).await
+}
+
+fn http(settings: &Settings) -> Http {
+    install_metrics();
+    let http = settings.http_token().into_iter().fold(Http::new(), Http::token);
+    settings.http_read_token().into_iter().fold(http, Http::read_token)
+}
+
+async fn serve(
+    running: Running,
+    http: Option<Http>,
+    on_start: Vec<OnStart<'_>>,
+    signals: Signals,
+) -> Result<(), CliError> {
     // The server lives until the app has stopped, so that probes are answered meanwhile.
     let _server = match http {
         None => None,

@@ -1,46 +1,45 @@
-//! A command that was not carried out, as a status code and JSON.
+//! A request that was not carried out, as a status code and JSON.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
-use crate::model::error::CommandError;
+use crate::fleet::control::{Answer, Code};
+use crate::fleet::reporter::name_of;
 
 #[derive(Debug, Serialize)]
 pub(super) struct ApiError {
     #[serde(skip)]
     status: StatusCode,
     /// For programs.
-    code: &'static str,
+    code: String,
     /// For people.
-    pub(super) error: String,
+    error: String,
 }
 
 impl ApiError {
-    pub(super) fn new(status: StatusCode, code: &'static str, error: impl Into<String>) -> Self {
-        Self { status, code, error: error.into() }
+    pub(super) fn new(status: StatusCode, code: &str, error: impl Into<String>) -> Self {
+        Self { status, code: code.to_owned(), error: error.into() }
     }
 
     pub(super) fn bad_request(error: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "bad_request", error)
+        Answer::new(Code::BadRequest, error).into()
     }
 }
 
-impl From<CommandError> for ApiError {
-    fn from(error: CommandError) -> Self {
-        let (status, code, remedy) = match error {
-            CommandError::NotOwner(_) => {
-                (StatusCode::NOT_FOUND, "not_owner", "; send the command to the process whose /status lists it")
-            }
-            CommandError::OutOfRange { .. } => (StatusCode::CONFLICT, "out_of_range", ""),
-            CommandError::Refused(_) | CommandError::Superseded(_) | CommandError::ForeignMessage { .. } => {
-                (StatusCode::CONFLICT, "refused", "")
-            }
-            CommandError::Kafka(_) => (StatusCode::BAD_GATEWAY, "kafka", ""),
-            CommandError::Stopped => (StatusCode::SERVICE_UNAVAILABLE, "stopped", ""),
+impl From<Answer> for ApiError {
+    fn from(Answer { code, text, .. }: Answer) -> Self {
+        let status = match code {
+            Code::Done | Code::Unchanged => StatusCode::OK,
+            Code::BadRequest => StatusCode::BAD_REQUEST,
+            Code::NotOwner => StatusCode::NOT_FOUND,
+            Code::Refused | Code::OutOfRange | Code::Busy => StatusCode::CONFLICT,
+            Code::Kafka => StatusCode::BAD_GATEWAY,
+            Code::Stopped | Code::FleetUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Timeout | Code::Expired => StatusCode::GATEWAY_TIMEOUT,
         };
-        Self::new(status, code, format!("{error}{remedy}"))
+        Self::new(status, &name_of(code), text)
     }
 }
 

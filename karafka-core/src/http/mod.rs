@@ -1,4 +1,4 @@
-//! Probes, Prometheus metrics, a status page and an operator's commands, over HTTP.
+//! Probes, Prometheus metrics, the console and an operator's commands, over HTTP.
 //!
 //! ```no_run
 //! use karafka_core::http::{Http, install_metrics};
@@ -15,17 +15,24 @@
 //!
 //! | Route | Answers |
 //! |---|---|
-//! | `GET /` | A live page of the partitions, their lag and recent errors. |
+//! | `GET /` | The console: a live page of the [fleet](crate::fleet), or of this process if it has none. |
 //! | `GET /livez`, `GET /readyz` | 200 or 503, with the app's [`Health`](crate::Health) as JSON. |
 //! | `GET /metrics` | Prometheus's text format. |
-//! | `GET /status` | The [`Status`](crate::Status), the health and the [recent errors](Handle::recent_errors) as JSON. |
-//! | `POST /partitions/{topic}/{partition}/{command}` | `pause`, `resume`, `retry`, `seek`, `skip` or `dead-letter`, if there is a [token](Http::token). |
+//! | `GET /status` | This process's [`Status`](crate::Status), health and [recent errors](Handle::recent_errors) as JSON. |
+//! | `GET /fleet` | What the console shows, as JSON. |
+//! | `GET /fleet/topics/{topic}/messages`, `…/dead-letters` | A search, and a route's dead letters. |
+//! | `POST /partitions/{topic}/{partition}/{command}` | `pause`, `resume`, `retry`, `seek`, `skip` or `dead-letter`. |
+//! | `POST /fleet/topics/{topic}/{command}` | `pause`, `resume`, `limit` or `replay`. |
+//! | `POST /fleet/replays/{id}/stop` | Stops a replay. |
 //!
-//! Anyone may read states and figures. The keys of failing messages and the texts of errors need the
-//! [token](Http::token). Without one, only a server on loopback shows them, to direct requests.
+//! Anyone may read states and figures. Commands need the [token](Http::token), and messages need that or the
+//! [read-only one](Http::read_token). So do the keys of failing messages and the texts of errors, though a server on
+//! loopback that has no token shows those to direct requests.
 
 mod api_error;
 mod commands;
+mod fleet;
+mod messages;
 mod page;
 mod prometheus;
 mod query;
@@ -39,12 +46,15 @@ use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 pub use prometheus::install_metrics;
 pub use server::{HttpError, Server};
 
 use crate::app::Handle;
+use crate::console::FleetConsole;
 use prometheus::Render;
-use token::Auth;
+use token::{Auth, Token};
 use visibility::Exposure;
 
 /// The settings of an app's HTTP interface, which [serves](Self::serve) on a port of its own or
@@ -60,7 +70,7 @@ pub struct Http {
 impl Http {
     /// On `127.0.0.1:8080`, with commands off.
     pub fn new() -> Self {
-        Self { address: (Ipv4Addr::LOCALHOST, 8080).into(), auth: Auth::Off, render: None }
+        Self { address: (Ipv4Addr::LOCALHOST, 8080).into(), auth: Auth::default(), render: None }
     }
 
     /// Where [`serve`](Self::serve) listens. Kubernetes' probes need `0.0.0.0`; port 0 takes a free one.
@@ -69,13 +79,20 @@ impl Http {
         self
     }
 
-    /// Turns commands on for requests with `Authorization: Bearer TOKEN`, and shows keys and errors' texts only to
-    /// those. White space around the token is dropped, such as the line break that ends a file.
+    /// Turns commands on for requests with `Authorization: Bearer TOKEN`, and shows messages, keys and errors'
+    /// texts only to those. White space around the token is dropped, such as the line break that ends a file.
     ///
     /// A token that is blank, or isn't printable ASCII, makes [`serve`](Self::serve) fail. A
     /// [`router`](Self::router) logs that, refuses every command and hides those details.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.auth = Auth::new(&token.into());
+        self.auth.command = Token::new(&token.into());
+        self
+    }
+
+    /// A second token, which shows all that the [first](Self::token) does and gives no commands. The same rules hold for
+    /// it, and it must differ from the first.
+    pub fn read_token(mut self, token: impl Into<String>) -> Self {
+        self.auth.read = Token::new(&token.into());
         self
     }
 
@@ -105,14 +122,16 @@ impl Http {
     }
 
     fn routes(self, handle: Handle, exposure: Exposure) -> axum::Router {
-        if let Auth::Unusable(flaw) = self.auth {
-            tracing::error!(target: "karafka", "commands over HTTP are off, because the token {flaw}");
+        if let Some(flaw) = self.auth.flaw() {
+            tracing::error!(target: "karafka", "the HTTP {flaw}, so it has no effect");
         }
         let metrics = self.render.map_or_else(|| prometheus::installed_before(handle.started()), Ok);
         if let Err(why) = metrics {
             tracing::warn!(target: "karafka", "/metrics has nothing to show: {why}");
         }
-        routes::router(routes::RouterState { handle, auth: self.auth, exposure, metrics })
+        let (console, scans) =
+            (Arc::new(FleetConsole::of(handle.clone())), Arc::new(Semaphore::new(messages::MOST_SCANS)));
+        routes::router(routes::RouterState { handle, console, scans, auth: self.auth, exposure, metrics })
     }
 
     /// Listens, and then serves in the background until the [`Server`] is dropped. It goes on
@@ -121,8 +140,8 @@ impl Http {
     /// # Errors
     /// If the token can't be used, or the address can't be listened on.
     pub async fn serve(self, handle: Handle) -> Result<Server, HttpError> {
-        if let Auth::Unusable(flaw) = self.auth {
-            return Err(HttpError(format!("the HTTP token {flaw}; give another, or none to leave commands off")));
+        if let Some(flaw) = self.auth.flaw() {
+            return Err(HttpError(format!("the HTTP {flaw}; give another, or none")));
         }
         let address = self.address;
         Server::start(address, self.routes(handle, Exposure::of(address))).await
@@ -140,7 +159,7 @@ impl fmt::Debug for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Http")
             .field("address", &self.address)
-            .field("commands", &self.auth.is_on())
+            .field("commands", &self.auth.command.is_on())
             .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,5 @@
-//! The status page. It is one response, so that it works under any prefix, and the server puts no data in it: its
-//! script fetches `/status`, and inserts only text nodes.
+//! The console's page. It is one response, so that it works under any prefix, and the server puts no data in it: its
+//! script fetches `/fleet`, and inserts only text nodes.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -10,11 +10,18 @@ const BODY: &str = include_str!("page/body.html");
 const STYLE: &str = include_str!("page/style.css");
 const SCRIPT: &str = concat!(
     include_str!("page/text.js"),
-    include_str!("page/token.js"),
+    include_str!("page/patch.js"),
+    include_str!("page/api.js"),
+    include_str!("page/commands.js"),
+    include_str!("page/dialog.js"),
     include_str!("page/trouble.js"),
     include_str!("page/chart.js"),
-    include_str!("page/table.js"),
-    include_str!("page/commands.js"),
+    include_str!("page/fleet.js"),
+    include_str!("page/partitions.js"),
+    include_str!("page/messages.js"),
+    include_str!("page/letters.js"),
+    include_str!("page/find.js"),
+    include_str!("page/log.js"),
     include_str!("page/main.js"),
 );
 

@@ -1,77 +1,34 @@
-//! Parses an operator's command from its name and its query string.
+//! Reads a request's parameters. Ignoring a mistyped one could widen a command's effect, so each must be known.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::SystemTime;
 
-use axum::http::StatusCode;
-use humantime::{format_duration, format_rfc3339};
-use jiff::Timestamp;
+use axum::extract::Query;
+use axum::http::Uri;
 
 use super::api_error::ApiError;
-use crate::model::message::{Offset, SeekTarget};
-use crate::model::reply::Reply;
-use crate::processing::operator::PartitionHandle;
+use crate::console::{RouteName, input};
+use crate::fleet::control::Origin;
+use crate::fleet::values::{Bytes, shortened};
+use crate::model::message::{Partition, Topic};
 
-pub(super) struct Command {
-    /// What it does, for the log and the response.
-    pub(super) text: String,
-    pub(super) send_to: Box<dyn FnOnce(PartitionHandle) -> Reply + Send>,
-}
+pub(super) struct Parameters(BTreeMap<String, String>);
 
-impl Command {
-    fn new(text: impl Into<String>, send_to: impl FnOnce(PartitionHandle) -> Reply + Send + 'static) -> Self {
-        Self { text: text.into(), send_to: Box::new(send_to) }
-    }
-
-    pub(super) fn read(name: &str, query: Vec<(String, String)>) -> Result<Self, ApiError> {
-        let given = |allowed: &[&str]| Parameters::new(name, &query, allowed);
-        let command = match name {
-            "pause" => match given(&["for"])?.get("for").map(duration).transpose()? {
-                Some(time) => Self::new(format!("pause for {}", format_duration(time)), move |at| at.pause_for(time)),
-                None => Self::new("pause", |at| at.pause()),
-            },
-            "resume" => given(&[]).map(|_| Self::new("resume", |at| at.resume()))?,
-            "retry" => match given(&["waiting"])?.get("waiting") {
-                None | Some("false") => Self::new("retry now", |at| at.retry_now()),
-                Some("true") => Self::new("retry now, waiting messages too", |at| at.retry_all_now()),
-                Some(text) => {
-                    return Err(ApiError::bad_request(format!("`waiting` must be true or false, not {text:?}")));
-                }
-            },
-            "seek" => {
-                let (target, place) = given(&["offset", "to", "time"])?.target()?;
-                Self::new(format!("seek to {place}"), move |at| at.seek(target))
-            }
-            "skip" => {
-                let offset = given(&["offset"])?.offset()?;
-                Self::new(format!("skip offset {offset}"), move |at| at.skip(offset))
-            }
-            "dead-letter" => {
-                let offset = given(&["offset"])?.offset()?;
-                Self::new(format!("dead-letter offset {offset}"), move |at| at.dead_letter(offset))
-            }
-            _ => {
-                let error = format!("unknown command {name:?}; use pause, resume, retry, seek, skip or dead-letter");
-                return Err(ApiError::new(StatusCode::NOT_FOUND, "unknown_command", error));
-            }
-        };
-        let Some((_, group)) = query.into_iter().find(|(name, _)| name == "consumer_group") else { return Ok(command) };
-        Ok(Self::new(format!("{} in group {group:?}", command.text), move |at| (command.send_to)(at.in_group(&group))))
-    }
-}
-
-/// Query parameters that are all known and not repeated. Ignoring a mistyped one could widen a command's effect.
-struct Parameters<'a>(BTreeMap<&'a str, &'a str>);
-
-impl<'a> Parameters<'a> {
-    fn new(command: &str, query: &'a [(String, String)], allowed: &[&str]) -> Result<Self, ApiError> {
-        let (allowed, mut values) = ([allowed, &["consumer_group"]].concat(), BTreeMap::new());
+impl Parameters {
+    /// `what` names the request, for an error.
+    pub(super) fn new(what: &str, uri: &Uri, allowed: &[&[&str]]) -> Result<Self, ApiError> {
+        let query = Query::<Vec<(String, String)>>::try_from_uri(uri);
+        let Query(query) = query.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
+        let (allowed, mut values) = (allowed.concat(), BTreeMap::new());
         for (name, value) in query {
             let flaw = if !allowed.contains(&name.as_str()) {
-                format!("{command} has no parameter {name:?}; it takes {}", allowed.join(", "))
+                format!("{what} has no parameter {:?}; it takes {}", shortened(&name, 100), allowed.join(", "))
             } else if value.is_empty() {
                 format!("the parameter {name} has no value")
-            } else if values.insert(name.as_str(), value.as_str()).is_some() {
+            } else if values.insert(name.clone(), value).is_some() {
                 format!("the parameter {name} is given twice")
             } else {
                 continue;
@@ -81,40 +38,64 @@ impl<'a> Parameters<'a> {
         Ok(Self(values))
     }
 
-    fn get(&self, name: &str) -> Option<&'a str> {
-        self.0.get(name).copied()
+    pub(super) fn text(&self, name: &str) -> Option<String> {
+        self.0.get(name).cloned()
     }
 
-    fn offset(&self) -> Result<Offset, ApiError> {
-        let text =
-            self.get("offset").ok_or_else(|| ApiError::bad_request("an offset is required, as in ?offset=42"))?;
-        let offset = text.parse::<i64>().ok().filter(|number| *number >= 0).map(Offset::new);
-        offset.ok_or_else(|| ApiError::bad_request(format!("offset must be a number from 0, not {text:?}")))
+    pub(super) fn parse<T, E: Display>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, ApiError> {
+        let refuse = |text: &str, why| ApiError::bad_request(format!("{name}={:?}: {why}", shortened(text, 100)));
+        self.0.get(name).map(|text| parse(text).map_err(|why| refuse(text, why))).transpose()
     }
 
-    /// Where to seek, and that in words.
-    fn target(&self) -> Result<(SeekTarget, String), ApiError> {
-        match (self.get("offset"), self.get("to"), self.get("time")) {
-            (Some(_), None, None) => self.offset().map(|at| (SeekTarget::Offset(at), format!("offset {at}"))),
-            (None, Some("start"), None) => Ok((SeekTarget::Start, "the start".into())),
-            (None, Some("end"), None) => Ok((SeekTarget::End, "the end".into())),
-            (None, Some(text), None) => Err(ApiError::bad_request(format!("`to` must be start or end, not {text:?}"))),
-            (None, None, Some(text)) => time(text).map(|at| (SeekTarget::Time(at), format_rfc3339(at).to_string())),
-            _ => Err(ApiError::bad_request("seek takes exactly one of offset, to and time")),
+    pub(super) fn flag(&self, name: &str) -> Result<bool, ApiError> {
+        Ok(self.parse(name, |text| text.parse().map_err(|_| "must be true or false"))?.unwrap_or(false))
+    }
+
+    pub(super) fn number<T>(&self, name: &str, range: RangeInclusive<T>) -> Result<Option<T>, ApiError>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        let why = || format!("must be a number from {} to {}", range.start(), range.end());
+        self.parse(name, |text| text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(why))
+    }
+
+    pub(super) fn time(&self, name: &str) -> Result<Option<SystemTime>, ApiError> {
+        // In a query string `+` means a space, and users rarely escape the one before a UTC offset.
+        let unescaped = |text: &str| {
+            text.rsplit_once(' ').and_then(|(clock, zone)| {
+                input::moment(&format!("{clock}+{zone}")).ok().filter(|_| clock.contains(':'))
+            })
+        };
+        self.parse(name, |text| input::moment(text).or_else(|why| unescaped(text).ok_or(why)))
+    }
+
+    /// From `key`, or from `key_hex` for one that isn't text.
+    pub(super) fn key(&self) -> Result<Option<Bytes>, ApiError> {
+        match (self.0.get("key"), self.parse("key_hex", Bytes::from_hex)?) {
+            (Some(_), Some(_)) => Err(ApiError::bad_request("give key or key_hex, not both")),
+            (text, bytes) => Ok(bytes.or(text.map(|text| text.as_str().into()))),
         }
     }
+
+    pub(super) fn route(&self, topic: &str) -> Result<RouteName, ApiError> {
+        let topic = Topic::from(topic);
+        topic.flaw().map_or(Ok(()), |flaw| Err(ApiError::bad_request(flaw)))?;
+        Ok(RouteName { topic, consumer_group: self.text("consumer_group") })
+    }
+
+    pub(super) fn origin(&self) -> Result<Origin, ApiError> {
+        Ok(Origin::new(
+            self.0.get("by").map_or("somebody over HTTP", |by| by),
+            self.0.get("reason").map(String::as_str),
+        )?)
+    }
 }
 
-fn duration(text: &str) -> Result<Duration, ApiError> {
-    let duration = humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero());
-    let error = || format!("the pause length must be above zero and have a unit, such as 90s or 15m, not {text:?}");
-    duration.ok_or_else(|| ApiError::bad_request(error()))
-}
-
-fn time(text: &str) -> Result<SystemTime, ApiError> {
-    // In a query string `+` means a space, and users rarely escape the one before a UTC offset.
-    let unescaped = || text.rsplit_once(' ').and_then(|(clock, zone)| format!("{clock}+{zone}").parse().ok());
-    let time = text.parse::<Timestamp>().ok().or_else(unescaped).filter(|time| *time >= Timestamp::UNIX_EPOCH);
-    let error = || format!("the time must be from 1970 on and have a zone, as in 2026-03-01T02:30:00Z, not {text:?}");
-    time.and_then(|time| time.try_into().ok()).ok_or_else(|| ApiError::bad_request(error()))
+pub(super) fn partition(text: &str) -> Result<Partition, String> {
+    let number = text.trim().parse().ok().filter(|number| *number >= 0);
+    number.map(Partition::new).ok_or_else(|| "partitions are numbered from 0".into())
 }

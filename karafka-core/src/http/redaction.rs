@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::telemetry::events::Phase;
 use crate::telemetry::status::{Health, PartitionStatus, Status};
 
-/// Replaces a value, so that a reader can tell a hidden error from none. `page/token.js` has the same constant.
+/// Replaces a value, so that a reader can tell a hidden error from none. `page/api.js` has the same constant.
 const HIDDEN: &str = "(hidden)";
 
 /// The public fields of a JSON object, or of each object in an array.
@@ -47,6 +47,12 @@ const PARTITION: Public = Public {
         "memory_full",
         "running_jobs",
         "dead_letter_queue",
+        "route",
+        "owners",
+        "last_owner",
+        "owned_since",
+        "pause",
+        "trouble",
     ],
     nested: &[("blocker", BLOCKER)],
 };
@@ -55,7 +61,7 @@ const OUTAGE: Public = Public {
     nested: &[],
 };
 const BLOCKER: Public =
-    Public { plain: &["offset", "lane", "attempts", "age_seconds", "next_retry_seconds"], nested: &[] };
+    plain(&["offset", "lane", "attempts", "age_seconds", "next_retry_seconds", "since", "next_retry"]);
 const RECENT_ERROR: Public = Public {
     plain: &[
         "kind",
@@ -70,6 +76,95 @@ const RECENT_ERROR: Public = Public {
     ],
     nested: &[],
 };
+
+/// The body of `/fleet`.
+pub(super) const FLEET: Public = Public {
+    plain: &[
+        "access",
+        "takes_commands",
+        "has_tokens",
+        "hidden",
+        "time",
+        "topic",
+        "is_complete",
+        "served_by",
+        "matching",
+        "matching_troubled",
+    ],
+    nested: &[
+        ("processes", PROCESS),
+        ("routes", ROUTE),
+        ("partitions", PARTITION),
+        ("trouble", PARTITION),
+        ("furthest_behind", PARTITION),
+        ("states", plain(&["state", "partitions", "troubled"])),
+        ("history", plain(&["time", "rate", "remaining", "deferred"])),
+        ("pauses", plain(&["id", "consumer_group", "topic", "partition", "until", "time"])),
+        ("replays", REPLAY),
+        ("recent_errors", RECENT_ERROR),
+        (
+            "recent_dead_letters",
+            plain(&["time", "consumer_group", "topic", "partition", "offset", "dead_letter_queue"]),
+        ),
+    ],
+};
+const PROCESS: Public = plain(&[
+    "id",
+    "pid",
+    "version",
+    "karafka_version",
+    "started",
+    "reported",
+    "phase",
+    "live",
+    "ready",
+    "presence",
+    "partitions",
+    "rate",
+    "remaining",
+    "consumes",
+]);
+const ROUTE: Public = Public {
+    plain: &[
+        "route",
+        "consumer_group",
+        "topics",
+        "processes",
+        "partitions",
+        "rate",
+        "remaining",
+        "waiting",
+        "deferred",
+        "processes_in_outage",
+        "dead_letter_queue",
+        "concurrency",
+    ],
+    nested: &[
+        ("catch_up", plain(&["state", "seconds"])),
+        ("outage", plain(&["since", "recovering", "next_probe"])),
+        ("limits", LIMITS),
+    ],
+};
+const LIMITS: Public = Public {
+    plain: &["route", "consumer_group", "concurrency", "time"],
+    nested: &[("throttle", plain(&["count", "per_seconds"]))],
+};
+const REPLAY: Public = plain(&[
+    "id",
+    "route",
+    "consumer_group",
+    "started",
+    "state",
+    "chosen",
+    "replayed",
+    "requeued",
+    "process",
+    "presence",
+]);
+
+const fn plain(plain: &'static [&'static str]) -> Public {
+    Public { plain, nested: &[] }
+}
 
 impl Public {
     pub(super) fn redact(&self, value: &mut Value) {

@@ -9,18 +9,23 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde::Serialize;
+use tokio::sync::Semaphore;
 
 use super::prometheus::{Render, without_retired_gauges};
 use super::redaction::{HEALTH, Public, REPORT, public_health};
 use super::token::Auth;
 use super::visibility::{Exposure, Hidden, hidden_from};
-use super::{commands, page};
+use super::{commands, fleet, messages, page};
 use crate::app::{Handle, RecentError};
+use crate::console::FleetConsole;
 use crate::telemetry::status::unix_seconds;
-use crate::telemetry::status::{Health, Status};
+use crate::telemetry::status::{Health, Snapshot, Status};
 
 pub(super) struct RouterState {
     pub(super) handle: Handle,
+    pub(super) console: Arc<FleetConsole>,
+    /// A permit for each search that may run.
+    pub(super) scans: Arc<Semaphore>,
     pub(super) auth: Auth,
     pub(super) exposure: Exposure,
     /// Renders the metrics, or says why there are none.
@@ -30,7 +35,7 @@ pub(super) struct RouterState {
 impl RouterState {
     /// The status and the health, and why this request may read only what is public, if so.
     async fn status_and_health(&self, headers: &HeaderMap) -> (Status, Health, Option<Hidden>) {
-        let (status, health) = self.handle.status_and_health().await;
+        let Snapshot { status, health, .. } = self.handle.snapshot().await;
         let hidden = hidden_from(headers, &self.auth, self.exposure);
         let health = if hidden.is_some() { public_health(health, &status) } else { health };
         (status, health, hidden)
@@ -46,6 +51,12 @@ pub(super) fn router(state: RouterState) -> Router {
         .route("/metrics", get(metrics))
         .route("/status", get(status))
         .route("/partitions/{topic}/{partition}/{command}", post(commands::execute).fallback(commands::wrong_method))
+        .route("/fleet", get(fleet::show))
+        .route("/fleet/topics/{topic}/messages", get(messages::find))
+        .route("/fleet/topics/{topic}/dead-letters", get(messages::dead_letters))
+        .route("/fleet/topics/{topic}/replay", post(messages::replay).fallback(commands::wrong_method))
+        .route("/fleet/topics/{topic}/{command}", post(commands::execute).fallback(commands::wrong_method))
+        .route("/fleet/replays/{replay}/stop", post(commands::stop_replay).fallback(commands::wrong_method))
         .route_layer(middleware::map_response(add_security_headers))
         .with_state(Arc::new(state))
 }
@@ -69,7 +80,7 @@ async fn probe(State(state): State<Arc<RouterState>>, headers: HeaderMap, passes
     (code, json(health, hidden, &HEALTH)).into_response()
 }
 
-fn json(body: impl Serialize, hidden: Option<Hidden>, public: &Public) -> Response {
+pub(super) fn json(body: impl Serialize, hidden: Option<Hidden>, public: &Public) -> Response {
     if hidden.is_none() {
         return Json(body).into_response();
     }
@@ -105,6 +116,6 @@ struct Report {
 
 async fn status(State(state): State<Arc<RouterState>>, headers: HeaderMap) -> Response {
     let (status, health, hidden) = state.status_and_health(&headers).await;
-    let (time, commands, recent_errors) = (SystemTime::now(), state.auth.is_on(), state.handle.recent_errors());
+    let (time, commands, recent_errors) = (SystemTime::now(), state.auth.command.is_on(), state.handle.recent_errors());
     json(Report { time, health, commands, hidden, status, recent_errors }, hidden, &REPORT)
 }

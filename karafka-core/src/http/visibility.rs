@@ -6,7 +6,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use serde::Serialize;
 
-use super::token::Auth;
+use super::token::{Access, Auth};
 
 /// A reverse proxy adds one of these to a request that it passes on from elsewhere.
 const FORWARDING_HEADERS: [&str; 5] = ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"];
@@ -37,12 +37,12 @@ pub(super) enum Hidden {
 /// `None` if the request may read everything. A wrong token is not refused, because the header may
 /// be meant for the user's own middleware.
 pub(super) fn hidden_from(headers: &HeaderMap, auth: &Auth, exposure: Exposure) -> Option<Hidden> {
-    match auth {
-        Auth::On(_) if auth.authorize(headers).is_ok() => None,
-        Auth::On(_) if headers.contains_key(header::AUTHORIZATION) => Some(Hidden::WrongToken),
-        Auth::On(_) => Some(Hidden::TokenMissing),
-        Auth::Off if exposure == Exposure::Loopback && is_direct(headers) => None,
-        Auth::Off | Auth::Unusable(_) => Some(Hidden::NoTokenSet),
+    match auth.access(headers) {
+        Access::Read | Access::Command => None,
+        _ if auth.has_tokens() && headers.contains_key(header::AUTHORIZATION) => Some(Hidden::WrongToken),
+        _ if auth.has_tokens() => Some(Hidden::TokenMissing),
+        _ if auth.flaw().is_none() && exposure == Exposure::Loopback && is_direct(headers) => None,
+        _ => Some(Hidden::NoTokenSet),
     }
 }
 
@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn a_server_off_loopback_hides_details_whatever_the_host_header_says() {
         let headers = HeaderMap::from_iter([(header::HOST, header::HeaderValue::from_static("localhost"))]);
-        let hidden = |address: &str| hidden_from(&headers, &Auth::Off, Exposure::of(address.parse().unwrap()));
+        let hidden = |address: &str| hidden_from(&headers, &Auth::default(), Exposure::of(address.parse().unwrap()));
         assert_eq!(["127.0.0.1:80", "[::1]:80"].map(hidden), [None; 2]);
         assert_eq!(["0.0.0.0:80", "[::]:80", "192.0.2.1:80"].map(hidden), [Some(Hidden::NoTokenSet); 3]);
     }

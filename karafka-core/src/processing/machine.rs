@@ -151,6 +151,10 @@ impl Machine {
         self.engine.phase()
     }
 
+    pub(crate) fn is_steered(&self) -> bool {
+        self.engine.is_steered()
+    }
+
     /// The partitions that it owns, as of the last poll.
     #[cfg(feature = "driver")]
     pub fn partitions(&mut self) -> Vec<PartitionStatus> {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(crate) use plan::{Counts, Plan, Request};
 pub(crate) use progress::Progress;
 pub(crate) use run::{Options, run};
-pub(crate) use scan::{Scan, watermarks};
+pub(crate) use scan::{Ranges, Scan, watermarks};
 pub(crate) use stop::Stop;
 
 use crate::kafka::reader::ReadError;
@@ -33,6 +33,11 @@ pub(crate) trait Observer: Send {
 
     /// Called for every message, so most lines should be dropped unformatted.
     fn progress(&mut self, line: fmt::Arguments<'_>);
+
+    /// Called after each dead letter.
+    fn replayed(&mut self, route: &Topic, Counts { replayed, to_replay, requeued, .. }: &Counts) {
+        self.progress(format_args!("{route}: {replayed} of {to_replay} replayed, {requeued} requeued"));
+    }
 
     fn scanned(&mut self, message: &Message) {
         self.progress(format_args!("reading {} at offset {}", message.topic_partition(), message.offset()));

@@ -6,7 +6,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use super::jobs::Jobs;
 use super::retries::{LONGEST_WAIT, Retries, Verdict};
-use super::{Counts, Observer, Plan, ReplayError, Scan, Stop, letters};
+use super::{Observer, Plan, ReplayError, Scan, Stop, letters};
 use crate::app::App;
 use crate::kafka::reader::Reader;
 use crate::model::failure::{Failure, FailureKind};
@@ -104,9 +104,7 @@ impl Run<'_> {
                 self.jobs.plan.progress.store().await?;
                 stored_at = Instant::now();
             }
-            let (topic, Counts { replayed, to_replay, requeued, .. }) =
-                (&self.jobs.route().topic, &self.jobs.plan.counts);
-            self.observer.progress(format_args!("{topic}: {replayed} of {to_replay} replayed, {requeued} requeued"));
+            self.observer.replayed(&self.jobs.route().topic, &self.jobs.plan.counts);
         }
     }
 

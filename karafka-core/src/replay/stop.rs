@@ -26,7 +26,7 @@ impl Stop {
         self.requested_at.borrow().is_some()
     }
 
-    pub(super) async fn requested(&self) -> Instant {
+    pub(crate) async fn requested(&self) -> Instant {
         // The wait can't fail, since `self` holds the sender.
         let at = self.requested_at.subscribe().wait_for(Option::is_some).await.ok().and_then(|at| *at);
         at.unwrap_or_else(Instant::now)

@@ -17,12 +17,13 @@ use crate::model::time::earliest;
 #[error("invalid state: a job of {0} ended, but none was running")]
 pub struct InvalidState(TopicPartition);
 
-/// The waits that stop a whole partition: the user's pause, and a backoff. They run side by side,
+/// The waits that stop a whole partition: the user's pause, a stored pause and a backoff. They run side by side,
 /// so pausing and resuming doesn't cut a backoff short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PauseTracker {
     attempts: u32,
     manual: Option<Instant>,
+    stored: Option<Instant>,
     backoff: Option<Instant>,
 }
 
@@ -34,12 +35,12 @@ impl PauseTracker {
 
     /// When the next wait ends, or `None` if the partition isn't waiting at `now`.
     pub fn expiry(&self, now: Instant) -> Option<Instant> {
-        earliest([self.manual, self.backoff].map(|until| until.filter(|until| *until > now)))
+        earliest([self.manual, self.stored, self.backoff].map(|until| until.filter(|until| *until > now)))
     }
 
-    /// Whether a pause that the user asked for is in force.
+    /// Whether a pause that a handler or an operator asked for is in force.
     pub fn is_manual(&self, now: Instant) -> bool {
-        self.manual > Some(now)
+        self.manual.max(self.stored) > Some(now)
     }
 
     /// Whether a backoff is in force.
@@ -255,7 +256,7 @@ impl Coordinator {
 
     fn move_to(&self, offset: Offset, manual_seek: bool) {
         self.change(|state| {
-            let pause = PauseTracker { manual: state.pause.manual, ..PauseTracker::default() };
+            let pause = PauseTracker { attempts: 0, backoff: None, ..state.pause };
             *state =
                 State { running: state.running, seek_offset: Some(offset), manual_seek, pause, ..State::default() };
         });
@@ -274,6 +275,11 @@ impl Coordinator {
     /// Ends the user's pause.
     pub fn resume(&self) {
         self.change(|state| state.pause.manual = None);
+    }
+
+    /// Sets the end of an operator's stored pause, which a handler can neither shorten nor end.
+    pub(crate) fn set_stored_pause(&self, until: Option<Instant>) {
+        self.change(|state| state.pause.stored = until);
     }
 
     /// Counts a failed attempt.

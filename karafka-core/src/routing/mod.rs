@@ -9,6 +9,7 @@ mod give_up;
 pub(crate) mod handler;
 mod route;
 mod spec;
+pub(crate) mod steering;
 
 pub use backoff::Backoff;
 pub use flood_guard::FloodGuard;

@@ -103,7 +103,6 @@ impl RouteSpec {
         self.kind = kind;
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn takes_topic(&self, topic: &Topic) -> bool {
         self.kind.takes_topic(&self.topic, topic)
     }

@@ -144,6 +144,11 @@ impl Settings {
         values::token(self.value_of("http.token")?).ok()
     }
 
+    /// The token that may read over HTTP and give no commands, from `http.read_token`. `None` if that is absent or invalid.
+    pub fn http_read_token(&self) -> Option<&str> {
+        values::token(self.value_of("http.read_token")?).ok()
+    }
+
     /// Appends `later`. Its entries win only over those from the same or a weaker kind of source.
     pub(crate) fn and(mut self, later: Self) -> Self {
         self.entries.extend(later.entries);

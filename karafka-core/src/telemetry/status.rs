@@ -1,5 +1,6 @@
 //! What an operator can see of a running app.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -30,12 +31,38 @@ pub struct Status {
 /// One listener's part of the status.
 #[derive(Debug)]
 pub(crate) struct GroupStatus {
+    pub(crate) routes: Vec<RouteStatus>,
     pub(crate) partitions: Vec<PartitionStatus>,
     pub(crate) outages: Vec<OutageStatus>,
     /// Why its client isn't ready for work.
     pub(crate) problems: Vec<String>,
     /// Each stalled partition, with the cause.
     pub(crate) stalled: Vec<String>,
+}
+
+/// One route in this process.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "fleet"), expect(dead_code))]
+pub(crate) struct RouteStatus {
+    pub(crate) consumer_group: String,
+    pub(crate) name: Topic,
+    /// Of each of its topics that the cluster has described.
+    pub(crate) partition_counts: BTreeMap<Topic, i32>,
+    pub(crate) is_manually_assigned: bool,
+    pub(crate) dead_letter_queue: Option<Topic>,
+    /// What its strategy allows.
+    pub(crate) concurrency: Option<usize>,
+    /// The messages that it has handled, dropped or given up on since the app started.
+    pub(crate) done: u64,
+}
+
+/// All that an app says of itself at one moment.
+#[derive(Debug)]
+pub(crate) struct Snapshot {
+    pub(crate) status: Status,
+    pub(crate) health: Health,
+    #[cfg_attr(not(feature = "fleet"), expect(dead_code))]
+    pub(crate) routes: Vec<RouteStatus>,
 }
 
 /// A route whose messages all fail, so that it only probes whether what they need is back.
@@ -149,7 +176,7 @@ pub enum PartitionState {
     Working,
     /// A message waits for a retry or for the dead letter topic.
     Retrying,
-    /// Nothing is failing, and a message waits for a time that its handler has chosen.
+    /// Nothing is failing, and a message waits for a time that its handler has chosen, or for its key's pause to end.
     Waiting,
     /// A message will not get through until somebody acts, or a long time has passed.
     Stuck,
@@ -157,7 +184,7 @@ pub enum PartitionState {
     Stalled,
     /// A handler call has run for longer than `hung_after`.
     Hung,
-    /// A handler or an operator has paused it.
+    /// A handler or an operator has paused it, or it can't get past a message whose key is paused.
     Paused,
     /// A filter holds it.
     Held,

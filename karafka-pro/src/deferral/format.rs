@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use karafka_core::extension::StoredWait;
 use karafka_core::{Message, MessageBuilder, Offset, Record, TopicPartition};
 use twox_hash::XxHash3_64;
 
@@ -107,6 +108,22 @@ fn parse_wait<'a>(text: impl Fn(&str) -> Option<&'a str>) -> Option<Wait> {
     let [due, attempts, uncounted] = WAIT_HEADERS.map(text);
     let due = Millis::of(due?.parse().ok()?);
     Some(Wait { due, attempts: attempts?.parse().ok()?, uncounted: uncounted?.parse().ok()? })
+}
+
+/// Reads a record of any source partition.
+pub(super) fn read_wait(record: &Message, group: &str) -> Option<StoredWait> {
+    let topic = str::from_utf8(record.key()?).ok()?.strip_prefix(PREFIX)?.split(':').next()?;
+    let (source, store) = (TopicPartition::new(topic, record.partition()), record.topic_partition().clone());
+    let format = Format { source, store, group: group.to_owned() };
+    let (name, content) = format.parse(record).ok()??;
+    let (message, wait) = match content {
+        Content::Copy(message, wait) => (Some(message), wait),
+        Content::Postponement(wait) => (None, wait),
+        Content::Tombstone => return None,
+    };
+    let mut stored = StoredWait::new(format.source, name.offset, wait.due.time(), wait.attempts);
+    stored.message = message;
+    Some(stored)
 }
 
 impl Format {

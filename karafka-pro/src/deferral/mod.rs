@@ -8,8 +8,8 @@ mod takeover;
 use std::sync::Arc;
 use std::time::Duration;
 
-use karafka_core::extension::{Deferral, DeferredStore, Setting, StoreContext};
-use karafka_core::{ErrorKind, Topic};
+use karafka_core::extension::{Deferral, DeferredStore, Setting, StoreContext, StoredWait};
+use karafka_core::{ErrorKind, Message, Topic};
 
 use store::Store;
 
@@ -64,6 +64,10 @@ impl Deferral for Defer {
 
     fn longest_in_memory(&self) -> Duration {
         self.after
+    }
+
+    fn read(&self, record: &Message, consumer_group: &str) -> Option<StoredWait> {
+        format::read_wait(record, consumer_group)
     }
 
     fn open(&self, context: StoreContext) -> Box<dyn DeferredStore> {

@@ -33,6 +33,9 @@ struct Share {
 
 impl Filter for Share {
     fn allowance(&mut self, cx: &FilterContext<'_>) -> Allowance {
+        if cx.has_operator_throttle() {
+            return Allowance::Unlimited;
+        }
         self.fair_share.lock().allowance(self.id, cx.now().instant())
     }
 

@@ -44,6 +44,9 @@ struct Throttled {
 
 impl Filter for Throttled {
     fn allowance(&mut self, cx: &FilterContext<'_>) -> Allowance {
+        if cx.has_operator_throttle() {
+            return Allowance::Unlimited;
+        }
         self.window.allowance(*self.last_used.insert(cx.now().instant()))
     }
 

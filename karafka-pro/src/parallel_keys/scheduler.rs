@@ -82,13 +82,17 @@ impl Scheduler {
         }
     }
 
+    fn concurrency(&self, planner: &Planner<'_>) -> usize {
+        planner.operator_concurrency().unwrap_or(self.concurrency)
+    }
+
     fn free_lane(&mut self, planner: &Planner<'_>) -> Option<LaneId> {
         if let Some(index) = self.free.iter().rposition(|lane| planner.is_free(*lane)) {
             return Some(self.free.remove(index));
         }
         // The engine enforces the route's limit across partitions. A lane that runs a hook takes no slot, so skip
         // it.
-        let lane = u16::try_from(self.jobs.len()).ok().filter(|lane| usize::from(*lane) < self.concurrency)?;
+        let lane = u16::try_from(self.jobs.len()).ok().filter(|lane| usize::from(*lane) < self.concurrency(planner))?;
         self.jobs.push(Vec::new());
         if planner.is_free(lane.into()) {
             return Some(lane.into());
@@ -160,8 +164,9 @@ impl Coordinate for Scheduler {
         }
         self.per_message = planner.is_per_message();
         self.probes *= u32::from(planner.is_probe());
-        let idle_slots = self.concurrency.saturating_sub(self.jobs.len() - self.free.len()).max(1);
-        let busy = self.concurrency >= MANY_SLOTS && self.chains.ready() >= KEYS_WHEN_BUSY * self.concurrency;
+        let concurrency = self.concurrency(planner);
+        let idle_slots = concurrency.saturating_sub(self.jobs.len() - self.free.len()).max(1);
+        let busy = concurrency >= MANY_SLOTS && self.chains.ready() >= KEYS_WHEN_BUSY * concurrency;
         let (keys, timeout) = match self.pace {
             _ if !self.per_message => {
                 (self.chains.ready().div_ceil(idle_slots).max(planner.min_messages()), Duration::ZERO)

@@ -6,6 +6,7 @@ mod collapse;
 mod coordinator;
 mod partitioner;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -98,6 +99,10 @@ impl Strategy for VirtualPartitions {
 
     fn coordinate(&self, _: &TopicPartition) -> Box<dyn Coordinate> {
         Box::new(Coordinator::new(self))
+    }
+
+    fn ordering_key<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
+        Failure::catch(|| (self.key)(message)).ok()?.ok()?.into_bytes()
     }
 
     fn check(&self, route: &RouteOutline) -> Vec<InvalidSetting> {

@@ -30,6 +30,16 @@ impl AppBuilder {
         ]);
         lines.extend(app.settings.http_address().map(|address| ("http.address".into(), address.to_string())));
         lines.extend(app.settings.http_token().map(|_| ("http.token".into(), HIDDEN.into())));
+        lines.extend(app.settings.http_read_token().map(|_| ("http.read_token".into(), HIDDEN.into())));
+        if let Some(topic) = &app.fleet.topic {
+            lines.extend(owned([
+                ("fleet.topic", topic.to_string()),
+                ("fleet.report_interval", duration(app.fleet.report_interval)),
+                ("fleet.start_anyway_after", or_none(app.fleet.start_anyway_after.map(duration))),
+            ]));
+        }
+        lines.extend(app.fleet.process_name.clone().map(|name| ("fleet.process_name".into(), name)));
+        lines.extend(app.fleet.version.clone().map(|version| ("fleet.version".into(), version)));
         lines.extend(properties("kafka", &app.properties).filter(|(key, _)| !names_brokers(&key["kafka.".len()..])));
         lines.extend(properties("consumer_kafka", &app.consumer_properties));
         lines.extend(properties("producer_kafka", &app.producer_properties));

@@ -12,7 +12,7 @@ pub(super) const INITIAL_OFFSETS: [(&str, InitialOffset); 2] =
 pub(super) const OUT_OF_RANGE: [(&str, OutOfRange); 3] =
     [("earliest", OutOfRange::Earliest), ("latest", OutOfRange::Latest), ("stop", OutOfRange::Stop)];
 
-pub(super) const APP: [(&str, Setter<AppBuilder>); 11] = [
+pub(super) const APP: &[(&str, Setter<AppBuilder>)] = &[
     ("consumer_group", |app, value| put(&mut app.name, value.into())),
     ("name", |app, value| put(&mut app.name, value.into())),
     ("memory_budget", |app, value| put(&mut app.memory_budget, size(value)?)),
@@ -26,9 +26,20 @@ pub(super) const APP: [(&str, Setter<AppBuilder>); 11] = [
         app.forget_property("statistics.interval.ms");
         put(&mut app.statistics_interval, duration(value)?)
     }),
-    // Whoever serves HTTP reads these two from the settings.
+    // Whoever serves HTTP reads these three from the settings.
     ("http.address", |_, value| address(value).map(drop)),
     ("http.token", |_, value| token(value).map(drop)),
+    ("http.read_token", |_, value| token(value).map(drop)),
+    #[cfg(feature = "fleet")]
+    ("fleet.topic", |app, value| put(&mut app.fleet.topic, or_none(value, |name| Ok(name.into()))?)),
+    #[cfg(feature = "fleet")]
+    ("fleet.process_name", |app, value| put(&mut app.fleet.process_name, Some(value.into()))),
+    #[cfg(feature = "fleet")]
+    ("fleet.version", |app, value| put(&mut app.fleet.version, Some(value.into()))),
+    #[cfg(feature = "fleet")]
+    ("fleet.report_interval", |app, value| put(&mut app.fleet.report_interval, duration(value)?)),
+    #[cfg(feature = "fleet")]
+    ("fleet.start_anyway_after", |app, value| put(&mut app.fleet.start_anyway_after, or_none(value, duration)?)),
 ];
 
 /// If one kind of source sets two keys that overlap, the one further down wins.

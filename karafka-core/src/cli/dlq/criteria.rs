@@ -7,9 +7,8 @@ use clap::Args;
 use crate::cli::error::CliError;
 use crate::cli::loaded_app::LoadedApp;
 use crate::cli::selection::Selection;
-use crate::cli::time;
-use crate::model::message::Message;
-use crate::producer::dead_letter::DeadLetter;
+use crate::console::input;
+use crate::console::letters::LetterFilter;
 use crate::replay::DlqRoute;
 
 #[derive(Args)]
@@ -22,10 +21,10 @@ pub(super) struct Criteria {
     #[arg(long, value_name = "N[-M]", value_parser = offsets)]
     offset: Vec<(i64, i64)>,
     /// Dead-lettered at or after this time, such as 2025-03-01T14:30:00Z or '90m ago'
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    #[arg(long, value_name = "TIME", value_parser = input::moment)]
     since: Option<SystemTime>,
     /// Dead-lettered before this time
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    #[arg(long, value_name = "TIME", value_parser = input::moment)]
     until: Option<SystemTime>,
     /// With exactly this key; may be repeated
     #[arg(long, value_name = "TEXT")]
@@ -55,25 +54,17 @@ impl Criteria {
         self.routes != Selection::default()
     }
 
-    /// `letter` is `message` parsed as a dead letter. If that failed, no condition on its source or error holds.
-    pub(super) fn matches(&self, message: &Message, letter: Option<&DeadLetter>) -> bool {
-        let (sent, original) = (message.timestamp(), letter.map(|letter| &letter.original));
-        any_or_none(&self.partition, |wanted| original.is_some_and(|at| at.partition() == *wanted))
-            && any_or_none(&self.offset, |(from, to)| {
-                original.is_some_and(|at| (*from..=*to).contains(&at.offset().get()))
-            })
-            && any_or_none(&self.key, |wanted| message.key() == Some(wanted.as_bytes()))
-            && self.since.is_none_or(|since| sent.is_some_and(|sent| sent >= since))
-            && self.until.is_none_or(|until| sent.is_some_and(|sent| sent < until))
-            && self
-                .error
-                .as_ref()
-                .is_none_or(|part| letter.and_then(|at| at.error.as_ref()).is_some_and(|at| at.contains(part)))
+    pub(super) fn filter(&self) -> LetterFilter {
+        LetterFilter {
+            partitions: self.partition.clone(),
+            offsets: self.offset.clone(),
+            since: self.since,
+            until: self.until,
+            keys: self.key.iter().map(|key| key.as_str().into()).collect(),
+            error: self.error.clone(),
+            ..LetterFilter::default()
+        }
     }
-}
-
-fn any_or_none<T>(wanted: &[T], matches: impl Fn(&T) -> bool) -> bool {
-    wanted.is_empty() || wanted.iter().any(matches)
 }
 
 fn offsets(text: &str) -> Result<(i64, i64), &'static str> {

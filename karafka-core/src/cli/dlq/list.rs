@@ -7,10 +7,11 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::criteria::Criteria;
-use super::payloads::Decoder;
 use crate::cli::console::{Console, or_dash};
 use crate::cli::error::CliError;
 use crate::cli::loaded_app::LoadedApp;
+use crate::console::messages::Decoder;
+use crate::fleet::values::{Bytes, shortened};
 use crate::model::message::Message;
 use crate::producer::dead_letter::{DeadLetter, ParseError};
 use crate::replay::{DlqRoute, Observer, Progress, Scan, watermarks};
@@ -65,10 +66,10 @@ impl Row {
             "error": error,
             "replayed": replayed,
             "unreadable": unreadable,
-            "key": message.key().map(bytes_json),
+            "key": message.key().map(Bytes::from),
         });
         if payloads {
-            details["payload"] = json!(payload.map(bytes_json));
+            details["payload"] = json!(payload.map(Bytes::from));
         }
         Self { cells, json: located(message, details) }
     }
@@ -89,16 +90,8 @@ fn located(message: &Message, mut object: Value) -> Value {
     object
 }
 
-fn bytes_json(bytes: &[u8]) -> Value {
-    str::from_utf8(bytes).map_or_else(|_| json!({ "hex": hex(bytes) }), Value::from)
-}
-
 fn bytes_cell(bytes: &[u8]) -> String {
-    str::from_utf8(bytes).map_or_else(|_| format!("0x{}", cut(&hex(bytes))), cut)
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    cut(&Bytes::from(bytes).to_string())
 }
 
 pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut Console<'_>) -> Result<(), CliError> {
@@ -122,9 +115,9 @@ async fn find(
     session: &LoadedApp,
     console: &mut Console<'_>,
 ) -> Result<(Vec<Row>, bool), CliError> {
-    let routes = arguments.criteria.routes(session)?;
+    let (routes, filter) = (arguments.criteria.routes(session)?, arguments.criteria.filter());
     let (mut reader, mut rows) = (super::reader(session).build()?, Vec::new());
-    let mut decoder = if arguments.payloads { Decoder::of(session)? } else { Decoder::default() };
+    let mut decoder = if arguments.payloads { Decoder::of(&session.app)? } else { Decoder::default() };
     for queue in routes.iter().map(|route| &route.queue).collect::<BTreeSet<_>>() {
         let (logs, mut progresses) = (watermarks(&reader, queue).await.map_err(CliError::failed)?, Vec::new());
         for route in routes.iter().filter(|route| route.queue == *queue) {
@@ -144,14 +137,15 @@ async fn find(
             let progress = progresses.iter().find(|(route, _)| sent(route));
             let replayed = progress.map(|(_, progress)| progress.is_done(message.topic_partition(), message.offset()));
             let is_chosen = (!arguments.criteria.names_routes() || routes.iter().any(sent))
-                && arguments.criteria.matches(&message, letter.as_ref().ok());
+                && filter.matches(&message, letter.as_ref().ok());
             if !is_chosen || arguments.pending && replayed == Some(true) {
                 continue;
             } else if rows.len() as u64 == arguments.limit {
                 return Ok((rows, true));
             }
             let row = Row::new(&message, letter, replayed, arguments.payloads);
-            rows.push(decoder.decode(&message, console).await.into_iter().fold(row, Row::with_decoded));
+            rows.push(decoder.decode(&message).await.into_iter().fold(row, Row::with_decoded));
+            decoder.warning.take().into_iter().for_each(|warning| console.warn(warning));
         }
     }
     Ok((rows, false))
@@ -162,5 +156,5 @@ fn utc(time: SystemTime) -> Option<String> {
 }
 
 fn cut(text: &str) -> String {
-    text.char_indices().nth(WIDEST_CELL).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    shortened(text, WIDEST_CELL)
 }

@@ -2,7 +2,6 @@
 
 mod criteria;
 mod list;
-mod payloads;
 mod replay;
 
 use clap::Subcommand;
@@ -10,6 +9,7 @@ use clap::Subcommand;
 use super::console::Console;
 use super::error::CliError;
 use super::loaded_app::LoadedApp;
+use crate::console::for_one_request;
 use crate::kafka::reader::ReaderBuilder;
 
 #[derive(Subcommand)]
@@ -28,7 +28,6 @@ pub(super) async fn run(command: Command, session: &LoadedApp, console: &mut Con
 }
 
 fn reader(session: &LoadedApp) -> ReaderBuilder {
-    // Partitions are read one after the other, and each waits for the last fetch of the one before.
-    let reader = session.app.dead_letter_reader().memory_budget(16 << 20).kafka("fetch.wait.max.ms", 10);
+    let reader = for_one_request(session.app.dead_letter_reader());
     session.timeout.into_iter().fold(reader, ReaderBuilder::timeout)
 }

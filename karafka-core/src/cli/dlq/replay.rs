@@ -58,16 +58,13 @@ async fn plan_and_replay(
     console: &mut Console<'_>,
 ) -> Result<(), CliError> {
     let (mut reader, mut plans) = (super::reader(session).build()?, Vec::new());
-    let mut limit = arguments.limit.unwrap_or(u64::MAX);
+    let (mut limit, filter) = (arguments.limit.unwrap_or(u64::MAX), arguments.criteria.filter());
     for (client, route) in routes {
         if arguments.consent.yes {
             Progress::lock(&client, &route, &reader).await?;
         }
-        let request = Request {
-            filter: &|message, letter| arguments.criteria.matches(message, Some(letter)),
-            again: arguments.again,
-            limit,
-        };
+        let request =
+            Request { filter: &|message, letter| filter.matches(message, Some(letter)), again: arguments.again, limit };
         let plan = Plan::make(client, route, request, &mut reader, console).await?;
         limit -= plan.counts.to_replay;
         plans.push(plan);

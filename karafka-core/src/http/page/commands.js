@@ -1,122 +1,132 @@
-// The dialog through which every command goes. Rows move under the pointer as the page refreshes,
-// so a button only fills it in, and nothing is sent until it is confirmed.
+// The commands that the dialog can give: what each asks for, what it does, and where it goes.
+//
+// `about` is what a button was made for: a route, and maybe a partition, a key or some dead letters.
 
-const OFFSET = { name: 'offset', label: 'Offset', pattern: '[0-9]+', required: true };
-const SEEKING = 'The new place is committed. Messages that it passes over are never handled, '
-  + 'and those it goes back over are handled again.';
+const OFFSET = { name: 'offset', label: 'Offset', required: true, value: about => about.offset };
+const LENGTH = { name: 'for', label: 'For', hint: '15m, or empty: until resumed' };
+const KEY = { name: 'key', label: 'Key', required: true, exact: true };
+
+const ofPartition = name => about => `partitions/${nameOf(about)}/${name}`;
+const ofTopic = name => about => `fleet/topics/${about.topic}/${name}`;
+const ofEither = name => about => (about.partition == null ? ofTopic : ofPartition)(name)(about);
+const lasting = () => latest.topic
+  ? 'It holds in every process, across restarts and rebalances.'
+  : 'It holds only in this process, until it restarts, because the app has no fleet.topic.';
+const keyParameter = ({ key }) => key?.hex === undefined ? { key } : { key_hex: key.hex };
+
+const seek = (label, rest) => ({
+  label,
+  menu: 'partition',
+  path: ofPartition('seek'),
+  isSeek: true,
+  destructive: true,
+  effect: () => 'You first see where it lands. Messages that it passes over are never handled, '
+    + 'and those that it goes back over are handled again.',
+  ...rest,
+});
+
 const COMMANDS = {
   pause: {
     label: 'Pause',
-    argument: { name: 'for', label: 'For', hint: '15m, or empty: until resumed' },
-    effect: 'No job starts until the pause ends. A restart or a rebalance ends it too.',
+    menu: 'both',
+    path: ofEither('pause'),
+    parameters: keyParameter,
+    fields: [LENGTH],
+    effect: about => `${about.key == null ? 'No job starts' : 'No message of this key runs'} until the pause ends. ${lasting()}`,
   },
-  resume: { label: 'Resume', effect: 'Ends a pause, also one that a handler asked for.' },
-  retry: { label: 'Retry now', effect: 'Ends every backoff, so that failed messages run again at once.' },
+  resume: {
+    label: 'Resume',
+    menu: 'both',
+    path: ofEither('resume'),
+    parameters: keyParameter,
+    effect: about => `Ends this pause${about.partition == null ? ', and no other' : ', or one that a handler asked for'}.`,
+  },
+  'pause-key': {
+    label: 'Pause a key',
+    menu: 'route',
+    path: ofTopic('pause'),
+    fields: [KEY, LENGTH],
+    effect: () => 'No message of this key runs. On a route without parallel keys or deferral, '
+      + `its partition waits at the key's next message. ${lasting()}`,
+  },
+  limit: {
+    label: 'Set limits',
+    menu: 'route',
+    path: ofTopic('limit'),
+    fields: [
+      { name: 'concurrency', label: 'Concurrency', hint: 'jobs at once, or: default' },
+      { name: 'throttle', label: 'Throttle', hint: '100/s, or: default' },
+    ],
+    effect: () => `Each limit is for one process. An empty one stays as it is, and “default” is the route's own. ${lasting()}`,
+  },
+  retry: {
+    label: 'Retry now',
+    menu: 'partition',
+    path: ofPartition('retry'),
+    effect: () => 'Ends every backoff, so that failed messages run again at once.',
+  },
   'dead-letter': {
     label: 'Dead-letter',
-    argument: OFFSET,
+    menu: 'partition',
+    applies: about => about.dead_letter_queue,
+    path: ofPartition('dead-letter'),
+    fields: [OFFSET],
     destructive: true,
-    effect: 'This message goes to the dead letter queue, and the partition goes on without it. '
+    effect: about => `This message goes to ${about.dead_letter_queue}, and the partition goes on without it. `
       + 'It is handled only if you replay it.',
   },
   skip: {
     label: 'Skip',
-    argument: OFFSET,
+    menu: 'partition',
+    path: ofPartition('skip'),
+    fields: [OFFSET],
     destructive: true,
-    effect: 'This message is never handled, and no copy is made. This cannot be undone.',
+    effect: () => 'This message is never handled, and no copy is made. This cannot be undone.',
   },
-  'seek-offset': { label: 'Seek to an offset', path: 'seek', argument: OFFSET, destructive: true, effect: SEEKING },
-  'seek-time': {
-    label: 'Seek to a time',
-    path: 'seek',
-    argument: { name: 'time', label: 'Time', hint: '2026-03-01T02:30:00Z', required: true },
+  'seek-offset': seek('Seek to an offset', { fields: [OFFSET] }),
+  'seek-time': seek('Seek to a time', {
+    fields: [{ name: 'time', label: 'Time', hint: '2026-03-01T02:30:00Z, or 90m ago', required: true }],
+  }),
+  'seek-start': seek('Seek to the start', { parameters: () => ({ to: 'start' }) }),
+  'seek-end': seek('Seek to the end', { parameters: () => ({ to: 'end' }) }),
+  replay: {
+    label: 'Replay',
+    path: ofTopic('replay'),
+    parameters: about => about.choice,
+    fields: [
+      { name: 'rate', label: 'Per second', hint: 'empty: no limit' },
+      { name: 'requeue_failed', label: 'Put one that fails again at the end of the queue, and go on', isFlag: true },
+    ],
     destructive: true,
-    effect: SEEKING,
+    effect: about => `${sentence(`the route's handler gets ${plural(about.count, 'dead letter')}, one at a time`)} `
+      + `${about.choice.again ? 'Some have been replayed before. ' : ''}Later messages of their keys may have been handled already.`,
   },
-  'seek-start': {
-    label: 'Seek to the start',
-    path: 'seek',
-    query: { to: 'start' },
-    destructive: true,
-    effect: 'Every message that the broker still has is handled again.',
-  },
-  'seek-end': {
-    label: 'Seek to the end',
-    path: 'seek',
-    query: { to: 'end' },
-    destructive: true,
-    effect: 'Every message that is waiting is passed over, and never handled.',
+  'stop-replay': {
+    label: 'Stop the replay',
+    path: about => `fleet/replays/${encodeURIComponent(about.replay)}/stop`,
+    isForGroup: false,
+    effect: () => 'It stops after the dead letter that is running. The next replay goes on from there.',
   },
 };
 
-// What the dialog was opened for. It doesn't follow later refreshes.
-let target;
-
-function commandButton(partition, command, label = `${COMMANDS[command].label}…`) {
-  return html('button', {
-    'data-command': command,
-    'data-topic': partition.topic,
-    'data-partition': partition.partition,
-    'data-group': partition.consumer_group,
-    'data-offset': partition.blocker?.offset,
-  }, label);
+// The commands that the dialog offers beside this one.
+function menuOf(name, about) {
+  if (!COMMANDS[name].menu) return [name];
+  const menus = about.key == null ? ['both', about.partition == null ? 'route' : 'partition'] : ['both'];
+  return Object.keys(COMMANDS).filter(other => menus.includes(COMMANDS[other].menu) && (COMMANDS[other].applies?.(about) ?? true));
 }
 
-function openDialog(button) {
-  target = { ...button.dataset };
-  $('target').replaceChildren(nameOf(target), html('small', {}, ` in ${target.group}`));
-  $('command').value = target.command;
-  describeCommand();
-  $('dialog').showModal();
-  $($('token').value ? 'close' : 'token').focus();
+function commandButton(command, about, label = `${COMMANDS[command].label}…`) {
+  const attributes = { 'data-key': command, 'data-command': command, 'data-about': JSON.stringify(about) };
+  return takesCommands() && html('button', attributes, label);
 }
 
-function describeCommand() {
-  const { label, argument, destructive, effect } = COMMANDS[$('command').value];
-  $('argument-row').hidden = !argument;
-  $('argument-name').textContent = argument?.label;
-  Object.assign($('argument'), {
-    value: argument === OFFSET ? target.offset ?? '' : '',
-    placeholder: argument?.hint ?? '',
-    pattern: argument?.pattern ?? '.*',
-    required: Boolean(argument?.required),
-  });
-  Object.assign($('effect'), { textContent: effect, className: `banner ${destructive ? 'warn' : 'plain'}` });
-  Object.assign($('confirm'), { textContent: label, className: destructive ? 'bad' : '', disabled: false });
-  $('close').textContent = 'Cancel';
-  $('outcome').textContent = '';
+function aboutPartition({ consumer_group, topic, partition, blocker, dead_letter_queue }) {
+  return { consumer_group, topic, partition, offset: blocker?.offset, dead_letter_queue };
 }
 
-function showOutcome(tone, text) {
-  Object.assign($('outcome'), { className: `banner ${tone}`, textContent: visible(text) });
+function targetName({ topic, partition, key }) {
+  if (key != null) return `key ${bytesText(key)} of ${topic}`;
+  return partition == null ? topic : nameOf({ topic, partition });
 }
-
-async function sendCommand() {
-  const [asked, name, value] = [target, $('command').value, $('argument').value.trim()];
-  const { path = name, argument, query } = COMMANDS[name];
-  const given = value && { [argument.name]: value };
-  const parameters = new URLSearchParams({ ...query, ...given, consumer_group: asked.group });
-  $('confirm').disabled = true;
-  $('close').textContent = 'Close';
-  showOutcome('plain', 'Waiting for the answer…');
-  let answer;
-  try {
-    const url = `${BASE}partitions/${nameOf(asked)}/${path}?${parameters}`;
-    answer = await (await fetch(url, { method: 'POST', headers: authorization() })).json();
-  } catch (error) {
-    answer = { error: `no answer (${error.message}); see whether it was carried out before you repeat it` };
-  }
-  if (asked !== target) return;
-  showOutcome(answer.done ? 'good' : 'bad', answer.done ? `Done: ${answer.done}.` : `Failed: ${answer.error}.`);
-  $('confirm').disabled = Boolean(answer.done);
-  if (answer.done) $('close').focus();
-}
-
-$('command').append(...Object.entries(COMMANDS).map(([value, { label }]) => html('option', { value }, label)));
-$('command').addEventListener('change', describeCommand);
-$('close').addEventListener('click', () => $('dialog').close());
-$('form').addEventListener('submit', event => {
-  event.preventDefault();
-  sendCommand();
-});
 

@@ -3,7 +3,7 @@
 mod builder;
 mod cursors;
 mod fetched;
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 mod member;
 mod queries;
 mod worker;
@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use builder::ReaderBuilder;
 pub use fetched::{Fetched, ReadError};
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 pub(crate) use member::GroupClient;
 
 use crate::kafka::client::Request;

@@ -36,7 +36,7 @@ pub(super) struct Output {
 }
 
 /// The client's membership. A client that subscribes to nothing never joins.
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line joins a group"))]
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only a replay joins a group"))]
 pub(super) enum JoinState {
     /// With the client's last error.
     Joining(Option<KafkaError>),

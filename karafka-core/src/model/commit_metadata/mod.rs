@@ -36,6 +36,17 @@ pub(crate) struct Metadata {
     pub(crate) text: String,
 }
 
+impl Metadata {
+    /// How many of the offsets from the commit to the log's end are not known to be done.
+    #[cfg(feature = "admin")]
+    pub(crate) fn remaining(&self, offsets: Range<Offset>) -> u64 {
+        let (waiting, from) =
+            self.waiting.as_ref().map_or((0, offsets.start), |it| (it.count, it.until.max(offsets.start)));
+        let done: u64 = self.done.iter().map(|done| done.end.min(offsets.end).since(done.start.max(from))).sum();
+        waiting.saturating_add(offsets.end.since(from).saturating_sub(done)).min(offsets.end.since(offsets.start))
+    }
+}
+
 /// What a partition's owner records for the next owner, besides its progress.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Notes {

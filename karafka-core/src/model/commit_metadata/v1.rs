@@ -3,13 +3,13 @@
 //! `RUNS` are the done offsets, and `CHECK` is eight hexadecimal digits of the checksum of all that follows it.
 
 use super::{Metadata, checksum, gamma};
-#[cfg(any(feature = "cli", test))]
+#[cfg(any(feature = "http", test))]
 use crate::model::message::Commit;
 use crate::model::message::{Offset, TopicPartition};
 
 const CHECK_DIGITS: usize = 8;
 
-#[cfg(any(feature = "cli", test))]
+#[cfg(any(feature = "http", test))]
 pub(crate) struct Encoded {
     pub(crate) commit: Commit,
     /// Whether every range fitted.
@@ -18,7 +18,7 @@ pub(crate) struct Encoded {
 
 /// A commit of `offset` with as many of the `done` ranges as fit in `limit` bytes, lowest first. The ranges must
 /// ascend, and begin above `offset`.
-#[cfg(any(feature = "cli", test))]
+#[cfg(any(feature = "http", test))]
 pub(crate) fn encode(
     partition: &TopicPartition,
     offset: Offset,

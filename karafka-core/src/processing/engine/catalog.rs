@@ -100,6 +100,10 @@ impl Catalog {
         (0..count).map(move |number| TopicPartition::new(topic, number))
     }
 
+    pub(super) fn partition_counts(&self) -> impl Iterator<Item = (&Topic, i32)> {
+        self.topics.iter().filter_map(|(topic, known)| Some((topic, known.description?.partitions)))
+    }
+
     /// How many partitions the topic had when the group first read it, if it is known whether this
     /// partition is among them. One that appeared while this process ran is not.
     pub(super) fn first_partitions(&self, partition: &TopicPartition) -> Option<i32> {

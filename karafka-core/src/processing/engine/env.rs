@@ -18,6 +18,7 @@ use crate::producer::{Producer, Record};
 use crate::routing::RouteSpec;
 use crate::routing::extension::{Filter, MakeFilter};
 use crate::routing::handler::{ConsumerSlot, Job, RouteShared, Scope, Task};
+use crate::routing::steering::Steering;
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Source};
 use crate::telemetry::run_error::RunError;
 
@@ -74,6 +75,8 @@ impl Work {
 /// What a route's partitions share.
 pub(crate) struct RouteState {
     pub(super) spec: Arc<RouteSpec>,
+    /// Its strategy's, which an operator may override.
+    pub(super) own_concurrency: Option<usize>,
     pub(super) slots: Slots,
     pub(super) outage: OutageWatch,
     pub(super) shared: RouteShared,
@@ -98,6 +101,7 @@ impl RouteState {
         let strategy = spec.strategy().filter(|_| !spec.manual_offsets);
         let metadata_limit = strategy.map_or(on_one_lane, |strategy| strategy.done_offsets_limit());
         Self {
+            own_concurrency: cap,
             slots: Slots::new(cap),
             outage: OutageWatch::new(spec.flood_guard, Arc::clone(&shared.streaks)),
             shared,
@@ -128,6 +132,7 @@ pub(crate) struct Env {
     /// Insights for partitions that can't wait for the client's next statistics.
     pub(super) first_insights: Vec<PartitionStatistics>,
     pub(super) catalog: Catalog,
+    pub(super) steering: Option<Arc<Steering>>,
     pub(super) jobs_ended: u64,
     pub(super) isolation: Isolation,
     /// Holds the reason while the group may have given the partitions to other members.
@@ -160,6 +165,7 @@ impl Env {
             queries: Queries::default(),
             first_insights: Vec::new(),
             catalog: Catalog::default(),
+            steering: None,
             jobs_ended: 0,
             isolation,
             session_in_doubt: None,

@@ -62,6 +62,7 @@ impl Engine {
                 continue;
             };
             let mut processor = PartitionProcessor::new(partition.clone(), route, &self.services, &mut self.env);
+            processor.steer(&mut self.env);
             if self.membership.phase > Phase::Running {
                 let left = self.membership.stop_deadline.map(|at| at.saturating_duration_since(self.env.instant()));
                 let for_leaving = reserve(self.env.settings.shutdown_timeout);

@@ -17,6 +17,8 @@ mod partition;
 mod processor;
 mod queries;
 mod slots;
+mod steering;
+mod throttle;
 mod topics;
 mod txn_offsets;
 mod watchdog;
@@ -26,10 +28,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use env::{EngineSettings, Work};
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 pub(crate) use offset_set::OffsetSet;
 pub(crate) use partition::crashes::Isolation;
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 pub(crate) use partition::lanes::{Lanes, RunningJob};
 
 use crate::model::error::CommandError;
@@ -148,8 +150,9 @@ impl Engine {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
         let renewal = (!self.partitions.is_empty()).then(|| self.committer.next_renewal());
-        let outages = self.env.routes.iter().map(|route| route.outage.deadline(self.env.instant()));
-        earliest([timer, self.committer.deadline(), renewal, self.backpressure.deadline()].into_iter().chain(outages))
+        let routes = self.env.routes.iter();
+        let routes = routes.flat_map(|route| [route.outage.deadline(self.env.instant()), route.slots.deadline()]);
+        earliest([timer, self.committer.deadline(), renewal, self.backpressure.deadline()].into_iter().chain(routes))
             .filter(|_| !self.membership.is_closing())
     }
 
@@ -278,6 +281,7 @@ impl Engine {
             Note::Wake(assignment) => self.with(assignment, |_, _| {}),
             Note::Query(query) => self.env.ask_for_ends(query.partitions.clone(), Some(query)),
             Note::Status(reply) => reply.send(Ok(self.status())),
+            Note::Steer(steering) => self.steer(steering),
             Note::Quiet => self.quiet(),
             Note::Stop => self.stop(),
         }
@@ -300,7 +304,8 @@ impl Engine {
         let is_direct = self.services.group.is_direct();
         // A route with fixed partitions reports its missing topics itself.
         let problems = self.membership.problem(is_direct).into_iter().chain(self.env.catalog.problems(!is_direct));
-        GroupStatus { partitions, outages, problems: problems.collect(), stalled }
+        let routes = (0..self.env.routes.len()).map(|route| self.route_status(route)).collect();
+        GroupStatus { routes, partitions, outages, problems: problems.collect(), stalled }
     }
 
     /// The next action, or `None` until an input comes or the [deadline](Self::deadline) passes.
@@ -332,6 +337,7 @@ impl Engine {
     fn fire_timers(&mut self) {
         let now = self.env.instant();
         self.dirty.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, id)| *id));
+        self.env.routes.iter_mut().for_each(|route| route.slots.refill(now));
         if self.next_pulse <= now {
             self.next_pulse = now + PULSE;
             self.env.source.emit(Event::EventsPolled { now: self.env.now });

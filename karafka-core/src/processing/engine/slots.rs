@@ -1,8 +1,12 @@
-//! Shares a route's cap on running jobs among its partitions. The one with the fewest goes first.
+//! Shares a route's cap on running jobs, and an operator's throttle, among its partitions. The one with the fewest jobs
+//! goes first.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
+use super::throttle::Throttle;
 use crate::routing::handler::AssignmentId;
+use crate::routing::steering::Rate;
 
 /// A partition's place in the line, ordered by its running jobs and then by its arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,6 +15,7 @@ pub(crate) struct Waiting(usize, u64, AssignmentId);
 #[derive(Debug, Default)]
 pub(crate) struct Slots {
     cap: Option<usize>,
+    throttle: Option<Throttle>,
     running: usize,
     /// The partitions that have no job.
     idle: usize,
@@ -21,6 +26,28 @@ pub(crate) struct Slots {
 impl Slots {
     pub(super) fn new(cap: Option<usize>) -> Self {
         Self { cap, ..Self::default() }
+    }
+
+    pub(super) fn limit(&mut self, cap: Option<usize>, rate: Option<Rate>, now: Instant) {
+        self.cap = cap;
+        if self.throttle.as_ref().map(Throttle::rate) != rate {
+            self.throttle = rate.map(|rate| Throttle::new(rate, now));
+        }
+    }
+
+    pub(super) fn refill(&mut self, now: Instant) {
+        self.throttle.iter_mut().for_each(|throttle| throttle.refill(now));
+    }
+
+    /// When the throttle lets a waiting partition go on.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.throttle.as_ref().filter(|_| !self.line.is_empty())?.deadline()
+    }
+
+    /// The most messages that the next job may have.
+    #[inline]
+    pub(super) fn allowance(&self) -> usize {
+        self.throttle.as_ref().map_or(usize::MAX, Throttle::allowance)
     }
 
     pub(super) fn add_partition(&mut self) {
@@ -35,7 +62,7 @@ impl Slots {
     /// Whether a partition that runs `own` jobs may start another. If not, `place` holds its place in the line.
     #[inline]
     pub(super) fn ask(&mut self, id: AssignmentId, own: usize, place: &mut Option<Waiting>) -> bool {
-        if self.cap.is_none() {
+        if self.cap.is_none() && self.throttle.is_none() && place.is_none() {
             return true;
         }
         let old = place.take();
@@ -64,11 +91,12 @@ impl Slots {
     /// A few slots are kept for idle partitions, so that one whose handlers hang can't take all.
     fn has_room_for(&self, own: usize) -> bool {
         let kept = |cap: usize| if own == 0 { 0 } else { self.idle.min(cap / 16) };
-        self.cap.is_none_or(|cap| self.running + kept(cap) < cap)
+        self.cap.is_none_or(|cap| self.running + kept(cap) < cap) && self.allowance() > 0
     }
 
     /// `own` is the partition's number of jobs without this one.
-    pub(super) fn started(&mut self, own: usize) {
+    pub(super) fn started(&mut self, own: usize, messages: usize) {
+        self.throttle.iter_mut().for_each(|throttle| throttle.spend(messages));
         self.running += 1;
         self.idle -= usize::from(own == 0);
     }
@@ -98,7 +126,7 @@ mod tests {
     fn a_freed_slot_goes_to_the_partition_that_waited() {
         let (mut slots, mut a, mut b) = (two_partitions(1), None, None);
         assert!(slots.ask(A, 0, &mut a));
-        slots.started(0);
+        slots.started(0, 1);
         assert!(!slots.ask(B, 0, &mut b));
         assert_eq!(slots.next(), None);
         slots.ended(0);
@@ -108,9 +136,19 @@ mod tests {
     }
 
     #[test]
+    fn a_cap_that_is_lifted_empties_the_line() {
+        let (mut slots, mut b) = (two_partitions(1), None);
+        slots.started(0, 1);
+        assert!(!slots.ask(B, 0, &mut b));
+        slots.limit(None, None, Instant::now());
+        assert_eq!((slots.next(), slots.ask(B, 0, &mut b), slots.next()), (Some(B), true, None));
+    }
+
+    #[test]
     fn a_busy_partition_leaves_a_slot_for_an_idle_one() {
         let (mut slots, mut a) = (two_partitions(32), None);
-        let taken = (0..).take_while(|own| slots.ask(A, *own, &mut a).then(|| slots.started(*own)).is_some()).count();
+        let taken =
+            (0..).take_while(|own| slots.ask(A, *own, &mut a).then(|| slots.started(*own, 1)).is_some()).count();
         assert_eq!((taken, slots.ask(B, 0, &mut None)), (31, true));
     }
 }

@@ -1,10 +1,10 @@
 //! A dead letter's headers. A piped message has the first five. They are a stored format, which later releases must
 //! read.
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 mod parse;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 pub(crate) use parse::{DeadLetter, ParseError};
 
 use crate::model::message::{Header, Message, Topic, epoch_millis};

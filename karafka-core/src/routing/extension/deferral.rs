@@ -28,6 +28,13 @@ pub trait Deferral: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Reads a record of its topic for an operator's search. `None` for one that is damaged, or not this group's. A
+    /// tombstone is not passed: it erases the record with its key. Default: `None`.
+    fn read(&self, record: &Message, consumer_group: &str) -> Option<StoredWait> {
+        let _ = (record, consumer_group);
+        None
+    }
+
     /// Called for each assignment, once the group's commit has been read. So the topic has every message that the
     /// commit counts as deferred.
     fn open(&self, context: StoreContext) -> Box<dyn DeferredStore>;
@@ -87,6 +94,29 @@ impl Deferred {
     /// The arguments are the fields, in their order.
     pub fn new(message: Message, attempts: u32, uncounted: u32) -> Self {
         Self { message, attempts, uncounted }
+    }
+}
+
+/// What one record of a deferral topic says: that a message waits, or that it now waits for longer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredWait {
+    /// The message's own partition.
+    pub partition: TopicPartition,
+    /// The message's own offset.
+    pub offset: Offset,
+    /// The message, if this record has it.
+    pub message: Option<Message>,
+    /// When it may run, unless an earlier message of its key still waits.
+    pub due: SystemTime,
+    /// Its failures that count towards `max_retries`.
+    pub attempts: u32,
+}
+
+impl StoredWait {
+    /// A record without the message.
+    pub fn new(partition: TopicPartition, offset: Offset, due: SystemTime, attempts: u32) -> Self {
+        Self { partition, offset, message: None, due, attempts }
     }
 }
 

@@ -120,6 +120,12 @@ impl FilterContext<'_> {
         self.now
     }
 
+    /// Whether an operator has set a throttle for the running route. The framework enforces it, and a filter that is
+    /// a throttle should then allow any number.
+    pub fn has_operator_throttle(&self) -> bool {
+        self.scope.limits.has_throttle()
+    }
+
     /// The partition's latest statistics.
     pub fn insights(&self) -> Option<PartitionStatistics> {
         self.scope.insights(self.now.instant())

@@ -139,6 +139,13 @@ impl Planner<'_> {
         self.job.rewind()
     }
 
+    /// The concurrency that an operator has set for the running route, in place of
+    /// [the strategy's](super::Strategy::concurrency). The framework enforces it. A strategy needs it only to use more lanes.
+    #[inline]
+    pub fn operator_concurrency(&self) -> Option<usize> {
+        self.scope.limits.concurrency()
+    }
+
     /// The route's `min_messages`.
     pub fn min_messages(&self) -> usize {
         self.scope.route.min_messages

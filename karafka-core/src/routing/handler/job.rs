@@ -90,7 +90,7 @@ pub(crate) struct Job {
     #[cfg(feature = "schema-registry")]
     pub(super) registry_waits: AtomicUsize,
     /// Dropped with the job's last `Context`, which tells a replay that no more marks can come.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "http")]
     pub(crate) alive: Option<tokio::sync::watch::Receiver<()>>,
 }
 
@@ -122,7 +122,7 @@ impl Job {
             abort: OnceLock::new(),
             #[cfg(feature = "schema-registry")]
             registry_waits: AtomicUsize::new(0),
-            #[cfg(feature = "cli")]
+            #[cfg(feature = "http")]
             alive: None,
         }
     }

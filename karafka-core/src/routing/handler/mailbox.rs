@@ -11,6 +11,7 @@ use crate::model::failure::Failure;
 use crate::model::message::{Offset, SeekTarget, TopicPartition};
 use crate::model::reply::Replier;
 use crate::producer::{GroupCommit, Uncommitted};
+use crate::routing::steering::Steering;
 use crate::telemetry::events::OffsetQuery;
 use crate::telemetry::status::GroupStatus;
 
@@ -79,6 +80,8 @@ pub(crate) enum Note {
     RuntimeGone,
     Query(OffsetQuery),
     Status(Replier<GroupStatus>),
+    #[cfg_attr(not(feature = "fleet"), expect(dead_code))]
+    Steer(Arc<Steering>),
     Quiet,
     Stop,
 }

@@ -19,6 +19,7 @@ use crate::model::subscription::SubscriptionGroup;
 use crate::producer::{Logs, Producer, Transact};
 use crate::routing::RouteSpec;
 use crate::routing::coordinator::Coordinator;
+use crate::routing::steering::SharedLimits;
 use crate::telemetry::insights::InlineInsights;
 use crate::telemetry::meters::Meters;
 
@@ -52,6 +53,7 @@ pub(crate) struct Services {
 pub(crate) struct RouteShared {
     pub(crate) transact: Option<Arc<dyn Transact>>,
     pub(crate) streaks: Arc<Streaks>,
+    pub(crate) limits: Arc<SharedLimits>,
 }
 
 /// What all the jobs of an assignment share.
@@ -72,6 +74,7 @@ pub(crate) struct Scope {
     pub(crate) metadata_capacity: AtomicUsize,
     pub(crate) transact: Option<Arc<dyn Transact>>,
     pub(crate) streaks: Arc<Streaks>,
+    pub(crate) limits: Arc<SharedLimits>,
     pub(crate) send_logs: LaneLogs,
     pub(super) suspects: Suspects,
 }
@@ -83,7 +86,7 @@ impl Scope {
         route: Arc<RouteSpec>,
         services: Arc<Services>,
         extension: Option<Arc<dyn Any + Send + Sync>>,
-        RouteShared { transact, streaks }: RouteShared,
+        RouteShared { transact, streaks, limits }: RouteShared,
     ) -> Self {
         // A fence must never be crowded out.
         let reserved = TEXT_OVERHEAD + if route.deferral.is_some() { ROOM_FOR_NOTES } else { 0 };
@@ -95,6 +98,7 @@ impl Scope {
             metadata_capacity: AtomicUsize::new(route.offset_metadata_limit.saturating_sub(reserved)),
             transact,
             streaks,
+            limits,
             route,
             services,
             extension,

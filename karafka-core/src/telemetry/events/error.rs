@@ -28,6 +28,8 @@ impl ErrorKind {
     pub const EXTENSION: Self = Self("extension.error");
     /// The app is stopping because of this error.
     pub const FATAL: Self = Self("fatal.error");
+    /// The fleet's topic can't be read or written.
+    pub const FLEET: Self = Self("fleet.error");
     /// A handler failed, panicked or timed out.
     pub const HANDLER: Self = Self("handler.error");
     /// A consumer's factory, one of its hooks, its drop, or `start_from` failed.

@@ -88,6 +88,7 @@ metrics! {
 
     LAG: "karafka_partition_lag_messages", Count, "The offsets from the partition's commit to its end.";
     LAG_TIME: "karafka_partition_lag_seconds", Seconds, "The age of the partition's first message that is not done.";
+    REMAINING: "karafka_partition_remaining_messages", Count, "The partition's lag, less what is done beyond the commit.";
     COMMITTED: "karafka_partition_committed_offset", Count, "The partition's last acknowledged commit.";
     PARTITION_HELD: "karafka_partition_held_bytes", Bytes, "What the partition's messages count for in the budget.";
     FAILING: "karafka_partition_failing_seconds", Seconds, "How long the first failing message has been failing.";

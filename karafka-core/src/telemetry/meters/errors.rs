@@ -20,6 +20,11 @@ impl ErrorMeters {
         Self::new(Labels::of_group(""), &[ErrorKind::PRODUCER])
     }
 
+    #[cfg(feature = "fleet")]
+    pub(crate) fn of_fleet() -> Self {
+        Self::new(Labels::of_group(""), &[ErrorKind::FLEET])
+    }
+
     pub(super) fn new(labels: Labels, kinds: &[ErrorKind]) -> Self {
         let counters = kinds.iter().map(|kind| (*kind, counter(&labels, *kind))).collect();
         Self { labels, counters: Mutex::new(counters) }

@@ -34,6 +34,7 @@ pub(crate) struct Reading {
     pub(crate) stuck: bool,
     pub(crate) lag: Option<u64>,
     pub(crate) lag_time: Option<Duration>,
+    pub(crate) remaining: Option<u64>,
     pub(crate) committed: Option<Offset>,
     pub(crate) failing_for: Duration,
     pub(crate) waiting: u64,
@@ -44,9 +45,10 @@ pub(crate) struct Reading {
 
 type Figure = fn(&Reading) -> Option<f64>;
 
-const OF_PARTITION: [(Metric, Figure); 8] = [
+const OF_PARTITION: [(Metric, Figure); 9] = [
     (catalogue::LAG, |reading| reading.lag.map(|lag| lag as f64)),
     (catalogue::LAG_TIME, |reading| reading.lag_time.map(|age| age.as_secs_f64())),
+    (catalogue::REMAINING, |reading| reading.remaining.map(|left| left as f64)),
     (catalogue::COMMITTED, |reading| reading.committed.map(|offset| offset.get() as f64)),
     (catalogue::PARTITION_HELD, |reading| Some(reading.held_bytes as f64)),
     (catalogue::FAILING, |reading| Some(reading.failing_for.as_secs_f64())),

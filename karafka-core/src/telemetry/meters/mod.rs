@@ -6,6 +6,7 @@ mod errors;
 mod gauges;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{Counter, Histogram};
@@ -33,9 +34,9 @@ const REASONS: [(PauseReason, &str); 4] = [
 /// A pattern's topics are counted together, under the route's name: a counter can't be unregistered, so each deleted
 /// topic would leave its series behind for ever.
 pub(crate) struct TopicMeters {
-    pub(crate) filtered: Counter,
     pub(crate) retries: Counter,
     pub(crate) failed_commits: Counter,
+    filtered: Counter,
     fetched: Counter,
     fetched_bytes: Counter,
     handled: Counter,
@@ -46,6 +47,8 @@ pub(crate) struct TopicMeters {
     failed_jobs: Counter,
     commits: Counter,
     pauses: [(PauseReason, Counter); REASONS.len()],
+    /// The messages that were handled, dropped or given up on. A `Counter` can't be read.
+    done: AtomicU64,
 }
 
 impl TopicMeters {
@@ -64,7 +67,21 @@ impl TopicMeters {
             failed_jobs: catalogue::FAILED_JOBS.counter(labels),
             commits: catalogue::COMMITS.counter(labels),
             pauses: REASONS.map(|(reason, name)| (reason, catalogue::PAUSES.counter(&labels.and("reason", name)))),
+            done: AtomicU64::new(0),
         }
+    }
+
+    pub(crate) fn done(&self) -> u64 {
+        self.done.load(Relaxed)
+    }
+
+    pub(crate) fn filtered(&self, messages: usize) {
+        self.finish(&self.filtered, messages);
+    }
+
+    fn finish(&self, counter: &Counter, messages: usize) {
+        counter.increment(messages as u64);
+        self.done.fetch_add(messages as u64, Relaxed);
     }
 
     pub(crate) fn fetched(&self, messages: usize, bytes: usize) {
@@ -144,12 +161,14 @@ impl Observe for Meters {
     fn observe(&self, event: &Event<'_>, source: &Source) {
         match *event {
             Event::Handled { partition, offsets, .. } => {
-                self.with(partition, |meters| meters.handled.increment(offsets.len() as u64));
+                self.with(partition, |meters| meters.finish(&meters.handled, offsets.len()));
             }
-            Event::DeadLettered { partition, .. } => self.with(partition, |meters| meters.dead_letters.increment(1)),
+            Event::DeadLettered { partition, .. } => {
+                self.with(partition, |meters| meters.finish(&meters.dead_letters, 1))
+            }
             Event::Deferred { partition, .. } => self.with(partition, |meters| meters.deferred.increment(1)),
             Event::Skipped { partition, filtered: false, .. } => {
-                self.with(partition, |meters| meters.skipped.increment(1));
+                self.with(partition, |meters| meters.finish(&meters.skipped, 1));
             }
             Event::Committed { partition, .. } => self.with(partition, |meters| meters.commits.increment(1)),
             Event::Paused { partition, reason, .. } => self.with(partition, |meters| meters.paused(reason)),

@@ -7,7 +7,7 @@ use std::ptr;
 
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
-use super::{NativeAdmin, Offsets, Sent, offsets_of, pending};
+use super::{Commits, NativeAdmin, Sent, commits_of, pending};
 use crate::kafka::cluster::Member;
 use crate::kafka::ffi::list::{self, List};
 use crate::kafka::ffi::objects::{NativeBox, unexpected_result};
@@ -67,7 +67,7 @@ impl NativeAdmin {
     }
 
     /// The committed offsets of some partitions, or of all. Partitions without one are left out.
-    pub(crate) fn committed(&self, group: &str, partitions: Option<&[TopicPartition]>) -> Sent<Offsets> {
+    pub(crate) fn committed(&self, group: &str, partitions: Option<&[TopicPartition]>) -> Sent<Commits> {
         let (name, list) = (c_string(group)?, partitions.map(List::of).transpose()?);
         let options = self.options(RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS)?;
         let wanted = list.as_ref().map_or(ptr::null_mut(), List::as_ptr);
@@ -78,7 +78,7 @@ impl NativeAdmin {
             self.answers.send(sys::rd_kafka_ListConsumerGroupOffsets, request, &options);
             pending(|event| {
                 let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups;
-                offsets(event.only(sys::rd_kafka_event_ListConsumerGroupOffsets_result, groups)?)
+                stored(event.only(sys::rd_kafka_event_ListConsumerGroupOffsets_result, groups)?)
             })
         }
     }
@@ -94,7 +94,7 @@ impl NativeAdmin {
             self.answers.send(sys::rd_kafka_AlterConsumerGroupOffsets, request, &options);
             pending(|event| {
                 let groups = sys::rd_kafka_AlterConsumerGroupOffsets_result_groups;
-                offsets(event.only(sys::rd_kafka_event_AlterConsumerGroupOffsets_result, groups)?).map(drop)
+                stored(event.only(sys::rd_kafka_event_AlterConsumerGroupOffsets_result, groups)?).map(drop)
             })
         }
     }
@@ -102,10 +102,10 @@ impl NativeAdmin {
 
 /// # Safety
 /// `group` must be part of a live event.
-unsafe fn offsets(group: *const sys::rd_kafka_group_result_t) -> Result<Offsets, KafkaError> {
+unsafe fn stored(group: *const sys::rd_kafka_group_result_t) -> Result<Commits, KafkaError> {
     // SAFETY: the caller's promise.
     unsafe {
         read_error(sys::rd_kafka_group_result_error(group))?;
-        offsets_of(list::read(sys::rd_kafka_group_result_partitions(group)))
+        commits_of(list::read(sys::rd_kafka_group_result_partitions(group)))
     }
 }

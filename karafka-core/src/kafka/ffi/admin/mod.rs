@@ -20,12 +20,13 @@ use super::objects::Options;
 use super::queue::{OnReady, Queue};
 use super::{Config, Event, Handle, sys};
 use crate::model::error::KafkaError;
-use crate::model::message::{Offset, TopicPartition};
+use crate::model::message::{Commit, Offset, TopicPartition};
 use crate::model::protocol::PartitionAnswer;
 
 const LIBRDKAFKA_TIMEOUT: Duration = Duration::from_secs(3600);
 
 type Sent<T> = Result<Pending<T>, KafkaError>;
+type Commits = BTreeMap<TopicPartition, Commit>;
 type Offsets = BTreeMap<TopicPartition, Offset>;
 /// Copies the result out of its event.
 type Read<T> = fn(&NativeEvent) -> Result<T, KafkaError>;
@@ -90,11 +91,15 @@ fn pending<T>(read: Read<T>) -> Sent<T> {
 }
 
 /// Fails if any partition has an error. Partitions without an offset are left out.
-fn offsets_of(entries: Vec<PartitionAnswer>) -> Result<Offsets, KafkaError> {
-    let mut offsets = BTreeMap::new();
+fn commits_of(entries: Vec<PartitionAnswer>) -> Result<Commits, KafkaError> {
+    let mut commits = BTreeMap::new();
     for (partition, found) in entries {
         let found = found.map_err(|error| error.during(&partition))?;
-        offsets.extend(found.map(|found| (partition, found.offset())));
+        commits.extend(found.map(|found| (partition, found)));
     }
-    Ok(offsets)
+    Ok(commits)
+}
+
+fn offsets_of(entries: Vec<PartitionAnswer>) -> Result<Offsets, KafkaError> {
+    Ok(commits_of(entries)?.into_iter().map(|(partition, found)| (partition, found.offset())).collect())
 }

@@ -1,12 +1,13 @@
 //! Builds the job that a scheduler is planning, and enforces the route's limits on it.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use super::commit_mode::CommitMode;
 use super::deferrals::Deferrals;
 use super::filters::Filters;
 use super::lanes::Lanes;
 use super::ledger::Ledger;
+use super::paused_keys::PausedKeys;
 use super::retries::Retries;
 use crate::model::message::{LaneId, Message, Offset};
 use crate::model::time::{after, earliest};
@@ -28,6 +29,8 @@ pub(crate) struct Draft {
     pub(crate) dropped: Vec<Offset>,
     /// The messages that went to wait behind deferred ones of their keys.
     pub(crate) diverted: Vec<Offset>,
+    /// The messages whose keys are paused, each with the end of its pause.
+    pub(crate) paused: Vec<(Offset, SystemTime)>,
     /// When a batch that is too small has waited long enough.
     pub(crate) batch_deadline: Option<Instant>,
     pub(crate) rewind: bool,
@@ -48,8 +51,9 @@ pub(crate) struct JobBuilder<'a> {
     pub(crate) ceiling: Option<Offset>,
     /// No more messages can come for now, so no batch should wait for them.
     pub(crate) no_room: bool,
-    /// A job gets only one message.
-    pub(crate) serial: bool,
+    pub(crate) paused_keys: &'a PausedKeys,
+    /// The most messages that a job may get, whatever the route allows.
+    pub(crate) most: usize,
     pub(crate) is_probe: bool,
 }
 
@@ -114,6 +118,12 @@ impl BuildJob for JobBuilder<'_> {
             self.draft.diverted.push(offset);
             return Offered::Done;
         }
+        if !self.paused_keys.is_empty()
+            && let Some(until) = self.paused_keys.until(message, route, self.cx.now.wall())
+        {
+            self.draft.paused.push((offset, until));
+            return Offered::Held;
+        }
         if !self.filters.is_empty() {
             let leads = draft.offsets.is_empty();
             if leads {
@@ -149,7 +159,7 @@ impl BuildJob for JobBuilder<'_> {
 
     #[inline]
     fn is_full(&self) -> bool {
-        let most = if self.serial { 1 } else { self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages) };
+        let most = self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages).min(self.most);
         self.draft.offsets.len() >= self.draft.allowed.map_or(most, |allowed| allowed.min(most))
     }
 

@@ -15,6 +15,7 @@ pub(super) mod lanes;
 pub(super) mod ledger;
 pub(super) mod log_end;
 pub(super) mod metadata;
+pub(super) mod paused_keys;
 pub(super) mod position;
 pub(super) mod retries;
 pub(super) mod scheduler;

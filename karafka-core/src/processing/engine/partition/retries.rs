@@ -39,11 +39,19 @@ struct FirstFailure {
     number: u64,
 }
 
-/// One message that has failed, or that its handler has postponed.
+/// Why a message last had to wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Failure,
+    /// The handler has chosen the wait, so nothing is wrong.
+    Postponement,
+    PausedKey,
+}
+
+/// One message that has failed, that its handler has postponed, or whose key is paused.
 pub(crate) struct Retry {
     first_failure: Option<FirstFailure>,
-    /// The handler has chosen the wait, so nothing is wrong.
-    is_postponed: bool,
+    cause: Cause,
     attempts: Attempts,
     narrowed_to: Option<usize>,
     dead_letter: Option<DeadLetter>,
@@ -65,8 +73,13 @@ impl Retry {
         self.attempts
     }
 
+    /// Whether it waits on purpose.
     pub(crate) fn is_postponed(&self) -> bool {
-        self.is_postponed && self.dead_letter.is_none()
+        self.cause != Cause::Failure && self.dead_letter.is_none()
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.cause == Cause::PausedKey && self.is_backing_off()
     }
 
     /// The most messages in a job that starts with this one.
@@ -100,14 +113,15 @@ impl Retry {
     }
 
     pub(crate) fn blocker(&self, offset: Offset, now: Instant) -> Blocker {
+        let error = if self.is_paused() { Some("an operator has paused its key") } else { self.error() };
         Blocker {
             offset,
             lane: self.lane,
             key: None,
             attempts: self.failures(),
-            error: self.error().map(|error| error.chars().take(STATUS_ERROR_CHARS).collect()),
+            error: error.map(|error| error.chars().take(STATUS_ERROR_CHARS).collect()),
             remedy: self.remedy.as_deref().map(str::to_owned),
-            age: now - if self.is_postponed { self.since } else { self.since() },
+            age: now - if self.cause == Cause::Failure { self.since() } else { self.since },
             next_retry: self.backoff.map(|at| at - now).filter(|wait| *wait < NEVER),
         }
     }
@@ -148,7 +162,7 @@ impl Retries {
     fn entry(&mut self, offset: Offset, lane: Option<LaneId>, since: Instant) -> &mut Retry {
         let retry = self.messages.entry(offset).or_insert(Retry {
             first_failure: None,
-            is_postponed: false,
+            cause: Cause::Failure,
             attempts: Attempts::default(),
             narrowed_to: None,
             dead_letter: None,
@@ -173,8 +187,8 @@ impl Retries {
         now: Instant,
     ) -> &mut Attempts {
         let retry = self.entry(offset, Some(lane), now);
-        retry.is_postponed = failure.is_postponement();
-        if retry.is_postponed {
+        retry.cause = if failure.is_postponement() { Cause::Postponement } else { Cause::Failure };
+        if retry.cause == Cause::Postponement {
             retry.remedy = None;
         } else {
             retry.first_failure.get_or_insert(FirstFailure { at: now, number });
@@ -205,6 +219,19 @@ impl Retries {
                 self.hold(offset, Some(now));
             }
         }
+    }
+
+    /// Holds a message because its key is paused. It keeps its attempts.
+    pub(crate) fn pause(&mut self, offset: Offset, until: Instant, now: Instant) {
+        let retry = self.entry(offset, None, now);
+        (retry.cause, retry.remedy) = (Cause::PausedKey, None);
+        self.hold(offset, Some(until));
+    }
+
+    /// Has the messages of paused keys offered again.
+    pub(crate) fn unpause(&mut self, now: Instant) {
+        let paused = Vec::from_iter(self.iter().filter(|(_, retry)| retry.is_paused()).map(|(offset, _)| offset));
+        paused.into_iter().for_each(|offset| self.hold(offset, Some(now)));
     }
 
     /// Limits the jobs that start at `offset` to so many messages.
@@ -264,6 +291,9 @@ impl Retries {
     pub(crate) fn queue_dead_letter(&mut self, offset: Offset, reply: Option<Replier>, now: Instant) -> bool {
         let retry = self.entry(offset, None, now);
         (retry.attempts.waits, retry.remedy) = (0, None);
+        if retry.cause == Cause::PausedKey {
+            retry.cause = Cause::Failure;
+        }
         let dead_letter = retry.dead_letter.get_or_insert_default();
         dead_letter.reply = reply;
         if dead_letter.ticket.is_some() {

@@ -38,6 +38,11 @@ impl Scheduler {
         Failure::catch(|| self.inner.as_ref().is_some_and(|scheduler| scheduler.has_ready_keys())).unwrap_or(false)
     }
 
+    /// Whether nothing could start, however many more messages came.
+    pub(crate) fn is_blocked(&self) -> bool {
+        Failure::catch(|| self.inner.as_ref().is_some_and(|scheduler| !scheduler.wants_more())).unwrap_or(false)
+    }
+
     pub(crate) fn wants_more(&mut self) -> bool {
         self.call(|scheduler| scheduler.wants_more()).unwrap_or(false)
     }

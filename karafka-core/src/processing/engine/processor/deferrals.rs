@@ -1,6 +1,6 @@
 //! Moves long waits to the route's [`DeferredStore`](crate::extension::DeferredStore), and takes back what is due.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::PartitionProcessor;
 use crate::model::commit_metadata::FenceNote;
@@ -127,16 +127,21 @@ impl PartitionProcessor {
         let consequence =
             format!("it is deferred to {} for {wait:.1?}", deferral.topic().unwrap_or(self.partition().topic()));
         self.meters().retries.increment(1);
-        let due = wall_after(env.now.wall(), wait);
+        self.hand_to_store(offsets, wall_after(env.now.wall(), wait));
+        Some(consequence)
+    }
+
+    pub(super) fn hand_to_store(&mut self, offsets: &[Offset], due: SystemTime) {
         // A batch comes back as single keys, and any of them may be the one at fault.
-        let Attempts { failures, waits } = self.retries.get(first).map(Retry::attempts).unwrap_or_default();
+        let attempts = offsets.first().and_then(|first| self.retries.get(*first)).map(Retry::attempts);
+        let Attempts { failures, waits } = attempts.unwrap_or_default();
         for &offset in offsets {
-            let Some(message) = self.ledger.get(offset).cloned() else { continue };
-            let is_recalled = self.ledger.forget_recalled(offset);
-            self.deferrals.as_mut()?.defer(Deferred::new(message, failures, waits), due, is_recalled);
+            let (Some(message), Some(store)) = (self.ledger.get(offset).cloned(), &mut self.deferrals) else {
+                continue;
+            };
+            store.defer(Deferred::new(message, failures, waits), due, self.ledger.forget_recalled(offset));
             self.forget_retry(offset);
         }
-        Some(consequence)
     }
 
     /// A handover has stopped waiting for the store.

@@ -221,7 +221,7 @@ impl PartitionProcessor {
             env.source.emit(Event::Skipped { partition: self.partition(), offset, filtered: true });
         }
         if !offsets.is_empty() {
-            self.meters().filtered.increment(offsets.len() as u64);
+            self.meters().filtered(offsets.len());
         }
     }
 

@@ -52,12 +52,14 @@ impl PartitionProcessor {
         let is_probe = gate == Gate::Probe;
         // A deferred culprit comes back only after the earlier messages of its key, which may be in line behind later ones.
         let culprit = self.crashes.culprit().filter(|culprit| !self.is_with_store(*culprit));
+        // A consumer that buffers would seldom flush if it got one message at a time.
+        let is_serial = self.crashes.is_serial() || (is_probe && self.mode.manual().is_none());
         let mut builder = JobBuilder {
             draft: Draft::default(),
             ceiling: [self.handover_ceiling(), self.mode.ceiling(), culprit].into_iter().flatten().min(),
             no_room: no_room || is_probe || self.filters.wants_seek(),
-            // A consumer that buffers would seldom flush if it got one message at a time.
-            serial: self.crashes.is_serial() || (is_probe && self.mode.manual().is_none()),
+            most: if is_serial { 1 } else { env.routes[self.route].slots.allowance() },
+            paused_keys: &self.paused_keys,
             is_probe,
             deferrals: self.deferrals.as_mut(),
             ledger: &mut self.ledger,
@@ -74,12 +76,14 @@ impl PartitionProcessor {
         self.mode.set_rewind_requested(draft.rewind);
         self.count_as_dropped(&draft.dropped, env);
         draft.diverted.iter().for_each(|offset| self.forget_retry(*offset));
+        let mut has_made_way = !(draft.dropped.is_empty() && draft.diverted.is_empty());
+        for (offset, until) in std::mem::take(&mut draft.paused) {
+            has_made_way |= self.hold_paused(offset, until, env);
+        }
         let Some(plan) = plan else { return false };
         let misuse = match (draft.misuse.take(), plan) {
             (Some(misuse), _) => misuse,
-            (None, None) if draft.offsets.is_empty() => {
-                return !(draft.dropped.is_empty() && draft.diverted.is_empty());
-            }
+            (None, None) if draft.offsets.is_empty() => return has_made_way,
             (None, None) => "it added messages to a job, and named no lane".into(),
             (None, Some(_)) if draft.offsets.is_empty() => "it planned a job without messages".into(),
             (None, Some(Plan { lane, .. })) if !self.lanes.is_free(lane) => {
@@ -103,7 +107,7 @@ impl PartitionProcessor {
         let mut job = Job::new(&self.scope, plan.lane, self.lanes.give(plan.lane, Some(last)));
         (job.attempt, job.span, job.closes_hole) = (attempt, Some(first..=last), self.handover.is_some());
         job.sheds_after = plan.sheds_after.filter(|_| self.mode.manual().is_none());
-        env.routes[self.route].slots.started(self.coordinator().running_jobs());
+        env.routes[self.route].slots.started(self.coordinator().running_jobs(), offsets.len());
         self.coordinator().job_started(first);
         env.source.emit(Event::JobStarted {
             partition: self.partition(),

@@ -13,6 +13,7 @@ mod handover;
 mod jobs;
 mod marks;
 mod outages;
+mod pauses;
 mod seeks;
 mod status;
 mod transactions;
@@ -29,8 +30,8 @@ use super::failure_policy::FailurePolicy;
 use super::partition::{
     ages::Ages, commit_mode::CommitMode, commits::Commits, crashes::CrashWatch, cursor::FetchCursor,
     deferrals::Deferrals, filters::Filters, handover::Handover, hooks::Hooks, lanes::Lanes, lanes::RunningJob,
-    ledger::Ledger, log_end::LogEnd, metadata::CommitMetadata, position::Position, retries::RETRY_WEIGHT,
-    retries::Retries, scheduler::Scheduler, stalls::Stalls,
+    ledger::Ledger, log_end::LogEnd, metadata::CommitMetadata, paused_keys::PausedKeys, position::Position,
+    retries::RETRY_WEIGHT, retries::Retries, scheduler::Scheduler, stalls::Stalls,
 };
 use crate::model::failure::Failure;
 use crate::model::message::{Offset, TopicPartition};
@@ -54,6 +55,7 @@ pub(super) struct PartitionProcessor {
     lanes: Lanes,
     hooks: Hooks,
     retries: Retries,
+    paused_keys: PausedKeys,
     policy: FailurePolicy,
     /// Set once the position is known, on a route that defers.
     deferrals: Option<Deferrals>,
@@ -101,6 +103,7 @@ impl PartitionProcessor {
             lanes: Lanes::default(),
             hooks: Hooks::default(),
             retries: Retries::default(),
+            paused_keys: PausedKeys::default(),
             policy: FailurePolicy::new(&scope.route, now),
             deferrals: None,
             discards: Vec::new(),

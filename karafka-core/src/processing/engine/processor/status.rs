@@ -41,7 +41,7 @@ impl PartitionProcessor {
             lag_time,
             waiting,
             deferred: self.store().map_or(0, |store| store.messages),
-            remaining: self.log_end.get().filter(|_| is_known).map(|end| self.ledger.remaining(end)),
+            remaining: self.remaining(),
             next_due: self
                 .store()
                 .and_then(|store| store.next_due)
@@ -69,6 +69,7 @@ impl PartitionProcessor {
                 || (fetch.room == Room::Full && failing.is_some()),
             lag: self.lag(),
             lag_time,
+            remaining: self.remaining(),
             waiting,
             deferred: self.store().map_or(0, |store| store.messages),
             committed: self.commits.committed(),
@@ -108,6 +109,7 @@ impl PartitionProcessor {
                 self.failing().next().is_some() || is_probing || self.awaits_rewind() || self.is_waiting(env),
                 PartitionState::Retrying,
             ),
+            (is_idle && self.is_behind_paused_key(), PartitionState::Paused),
             (is_idle && self.filters.is_blocking(), PartitionState::Held),
             (is_idle && self.postponed().next().is_some(), PartitionState::Waiting),
             (!is_idle || self.ledger.len() > 0 || self.ledger.recalled_bytes() > 0, PartitionState::Working),
@@ -236,6 +238,10 @@ impl PartitionProcessor {
         } else {
             Some("its strategy starts no job")
         }
+    }
+
+    fn remaining(&self) -> Option<u64> {
+        self.log_end.get().filter(|_| self.position.is_known()).map(|end| self.ledger.remaining(end))
     }
 
     fn lag(&self) -> Option<u64> {

@@ -179,7 +179,7 @@ impl SendLog {
     }
 
     /// Waits for the sends made since the last job. No job is attached, since it would excuse a failure that a task sees.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "http")]
     pub(super) async fn settle_between_jobs(&self) -> Result<(), crate::model::failure::Failure> {
         self.answered(self.change(|inner| *inner.settling.insert(inner.state.next_id()))).await;
         self.inner.lock().state.loss().map(failure).map_or(Ok(()), Err)

@@ -31,7 +31,7 @@ impl LaneLogs {
     }
 
     /// Waits for the sends that a lane's tasks have made since its last job, and fails if one did.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "http")]
     pub(crate) async fn settle(&self, lane: LaneId) -> Result<(), crate::model::failure::Failure> {
         let Some(log) = self.0.lock().get(&lane).cloned() else { return Ok(()) };
         log.settle_between_jobs().await

@@ -88,6 +88,11 @@ impl Waits {
         (self.hold, self.last_held) = (None, None);
     }
 
+    /// Has the filters asked for their allowance again.
+    pub(crate) fn end_throttle(&mut self, now: Instant) {
+        self.throttled_until = self.throttled_until.map(|_| now);
+    }
+
     /// `None` means that messages may be handed out.
     pub(super) fn throttle_for(&mut self, wait: Option<Duration>, now: Instant) {
         self.throttled_until = wait.map(|wait| after(now, wait.max(SHORTEST)));

@@ -1,0 +1,58 @@
+//! Applies operators' stored pauses: of the whole partition, and of single keys.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use super::PartitionProcessor;
+use crate::model::message::Offset;
+use crate::model::time::{Now, after, wall_after};
+use crate::processing::engine::env::Env;
+
+/// A message of a paused key is deferred for this long at a time. A new owner can't tell it from one that has failed, so
+/// this is how late it may notice a resume.
+const RECHECK: Duration = Duration::from_secs(30);
+
+fn instant_of(time: SystemTime, now: Now) -> Instant {
+    after(now.instant(), time.duration_since(now.wall()).unwrap_or_default())
+}
+
+impl PartitionProcessor {
+    pub(crate) fn steer(&mut self, env: &mut Env) {
+        let Some(steering) = &env.steering else { return };
+        let (now, partition) = (env.now, self.scope.partition());
+        let names = [partition.topic(), &self.scope.route.topic];
+        let pauses = Vec::from_iter(names.into_iter().filter_map(|name| steering.pauses.get(name).cloned()));
+        let until = pauses.iter().filter_map(|pauses| pauses.of_partition(partition.partition())).max();
+        let until = until.filter(|until| *until > now.wall());
+        self.coordinator().set_stored_pause(until.map(|until| instant_of(until, now)));
+        let deferred = self.paused_keys.replace(pauses, now.wall());
+        if until.is_some() || deferred.is_some() {
+            self.recall_jobs();
+            env.commit_wanted = true;
+        }
+        if let Some(deferred) = deferred {
+            self.retries.unpause(now.instant());
+            if let Some(store) = &mut self.deferrals {
+                deferred.into_iter().for_each(|offset| _ = store.hurry(Some(offset), now));
+            }
+        }
+        self.filters.waits().end_throttle(now.instant());
+    }
+
+    /// Holds a message that the scheduler has offered. Returns whether it has moved to the deferral topic, so that other
+    /// keys can pass it.
+    pub(super) fn hold_paused(&mut self, offset: Offset, until: SystemTime, env: &Env) -> bool {
+        self.retries.pause(offset, instant_of(until, env.now), env.instant());
+        let defers = self.scope.route.deferral.as_ref().is_some_and(|deferral| deferral.topic().is_some());
+        if defers {
+            let due = until.min(wall_after(env.now.wall(), RECHECK));
+            self.paused_keys.set_deferred(offset, due);
+            self.hand_to_store(&[offset], due);
+        }
+        defers
+    }
+
+    /// Whether a paused key holds up all else, as it does on one lane.
+    pub(super) fn is_behind_paused_key(&self) -> bool {
+        self.retries.iter().any(|(_, retry)| retry.is_paused()) && self.scheduler.is_blocked()
+    }
+}
