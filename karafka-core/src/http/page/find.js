@@ -28,7 +28,7 @@ const findScan = new Scan('find', 'messages', (findings, route) => {
     { title: 'Message', class: 'title', cell: messageName },
     { title: 'Written', cell: messageTime },
     { title: 'Key', class: 'key', cell: message => bytesText(message.key) },
-    { title: 'Fate', class: 'wide fate', cell: fate },
+    { title: 'Fate', class: 'wide wraps', cell: fate },
     { title: 'Payload', class: 'note', cell: message => payloadText(message)?.slice(0, 300) },
     { title: '', class: 'actions', cell: message => html('button', { 'data-found': messageName(message) }, 'Inspect') },
   ], messages, messageName, is_done ? 'No message matches.' : 'None so far.');

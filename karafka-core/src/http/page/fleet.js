@@ -30,7 +30,7 @@ function limitsOf({ concurrency, limits }) {
   const set = text => html('span', { class: 'badge warn', title: `set by ${limits.by} at ${clock(limits.time)}` }, text);
   return [
     limits?.concurrency ? set(`${count(limits.concurrency)} at once`) : concurrency && `${count(concurrency)} at once`,
-    ' ',
+    limits?.throttle && ' ',
     limits?.throttle && set(`${count(limits.throttle.count)} in ${limits.throttle.per_seconds} s`),
   ];
 }

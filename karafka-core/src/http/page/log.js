@@ -12,10 +12,10 @@ function answerOf({ answer, order }) {
 function showCommands({ commands, hidden }) {
   showTable($('log'), [
     { title: 'Command', class: 'title', cell: command => command.text },
-    { title: 'For', class: 'key', cell: command => [targetName(command), inGroup(command)] },
+    { title: 'For', class: 'wraps', cell: command => [targetName(command), inGroup(command)] },
     { title: 'When', cell: command => ago(command.time, latest.time) },
     { title: 'By', class: 'key', cell: command => command.by },
-    { title: 'Reason', class: 'key', cell: command => command.reason },
+    { title: 'Reason', class: 'wraps', cell: command => command.reason },
     { title: 'Answer', class: 'prose', cell: answerOf },
   ], commands, command => command.id, hidden ? 'The list is shown only with a token.' : 'None has been given.');
 }

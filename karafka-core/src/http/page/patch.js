@@ -91,6 +91,8 @@ function showTable(parent, allColumns, items, key, nothing) {
 const showText = (id, text) => patch($(id), [new Text(visible(text))]);
 
 function showOptions(select, options) {
+  const chosen = options.find(([value]) => value === select.value) ?? options[0];
   patch(select, options.map(([value, label]) => html('option', { 'data-key': `=${value}`, value }, label)));
+  if (chosen && select.value !== chosen[0]) select.value = chosen[0];
 }
 
