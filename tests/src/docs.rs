@@ -30,6 +30,9 @@ mod failures {}
 #[doc = include_str!("../../docs/filters.md")]
 mod filters {}
 
+#[doc = include_str!("../../docs/fleet.md")]
+mod fleet {}
+
 #[doc = include_str!("../../docs/formats.md")]
 mod formats {}
 

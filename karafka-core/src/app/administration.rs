@@ -73,9 +73,9 @@ impl App {
     async fn implied_topics(&self, admin: &Admin, plan: &TopicPlan) -> Result<Vec<TopicSpec>, AdminError> {
         let is_missing = |topic: &Topic| plan.problems().contains(&TopicProblem::Missing { topic: topic.clone() });
         let mut implied = Vec::new();
-        for (group, route) in
-            self.0.groups.iter().flat_map(|group| group.routes.iter().map(move |route| (group, route)))
-        {
+        let routes: Vec<_> =
+            self.0.groups.iter().flat_map(|group| group.routes.iter().map(move |route| (group, route))).collect();
+        for (group, route) in routes {
             let Some(deferral) = &route.deferral else { continue };
             let (store, source) = (deferral.topic().unwrap_or(&route.topic), &route.topic);
             let declared = self.declared_topics().iter().find(|spec| spec.name == *source).map(TopicSpec::partitions);
@@ -93,7 +93,14 @@ impl App {
         }
         implied.sort_by_key(|spec| std::cmp::Reverse(spec.partitions));
         #[cfg(feature = "fleet")]
-        implied.extend(self.0.builder.fleet.topic_spec());
+        if let Some(topic) = self.0.builder.fleet_topic() {
+            let partitions = match admin.describe_topic(topic).await {
+                Ok(found) => found.partitions.len().try_into().unwrap_or(u32::MAX),
+                // The plan reports it, if that is for another reason than that it is missing.
+                Err(_) => 0,
+            };
+            implied.extend(self.0.builder.fleet.topic_spec(partitions));
+        }
         Ok(implied)
     }
 

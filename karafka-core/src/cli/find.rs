@@ -59,6 +59,7 @@ fn row(Found { message, fate }: &Found) -> [String; 5] {
     let fate = match fate {
         Fate::Waiting => "waiting".into(),
         Fate::Handled => "handled".into(),
+        Fate::Skipped { skip } => format!("skipped by {} at {}: {}", skip.by, skip.time, skip.command),
         Fate::Deferred { until, .. } if *until > Time::now() => format!("deferred until {until}"),
         Fate::Deferred { .. } => "deferred, and due or behind an earlier message of its key".into(),
         Fate::DeadLettered { letter } => format!("dead-lettered: {}", error(&letter.error)),
@@ -101,6 +102,11 @@ pub(super) async fn run(arguments: Arguments, session: &LoadedApp, console: &mut
         found => console.table(&["MESSAGE", "TIME", "KEY", "FATE", "PAYLOAD"], found.iter().map(row)),
     }
     console.json(json!(*findings));
+    if findings.messages.iter().any(|found| matches!(found.fate, Fate::Handled)) {
+        console.note(
+            "\"handled\" means that a commit covers it. One that its route filtered out or skipped looks the same.",
+        );
+    }
     if findings.has_more {
         console.note("Older messages match too. Raise --limit, or add conditions.");
     }

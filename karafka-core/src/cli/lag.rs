@@ -107,6 +107,8 @@ fn show(rows: &[Row<'_>], total_lag: u64, total_remaining: u64, console: &mut Co
         more => console.say(format_args!("Total lag: {total_lag}, and {more} in partitions with no commit")),
     }
     if total_remaining < total_lag {
-        console.say(format_args!("Remaining: {total_remaining}. The rest is done, and the commits have not passed it yet."));
+        console.say(format_args!(
+            "Remaining: {total_remaining}. The rest is done, and the commits have not passed it yet."
+        ));
     }
 }

@@ -180,7 +180,7 @@ struct Operator<'a, 'b> {
 
 impl Operator<'_, '_> {
     async fn request(
-        &self,
+        &mut self,
         common: &Common,
         partition: Option<i32>,
         key: Option<Bytes>,
@@ -234,7 +234,8 @@ impl Operator<'_, '_> {
             }
             Command::Limit { common, limits: Limits { concurrency, throttle } } => {
                 let limits = NewLimits { concurrency, throttle };
-                let request = self.agree(&common, None, None, limits.text()?).await?;
+                let request = self.request(&common, None, None, limits.text()?).await?.for_whole_route();
+                self.confirm(&common, &request, None)?;
                 Ok(self.fleet.limit(request, limits).await?)
             }
             Command::Retry { place, waiting } => self.order(place, Action::Retry { waiting }).await,
@@ -242,9 +243,11 @@ impl Operator<'_, '_> {
             Command::DeadLetter(OneMessage { place, offset }) => self.order(place, Action::DeadLetter { offset }).await,
             Command::Seek { place: Place { common, partition }, target } => {
                 let request = self.request(&common, Some(partition), None, seek_text(target.get())).await?;
-                let plan = self.fleet.plan_seek(&request, target.get()).await?;
-                self.confirm(&common, &request, Some(&plan.effect))?;
-                Ok(self.fleet.order(request, Action::Seek { to: plan.to, from: Some(plan.from) }).await?)
+                if !common.consent.yes {
+                    let plan = self.fleet.plan_seek(&request, target.get()).await?;
+                    self.confirm(&common, &request, Some(&plan.effect))?;
+                }
+                Ok(self.fleet.seek(request, target.get(), None).await?)
             }
         }
     }

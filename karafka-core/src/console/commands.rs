@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
+use super::partitions::PartitionView;
 use super::view::View;
 use super::{FleetConsole, Result, RouteName, bad_request};
 use crate::fleet::control::{Action, Answer, Code, Command, Order, Origin, Pause, RouteLimits, Target, Throttle};
@@ -76,6 +77,12 @@ pub(crate) struct Outcome {
 }
 
 impl Request {
+    /// Limits are a route's, whichever of its topics was named.
+    pub(crate) fn for_whole_route(mut self) -> Self {
+        self.target.topic = self.route.route.clone();
+        self
+    }
+
     pub(super) fn command(&self, order: Option<Order>) -> Command {
         Command { text: self.text.clone(), target: self.target.clone(), origin: self.origin.clone(), order }
     }
@@ -124,8 +131,8 @@ impl FleetConsole {
     /// Finds what the operator means, among this app's routes and those that any process reports.
     pub(crate) async fn request(&self, subject: Subject, text: String, origin: Origin) -> Result<Request> {
         let (app, view, Subject { route: name, partition, key }) = (self.app()?, self.view().await, subject);
-        if key.as_ref().is_some_and(|key| key.len() > LONGEST_KEY) {
-            return Err(bad_request(format!("a key to pause has {LONGEST_KEY} bytes at most")));
+        if key.as_ref().is_some_and(|key| !(1..=LONGEST_KEY).contains(&key.len())) {
+            return Err(bad_request(format!("a key to pause has from 1 to {LONGEST_KEY} bytes")));
         }
         let takes =
             |id: &RouteId| app.routes().any(|route| super::id_of(route) == *id && route.1.takes_topic(&name.topic));
@@ -140,12 +147,31 @@ impl FleetConsole {
         let is_listed =
             view.topic.is_none() || (view.is_complete && view.partitions.iter().any(|it| it.topic == name.topic));
         let is_lacking = partition.is_some() && is_listed && !view.partitions.iter().any(|it| it.is(&target));
+        let is_lacking = is_lacking && !self.is_alone_and_stalled().await;
         match route {
             Some(route) if !is_lacking => Ok(Request { route, target, text, origin }),
             _ if view.topic.is_none() => Err(not_owner(&view, &target)),
             Some(_) => Err(Answer::new(Code::NotOwner, format!("there is no partition {target}"))),
             None => Err(Answer::new(Code::NotOwner, format!("no process of the fleet has a route for {name}"))),
         }
+    }
+
+    /// A listener that doesn't answer lists no partitions, whichever it has.
+    async fn is_alone_and_stalled(&self) -> bool {
+        match self.running().filter(|_| self.log.topic().is_none()) {
+            Some(handle) => !handle.status().await.unresponsive.is_empty(),
+            None => false,
+        }
+    }
+
+    /// Records a command that ends here without a change.
+    pub(super) async fn conclude(&self, request: Request, answer: Answer) -> Result<Outcome> {
+        let id = Id::random();
+        if self.require_control().is_ok() {
+            let command = Change::put(Kind::Command, &id, &request.command(None));
+            _ = self.log.write(vec![command, Change::put(Kind::Answer, &id, &answer)]).await;
+        }
+        request.outcome(id, answer)
     }
 
     /// The pauses in force that have just this target, and those of the same route that have another.
@@ -168,10 +194,8 @@ impl FleetConsole {
     pub(crate) async fn pause(&self, request: Request, length: Option<Duration>) -> Result<Outcome> {
         let (id, (earlier, _)) = (Id::random(), self.pauses(&request));
         if earlier.is_empty() && self.log.control().borrow().state.pauses_in_force(Time::now()).count() >= MOST_PAUSES {
-            return Err(Answer::new(
-                Code::Refused,
-                format!("the fleet has {MOST_PAUSES} pauses, which is the most; resume some"),
-            ));
+            let why = format!("the fleet has {MOST_PAUSES} pauses, which is the most; resume some");
+            return self.conclude(request, Answer::new(Code::Refused, why)).await;
         }
         let until = length.map(|length| Time::now() + length).filter(|until| *until < Time::NEVER);
         let pause = Pause { target: request.target.clone(), until, origin: request.origin.clone() };
@@ -186,7 +210,7 @@ impl FleetConsole {
         .await
     }
 
-    /// Ends the stored pause of just this target. For a partition without one, it ends a handler's pause.
+    /// Ends the stored pause of just this target. For a partition, it ends a handler's pause too.
     pub(crate) async fn resume(&self, request: Request) -> Result<Outcome> {
         let ((stored, others), target) = (self.pauses(&request), &request.target);
         let is_whole = |other: &&Target| other.partition.is_none() && other.key.is_none();
@@ -197,19 +221,28 @@ impl FleetConsole {
         };
         if !stored.is_empty() {
             let detail = format!("the pause of {target} has ended{rest}");
-            self.store(request, Id::random(), stored, detail).await
+            let outcome = self.store(request.clone(), Id::random(), stored, detail).await?;
+            let is_paused = |it: &PartitionView| it.is(target) && it.pause.is_none() && it.report.state == "paused";
+            if outcome.unconfirmed.is_empty() && self.view().await.partitions.iter().any(is_paused) {
+                let second = self.order(request, Action::Resume).await;
+                let detail = second.map_or_else(|refusal| refusal.text, |second| second.detail);
+                return Ok(Outcome { detail: format!("{}; {detail}", outcome.detail), ..outcome });
+            }
+            Ok(outcome)
         } else if let Some(whole) = others.iter().find(is_whole) {
-            Err(Answer::new(Code::Refused, format!("{target} is paused with all of {whole}; resume that")))
+            let answer = Answer::new(Code::Refused, format!("{target} is paused with all of {whole}; resume that"));
+            self.conclude(request, answer).await
         } else if target.partition.is_some() {
             self.order(request, Action::Resume).await
         } else {
             self.require_control()?;
             let answer = Answer::new(Code::Unchanged, format!("{target} is not paused{rest}"));
-            request.outcome(Id::random(), answer)
+            self.conclude(request, answer).await
         }
     }
 
-    pub(crate) async fn limit(&self, mut request: Request, new: NewLimits) -> Result<Outcome> {
+    pub(crate) async fn limit(&self, request: Request, new: NewLimits) -> Result<Outcome> {
+        let request = request.for_whole_route();
         let id = RouteLimits::id_of(&request.route);
         let old = self.log.control().borrow().state.limits.get(&id).map(|old| (old.concurrency, old.throttle));
         let (concurrency, throttle) = old.unwrap_or_default();
@@ -224,7 +257,6 @@ impl FleetConsole {
         let or_own = |limit: Option<String>| limit.unwrap_or_else(|| "the route's own".into());
         let (concurrency, throttle) =
             (or_own(concurrency.map(|it| it.to_string())), or_own(throttle.map(|it| it.to_string())));
-        request.target.topic = request.route.route.clone();
         let detail = format!(
             "in each process, the concurrency of {} is {concurrency} and its throttle is {throttle}",
             request.target
@@ -263,6 +295,11 @@ impl FleetConsole {
         _ = tokio::time::timeout(CONFIRM_TIMEOUT, is_confirmed).await.is_ok();
         let (unconfirmed, takers, is_known) = behind(&reports.borrow());
         let confirmation = match (unconfirmed.len(), takers) {
+            (1.., _) if self.log.topic().is_none() => {
+                let answer = Answer::new(Code::Timeout, "a listener has not answered; it may still be carried out");
+                self.record_answer(&id, &answer).await;
+                return Err(answer);
+            }
             _ if self.log.topic().is_none() => "that holds in this process, until it restarts".into(),
             _ if !is_known => "it is stored, and the processes' reports can't be read".into(),
             (0, 0) => "no process runs the route now, and any that starts will apply it".into(),
@@ -286,15 +323,18 @@ impl FleetConsole {
         loop {
             let view = self.view().await;
             let owners = view.partitions.iter().find(|it| it.is(&request.target)).map_or(&[][..], |it| &it.owners);
-            let owner = match owners {
-                [] => return Err(not_owner(&view, &request.target)),
-                [only] => only,
-                [one, other, ..] => {
+            let owner = match (owners, view.served_by.as_ref().filter(|_| view.topic.is_none())) {
+                ([], None) => {
+                    let refusal = not_owner(&view, &request.target);
+                    return self.conclude(request, refusal).await;
+                }
+                ([only], _) | ([], Some(only)) => only,
+                ([one, other, ..], _) => {
                     let why = format!(
                         "both {one} and {other} say that they own {}; wait for the group to settle",
                         request.target
                     );
-                    return Err(Answer::new(Code::Refused, why));
+                    return self.conclude(request, Answer::new(Code::Refused, why)).await;
                 }
             };
             if asked.replace(owner.clone()).as_ref() != Some(owner) {

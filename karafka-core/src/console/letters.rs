@@ -15,7 +15,7 @@ use crate::app::App;
 use crate::fleet::control::{Answer, Code};
 use crate::fleet::values::{Bytes, Time, shortened};
 use crate::kafka::reader::Reader;
-use crate::model::message::{Message, Offset, Partition};
+use crate::model::message::{Message, Offset, Partition, Topic};
 use crate::producer::dead_letter::DeadLetter;
 use crate::replay::{self, DlqRoute, Observer, Ranges, watermarks};
 
@@ -26,7 +26,8 @@ const GROUPS_SHOWN: usize = 20;
 /// A dead letter is chosen if it meets every condition that is given, and any one value of a list.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LetterFilter {
-    /// These two are of the source.
+    /// These three are of the source.
+    pub(crate) topic: Option<Topic>,
     pub(crate) partitions: Vec<i32>,
     pub(crate) offsets: Vec<(i64, i64)>,
     /// These two are of the time at which it was dead-lettered.
@@ -50,7 +51,8 @@ impl LetterFilter {
     pub(crate) fn matches(&self, message: &Message, letter: Option<&DeadLetter>) -> bool {
         let (sent, original) = (message.timestamp(), letter.map(|letter| &letter.original));
         let error = letter.and_then(|letter| letter.error.as_deref());
-        any_or_none(&self.partitions, |wanted| original.is_some_and(|at| at.partition() == *wanted))
+        self.topic.as_ref().is_none_or(|wanted| original.is_some_and(|at| at.topic() == wanted))
+            && any_or_none(&self.partitions, |wanted| original.is_some_and(|at| at.partition() == *wanted))
             && any_or_none(&self.offsets, |(from, to)| {
                 original.is_some_and(|at| (*from..=*to).contains(&at.offset().get()))
             })
@@ -61,6 +63,27 @@ impl LetterFilter {
             && self.error.as_ref().is_none_or(|part| error.is_some_and(|error| error.contains(part)))
             && self.pattern.as_ref().is_none_or(|pattern| letter.is_some() && pattern_of(error) == *pattern)
     }
+
+    /// On a route with a pattern, the name of one of its topics means that topic's letters.
+    pub(super) fn narrow_to(&mut self, name: &RouteName, route: &DlqRoute) {
+        self.topic = Some(name.topic.clone()).filter(|topic| *topic != route.spec.topic);
+    }
+
+    /// Its conditions, each to follow the word "letters".
+    pub(super) fn in_words(&self) -> impl Iterator<Item = String> {
+        let list = |name: &str, items: Vec<String>| (!items.is_empty()).then(|| format!("{name} {}", items.join(", ")));
+        let conditions = [
+            self.topic.as_ref().map(|topic| format!("of {topic}")),
+            list("of partition", self.partitions.iter().map(ToString::to_string).collect()),
+            list("with key", self.keys.iter().map(ToString::to_string).collect()),
+            self.error.as_ref().map(|error| format!("with {error:?} in the error")),
+            self.pattern.as_ref().map(|pattern| format!("with an error like {pattern:?}")),
+            self.since.map(|since| format!("since {}", Time::from(since))),
+            self.until.map(|until| format!("before {}", Time::from(until))),
+            list("at", self.letters.iter().map(|(partition, offset)| format!("{partition}:{offset}")).collect()),
+        ];
+        conditions.into_iter().flatten().map(|condition| shortened(&condition, 200))
+    }
 }
 
 /// An error with `#` for each word that has a digit, so that errors which differ only in their ids are one. Three digits
@@ -68,7 +91,9 @@ impl LetterFilter {
 fn pattern_of(error: Option<&str>) -> String {
     let is_in_word = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_');
     let (mut pattern, mut previous) = (String::new(), "");
-    for piece in error.unwrap_or("(no error)").split_inclusive(|c| !is_in_word(c)) {
+    for piece in
+        error.filter(|error| !error.trim().is_empty()).unwrap_or("(no error)").split_inclusive(|c| !is_in_word(c))
+    {
         let word = piece.trim_end_matches(|c| !is_in_word(c));
         let is_status = ["status", "http"].iter().any(|it| previous.eq_ignore_ascii_case(it))
             && word.parse().is_ok_and(|code: u16| (400..600).contains(&code));
@@ -113,6 +138,8 @@ pub(crate) struct Listing {
     pub(crate) progress: Progress,
     /// When it began. A replay of what it has counted leaves out later letters.
     time: Time,
+    /// Whether it covers the whole topic. If not, a replay of all that match would take others than it has counted.
+    is_whole: bool,
     matching: u64,
     pending: u64,
     /// The commonest first.
@@ -224,17 +251,18 @@ impl Tally {
         let mut groups = Vec::from_iter(self.groups.values());
         groups.sort_by_key(|group| Reverse((group.pending, group.letters)));
         let groups = groups.into_iter().take(GROUPS_SHOWN).cloned().collect();
-        Listing { progress: scan.progress.clone(), groups, letters, ..self.listing.clone() }
+        Listing { progress: scan.progress.clone(), is_whole: scan.is_whole(), groups, letters, ..self.listing.clone() }
     }
 }
 
 impl FleetConsole {
     /// Sends what it has found so far every now and then, and last when it is done. Dropping the future cancels it.
-    pub(crate) async fn list_letters(&self, request: ListRequest, updates: &watch::Sender<Listing>) -> Result<()> {
+    pub(crate) async fn list_letters(&self, mut request: ListRequest, updates: &watch::Sender<Listing>) -> Result<()> {
         let (app, mut scan, mut tally) = (self.app()?, Scan::new(request.depth), Tally::default());
         let (route, mut decoder) = (dlq_route(&app, &request.route)?, Decoder::of(&app).map_err(kafka)?);
         let mut reader = for_one_request(app.dead_letter_reader()).build().map_err(kafka)?;
         tally.listing.time = Time::now();
+        request.filter.narrow_to(&request.route, &route);
         let queue = Queue::open(&app, route, &reader, &mut scan).await?;
         let (mut ranges, mut most_bytes) = (queue.logs.clone(), EXCERPT);
         if let [(number, offset)] = request.filter.letters[..] {

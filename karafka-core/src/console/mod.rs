@@ -3,6 +3,7 @@
 //! A process without a fleet topic is a fleet of one, so all of it works there too.
 
 pub(crate) mod commands;
+pub(crate) mod history;
 pub(crate) mod input;
 mod lags;
 pub(crate) mod letters;
@@ -12,16 +13,18 @@ mod replays;
 pub(crate) mod scan;
 pub(crate) mod search;
 pub(crate) mod seek;
+pub(crate) mod skips;
 pub(crate) mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use replays::ReplayRequest;
+use tokio::sync::watch;
 
 use crate::app::{App, Handle};
-use crate::fleet::control::{Answer, Code};
-use crate::fleet::log::{FleetLog, Link};
+use crate::fleet::control::{Answer, Code, Control};
+use crate::fleet::log::{FleetLog, Link, Replica};
 use crate::fleet::values::{RouteId, Time};
 use crate::kafka::reader::ReaderBuilder;
 use crate::model::message::Topic;
@@ -88,6 +91,15 @@ impl FleetConsole {
             #[cfg(feature = "cli")]
             Host::CommandLine { app, .. } => Ok(Arc::clone(app)),
         }
+    }
+
+    /// Waits a while for the first read.
+    async fn loaded_control(&self) -> watch::Receiver<Replica<Control>> {
+        let mut control = self.log.control();
+        _ = tokio::time::timeout(self.patience, control.wait_for(|control| control.link != Link::Loading))
+            .await
+            .is_ok();
+        control
     }
 
     pub(crate) async fn view(&self) -> View {

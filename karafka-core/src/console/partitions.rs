@@ -11,12 +11,13 @@ use crate::fleet::control::{Control, Target};
 use crate::fleet::report::{PartitionReport, Presence, RouteReport};
 use crate::fleet::values::{Id, ProcessId, RouteId, Time};
 use crate::model::message::{Partition, Topic};
+use crate::telemetry::status::PAUSED_KEY;
 
 /// The states that only the whole fleet can have.
 pub(crate) const NO_OWNER: &str = "no_owner";
 pub(crate) const TWO_OWNERS: &str = "two_owners";
-/// librdkafka's limit for a topic. A report that says more is damaged.
-const MOST_PARTITIONS: i32 = 100_000;
+/// librdkafka's limit for a topic, and ours for all that the reports count together. More means that one is damaged.
+pub(super) const MOST_PARTITIONS: usize = 100_000;
 const MOST_CARDS: usize = 3;
 
 /// How much a partition needs an operator. The worst comes first.
@@ -80,6 +81,7 @@ impl PartitionView {
             "retrying" | "waiting_for_memory" => Trouble::Warn,
             _ if report.error.is_some() => Trouble::Warn,
             "paused" => Trouble::Paused,
+            _ if report.blocker.as_ref().is_some_and(|it| it.error.as_deref() == Some(PAUSED_KEY)) => Trouble::Paused,
             _ => Trouble::None,
         };
         Self {
@@ -120,11 +122,13 @@ impl PartitionView {
     }
 }
 
-/// A route's partitions, by topic and number. With `lags`, which may be empty, those that nobody owns are among them.
+/// A route's partitions, by topic and number. With `lags`, which may be empty, those that nobody owns are among them,
+/// up to `room`.
 pub(super) fn partitions_of(
     route: &RouteReport,
     accounts: &[Account<'_>],
     lags: Option<&[PartitionLag]>,
+    room: usize,
     control: &Control,
     now: Time,
 ) -> Vec<PartitionView> {
@@ -137,8 +141,9 @@ pub(super) fn partitions_of(
         }
     }
     // The newest report knows best which topics there still are.
-    let counts = route.topics.iter().map(|(topic, it)| (topic, 0..it.partition_count.min(MOST_PARTITIONS)));
-    let counted = counts.flat_map(|(topic, numbers)| numbers.map(move |number| (topic, Partition::new(number))));
+    let counts = route.topics.iter().map(|(topic, it)| (topic, 0..it.partition_count));
+    let counted =
+        counts.flat_map(|(topic, numbers)| numbers.map(move |number| (topic, Partition::new(number)))).take(room);
     let lags = lags
         .map(|lags| BTreeMap::from_iter(lags.iter().map(|it| ((it.partition.topic(), it.partition.partition()), it))));
     let expected =

@@ -4,19 +4,22 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::commands::{Outcome, Request};
 use super::letters::{LetterFilter, dlq_route};
 use super::view::ReplayView;
 use super::{FleetConsole, Result, RouteName, for_one_request, kafka};
 use crate::app::{App, Handle};
-use crate::fleet::control::{Action, Answer, Code, Origin, Target};
+use crate::fleet::control::{Action, Answer, Code, Control, Origin, Target};
+use crate::fleet::log::{Link, Replica};
 use crate::fleet::record::{Change, Kind};
 use crate::fleet::replays::ReplayHandle;
 use crate::fleet::report::{Presence, ReplayReport, ReplayState};
 use crate::fleet::values::{Id, RouteId, Time, shortened};
 use crate::kafka::reader::GroupClient;
 use crate::model::failure::Failure;
-use crate::model::message::Topic;
+use crate::model::message::{Message, Topic};
 use crate::replay::{self, Counts, DlqRoute, Observer, Options, Plan, Progress, ReplayError, Stop, letters};
 use crate::telemetry::events::Phase;
 
@@ -27,17 +30,40 @@ pub(crate) struct ReplayRequest {
     pub(crate) filter: LetterFilter,
     pub(crate) again: bool,
     pub(crate) requeue: bool,
+    pub(crate) despite_pauses: bool,
     pub(crate) rate: Option<NonZeroU32>,
     pub(crate) limit: Option<u64>,
 }
 
 impl ReplayRequest {
     fn text(&self) -> String {
-        match (&self.filter.letters[..], self.limit) {
-            ([], None) => "replay the dead letters that match".into(),
-            ([], Some(limit)) => format!("replay up to {}", letters(limit)),
-            (chosen, _) => format!("replay {}", letters(chosen.len() as u64)),
-        }
+        let which = self.limit.map_or("the letters".into(), |limit| format!("up to {}", letters(limit)));
+        let flags =
+            [(self.again, "again"), (self.requeue, "requeueing failures"), (self.despite_pauses, "despite pauses")];
+        let flags = flags.into_iter().filter(|flag| flag.0).map(|flag| format!(", {}", flag.1));
+        let conditions = self.filter.in_words().map(|condition| format!(" {condition}"));
+        [format!("replay {which}")].into_iter().chain(conditions).chain(flags).collect()
+    }
+}
+
+/// The stored pause that holds a dead letter's message.
+fn pause_of(control: &Control, route: &DlqRoute, message: &Message) -> Option<String> {
+    let ordering_key = route.spec.ordering_key(message);
+    let holds = |Target { consumer_group, topic, partition, key }: &&Target| {
+        consumer_group == route.group.consumer_group()
+            && [message.topic(), &route.spec.topic].contains(&topic)
+            && partition.is_none_or(|partition| partition == message.partition())
+            && key.as_ref().is_none_or(|key| [message.key(), ordering_key.as_deref()].contains(&Some(key)))
+    };
+    control.pauses_in_force(Time::now()).map(|(_, pause)| &pause.target).find(holds).map(Target::to_string)
+}
+
+/// The fleet's pauses as they change, or none for a replay that disregards them.
+pub(crate) struct StoredPauses(Option<watch::Receiver<Replica<Control>>>);
+
+impl StoredPauses {
+    pub(crate) fn of(&self, route: &DlqRoute, message: &Message) -> Option<String> {
+        pause_of(&self.0.as_ref()?.borrow().state, route, message)
     }
 }
 
@@ -61,6 +87,7 @@ struct Replay {
     app: Arc<App>,
     handle: Handle,
     request: ReplayRequest,
+    pauses: StoredPauses,
     report: ReplayHandle,
     stop: Stop,
 }
@@ -92,10 +119,11 @@ impl Replay {
         let ReplayRequest { filter, again, requeue, rate, limit, .. } = &self.request;
         let mut reader = for_one_request(self.app.dead_letter_reader()).build().map_err(kafka)?;
         let mut observer = Reporting(self.report.clone());
+        let pauses = &|route: &_, message: &_| self.pauses.of(route, message);
         let planning = async {
             Progress::lock(&client, &route, &reader).await?;
             let filter = &|message: &_, letter: &_| filter.matches(message, Some(letter));
-            let request = replay::Request { filter, again: *again, limit: limit.unwrap_or(u64::MAX) };
+            let request = replay::Request { filter, pauses, again: *again, limit: limit.unwrap_or(u64::MAX) };
             Plan::make(client, route, request, &mut reader, &mut observer).await
         };
         let mut plans = tokio::select! {
@@ -108,6 +136,7 @@ impl Replay {
         });
         self.handle.member().report_soon();
         let options = Options {
+            pauses,
             requeue: *requeue,
             pace: rate.map(|rate| (Duration::from_secs(1) / rate.get()).max(Duration::from_nanos(1))),
         };
@@ -159,7 +188,9 @@ fn failed(error: ReplayError) -> Answer {
     match error {
         ReplayError::Kafka(_) | ReplayError::Read(_) => kafka(error),
         ReplayError::AlreadyRunning { .. } => Answer::new(Code::Busy, error.to_string()),
-        ReplayError::FailedAgain { .. } | ReplayError::Fatal(_) => Answer::new(Code::Refused, error.to_string()),
+        ReplayError::Paused(_) | ReplayError::FailedAgain { .. } | ReplayError::Fatal(_) => {
+            Answer::new(Code::Refused, error.to_string())
+        }
     }
 }
 
@@ -168,11 +199,30 @@ fn whole(route: &RouteId) -> Target {
 }
 
 impl FleetConsole {
+    /// Like an app, a replay doesn't begin before it knows the pauses.
+    pub(crate) async fn pauses_for_replay(&self, despite_pauses: bool) -> Result<StoredPauses> {
+        if despite_pauses {
+            return Ok(StoredPauses(None));
+        }
+        let control = self.loaded_control().await;
+        let cause = match &*control.borrow() {
+            Replica { link: Link::Up | Link::Absent(_), .. } => None,
+            Replica { heard, .. } if *heard > Time::default() => None,
+            Replica { link, .. } => {
+                Some(link.problem().unwrap_or("the fleet's topic has not been read yet").to_owned())
+            }
+        };
+        let why =
+            |cause| format!("the stored pauses are not known, since {cause}; try again, or replay despite pauses");
+        cause.map_or(Ok(StoredPauses(Some(control))), |cause| Err(Answer::new(Code::FleetUnavailable, why(cause))))
+    }
+
     /// Returns once the replay has begun. A stop of the app stops it, and waits for it.
-    pub(crate) async fn replay(self: Arc<Self>, asked: ReplayRequest, origin: Origin) -> Result<Outcome> {
+    pub(crate) async fn replay(self: Arc<Self>, mut asked: ReplayRequest, origin: Origin) -> Result<Outcome> {
         let (app, stopped) = (self.app()?, || Answer::new(Code::Stopped, "the app is stopping"));
         let handle = self.running().filter(|it| it.phase() < Phase::Stopping).ok_or_else(stopped)?.clone();
-        let route = dlq_route(&app, &asked.route)?;
+        let (route, pauses) = (dlq_route(&app, &asked.route)?, self.pauses_for_replay(asked.despite_pauses).await?);
+        asked.filter.narrow_to(&asked.route, &route);
         let (id, route_id) = (Id::random(), RouteId::new(&route.spec.topic, route.group.consumer_group()));
         let busy = || {
             Answer::new(
@@ -202,8 +252,14 @@ impl FleetConsole {
         _ = self.log.write(vec![Change::put(Kind::Command, &id, &request.command(None))]).await;
         handle.member().report_soon();
 
-        let replay =
-            Replay { stop: Stop::new(app.shutdown_timeout()), app, handle: handle.clone(), request: asked, report };
+        let replay = Replay {
+            stop: Stop::new(app.shutdown_timeout()),
+            app,
+            handle: handle.clone(),
+            request: asked,
+            pauses,
+            report,
+        };
         let (detail, replay_id) = (format!("the replay has begun in {}", handle.member().id), id.clone());
         handle.spawn("replay".into(), async move {
             let answer = replay.conclude(replay.run(route).await);

@@ -16,6 +16,7 @@ use super::lags::topics_of;
 use super::letters::{LetterFacts, Queue};
 use super::messages::{Decoder, EXCERPT, Shown, WHOLE};
 use super::scan::{Progress, Scan, offsets_at, size_of};
+use super::skips::{Skip, Skips};
 use super::{FleetConsole, Result, RouteName, bad_request, for_one_request, kafka};
 use crate::admin::PartitionLag;
 use crate::app::App;
@@ -78,8 +79,12 @@ impl Query {
 pub(crate) enum Fate {
     /// No commit covers it yet.
     Waiting,
-    /// A commit covers it, and it is neither deferred nor a dead letter. It may also have been skipped or filtered out.
+    /// A commit covers it, and it is neither deferred nor a dead letter. Its route may also have filtered or skipped it.
     Handled,
+    /// An operator's command has passed over it. With parallel work, a seek also passes over some that are done.
+    Skipped {
+        skip: Skip,
+    },
     /// If `until` has passed, it is due, or waits behind an earlier message of its key.
     Deferred {
         until: Time,
@@ -212,6 +217,7 @@ struct Search<'a> {
     decoder: Decoder,
     commits: BTreeMap<TopicPartition, Committed>,
     matches: Matches,
+    skips: Skips,
     /// Whether all of the deferral and the dead letter topic has been read.
     knows_detours: bool,
 }
@@ -360,9 +366,10 @@ impl Search<'_> {
             (Some(wait), _) => Fate::Deferred { until: wait.due.into(), attempts: wait.attempts },
             (None, Some(letter)) if letter.replayed == Some(true) => Fate::Replayed { letter },
             (None, Some(letter)) => Fate::DeadLettered { letter },
-            (None, None) => match is_covered() {
-                Some(false) => Fate::Waiting,
-                Some(true) if self.knows_detours => Fate::Handled,
+            (None, None) => match (is_covered(), self.skips.of(message).cloned()) {
+                (Some(false), _) => Fate::Waiting,
+                (_, Some(skip)) => Fate::Skipped { skip },
+                (Some(true), None) if self.knows_detours => Fate::Handled,
                 _ => Fate::Unknown,
             },
         }
@@ -404,6 +411,9 @@ impl FleetConsole {
         let app = &*self.app()?;
         let ((group, route), decoder) = (query.route.in_app(app)?, Decoder::of(app).map_err(kafka)?);
         let (scan, commits, matches) = (Scan::new(query.depth), BTreeMap::new(), Matches::default());
-        Search { app, route, group, query, updates, scan, decoder, commits, matches, knows_detours: false }.run().await
+        let skips = Skips::new(&self.loaded_control().await.borrow().state, group.consumer_group());
+        Search { app, route, group, query, updates, scan, decoder, commits, matches, skips, knows_detours: false }
+            .run()
+            .await
     }
 }

@@ -14,13 +14,13 @@ use crate::model::message::{Offset, SeekTarget};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct SeekPlan {
-    /// The first offset that isn't done, as its owner last reported.
-    pub(crate) from: Offset,
+    /// The first offset that isn't done, as its owner last reported. `None` while that is still finding its position.
+    pub(crate) from: Option<Offset>,
     pub(crate) to: Offset,
     /// The log's bounds.
     pub(crate) start: Offset,
     pub(crate) end: Offset,
-    /// In offsets, of which compaction and transactions leave some without a message.
+    /// At most, since compaction and transactions leave some offsets without a message.
     pub(crate) skips: u64,
     pub(crate) repeats: u64,
     /// All that in words.
@@ -42,8 +42,6 @@ impl FleetConsole {
         let owned = view.partitions.iter().find(|it| it.is(&request.target) && !it.owners.is_empty());
         let (owned, partition) =
             owned.zip(request.target.topic_partition()).ok_or_else(|| not_owner(&view, &request.target))?;
-        let from =
-            owned.report.done_until.ok_or_else(|| refused(format!("{partition} is still finding its position")))?;
 
         let route = app.routes().find(|route| id_of(*route) == request.route);
         let reader = route.map_or_else(|| app.reader(), |(group, _)| app.reader_of(group));
@@ -73,13 +71,24 @@ impl FleetConsole {
                 }
             }
         };
-        let effect = format!("{partition} moves {}{remark}", Move { from, to });
-        Ok(SeekPlan { from, to, start, end, skips: to.since(from), repeats: from.since(to), effect })
+        let Some(from) = owned.report.done_until else {
+            let effect = format!("{partition} has no position yet, and moves to offset {to}{remark}");
+            return Ok(SeekPlan { from: None, to, start, end, skips: 0, repeats: 0, effect });
+        };
+        let moved = Move { from, to };
+        let skips = moved.skips(owned.report.end, owned.report.remaining);
+        let goes_on = to < from && !owned.is_held_up();
+        let more = if goes_on { ". It goes on working until you confirm, and repeats that work too" } else { "" };
+        let effect = format!("{partition} moves {}{remark}{more}", moved.in_words(skips));
+        Ok(SeekPlan { from: Some(from), to, start, end, skips, repeats: from.since(to), effect })
     }
 
     /// `from` is that of a plan that the operator has seen.
     pub(crate) async fn seek(&self, request: Request, target: SeekTarget, from: Option<Offset>) -> Result<Outcome> {
-        let to = self.plan_seek(&request, target).await?.to;
+        let to = match self.plan_seek(&request, target).await {
+            Ok(plan) => plan.to,
+            Err(refusal) => return self.conclude(request, refusal).await,
+        };
         // A partition that has passed this end meanwhile is not taken back to it.
         let from = from.or((target == SeekTarget::End).then_some(Offset::default()));
         self.order(request, Action::Seek { to, from }).await

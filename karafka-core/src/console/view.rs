@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::history::{self, Point};
 use super::id_of;
-use super::partitions::{NO_OWNER, PartitionView, partitions_of};
+use super::partitions::{MOST_PARTITIONS, NO_OWNER, PartitionView, Trouble, partitions_of};
 use crate::admin::PartitionLag;
 use crate::fleet::control::{Answer, Command, Control, Pause, RouteLimits};
 use crate::fleet::log::{Link, Replica};
 use crate::fleet::report::{
     DeadLetterReport, ErrorReport, HISTORY, History, OutageReport, Presence, Process, ReplayReport, Report, Reports,
-    RouteReport, SAMPLE_INTERVAL,
+    RouteReport,
 };
 use crate::fleet::values::{Id, ProcessId, RouteId, Seconds, Time};
 use crate::model::message::Topic;
@@ -26,8 +27,6 @@ const SILENT_LISTED_FOR: Duration = Duration::from_secs(10 * 60);
 const STOPPED_LISTED_FOR: Duration = Duration::from_secs(60);
 /// A partition whose first unfinished message is younger than this has caught up.
 const CAUGHT_UP: Duration = Duration::from_secs(5);
-/// The time that a sample takes to arrive from every process.
-const SAMPLE_DELAY: Duration = Duration::from_secs(2);
 const MOST_ERRORS: usize = 100;
 const MOST_DEAD_LETTERS: usize = 10;
 const MOST_COMMANDS: usize = 100;
@@ -129,7 +128,8 @@ pub(crate) struct RouteView {
 fn catch_up(accounts: &[&Account<'_>], partitions: &[PartitionView]) -> CatchUp {
     let is_behind = |it: &&PartitionView| {
         let is_recent = it.report.lag_time.is_some_and(|age| *age < CAUGHT_UP) && !it.is_held_up();
-        it.report.backlog() != Some(0) && !is_recent
+        let left = if it.trouble == Trouble::Paused { it.report.remaining } else { it.report.backlog() };
+        left != Some(0) && !is_recent
     };
     let mut backlogs = BTreeMap::<_, u64>::new();
     let mut worst = if partitions.is_empty() { CatchUp::Unknown } else { CatchUp::CaughtUp };
@@ -209,15 +209,6 @@ pub(crate) struct ReplayView {
     pub(crate) presence: Presence,
 }
 
-/// The sum of the processes' samples at one time.
-#[derive(Debug, Default, Serialize)]
-pub(crate) struct Point {
-    time: Time,
-    rate: f64,
-    remaining: u64,
-    deferred: u64,
-}
-
 #[derive(Debug, Serialize)]
 pub(crate) struct View {
     pub(crate) time: Time,
@@ -247,7 +238,8 @@ impl View {
     pub(super) fn new(sources: &Sources) -> Self {
         let (now, control) = (sources.now, &sources.control.state);
         // While the reports can't be read, nobody can be said to have gone silent.
-        let heard = if sources.reports.link == Link::Up { now } else { sources.reports.heard };
+        let is_current = sources.reports.link == Link::Up && sources.reports.behind.is_none();
+        let heard = if is_current { now } else { sources.reports.heard };
         let mut latest = sources.reports.state.latest.clone();
         latest.extend(sources.own.iter().map(|own| (own.process.id.clone(), Arc::clone(own))));
         let mut reports = Vec::from_iter(latest.values().map(|report| (&**report, report.presence(heard))));
@@ -268,7 +260,8 @@ impl View {
             let lags = sources.lags.get(id).map_or(&[][..], |lags| lags);
             let expects_owners =
                 sources.topic.is_some() && sources.reports.heard > Time::default() && !route.manually_assigned;
-            let own = partitions_of(route, accounts, expects_owners.then_some(lags), control, now);
+            let room = MOST_PARTITIONS.saturating_sub(partitions.len());
+            let own = partitions_of(route, accounts, expects_owners.then_some(lags), room, control, now);
             routes.push(RouteView::new(route, accounts, &own, control));
             partitions.extend(own);
         }
@@ -325,15 +318,7 @@ impl View {
     /// The last hour of some routes together.
     pub(crate) fn history(&self, is_wanted: impl Fn(&RouteId) -> bool) -> Vec<Point> {
         let routes = self.histories.iter().flat_map(|history| &history.routes);
-        let samples = routes.filter(|it| is_wanted(&it.id)).flat_map(|route| &route.samples);
-        let mut points = BTreeMap::<_, Point>::new();
-        for sample in samples.filter(|sample| (self.time - HISTORY..self.time - SAMPLE_DELAY).contains(&sample.0)) {
-            let point = points.entry(sample.0).or_insert(Point { time: sample.0, ..Point::default() });
-            point.rate += sample.1 as f64 / SAMPLE_INTERVAL.as_secs_f64();
-            point.remaining = point.remaining.saturating_add(sample.2);
-            point.deferred = point.deferred.saturating_add(sample.3);
-        }
-        points.into_values().collect()
+        history::points(routes.filter(|route| is_wanted(&route.id)), self.time)
     }
 }
 
@@ -358,8 +343,8 @@ fn process_view(report: &Report, presence: Presence) -> ProcessView {
 
 fn problems(Sources { topic, control, reports, problems, .. }: &Sources) -> Vec<String> {
     let Some(topic) = topic else { return Vec::new() };
-    let mut all = problems.clone().unwrap_or_else(|| control.link.problem().map(str::to_owned).into_iter().collect());
-    all.extend(reports.link.problem().filter(|_| control.link.problem().is_none()).map(str::to_owned));
+    let mut all = problems.clone().unwrap_or_else(|| control.problem(topic).into_iter().collect());
+    all.extend(reports.problem(topic).filter(|_| control.link.problem().is_none()));
     if all.is_empty() && [&control.link, &reports.link].contains(&&Link::Loading) {
         all.push(format!("the fleet's topic {topic} has not been read yet"));
     }

@@ -20,6 +20,8 @@ use crate::routing::steering::{Limits, Rate, Steering};
 pub(crate) const MEMBER_RENEWAL: Duration = Duration::from_secs(5 * 60);
 const MOST_COMMANDS: usize = 500;
 const COMMAND_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+/// A pause is erased this long after its end, so that one process with a wrong clock can't end it for all.
+const PAUSE_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Covers clocks that differ, and records that are still on their way.
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -230,11 +232,22 @@ pub(crate) struct Move {
     pub(crate) to: Offset,
 }
 
-impl std::fmt::Display for Move {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { from, to } = *self;
-        let (verb, count) = if to < from { ("repeats", from.since(to)) } else { ("skips", to.since(from)) };
-        write!(f, "from offset {from} to {to}, which {verb} {count} message{}", if count == 1 { "" } else { "s" })
+impl Move {
+    /// The messages that a move forward leaves unhandled, at most, if so many remained below `end`.
+    pub(crate) fn skips(self, end: Option<Offset>, remaining: Option<u64>) -> u64 {
+        let unfinished = end.zip(remaining).map(|(end, remaining)| remaining.saturating_add(self.to.since(end)));
+        self.to.since(self.from).min(unfinished.unwrap_or(u64::MAX))
+    }
+
+    /// `skips` is what [`skips`](Self::skips) gave.
+    pub(crate) fn in_words(self, skips: u64) -> String {
+        let Self { from, to } = self;
+        let (verb, count) = match to.since(from) {
+            _ if to < from => ("repeats", from.since(to)),
+            offsets if skips < offsets => ("skips up to", skips),
+            offsets => ("skips", offsets),
+        };
+        format!("from offset {from} to {to}, which {verb} {count} message{}", if count == 1 { "" } else { "s" })
     }
 }
 
@@ -293,7 +306,7 @@ impl Control {
 
     /// Tombstones for all that has served its time, which is what bounds the topic.
     pub(crate) fn garbage(&self, now: Time) -> Vec<Change> {
-        let pauses = self.pauses.iter().filter(|(_, pause)| pause.end() < now - GRACE);
+        let pauses = self.pauses.iter().filter(|(_, pause)| pause.end() < now - PAUSE_GRACE);
         let mut garbage = Vec::from_iter(pauses.map(|(id, _)| Change::erase(Kind::Pause, id)));
 
         let mut commands = Vec::from_iter(self.commands.iter().map(|(id, command)| (command.origin.time, id)));
@@ -346,7 +359,7 @@ mod tests {
         assert_eq!(written, [PAUSE, LIMITS, COMMAND, ANSWER]);
 
         let steering = control(&records).steering("shop");
-        assert_eq!(steering.pauses["orders"].keys[&b"\xff\x00"[..]], Time::from(1_798_700_000.5).into());
+        assert_eq!(steering.pauses["orders"].keys[&b"\xff\x00"[..]], SystemTime::from(Time::from(1_798_700_000.5)));
         assert_eq!(steering.limits["orders"].throttle.map(|rate| rate.per), Some(Duration::from_millis(500)));
         assert_eq!(control(&records).steering("audit"), Steering::default());
     }
@@ -377,6 +390,7 @@ mod tests {
         };
         assert_eq!(erased(&control, 3600.0), [""; 0]);
         assert_eq!(erased(&control, 4000.0), ["report:m", "history:m", "member:m"]);
+        assert_eq!(erased(&control, 100_000.0), erased(&control, 4000.0), "a clock may be a day ahead");
         assert_eq!(erased(&control, 1e9), ["pause:ends", "command:c", "answer:c", "report:m", "history:m", "member:m"]);
 
         let later = COMMAND.replace(r#""time":1798690000.0"#, r#""time":1798690001"#);

@@ -21,8 +21,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a partition that is read on demand goes on being read after the last demand.
 const WANTED_FOR: Duration = Duration::from_secs(5 * 60);
-/// The rest after each foreign record, so that a flood of them takes little time from the app.
-const REST: Duration = Duration::from_micros(20);
+/// After foreign records it rests so many times as long as they took, so that a flood takes little time from the app.
+const REST: u32 = 4;
 
 pub(super) struct Follower<S> {
     pub(super) partition: TopicPartition,
@@ -90,7 +90,8 @@ impl<S: State> Follower<S> {
                 "the fleet's topic {topic} needs 2 partitions; `topics migrate` adds one"
             )));
         }
-        let (start, end) = (self.offset(reader, SeekTarget::Start).await?, self.offset(reader, SeekTarget::End).await?);
+        let start = self.offset(reader, SeekTarget::Start).await?;
+        let mut end = self.offset(reader, SeekTarget::End).await?;
         reader.follow(&self.partition, start);
         // A half-read state would lack pauses, so nobody sees it.
         let mut loaded = Replica { next: start, link: Link::Up, ..Replica::default() };
@@ -106,11 +107,13 @@ impl<S: State> Follower<S> {
             tokio::select! {
                 fetched = self.next(reader) => {
                     let Some(fetched) = fetched? else { continue };
-                    let mut foreign = 0;
+                    let (mut foreign, began) = (0, Instant::now());
                     self.replica.send_modify(|replica| foreign = apply(replica, &fetched));
-                    tokio::time::sleep(REST.mul_f64(foreign as f64)).await;
+                    if foreign > 0 {
+                        tokio::time::sleep(began.elapsed() * REST).await;
+                    }
                 }
-                _ = probes.tick() => self.probe(reader).await?,
+                _ = probes.tick() => end = self.probe(reader, end).await?,
             }
         }
     }
@@ -130,13 +133,17 @@ impl<S: State> Follower<S> {
         Ok(found.map_err(|error| self.failed(&error))?.into_values().next().unwrap_or_default())
     }
 
-    async fn probe(&self, reader: &Reader) -> Result<(), Link> {
+    /// Is given the end that the last probe found, and returns the new one.
+    async fn probe(&self, reader: &Reader, last_end: Offset) -> Result<Offset, Link> {
         let end = self.offset(reader, SeekTarget::End).await?;
         if end < self.replica.borrow().next {
             return Err(Link::Down(format!("{} has become shorter, so it is read again", self.partition)));
         }
-        self.replica.send_modify(|replica| replica.heard = Time::now());
-        Ok(())
+        self.replica.send_modify(|replica| {
+            replica.behind = (replica.next < last_end).then(|| end.since(replica.next));
+            replica.heard = replica.behind.map_or_else(Time::now, |_| replica.heard);
+        });
+        Ok(end)
     }
 
     fn failed(&self, error: &KafkaError) -> Link {

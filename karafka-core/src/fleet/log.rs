@@ -68,7 +68,16 @@ pub(crate) struct Replica<S> {
     pub(crate) next: Offset,
     /// When it was last known to be up to date.
     pub(crate) heard: Time,
+    /// How many records are unread, if it has not kept up for seconds.
+    pub(crate) behind: Option<u64>,
     pub(crate) passed: Passed,
+}
+
+impl<S> Replica<S> {
+    pub(crate) fn problem(&self, topic: &Topic) -> Option<String> {
+        let behind = |count| format!("{topic} gets records faster than they are read, and {count} are unread");
+        self.link.problem().map(str::to_owned).or(self.behind.map(behind))
+    }
 }
 
 impl<S: State> Replica<S> {

@@ -93,8 +93,9 @@ impl Fleet {
     }
 
     /// Kafka never compacts the segment that is being written, so the segments are small and short-lived.
-    pub(crate) fn topic_spec(&self) -> Option<TopicSpec> {
-        let spec = TopicSpec::new(self.topic.as_ref()?, 2).config("cleanup.policy", "compact");
+    /// It uses two partitions, and more do no harm.
+    pub(crate) fn topic_spec(&self, partitions: u32) -> Option<TopicSpec> {
+        let spec = TopicSpec::new(self.topic.as_ref()?, partitions.max(2)).config("cleanup.policy", "compact");
         Some(spec.config("segment.bytes", 50 << 20).config("segment.ms", 600_000))
     }
 }

@@ -226,10 +226,11 @@ pub(crate) struct ReplayReport {
     pub(crate) note: Option<String>,
 }
 
-/// A time that is a multiple of [`SAMPLE_INTERVAL`], the messages finished since the sample before, and the remaining
-/// and the deferred messages then. All processes sample at the same times, so their figures add up.
+/// A time that is a multiple of [`SAMPLE_INTERVAL`], the messages finished since the sample before, the remaining and the
+/// deferred messages then, and the partitions that those are of. All processes sample at the same times, so their figures
+/// add up.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sample(pub(crate) Time, pub(crate) u64, pub(crate) u64, pub(crate) u64);
+pub(crate) struct Sample(pub(crate) Time, pub(crate) u64, pub(crate) u64, pub(crate) u64, pub(crate) u64);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct History {

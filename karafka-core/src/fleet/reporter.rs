@@ -49,8 +49,8 @@ struct RouteTrack {
     tenures: BTreeMap<TopicPartition, Tenure>,
     drained: f64,
     readings: VecDeque<Reading>,
-    /// What was done and what was left, as of the last report.
-    totals: (u64, u64, u64),
+    /// The figures of a sample as of the last report, but with all that is done.
+    totals: [u64; 4],
     /// What was done at the last sample.
     sampled: u64,
     samples: VecDeque<Sample>,
@@ -122,7 +122,8 @@ impl RouteTrack {
             self.readings.push_back(reading);
         }
         let sum = |figure: fn(&PartitionStatus) -> u64| owned.iter().map(|it| figure(it)).sum();
-        self.totals = (route.done, sum(|it| it.remaining.unwrap_or(0)), sum(|it| it.deferred));
+        let counted = sum(|it| it.remaining.is_some().into());
+        self.totals = [route.done, sum(|it| it.remaining.unwrap_or(0)), sum(|it| it.deferred), counted];
         RouteReport {
             id,
             dead_letter_queue: route.dead_letter_queue.clone(),
@@ -166,10 +167,10 @@ impl Reporter {
         let slot = now.rounded_down(SAMPLE_INTERVAL);
         self.last_slot.replace(slot).filter(|last| *last < slot)?;
         let history = |(id, track): (&RouteId, &mut RouteTrack)| {
-            let (done, remaining, deferred) = track.totals;
+            let [done, remaining, deferred, partitions] = track.totals;
             let finished = done.saturating_sub(std::mem::replace(&mut track.sampled, done));
             track.samples.retain(|sample| (slot - HISTORY..slot).contains(&sample.0));
-            track.samples.push_back(Sample(slot, finished, remaining, deferred));
+            track.samples.push_back(Sample(slot, finished, remaining, deferred, partitions));
             RouteHistory { id: id.clone(), samples: track.samples.iter().copied().collect() }
         };
         Some(History { routes: self.routes.iter_mut().map(history).collect() }).filter(|it| !it.routes.is_empty())

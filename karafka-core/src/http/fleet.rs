@@ -13,8 +13,9 @@ use super::redaction::FLEET;
 use super::routes::{RouterState, json};
 use super::token::Access;
 use super::visibility::{Hidden, hidden_from};
+use crate::console::history::Point;
 use crate::console::partitions::{Choice, Chosen, ORDERS};
-use crate::console::view::{Point, View};
+use crate::console::view::View;
 use crate::fleet::values::RouteId;
 
 const DEFAULT_ROWS: usize = 100;

@@ -132,6 +132,7 @@ fn letter_filter(given: &Parameters) -> Result<LetterFilter, ApiError> {
     let places =
         |text: &str| text.split(',').map(place).collect::<Option<_>>().ok_or("expected places such as 0:12,0:15");
     Ok(LetterFilter {
+        topic: None,
         partitions: given.parse("partition", partition)?.map(|number| number.get()).into_iter().collect(),
         offsets: Vec::new(),
         since: given.time("since")?,
@@ -164,13 +165,17 @@ pub(super) async fn replay(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     state.auth.require(Access::Command, &headers)?;
-    let given =
-        Parameters::new("replay", &uri, &[LETTER_FILTER, &["again", "requeue_failed", "rate", "limit"], COMMON])?;
+    let given = Parameters::new(
+        "replay",
+        &uri,
+        &[LETTER_FILTER, &["again", "requeue_failed", "despite_pauses", "rate", "limit"], COMMON],
+    )?;
     let request = ReplayRequest {
         route: given.route(&from_path(place)?.topic)?,
         filter: letter_filter(&given)?,
         again: given.flag("again")?,
         requeue: given.flag("requeue_failed")?,
+        despite_pauses: given.flag("despite_pauses")?,
         rate: given.number("rate", 1..=1_000_000_u32)?.and_then(std::num::NonZeroU32::new),
         limit: given.number("limit", 1..=u64::MAX)?,
     };

@@ -54,12 +54,17 @@ pub(crate) enum ReplayError {
         "another replay of {topic} is running, as a member of group {group}; nothing was replayed, so try again when it has ended"
     )]
     AlreadyRunning { topic: Topic, group: String },
+    #[error("{0} is paused; resume it, or replay with --despite-pauses (despite_pauses=true over HTTP)")]
+    Paused(String),
     #[error("{letter} failed again: {failure}")]
     FailedAgain { letter: String, failure: Failure },
     /// A fatal failure, which requeueing doesn't get past.
     #[error("{0}")]
     Fatal(String),
 }
+
+/// Says which pause holds a dead letter's message, if any does.
+pub(crate) type Pauses<'a> = &'a (dyn Fn(&DlqRoute, &Message) -> Option<String> + Sync);
 
 /// A route that has a dead letter queue.
 pub(crate) struct DlqRoute {

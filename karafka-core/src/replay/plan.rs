@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::scan::Ranges;
-use super::{DlqRoute, Observer, Progress, ReplayError, Scan, watermarks};
+use super::{DlqRoute, Observer, Pauses, Progress, ReplayError, Scan, watermarks};
 use crate::kafka::reader::{GroupClient, Reader};
 use crate::model::message::{Message, TopicPartition};
 use crate::processing::engine::OffsetSet;
@@ -17,6 +17,7 @@ const MAX_WARNINGS: u64 = 10;
 pub(crate) struct Request<'a> {
     /// Is given each message of the dead letter topic, and the dead letter that it holds.
     pub(crate) filter: &'a (dyn Fn(&Message, &DeadLetter) -> bool + Sync),
+    pub(crate) pauses: Pauses<'a>,
     /// Also choose dead letters that were replayed before.
     pub(crate) again: bool,
     pub(crate) limit: u64,
@@ -26,7 +27,7 @@ pub(crate) struct Request<'a> {
 #[derive(Default, Serialize)]
 pub(crate) struct Counts {
     pub(crate) to_replay: u64,
-    /// Left for a later replay, by the filter or the limit.
+    /// Left for a later replay, by the filter, the limit or a pause.
     pub(crate) left_out: u64,
     pub(crate) of_other_routes: u64,
     pub(crate) unreadable: u64,
@@ -40,6 +41,8 @@ pub(crate) struct Plan {
     /// Already counts every message that isn't this route's dead letter as done. The run commits that.
     pub(super) progress: Progress,
     chosen: BTreeMap<TopicPartition, OffsetSet>,
+    /// The first pause that has kept a letter from being chosen.
+    pause: Option<String>,
 }
 
 impl Plan {
@@ -53,7 +56,7 @@ impl Plan {
     ) -> Result<Self, ReplayError> {
         let logs = watermarks(reader, &route.queue).await?;
         let progress = Progress::load(client, &route, &logs, observer).await?;
-        let mut plan = Self { route, progress, counts: Counts::default(), chosen: BTreeMap::new() };
+        let mut plan = Self { route, progress, counts: Counts::default(), chosen: BTreeMap::new(), pause: None };
         for (partition, log) in logs {
             let mut next = if request.again { log.start } else { plan.progress.first_pending(&partition) };
             let mut scan = Scan::new(reader, [(partition.clone(), next..log.end)].into());
@@ -72,6 +75,11 @@ impl Plan {
                 ));
             }
         }
+        match plan.pause.take() {
+            Some(pause) if plan.counts.to_replay == 0 => return Err(ReplayError::Paused(pause)),
+            Some(pause) => observer.warn(format!("{pause} is paused, and what is paused is left out")),
+            None => {}
+        }
         Ok(plan)
     }
 
@@ -81,6 +89,9 @@ impl Plan {
         match DeadLetter::read(message) {
             Ok(letter) if self.route.sent(&letter) => {
                 let is_wanted = (request.again || !was_done) && (request.filter)(message, &letter);
+                let pause = is_wanted.then(|| (request.pauses)(&self.route, &letter.original)).flatten();
+                let is_wanted = is_wanted && pause.is_none();
+                self.pause = self.pause.take().or(pause);
                 if is_wanted {
                     self.progress.forget(partition, offset);
                 }

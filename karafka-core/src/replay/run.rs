@@ -6,7 +6,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use super::jobs::Jobs;
 use super::retries::{LONGEST_WAIT, Retries, Verdict};
-use super::{Observer, Plan, ReplayError, Scan, Stop, letters};
+use super::{Observer, Pauses, Plan, ReplayError, Scan, Stop, letters};
 use crate::app::App;
 use crate::kafka::reader::Reader;
 use crate::model::failure::{Failure, FailureKind};
@@ -24,7 +24,9 @@ const MAX_UNMARKED_BYTES: usize = 32 << 20;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub(crate) struct Options {
+pub(crate) struct Options<'a> {
+    /// The replay ends at a letter that has been paused since it was chosen.
+    pub(crate) pauses: Pauses<'a>,
     /// A dead letter that fails again goes to the end of its topic.
     pub(crate) requeue: bool,
     /// The least time between two calls of the handler. It is not zero.
@@ -36,7 +38,7 @@ pub(crate) struct Options {
 pub(crate) async fn run(
     app: &App,
     plans: &mut [Plan],
-    Options { requeue, pace }: Options,
+    Options { pauses, requeue, pace }: Options<'_>,
     stop: &Stop,
     reader: &mut Reader,
     observer: &mut dyn Observer,
@@ -50,7 +52,7 @@ pub(crate) async fn run(
         let jobs = Jobs::new(plan, producer.clone(), app.logs(), stop);
         let (retries, mut pace) = (Retries::new(jobs.route()), pace.map(tokio::time::interval));
         pace.iter_mut().for_each(|pace| pace.set_missed_tick_behavior(MissedTickBehavior::Delay));
-        let mut run = Run { jobs, producer, requeue, retries, pace, stop, observer, calls: 0 };
+        let mut run = Run { jobs, producer, pauses, requeue, retries, pace, stop, observer, calls: 0 };
         errors.extend(run.replay_all(scan).await.err());
         for partition in run.jobs.partitions() {
             errors.extend(run.close_and_recover(&partition).await.err());
@@ -69,6 +71,7 @@ struct Failed(Failure, Vec<DeadLetter>);
 struct Run<'a> {
     jobs: Jobs<'a>,
     producer: Producer,
+    pauses: Pauses<'a>,
     requeue: bool,
     retries: Retries,
     pace: Option<Interval>,
@@ -92,6 +95,9 @@ impl Run<'_> {
             let Some(message) = message else { return Ok(()) };
             let Some(letter) = self.jobs.plan.pick(&message) else { continue };
             self.jobs.plan.progress.check_lock()?;
+            if let Some(pause) = (self.pauses)(&self.jobs.plan.route, &letter.original) {
+                return Err(ReplayError::Paused(pause));
+            }
             self.replay(letter).await?;
             if ticked_at.elapsed() >= self.jobs.route().tick_interval {
                 for partition in self.jobs.partitions() {

@@ -196,6 +196,9 @@ pub enum PartitionState {
     Quiet,
 }
 
+/// A [`Blocker`]'s error, while the message waits for that reason.
+pub(crate) const PAUSED_KEY: &str = "an operator has paused its key";
+
 /// A message that holds its partition's commit back.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use karafka_core::Event;
+use karafka_core::fleet::Fleet;
 use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 
@@ -38,6 +39,9 @@ async fn main() -> anyhow::Result<()> {
             "parallel-keys" => keys = Some(ParallelKeys::by_key().concurrency(value.parse()?)),
             "copy-to" => copy_to = Some(value.to_owned()),
             "transaction-ms" => transactions = transactions.timeout(millis()?),
+            "fleet" => {
+                app = app.fleet(Fleet::on(value).process_name("member").report_interval(Duration::from_millis(200)))
+            }
             "initial" if value == "latest" => initial = InitialOffset::Latest,
             property if property.contains('.') => app = app.consumer_kafka(property, value),
             _ => bail!("unknown setting {setting}"),

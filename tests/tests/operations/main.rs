@@ -3,6 +3,7 @@
 mod admin;
 mod applications;
 mod cli;
+mod fleet;
 mod http;
 mod metrics;
 mod reading;

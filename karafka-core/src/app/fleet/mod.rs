@@ -4,6 +4,7 @@
 //! All that runs on a thread of its own. So it takes nothing from the handlers' runtime, and goes on if they block it.
 
 mod orders;
+mod rules;
 mod setup;
 
 use std::collections::BTreeSet;
@@ -23,10 +24,11 @@ use crate::fleet::replays::Replays;
 use crate::fleet::report::{ErrorReport, Process, Report, SAMPLE_INTERVAL, STOPPED};
 use crate::fleet::reporter::{Reporter, history_record, name_of, report_record};
 use crate::fleet::values::{ProcessId, Time, shortened};
-use crate::model::message::Offset;
+use crate::model::message::{Offset, Topic};
 use crate::producer::{Logs, Pending};
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Source};
 use crate::telemetry::run_error::RunError;
+use rules::Rules;
 
 /// How long a stop waits for the report that says so.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -34,6 +36,9 @@ const FAREWELL: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(50);
 /// How often a problem that lasts is reported again.
 const REMINDER: Duration = Duration::from_secs(60);
+const WRITE_BACK_RETRY: Duration = Duration::from_secs(2);
+/// How soon a topic that isn't compacted is looked at again. One that is gets a look with each renewal.
+const LAYOUT_RETRY: Duration = Duration::from_secs(10);
 const MOST_ERRORS: usize = 20;
 const WAITS: &str = "the app joins its groups once it has read the stored pauses";
 
@@ -122,7 +127,7 @@ impl Member {
 
     /// What is wrong with the fleet's topic. None of it keeps a running app from its work.
     pub(crate) fn problems(&self) -> Vec<String> {
-        let link = self.log.control().borrow().link.problem().map(str::to_owned);
+        let link = self.log.topic().and_then(|topic| self.log.control().borrow().problem(topic));
         let Problems { write, layout } = &*self.problems.lock();
         link.or(write.clone()).into_iter().chain(layout.clone()).collect()
     }
@@ -140,14 +145,18 @@ impl Member {
             let cause = format!("the stored pauses could not be read in {patience:?}");
             self.report_error(&cause, "the app starts without them, as fleet.start_anyway_after says");
         }
-        let (mut rules, mut begun) = (None, BTreeSet::new());
+        let (mut rules, mut begun) = (Rules::default(), BTreeSet::new());
         loop {
+            let lost = rules.lost_in(&control.borrow(), &self.id, Time::now());
+            if !lost.is_empty() {
+                self.write_back(lost).await;
+                continue;
+            }
             {
                 let control = control.borrow_and_update();
-                let Control { pauses, limits, commands, answers, .. } = &control.state;
-                let is_new = rules.as_ref().is_none_or(|old: &(_, _)| (&old.0, &old.1) != (pauses, limits));
+                let Control { commands, answers, .. } = &control.state;
+                let is_new = rules.update(&control, &self.id) || self.applied.load(SeqCst) < 0;
                 if is_new {
-                    rules = Some((pauses.clone(), limits.clone()));
                     app.steer(|group| control.state.steering(group));
                 }
                 self.applied.store(control.next.get(), SeqCst);
@@ -164,6 +173,15 @@ impl Member {
             }
             // The log holds the sender.
             _ = control.changed().await;
+        }
+    }
+
+    /// Until that has worked, the listeners keep the rules that they have.
+    async fn write_back(&self, lost: Vec<Change>) {
+        let cause = format!("the fleet's topic was made anew, and lacks {} of its pauses and limits", lost.len());
+        match self.log.write(lost).await {
+            Ok(_) => self.report_error(&cause, "this process has written them back"),
+            Err(_) => tokio::time::sleep(WRITE_BACK_RETRY).await,
         }
     }
 
@@ -255,34 +273,49 @@ impl Member {
         }
     }
 
-    /// Reports the link's problems, and looks once whether the topic is compacted.
+    /// Reports the link's problems, and looks now and then whether the topic is compacted.
     async fn watch_link(&self, logs: Arc<dyn Logs>) {
         let Some(topic) = self.log.topic() else { return };
-        let (mut control, mut logs, mut reported) = (self.log.control(), Some(logs), None);
+        let (mut control, mut next_look, mut reported) = (self.log.control(), Instant::now(), None);
         loop {
-            let link = control.borrow_and_update().link.clone();
-            if let Some(problem) = link.problem() {
+            let (link, problem) = {
+                let control = control.borrow_and_update();
+                (control.link.clone(), control.problem(topic))
+            };
+            if let Some(problem) = problem {
+                next_look = Instant::now();
                 if reported.is_none_or(|at: Instant| at.elapsed() >= REMINDER) {
-                    let goes_on = "the app goes on with the pauses that it knows, and takes no commands from the fleet";
-                    let waits = matches!(link, Link::Down(_)) && self.applied.load(SeqCst) < 0;
-                    self.report_error(problem, if waits { WAITS } else { goes_on });
+                    let consequence = match link {
+                        Link::Up => "pauses and commands reach the app late",
+                        Link::Down(_) if self.applied.load(SeqCst) < 0 => WAITS,
+                        _ => "the app goes on with the pauses that it knows, and takes no commands from the fleet",
+                    };
+                    self.report_error(&problem, consequence);
                     reported = Some(Instant::now());
                 }
             } else if link == Link::Up {
                 reported.take().into_iter().for_each(|_| self.report_soon());
-                // Without the right to read its configs, nothing is known.
-                if let Some(logs) = logs.take()
-                    && let Ok(Some(layout)) = logs.describe(topic).await
-                    && layout.cleanup_policy.trim() != "compact"
-                {
-                    let problem =
-                        format!("the fleet's topic {topic} must have cleanup.policy=compact; `topics migrate` sets it");
-                    self.report_error(&problem, "retention will end its pauses");
-                    self.problems.lock().layout = Some(problem);
+                if Instant::now() >= next_look {
+                    let is_right = self.check_layout(&*logs, topic).await;
+                    next_look = Instant::now() + if is_right { MEMBER_RENEWAL } else { LAYOUT_RETRY };
                 }
             }
             _ = control.changed().await;
         }
+    }
+
+    /// Returns whether nothing is known to be wrong. Without the right to read the topic's configs, nothing is known.
+    async fn check_layout(&self, logs: &dyn Logs, topic: &Topic) -> bool {
+        if let Ok(Some(layout)) = logs.describe(topic).await {
+            let problem = (layout.cleanup_policy.trim() != "compact").then(|| {
+                format!("the fleet's topic {topic} must have cleanup.policy=compact; `topics migrate` sets it")
+            });
+            let before = std::mem::replace(&mut self.problems.lock().layout, problem.clone());
+            if let (None, Some(problem)) = (before, problem) {
+                self.report_error(&problem, "retention will end its pauses");
+            }
+        }
+        self.problems.lock().layout.is_none()
     }
 }
 

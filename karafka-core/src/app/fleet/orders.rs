@@ -30,13 +30,19 @@ impl Owned<'_> {
         self.app.partition(self.partition.topic(), self.partition.partition()).in_group(self.consumer_group)
     }
 
-    async fn status(&self) -> Result<PartitionStatus, CommandError> {
+    async fn status(&self) -> Result<PartitionStatus, Answer> {
         let is_it = |it: &PartitionStatus| it.partition == self.partition && it.consumer_group == self.consumer_group;
-        let found = self.app.status().await.partitions.into_iter().find(is_it);
-        found.ok_or_else(|| CommandError::NotOwner(self.partition.clone()))
+        let status = self.app.status().await;
+        match (status.partitions.into_iter().find(is_it), status.unresponsive.first()) {
+            (Some(found), _) => Ok(found),
+            (None, Some(name)) => {
+                Err(Answer::new(Code::Timeout, format!("the listener of {name} has not answered, so nothing was done")))
+            }
+            (None, None) => Err(CommandError::NotOwner(self.partition.clone()).into()),
+        }
     }
 
-    async fn resume(&self) -> Result<Answer, CommandError> {
+    async fn resume(&self) -> Result<Answer, Answer> {
         let partition = &self.partition;
         if self.status().await?.state != PartitionState::Paused {
             self.handle().resume().await?;
@@ -56,12 +62,16 @@ impl Owned<'_> {
     }
 
     /// A partition goes on working until the seek arrives, so only a move back makes the plan void.
-    async fn seek(&self, to: Offset, planned_from: Option<Offset>) -> Result<Answer, CommandError> {
-        let (partition, from) = (&self.partition, self.status().await?.done_until.unwrap_or(to));
+    async fn seek(&self, to: Offset, planned_from: Option<Offset>) -> Result<Answer, Answer> {
+        let (partition, PartitionStatus { done_until, end, remaining, .. }) = (&self.partition, self.status().await?);
+        let Some(from) = done_until else {
+            self.handle().seek(to).await?;
+            return Ok(Answer::new(Code::Done, format!("{partition} has moved to offset {to}")));
+        };
         if let Some(planned) = planned_from {
             if from < planned {
                 let why = format!("{partition} has gone back from offset {planned} to {from} meanwhile; look again");
-                return Err(CommandError::Refused(why));
+                return Err(Answer::new(Code::Refused, why));
             } else if planned <= to && to < from {
                 return Ok(Answer::new(
                     Code::Unchanged,
@@ -71,10 +81,11 @@ impl Owned<'_> {
         }
         self.handle().seek(to).await?;
         let moved = Move { from, to };
-        Ok(Answer { moved: Some(moved), ..Answer::new(Code::Done, format!("{partition} has moved {moved}")) })
+        let text = format!("{partition} has moved {}", moved.in_words(moved.skips(end, remaining)));
+        Ok(Answer { moved: Some(moved), ..Answer::new(Code::Done, text) })
     }
 
-    async fn execute(&self, action: &Action) -> Result<Answer, CommandError> {
+    async fn execute(&self, action: &Action) -> Result<Answer, Answer> {
         let (handle, partition) = (self.handle(), &self.partition);
         let (reply, text) = match *action {
             Action::Resume => return self.resume().await,
@@ -87,7 +98,7 @@ impl Owned<'_> {
             }
             Action::StopReplay { .. } | Action::Unknown => return Ok(unknown()),
         };
-        reply.await.map(|()| Answer::new(Code::Done, text))
+        Ok(reply.await.map(|()| Answer::new(Code::Done, text))?)
     }
 }
 
@@ -104,7 +115,7 @@ impl Member {
             (Action::StopReplay { replay }, _) => self.replays.stop(replay),
             (action, Some(partition)) => {
                 let owned = Owned { app, consumer_group: &target.consumer_group, partition };
-                owned.execute(action).await.unwrap_or_else(Answer::from)
+                owned.execute(action).await.unwrap_or_else(|refusal| refusal)
             }
             (_, None) => unknown(),
         };

@@ -26,6 +26,9 @@ pub(in crate::cli) struct Arguments {
     /// Put a letter that fails again at the end of its topic, and go on
     #[arg(long)]
     requeue_failed: bool,
+    /// Also replay the letters of topics, partitions and keys that the fleet has paused
+    #[arg(long)]
+    despite_pauses: bool,
     /// Call the handler at most this many times a second
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     rate: Option<u32>,
@@ -59,12 +62,15 @@ async fn plan_and_replay(
 ) -> Result<(), CliError> {
     let (mut reader, mut plans) = (super::reader(session).build()?, Vec::new());
     let (mut limit, filter) = (arguments.limit.unwrap_or(u64::MAX), arguments.criteria.filter());
+    let fleet = session.console();
+    let stored = fleet.pauses_for_replay(arguments.despite_pauses).await?;
+    let pauses = &|route: &_, message: &_| stored.of(route, message);
     for (client, route) in routes {
         if arguments.consent.yes {
             Progress::lock(&client, &route, &reader).await?;
         }
-        let request =
-            Request { filter: &|message, letter| filter.matches(message, Some(letter)), again: arguments.again, limit };
+        let filter = &|message: &_, letter: &_| filter.matches(message, Some(letter));
+        let request = Request { filter, pauses, again: arguments.again, limit };
         let plan = Plan::make(client, route, request, &mut reader, console).await?;
         limit -= plan.counts.to_replay;
         plans.push(plan);
@@ -72,8 +78,8 @@ async fn plan_and_replay(
     let header = ["TOPIC", "GROUP", "DEAD LETTERS", "TO REPLAY", "LEFT OUT", "OF OTHER ROUTES", "UNREADABLE"];
     console.table(&header, plans.iter().map(row));
 
-    let options =
-        Options { requeue: arguments.requeue_failed, pace: arguments.rate.map(|rate| Duration::from_secs(1) / rate) };
+    let pace = arguments.rate.map(|rate| Duration::from_secs(1) / rate);
+    let options = Options { pauses, requeue: arguments.requeue_failed, pace };
     let outcome = match arguments.consent.require() {
         Ok(()) => apply(&mut plans, options, session, &mut reader, console).await,
         Err(unconfirmed) if plans.iter().any(|plan| plan.counts.to_replay > 0) => Err(unconfirmed),
@@ -102,7 +108,7 @@ fn row(Plan { route, counts, .. }: &Plan) -> Vec<String> {
 
 async fn apply(
     plans: &mut [Plan],
-    options: Options,
+    options: Options<'_>,
     session: &LoadedApp,
     reader: &mut Reader,
     console: &mut Console<'_>,

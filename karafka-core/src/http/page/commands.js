@@ -68,7 +68,7 @@ const COMMANDS = {
   'dead-letter': {
     label: 'Dead-letter',
     menu: 'partition',
-    applies: about => about.dead_letter_queue,
+    applies: about => Boolean(about.dead_letter_queue),
     path: ofPartition('dead-letter'),
     fields: [OFFSET],
     destructive: true,
@@ -96,6 +96,7 @@ const COMMANDS = {
     fields: [
       { name: 'rate', label: 'Per second', hint: 'empty: no limit' },
       { name: 'requeue_failed', label: 'Put one that fails again at the end of the queue, and go on', isFlag: true },
+      { name: 'despite_pauses', label: 'Also replay what is paused', isFlag: true },
     ],
     destructive: true,
     effect: about => `${sentence(`the route's handler gets ${plural(about.count, 'dead letter')}, one at a time`)} `
@@ -113,7 +114,7 @@ const COMMANDS = {
 function menuOf(name, about) {
   if (!COMMANDS[name].menu) return [name];
   const menus = about.key == null ? ['both', about.partition == null ? 'route' : 'partition'] : ['both'];
-  return Object.keys(COMMANDS).filter(other => menus.includes(COMMANDS[other].menu) && (COMMANDS[other].applies?.(about) ?? true));
+  return Object.keys(COMMANDS).filter(other => menus.includes(COMMANDS[other].menu) && COMMANDS[other].applies?.(about) !== false);
 }
 
 function commandButton(command, about, label = `${COMMANDS[command].label}…`) {

@@ -80,6 +80,8 @@ async function send() {
   asked.plan = answer.effect && !plan ? answer : null;
   if (asked.plan) {
     showOutcome('warn', `${answer.effect}.`);
+    // A second Enter must not confirm what nobody has read.
+    $('close').focus();
   } else if (answer.done) {
     const isWhole = answer.changed && !answer.unconfirmed.length;
     showOutcome(isWhole ? 'good' : 'warn', `${answer.changed ? 'Done' : 'Nothing to do'}: ${answer.detail}.`);

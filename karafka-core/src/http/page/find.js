@@ -3,11 +3,12 @@
 // The last findings, with their route.
 let searched = null;
 
-function fateOf({ fate, until, attempts, letter }) {
+function fateOf({ fate, until, attempts, letter, skip }) {
   const wait = until > latest.time ? `until ${clock(until)}` : 'and due, or behind an earlier message of its key';
   return {
     waiting: ['plain', 'waiting', 'No commit covers it yet.'],
-    handled: ['good', 'handled', 'A commit covers it. A message that was skipped or filtered out looks the same.'],
+    handled: ['good', 'handled', 'A commit covers it. One that its route filtered out or skipped looks the same.'],
+    skipped: ['warn', 'skipped', skip && `by ${skip.by} at ${clock(skip.time)}: ${skip.command}`],
     deferred: ['warn', 'deferred', `${wait}${attempts ? `, after ${plural(attempts, 'attempt')}` : ''}`],
     dead_lettered: ['bad', 'dead-lettered', letter?.error],
     replayed: ['good', 'replayed', letter?.error && `after: ${letter.error}`],
@@ -21,7 +22,7 @@ const findScan = new Scan('find', 'messages', (findings, route) => {
   const { messages, has_more, is_done } = findings;
   const fate = message => {
     const [tone, name, detail] = fateOf(message);
-    return [badge(tone, name), ' ', (message.until || message.letter) && faint(detail)];
+    return [badge(tone, name), ' ', (message.until || message.letter || message.skip) && faint(detail)];
   };
   showText('found-shown', has_more ? `the newest ${count(messages.length)}; older ones match too` : count(messages.length));
   showTable($('found'), [

@@ -20,7 +20,7 @@ function replayChosen(letters, label) {
 // It takes no letter that came after the listing, and no more than that has counted.
 function replayMatching(more, count, label) {
   const { pending, consumer_group, ...conditions } = listed.conditions;
-  return listed.listing.is_done && replayButton({ ...conditions, ...more, until: isoTime(listed.listing.time), limit: count }, count, label);
+  return listed.listing.is_done && listed.listing.is_whole && replayButton({ ...conditions, ...more, until: isoTime(listed.listing.time), limit: count }, count, label);
 }
 
 function showLetters() {

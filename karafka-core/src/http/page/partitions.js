@@ -20,6 +20,8 @@ function sortable(sort, column) {
 function partitionColumns({ routes, topic }) {
   const name = it => [it.trouble === 'none' ? nameOf(it) : filterLink(nameOf(it), nameOf(it)), inGroup(it)];
   const figure = (field, title, hint, word, minor) => sortable(field, number(title, hint, it => word(it[field]), minor));
+  // Only a wide screen has room for these.
+  const extra = column => ({ ...column, class: `${column.class} extra` });
   const amount = value => count(value ?? 0);
   // Offsets get no separators, so that they can be copied into a command.
   const offset = value => value ?? '–';
@@ -33,9 +35,9 @@ function partitionColumns({ routes, topic }) {
     waits && figure('waiting', 'Waiting', 'Remaining messages that wait on purpose', amount, true),
     waits && figure('deferred', 'Deferred', 'Messages in a deferral topic or a schedule', amount, true),
     figure('committed', 'Committed', 'The last commit that the broker acknowledged', offset, true),
-    figure('end', 'End', 'The end of the log, as last seen', offset, true),
-    figure('running_jobs', 'Jobs', 'Jobs that are running', amount, true),
-    figure('held_bytes', 'Memory', 'What its unfinished messages take', size, true),
+    extra(figure('end', 'End', 'The end of the log, as last seen', offset, true)),
+    extra(figure('running_jobs', 'Jobs', 'Jobs that are running', amount, true)),
+    extra(figure('held_bytes', 'Memory', 'What its unfinished messages take', size, true)),
     { title: 'Held up by', class: 'note', cell: noteOn },
     takesCommands() && { title: '', class: 'actions', cell: it => commandButton('pause', aboutPartition(it), 'Command…') },
   ];

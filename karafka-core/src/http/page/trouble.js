@@ -34,7 +34,10 @@ const STATES = {
       ? 'If its key is paused, resume that in the list of pauses.' : 'Resume it, unless that is wanted.',
   },
   held: { meaning: 'A filter holds it.' },
-  waiting: { meaning: 'A message waits on purpose.' },
+  waiting: {
+    meaning: 'A message waits on purpose.',
+    advice: ({ trouble }) => trouble === 'paused' && 'Other keys go on. Resume this one in the list of pauses.',
+  },
   positioning: { meaning: 'It is finding where to start, or where a seek leads.' },
   leaving: { meaning: 'It is finishing, for a rebalance or a stop.' },
   working: { tone: 'good', meaning: 'It is handling messages.' },

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use karafka_core::fleet::Fleet;
 use karafka_core::prelude::*;
 use karafka_core::schema::SchemaRegistry;
 use karafka_core::{Call, Event, Next, Topic};
@@ -36,6 +37,7 @@ async fn consume(trial: &Trial, route: Route, meter: &Meter) -> Result<Outcome> 
     let route = setup.deferred.iter().fold(route, |route, _| route.defer(Defer::to(trial.deferral_topic())));
     let (mut app, started) = (App::builder(&trial.group).brokers(&trial.brokers).route(route), Instant::now());
     app = setup.budget.into_iter().fold(app, |app, budget| app.memory_budget(budget));
+    app = trial.fleet_topic().into_iter().fold(app, |app, topic| app.fleet(Fleet::on(topic)));
     if setup.trouble != Trouble::None {
         // The failures are expected, and so is a stop that has to cancel a handler.
         tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new())?;
@@ -69,6 +71,10 @@ async fn consume(trial: &Trial, route: Route, meter: &Meter) -> Result<Outcome> 
         }
         meter.done().await;
         let mut outcome = meter.outcome()?;
+        if setup.reports {
+            let problems = handle.health().await.problems;
+            ensure!(problems.is_empty(), "it has not been reporting: {problems:?}");
+        }
         if let Some(count) = setup.deferred {
             outcome.others.insert("start-up s".into(), started.elapsed().as_secs_f64() - outcome.seconds);
             let found: u64 = handle.status().await.partitions.iter().map(|status| status.deferred).sum();

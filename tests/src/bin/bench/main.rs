@@ -106,6 +106,8 @@ fn run_trial(kafka: &Kafka, setup: &Setup) -> Result<Outcome> {
         if paced { Some(trial.topic.clone()) } else { (setup.handler == Handler::Forward).then(|| trial.output()) };
     scratch.iter().try_for_each(|topic| kafka.create_topic(topic, setup.data.partitions))?;
     setup.deferred.into_iter().try_for_each(|count| waiting::write(kafka, &trial, count))?;
+    let fleet = trial.fleet_topic();
+    fleet.iter().try_for_each(|topic| kafka.create_topic_with(topic, 2, &[("cleanup.policy", "compact")]))?;
 
     let child = command(&trial)?.stdout(Stdio::piped()).spawn()?;
     if paced {
@@ -116,7 +118,7 @@ fn run_trial(kafka: &Kafka, setup: &Setup) -> Result<Outcome> {
     let outcome = serde_json::from_slice(&output.stdout)?;
     check(kafka, &trial, &outcome)?;
     let deferral = setup.deferred.map(|_| trial.deferral_topic());
-    scratch.iter().chain(&deferral).try_for_each(|topic| kafka.delete_topic(topic))?;
+    scratch.iter().chain(&deferral).chain(&fleet).try_for_each(|topic| kafka.delete_topic(topic))?;
     Ok(outcome)
 }
 

@@ -65,6 +65,8 @@ pub(crate) struct Setup {
     pub(crate) records_metrics: bool,
     /// If the route defers, how many messages wait in its deferral topic from the start.
     pub(crate) deferred: Option<u64>,
+    /// Whether the app reports to a fleet's topic.
+    pub(crate) reports: bool,
 }
 
 impl Setup {
@@ -91,6 +93,10 @@ pub(crate) struct Trial {
 impl Trial {
     pub(crate) fn deferral_topic(&self) -> String {
         format!("{}-deferred", self.group)
+    }
+
+    pub(crate) fn fleet_topic(&self) -> Option<String> {
+        self.setup.reports.then(|| format!("{}-fleet", self.group))
     }
 
     /// Where a forwarding handler sends.

@@ -35,6 +35,7 @@ impl Workload {
             watches_memory: false,
             records_metrics: false,
             deferred: None,
+            reports: false,
         };
         Self { name, entrants: contenders.into_iter().map(|(name, contender)| (name, setup(contender))).collect() }
     }
@@ -95,6 +96,8 @@ pub(crate) fn all() -> Vec<Workload> {
         no_op("firehose-32", 32).with_peers(&LOOPS, 1),
         Workload::new("metrics", Handler::Nothing, firehose(32), [("no recorder", Batches)])
             .and("Prometheus recorder", |setup| setup.records_metrics = true),
+        Workload::new("fleet", Handler::Nothing, firehose(32), [("alone", Batches)])
+            .and("in a fleet", |setup| setup.reports = true),
         json("json-lz4", Values::JsonLz4).with_peers(&LOOPS, 1),
         json("json-zstd", Values::JsonZstd),
         Workload::new("avro", Handler::Avro(false), data(8, 800_000, Values::Avro), [(CONVERTER, Bare), (EACH, Each)])
@@ -152,6 +155,7 @@ pub(crate) fn all() -> Vec<Workload> {
             [("100 partitions", Batches)],
         )
         .watching_memory(Some(64 << 20)),
-        Workload::new("idle", Handler::Idle, data(100, 0, Values::Noise(0)), [(BARE, Bare), (EACH, Each)]),
+        Workload::new("idle", Handler::Idle, data(100, 0, Values::Noise(0)), [(BARE, Bare), (EACH, Each)])
+            .and("in a fleet", |setup| setup.reports = true),
     ]
 }

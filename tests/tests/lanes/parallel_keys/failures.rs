@@ -140,3 +140,20 @@ async fn what_is_done_behind_a_stuck_key_takes_no_memory() {
     harness.advance(SECOND).await;
     assert_eq!((calls.done().len(), harness.status(0).unwrap().unfinished), (4999, 1));
 }
+
+#[tokio::test]
+async fn a_partition_that_gave_its_memory_back_during_one_keys_long_wait_reads_the_other_keys_again() {
+    const PARTITIONS: i32 = 20;
+    let wait = |offset| if offset == 0 { Err(Failure::retry_after(3600 * SECOND)) } else { Ok(()) };
+    let route = Calls::default().route(move |offset, _| std::future::ready(wait(offset))).parallel_keys(keys(4));
+    let harness = Harness::builder(app(route).memory_budget(16 << 10)).partitions(20).start().await.unwrap();
+    let each = |key: &'static str| (0..PARTITIONS).map(move |number| Record::to(TOPIC).partition(number).key(key));
+    harness.send_all(each("waits").map(|record| record.payload([0; 2000]))).await;
+    harness.advance(SECOND).await;
+    let statuses = || Vec::from_iter((0..PARTITIONS).filter_map(|partition| harness.status(partition)));
+    assert!(statuses().iter().any(|status| status.unfinished == 0), "none has given its memory back");
+
+    harness.send_all(each("other")).await;
+    harness.advance(120 * SECOND).await;
+    assert_eq!(Vec::from_iter(statuses().iter().map(|status| status.remaining)), [Some(1); PARTITIONS as usize]);
+}

@@ -57,13 +57,13 @@ async fn lag_shows_each_partition_even_if_another_routes_topic_is_missing() {
     run(&app, "lag")
         .await
         .ended(0, "")
-        .printed(&format!("{group} {topic} 0 0 4 10 6"))
-        .printed(&format!("{group} {topic} 1 0 - 10 -"))
+        .printed(&format!("{group} {topic} 0 0 4 10 6 6"))
+        .printed(&format!("{group} {topic} 1 0 - 10 - -"))
         .printed("Total lag: 6, and 10 in partitions with no commit");
 
     let missing = format!("{topic}.missing");
     let lag = run(&app.route(idle(&missing)), "lag --json").await.ended(5, &missing).json();
-    let row = json!({"consumer_group": group, "topic": topic, "partition": 0, "start": 0, "committed": 4, "end": 10, "lag": 6});
+    let row = json!({"consumer_group": group, "topic": topic, "partition": 0, "start": 0, "committed": 4, "end": 10, "lag": 6, "remaining": 6});
     assert_eq!(
         [&lag["partitions"][0], &lag["total_lag"], &lag["missing_topics"]],
         [&row, &json!(6), &json!([missing])]

@@ -39,7 +39,7 @@ async fn help_is_a_result_and_wrong_arguments_are_code_2() {
         ("", "Usage"),
         ("sever", "'server'"),
         ("server --http 8080x", "an IP address and a port"),
-        ("lag --timeout 5", "such as 500ms"),
+        ("lag --timeout 5", "needs a unit"),
         ("offsets reset --topic refunds", "--to-start"),
         ("offsets reset --topic refunds --to-start --to-end", "cannot be used with"),
         ("offsets reset --topic refunds --to-time 2025-03-01T14:30", "its zone"),

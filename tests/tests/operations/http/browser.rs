@@ -25,7 +25,7 @@ const FLAGS: [&str; 11] = [
 ];
 
 /// Its calls block, so a test that serves the page needs a runtime with threads.
-pub(super) struct Browser {
+pub(crate) struct Browser {
     process: Child,
     messages: Receiver<Value>,
     session: Option<Value>,
@@ -36,7 +36,7 @@ pub(super) struct Browser {
 }
 
 impl Browser {
-    pub(super) fn open(url: &str) -> Self {
+    pub(crate) fn open(url: &str) -> Self {
         let profile = TempDir::new().unwrap();
         let mut command = Command::new("sh");
         // Chromium reads descriptor 3 and writes 4. As root, it doesn't start with its sandbox.
@@ -64,12 +64,12 @@ impl Browser {
     }
 
     /// Loads the page, and waits until it has shown a status.
-    pub(super) fn visit(&mut self, url: &str) {
+    pub(crate) fn visit(&mut self, url: &str) {
         self.call("Page.navigate", json!({ "url": url }));
         self.wait(&format!("location.href === {} && document.querySelector('#summary dt')", json!(url)));
     }
 
-    pub(super) fn call(&mut self, method: &str, params: Value) -> Value {
+    pub(crate) fn call(&mut self, method: &str, params: Value) -> Value {
         self.calls += 1;
         let mut call = json!({ "id": self.calls, "method": method, "params": params });
         self.session.iter().for_each(|session| call["sessionId"] = session.clone());
@@ -87,13 +87,13 @@ impl Browser {
         panic!("Chromium did not answer {method}:\n{log}");
     }
 
-    pub(super) fn evaluate(&mut self, expression: &str) -> Value {
+    pub(crate) fn evaluate(&mut self, expression: &str) -> Value {
         let mut answer = self.call("Runtime.evaluate", json!({ "expression": expression, "returnByValue": true }));
         assert!(answer["exceptionDetails"].is_null(), "{expression}: {answer}");
         answer["result"]["value"].take()
     }
 
-    pub(super) fn wait(&mut self, condition: &str) {
+    pub(crate) fn wait(&mut self, condition: &str) {
         let deadline = Instant::now() + TIMEOUT;
         while self.evaluate(&format!("Boolean({condition})")) != true {
             assert!(self.faults.is_empty(), "{:?}", self.faults);
@@ -103,31 +103,63 @@ impl Browser {
     }
 
     /// What a reader sees in each element that matches.
-    pub(super) fn texts(&mut self, selector: &str) -> Vec<String> {
+    pub(crate) fn texts(&mut self, selector: &str) -> Vec<String> {
         serde_json::from_value(self.evaluate(&texts(selector))).unwrap()
     }
 
-    pub(super) fn text(&mut self, selector: &str) -> String {
+    pub(crate) fn text(&mut self, selector: &str) -> String {
         self.texts(selector).join("\n")
     }
 
-    pub(super) fn wait_for_text(&mut self, selector: &str, text: &str) {
+    pub(crate) fn wait_for_text(&mut self, selector: &str, text: &str) {
         self.wait(&format!("{}.join().includes({})", texts(selector), json!(text)));
     }
 
-    pub(super) fn click(&mut self, selector: &str) {
+    pub(crate) fn click(&mut self, selector: &str) {
         self.evaluate(&format!("document.querySelector({}).click()", json!(selector)));
     }
 
-    pub(super) fn enter(&mut self, selector: &str, value: &str) {
+    pub(crate) fn enter(&mut self, selector: &str, value: &str) {
         let (field, value) = (format!("document.querySelector({})", json!(selector)), json!(value));
         self.evaluate(&format!(
-            "{field}.value = {value}; ['input', 'change'].map(name => {field}.dispatchEvent(new Event(name)))"
+            "{field}.value = {value}; ['input', 'change'].map(name => {field}.dispatchEvent(new Event(name, {{ bubbles: true }})))"
         ));
     }
 
+    /// Waits until exactly these texts are in the elements that match.
+    pub(crate) fn wait_for_texts(&mut self, selector: &str, wanted: &[impl serde::Serialize]) {
+        self.wait(&format!("JSON.stringify({}) === JSON.stringify({})", texts(selector), json!(wanted)));
+    }
+
+    /// Waits for an element, and clicks it.
+    pub(crate) fn press(&mut self, selector: &str) {
+        self.wait(&format!("document.querySelector({})?.checkVisibility()", json!(selector)));
+        self.click(selector);
+    }
+
+    pub(crate) fn unlock(&mut self, token: &str) {
+        self.enter("#reader-token", token);
+        self.click("#show");
+        self.wait("!document.querySelector('#locked').checkVisibility()");
+    }
+
+    /// Confirms the dialog's command, and waits for an answer with these words.
+    pub(crate) fn confirm(&mut self, says: &str) {
+        self.click("#confirm");
+        self.wait_for_text("#outcome", says);
+    }
+
+    pub(crate) fn focused(&mut self) -> Value {
+        self.evaluate("document.activeElement.id")
+    }
+
+    pub(crate) fn resize(&mut self, width: u32, height: u32) {
+        let screen = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 500 });
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+    }
+
     /// Requires that the page met no fault.
-    pub(super) fn close(mut self) {
+    pub(crate) fn close(mut self) {
         self.evaluate("0");
         assert!(self.faults.is_empty(), "{:?}", self.faults);
     }

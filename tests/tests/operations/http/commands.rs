@@ -22,7 +22,11 @@ async fn a_pause_holds_a_partition_until_a_resume_or_its_time() {
     service.reaches(0, "idle").await;
 
     let answer = service.command("orders/0/pause").await;
-    assert_eq!((answer.status, answer.json()), (200, json!({ "topic": "orders", "partition": 0, "done": "pause" })));
+    let body = answer.json();
+    assert_eq!(
+        json!([answer.status, body["topic"], body["partition"], body["done"]]),
+        json!([200, "orders", 0, "pause"])
+    );
     for partition in 0..2 {
         service.write(partition, &[("anna", "good")]).await;
     }
@@ -158,8 +162,8 @@ async fn bad_input_is_refused_with_its_cause() {
         ("orders/0/seek", "exactly one of"),
         ("orders/0/seek?offset=0&to=end", "exactly one of"),
         ("orders/0/seek?to=middle", "start or end"),
-        ("orders/0/seek?time=2026-03-01T02:30:00", "have a zone"),
-        ("orders/0/seek?time=1969-12-31T00:00:00Z", "from 1970 on"),
+        ("orders/0/seek?time=2026-03-01T02:30:00", "its zone"),
+        ("orders/0/seek?time=1969-12-31T00:00:00Z", "begin in 1970"),
     ] {
         service.command(rest).await.assert_refusal(400, "bad_request", says);
     }

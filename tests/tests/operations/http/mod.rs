@@ -1,11 +1,12 @@
 //! Probes, metrics, the status, commands and the page, over HTTP on loopback.
 
-mod browser;
+pub(crate) mod browser;
 mod commands;
+mod dialog;
 mod metrics;
 mod page;
 mod privacy;
 mod probes;
 mod serving;
 mod status;
-mod support;
+pub(crate) mod support;

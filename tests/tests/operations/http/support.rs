@@ -11,43 +11,43 @@ use karafka_tests::{TIMEOUT, eventually};
 use serde_json::Value;
 use ureq::http::{HeaderMap, Request};
 
-pub(super) const HOUR: Duration = Duration::from_secs(3600);
-pub(super) const TOKEN: &str = "open-sesame";
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const TOKEN: &str = "open-sesame";
 /// Markup, a script's end, a terminal escape, a line break and a change of direction.
-pub(super) const HOSTILE: &str = "</script><img src=x onerror=\"window.ran=1\">\x1b[2J\n\u{202e}'&";
+pub(crate) const HOSTILE: &str = "</script><img src=x onerror=\"window.ran=1\">\x1b[2J\n\u{202e}'&";
 
-pub(super) fn free_port() -> SocketAddr {
+pub(crate) fn free_port() -> SocketAddr {
     ([127, 0, 0, 1], 0).into()
 }
 
 #[derive(Debug)]
-pub(super) struct Answer {
-    pub(super) status: u16,
-    pub(super) headers: HeaderMap,
-    pub(super) text: String,
+pub(crate) struct Answer {
+    pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) text: String,
 }
 
 impl Answer {
     #[track_caller]
-    pub(super) fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         assert_eq!(self.headers["content-type"], "application/json", "{self:?}");
         serde_json::from_str(&self.text).unwrap()
     }
 
     #[track_caller]
-    pub(super) fn assert_refusal(&self, status: u16, code: &str, says: &str) {
+    pub(crate) fn assert_refusal(&self, status: u16, code: &str, says: &str) {
         let body = self.json();
         assert_eq!((self.status, body["code"].as_str()), (status, Some(code)), "{body}");
         assert!(body["error"].as_str().unwrap().contains(says), "{body} should say {says:?}");
     }
 }
 
-pub(super) async fn request(method: &str, url: &str, authorization: Option<&str>) -> Answer {
+pub(crate) async fn request(method: &str, url: &str, authorization: Option<&str>) -> Answer {
     request_with(method, url, authorization.map(|value| ("Authorization", value)).as_slice()).await
 }
 
 /// It runs on a thread that tokio doesn't know of, so that a paused clock goes on meanwhile.
-pub(super) async fn request_with(method: &str, url: &str, headers: &[(&str, &str)]) -> Answer {
+pub(crate) async fn request_with(method: &str, url: &str, headers: &[(&str, &str)]) -> Answer {
     let request = Request::builder().method(method).uri(url);
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     let (request, (sender, answer)) = (request.body(()).unwrap(), tokio::sync::oneshot::channel());
@@ -64,73 +64,73 @@ pub(super) async fn request_with(method: &str, url: &str, headers: &[(&str, &str
     answer.await.expect("the server answers")
 }
 
-pub(super) struct Service {
-    pub(super) running: Running,
-    pub(super) server: Server,
+pub(crate) struct Service {
+    pub(crate) running: Running,
+    pub(crate) server: Server,
 }
 
 impl Service {
     /// With commands on.
-    pub(super) async fn start(app: AppBuilder) -> Self {
+    pub(crate) async fn start(app: AppBuilder) -> Self {
         Self::with(Http::new().token(TOKEN), app).await
     }
 
-    pub(super) async fn with(http: Http, app: AppBuilder) -> Self {
+    pub(crate) async fn with(http: Http, app: AppBuilder) -> Self {
         let running = start(app).await;
         Self { server: http.address(free_port()).serve(running.handle()).await.unwrap(), running }
     }
 
-    pub(super) fn url(&self, path: &str) -> String {
+    pub(crate) fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.server.address())
     }
 
     /// With the token.
-    pub(super) async fn get(&self, path: &str) -> Answer {
+    pub(crate) async fn get(&self, path: &str) -> Answer {
         request("GET", &self.url(path), Some(&format!("Bearer {TOKEN}"))).await
     }
 
     /// Posts to `/partitions/{rest}`, with the token.
-    pub(super) async fn command(&self, rest: &str) -> Answer {
+    pub(crate) async fn command(&self, rest: &str) -> Answer {
         request("POST", &self.url(&format!("/partitions/{rest}")), Some(&format!("Bearer {TOKEN}"))).await
     }
 
     /// Waits until a path gives a status code.
-    pub(super) async fn answers(&self, path: &str, status: u16) -> Answer {
+    pub(crate) async fn answers(&self, path: &str, status: u16) -> Answer {
         let look = async || Some(self.get(path).await).filter(|answer| answer.status == status);
         eventually(&format!("{path} to give {status}"), look).await
     }
 
     /// Waits until `/status` lists a partition that is as wanted.
-    pub(super) async fn lists(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+    pub(crate) async fn lists(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         let look =
             async || self.get("/status").await.json()["partitions"].as_array()?.iter().find(|at| wanted(at)).cloned();
         eventually(what, look).await
     }
 
-    pub(super) async fn reaches(&self, partition: i32, state: &str) -> Value {
+    pub(crate) async fn reaches(&self, partition: i32, state: &str) -> Value {
         let what = format!("partition {partition} to be {state}");
         self.lists(&what, |at| at["partition"] == partition && at["state"] == state).await
     }
 
     /// Writes messages to a partition of `orders`, each a key and a payload.
-    pub(super) async fn write(&self, partition: i32, messages: &[(&str, &str)]) {
+    pub(crate) async fn write(&self, partition: i32, messages: &[(&str, &str)]) {
         for (key, payload) in messages {
             let record = Record::to("orders").partition(partition).key(*key).payload(*payload);
             self.running.handle().producer().send(record).await.unwrap();
         }
     }
 
-    pub(super) async fn stop(self) {
+    pub(crate) async fn stop(self) {
         self.running.stop().await.unwrap();
     }
 }
 
-pub(super) async fn start(app: AppBuilder) -> Running {
+pub(crate) async fn start(app: AppBuilder) -> Running {
     app.build().unwrap().start().await.unwrap()
 }
 
 /// An embedded broker with the topic `orders`, and the app `shop` on it.
-pub(super) fn shop(partitions: i32) -> (EmbeddedBroker, AppBuilder) {
+pub(crate) fn shop(partitions: i32) -> (EmbeddedBroker, AppBuilder) {
     let broker = EmbeddedBroker::start().unwrap();
     broker.create_topic("orders", partitions).unwrap();
     let app = App::builder("shop").brokers(broker.brokers()).commit_interval(Duration::from_millis(50));
@@ -139,7 +139,7 @@ pub(super) fn shop(partitions: i32) -> (EmbeddedBroker, AppBuilder) {
 
 /// Handles `orders`. The payload `bad` fails for good, with an error that quotes the key, and
 /// `later` fails for now.
-pub(super) fn orders() -> Route {
+pub(crate) fn orders() -> Route {
     let route = Route::each("orders", |message: Message, _| async move {
         let key = String::from_utf8_lossy(message.key().unwrap_or_default());
         match message.text()? {
@@ -152,7 +152,7 @@ pub(super) fn orders() -> Route {
 }
 
 /// Serves a user's own router until the test ends, and returns its URL.
-pub(super) async fn mount(router: axum::Router) -> String {
+pub(crate) async fn mount(router: axum::Router) -> String {
     let listener = tokio::net::TcpListener::bind(free_port()).await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, router).into_future());

@@ -93,14 +93,14 @@ async fn a_revoked_partitions_series_stop_at_once_and_come_back_with_it() {
         reporting(&prometheus).iter().filter(|line| line.contains(&format!("partition=\"{partition}\""))).count()
     };
     harness.advance(2 * SECOND).await;
-    assert_eq!((series_of(0), series_of(1)), (8, 8));
+    assert_eq!((series_of(0), series_of(1)), (9, 9));
     harness.revoke(1).await;
-    assert_eq!((series_of(0), series_of(1)), (8, 0));
+    assert_eq!((series_of(0), series_of(1)), (9, 0));
     harness.advance(HOUR).await;
-    assert_eq!((series_of(0), series_of(1)), (8, 0));
+    assert_eq!((series_of(0), series_of(1)), (9, 0));
     harness.reassign().await;
     harness.advance(2 * SECOND).await;
-    assert_eq!((series_of(0), series_of(1)), (8, 8));
+    assert_eq!((series_of(0), series_of(1)), (9, 9));
     harness.lose().await;
     assert_eq!((series_of(0), series_of(1)), (0, 0));
 }

@@ -1,6 +1,14 @@
 //! What the client must be told about a partition's fetching, besides the next offset.
 
+use std::time::Instant;
+
 use crate::model::message::LeaderEpoch;
+
+/// The partition has freed its messages, and fetches nothing until its wait is over.
+struct Eviction {
+    /// When it ends at the latest.
+    until: Option<Instant>,
+}
 
 #[derive(Default)]
 pub(crate) struct FetchCursor {
@@ -8,13 +16,12 @@ pub(crate) struct FetchCursor {
     epoch: Option<LeaderEpoch>,
     /// The next offset to fetch isn't where the last drain ended, so the client must seek.
     moved: bool,
-    /// The partition has freed its messages, and fetches nothing until its wait is over.
-    evicted: bool,
+    eviction: Option<Eviction>,
 }
 
 impl FetchCursor {
     pub(crate) fn moved_to(epoch: Option<LeaderEpoch>) -> Self {
-        Self { epoch, moved: true, evicted: false }
+        Self { epoch, moved: true, eviction: None }
     }
 
     pub(crate) fn epoch(&self) -> Option<LeaderEpoch> {
@@ -35,10 +42,18 @@ impl FetchCursor {
     }
 
     pub(crate) fn is_evicted(&self) -> bool {
-        self.evicted
+        self.eviction.is_some()
     }
 
-    pub(crate) fn set_evicted(&mut self, evicted: bool) {
-        self.evicted = evicted;
+    pub(crate) fn evict(&mut self, until: Option<Instant>) {
+        self.eviction = Some(Eviction { until });
+    }
+
+    pub(crate) fn end_eviction(&mut self) {
+        self.eviction = None;
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.eviction.as_ref()?.until
     }
 }

@@ -10,7 +10,7 @@ use crate::model::failure::Failure;
 use crate::model::message::{LaneId, Offset};
 use crate::model::reply::Replier;
 use crate::processing::engine::failure_policy::Attempts;
-use crate::telemetry::status::Blocker;
+use crate::telemetry::status::{Blocker, PAUSED_KEY};
 
 /// What a failing message counts for in the memory budget, besides its own bytes.
 pub(crate) const RETRY_WEIGHT: usize = 384;
@@ -113,7 +113,7 @@ impl Retry {
     }
 
     pub(crate) fn blocker(&self, offset: Offset, now: Instant) -> Blocker {
-        let error = if self.is_paused() { Some("an operator has paused its key") } else { self.error() };
+        let error = if self.is_paused() { Some(PAUSED_KEY) } else { self.error() };
         Blocker {
             offset,
             lane: self.lane,

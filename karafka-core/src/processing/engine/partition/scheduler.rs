@@ -40,7 +40,8 @@ impl Scheduler {
 
     /// Whether nothing could start, however many more messages came.
     pub(crate) fn is_blocked(&self) -> bool {
-        Failure::catch(|| self.inner.as_ref().is_some_and(|scheduler| !scheduler.wants_more())).unwrap_or(false)
+        let is_blocked = || self.inner.as_ref().is_some_and(|it| !it.wants_more() && !it.has_ready_keys());
+        !self.waits_for_slot() && Failure::catch(is_blocked).unwrap_or(false)
     }
 
     pub(crate) fn wants_more(&mut self) -> bool {

@@ -200,8 +200,9 @@ impl PartitionProcessor {
 
     /// Ends the messages' backoffs that are over. In an outage they end [one at a time](Self::retry_as_probe).
     pub(super) fn end_backoffs(&mut self, env: &Env) {
-        if self.retries.deadline().is_none() && !self.filters.is_blocking() {
-            self.cursor.set_evicted(false);
+        let is_over = self.retries.deadline().is_none() && !self.filters.is_blocking();
+        if is_over || self.cursor.deadline().is_some_and(|at| at <= env.instant()) {
+            self.cursor.end_eviction();
         }
         while !self.is_probing(env) && self.end_backoff(env.instant()) {}
     }
@@ -212,7 +213,7 @@ impl PartitionProcessor {
         if may_run {
             self.scheduler.call(|scheduler| scheduler.released(offset));
         }
-        self.cursor.set_evicted(false);
+        self.cursor.end_eviction();
         true
     }
 
@@ -241,7 +242,7 @@ impl PartitionProcessor {
         let Some(was_held) = self.retries.remove(offset, refusal) else { return };
         self.handover.iter_mut().for_each(|handover| handover.failure_resolved(offset));
         if was_held {
-            self.cursor.set_evicted(false);
+            self.cursor.end_eviction();
             self.scheduler.call(|scheduler| scheduler.released(offset));
         }
     }
@@ -274,7 +275,7 @@ impl PartitionProcessor {
 
     pub(super) fn queue_dead_letter(&mut self, offset: Offset, reply: Option<Replier>, env: &Env) {
         if self.retries.queue_dead_letter(offset, reply, env.instant()) {
-            self.cursor.set_evicted(false);
+            self.cursor.end_eviction();
         }
     }
 

@@ -1,5 +1,7 @@
 //! Messages on their way in: into the ledger, through the filters and to the scheduler, within the memory budget.
 
+use std::time::Duration;
+
 use super::{PartitionProcessor, WorkKind};
 use crate::model::error::KafkaError;
 use crate::model::failure::Failure;
@@ -13,6 +15,9 @@ use crate::processing::engine::partition::{
 };
 use crate::routing::extension::{Cleared, FilterContext};
 use crate::telemetry::events::{ErrorKind, Event, PauseReason, PositionCause};
+
+/// A partition whose other keys could run stays evicted for this long at most, however long its own messages wait.
+const LONGEST_EVICTION: Duration = Duration::from_secs(10);
 
 impl PartitionProcessor {
     pub(crate) fn drained(&mut self, drained: Drained, env: &mut Env) {
@@ -137,9 +142,11 @@ impl PartitionProcessor {
     pub(crate) fn evict(&mut self, env: &Env) {
         // Describing the commit indexes the messages' keys, which later commits may need.
         self.describe(env.routes[self.route].metadata_limit, env);
-        let from = self.ledger.done_until();
+        let (from, now) = (self.ledger.done_until(), env.instant());
+        let is_held = self.filters.is_blocking() || self.coordinator().pause_tracker().expiry(now).is_some();
+        let could_go_on = !is_held && !self.scheduler.is_blocked();
         self.refetch(from, self.handled_from(from));
-        self.cursor.set_evicted(true);
+        self.cursor.evict(could_go_on.then(|| now + LONGEST_EVICTION));
         self.filters.waits().messages_evicted();
     }
 

@@ -87,7 +87,7 @@ impl PartitionProcessor {
             let busy = self.running() > 0 || self.position.is_moving() || self.mode.has_standalone_txn();
             let has_holes = self.ledger.len() > 0 && Some(self.ledger.done_until()) <= self.handover_ceiling();
             let is_sending = self.retries.has_dead_letters_in_flight() || self.store().is_some_and(|it| it.is_writing);
-            let has_work = (has_holes && self.scheduler.waits_for_slot()) || is_sending;
+            let has_work = (has_holes && self.scheduler.waits_for_slot() && !self.is_throttled(env)) || is_sending;
             let next = match stage {
                 Stage::Jobs if late || !(busy || has_work) => {
                     self.report_open_holes(late && has_holes && self.running() == 0, env);
@@ -113,6 +113,11 @@ impl PartitionProcessor {
         }
     }
 
+    /// An operator's throttle could take any time to allow the next job.
+    fn is_throttled(&self, env: &Env) -> bool {
+        self.scheduler.waits_for_slot() && env.routes[self.route].slots.allowance() == 0
+    }
+
     fn report_open_holes(&mut self, too_late: bool, env: &Env) {
         let (ceiling, first) = (self.handover_ceiling(), self.ledger.done_until());
         let cause = if too_late {
@@ -121,6 +126,8 @@ impl PartitionProcessor {
             "its unfinished messages had been evicted to free memory"
         } else if Some(first) <= ceiling && self.filters.is_blocking() {
             "a filter holds its unfinished messages"
+        } else if Some(first) <= ceiling && self.is_throttled(env) {
+            "an operator's throttle holds its unfinished messages"
         } else {
             return self.report_undescribed(env);
         };

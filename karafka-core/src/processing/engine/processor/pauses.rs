@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::PartitionProcessor;
 use crate::model::message::Offset;
 use crate::model::time::{Now, after, wall_after};
+use crate::processing::engine::backpressure::Room;
 use crate::processing::engine::env::Env;
 
 /// A message of a paused key is deferred for this long at a time. A new owner can't tell it from one that has failed, so
@@ -51,8 +52,19 @@ impl PartitionProcessor {
         defers
     }
 
+    /// The first message that waits because its key is paused.
+    pub(super) fn first_of_paused_key(&self) -> Option<Offset> {
+        self.retries.iter().find(|(_, retry)| retry.is_paused()).map(|(offset, _)| offset)
+    }
+
     /// Whether a paused key holds up all else, as it does on one lane.
     pub(super) fn is_behind_paused_key(&self) -> bool {
-        self.retries.iter().any(|(_, retry)| retry.is_paused()) && self.scheduler.is_blocked()
+        let is_evicted_for_good = self.cursor.is_evicted() && self.cursor.deadline().is_none();
+        self.first_of_paused_key().is_some() && (is_evicted_for_good || self.scheduler.is_blocked())
+    }
+
+    /// A paused key's first message, if other keys could run but for the memory that it takes.
+    pub(super) fn paused_key_in_the_way(&self, room: Room) -> Option<Offset> {
+        (room == Room::Full && !self.scheduler.is_blocked()).then(|| self.first_of_paused_key())?
     }
 }

@@ -15,13 +15,17 @@ use crate::telemetry::meters::{PartitionGauges, Reading};
 use crate::telemetry::status::{Blocker, PartitionState, PartitionStatus};
 
 const LONGEST_KEY: usize = 100;
+const FREE_PAUSED_KEY: &str = "resume the key that is paused, give the route defer(), or raise memory_budget()";
 
 impl PartitionProcessor {
     pub(crate) fn status(&mut self, fetch: FetchStatus, env: &Env) -> PartitionStatus {
         self.collect_all_marks(env);
         let failing = self.failing().find(|(_, retry)| retry.is_stuck()).or_else(|| self.failing().next());
         let failing = failing.or_else(|| self.postponed().next());
-        let failing = failing.map(|(offset, retry)| retry.blocker(offset, env.instant()));
+        let mut failing = failing.map(|(offset, retry)| retry.blocker(offset, env.instant()));
+        if let Some(blocker) = failing.as_mut().filter(|_| self.paused_key_in_the_way(fetch.room).is_some()) {
+            blocker.remedy.get_or_insert_with(|| FREE_PAUSED_KEY.into());
+        }
         let blocker =
             self.hung_job(env).or(failing).or_else(|| self.overtaken_job(env)).map(|blocker| self.with_key(blocker));
         let error = self.position.error().or_else(|| self.stalls.bad_batch().or(self.stall()).map(str::to_owned));
@@ -31,7 +35,7 @@ impl PartitionProcessor {
         PartitionStatus {
             consumer_group: self.scope.services.group.consumer_group().to_owned(),
             partition: self.partition().clone(),
-            state: self.state(fetch.starved, env),
+            state: self.state(fetch, env),
             paused: fetch.paused,
             committed: self.commits.committed(),
             done_until: is_known.then(|| self.done_until()),
@@ -59,7 +63,7 @@ impl PartitionProcessor {
     /// The values for the gauges. It is called every second, so unlike a status it builds no texts.
     pub(crate) fn reading(&mut self, fetch: FetchStatus, env: &Env) -> Reading {
         self.collect_all_marks(env);
-        let (state, failing) = (self.state(fetch.starved, env), self.failing().next());
+        let (state, failing) = (self.state(fetch, env), self.failing().next());
         let (waiting, lag_time) = self.waiting_and_lag(env);
         Reading {
             route: self.route,
@@ -86,7 +90,7 @@ impl PartitionProcessor {
     }
 
     /// The first of these states that applies.
-    fn state(&self, starved: bool, env: &Env) -> PartitionState {
+    fn state(&self, fetch: FetchStatus, env: &Env) -> PartitionState {
         let is_idle = self.coordinator().running_jobs() == 0;
         let cannot_store = self.store().is_some_and(|store| store.is_loaded && store.error.is_some());
         let is_probing = self.is_probing(env) && self.has_work();
@@ -100,6 +104,7 @@ impl PartitionProcessor {
                 self.failing().any(|(_, retry)| retry.is_stuck()) || self.stalls.bad_batch().is_some() || cannot_store,
                 PartitionState::Stuck,
             ),
+            (is_idle && self.paused_key_in_the_way(fetch.room).is_some(), PartitionState::Stuck),
             (self.stall().is_some(), PartitionState::Stalled),
             (
                 self.metadata.scan_position().is_some() || !self.crashes.is_announced() || self.awaits_store(),
@@ -113,7 +118,7 @@ impl PartitionProcessor {
             (is_idle && self.filters.is_blocking(), PartitionState::Held),
             (is_idle && self.postponed().next().is_some(), PartitionState::Waiting),
             (!is_idle || self.ledger.len() > 0 || self.ledger.recalled_bytes() > 0, PartitionState::Working),
-            (starved, PartitionState::WaitingForMemory),
+            (fetch.starved, PartitionState::WaitingForMemory),
         ];
         states.into_iter().find(|(applies, _)| *applies).map_or(PartitionState::Idle, |(_, state)| state)
     }
@@ -161,21 +166,26 @@ impl PartitionProcessor {
         }
     }
 
-    /// Reports, once, that the messages behind a failing one have filled the partition's memory.
+    /// Reports, once, that the messages behind a failing one or a paused key have filled the partition's memory.
     pub(super) fn report_if_full(&mut self, is_full: bool, env: &Env) {
         if self.retries.is_empty() {
             self.stalls.set_reported_full(false);
         }
-        let Some(offset) = is_full.then(|| self.failing().next()).flatten().map(|(offset, _)| offset) else { return };
+        if !is_full {
+            return;
+        }
+        let (offset, others, remedy) = match (self.failing().next(), self.paused_key_in_the_way(Room::Full)) {
+            (Some((offset, _)), _) => {
+                (offset, "failing ones", "fix, dead-letter or skip this one, or raise memory_budget()")
+            }
+            (None, Some(offset)) => (offset, "a paused key", FREE_PAUSED_KEY),
+            (None, None) => return,
+        };
         if !self.stalls.set_reported_full(true) {
-            let cause = format!(
-                "{} messages that wait behind failing ones fill the memory budget, so no more are read",
-                self.ledger.len()
-            );
-            env.report(
-                self.error_at(ErrorKind::STUCK, cause, offset),
-                "fix, dead-letter or skip this one, or raise memory_budget()",
-            );
+            let count = self.ledger.len();
+            let cause =
+                format!("{count} messages that wait behind {others} fill the memory budget, so no more are read");
+            env.report(self.error_at(ErrorKind::STUCK, cause, offset), remedy);
         }
     }
 
