@@ -19,7 +19,7 @@ pub(crate) const REGISTRY: &str = "schema_registry";
 const TABLES: [&str; 5] = ["consumer_kafka", "kafka", "producer_kafka", "routes", REGISTRY];
 /// The first words of the framework's other keys. In the environment, `[commit]` would have `commit_interval`.
 const FIRST_WORDS: &str =
-    "brokers commit concurrency consumer http hung memory name producer revoke schema shutdown statistics";
+    "brokers commit concurrency consumer fleet http hung memory name producer revoke schema shutdown statistics";
 
 /// The sections that have been read. Clones share them, so it doesn't matter which one an app was given.
 #[derive(Clone)]

@@ -142,18 +142,26 @@ async fn what_is_done_behind_a_stuck_key_takes_no_memory() {
 }
 
 #[tokio::test]
-async fn a_partition_that_gave_its_memory_back_during_one_keys_long_wait_reads_the_other_keys_again() {
-    const PARTITIONS: i32 = 20;
-    let wait = |offset| if offset == 0 { Err(Failure::retry_after(3600 * SECOND)) } else { Ok(()) };
-    let route = Calls::default().route(move |offset, _| std::future::ready(wait(offset))).parallel_keys(keys(4));
-    let harness = Harness::builder(app(route).memory_budget(16 << 10)).partitions(20).start().await.unwrap();
-    let each = |key: &'static str| (0..PARTITIONS).map(move |number| Record::to(TOPIC).partition(number).key(key));
-    harness.send_all(each("waits").map(|record| record.payload([0; 2000]))).await;
-    harness.advance(SECOND).await;
-    let statuses = || Vec::from_iter((0..PARTITIONS).filter_map(|partition| harness.status(partition)));
-    assert!(statuses().iter().any(|status| status.unfinished == 0), "none has given its memory back");
+async fn a_partition_that_lacked_memory_during_one_keys_long_wait_reads_the_other_keys_again() {
+    // A burst that fills the budget makes it give its message back. A smaller one only keeps it from being fetched.
+    for (burst, own_backlog, budget) in [(20, 0, 16 << 10), (20, 500, 256 << 10), (8, 100, 64 << 10)] {
+        let wait = |offset| if offset == 0 { Err(Failure::retry_after(3600 * SECOND)) } else { Ok(()) };
+        let route = Calls::default().route(move |offset, _| std::future::ready(wait(offset))).parallel_keys(keys(4));
+        let slow = Calls::default().route_for("burst", |_, _| async { Err(Failure::from("not yet")) });
+        let app = app(route)
+            .route(slow.skip(SkipRule::permanent_failures().max_retries(1)).flood_guard(FloodGuard::off()))
+            .memory_budget(budget);
+        let harness = Harness::builder(app).partitions(20).start().await.unwrap();
+        harness.send(Record::to(TOPIC).partition(0).key("waits")).await;
+        harness
+            .send_all((0..burst).map(|number| Record::to("burst").partition(number).payload(vec![0; budget / 8])))
+            .await;
+        harness.send_all((0..own_backlog).map(|_| Record::to(TOPIC).partition(0).key("busy").payload([0; 1000]))).await;
+        harness.advance(120 * SECOND).await;
 
-    harness.send_all(each("other")).await;
-    harness.advance(120 * SECOND).await;
-    assert_eq!(Vec::from_iter(statuses().iter().map(|status| status.remaining)), [Some(1); PARTITIONS as usize]);
+        harness.send(Record::to(TOPIC).partition(0).key("other")).await;
+        harness.advance(120 * SECOND).await;
+        let status = harness.status(0).unwrap();
+        assert_eq!(status.remaining, Some(1), "{burst}, {own_backlog}, {budget}: {status:?}");
+    }
 }

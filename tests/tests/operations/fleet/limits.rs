@@ -87,7 +87,7 @@ async fn a_stop_does_not_wait_for_the_throttle_to_close_holes_that_its_commit_ca
         }
         Ok(())
     };
-    let route = Route::each_with(shop.topic(), gate.clone(), handle);
+    let route = Route::each_with(shop.topic(), gate.clone(), handle).max_messages(1);
     let app = shop.app("a", route.parallel_keys(ParallelKeys::by_key().metadata_limit(0))).shutdown_timeout(HOUR);
     let a = Service::start(app).await;
     a.lists("bert's message", |it| it["remaining"] == 2).await;

@@ -113,7 +113,7 @@ async fn it_shows_two_owners_the_time_to_catch_up_and_the_history_of_a_process_t
     let after = report("after", now(), json!([route("mail", "mailer", time - 10.0)]));
     let zombie = report("zombie", now() + 1.0, json!([route(shop.topic(), &shop.fixture.group, time - 90.0)]));
     let samples = Vec::from_iter((1..230).map(|step| {
-        json!([(time / 15.0).floor() * 15.0 - f64::from(step) * 15.0, 150, step, 0, if step == 9 { 1 } else { 2 }])
+        json!([(time / 15.0).floor() * 15.0 - f64::from(step) * 15.0, 150, step, 0, i32::from(step != 9)])
     }));
     let history = json!({ "routes": [{ "route": "mail", "consumer_group": "mailer", "samples": samples }] });
     shop.post(1, [before, after, zombie, ("1:history:gone".into(), history)]);

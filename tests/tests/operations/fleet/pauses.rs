@@ -84,7 +84,7 @@ async fn with_parallel_keys_a_paused_key_waits_alone_also_after_a_restart_and_co
     let app = |name| shop.app(name, shop.route().parallel_keys(ParallelKeys::by_key().concurrency(1)));
     shop.command("pause --key anna --yes").await.says(0, &["key anna of"]);
     shop.command("pause --key-hex ff00 --yes").await.says(0, &["key 0xff00 of"]);
-    shop.command("pause --key= --yes").await.says(1, &["a key to pause has from 1 to 1024 bytes"]);
+    shop.command("pause --key= --yes").await.says(2, &["a key to pause has from 1 to 1024 bytes"]);
     shop.write(0, &ORDERS);
     shop.fixture.write(shop.topic(), [(0, [0xff, 0], "5")]);
     for name in ["a", "b"] {

@@ -42,7 +42,7 @@ async fn each_fate_is_told_also_once_retention_has_taken_the_source() {
     shop.command("pause --yes").await.says(0, &[]);
     shop.write(0, &[("anna", "new")]);
     shop.is_mended.store(true, SeqCst);
-    shop.command("dlq replay --offset 1 --yes").await.says(0, &[]);
+    shop.command("dlq replay --offset 1 --despite-pauses --yes").await.says(0, &[]);
 
     let search = format!("{}/messages?key=anna", shop.topic());
     let found = a.scan(&search).await;

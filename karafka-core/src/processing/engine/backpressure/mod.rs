@@ -173,7 +173,7 @@ impl Backpressure {
             // A queue that overflows is paused again, and loses what it fetched, unless there is room for a drain.
             let margin = if fetch.cost().is_some_and(|cost| cost.overflows) { DRAIN_BYTES } else { 0 };
             let has_use = demand.wanted == usize::MAX && self.pooled + margin < self.budget / 2;
-            let runs_low = !demand.evictable && (has_use || demand.held <= self.share.min(demand.wanted) / 2);
+            let runs_low = has_use || (!demand.evictable && demand.held <= self.share.min(demand.wanted) / 2);
             if fetch.line != Some(Line::Starved) && (demand.held == 0 || runs_low) {
                 self.permits.ask(id, fetch.cost().unwrap_or(self.typical_cost).bytes);
             }

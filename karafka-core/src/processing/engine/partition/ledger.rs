@@ -333,6 +333,11 @@ impl Ledger {
         gaps.filter(|gap| !gap.is_empty()).chain(self.done_ahead.ranges())
     }
 
+    /// No job is running, so none keeps a buffer from being compacted.
+    pub(crate) fn all_jobs_ended(&mut self) {
+        self.stubborn = 0;
+    }
+
     /// Frees the memory of messages that are done but share a buffer with some that aren't.
     pub(crate) fn compact(&mut self) {
         if self.garbage - self.stubborn <= self.bytes / 4 {

@@ -131,6 +131,9 @@ impl PartitionProcessor {
         env.commit_wanted |= self.commits.expire(self.scope.partition(), env.instant());
         let held = self.ledger.bytes();
         if room != Room::Enough {
+            if self.running() == 0 {
+                self.ledger.all_jobs_ended();
+            }
             self.ledger.compact();
         }
         self.report_if_full(room == Room::Full && self.ledger.bytes() == held && self.ledger.len() > 0, env);
