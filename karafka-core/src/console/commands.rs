@@ -192,8 +192,14 @@ impl FleetConsole {
 
     /// It takes the place of an earlier pause of the same target.
     pub(crate) async fn pause(&self, request: Request, length: Option<Duration>) -> Result<Outcome> {
-        let (id, (earlier, _)) = (Id::random(), self.pauses(&request));
-        if earlier.is_empty() && self.log.control().borrow().state.pauses_in_force(Time::now()).count() >= MOST_PAUSES {
+        let (id, control) = (Id::random(), self.log.control());
+        let (earlier, others) = {
+            let (control, is_same) = (control.borrow(), |pause: &Pause| pause.target == request.target);
+            let same = control.state.pauses.iter().filter(|(_, pause)| is_same(pause));
+            let others = control.state.pauses_in_force(Time::now()).filter(|(_, pause)| !is_same(pause));
+            (Vec::from_iter(same.map(|(id, _)| Change::erase(Kind::Pause, id))), others.count())
+        };
+        if others >= MOST_PAUSES {
             let why = format!("the fleet has {MOST_PAUSES} pauses, which is the most; resume some");
             return self.conclude(request, Answer::new(Code::Refused, why)).await;
         }
@@ -224,9 +230,12 @@ impl FleetConsole {
             let outcome = self.store(request.clone(), Id::random(), stored, detail).await?;
             let is_paused = |it: &PartitionView| it.is(target) && it.pause.is_none() && it.report.state == "paused";
             if outcome.unconfirmed.is_empty() && self.view().await.partitions.iter().any(is_paused) {
-                let second = self.order(request, Action::Resume).await;
-                let detail = second.map_or_else(|refusal| refusal.text, |second| second.detail);
-                return Ok(Outcome { detail: format!("{}; {detail}", outcome.detail), ..outcome });
+                let both = |second: &str| format!("{}; {second}", outcome.detail);
+                let detail = match self.order(request, Action::Resume).await {
+                    Ok(Outcome { detail, .. }) | Err(Answer { code: Code::Refused, text: detail, .. }) => both(&detail),
+                    Err(failure) => return Err(Answer { text: both(&failure.text), ..failure }),
+                };
+                return Ok(Outcome { detail, ..outcome });
             }
             Ok(outcome)
         } else if let Some(whole) = others.iter().find(is_whole) {

@@ -47,7 +47,7 @@ impl ReplayRequest {
 }
 
 /// The stored pause that holds a dead letter's message.
-fn pause_of(control: &Control, route: &DlqRoute, message: &Message) -> Option<String> {
+fn pause_of<'a>(mut paused: impl Iterator<Item = &'a Target>, route: &DlqRoute, message: &Message) -> Option<String> {
     let ordering_key = route.spec.ordering_key(message);
     let holds = |Target { consumer_group, topic, partition, key }: &&Target| {
         consumer_group == route.group.consumer_group()
@@ -55,7 +55,7 @@ fn pause_of(control: &Control, route: &DlqRoute, message: &Message) -> Option<St
             && partition.is_none_or(|partition| partition == message.partition())
             && key.as_ref().is_none_or(|key| [message.key(), ordering_key.as_deref()].contains(&Some(key)))
     };
-    control.pauses_in_force(Time::now()).map(|(_, pause)| &pause.target).find(holds).map(Target::to_string)
+    paused.find(holds).map(Target::to_string)
 }
 
 /// The fleet's pauses as they change, or none for a replay that disregards them.
@@ -63,7 +63,17 @@ pub(crate) struct StoredPauses(Option<watch::Receiver<Replica<Control>>>);
 
 impl StoredPauses {
     pub(crate) fn of(&self, route: &DlqRoute, message: &Message) -> Option<String> {
-        pause_of(&self.0.as_ref()?.borrow().state, route, message)
+        let control = self.0.as_ref()?.borrow();
+        pause_of(control.state.pauses_in_force(Time::now()).map(|(_, pause)| &pause.target), route, message)
+    }
+
+    /// Like [`of`](Self::of), by the pauses that are in force now.
+    pub(crate) fn snapshot(&self) -> impl Fn(&DlqRoute, &Message) -> Option<String> + Sync + use<> {
+        let mut paused = Vec::new();
+        if let Some(control) = &self.0 {
+            paused.extend(control.borrow().state.pauses_in_force(Time::now()).map(|(_, pause)| pause.target.clone()));
+        }
+        move |route, message| pause_of(paused.iter(), route, message)
     }
 }
 
@@ -123,13 +133,19 @@ impl Replay {
         let planning = async {
             Progress::lock(&client, &route, &reader).await?;
             let filter = &|message: &_, letter: &_| filter.matches(message, Some(letter));
-            let request = replay::Request { filter, pauses, again: *again, limit: limit.unwrap_or(u64::MAX) };
+            let request = replay::Request {
+                filter,
+                pauses: &self.pauses.snapshot(),
+                again: *again,
+                limit: limit.unwrap_or(u64::MAX),
+            };
             Plan::make(client, route, request, &mut reader, &mut observer).await
         };
         let mut plans = tokio::select! {
             plan = planning => [plan.map_err(failed)?],
             _ = self.stop.requested() => return Ok(()),
         };
+        Plan::check_pauses(&plans).map_err(failed)?;
         observer.replayed(&self.request.route.topic, &plans[0].counts);
         self.report.send_modify(|it| {
             it.state = if it.state == ReplayState::Starting { ReplayState::Running } else { it.state }

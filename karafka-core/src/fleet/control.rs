@@ -2,7 +2,7 @@
 //!
 //! They are stored formats. A reader ignores fields that it doesn't know, so a later release may add some.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::{NonZeroU16, NonZeroU32};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -19,6 +19,7 @@ use crate::routing::steering::{Limits, Rate, Steering};
 /// How often a process says that it is still there.
 pub(crate) const MEMBER_RENEWAL: Duration = Duration::from_secs(5 * 60);
 const MOST_COMMANDS: usize = 500;
+const MOST_ERASED: usize = 2000;
 const COMMAND_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 /// A pause is erased this long after its end, so that one process with a wrong clock can't end it for all.
 const PAUSE_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -265,10 +266,16 @@ pub(crate) struct Control {
     /// By the command's id.
     pub(crate) answers: BTreeMap<Id, Answer>,
     pub(crate) members: BTreeMap<ProcessId, Membership>,
+    /// The ids of the last pauses and limits whose tombstones were read, which tells those from ones that are lost.
+    pub(crate) erased: VecDeque<String>,
 }
 
 impl State for Control {
     fn apply(&mut self, kind: Kind, id: &str, value: Option<&[u8]>) -> Result<(), Unreadable> {
+        if value.is_none() && matches!(kind, Kind::Pause | Kind::Limits) {
+            self.erased.truncate(MOST_ERASED);
+            self.erased.push_front(id.to_owned());
+        }
         match kind {
             Kind::Pause => update(&mut self.pauses, id, value),
             Kind::Limits => update(&mut self.limits, id, value),
@@ -285,9 +292,9 @@ impl Control {
         self.pauses.iter().filter(move |(_, pause)| pause.end() > now)
     }
 
-    pub(crate) fn steering(&self, consumer_group: &str) -> Steering {
+    pub(crate) fn steering(&self, consumer_group: &str, now: Time) -> Steering {
         let mut steering = Steering::default();
-        for pause in self.pauses.values().filter(|pause| pause.target.consumer_group == consumer_group) {
+        for (_, pause) in self.pauses_in_force(now).filter(|(_, pause)| pause.target.consumer_group == consumer_group) {
             let (pauses, end) = (steering.pauses.entry(pause.target.topic.clone()).or_default(), pause.end().into());
             let (pauses, target) = (Arc::make_mut(pauses), &pause.target);
             let latest: &mut SystemTime = match (&target.key, target.partition) {
@@ -358,10 +365,10 @@ mod tests {
         let written = [json(pauses.get(&id)), json(limits.get("a")), json(commands.get(&id)), json(answers.get(&id))];
         assert_eq!(written, [PAUSE, LIMITS, COMMAND, ANSWER]);
 
-        let steering = control(&records).steering("shop");
+        let steering = control(&records).steering("shop", Time::default());
         assert_eq!(steering.pauses["orders"].keys[&b"\xff\x00"[..]], SystemTime::from(Time::from(1_798_700_000.5)));
         assert_eq!(steering.limits["orders"].throttle.map(|rate| rate.per), Some(Duration::from_millis(500)));
-        assert_eq!(control(&records).steering("audit"), Steering::default());
+        assert_eq!(control(&records).steering("audit", Time::default()), Steering::default());
     }
 
     #[test]

@@ -17,6 +17,7 @@ const MAX_WARNINGS: u64 = 10;
 pub(crate) struct Request<'a> {
     /// Is given each message of the dead letter topic, and the dead letter that it holds.
     pub(crate) filter: &'a (dyn Fn(&Message, &DeadLetter) -> bool + Sync),
+    /// It must give one answer for a key throughout, or the key's later letters could pass its earlier ones.
     pub(crate) pauses: Pauses<'a>,
     /// Also choose dead letters that were replayed before.
     pub(crate) again: bool,
@@ -75,12 +76,17 @@ impl Plan {
                 ));
             }
         }
-        match plan.pause.take() {
-            Some(pause) if plan.counts.to_replay == 0 => return Err(ReplayError::Paused(pause)),
-            Some(pause) => observer.warn(format!("{pause} is paused, and what is paused is left out")),
-            None => {}
-        }
+        plan.pause.iter().for_each(|pause| observer.warn(format!("{pause} is paused, and what is paused is left out")));
         Ok(plan)
+    }
+
+    /// Fails if a pause is why these plans have nothing to replay.
+    pub(crate) fn check_pauses(plans: &[Self]) -> Result<(), ReplayError> {
+        let pause = plans.iter().find_map(|plan| plan.pause.clone());
+        pause
+            .filter(|_| plans.iter().all(|plan| plan.counts.to_replay == 0))
+            .map(ReplayError::Paused)
+            .map_or(Ok(()), Err)
     }
 
     fn classify(&mut self, message: &Message, request: &Request<'_>, observer: &mut dyn Observer) {

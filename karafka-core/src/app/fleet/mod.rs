@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 
 use super::{Handle, RecentError};
 use crate::fleet::Fleet;
@@ -36,7 +37,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(50);
 /// How often a problem that lasts is reported again.
 const REMINDER: Duration = Duration::from_secs(60);
-const WRITE_BACK_RETRY: Duration = Duration::from_secs(2);
+const WRITE_BACK_RETRY: Duration = Duration::from_secs(10);
 /// How soon a topic that isn't compacted is looked at again. One that is gets a look with each renewal.
 const LAYOUT_RETRY: Duration = Duration::from_secs(10);
 const MOST_ERRORS: usize = 20;
@@ -145,19 +146,18 @@ impl Member {
             let cause = format!("the stored pauses could not be read in {patience:?}");
             self.report_error(&cause, "the app starts without them, as fleet.start_anyway_after says");
         }
-        let (mut rules, mut begun) = (Rules::default(), BTreeSet::new());
+        let (mut rules, mut begun, mut writing) = (Rules::default(), BTreeSet::new(), None::<JoinHandle<()>>);
         loop {
-            let lost = rules.lost_in(&control.borrow(), &self.id, Time::now());
-            if !lost.is_empty() {
-                self.write_back(lost).await;
-                continue;
-            }
             {
-                let control = control.borrow_and_update();
+                let (control, now) = (control.borrow_and_update(), Time::now());
                 let Control { commands, answers, .. } = &control.state;
-                let is_new = rules.update(&control, &self.id) || self.applied.load(SeqCst) < 0;
+                let is_new = rules.update(&control, &self.id, now) || self.applied.load(SeqCst) < 0;
                 if is_new {
-                    app.steer(|group| control.state.steering(group));
+                    app.steer(|group| rules.steering(group, now));
+                }
+                let lost = rules.lost();
+                if !lost.is_empty() && writing.as_ref().is_none_or(JoinHandle::is_finished) {
+                    writing = Some(tokio::spawn(Arc::clone(self).write_back(lost)));
                 }
                 self.applied.store(control.next.get(), SeqCst);
                 if is_new {
@@ -176,12 +176,14 @@ impl Member {
         }
     }
 
-    /// Until that has worked, the listeners keep the rules that they have.
-    async fn write_back(&self, lost: Vec<Change>) {
+    async fn write_back(self: Arc<Self>, lost: Vec<Change>) {
         let cause = format!("the fleet's topic was made anew, and lacks {} of its pauses and limits", lost.len());
         match self.log.write(lost).await {
             Ok(_) => self.report_error(&cause, "this process has written them back"),
-            Err(_) => tokio::time::sleep(WRITE_BACK_RETRY).await,
+            Err(error) => {
+                self.report_error(&format!("{cause}; {error}"), "this process obeys them, and tries again");
+                tokio::time::sleep(WRITE_BACK_RETRY).await;
+            }
         }
     }
 

@@ -65,6 +65,12 @@ impl Owned<'_> {
     async fn seek(&self, to: Offset, planned_from: Option<Offset>) -> Result<Answer, Answer> {
         let (partition, PartitionStatus { done_until, end, remaining, .. }) = (&self.partition, self.status().await?);
         let Some(from) = done_until else {
+            if planned_from > Some(Offset::default()) {
+                return Err(Answer::new(
+                    Code::Refused,
+                    format!("{partition} is finding its position anew; look again"),
+                ));
+            }
             self.handle().seek(to).await?;
             return Ok(Answer::new(Code::Done, format!("{partition} has moved to offset {to}")));
         };

@@ -1,46 +1,79 @@
-//! The pauses and limits that a process obeys, and which of them a new state of the fleet's topic has lost.
+//! The pauses and limits that a process obeys: those of the fleet's topic, and those that it lost by being made anew.
 
-use std::collections::BTreeMap;
-
-use crate::fleet::control::{Control, Pause, RouteLimits};
+use crate::fleet::control::Control;
 use crate::fleet::log::Replica;
 use crate::fleet::record::{Change, Kind};
 use crate::fleet::report::HISTORY;
-use crate::fleet::values::{Id, ProcessId, Time};
+use crate::fleet::values::{ProcessId, Time};
 use crate::model::message::Offset;
+use crate::routing::steering::Steering;
 
 #[derive(Default)]
 pub(super) struct Rules {
-    pauses: BTreeMap<Id, Pause>,
-    limits: BTreeMap<String, RouteLimits>,
+    /// These two have only pauses and limits.
+    obeyed: Control,
+    lost: Control,
     /// When this process last wrote that it is a member.
     renewed: Option<Time>,
     next: Offset,
 }
 
 impl Rules {
-    /// Takes in a new state, and returns whether its pauses or limits differ.
-    pub(super) fn update(&mut self, control: &Replica<Control>, process: &ProcessId) -> bool {
-        let Control { pauses, limits, members, .. } = &control.state;
-        (self.renewed, self.next) = (members.get(process).map(|membership| membership.time), control.next);
-        let differs = (&self.pauses, &self.limits) != (pauses, limits);
-        if differs {
-            (self.pauses, self.limits) = (pauses.clone(), limits.clone());
+    /// Takes in a new state, and returns whether there is something else to obey.
+    pub(super) fn update(&mut self, control: &Replica<Control>, process: &ProcessId, now: Time) -> bool {
+        let Control { pauses, limits, members, erased, .. } = &control.state;
+        let has_vanished = !members.contains_key(process) && self.renewed.is_some_and(|at| now.since(at) < HISTORY);
+        if has_vanished || control.next < self.next {
+            self.lost = self.obeyed.clone();
         }
-        differs
+        (self.renewed, self.next) = (members.get(process).map(|membership| membership.time), control.next);
+        self.lost.pauses.retain(|id, pause| pause.end() > now && !pauses.contains_key(id) && !erased.contains(id));
+        self.lost.limits.retain(|id, _| !limits.contains_key(id) && !erased.contains(id));
+
+        let mut obeyed = self.lost.clone();
+        obeyed.pauses.extend(pauses.clone());
+        obeyed.limits.extend(limits.clone());
+        let before = std::mem::replace(&mut self.obeyed, obeyed);
+        (before.pauses != self.obeyed.pauses) || (before.limits != self.obeyed.limits)
     }
 
-    /// The records to write back if the topic was made anew. It was if the process's own membership has gone before its
-    /// time, or the log is shorter.
-    pub(super) fn lost_in(&self, control: &Replica<Control>, process: &ProcessId, now: Time) -> Vec<Change> {
-        let Control { pauses, limits, members, .. } = &control.state;
-        let has_vanished = !members.contains_key(process) && self.renewed.is_some_and(|at| now.since(at) < HISTORY);
-        if !has_vanished && control.next >= self.next {
-            return Vec::new();
+    pub(super) fn steering(&self, consumer_group: &str, now: Time) -> Steering {
+        self.obeyed.steering(consumer_group, now)
+    }
+
+    /// The records to write back.
+    pub(super) fn lost(&self) -> Vec<Change> {
+        let pauses = self.lost.pauses.iter().map(|(id, pause)| Change::put(Kind::Pause, id, pause));
+        pauses.chain(self.lost.limits.iter().map(|(id, limits)| Change::put(Kind::Limits, id, limits))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::record::State;
+
+    /// A state that has been read up to `next`, with a pause of each topic, or its tombstone.
+    fn read(next: i64, pauses: &[(&str, bool)]) -> Replica<Control> {
+        let mut control = Replica::<Control> { next: next.into(), ..Replica::default() };
+        for (topic, is_there) in pauses {
+            let pause = format!(r#"{{"consumer_group":"shop","topic":"{topic}","time":0,"by":"ann"}}"#);
+            control.state.apply(Kind::Pause, topic, is_there.then_some(pause.as_bytes())).unwrap();
         }
-        let pauses = self.pauses.iter().filter(|(id, pause)| pause.end() > now && !pauses.contains_key(*id));
-        let limits = self.limits.iter().filter(|(id, _)| !limits.contains_key(*id));
-        let pauses = pauses.map(|(id, pause)| Change::put(Kind::Pause, id, pause));
-        pauses.chain(limits.map(|(id, limits)| Change::put(Kind::Limits, id, limits))).collect()
+        control
+    }
+
+    #[test]
+    fn what_a_new_topic_lacks_is_obeyed_beside_what_it_has_unless_it_was_resumed_there() {
+        let (mut rules, process, now) = (Rules::default(), ProcessId::from("a"), Time::now());
+        let mut after = |control| {
+            rules.update(&control, &process, now);
+            let paused = Vec::from_iter(rules.steering("shop", now).pauses.keys().map(ToString::to_string));
+            (paused.join(" "), rules.lost().len())
+        };
+        assert_eq!(after(read(100, &[("orders", true), ("mail", true)])), ("mail orders".into(), 0));
+        assert_eq!(after(read(2, &[("mail", false), ("audit", true)])), ("audit orders".into(), 1));
+        assert_eq!(after(read(3, &[("orders", true)])), ("orders".into(), 0));
+        assert_eq!(after(read(4, &[])), (String::new(), 0));
     }
 }

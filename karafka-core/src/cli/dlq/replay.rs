@@ -70,11 +70,12 @@ async fn plan_and_replay(
             Progress::lock(&client, &route, &reader).await?;
         }
         let filter = &|message: &_, letter: &_| filter.matches(message, Some(letter));
-        let request = Request { filter, pauses, again: arguments.again, limit };
+        let request = Request { filter, pauses: &stored.snapshot(), again: arguments.again, limit };
         let plan = Plan::make(client, route, request, &mut reader, console).await?;
         limit -= plan.counts.to_replay;
         plans.push(plan);
     }
+    Plan::check_pauses(&plans)?;
     let header = ["TOPIC", "GROUP", "DEAD LETTERS", "TO REPLAY", "LEFT OUT", "OF OTHER ROUTES", "UNREADABLE"];
     console.table(&header, plans.iter().map(row));
 

@@ -144,7 +144,8 @@ async fn what_is_done_behind_a_stuck_key_takes_no_memory() {
 #[tokio::test]
 async fn a_partition_that_lacked_memory_during_one_keys_long_wait_reads_the_other_keys_again() {
     // A burst that fills the budget makes it give its message back. A smaller one only keeps it from being fetched.
-    for (burst, own_backlog, budget) in [(20, 0, 16 << 10), (20, 500, 256 << 10), (8, 100, 64 << 10)] {
+    let cases = [(20, 0, 16 << 10), (20, 500, 256 << 10), (8, 100, 64 << 10)];
+    for ((burst, own_backlog, budget), is_paused) in cases.into_iter().flat_map(|case| [(case, false), (case, true)]) {
         let wait = |offset| if offset == 0 { Err(Failure::retry_after(3600 * SECOND)) } else { Ok(()) };
         let route = Calls::default().route(move |offset, _| std::future::ready(wait(offset))).parallel_keys(keys(4));
         let slow = Calls::default().route_for("burst", |_, _| async { Err(Failure::from("not yet")) });
@@ -153,6 +154,9 @@ async fn a_partition_that_lacked_memory_during_one_keys_long_wait_reads_the_othe
             .memory_budget(budget);
         let harness = Harness::builder(app).partitions(20).start().await.unwrap();
         harness.send(Record::to(TOPIC).partition(0).key("waits")).await;
+        if is_paused {
+            harness.partition(0).pause_for(60 * SECOND).await.unwrap();
+        }
         harness
             .send_all((0..burst).map(|number| Record::to("burst").partition(number).payload(vec![0; budget / 8])))
             .await;

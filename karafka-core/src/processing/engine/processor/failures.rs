@@ -200,8 +200,8 @@ impl PartitionProcessor {
 
     /// Ends the messages' backoffs that are over. In an outage they end [one at a time](Self::retry_as_probe).
     pub(super) fn end_backoffs(&mut self, env: &Env) {
-        let is_over = self.retries.deadline().is_none() && !self.filters.is_blocking();
-        if is_over || self.cursor.deadline().is_some_and(|at| at <= env.instant()) {
+        let is_over = self.retries.deadline().is_none() || self.cursor.deadline().is_some_and(|at| at <= env.instant());
+        if is_over && !self.filters.is_blocking() {
             self.cursor.end_eviction();
         }
         while !self.is_probing(env) && self.end_backoff(env.instant()) {}

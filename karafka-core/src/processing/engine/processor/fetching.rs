@@ -142,11 +142,9 @@ impl PartitionProcessor {
     pub(crate) fn evict(&mut self, env: &Env) {
         // Describing the commit indexes the messages' keys, which later commits may need.
         self.describe(env.routes[self.route].metadata_limit, env);
-        let (from, now) = (self.ledger.done_until(), env.instant());
-        let is_held = self.filters.is_blocking() || self.coordinator().pause_tracker().expiry(now).is_some();
-        let could_go_on = !is_held && !self.scheduler.is_blocked();
+        let (from, could_go_on) = (self.ledger.done_until(), !self.scheduler.is_blocked());
         self.refetch(from, self.handled_from(from));
-        self.cursor.evict(could_go_on.then(|| now + LONGEST_EVICTION));
+        self.cursor.evict(could_go_on.then(|| env.instant() + LONGEST_EVICTION));
         self.filters.waits().messages_evicted();
     }
 

@@ -195,7 +195,7 @@ impl PartitionProcessor {
             self.retries.deadline().filter(|at| !self.is_probing(env) || *at > now.instant()),
             self.store_deadline(now),
             self.filters.deadline(),
-            self.cursor.deadline(),
+            self.cursor.deadline().filter(|_| !self.filters.is_blocking()),
             self.scheduler.batch_deadline(),
             self.hooks.deadline(),
             self.position.deadline(),
