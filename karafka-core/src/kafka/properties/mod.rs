@@ -33,7 +33,7 @@ impl Properties {
     }
 
     /// Forgets a property, under any of its names.
-    #[cfg(feature = "settings")]
+    #[cfg(any(feature = "settings", feature = "fleet"))]
     pub(crate) fn remove(&mut self, name: &str) {
         self.0.retain(|(known, _)| !same_property(known, name));
     }

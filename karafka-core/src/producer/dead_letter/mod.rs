@@ -5,7 +5,9 @@
 mod parse;
 
 #[cfg(feature = "http")]
-pub(crate) use parse::{DeadLetter, ParseError};
+pub(crate) use parse::DeadLetter;
+#[cfg(feature = "cli")]
+pub(crate) use parse::ParseError;
 
 use crate::model::message::{Header, Message, Topic, epoch_millis};
 use crate::producer::Record;
