@@ -2,6 +2,7 @@
 //!
 //! A pause or a limit is stored state, which the console writes itself. The rest are orders to a partition's owner.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
@@ -291,12 +292,16 @@ impl FleetConsole {
         let unsure = |error: Answer| Answer { text: format!("{error}; it may have been stored all the same"), ..error };
         let next = self.log.write(changes.collect()).await.map_err(unsure)?;
 
+        // A process on its own must confirm even if it has not reported yet.
+        let alone = self.running().filter(|_| self.log.topic().is_none()).map(|handle| &handle.member().id);
         let behind = |reports: &Replica<Reports>| {
             let live =
                 reports.state.latest.values().filter(|report| report.presence(Time::now()) == Presence::Reporting);
-            let takers = live.filter(|report| report.routes.iter().any(|route| route.id == request.route));
-            let behind = takers.clone().filter(|report| report.applied < next).map(|report| report.process.id.clone());
-            (Vec::from_iter(behind), takers.count(), reports.link == Link::Up)
+            let takers = live.filter(|report| report.may_run(&request.route));
+            let mut applied = BTreeMap::from_iter(alone.map(|id| (id, Offset::default())));
+            applied.extend(takers.map(|report| (&report.process.id, report.applied)));
+            let behind = applied.iter().filter(|(_, applied)| **applied < next).map(|(id, _)| (*id).clone());
+            (Vec::from_iter(behind), applied.len(), reports.link == Link::Up)
         };
         let mut reports = self.log.reports();
         let is_confirmed =

@@ -58,6 +58,12 @@ pub(crate) enum Presence {
 }
 
 impl Report {
+    /// A listener that doesn't answer lists no routes, whichever it has.
+    pub(crate) fn may_run(&self, route: &RouteId) -> bool {
+        let is_stalled = !self.process.live && self.applied == Offset::default();
+        is_stalled || self.routes.iter().any(|it| it.id == *route)
+    }
+
     pub(crate) fn presence(&self, now: Time) -> Presence {
         /// A report waits this long for a listener that doesn't answer.
         const SLOWEST: Duration = Duration::from_secs(5);
