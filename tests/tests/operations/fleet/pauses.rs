@@ -89,7 +89,10 @@ async fn with_parallel_keys_a_paused_key_waits_alone_also_after_a_restart_and_co
     shop.fixture.write(shop.topic(), [(0, [0xff, 0], "5")]);
     for name in ["a", "b"] {
         let service = Service::start(app(name)).await;
-        let status = service.lists("the keys to wait", |it| it["waiting"] == 3 && it["remaining"] == 3).await;
+        // A message counts as done a moment before its job has ended.
+        let has_settled =
+            |it: &serde_json::Value| it["waiting"] == 3 && it["remaining"] == 3 && it["running_jobs"] == 0;
+        let status = service.lists("the keys to wait", has_settled).await;
         assert_eq!(json!([status["state"], status["blocker"]["key"]]), json!(["waiting", "anna"]));
         let view = service.get("/fleet").await.json();
         assert_eq!(
