@@ -1,5 +1,6 @@
 //! Runs a [replay](crate::replay) inside the process that serves the console, under the same lock as the command line's.
 
+use std::cell::LazyCell;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,7 +49,7 @@ impl ReplayRequest {
 
 /// The stored pause that holds a dead letter's message.
 fn pause_of<'a>(mut paused: impl Iterator<Item = &'a Target>, route: &DlqRoute, message: &Message) -> Option<String> {
-    let ordering_key = route.spec.ordering_key(message);
+    let ordering_key = LazyCell::new(|| route.spec.ordering_key(message));
     let holds = |Target { consumer_group, topic, partition, key }: &&Target| {
         consumer_group == route.group.consumer_group()
             && [message.topic(), &route.spec.topic].contains(&topic)

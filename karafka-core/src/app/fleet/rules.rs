@@ -1,5 +1,7 @@
 //! The pauses and limits that a process obeys: those of the fleet's topic, and those that it lost by being made anew.
 
+use std::collections::BTreeMap;
+
 use crate::fleet::control::Control;
 use crate::fleet::log::Replica;
 use crate::fleet::record::{Change, Kind};
@@ -18,6 +20,20 @@ pub(super) struct Rules {
     next: Offset,
 }
 
+/// Makes `obeyed` the union of two maps that share no id, and returns whether it was anything else.
+fn merge_into<K: Ord + Clone, V: PartialEq + Clone>(
+    obeyed: &mut BTreeMap<K, V>,
+    stored: &BTreeMap<K, V>,
+    lost: &BTreeMap<K, V>,
+) -> bool {
+    let both = || stored.iter().chain(lost);
+    let differs = obeyed.len() != stored.len() + lost.len() || both().any(|(id, rule)| obeyed.get(id) != Some(rule));
+    if differs {
+        *obeyed = both().map(|(id, rule)| (id.clone(), rule.clone())).collect();
+    }
+    differs
+}
+
 impl Rules {
     /// Takes in a new state, and returns whether there is something else to obey.
     pub(super) fn update(&mut self, control: &Replica<Control>, process: &ProcessId, now: Time) -> bool {
@@ -30,11 +46,9 @@ impl Rules {
         self.lost.pauses.retain(|id, pause| pause.end() > now && !pauses.contains_key(id) && !erased.contains(id));
         self.lost.limits.retain(|id, _| !limits.contains_key(id) && !erased.contains(id));
 
-        let mut obeyed = self.lost.clone();
-        obeyed.pauses.extend(pauses.clone());
-        obeyed.limits.extend(limits.clone());
-        let before = std::mem::replace(&mut self.obeyed, obeyed);
-        (before.pauses != self.obeyed.pauses) || (before.limits != self.obeyed.limits)
+        let new_pauses = merge_into(&mut self.obeyed.pauses, pauses, &self.lost.pauses);
+        let new_limits = merge_into(&mut self.obeyed.limits, limits, &self.lost.limits);
+        new_pauses || new_limits
     }
 
     pub(super) fn steering(&self, consumer_group: &str, now: Time) -> Steering {
