@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 pub(crate) struct ApiKey(pub(crate) i16);
 
 impl ApiKey {
+    pub(crate) const FETCH: Self = Self(1);
     pub(crate) const SASL_HANDSHAKE: Self = Self(17);
     pub(crate) const INIT_PRODUCER_ID: Self = Self(22);
     pub(crate) const TXN_OFFSET_COMMIT: Self = Self(28);

@@ -7,15 +7,13 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::AbortHandle;
 
-use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::failure::Failure;
 use crate::model::time::after;
 use crate::processing::engine::Work;
-use crate::processing::transactions::{run_in_transaction, run_standalone};
-use crate::producer::{Record, Uncommitted};
+use crate::processing::transactions::{TxnTask, call_in_transaction};
 use crate::routing::handler::{
     Activity, ConsumerSlot, Context, FailedStep, Job, JobOutcome, Mailbox, Note, Scope, Signal, Task, Threads, spans,
 };
@@ -93,9 +91,7 @@ impl Workers {
                     scope.services.mailbox.post(Note::DeadLetterSent { assignment: scope.id, offset, ticket, result });
                 });
             }
-            Work::StandaloneTxn { scope, ticket, dead_letter } => {
-                drop(self.runtime.spawn(transact(scope, ticket, dead_letter)))
-            }
+            Work::Transact { task, cancelled } => drop(self.runtime.spawn(transact(task, cancelled))),
             Work::FindStart { scope, ticket, limit } => drop(self.runtime.spawn(find_start(scope, ticket, limit))),
         }
     }
@@ -126,13 +122,10 @@ async fn run_job(
     match job.scope.transact.as_deref().filter(|_| job.span.is_some()) {
         // Boxed, so that other routes' tasks don't grow by its size.
         Some(transact) => {
-            // The handler's own panics are caught further in. After a panic here, the transaction's outcome is
-            // unknown.
-            let enclosed =
-                Box::pin(caught(async { Ok(run_in_transaction(job, transact, spans::within(span, call)).await) }));
-            enclosed
-                .await
-                .unwrap_or_else(|panic| Err(Failure::fatal(format!("the route's transactions {panic}"))).into())
+            // The handler's own panics are caught further in.
+            let call = async { Ok(call_in_transaction(job, transact.timeout(), spans::within(span, call)).await) };
+            let fatal = |panic| Err(Failure::fatal(format!("the route's transactions {panic}"))).into();
+            Box::pin(caught(call)).await.unwrap_or_else(fatal)
         }
         None => spans::within(span, call).await,
     }
@@ -183,19 +176,17 @@ async fn call_within(
     }
 }
 
-async fn transact(scope: Arc<Scope>, ticket: u64, dead_letter: Option<Record>) {
-    let Some(transact) = scope.transact.as_deref() else { return };
-    let result = tokio::select! {
-        biased;
-        () = scope.coordinator.revoked() => return,
-        result = caught(async { Ok(run_standalone(&scope, transact, ticket, dead_letter).await) }) => result,
+async fn transact(task: TxnTask, cancelled: oneshot::Receiver<()>) {
+    let (txn, mailbox) = (task.id, task.mailbox.clone());
+    // A `Transaction` may also panic in its drop.
+    let run = async {
+        tokio::select! {
+            biased;
+            _ = cancelled => Ok(Ok(())),
+            result = task.run() => Ok(result),
+        }
     };
-    let unknown = |panic: Failure| Err(Uncommitted::Unknown(KafkaError::new(ErrorCode::FAILED, panic.to_string())));
-    scope.services.mailbox.post(Note::StandaloneTxnEnded {
-        assignment: scope.id,
-        ticket,
-        result: result.unwrap_or_else(unknown),
-    });
+    mailbox.post(Note::TxnEnded { txn, result: caught(run).await });
 }
 
 async fn find_start(scope: Arc<Scope>, ticket: u64, limit: Duration) {

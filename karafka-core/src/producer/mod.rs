@@ -2,6 +2,7 @@
 
 pub(crate) mod dead_letter;
 mod explain;
+mod inlet;
 mod logs;
 mod receipt;
 mod record;
@@ -17,6 +18,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 pub(crate) use explain::{IDEMPOTENT_WRITE, closed, is_collateral, is_refusal, may_be_collateral};
+pub(crate) use inlet::Inlet;
 pub use logs::{Logs, Scan, TopicLayout};
 use receipt::Outcome;
 pub use receipt::Receipt;

@@ -1,4 +1,4 @@
-//! Putting each job's records and its commit in one transaction.
+//! Putting jobs' records and their commits in one transaction.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -11,9 +11,8 @@ pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// Supplies the transactions of one route in one running app.
 ///
-/// The framework decides what each commits. It begins one for each job, each dead letter and each
-/// other commit. Any number may be open at once, and a later release may open several for one
-/// partition. Unlike the other traits, this one is called on the app's runtime.
+/// The framework decides which jobs, dead letters and offsets each one has. Any number may be open at once, also
+/// for one partition. Unlike the other traits, this one is called on the app's runtime.
 pub trait Transact: Send + Sync + 'static {
     /// A new transaction. The future may be dropped unfinished. Like those of a [`Transaction`], it
     /// must end by itself, if only with an error: no timeout of the route's covers it.
@@ -21,6 +20,12 @@ pub trait Transact: Send + Sync + 'static {
 
     /// How long a transaction may be open. Jobs are kept to half of that.
     fn timeout(&self) -> Duration;
+
+    /// For how long a transaction takes further jobs, of any of the route's partitions. They may run in it at the same
+    /// time. It is asked once, and should be well below half the timeout. Default: zero, so that each job has its own.
+    fn commit_interval(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// An open transaction. Dropping it must abort it.
@@ -28,7 +33,7 @@ pub trait Transaction: Send + 'static {
     /// The producer that sends into this transaction.
     fn producer(&self) -> Producer;
 
-    /// Commits its records together with a consumer's commit. The future may be dropped unfinished.
+    /// Commits its records together with a consumer's offsets. The future may be dropped unfinished.
     fn commit(self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>>;
 
     /// Aborts the transaction, if the broker can be reached. An error means that it had already failed, as when its

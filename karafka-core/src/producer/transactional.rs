@@ -10,28 +10,22 @@ use super::{Pending, Producer, ProducerBackend, Receipt, Record};
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Commit, GroupMetadata, TopicPartition};
 
-/// An offset to commit in a transaction, with the group metadata by which the broker fences a zombie.
+/// The offsets to commit in a transaction, with the group metadata by which the broker fences a zombie.
 #[derive(Clone, Debug)]
 pub struct GroupCommit {
     pub(crate) member: GroupMetadata,
-    pub(crate) partition: TopicPartition,
-    pub(crate) commit: Commit,
+    pub(crate) commits: Vec<(TopicPartition, Commit)>,
 }
 
 impl GroupCommit {
-    /// The member's id and generation, as they were while it owned the partition.
+    /// The member's id and generation, as they were while it owned the partitions.
     pub fn member(&self) -> &GroupMetadata {
         &self.member
     }
 
-    /// The partition that was consumed.
-    pub fn partition(&self) -> &TopicPartition {
-        &self.partition
-    }
-
-    /// The offset and its metadata.
-    pub fn commit(&self) -> &Commit {
-        &self.commit
+    /// Each partition that was consumed, with its offset and metadata.
+    pub fn commits(&self) -> &[(TopicPartition, Commit)] {
+        &self.commits
     }
 }
 
@@ -117,7 +111,7 @@ impl TransactionalProducer {
         Ok(Producer::new(Arc::clone(self.open.insert(open)) as _))
     }
 
-    /// Sends a consumer's offset to the transaction. The coordinator rejects it if the member has been fenced.
+    /// Sends a consumer's offsets to the transaction. The coordinator rejects them if the member has been fenced.
     ///
     /// # Errors
     /// That rejection. After [`StepError::Retriable`] the request may still be in flight, and could land in this
@@ -193,6 +187,6 @@ impl ProducerBackend for OpenTransaction {
     }
 }
 
-fn transaction_ended() -> KafkaError {
+pub(super) fn transaction_ended() -> KafkaError {
     KafkaError::new(ErrorCode::CLOSED, "the transaction of this producer's job is over")
 }

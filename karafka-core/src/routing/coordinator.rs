@@ -333,17 +333,6 @@ impl Coordinator {
         self.revoked.load(SeqCst)
     }
 
-    /// Completes when the partition is no longer ours.
-    pub(crate) async fn revoked(&self) {
-        loop {
-            let signalled = self.signal.notified();
-            if self.is_revoked() {
-                return;
-            }
-            signalled.await;
-        }
-    }
-
     /// Mutual exclusion among the partition's lanes. Its lock is the user's alone, so marking or
     /// awaiting while it is held can't deadlock the framework. It is not reentrant.
     pub async fn synchronize(&self) -> Synchronized {

@@ -1,7 +1,7 @@
 //! A partition's unfinished messages, each linked to the next of its key. A key costs nothing
 //! beyond its messages, and is forgotten with the last of them.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 
 use karafka_core::Offset;
@@ -10,10 +10,26 @@ use karafka_core::Offset;
 const SMALL: usize = 4096;
 
 /// An unfinished message. They sort by offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Link {
     pub(super) offset: Offset,
     slot: u32,
+}
+
+impl Ord for Link {
+    /// As one number, which takes no branch. A heap's comparisons can't be predicted.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let number = |link: &Self| i128::from(link.offset.get()) << 64 | i128::from(link.slot);
+        number(self).cmp(&number(other))
+    }
+}
+
+impl PartialOrd for Link {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

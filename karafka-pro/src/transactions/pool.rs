@@ -1,4 +1,4 @@
-//! A pool of transactional producers, which jobs lease. It commits or aborts each transaction.
+//! A pool of transactional producers, one for each open transaction. It commits or aborts each.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -78,6 +78,10 @@ impl Transact for Pool {
 
     fn timeout(&self) -> Duration {
         self.0.settings.timeout
+    }
+
+    fn commit_interval(&self) -> Duration {
+        self.0.settings.commit_interval
     }
 }
 

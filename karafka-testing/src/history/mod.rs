@@ -47,6 +47,8 @@ pub enum Fact {
     Started { job: u64, offsets: Vec<i64> },
     /// With manual offsets, the call took these messages without marking them.
     Buffered { job: u64, offsets: Vec<i64> },
+    /// The call handled these messages in a transaction that has yet to commit.
+    Uncommitted { job: u64, offsets: Vec<i64> },
     /// The call marked these messages, or its success did.
     Done { job: u64, offsets: Vec<i64> },
     /// The call returned or was cancelled.
@@ -66,7 +68,7 @@ pub enum Fact {
     /// The broker stored a commit. If its sender is unknown, it is a fact of the cluster's own.
     CommitStored { offset: i64 },
     /// The group took this offset into a transaction of the member's, which was committed in the end.
-    /// What the member's running job has below it is done.
+    /// What the member has below it, running or [uncommitted](Self::Uncommitted), is done.
     Transacted { offset: i64 },
     /// Faults have stopped, and the time for catching up is over. The broker has this commit, and
     /// the log this end.
@@ -107,6 +109,7 @@ impl fmt::Display for Entry {
         };
         match &self.fact {
             Fact::Started { job, offsets } => write!(f, "job {job} started {}", list(offsets)),
+            Fact::Uncommitted { job, offsets } => write!(f, "job {job} left {} to its transaction", list(offsets)),
             Fact::Buffered { job, offsets } => write!(f, "job {job} buffered {}", list(offsets)),
             Fact::Done { job, offsets } => write!(f, "job {job} finished {}", list(offsets)),
             Fact::Ended { job } => write!(f, "job {job} ended"),

@@ -28,6 +28,8 @@ struct Tenure {
     /// Messages that failed or were only buffered, and that it hasn't done since.
     obstacles: BTreeSet<i64>,
     hindered: bool,
+    /// What its jobs have left to transactions, each with its generation. Later messages may start.
+    uncommitted: BTreeMap<i64, u32>,
     /// The entry in which it left with nothing in its way, so that its work may not be repeated.
     drained: Option<usize>,
 }
@@ -117,6 +119,11 @@ impl Replay {
             }
             (Fact::Buffered { job, offsets }, _) => self.passed(at, (member, *job), offsets, false),
             (Fact::Done { job, offsets }, _) => self.passed(at, (member, *job), offsets, true),
+            (Fact::Uncommitted { job, offsets }, _) => {
+                if let Some(job) = self.jobs.get(&(member, *job)) {
+                    self.tenures[job.tenure].uncommitted.extend(offsets.iter().map(|offset| (*offset, job.generation)));
+                }
+            }
             (Fact::Ended { job }, _) => self.ended((member, *job)),
             (&Fact::Failed { offset }, Some(tenure)) => _ = self.tenures[tenure].obstacles.insert(offset),
             (Fact::Hindered, Some(tenure)) => self.tenures[tenure].hindered = true,
@@ -201,6 +208,8 @@ impl Replay {
     }
 
     fn started(&mut self, at: usize, id: (u32, u64), index: usize, offsets: &[i64]) -> Checked {
+        // What runs again was aborted, and so was all that followed it.
+        offsets.first().into_iter().for_each(|first| _ = self.tenures[index].uncommitted.split_off(first));
         let tenure = &self.tenures[index];
         let mut job = Job {
             tenure: index,
@@ -263,7 +272,9 @@ impl Replay {
             }
         }
         let between = previous.map_or(i64::MIN, |previous| previous + 1)..offset;
-        if let Some(earlier) = self.unpassed.get(&key).and_then(|waiting| waiting.range(between).next()) {
+        let is_owed =
+            |earlier: &&i64| self.tenures[index].uncommitted.get(earlier) != Some(&self.tenures[index].generation);
+        if let Some(earlier) = self.unpassed.get(&key).and_then(|waiting| waiting.range(between).find(is_owed)) {
             return broken(
                 Guarantee::Order,
                 format!("offset {offset} overtook offset {earlier} of the same key"),
@@ -281,7 +292,12 @@ impl Replay {
     }
 
     fn passed(&mut self, at: usize, id: (u32, u64), offsets: &[i64], done: bool) {
-        let Some(&Job { tenure: index, generation, .. }) = self.jobs.get(&id) else { return };
+        if let Some(&Job { tenure, generation, .. }) = self.jobs.get(&id) {
+            self.passed_in(at, tenure, generation, offsets, done);
+        }
+    }
+
+    fn passed_in(&mut self, at: usize, index: usize, generation: u32, offsets: &[i64], done: bool) {
         for &offset in offsets {
             self.get_past(offset);
             if done {
@@ -370,6 +386,12 @@ impl Replay {
     }
 
     fn transacted(&mut self, at: usize, member: u32, offset: i64) -> Checked {
+        if let Some(&tenure) = self.owning.get(&member) {
+            let later = self.tenures[tenure].uncommitted.split_off(&offset);
+            for (done, generation) in std::mem::replace(&mut self.tenures[tenure].uncommitted, later) {
+                self.passed_in(at, tenure, generation, &[done], true);
+            }
+        }
         if let Some((&id, job)) = self.jobs.iter().find(|((owner, _), _)| *owner == member) {
             let done: Vec<_> = job.offsets.iter().copied().filter(|done| *done < offset).collect();
             self.passed(at, id, &done, true);

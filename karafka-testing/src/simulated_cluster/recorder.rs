@@ -27,8 +27,8 @@ pub(crate) struct Recorder {
 #[derive(Default)]
 struct Jobs {
     count: u64,
-    /// Each lane's running job, with its offsets.
-    running: HashMap<(TopicPartition, LaneId), (u64, Vec<i64>)>,
+    /// Each lane's running job, with its offsets and how many of them are done.
+    running: HashMap<(TopicPartition, LaneId), (u64, Vec<i64>, usize)>,
 }
 
 impl Recorder {
@@ -43,7 +43,7 @@ impl Recorder {
             Event::JobStarted { partition, lane, messages, .. } => {
                 *count += 1;
                 let offsets: Vec<_> = messages.iter().map(|message| message.offset().get()).collect();
-                running.insert((partition.clone(), lane), (*count, offsets.clone()));
+                running.insert((partition.clone(), lane), (*count, offsets.clone(), 0));
                 write(partition, Fact::Started { job: *count, offsets });
             }
             Event::Handled { partition, lane, offsets, unmarked, .. } => {
@@ -52,7 +52,8 @@ impl Recorder {
                     write(partition, Fact::Hindered);
                 }
                 let offsets: Vec<_> = offsets.iter().map(|offset| offset.get()).collect();
-                if let Some((job, _)) = running.get(&(partition.clone(), lane)) {
+                if let Some((job, own, done)) = running.get_mut(&(partition.clone(), lane)) {
+                    *done += offsets.iter().filter(|offset| own.binary_search(offset).is_ok()).count();
                     return write(partition, Fact::Done { job: *job, offsets });
                 }
                 // A hook has marked what a job left unfinished.
@@ -62,7 +63,10 @@ impl Recorder {
                 write(partition, Fact::Ended { job: *count });
             }
             Event::JobEnded { partition, lane, handled, failure, .. } => {
-                let Some((job, offsets)) = running.remove(&(partition.clone(), lane)) else { return };
+                let Some((job, offsets, done)) = running.remove(&(partition.clone(), lane)) else { return };
+                if let Some(offsets @ [_, ..]) = offsets.get(done..handled) {
+                    write(partition, Fact::Uncommitted { job, offsets: offsets.to_vec() });
+                }
                 offsets
                     .iter()
                     .skip(handled)

@@ -71,15 +71,15 @@ impl Account {
 pub(super) fn check(cluster: &SimulatedCluster, entries: &[Entry]) -> Result<(), Violation> {
     let (committed, mut records) = (&cluster.transactions.committed, BTreeMap::new());
     for transaction in committed {
-        let origins: Vec<_> = transaction.records.iter().filter_map(origin).collect();
-        match &transaction.offers[..] {
-            [offer] if origins.iter().all(|(partition, _)| partition == offer.commit.partition()) => {
-                records.insert(offer.entry, Vec::from_iter(origins.into_iter().map(|(_, offset)| offset)));
-            }
-            offers => {
-                let what = format!("a transaction has {} offsets, and records for {origins:?}", offers.len());
-                return Err(Violation::new(Guarantee::NoRepeats, what));
-            }
+        let mut origins: Vec<_> = transaction.records.iter().filter_map(origin).collect();
+        for offer in &transaction.offers {
+            let own = origins.extract_if(.., |(partition, _)| *partition == offer.partition);
+            records.insert(offer.entry, Vec::from_iter(own.map(|(_, offset)| offset)));
+        }
+        let partitions: BTreeSet<_> = transaction.offers.iter().map(|offer| &offer.partition).collect();
+        if partitions.is_empty() || partitions.len() < transaction.offers.len() || !origins.is_empty() {
+            let what = format!("a transaction has offsets for {partitions:?}, and other records for {origins:?}");
+            return Err(Violation::new(Guarantee::NoRepeats, what));
         }
     }
     if cluster.produced.len() != records.values().map(Vec::len).sum::<usize>() {

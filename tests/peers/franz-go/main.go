@@ -15,22 +15,23 @@ import (
 
 	// With encoding/json, which is several times slower, the decoder would hide the client.
 	"github.com/goccy/go-json"
+	"github.com/hamba/avro/v2"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const usage = "usage: franz-go BROKERS TOPIC GROUP MESSAGES nothing|json CONCURRENCY"
+const usage = "usage: franz-go BROKERS TOPIC GROUP MESSAGES nothing|json|avro:SCHEMA CONCURRENCY"
 
 type order struct {
-	ID       uint64 `json:"id"`
-	Customer string `json:"customer"`
-	Note     string `json:"note"`
-	Items    []item `json:"items"`
+	ID       int64  `json:"id" avro:"id"`
+	Customer string `json:"customer" avro:"customer"`
+	Note     string `json:"note" avro:"note"`
+	Items    []item `json:"items" avro:"items"`
 }
 
 type item struct {
-	SKU      string `json:"sku"`
-	Quantity uint32 `json:"quantity"`
-	Cents    uint64 `json:"cents"`
+	SKU      string `json:"sku" avro:"sku"`
+	Quantity int32  `json:"quantity" avro:"quantity"`
+	Cents    int64  `json:"cents" avro:"cents"`
 }
 
 // What the work adds to, so that the compiler keeps it.
@@ -42,10 +43,10 @@ func main() {
 	}
 	brokers, topic, group, work := os.Args[1], os.Args[2], os.Args[3], os.Args[5]
 	wanted, err := strconv.Atoi(os.Args[4])
-	if err != nil || wanted < 1 || (work != "nothing" && work != "json") {
+	if err != nil || wanted < 1 {
 		log.Fatal(usage)
 	}
-	decodes := work == "json"
+	decode := decoder(work)
 
 	// The live heap is small, so the default of 100 collects very often.
 	debug.SetGCPercent(400)
@@ -68,9 +69,9 @@ func main() {
 			began = readClocks()
 		}
 		fetches.EachRecord(func(record *kgo.Record) {
-			if decodes {
+			if decode != nil {
 				var decoded order
-				check(json.Unmarshal(record.Value, &decoded))
+				check(decode(record.Value, &decoded))
 				sink += len(decoded.Items)
 			} else {
 				sink += len(record.Value)
@@ -85,6 +86,22 @@ func main() {
 	client.Close()
 	fmt.Printf(`{"handled":%d,"seconds":%f,"cpu_seconds":%f,"peak_resident_bytes":%d}`+"\n",
 		handled, ended.wall.Sub(began.wall).Seconds(), (ended.cpu - began.cpu).Seconds(), peakResidentBytes())
+}
+
+// decoder is nil if the work is nothing.
+func decoder(work string) func([]byte, any) error {
+	if definition, ok := strings.CutPrefix(work, "avro:"); ok {
+		schema := avro.MustParse(definition)
+		// It skips the prefix, where a registry's client would look the schema up.
+		return func(value []byte, into any) error { return avro.Unmarshal(schema, value[5:], into) }
+	}
+	if work == "json" {
+		return json.Unmarshal
+	}
+	if work != "nothing" {
+		log.Fatal(usage)
+	}
+	return nil
 }
 
 // pools lets the client reuse the memory of recycled records.

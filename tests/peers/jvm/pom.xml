@@ -23,7 +23,7 @@
     </dependency>
   </dependencies>
 
-  <!-- One profile for each peer: they need different clients, and either may be unavailable. -->
+  <!-- One profile for each peer: they need different clients, and any may be unavailable. -->
   <profiles>
     <profile>
       <id>java</id>
@@ -41,6 +41,32 @@
           <groupId>com.fasterxml.jackson.core</groupId>
           <artifactId>jackson-databind</artifactId>
           <version>2.23.1</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.avro</groupId>
+          <artifactId>avro</artifactId>
+          <version>1.12.2</version>
+          <!-- Its own is older than jackson-databind needs. -->
+          <exclusions>
+            <exclusion>
+              <groupId>com.fasterxml.jackson.core</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>kafka-streams</id>
+      <properties>
+        <peer>kafka-streams</peer>
+        <driver>ExactlyOnce</driver>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
+          <version>4.4.0</version>
         </dependency>
       </dependencies>
     </profile>

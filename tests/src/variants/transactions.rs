@@ -1,4 +1,4 @@
-//! Transactional routes, with few producers or many, and timeouts that jobs reach or don't.
+//! Transactional routes, with few producers or many, jobs that share transactions or don't, and timeouts that jobs reach or don't.
 
 use std::time::Duration;
 
@@ -16,5 +16,7 @@ pub(super) fn simulation() -> Simulation {
 
 fn transactional(route: Route, dice: u64) -> Route {
     let (producers, seconds) = ([1, 2, 32][(dice % 3) as usize], [2, 8, 30][(dice / 3 % 3) as usize]);
-    route.transactional(Transactions::new("simulation").producers(producers).timeout(Duration::from_secs(seconds)))
+    let interval = Duration::from_millis([0, 10, 100, 100, 500][(dice / 9 % 5) as usize]);
+    let settings = Transactions::new("simulation").producers(producers).commit_interval(interval);
+    route.transactional(settings.timeout(Duration::from_secs(seconds)))
 }

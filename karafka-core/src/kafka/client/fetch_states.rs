@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::LONGEST_LIST;
 use crate::kafka::ffi::{NativeConsumer, PartitionQueue};
 use crate::model::error::KafkaError;
 use crate::model::message::{Commit, LeaderEpoch, Offset, TopicPartition};
@@ -259,9 +260,7 @@ impl FetchStates {
         // Except a seek to offset 0, for which any request to the leader will do.
         let at_zero: Vec<_> =
             sought.iter().filter(|partition| self.states[*partition].next.is_some_and(|next| next == 0)).collect();
-        if !at_zero.is_empty() {
-            client.wake_fetchers(&at_zero)?;
-        }
+        at_zero.chunks(LONGEST_LIST).try_for_each(|list| client.wake_fetchers(list))?;
         for partition in &sought {
             self.pending.remove(partition);
         }
@@ -296,8 +295,10 @@ impl FetchStates {
             .iter()
             .filter_map(|partition| Some((partition.clone(), self.states[partition].position()?)))
             .collect();
-        let refused: BTreeMap<_, _> =
-            if targets.is_empty() { BTreeMap::new() } else { client.seek(&targets)?.into_iter().collect() };
+        let mut refused = BTreeMap::new();
+        for list in targets.chunks(LONGEST_LIST) {
+            refused.extend(client.seek(list)?);
+        }
         partitions.retain(|partition| {
             let Some(state) = self.states.get_mut(partition) else { return false };
             let was_refused = refused.contains_key(partition);

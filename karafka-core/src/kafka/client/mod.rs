@@ -39,3 +39,6 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a client that is dropped, reset or recreated waits for its group to be told.
 pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The most partitions for one lookup or seek. librdkafka searches the whole list for each of them.
+pub(crate) const LONGEST_LIST: usize = 500;

@@ -1,9 +1,8 @@
 //! Estimates the memory that a partition's queue takes in librdkafka.
 
 use super::ClientTraits;
+pub(crate) use crate::kafka::ffi::QUEUED_OVERHEAD;
 
-/// What librdkafka spends on a queued message besides its bytes.
-pub(crate) const QUEUED_OVERHEAD: usize = 300;
 /// On the wire, even an empty message takes several bytes.
 pub(crate) const WIRE_OVERHEAD: usize = 10;
 

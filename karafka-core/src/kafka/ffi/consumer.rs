@@ -2,7 +2,7 @@
 
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::event::NativeEvent;
 use super::list::List;
@@ -51,6 +51,7 @@ impl NativeConsumer {
 
     /// The next event, without blocking. Each call also resets the `max.poll.interval.ms` timer.
     pub(crate) fn poll(&mut self) -> Option<Event> {
+        self.handle().spent().free_overdue(Instant::now());
         NativeEvent::next(&self.events, 0).map(|event| self.requests.close(event.copy(&self.events.client)))
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::hooks::{Hooks, Notes};
+use super::spent::Spent;
 use super::{Config, c_string, rd_kafka_fatal_error, sys, text, with_error_buffer, with_error_text};
 use crate::model::error::{ErrorCode, KafkaError};
 
@@ -53,6 +54,10 @@ impl Handle {
 
     pub(crate) fn notes(&self) -> &Arc<Mutex<Notes>> {
         &self.1.notes
+    }
+
+    pub(super) fn spent(&self) -> &Spent {
+        &self.1.spent
     }
 
     /// Adds the cause to an error that librdkafka gives for many, or that only follows from another.
@@ -119,6 +124,7 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        self.spent().free_all();
         // SAFETY: every queue holds this handle, so none is left. A consumer has been closed
         // already, or has run out of time for it.
         unsafe { sys::rd_kafka_destroy_flags(self.0, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };

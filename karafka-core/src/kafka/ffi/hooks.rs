@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::spent::Spent;
 use super::{Config, c_string, sys, take_error, text};
 use crate::kafka::api::{ApiKey, ApiVersions};
 use crate::kafka::properties::Properties;
@@ -36,6 +37,7 @@ pub(crate) struct Notes {
 /// It must outlive its client.
 pub(super) struct Hooks {
     pub(super) notes: Arc<Mutex<Notes>>,
+    pub(super) spent: Spent,
     /// The user's `log_level`. librdkafka itself runs at [`LEAST_LOG_LEVEL`] or more.
     log_level: c_int,
     uses_tls: bool,
@@ -60,6 +62,7 @@ impl Hooks {
         let _ = config.set("log_level", &log_level.max(LEAST_LOG_LEVEL).to_string());
         let hooks = Arc::new(Self {
             notes: Arc::default(),
+            spent: Spent::new(config.get("fetch.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0)),
             log_level,
             uses_tls: config.get("security.protocol").is_some_and(|protocol| protocol.ends_with("ssl")),
             sasl: config.renewable.sasl.take(),
@@ -71,9 +74,7 @@ impl Hooks {
         unsafe {
             sys::rd_kafka_conf_set_opaque(config.as_ptr(), opaque);
             sys::rd_kafka_conf_set_log_cb(config.as_ptr(), Some(log));
-            if hooks.sasl.is_some() || config.get("transactional.id").is_some() {
-                sys::rd_kafka_conf_interceptor_add_on_new(config.as_ptr(), c"karafka".as_ptr(), Some(on_new), opaque);
-            }
+            sys::rd_kafka_conf_interceptor_add_on_new(config.as_ptr(), c"karafka".as_ptr(), Some(on_new), opaque);
         }
         hooks
     }
@@ -158,8 +159,8 @@ unsafe extern "C" fn on_new(
 unsafe extern "C" fn on_request_sent(
     client: *mut sys::rd_kafka_t,
     _socket: c_int,
-    _broker: *const c_char,
-    _broker_id: i32,
+    _name: *const c_char,
+    broker: i32,
     key: i16,
     version: i16,
     _correlation: i32,
@@ -169,6 +170,7 @@ unsafe extern "C" fn on_request_sent(
     // SAFETY: the hooks outlive the client.
     let hooks = unsafe { &*hooks.cast::<Hooks>() };
     match ApiKey(key) {
+        ApiKey::FETCH => hooks.spent.free_from(broker),
         // librdkafka looks at the password once this is answered, for a new connection or a re-authentication.
         ApiKey::SASL_HANDSHAKE => {
             let _ = Failure::catch(|| {

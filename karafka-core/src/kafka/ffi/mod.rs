@@ -26,6 +26,7 @@ mod process;
 mod producer;
 mod queue;
 mod requests;
+mod spent;
 #[cfg(feature = "tls")]
 mod tls;
 mod transactions;
@@ -46,6 +47,7 @@ pub(crate) use lookups::Lookups;
 pub(crate) use pinger::{Pinger, probe_partition};
 pub(crate) use producer::{NativeProducer, ProducerEvent};
 pub(crate) use queue::{OnReady, PartitionQueue};
+pub(crate) use spent::QUEUED_OVERHEAD;
 
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{LeaderEpoch, Topic};

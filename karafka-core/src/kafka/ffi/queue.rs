@@ -1,11 +1,12 @@
 //! librdkafka's queues: one of events for each client, and one of messages for each partition.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::list::List;
+use super::spent::Fetched;
 use super::{Handle, bytes, code_at, headers, leader_epoch, sys, text, truncation};
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{ChunkBuilder, LeaderEpoch, Offset, TopicPartition};
@@ -105,35 +106,13 @@ impl PartitionQueue {
         max_messages: usize,
         max_bytes: usize,
     ) -> (Drained, Vec<KafkaError>) {
-        let mut slots = [MaybeUninit::<*mut sys::rd_kafka_message_t>::uninit(); DRAIN_LIMIT];
-        let limit = max_messages.min(DRAIN_LIMIT);
-        let (mut count, mut size) = (0, 0);
-        while count < limit && size < max_bytes {
-            let guess = self.mean_size.map_or(1, |mean| (max_bytes - size) / mean.max(1));
-            // Small steps limit the overshoot when messages suddenly grow.
-            let wanted = guess.clamp(1, 256).min(limit - count);
-            // SAFETY: `slots` has room for `wanted` more.
-            let got = unsafe {
-                sys::rd_kafka_consume_batch_queue(self.queue.pointer, 0, slots[count..].as_mut_ptr().cast(), wanted)
-            };
-            let got = usize::try_from(got).unwrap_or(0);
-            // SAFETY: librdkafka has written `got` live messages.
-            size +=
-                slots[count..][..got].iter().map(|slot| unsafe { size_of_message(slot.assume_init()) }).sum::<usize>();
-            count += got;
-            self.mean_size = size.checked_div(count).or(self.mean_size);
-            if got < wanted {
-                break;
-            }
-        }
-
+        let (fetched, size) = self.take(max_messages.min(DRAIN_LIMIT), max_bytes);
+        let mut broker = None;
         let (mut taken, mut errors) = (Drained::default(), Vec::new());
-        let mut chunk = ChunkBuilder::with_capacity(count, size);
-        for slot in &slots[..count] {
-            // SAFETY: each message is live and ours, and is destroyed once, after it is copied. The consumer that
-            // made this queue has checked librdkafka's version.
+        let mut chunk = ChunkBuilder::with_capacity(fetched.len(), size);
+        for &Fetched(message) in &fetched {
+            // SAFETY: each message is live and ours. The consumer that made this queue has checked librdkafka's version.
             unsafe {
-                let message = slot.assume_init();
                 let offset = Offset::new((*message).offset);
                 match ErrorCode::new(code_at(&raw const (*message).err)) {
                     ErrorCode::OFFSET_RESET => {
@@ -145,6 +124,7 @@ impl PartitionQueue {
                         if next.is_none_or(|next| offset >= next) {
                             next = Some(offset.next());
                             taken.end = None;
+                            broker.get_or_insert_with(|| sys::rd_kafka_message_broker_id(message));
                             let written_in = leader_epoch(sys::rd_kafka_message_leader_epoch(message));
                             if written_in > epoch {
                                 epoch = written_in;
@@ -162,8 +142,10 @@ impl PartitionQueue {
                     ErrorCode::PARTITION_EOF => {}
                     code => taken.failure = Some(KafkaError::new(code, text(sys::rd_kafka_message_errstr(message)))),
                 }
-                sys::rd_kafka_message_destroy(message);
             }
+        }
+        if let Some(broker) = broker {
+            self.queue.client.spent().add(broker, fetched, size, Instant::now());
         }
         // A transaction marker may have a later leader epoch than the last message. A position after the marker would
         // fail validation with the earlier epoch.
@@ -174,6 +156,29 @@ impl PartitionQueue {
         taken.messages = chunk.finish(&self.partition);
         errors.extend(taken.failure.clone());
         (taken, errors)
+    }
+
+    /// Takes up to `limit` messages off the queue, until about `max_bytes`. Also returns their size.
+    fn take(&mut self, limit: usize, max_bytes: usize) -> (Vec<Fetched>, usize) {
+        let (mut fetched, mut size) = (Vec::<Fetched>::with_capacity(limit.min(self.len())), 0);
+        while fetched.len() < limit && size < max_bytes {
+            let (count, guess) = (fetched.len(), self.mean_size.map_or(1, |mean| (max_bytes - size) / mean.max(1)));
+            // Small steps limit the overshoot when messages suddenly grow.
+            let wanted = guess.clamp(1, 256).min(limit - count);
+            fetched.reserve(wanted);
+            // SAFETY: there is room for `wanted` more. librdkafka writes as many live messages as it returns.
+            unsafe {
+                let room = fetched.spare_capacity_mut().as_mut_ptr().cast();
+                let got = sys::rd_kafka_consume_batch_queue(self.queue.pointer, 0, room, wanted);
+                fetched.set_len(count + usize::try_from(got).unwrap_or(0));
+                size += fetched[count..].iter().map(|message| size_of_message(message.0)).sum::<usize>();
+            }
+            self.mean_size = size.checked_div(fetched.len()).or(self.mean_size);
+            if fetched.len() < count + wanted {
+                break;
+            }
+        }
+        (fetched, size)
     }
 
     /// The epoch of the last message or marker that was drained.

@@ -23,12 +23,8 @@ impl NativeProducer {
         }
     }
 
-    fn send_offsets(
-        &self,
-        GroupCommit { member, partition, commit }: &GroupCommit,
-        timeout: i32,
-    ) -> Result<(), StepError> {
-        let list = List::of_commits(&[(partition.clone(), commit.clone())]).map_err(StepError::Abortable)?;
+    fn send_offsets(&self, GroupCommit { member, commits }: &GroupCommit, timeout: i32) -> Result<(), StepError> {
+        let list = List::of_commits(commits).map_err(StepError::Abortable)?;
         let name = |text: &str| c_string(text).map_err(StepError::Abortable);
         let (group, id) = (name(&member.group)?, name(&member.member_id)?);
         let instance = member.instance_id.as_deref().map(name).transpose()?;

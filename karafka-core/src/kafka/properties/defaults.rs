@@ -123,7 +123,7 @@ impl Properties {
 
     /// Adds the properties of a transactional producer, whose transactions may be open for `timeout`.
     pub(crate) fn transactional(mut self, id: &str, timeout: Duration) -> Self {
-        // The producer serves one job at a time, so there are no other jobs' records to wait for.
+        // A job ends only when its records are acknowledged, and the transaction waits for the job.
         self.0.insert(0, ("linger.ms".into(), "1".into()));
         self.set("transactional.id", id);
         self.set("enable.idempotence", true);

@@ -27,7 +27,10 @@ impl Message {
             }
             _ => without_value(error),
         };
-        serde_json::from_slice(trim_json(payload)).map(Some).map_err(|error| self.undecodable("JSON", explain(error)))
+        // Checking all the UTF-8 at once spares serde_json a check of each name and string.
+        let json = trim_json(payload);
+        let decoded = str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str);
+        decoded.map(Some).map_err(|error| self.undecodable("JSON", explain(error)))
     }
 }
 

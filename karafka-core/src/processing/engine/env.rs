@@ -4,16 +4,20 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
+
 use super::catalog::Catalog;
 use super::outage::OutageWatch;
 use super::partition::crashes::Isolation;
 use super::queries::Queries;
 use super::slots::Slots;
+use super::transactions::{OpenTransactions, SharingPolicy};
 use crate::kafka::client::ClientTraits;
 use crate::model::message::{Offset, TopicPartition};
 use crate::model::protocol::{Action, RequestId};
 use crate::model::statistics::PartitionStatistics;
 use crate::model::time::Now;
+use crate::processing::transactions::TxnTask;
 use crate::producer::{Producer, Record};
 use crate::routing::RouteSpec;
 use crate::routing::extension::{Filter, MakeFilter};
@@ -52,11 +56,10 @@ pub(crate) enum Work {
         ticket: u64,
         record: Record,
     },
-    /// A transaction without a handler.
-    StandaloneTxn {
-        scope: Arc<Scope>,
-        ticket: u64,
-        dead_letter: Option<Record>,
+    Transact {
+        task: TxnTask,
+        /// When its sender is dropped, so is the transaction, wherever it is.
+        cancelled: oneshot::Receiver<()>,
     },
     FindStart {
         scope: Arc<Scope>,
@@ -80,6 +83,7 @@ pub(crate) struct RouteState {
     pub(super) slots: Slots,
     pub(super) outage: OutageWatch,
     pub(super) shared: RouteShared,
+    pub(super) sharing: SharingPolicy,
     /// The size limit of a commit's metadata, and the limit if it lists done offsets. Both shrink when the broker
     /// rejects a commit as too large.
     pub(super) metadata_room: usize,
@@ -104,6 +108,7 @@ impl RouteState {
             own_concurrency: cap,
             slots: Slots::new(cap),
             outage: OutageWatch::new(spec.flood_guard, Arc::clone(&shared.streaks)),
+            sharing: SharingPolicy::new(shared.transact.as_ref().map(|it| it.commit_interval()).unwrap_or_default()),
             shared,
             metadata_room: spec.offset_metadata_limit.max(metadata_limit),
             metadata_limit,
@@ -129,6 +134,7 @@ pub(crate) struct Env {
     pub(super) actions: VecDeque<Action>,
     pub(super) work: Vec<Work>,
     pub(super) queries: Queries,
+    pub(super) transactions: OpenTransactions,
     /// Insights for partitions that can't wait for the client's next statistics.
     pub(super) first_insights: Vec<PartitionStatistics>,
     pub(super) catalog: Catalog,
@@ -163,6 +169,7 @@ impl Env {
             actions: VecDeque::new(),
             work: Vec::new(),
             queries: Queries::default(),
+            transactions: OpenTransactions::default(),
             first_insights: Vec::new(),
             catalog: Catalog::default(),
             steering: None,

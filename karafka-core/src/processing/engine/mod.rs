@@ -20,7 +20,7 @@ mod slots;
 mod steering;
 mod throttle;
 mod topics;
-mod txn_offsets;
+mod transactions;
 mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -76,7 +76,6 @@ pub(crate) struct Engine {
     timers: BTreeSet<(Instant, AssignmentId)>,
     backpressure: Backpressure,
     committer: Committer,
-    txn_offsets: BTreeMap<RequestId, txn_offsets::PendingOffset>,
     membership: Membership,
     next_pulse: Instant,
     next_watch: Instant,
@@ -102,7 +101,6 @@ impl Engine {
             timers: BTreeSet::new(),
             backpressure: Backpressure::new(&env),
             committer: Committer::new(now.instant(), settings.commit_interval),
-            txn_offsets: BTreeMap::new(),
             membership: Membership::new(),
             next_pulse: now.instant(),
             next_watch: now.instant(),
@@ -152,8 +150,9 @@ impl Engine {
         let renewal = (!self.partitions.is_empty()).then(|| self.committer.next_renewal());
         let routes = self.env.routes.iter();
         let routes = routes.flat_map(|route| [route.outage.deadline(self.env.instant()), route.slots.deadline()]);
-        earliest([timer, self.committer.deadline(), renewal, self.backpressure.deadline()].into_iter().chain(routes))
-            .filter(|_| !self.membership.is_closing())
+        let transactions = self.env.transactions.deadline(self.env.instant());
+        let own = [timer, self.committer.deadline(), renewal, self.backpressure.deadline(), transactions];
+        earliest(own.into_iter().chain(routes)).filter(|_| !self.membership.is_closing())
     }
 
     /// Runs `change` on a partition, if the assignment still stands.
@@ -235,7 +234,7 @@ impl Engine {
         match note {
             Note::JobEnded { job, outcome } => {
                 if self.partitions.contains_key(&job.scope.id) {
-                    self.with(job.scope.id, |processor, env| processor.job_ended(&job, &outcome, env));
+                    self.with(job.scope.id, |processor, env| processor.job_ended(&job, outcome, env));
                 } else if let (Err(failure), false) = (outcome.result, job.has(Signal::Ended)) {
                     let error = ErrorEvent::new(ErrorKind::HOOK, failure).with_partition(job.scope.partition());
                     self.env.report(error, "that was the revoked hook, after a lost assignment");
@@ -264,10 +263,11 @@ impl Engine {
             Note::StartFound { assignment, ticket, result } => {
                 self.with(assignment, |processor, env| processor.start_from_returned(ticket, result, env));
             }
-            Note::TxnOffsetWanted { assignment, owner, reply } => self.txn_offset_wanted(assignment, &owner, reply),
-            Note::StandaloneTxnEnded { assignment, ticket, result } => {
-                self.with(assignment, |processor, env| processor.standalone_txn_ended(ticket, result, env));
+            Note::TxnWanted { job, reply } => {
+                self.with(job.scope.id, |processor, env| processor.join_txn(job, reply, env))
             }
+            Note::TxnBegun { txn, producer } => self.txn_begun(txn, producer),
+            Note::TxnEnded { txn, result } => self.txn_ended(txn, result),
             Note::DropPanicked { partition, panic } => {
                 let error = ErrorEvent::new(ErrorKind::HOOK, panic).with_partition(&partition);
                 self.env
@@ -358,7 +358,12 @@ impl Engine {
                 self.stop();
             }
             if next == self.dirty.len() {
+                self.dirty.clear();
+                next = 0;
                 self.advance_outages();
+            }
+            if self.dirty.is_empty() {
+                self.advance_transactions();
             }
             let Some(id) = self.dirty.get(next).copied().or_else(|| self.slot_winner()) else { break };
             next = (next + 1).min(self.dirty.len());
@@ -374,6 +379,5 @@ impl Engine {
                 self.timers.extend(deadline.map(|at| (at, id)));
             }
         }
-        self.dirty.clear();
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::discriminant;
 
 use super::env::Env;
+use crate::kafka::client::LONGEST_LIST;
 use crate::model::message::{SeekTarget, Topic, TopicPartition};
 use crate::model::protocol::{Action, RequestId};
 use crate::routing::handler::AssignmentId;
@@ -69,8 +70,10 @@ impl Env {
             return;
         }
         let mut requests: Vec<Vec<Query>> = Vec::new();
+        let has_room =
+            |request: &[Query]| request.len() < LONGEST_LIST || request[0].question == Question::TopicCommits;
         for query in std::mem::take(&mut self.queries.unsent).into_values() {
-            match requests.iter_mut().find(|request| request[0].goes_with(&query)) {
+            match requests.iter_mut().find(|request| request[0].goes_with(&query) && has_room(request)) {
                 Some(request) => request.push(query),
                 None => requests.push(vec![query]),
             }

@@ -50,6 +50,15 @@ impl Slots {
         self.throttle.as_ref().map_or(usize::MAX, Throttle::allowance)
     }
 
+    /// Whether a partition waits for a slot.
+    pub(super) fn is_contended(&self) -> bool {
+        self.cap.is_some() && !self.line.is_empty()
+    }
+
+    pub(super) fn refund(&mut self, messages: usize) {
+        self.throttle.iter_mut().for_each(|throttle| throttle.refund(messages));
+    }
+
     pub(super) fn add_partition(&mut self) {
         self.idle += 1;
     }

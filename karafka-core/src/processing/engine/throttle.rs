@@ -56,6 +56,11 @@ impl Throttle {
         Some(after(self.at, Duration::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))))
     }
 
+    /// The next refill caps it.
+    pub(super) fn refund(&mut self, messages: usize) {
+        self.credit += messages as u128 * self.cost();
+    }
+
     pub(super) fn spend(&mut self, messages: usize) {
         self.credit = self.credit.saturating_sub(messages as u128 * self.cost());
     }

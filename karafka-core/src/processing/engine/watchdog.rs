@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Engine;
+use crate::kafka::client::LONGEST_LIST;
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::TopicPartition;
 use crate::model::protocol::Answers;
@@ -29,7 +30,8 @@ impl Engine {
                 requests.entry(request).or_default().push(entry.processor.partition().clone());
             }
         }
-        requests.into_values().for_each(|partitions| self.env.ask_for_ends(partitions, None));
+        let lists = requests.values().flat_map(|partitions| partitions.chunks(LONGEST_LIST));
+        lists.for_each(|partitions| self.env.ask_for_ends(partitions.to_vec(), None));
     }
 
     /// The answer to an observer's query also updates the partitions' end offsets, which delays their next query.

@@ -1,14 +1,13 @@
 //! Lanes as queues: each hands out its messages in order, one job at a time.
 
-use std::collections::VecDeque;
-
+use super::offset_queue::OffsetQueue;
 use super::{Cleared, Coordinate, JobEnd, Plan, Planner, Split};
 use crate::model::message::{LaneId, Message, Offset};
 use crate::telemetry::events::Source;
 
 #[derive(Debug, Default)]
 struct Queue {
-    waiting: VecDeque<Offset>,
+    waiting: OffsetQueue,
     /// How many messages its running job has.
     running: usize,
     /// The first of them.
@@ -49,10 +48,15 @@ impl LaneQueues {
     /// Adds a message at the back of a lane.
     #[inline]
     pub fn push(&mut self, lane: LaneId, offset: Offset) {
+        self.waiting(lane).push_back(&[offset], |offset| *offset);
+    }
+
+    #[inline]
+    fn waiting(&mut self, lane: LaneId) -> &mut OffsetQueue {
         if self.queues.len() <= lane.index() {
             self.queues.resize_with(lane.index() + 1, Queue::default);
         }
-        self.queues[lane.index()].waiting.push_back(offset);
+        &mut self.queues[lane.index()].waiting
     }
 
     /// Puts together the next job of some lane that can have one.
@@ -60,7 +64,7 @@ impl LaneQueues {
         let count = self.queues.len();
         for index in (self.next_lane..count).chain(0..self.next_lane.min(count)) {
             let (queue, lane) = (&mut self.queues[index], LaneId::new(u16::try_from(index).ok()?));
-            let Some(&first) = queue.waiting.front() else { continue };
+            let Some(first) = queue.waiting.front() else { continue };
             if queue.is_available() && planner.is_free(lane) && planner.is_ripe(first, queue.waiting.len()) {
                 queue.plan(planner);
                 if queue.running > 0 {
@@ -75,7 +79,7 @@ impl LaneQueues {
     /// Puts a job's unfinished messages back at the front of its lane.
     pub fn job_ended(&mut self, end: &JobEnd<'_>) {
         if let Some(queue) = self.queues.get_mut(end.lane().index()) {
-            end.unfinished().iter().rev().for_each(|offset| queue.waiting.push_front(*offset));
+            queue.waiting.push_front(end.unfinished());
             (queue.running, queue.first_running, queue.held) = (0, None, end.held());
         }
     }
@@ -87,7 +91,8 @@ impl LaneQueues {
 
     /// Empties the lanes, forgets their jobs and holds, and returns what was waiting, in offset order.
     pub fn clear(&mut self) -> Vec<Offset> {
-        let mut offsets: Vec<_> = self.queues.iter_mut().flat_map(|queue| std::mem::take(queue).waiting).collect();
+        let mut offsets: Vec<_> =
+            self.queues.iter_mut().flat_map(|queue| std::mem::take(queue).waiting.into_offsets()).collect();
         offsets.sort_unstable();
         offsets
     }
@@ -100,12 +105,12 @@ impl LaneQueues {
     /// The first message that a lane has waiting or running. All that it had before are done.
     pub fn oldest(&self, lane: LaneId) -> Option<Offset> {
         let queue = self.queues.get(lane.index())?;
-        queue.first_running.or(queue.waiting.front().copied())
+        queue.first_running.or(queue.waiting.front())
     }
 
     /// Whether no lane has a message waiting or running.
     pub fn is_empty(&self) -> bool {
-        self.queues.iter().all(|queue| queue.running == 0 && queue.waiting.is_empty())
+        self.queues.iter().all(|queue| queue.running == 0 && queue.waiting.len() == 0)
     }
 
     /// Whether any lane has a job.
@@ -144,9 +149,11 @@ impl Coordinate for SplitLanes {
             !groups.is_fallback(),
             "the partitioner doesn't know some keys; only a strategy, such as virtual_partitions(), can then keep their order"
         );
-        for (index, message) in messages.iter().enumerate() {
+        let (split, rest) = messages.split_at(groups.named().min(messages.len()));
+        for (index, message) in split.iter().enumerate() {
             self.queues.push(groups.lane_of(index), message.offset());
         }
+        self.queues.waiting(LaneId::FIRST).push_back(rest, Message::offset);
     }
 
     fn next_job(&mut self, planner: &mut Planner<'_>) -> Option<Plan> {

@@ -21,6 +21,7 @@ mod coordinate;
 mod deferral;
 mod filter;
 mod lanes;
+mod offset_queue;
 mod planner;
 mod setting;
 mod split;

@@ -1,8 +1,8 @@
 //! What a strategy uses to put a job together, within the route's limits.
 
-use std::collections::VecDeque;
 use std::fmt;
 
+use super::offset_queue::OffsetQueue;
 use crate::model::failure::Failure;
 use crate::model::message::{LaneId, Message, Offset};
 use crate::model::time::Now;
@@ -41,15 +41,19 @@ pub(crate) trait BuildJob {
     fn done_until(&self) -> Offset;
     fn is_probe(&self) -> bool;
 
+    /// Takes as many of the `count` consecutive offsets from `first` on as need no look of their own, and says how many.
+    fn add_run(&mut self, first: Offset, count: usize) -> usize;
+
     /// Moves messages from the front of `queue` into the job, in one virtual call. Returns the
     /// message that stopped it, if that one is held.
-    fn add_from(&mut self, queue: &mut VecDeque<Offset>) -> Option<Offset> {
+    fn add_from(&mut self, queue: &mut OffsetQueue) -> Option<Offset> {
         self.reserve(queue.len());
-        while let Some(&offset) = queue.front() {
-            match self.add(offset) {
-                Offered::Taken | Offered::Done => queue.pop_front(),
-                offered => return (offered == Offered::Held).then_some(offset),
-            };
+        while let Some((first, count)) = queue.front_run() {
+            let taken = if count > 1 { self.add_run(first, count) } else { 0 };
+            match if taken > 0 { Offered::Taken } else { self.add(first) } {
+                Offered::Taken | Offered::Done => queue.advance(taken.max(1)),
+                offered => return (offered == Offered::Held).then_some(first),
+            }
         }
         None
     }

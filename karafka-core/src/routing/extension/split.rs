@@ -70,6 +70,11 @@ impl Groups {
         self.lanes.get(index).copied().unwrap_or(LaneId::FIRST)
     }
 
+    /// How many messages were given a lane by name. The rest are in lane 0.
+    pub(super) fn named(&self) -> usize {
+        self.lanes.len()
+    }
+
     /// The groups that have messages, by number, each with its messages in order.
     pub fn group<'a>(&self, messages: &'a [Message]) -> Vec<(LaneId, Vec<&'a Message>)> {
         let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();

@@ -120,7 +120,8 @@ impl Context {
     /// The text that was last [stored with a mark](Self::mark_with_metadata), by an earlier owner
     /// of the partition or since.
     pub fn offset_metadata(&self) -> Option<String> {
-        let own = self.0.progress().2.filter(|_| !self.0.has(Signal::Ended)).map(|metadata| metadata.text);
+        let own = self.0.progress().2.map(|metadata| metadata.text).or_else(|| self.0.uncommitted_text.get().cloned());
+        let own = own.filter(|_| !self.0.has(Signal::Ended));
         let held = self.0.busy_log().and_then(|log| log.held_text());
         let text = held.or(own).unwrap_or_else(|| Arc::clone(&self.0.scope.text.lock()));
         (!text.is_empty()).then(|| text.to_string())

@@ -72,6 +72,8 @@ pub(crate) struct Job {
     metadata: Mutex<Option<OffsetMetadata>>,
     /// The producer of the job's transaction.
     pub(crate) producer: OnceLock<Producer>,
+    /// The offset metadata that an earlier job has left to a transaction which has yet to commit.
+    pub(crate) uncommitted_text: OnceLock<Arc<str>>,
     pub(crate) sends: JobSends,
     /// How many messages the handler returned `Ok` for, and how many of those have all sends acknowledged.
     returned: AtomicUsize,
@@ -109,6 +111,7 @@ impl Job {
             marks: [AtomicI64::new(NONE), AtomicI64::new(NONE)],
             metadata: Mutex::default(),
             producer: OnceLock::new(),
+            uncommitted_text: OnceLock::new(),
             sends: JobSends::default(),
             returned: AtomicUsize::new(0),
             handled: AtomicUsize::new(0),
@@ -246,7 +249,7 @@ impl Job {
         self.handled.store(count, Release);
     }
 
-    pub(super) fn returned(&self) -> usize {
+    pub(crate) fn returned(&self) -> usize {
         self.returned.load(Acquire)
     }
 

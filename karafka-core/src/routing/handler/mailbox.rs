@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
+use tokio::sync::oneshot;
 
 use super::{AssignmentId, Job, JobOutcome};
 use crate::model::error::KafkaError;
 use crate::model::failure::Failure;
 use crate::model::message::{Offset, SeekTarget, TopicPartition};
 use crate::model::reply::Replier;
-use crate::producer::{GroupCommit, Uncommitted};
+use crate::producer::{Producer, Uncommitted};
 use crate::routing::steering::Steering;
 use crate::telemetry::events::OffsetQuery;
 use crate::telemetry::status::GroupStatus;
@@ -57,17 +58,20 @@ pub(crate) enum Note {
         ticket: u64,
         result: Result<Option<SeekTarget>, Failure>,
     },
-    /// A transaction has sent its records, and asks which offset to commit. The reply `None` aborts it.
-    TxnOffsetWanted {
-        assignment: AssignmentId,
-        owner: TxnOwner,
-        reply: Replier<Option<GroupCommit>>,
+    /// A job is about to call its handler. If the reply is dropped, it doesn't.
+    TxnWanted {
+        job: Arc<Job>,
+        reply: TxnReply,
     },
-    /// A transaction without a handler has ended.
-    StandaloneTxnEnded {
-        assignment: AssignmentId,
-        ticket: u64,
-        result: Result<(), Uncommitted>,
+    TxnBegun {
+        txn: TxnId,
+        /// Only if it is for jobs.
+        producer: Option<Producer>,
+    },
+    /// The transaction has committed or aborted as it was told, or has failed. The outer error is a panic.
+    TxnEnded {
+        txn: TxnId,
+        result: Result<Result<(), Uncommitted>, Failure>,
     },
     /// A consumer, or a call that was cancelled, has panicked in its drop.
     DropPanicked {
@@ -86,11 +90,11 @@ pub(crate) enum Note {
     Stop,
 }
 
-/// Identifies a transaction: a job's, or the standalone one with this ticket.
-pub(crate) enum TxnOwner {
-    Job(Arc<Job>),
-    Standalone(u64),
-}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TxnId(pub(crate) u64);
+
+/// Gives a job the producer that sends into its transaction, or says why that could not begin.
+pub(crate) type TxnReply = oneshot::Sender<Result<Producer, Uncommitted>>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Command {

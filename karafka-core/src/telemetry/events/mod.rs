@@ -62,7 +62,8 @@ pub enum Event<'a> {
     /// running job's progress is read at each commit.
     #[non_exhaustive]
     Handled { partition: &'a TopicPartition, lane: LaneId, offsets: &'a [Offset], unmarked: bool },
-    /// A lane's job ended, having dealt with `handled` of its messages.
+    /// A lane's job ended, having dealt with `handled` of its messages. In a transaction that goes on, they are
+    /// [`Handled`](Self::Handled) only when it commits.
     #[non_exhaustive]
     JobEnded {
         partition: &'a TopicPartition,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use karafka_core::driver::{Request as BrokerRequest, RequestId, Step};
 use karafka_core::extension::{GroupCommit, StepError};
-use karafka_core::{ErrorCode, KafkaError, Message, Record, TopicPartition};
+use karafka_core::{Commit, ErrorCode, KafkaError, Message, Record, TopicPartition};
 
 pub(super) use producer::{Producer, Request};
 pub use steps::TransactionFault;
@@ -38,7 +38,9 @@ pub(super) enum Happening {
 }
 
 pub(crate) struct Offer {
-    pub(crate) commit: GroupCommit,
+    group: String,
+    pub(crate) partition: TopicPartition,
+    commit: Commit,
     /// Its place in the history.
     pub(crate) entry: usize,
 }
@@ -77,9 +79,7 @@ impl Transactions {
     pub(super) fn is_pending(&self, group: &str, partitions: &[TopicPartition]) -> bool {
         let mut offers =
             self.sessions.values().filter_map(|session| session.open.as_ref()).flat_map(|open| &open.offers);
-        offers.any(|Offer { commit, .. }| {
-            commit.member().consumer_group() == group && partitions.contains(commit.partition())
-        })
+        offers.any(|offer| offer.group == group && partitions.contains(&offer.partition))
     }
 
     fn take_fault(&mut self, fault: TransactionFault) -> bool {
@@ -181,22 +181,24 @@ impl SimulatedCluster {
         Ok(message)
     }
 
-    fn offer(&mut self, producer: &Arc<Producer>, commit: &GroupCommit) -> Result<(), KafkaError> {
-        let too_large = self.conditions.metadata_limit.is_some_and(|limit| commit.commit().metadata().len() > limit);
-        self.groups.entry(commit.member().consumer_group().to_owned()).or_default().admit(commit.member())?;
-        if too_large {
+    fn offer(&mut self, producer: &Arc<Producer>, offered: &GroupCommit) -> Result<(), KafkaError> {
+        let (limit, group) = (self.conditions.metadata_limit, offered.member().consumer_group());
+        self.groups.entry(group.to_owned()).or_default().admit(offered.member())?;
+        if offered.commits().iter().any(|(_, commit)| limit.is_some_and(|limit| commit.metadata().len() > limit)) {
             return Err(KafkaError::new(ErrorCode::METADATA_TOO_LARGE, "metadata too large"));
         }
         let (writer, open) = (self.writer.clone(), self.open(producer));
-        let note = format!("transaction {} offers offset {}", open.number, commit.commit().offset());
-        open.offers
-            .push(Offer { commit: commit.clone(), entry: writer.reserve(open.process, commit.partition(), note) });
+        for (partition, commit) in offered.commits().iter().cloned() {
+            let note = format!("transaction {} offers offset {}", open.number, commit.offset());
+            let entry = writer.reserve(open.process, &partition, note);
+            open.offers.push(Offer { group: group.to_owned(), partition, commit, entry });
+        }
         Ok(())
     }
 
     fn decide(&mut self, producer: &Producer, commits: bool, how: &str) {
         let Some(open) = self.transactions.session(producer).open.take() else { return };
-        let partition = open.offers.first().map(|offer| offer.commit.partition());
+        let partition = open.offers.first().filter(|_| open.offers.len() == 1).map(|offer| &offer.partition);
         self.writer.note(open.process, partition, format!("transaction {} {how}", open.number));
         for message in &open.records {
             self.logs.entry(message.topic_partition().clone()).and_modify(|log| log.decide(message.offset(), commits));
@@ -210,13 +212,13 @@ impl SimulatedCluster {
         }
         self.produced.extend(open.records.iter().cloned());
         open.letters.iter().for_each(|&(entry, offset)| self.writer.amend(entry, Fact::GivenUp { offset }));
-        for Offer { commit, entry } in &open.offers {
-            self.writer.amend(*entry, Fact::Transacted { offset: commit.commit().offset().get() });
-            let (group, partition) = (commit.member().consumer_group().to_owned(), commit.partition().clone());
+        for Offer { group, partition, commit, entry } in &open.offers {
+            self.writer.amend(*entry, Fact::Transacted { offset: commit.offset().get() });
+            let (group, partition) = (group.clone(), partition.clone());
             let standing = self.transactions.standing.entry((group.clone(), partition.clone())).or_default();
             if *standing <= *entry {
                 *standing = *entry;
-                self.groups.entry(group).or_default().store(partition, commit.commit().clone(), self.writer.elapsed());
+                self.groups.entry(group).or_default().store(partition, commit.clone(), self.writer.elapsed());
             }
         }
         self.transactions.committed.push(open);

@@ -9,6 +9,10 @@ use serde_json::{Value, json};
 use crate::data::Order;
 
 fn schema(more_fields: &[Value]) -> Schema {
+    Schema::avro(definition(more_fields))
+}
+
+pub(crate) fn definition(more_fields: &[Value]) -> String {
     let field = |name, kind| json!({ "name": name, "type": kind });
     let record = |name, fields: Vec<Value>| json!({ "type": "record", "name": name, "fields": fields });
     let item = record(
@@ -18,7 +22,7 @@ fn schema(more_fields: &[Value]) -> Schema {
     let items = field("items", json!({ "type": "array", "items": item }));
     let fields =
         [field("id", json!("long")), field("customer", json!("string")), field("note", json!("string")), items];
-    Schema::avro(record("Order", [&fields, more_fields].concat()).to_string())
+    record("Order", [&fields, more_fields].concat()).to_string()
 }
 
 /// Each process has one of its own, in which the schema has the same id.

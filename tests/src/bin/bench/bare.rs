@@ -13,7 +13,7 @@ use schema_registry_converter::async_impl::{avro::AvroDecoder, schema_registry::
 
 use crate::avro::Registry;
 use crate::data::Order;
-use crate::meter::{IDLE_TIME, Meter, Outcome};
+use crate::meter::{IDLE_TIME, Meter, Outcome, burn};
 use crate::trial::{Handler, Trial};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -65,6 +65,7 @@ fn consume(consumer: &BaseConsumer, meter: &Meter, trial: &Trial) -> Result<()> 
                 let (registry, decoder) = registry.as_ref().zip(decoder.as_ref()).context("there is no registry")?;
                 black_box(apache_avro::from_value::<Order>(&registry.block_on(decoder.decode(Some(value)))?.value)?);
             }
+            (Handler::Burn(micros), _) => burn(micros),
             (Handler::Latency, _) => meter.note_latency(value),
             (other, _) => bail!("the bare loop has no handler {other:?}"),
         }

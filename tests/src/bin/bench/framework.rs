@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use karafka_core::fleet::Fleet;
@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::avro::Registry;
 use crate::data::{Order, Values};
-use crate::meter::{IDLE_TIME, Meter, Outcome, peak_resident_bytes};
+use crate::meter::{IDLE_TIME, Meter, Outcome, burn, monotonic, peak_resident_bytes};
 use crate::trial::{Contender, Handler, Trial, Trouble};
 
 pub(crate) fn run(trial: &Trial) -> Result<Outcome> {
@@ -35,7 +35,7 @@ pub(crate) fn run(trial: &Trial) -> Result<Outcome> {
 async fn consume(trial: &Trial, route: Route, meter: &Meter) -> Result<Outcome> {
     let setup = &trial.setup;
     let route = setup.deferred.iter().fold(route, |route, _| route.defer(Defer::to(trial.deferral_topic())));
-    let (mut app, started) = (App::builder(&trial.group).brokers(&trial.brokers).route(route), Instant::now());
+    let (mut app, started) = (App::builder(&trial.group).brokers(&trial.brokers).route(route), monotonic());
     app = setup.budget.into_iter().fold(app, |app, budget| app.memory_budget(budget));
     app = trial.fleet_topic().into_iter().fold(app, |app, topic| app.fleet(Fleet::on(topic)));
     if setup.trouble != Trouble::None {
@@ -75,8 +75,10 @@ async fn consume(trial: &Trial, route: Route, meter: &Meter) -> Result<Outcome> 
             let problems = handle.health().await.problems;
             ensure!(problems.is_empty(), "it has not been reporting: {problems:?}");
         }
+        if setup.watches_start || setup.deferred.is_some() {
+            outcome.others.insert("start-up s".into(), meter.wait_since(started).as_secs_f64());
+        }
         if let Some(count) = setup.deferred {
-            outcome.others.insert("start-up s".into(), started.elapsed().as_secs_f64() - outcome.seconds);
             let found: u64 = handle.status().await.partitions.iter().map(|status| status.deferred).sum();
             ensure!(found == count, "it found {found} of {count} deferred messages");
         }
@@ -131,8 +133,9 @@ async fn each(message: Message, handler: Handler, trouble: Trouble, meter: &Mete
     match handler {
         Handler::Json => _ = black_box(message.json::<Order>()?),
         Handler::Wait(millis) => tokio::time::sleep(Duration::from_millis(millis)).await,
+        Handler::Burn(micros) => burn(micros),
         Handler::Latency => meter.note_latency(value),
-        Handler::Nothing | Handler::Avro(_) | Handler::Forward | Handler::Idle => {}
+        Handler::Nothing | Handler::Avro(_) | Handler::Forward | Handler::Produce | Handler::Idle => {}
     }
     if trouble == Trouble::FailingKeys && message.offset().get() % 100 == 0 {
         return Err("this key's endpoint is down".into());

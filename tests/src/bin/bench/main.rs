@@ -9,6 +9,7 @@ mod data;
 mod framework;
 mod ideal;
 mod meter;
+mod producer;
 mod report;
 mod trial;
 mod waiting;
@@ -100,10 +101,10 @@ fn measure(kafka: &Kafka, workload: &Workload, runs: usize) -> Result<Vec<Row>> 
 fn run_trial(kafka: &Kafka, setup: &Setup) -> Result<Outcome> {
     let group = format!("bench-{:x}", fastrand::u64(..));
     let paced = setup.handler == Handler::Latency;
-    let topic = if paced { format!("{group}-input") } else { setup.data.write(kafka)? };
+    let has_input = !paced && setup.handler != Handler::Produce;
+    let topic = if has_input { setup.data.write(kafka)? } else { format!("{group}-input") };
     let trial = Trial { setup: setup.clone(), brokers: kafka.brokers(), topic, group };
-    let scratch =
-        if paced { Some(trial.topic.clone()) } else { (setup.handler == Handler::Forward).then(|| trial.output()) };
+    let scratch = if paced { Some(trial.topic.clone()) } else { setup.sends().then(|| trial.output()) };
     scratch.iter().try_for_each(|topic| kafka.create_topic(topic, setup.data.partitions))?;
     setup.deferred.into_iter().try_for_each(|count| waiting::write(kafka, &trial, count))?;
     let fleet = trial.fleet_topic();
@@ -131,6 +132,8 @@ fn command(trial: &Trial) -> Result<Command> {
     let work = match trial.setup.handler {
         Handler::Nothing => "nothing".into(),
         Handler::Json => "json".into(),
+        Handler::Avro(false) => format!("avro:{}", avro::definition(&[])),
+        Handler::Forward => format!("forward:{}", trial.output()),
         Handler::Wait(millis) => format!("wait:{millis}"),
         other => bail!("a peer has no handler {other:?}"),
     };
@@ -150,11 +153,13 @@ fn command(trial: &Trial) -> Result<Command> {
 fn check(kafka: &Kafka, trial: &Trial, outcome: &Outcome) -> Result<()> {
     let (setup, wanted) = (&trial.setup, trial.setup.wanted());
     ensure!(outcome.handled == wanted, "it handled {} of {wanted} messages", outcome.handled);
-    let committed = kafka.committed_offsets(&trial.group, &trial.topic)?.into_values().sum::<i64>().unsigned_abs();
-    // The first message's key is among those that fail.
-    let nothing = setup.trouble == Trouble::FailingKeys || matches!(setup.contender, Contender::Ideal(_));
-    ensure!(committed == if nothing { 0 } else { wanted }, "it committed {committed} of {wanted} messages");
-    if setup.handler == Handler::Forward {
+    if setup.handler != Handler::Produce {
+        let committed = kafka.committed_offsets(&trial.group, &trial.topic)?.into_values().sum::<i64>().unsigned_abs();
+        // The first message's key is among those that fail.
+        let nothing = setup.trouble == Trouble::FailingKeys || matches!(setup.contender, Contender::Ideal(_));
+        ensure!(committed == if nothing { 0 } else { wanted }, "it committed {committed} of {wanted} messages");
+    }
+    if setup.sends() {
         let sent = count_committed(&trial.brokers, &trial.output())?;
         ensure!(sent == wanted, "it sent {sent} of {wanted} messages");
     }
@@ -174,6 +179,7 @@ async fn count_committed(brokers: &str, topic: &str) -> Result<u64> {
 
 fn contend(trial: &Trial) -> Result<()> {
     let outcome = match trial.setup.contender {
+        _ if trial.setup.handler == Handler::Produce => producer::run(trial)?,
         Contender::Bare => bare::run(trial)?,
         Contender::Ideal(concurrency) => ideal::run(&trial.setup, concurrency)?,
         _ => framework::run(trial)?,

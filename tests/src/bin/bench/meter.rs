@@ -83,6 +83,11 @@ impl Meter {
         done
     }
 
+    /// The time from `start`, on the [`monotonic`] clock, to the first message.
+    pub(crate) fn wait_since(&self, start: Duration) -> Duration {
+        self.began.get().map_or(Duration::ZERO, |(began, _)| began.saturating_sub(start))
+    }
+
     /// The part of the messages that has been handled.
     pub(crate) fn progress(&self) -> f64 {
         self.handled.load(Relaxed) as f64 / self.wanted as f64
@@ -128,6 +133,18 @@ pub(crate) fn peak_resident_bytes() -> Result<u64> {
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
     Ok(peak.context("/proc/self/status has no VmHWM")? * 1024)
+}
+
+/// Uses this much of the thread's CPU time, however often it is interrupted. The clock is a system call, so it is read
+/// only twice if it isn't.
+pub(crate) fn burn(micros: u64) {
+    let until = read(libc::CLOCK_THREAD_CPUTIME_ID) + Duration::from_micros(micros);
+    let mut left = Duration::from_micros(micros);
+    while !left.is_zero() {
+        let end = monotonic() + left;
+        while monotonic() < end {}
+        left = until.saturating_sub(read(libc::CLOCK_THREAD_CPUTIME_ID));
+    }
 }
 
 /// A clock that all processes share.

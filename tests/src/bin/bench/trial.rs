@@ -33,6 +33,10 @@ pub(crate) enum Handler {
     Avro(bool),
     /// Waiting for this many milliseconds, as for a database.
     Wait(u64),
+    /// Keeping a core busy for this many microseconds.
+    Burn(u64),
+    /// Nothing is consumed, and the contender only sends.
+    Produce,
     /// Sending it on to another topic, acknowledged.
     Forward,
     /// Noting how long ago it was due to be sent.
@@ -61,6 +65,8 @@ pub(crate) struct Setup {
     pub(crate) budget: Option<usize>,
     /// Whether to report how much was fetched, and how memory grew.
     pub(crate) watches_memory: bool,
+    /// Whether to report how long the first message took.
+    pub(crate) watches_start: bool,
     /// Whether a Prometheus recorder is installed, and scraped each second.
     pub(crate) records_metrics: bool,
     /// If the route defers, how many messages wait in its deferral topic from the start.
@@ -70,6 +76,11 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    /// Whether the contender writes an [output](Trial::output).
+    pub(crate) fn sends(&self) -> bool {
+        matches!(self.handler, Handler::Forward | Handler::Produce)
+    }
+
     /// How many messages must be handled.
     pub(crate) fn wanted(&self) -> u64 {
         match self.trouble {

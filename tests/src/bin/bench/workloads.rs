@@ -11,7 +11,7 @@ const EACH: &str = "per-message handler";
 const KEYS: &str = "parallel keys";
 const IDEAL: &str = "ideal, without Kafka";
 /// The peers that handle messages in a plain loop.
-const LOOPS: [&str; 3] = ["ruststream", "java", "franz-go"];
+const LOOPS: [&str; 4] = ["ruststream", "krafka", "java", "franz-go"];
 
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
@@ -33,6 +33,7 @@ impl Workload {
             trouble: Trouble::None,
             budget: None,
             watches_memory: false,
+            watches_start: false,
             records_metrics: false,
             deferred: None,
             reports: false,
@@ -51,6 +52,11 @@ impl Workload {
     fn with_peers(self, names: &[&'static str], concurrency: usize) -> Self {
         let peer = |name: &str| Contender::Peer(name.into(), concurrency);
         names.iter().fold(self, |workload, name| workload.and(name, |setup| setup.contender = peer(name)))
+    }
+
+    fn watching_start(mut self) -> Self {
+        self.entrants.iter_mut().for_each(|(_, setup)| setup.watches_start = true);
+        self
     }
 
     fn watching_memory(mut self, budget: Option<usize>) -> Self {
@@ -91,6 +97,7 @@ pub(crate) fn all() -> Vec<Workload> {
         Workload::new(name, Handler::Forward, data(partitions, messages, Values::Noise(100)), contenders)
     };
     let backlog = |partitions| data(partitions, 1_000_000, Values::Noise(1000));
+    let one_each = |partitions: u16| data(partitions.into(), partitions.into(), Values::Noise(100));
     vec![
         no_op("firehose-1", 1),
         no_op("firehose-32", 32).with_peers(&LOOPS, 1),
@@ -99,9 +106,18 @@ pub(crate) fn all() -> Vec<Workload> {
         Workload::new("fleet", Handler::Nothing, firehose(32), [("alone", Batches)])
             .and("in a fleet", |setup| setup.reports = true),
         json("json-lz4", Values::JsonLz4).with_peers(&LOOPS, 1),
-        json("json-zstd", Values::JsonZstd),
+        json("json-zstd", Values::JsonZstd).with_peers(&LOOPS, 1),
         Workload::new("avro", Handler::Avro(false), data(8, 800_000, Values::Avro), [(CONVERTER, Bare), (EACH, Each)])
-            .and("with a newer reader's schema", |setup| setup.handler = Handler::Avro(true)),
+            .with_peers(&["java", "franz-go"], 1)
+            .and("with a newer reader's schema", |setup| {
+                (setup.contender, setup.handler) = (Each, Handler::Avro(true))
+            }),
+        Workload::new(
+            "burn-50us",
+            Handler::Burn(50),
+            data(8, 80_000, Values::Noise(100)),
+            [(BARE, Bare), (EACH, Each)],
+        ),
         Workload::new(
             "layers",
             Handler::Nothing,
@@ -142,12 +158,24 @@ pub(crate) fn all() -> Vec<Workload> {
             data(32, 2_400_000, Values::Noise(100)),
             [(BARE, Bare), (BATCH, Batches)],
         ),
-        transactions("transactions-32", 32, 2_400_000),
+        Workload::new(
+            "producer",
+            Handler::Produce,
+            data(32, 2_400_000, Values::Noise(100)),
+            [(BARE, Bare), ("send", Each), ("send_all", Batches)],
+        ),
+        transactions("transactions-32", 32, 2_400_000).with_peers(&["kafka-streams"], 2),
         transactions("transactions-4", 4, 800_000),
         Workload::new("backlog", Handler::Wait(100), backlog(32), [("32 partitions", Batches)]).watching_memory(None),
         Workload::new("memory", Handler::Wait(50), backlog(100), [("100 partitions", Batches)])
             .and("1,000 partitions", |setup| setup.data = backlog(1000))
             .watching_memory(Some(64 << 20)),
+        Workload::new("memory-minute", Handler::Wait(1000), backlog(1000), [("1,000 partitions", Batches)])
+            .watching_memory(Some(64 << 20)),
+        Workload::new("start", Handler::Nothing, one_each(300), [("300 partitions", Batches)])
+            .and("1,000 partitions", |setup| setup.data = one_each(1000))
+            .and("3,000 partitions", |setup| setup.data = one_each(3000))
+            .watching_start(),
         Workload::new(
             "memory-large",
             Handler::Wait(5),

@@ -3,6 +3,7 @@
 mod jobs;
 mod kills;
 mod resets;
+mod sharing;
 mod zombies;
 
 use std::time::{Duration, Instant};

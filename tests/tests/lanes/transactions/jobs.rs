@@ -8,7 +8,7 @@ use karafka_pro::prelude::*;
 use karafka_testing::Harness;
 use karafka_tests::{Gate, Log};
 
-use super::{Batches, OUTPUTS, assert_done, batch, copying, each, output_of, succeed_after, unforgiving};
+use super::{Batches, OUTPUTS, assert_done, batch, copying, each, output_of, succeed_after, unforgiving, unshared};
 use crate::support::{BACKOFF, Calls, HOUR, SECOND, TOPIC, app, distinct, fail_if, offsets, work};
 
 /// Sends for each message, and notes all that it has been given. It fails on the first attempt at offset 2.
@@ -106,12 +106,16 @@ async fn a_batch_that_marks_as_it_goes_gets_through_though_it_is_too_long_for_th
 
 #[tokio::test(start_paused = true)]
 async fn a_consumer_is_kept_after_a_commit_and_recreated_after_an_abort() {
-    let seen = Log::default();
-    let harness = Harness::new(tally(&seen, 0).max_messages(1)).await;
-    harness.send_all(distinct(4)).await;
-    harness.advance(BACKOFF).await;
-    assert_eq!(seen.all(), [vec![0], vec![0, 1], vec![0, 1, 2], vec![2], vec![2, 3]]);
-    assert_done(&harness, 0..4, 4);
+    let alone = vec![vec![2], vec![2, 3]];
+    let shared = vec![vec![0], vec![0, 1], vec![0, 1, 2], vec![0, 1, 2, 3]];
+    for (settings, after_the_abort) in [(unshared(), alone), ("shop".into(), shared)] {
+        let seen = Log::default();
+        let harness = Harness::new(tally(&seen, 0).max_messages(1).transactional(settings)).await;
+        harness.send_all(distinct(4)).await;
+        harness.advance(BACKOFF).await;
+        assert_eq!(seen.all(), [vec![vec![0], vec![0, 1], vec![0, 1, 2]], after_the_abort].concat());
+        assert_done(&harness, 0..4, 4);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -267,10 +271,10 @@ async fn a_hook_sends_outside_any_transaction_and_cannot_mark() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn partitions_run_side_by_side_as_far_as_there_are_producers() {
+async fn partitions_that_share_no_transaction_run_side_by_side_as_far_as_there_are_producers() {
     for producers in [1, 3, 32] {
         let calls = Calls::default();
-        let route = calls.taking(|_| 1).transactional(Transactions::new("shop").producers(producers));
+        let route = calls.taking(|_| 1).transactional(unshared().producers(producers));
         let harness = Harness::builder(app(route)).partitions(6).start().await.unwrap();
         harness.send_all((0..6).map(|partition| Record::to(TOPIC).partition(partition))).await;
         harness.advance(7 * SECOND).await;
@@ -282,8 +286,7 @@ async fn partitions_run_side_by_side_as_far_as_there_are_producers() {
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_is_paused_while_it_waits_for_a_producer_does_not_run() {
     let batches = Batches::default();
-    let route =
-        batch(&batches, async |_, _| succeed_after(5).await).transactional(Transactions::new("shop").producers(1));
+    let route = batch(&batches, async |_, _| succeed_after(5).await).transactional(unshared().producers(1));
     let harness = Harness::builder(app(route)).partitions(2).start().await.unwrap();
     harness.send(Record::to(TOPIC).partition(0)).await;
     harness.send(Record::to(TOPIC).partition(1)).await;
@@ -338,7 +341,7 @@ async fn offset_metadata_is_stored_only_by_a_transaction_that_commits() {
             fail_if(message.offset() == 1 && ctx.attempt() == 1)
         }
     });
-    let harness = Harness::new(route.max_messages(1)).await;
+    let harness = Harness::new(route.max_messages(1).transactional(unshared())).await;
     harness.send_all(distinct(2)).await;
     harness.advance(BACKOFF).await;
     harness.crash().await;

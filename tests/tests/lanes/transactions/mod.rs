@@ -5,6 +5,7 @@ mod leaving;
 mod letters;
 mod outcomes;
 mod seeks;
+mod sharing;
 mod simulation;
 
 use karafka_core::prelude::*;
@@ -16,6 +17,11 @@ use crate::support::{BACKOFF, Calls, TOPIC, offsets, work};
 
 const OUTPUTS: &str = "invoices";
 const LETTERS: &str = "orders.dlq";
+
+/// A transaction for each job.
+fn unshared() -> Transactions {
+    Transactions::new("shop").commit_interval(std::time::Duration::ZERO)
+}
 
 fn output_of(message: &Message) -> Record {
     Record::to(OUTPUTS).payload(message.offset().to_string())

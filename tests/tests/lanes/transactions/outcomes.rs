@@ -3,9 +3,10 @@
 use karafka_core::extension::{GroupCommit, Pending, Transact, Transaction, Uncommitted};
 use karafka_core::prelude::*;
 use karafka_core::{ErrorKind, KafkaError, Producer};
+use karafka_pro::prelude::*;
 use karafka_testing::{Harness, TransactionFault};
 
-use super::{assert_done, copying, each, unforgiving};
+use super::{assert_done, copying, each, unforgiving, unshared};
 use crate::support::{BACKOFF, Calls, SECOND, distinct};
 
 fn transaction_errors(harness: &Harness) -> Vec<String> {
@@ -66,12 +67,14 @@ async fn a_commit_without_an_answer_is_asked_for_again() {
 
 #[tokio::test(start_paused = true)]
 async fn after_an_unknown_outcome_the_partition_goes_on_from_the_groups_commit() {
-    for (fault, begun) in [
-        (TransactionFault::UnknownButCommitted, vec![0, 1, 2, 3]),
-        (TransactionFault::UnknownAndAborted, vec![0, 1, 0, 1, 2, 3]),
+    for (fault, settings, begun) in [
+        (TransactionFault::UnknownButCommitted, unshared(), vec![0, 1, 2, 3]),
+        (TransactionFault::UnknownAndAborted, unshared(), vec![0, 1, 0, 1, 2, 3]),
+        (TransactionFault::UnknownButCommitted, "shop".into(), vec![0, 1, 2, 3]),
+        (TransactionFault::UnknownAndAborted, "shop".into(), vec![0, 1, 2, 3, 0, 1, 2, 3]),
     ] {
         let calls = Calls::default();
-        let harness = Harness::new(unforgiving(copying(&calls).max_messages(2))).await;
+        let harness = Harness::new(unforgiving(copying(&calls).max_messages(2).transactional(settings))).await;
         harness.fail_next_transaction(fault);
         harness.send_all(distinct(4)).await;
         harness.advance(SECOND).await;

@@ -45,7 +45,9 @@ fn each_message_gets_exactly_one_record_through_every_fault() {
 fn a_seed_gives_the_same_run_though_transactional_ids_are_random() {
     let simulation = suite();
     for seed in 0..10 {
-        assert!(simulation.run(seed).history() == simulation.run(seed).history(), "seed {seed} gave two traces");
+        let [first, second] = [(); 2].map(|()| simulation.run(seed).history().to_string());
+        assert_eq!(first.lines().zip(second.lines()).find(|(first, second)| first != second), None, "seed {seed}");
+        assert_eq!(first.len(), second.len(), "seed {seed}");
     }
 }
 

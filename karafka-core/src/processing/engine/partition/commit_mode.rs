@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use super::txn_parts::TxnParts;
 use super::unmarked::Unmarked;
 use crate::kafka::client::position_resolver::LogPosition;
-use crate::model::message::{Commit, LaneId, Offset};
+use crate::model::message::{LaneId, Offset};
 use crate::model::time::broker_backoff;
 use crate::processing::engine::offset_set::OffsetSet;
-use crate::routing::handler::{OffsetMetadata, Scope};
+use crate::routing::handler::Scope;
 
 pub(crate) enum CommitMode {
     /// A message is done when its handler succeeds.
@@ -34,6 +35,10 @@ impl CommitMode {
 
     #[inline]
     pub(crate) fn transactions(&self) -> Option<&Transactions> {
+        if let Self::Transactional(transactions) = self { Some(transactions) } else { None }
+    }
+
+    pub(crate) fn transactions_mut(&mut self) -> Option<&mut Transactions> {
         if let Self::Transactional(transactions) = self { Some(transactions) } else { None }
     }
 
@@ -65,7 +70,12 @@ impl CommitMode {
 
     /// Whether a transaction without a handler is open.
     pub(crate) fn has_standalone_txn(&self) -> bool {
-        self.transactions().is_some_and(|transactions| transactions.standalone.is_some())
+        self.transactions().is_some_and(|transactions| transactions.parts.has_standalone())
+    }
+
+    /// Whether jobs have work in a transaction, or in one that has aborted and is yet to be taken back.
+    pub(crate) fn has_uncommitted_jobs(&self) -> bool {
+        self.transactions().is_some_and(|transactions| transactions.parts.has_jobs())
     }
 
     pub(crate) fn has_unknown_outcome(&self) -> bool {
@@ -85,6 +95,7 @@ impl CommitMode {
             Self::Transactional(transactions) => {
                 transactions.unknown_outcome = false;
                 transactions.deferred_seek.take_if(|_| !to_commit);
+                transactions.alone.iter_mut().for_each(|alone| _ = alone.through.take_if(|_| !to_commit));
             }
         }
     }
@@ -128,27 +139,11 @@ impl ManualOffsets {
     }
 }
 
-/// A transaction without a handler: a dead letter with its offset, or an offset alone.
-#[derive(Clone, Copy)]
-pub(crate) struct StandaloneTxn {
-    pub(crate) ticket: u64,
-    pub(crate) dead_letter: Option<Offset>,
-}
-
-/// The offset that the open transaction was told to commit.
-pub(crate) struct TxnOffset {
-    pub(crate) commit: Commit,
-    /// How many of its job's messages that commit makes done.
-    pub(crate) count: usize,
-    pub(crate) metadata: Option<OffsetMetadata>,
-}
-
-/// All of the partition's commits travel in transactions, one at a time. A plain commit beside
+/// All of the partition's commits travel in transactions, which commit one after the other. A plain commit beside
 /// them could land late and undo one.
 #[derive(Default)]
 pub(crate) struct Transactions {
-    standalone: Option<StandaloneTxn>,
-    offered: Option<TxnOffset>,
+    pub(crate) parts: TxnParts,
     /// Records may have been committed. Nothing runs until the group's commit has been looked up.
     unknown_outcome: bool,
     /// A job's own seek, and the last message that the job had handled. Seeking before that is
@@ -158,24 +153,32 @@ pub(crate) struct Transactions {
     retry_at: Option<Instant>,
     /// Consecutive standalone failures and unknown outcomes.
     failures: u32,
+    alone: Option<Alone>,
+}
+
+/// A partition's jobs share no transaction until one of them commits after this time, and beyond this offset.
+#[derive(Clone, Copy)]
+struct Alone {
+    until: Instant,
+    through: Option<Offset>,
 }
 
 impl Transactions {
-    pub(crate) fn standalone(&self, ticket: u64) -> Option<StandaloneTxn> {
-        self.standalone.filter(|standalone| standalone.ticket == ticket)
+    pub(crate) fn may_share(&self) -> bool {
+        self.alone.is_none() && self.deferred_seek.is_none() && !self.has_failed()
     }
 
-    pub(crate) fn set_standalone(&mut self, standalone: Option<StandaloneTxn>) {
-        self.standalone = standalone;
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failures > 0
     }
 
-    pub(crate) fn offer(&mut self, offset: TxnOffset) {
-        self.offered = Some(offset);
+    pub(crate) fn keep_alone(&mut self, until: Instant, through: Option<Offset>) {
+        let alone = self.alone.get_or_insert(Alone { until, through });
+        (alone.until, alone.through) = (alone.until.max(until), alone.through.max(through));
     }
 
-    /// A job that was recalled before it began may end during a standalone transaction, whose offset isn't the job's.
-    pub(crate) fn take_offered(&mut self) -> Option<TxnOffset> {
-        self.offered.take_if(|_| self.standalone.is_none())
+    pub(crate) fn job_committed(&mut self, now: Instant, done_until: Offset) {
+        self.alone.take_if(|alone| alone.until <= now && alone.through < Some(done_until));
     }
 
     pub(crate) fn defer_seek(&mut self, after: Offset, target: LogPosition) {

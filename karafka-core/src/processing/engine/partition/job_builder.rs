@@ -58,6 +58,13 @@ pub(crate) struct JobBuilder<'a> {
 }
 
 impl JobBuilder<'_> {
+    /// The most messages that this job may have.
+    #[inline]
+    fn most(&self) -> usize {
+        let most = self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages).min(self.most);
+        self.draft.allowed.map_or(most, |allowed| allowed.min(most))
+    }
+
     #[cold]
     fn misused(&mut self, offset: Offset, why: &str) -> Offered {
         self.draft.misuse = Some(format!("it planned offset {offset}, which {why}"));
@@ -135,7 +142,7 @@ impl BuildJob for JobBuilder<'_> {
                 }
             }
             if !self.filters.hand_out(message, leads, self.draft.allowed.is_some(), &self.cx) {
-                self.ledger.finish(offset);
+                self.ledger.finish(&[offset]);
                 self.draft.dropped.push(offset);
                 return Offered::Done;
             }
@@ -151,6 +158,20 @@ impl BuildJob for JobBuilder<'_> {
         Offered::Taken
     }
 
+    fn add_run(&mut self, first: Offset, count: usize) -> usize {
+        let is_plain = self.deferrals.is_none() && self.paused_keys.is_empty() && self.filters.is_empty();
+        if !is_plain || !self.retries.is_empty() || self.ceiling.is_some() || self.draft.rewind {
+            return 0;
+        }
+        let count = count.min(self.most().saturating_sub(self.draft.offsets.len()));
+        let room = self.cx.scope.route.max_bytes.saturating_sub(self.draft.bytes);
+        let (messages, size) = self.ledger.lend_run(first, count, room);
+        self.draft.bytes += size;
+        self.draft.messages.extend_from_slice(messages);
+        self.draft.offsets.extend((0..messages.len() as i64).map(|index| Offset::new(first.get() + index)));
+        messages.len()
+    }
+
     fn reserve(&mut self, messages: usize) {
         let messages = messages.min(self.cx.scope.route.max_messages);
         self.draft.messages.reserve(messages);
@@ -159,8 +180,7 @@ impl BuildJob for JobBuilder<'_> {
 
     #[inline]
     fn is_full(&self) -> bool {
-        let most = self.draft.narrowed_to.unwrap_or(self.cx.scope.route.max_messages).min(self.most);
-        self.draft.offsets.len() >= self.draft.allowed.map_or(most, |allowed| allowed.min(most))
+        self.draft.offsets.len() >= self.most()
     }
 
     fn taken(&self) -> &[Offset] {

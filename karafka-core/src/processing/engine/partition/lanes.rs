@@ -42,6 +42,12 @@ impl RunningJob {
         (done, earlier, metadata)
     }
 
+    /// Its offsets, how many of them it has handled or marked, and its offset metadata.
+    pub(crate) fn progress(&self) -> (&[Offset], usize, Option<OffsetMetadata>) {
+        let (count, _, metadata) = self.read_marks();
+        (&self.offsets, count, metadata)
+    }
+
     pub(crate) fn offsets(&self) -> &[Offset] {
         &self.offsets
     }

@@ -20,5 +20,6 @@ pub(super) mod position;
 pub(super) mod retries;
 pub(super) mod scheduler;
 pub(super) mod stalls;
+pub(super) mod txn_parts;
 mod unmarked;
 mod waiting_keys;

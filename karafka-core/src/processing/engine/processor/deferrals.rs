@@ -67,7 +67,7 @@ impl PartitionProcessor {
         while let Some(event) = self.next_store_event(share, env.now) {
             match event {
                 StoreEvent::Stored(offset) => {
-                    self.ledger.finish(offset);
+                    self.ledger.finish(&[offset]);
                     // A store on the route's own topic takes every record, and has moved none.
                     if topic.is_some() {
                         env.source.emit(Event::Deferred { partition: self.partition(), offset });

@@ -19,7 +19,8 @@ use crate::producer::dead_letter;
 use crate::routing::handler::{FailedStep, Hook, Job, JobOutcome, Signal};
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Event};
 
-const UNKNOWN_OUTCOME: &str = "the transaction may have committed, so the partition resumes from the group's offset";
+pub(super) const UNKNOWN_OUTCOME: &str =
+    "the transaction may have committed, so the partition resumes from the group's offset";
 
 impl PartitionProcessor {
     /// Returns the message that is held as a result.
@@ -296,7 +297,7 @@ impl PartitionProcessor {
             let (record, ticket) = (dead_letter::record(message, topic, group, retry.failures(), error), env.ticket());
             self.retries.dead_letter_sent(offset, ticket);
             if self.is_transactional() {
-                self.begin_standalone(ticket, Some((offset, record)), env);
+                self.send_dead_letter_in_txn(offset, ticket, record, env);
             } else {
                 env.work.push(Work::SendDeadLetter { scope: Arc::clone(&self.scope), offset, ticket, record });
             }

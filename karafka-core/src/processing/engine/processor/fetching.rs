@@ -124,7 +124,9 @@ impl PartitionProcessor {
             && self.may_start(WorkKind::Job, env);
         let only_waits = pause.is_manual(now) || backing_off || self.filters.blocks_for_long(self.ledger.done_until());
         let is_deferring = self.deferrals.as_ref().is_some_and(Deferrals::holds_messages);
-        let two_jobs = self.scope.route.max_bytes.saturating_mul(2);
+        let is_uncommitted = self.mode.has_uncommitted_jobs();
+        let uncommitted = if is_uncommitted { self.ledger.lent_bytes() } else { 0 };
+        let two_jobs = self.scope.route.max_bytes.saturating_mul(2).saturating_add(uncommitted);
         Demand {
             flow,
             reason,
@@ -134,7 +136,7 @@ impl PartitionProcessor {
             may_drain: !self.position.is_moving() && !self.awaits_rewind() && !self.ledger.has_recalled_ahead(),
             held: self.held_bytes(),
             wanted: if can_work && self.scheduler.wants_more() { usize::MAX } else { two_jobs },
-            evictable: only_waits && is_idle && !self.filters.wants_seek() && !is_deferring,
+            evictable: only_waits && is_idle && !self.filters.wants_seek() && !is_deferring && !is_uncommitted,
         }
     }
 

@@ -84,7 +84,7 @@ impl PartitionProcessor {
     pub(super) fn advance_handover(&mut self, env: &mut Env) {
         while let Some(handover) = &mut self.handover {
             let (stage, late, last_hook) = (handover.stage(), handover.expire(env.instant()), handover.last_hook());
-            let busy = self.running() > 0 || self.position.is_moving() || self.mode.has_standalone_txn();
+            let busy = self.running() > 0 || self.position.is_moving() || self.first_txn().is_some();
             let has_holes = self.ledger.len() > 0 && Some(self.ledger.done_until()) <= self.handover_ceiling();
             let is_sending = self.retries.has_dead_letters_in_flight() || self.store().is_some_and(|it| it.is_writing);
             let has_work = (has_holes && self.scheduler.waits_for_slot() && !self.is_throttled(env)) || is_sending;

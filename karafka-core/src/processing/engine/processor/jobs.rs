@@ -139,10 +139,16 @@ impl PartitionProcessor {
         env.work.push(self.lanes.start(job.into(), Task::Hook(hook), Plan::on(lane), Vec::new(), env.instant()));
     }
 
-    pub(crate) fn job_ended(&mut self, job: &Job, outcome: &JobOutcome, env: &mut Env) {
-        if self.lanes.find(job).is_none() {
-            return;
+    /// The job's task has ended.
+    pub(crate) fn job_ended(&mut self, job: &Arc<Job>, outcome: JobOutcome, env: &mut Env) {
+        if self.lanes.find(job).is_some()
+            && let Some(outcome) = self.call_returned(job, outcome, env)
+        {
+            self.end_job(job, &outcome, env);
         }
+    }
+
+    pub(super) fn end_job(&mut self, job: &Job, outcome: &JobOutcome, env: &mut Env) {
         let Some(ended) = self.close_job(job.lane, outcome, env) else { return };
         if let Some(fatal) = outcome.failure().filter(|failure| failure.kind() == FailureKind::Fatal) {
             let offset = fatal.culprit().map(|culprit| culprit.offset()).or(ended.unfinished().first().copied());
@@ -165,7 +171,7 @@ impl PartitionProcessor {
         // If that message is done by now, the job's end is about to return the rest.
         if std::ptr::eq(&*running.job, job) && job.is_current() && running.done() == index {
             let (lane, current, unfinished) = (job.lane, running.offsets()[index], running.shed());
-            unfinished.iter().for_each(|offset| self.ledger.take_back(*offset));
+            self.ledger.take_back(&unfinished);
             let (partition, elapsed) = (self.scope.partition(), env.instant() - running.began);
             env.source.emit(Event::JobEnded { partition, lane, handled: index, elapsed, failure: None });
             let messages = self.ledger.get(current).map_or(&[][..], std::slice::from_ref);
@@ -195,7 +201,6 @@ impl PartitionProcessor {
             return Some(ended);
         }
         self.record_result(&ended.job, outcome, env);
-        self.job_transaction_ended(&mut ended, outcome, env);
         let failure = outcome.failure();
         if ended.job.is_current() {
             self.settle_offsets(&mut ended, failure.is_some(), env);
@@ -250,7 +255,8 @@ impl PartitionProcessor {
 
     /// Cancels all jobs and hooks, keeping the marks made so far. Returns a description of each.
     pub(super) fn cancel_jobs(&mut self, env: &mut Env) -> Vec<String> {
-        let mut cancelled = Vec::new();
+        let mut cancelled =
+            Vec::from_iter(self.withdraw_jobs(env).map(|first| format!("the transaction from offset {first}")));
         for job in self.jobs().map(|running| Arc::clone(&running.job)).collect::<Vec<_>>() {
             job.abandon();
             let Some(ended) = self.close_job(job.lane, &Err(Failure::interrupted()).into(), env) else { continue };

@@ -51,7 +51,11 @@ impl PartitionProcessor {
 
     /// Finishes a lane's messages, and with them all that the lane had left unmarked.
     pub(super) fn count_as_handled(&mut self, lane: LaneId, offsets: &[Offset], env: &Env) {
-        offsets.iter().for_each(|offset| self.finish(*offset));
+        if self.deferrals.is_none() && self.crashes.is_calm() && self.retries.is_empty() {
+            self.ledger.finish(offsets);
+        } else {
+            offsets.iter().for_each(|offset| self.finish(*offset));
+        }
         self.lanes.handled(offsets);
         self.policy.succeeded(self.mode.mark_buffered(lane, None) + offsets.len() as u64);
         env.source.emit(Event::Handled { partition: self.partition(), lane, offsets, unmarked: false });
@@ -80,13 +84,13 @@ impl PartitionProcessor {
             if let offsets @ [first, ..] = ended.finish(handled) {
                 self.remember_age(*first);
                 // A buffered message can still fail, so keep its retry count and don't refill the flood guard.
-                offsets.iter().for_each(|offset| self.ledger.finish(*offset));
+                self.ledger.finish(offsets);
                 self.lanes.handled(offsets);
                 env.source.emit(Event::Handled { partition: self.partition(), lane, offsets, unmarked: true });
             }
         }
         let (unfinished, is_manual) = (ended.unfinished(), self.mode.manual().is_some());
-        unfinished.iter().for_each(|offset| self.ledger.take_back(*offset));
+        self.ledger.take_back(unfinished);
         if is_manual || self.scope.route.handler.has_instances() {
             // A job that was recalled before its call has shown the consumer nothing.
             let broke_off = (failed || ended.job.has(Signal::OwnMarksOnly)) && !unfinished.is_empty();
@@ -100,7 +104,7 @@ impl PartitionProcessor {
         let was_due = self.deferrals.as_mut().is_some_and(|deferrals| deferrals.finish(offset));
         // A filter may have dropped it from the ledger already. Its offset may be yet to be fetched, from another log.
         if !was_due || self.ledger.find(offset).is_some() {
-            self.ledger.finish(offset);
+            self.ledger.finish(&[offset]);
         }
         if !self.crashes.is_calm() {
             self.crashes.finished(offset);

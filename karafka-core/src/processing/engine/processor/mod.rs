@@ -17,6 +17,7 @@ mod pauses;
 mod seeks;
 mod status;
 mod transactions;
+mod txn_jobs;
 mod waiting;
 
 use std::sync::Arc;
@@ -145,6 +146,7 @@ impl PartitionProcessor {
 
     /// The steps that take precedence over a new job.
     fn prepare_work(&mut self, share: usize, env: &mut Env) {
+        self.advance_txn_jobs(env);
         self.poll_store(share, env);
         self.carry_out_discards(env);
         self.review_suspects(env);
@@ -176,11 +178,11 @@ impl PartitionProcessor {
             return false;
         }
         if work == WorkKind::Hook {
-            return self.handover.is_none();
+            return self.handover.is_none() && !self.mode.has_uncommitted_jobs();
         }
         !self.is_waiting(env)
             && (self.handover.is_none() || self.handover_ceiling().is_some())
-            && !(self.mode.has_standalone_txn() || self.is_out_of_step())
+            && !(self.mode.has_standalone_txn() || self.is_out_of_step() || self.awaits_transactions(env))
             && self.crashes.is_announced()
             && !self.awaits_store()
             && (self.coordinator().running_jobs() == 0 || !self.crashes.is_serial())
@@ -211,6 +213,7 @@ impl PartitionProcessor {
     pub(super) fn dismiss(mut self, env: &mut Env) {
         self.coordinator().revoke();
         self.cancel_jobs(env);
+        self.abandon_transactions(env);
         self.expire_filter_waits(env);
         self.refuse_all();
         // One by one, since a second panic in the same drop would abort the process.

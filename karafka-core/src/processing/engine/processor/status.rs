@@ -235,7 +235,7 @@ impl PartitionProcessor {
                 .then_some("its leader has messages, and no fetch brings them")
         } else if self.crashes.is_in_line() {
             Some("a message suspected of a crash waits for another partition's suspect to run")
-        } else if self.mode.has_standalone_txn() {
+        } else if self.first_txn().is_some() && !self.has_call_to_make() {
             Some("a transaction has not ended")
         } else if self.crashes.awaits_commit() || !self.crashes.is_announced() {
             Some("a commit is not acknowledged")

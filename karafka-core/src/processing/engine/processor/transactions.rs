@@ -1,20 +1,21 @@
-//! Tells each transaction which offset to commit, and takes in how it ended.
+//! Tells each transaction which offset to commit, takes in how it ended, and commits what no job carries.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::PartitionProcessor;
 use super::seeks::find_start;
 use crate::model::commit_metadata::Draft;
-use crate::model::error::KafkaError;
-use crate::model::failure::Failure;
+use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Commit, Offset};
 use crate::processing::engine::committer::ROUTINE_REFUSALS;
-use crate::processing::engine::env::{Env, Work};
-use crate::processing::engine::partition::commit_mode::{CommitMode, StandaloneTxn, Transactions, TxnOffset};
-use crate::processing::engine::partition::{handover::Stage, lanes::RunningJob};
+use crate::processing::engine::env::Env;
+use crate::processing::engine::partition::commit_mode::Transactions;
+use crate::processing::engine::partition::handover::Stage;
+use crate::processing::engine::partition::txn_parts::{Content, JobsPart, Part, TxnParts};
+use crate::processing::engine::transactions::TxnEnd;
+use crate::processing::transactions::Purpose;
 use crate::producer::{Record, Uncommitted};
-use crate::routing::handler::{FailedStep, Job, JobOutcome, OffsetMetadata, Signal, TxnOwner};
+use crate::routing::handler::TxnId;
 use crate::telemetry::events::ErrorKind;
 
 impl PartitionProcessor {
@@ -23,8 +24,17 @@ impl PartitionProcessor {
     }
 
     /// Runs `change` if the partition is transactional.
-    fn transactions<T>(&mut self, change: impl FnOnce(&mut Transactions) -> T) -> Option<T> {
-        if let CommitMode::Transactional(transactions) = &mut self.mode { Some(change(transactions)) } else { None }
+    pub(super) fn transactions<T>(&mut self, change: impl FnOnce(&mut Transactions) -> T) -> Option<T> {
+        self.mode.transactions_mut().map(change)
+    }
+
+    pub(super) fn txn_parts(&self) -> Option<&TxnParts> {
+        self.mode.transactions().map(|transactions| &transactions.parts)
+    }
+
+    /// The transaction that must end before any other of the partition's commits.
+    pub(crate) fn first_txn(&self) -> Option<TxnId> {
+        self.txn_parts()?.txns().next()
     }
 
     /// Whether the group's commit may differ from the partition's position. Nothing runs until the
@@ -34,9 +44,7 @@ impl PartitionProcessor {
     }
 
     fn is_between_transactions(&self) -> bool {
-        self.is_transactional()
-            && self.coordinator().running_jobs() == self.crashes.pending()
-            && !self.mode.has_standalone_txn()
+        self.txn_parts().is_some_and(TxnParts::is_empty) && self.coordinator().running_jobs() == self.crashes.pending()
     }
 
     /// What planning jobs and advancing a handover can change, and a standalone transaction depends on.
@@ -54,10 +62,10 @@ impl PartitionProcessor {
             || (self.is_between_transactions() && !self.is_out_of_step() && self.ledger.done_until() == offset)
     }
 
-    pub(super) fn begin_standalone(&mut self, ticket: u64, dead_letter: Option<(Offset, Record)>, env: &mut Env) {
-        let (dead_letter, record) = dead_letter.unzip();
-        self.transactions(|transactions| transactions.set_standalone(Some(StandaloneTxn { ticket, dead_letter })));
-        env.work.push(Work::StandaloneTxn { scope: Arc::clone(&self.scope), ticket, dead_letter: record });
+    pub(super) fn send_dead_letter_in_txn(&mut self, offset: Offset, ticket: u64, record: Record, env: &mut Env) {
+        if let Some(txn) = env.join_transaction(&self.scope, self.route, Purpose::DeadLetter(record), false) {
+            self.transactions(|transactions| transactions.parts.add(txn, Content::DeadLetter { offset, ticket }));
+        }
     }
 
     /// Settles an unknown outcome, carries out a deferred seek, and commits what can't wait for a job.
@@ -88,96 +96,77 @@ impl PartitionProcessor {
     /// Commits what no job carries: a start, a seek, skipped messages or a renewal.
     pub(super) fn commit_standalone(&mut self, env: &mut Env) {
         if self.is_between_transactions() && self.transaction_deadline().is_none() && self.due_commit(env).is_some() {
-            self.begin_standalone(env.ticket(), None, env);
+            let shares = env.routes[self.route].sharing.allows(env.instant())
+                && !self.mode.transactions().is_some_and(Transactions::has_failed);
+            if let Some(txn) = env.join_transaction(&self.scope, self.route, Purpose::Offsets, shares) {
+                self.transactions(|transactions| transactions.parts.add(txn, Content::Offset));
+            }
         }
     }
 
-    /// The offset for a transaction that has sent its records. `None` aborts the transaction.
-    pub(crate) fn txn_offset(&mut self, owner: &TxnOwner, env: &Env) -> Option<Commit> {
-        let (offset, count, metadata) = match owner {
-            TxnOwner::Job(job) => self.job_txn_offset(job, env)?,
-            TxnOwner::Standalone(ticket) => match self.mode.transactions()?.standalone(*ticket)?.dead_letter {
-                // A seek or an operator may have dealt with the message since.
-                Some(offset) if !self.retries.awaits_dead_letter(offset, *ticket) => return None,
-                Some(offset) => (self.ledger.done_until_after(offset), 0, None),
-                None => (self.done_until(), 0, None),
-            },
-        };
-        let text = metadata.as_ref().map_or_else(|| self.scope.text.lock().clone(), |metadata| metadata.text.clone());
+    /// The offset for a transaction that has all its records. `None` aborts the transaction.
+    pub(crate) fn txn_offset(&self, txn: TxnId) -> Option<Offset> {
+        match self.txn_parts()?.get(txn)?.content {
+            Content::Offset => Some(self.done_until()),
+            // A seek or an operator may have dealt with the message since.
+            Content::DeadLetter { offset, ticket } => {
+                self.retries.awaits_dead_letter(offset, ticket).then(|| self.ledger.done_until_after(offset))
+            }
+            Content::Jobs(ref jobs) if jobs.all_handled().any(|it| it.generation != self.scope.generation()) => None,
+            Content::Jobs(ref jobs) => {
+                Some(self.ledger.done_until_after(*jobs.all_handled().next_back()?.offsets.last()?))
+            }
+        }
+    }
+
+    /// The commit of the [offset](Self::txn_offset), which the transaction is now sent.
+    pub(crate) fn offer(&mut self, txn: TxnId, offset: Offset, env: &Env) -> Commit {
+        let jobs = self.txn_parts().and_then(|parts| parts.get(txn)?.jobs());
+        let metadata =
+            jobs.into_iter().flat_map(JobsPart::all_handled).filter_map(|it| it.metadata.as_ref()).next_back();
+        let text = metadata.map_or_else(|| self.scope.text.lock().clone(), |metadata| metadata.text.clone());
         let (notes, room) = (self.metadata.notes(self.crashes.record()), env.routes[self.route].metadata_room);
         let commit =
             Draft::new(self.partition(), offset, &notes, &text, room).plain().with_leader_epoch(self.cursor.epoch());
         self.crashes.commit_sent();
         self.commits.sent_in_transaction();
-        self.transactions(|transactions| transactions.offer(TxnOffset { commit: commit.clone(), count, metadata }));
-        Some(commit)
+        self.transactions(|transactions| transactions.parts.set_offered(txn, &commit));
+        commit
     }
 
-    fn job_txn_offset(&mut self, job: &Job, env: &Env) -> Option<(Offset, usize, Option<OffsetMetadata>)> {
-        let (offsets, count, metadata) = self.progress_of(job)?;
-        let (first, last) = (*offsets.first()?, *offsets[..count].last()?);
-        // A call that broke off may have sent records for messages that it didn't mark. So abort,
-        // and run the marked messages again on their own.
-        let marked_its_message = self.scope.route.handler.is_per_message() && count > job.handled();
-        if count < offsets.len() && job.has(Signal::OwnMarksOnly) && !marked_its_message {
-            self.retries.narrow(first, job.lane, count, env.instant());
-            return None;
-        }
-        Some((self.ledger.done_until_after(last), count, metadata))
-    }
-
-    /// A running job's offsets, how many of them it has handled or marked, and its offset metadata.
-    fn progress_of(&self, job: &Job) -> Option<(&[Offset], usize, Option<OffsetMetadata>)> {
-        let offsets = self.lanes.find(job).filter(|_| job.is_current())?.offsets();
-        let (handled, marks, metadata) = job.progress();
-        let count = marks.filter_map(|mark| Some(offsets.binary_search(&mark).ok()? + 1)).fold(handled, usize::max);
-        Some((offsets, count, metadata))
-    }
-
-    /// The last message that a job has handled or marked, if an abort would undo that.
-    pub(super) fn last_uncommitted(&self, job: &Job) -> Option<Offset> {
-        let (offsets, count, _) = self.progress_of(job).filter(|_| self.is_transactional())?;
-        offsets[..count].last().copied()
-    }
-
-    /// Where a transactional batch stood when it failed. The messages that it had marked run again
-    /// on their own, or a batch that always times out would never make progress.
-    pub(super) fn first_after_marks(&self, ended: &RunningJob) -> Option<Offset> {
-        let last_mark = ended.job.progress().1.max().filter(|_| self.is_transactional())?;
-        ended.offsets().iter().copied().find(|offset| *offset > last_mark)
-    }
-
-    /// Only a transaction that has committed makes its job's messages done.
-    pub(super) fn job_transaction_ended(&mut self, ended: &mut RunningJob, outcome: &JobOutcome, env: &mut Env) {
-        let Some(offered) = self.transactions(Transactions::take_offered) else { return };
-        let (job, failed) = (Arc::clone(&ended.job), outcome.result.is_err());
-        if let Some(TxnOffset { commit, count, metadata }) = offered {
-            let cause =
-                |failure: &Failure| failure.error().downcast_ref().cloned().unwrap_or_else(|| self.commits.failure());
-            self.txn_commit_answered(commit, outcome.result.as_ref().copied().map_err(cause), env);
-            if !failed {
-                if job.is_current() {
-                    self.metadata.adopt(metadata, &self.scope);
-                    self.count_as_handled(job.lane, ended.finish(count), env);
+    /// `is_mixed` says whether other partitions were in the transaction.
+    pub(crate) fn txn_ended(&mut self, txn: TxnId, end: &TxnEnd, is_mixed: bool, env: &mut Env) {
+        let Some(Some(Part { content, offered, .. })) = self.transactions(|transactions| transactions.parts.take(txn))
+        else {
+            return;
+        };
+        let (failure, was_offered) = (end.failure(), offered.is_some());
+        let result = match (end, &failure) {
+            (TxnEnd::Committed, _) => Ok(()),
+            (_, Some(why)) => Err(KafkaError::from(why.clone())),
+            (_, None) => Err(KafkaError::new(ErrorCode::FAILED, "the transaction is aborted")),
+        };
+        offered.into_iter().for_each(|commit| self.txn_commit_answered(commit, result.clone(), env));
+        let is_unknown = matches!(failure, Some(Uncommitted::Unknown(_)));
+        match content {
+            Content::Jobs(jobs) => {
+                if is_unknown && was_offered {
+                    self.outcome_unknown(self.has_current(&jobs));
                 }
-                return;
+                self.txn_jobs_ended(txn, jobs, end, is_mixed, env);
             }
-            if outcome.failed_step != (FailedStep::Transaction { aborted: true }) {
-                self.outcome_unknown(job.is_current());
+            Content::DeadLetter { offset, ticket } => {
+                if is_unknown {
+                    self.outcome_unknown(self.retries.awaits_dead_letter(offset, ticket));
+                }
+                self.dead_letter_answered(offset, ticket, result, env);
             }
-        }
-        // A consumer that saw the aborted messages would count them twice when they come again.
-        if job.producer.get().is_some() && (failed || job.handled() > 0 || job.has(Signal::OwnMarksOnly)) {
-            self.lanes.invalidate_consumer(job.lane);
-        }
-        // A job that outlasts the transaction timeout would never get through, so the next is smaller.
-        if outcome.overdue && failed && job.is_current() && ended.offsets().len() > 1 {
-            let fewer = match self.scope.route.handler.is_per_message() {
-                true if !outcome.transaction_failed() => return,
-                true => job.handled().saturating_sub(1).max(1),
-                false => ended.offsets().len() / 2,
-            };
-            self.retries.narrow(ended.offsets()[0], job.lane, fewer, env.instant());
+            Content::Offset => {
+                if is_unknown {
+                    self.outcome_unknown(false);
+                }
+                result.err().into_iter().for_each(|error| self.standalone_failed(error, was_offered, env));
+            }
         }
     }
 
@@ -191,33 +180,51 @@ impl PartitionProcessor {
         self.commit_answered(commit, result, env);
     }
 
-    pub(crate) fn standalone_txn_ended(&mut self, ticket: u64, result: Result<(), Uncommitted>, env: &mut Env) {
-        let Some(Some(StandaloneTxn { dead_letter, .. })) =
-            self.transactions(|transactions| transactions.standalone(ticket))
-        else {
-            return;
-        };
-        self.transactions(|transactions| transactions.set_standalone(None));
-        let (is_unknown, result) = (matches!(result, Err(Uncommitted::Unknown(_))), result.map_err(KafkaError::from));
-        match (self.transactions(Transactions::take_offered).flatten(), &result) {
-            (Some(offered), _) => self.txn_commit_answered(offered.commit, result.clone(), env),
-            (None, Err(error)) if dead_letter.is_none() => {
-                self.commits.set_error(error.clone());
-                self.crashes.commit_answered(false);
+    fn standalone_failed(&mut self, error: KafkaError, was_offered: bool, env: &Env) {
+        if !was_offered {
+            self.commits.set_error(error.clone());
+            self.crashes.commit_answered(false);
+        }
+        let failures = self.transactions(|transactions| transactions.standalone_failed(env.instant()));
+        if !error.code().means_ownership_in_doubt() || failures > Some(ROUTINE_REFUSALS) {
+            env.report(self.error(ErrorKind::COMMIT, error), "it is tried again");
+        }
+    }
+
+    /// Takes the partition's jobs out of their transactions, before they are cancelled. Returns the first offset that
+    /// jobs had handled which have ended already.
+    pub(super) fn withdraw_jobs(&mut self, env: &mut Env) -> Option<Offset> {
+        let (txns, mut first) = (Vec::from_iter(self.txn_parts().filter(|parts| parts.has_jobs())?.txns()), None);
+        for txn in txns {
+            let Some(Some(Part { content: Content::Jobs(jobs), offered, .. })) =
+                self.transactions(|transactions| transactions.parts.take(txn))
+            else {
+                continue;
+            };
+            let call = jobs.calling.as_ref().map(|job| env.transactions.end_call(txn, job, env.now.instant()));
+            if call.is_some_and(|call| call.has_sent) || jobs.returned.is_some() || !jobs.handled.is_empty() {
+                env.doom_transaction(txn);
             }
-            (None, _) => {}
-        }
-        if is_unknown {
-            self.outcome_unknown(dead_letter.is_some_and(|offset| self.retries.awaits_dead_letter(offset, ticket)));
-        }
-        if let Some(offset) = dead_letter {
-            self.dead_letter_answered(offset, ticket, result, env);
-        } else if let Err(error) = result {
-            let failures = self.transactions(|transactions| transactions.standalone_failed(env.instant()));
-            if !error.code().means_ownership_in_doubt() || failures > Some(ROUTINE_REFUSALS) {
-                env.report(self.error(ErrorKind::COMMIT, error), "it is tried again");
+            env.transactions.abandon(txn, self.id());
+            if let Some(commit) = offered {
+                self.txn_commit_answered(commit, Err(self.commits.failure()), env);
+                self.outcome_unknown(self.has_current(&jobs));
             }
+            first = first.or(jobs.handled.first().map(|handled| handled.offsets[0]));
+            let running = jobs.calling.iter().chain(jobs.returned.iter().map(|returned| &returned.job));
+            running.filter(|job| job.producer.get().is_some()).for_each(|job| self.lanes.invalidate_consumer(job.lane));
+            self.undo(jobs.handled);
         }
+        first
+    }
+
+    /// The assignment is over.
+    pub(super) fn abandon_transactions(&self, env: &mut Env) {
+        self.txn_parts().into_iter().flat_map(TxnParts::txns).for_each(|txn| env.transactions.abandon(txn, self.id()));
+    }
+
+    fn has_current(&self, jobs: &JobsPart) -> bool {
+        jobs.all_handled().any(|handled| handled.generation == self.scope.generation())
     }
 
     /// Committing an offset twice is harmless, so an unknown outcome needs settling only if records `would_repeat`.

@@ -229,6 +229,9 @@ impl Tracker for SendLog {
 
     fn update(&self, id: SendId, update: Update) {
         let is_settled = self.change(|inner| {
+            if let (Update::Failed(_), Some(running)) = (&update, &inner.running) {
+                running.job.sends.has_failed.store(true, Release);
+            }
             let had_loss = inner.state.loss().is_some();
             inner.state.update(id, update);
             if inner.running.is_none() {

@@ -45,6 +45,7 @@ pub(crate) struct JobSends {
     tracked: OnceLock<Option<(Arc<SendLog>, Producer)>>,
     /// The handler has returned or was abandoned, so later sends are not tracked for it.
     call_over: AtomicBool,
+    has_failed: AtomicBool,
 }
 
 impl JobSends {
@@ -74,6 +75,11 @@ impl JobSends {
     #[inline]
     pub(super) fn is_call_over(&self) -> bool {
         self.call_over.load(SeqCst)
+    }
+
+    /// Whether a send has failed while the job ran, whether or not the handler saw that.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed.load(SeqCst)
     }
 
     /// Waits for the job's sends. If one failed, so does the job.

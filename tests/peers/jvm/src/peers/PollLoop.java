@@ -7,6 +7,11 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import org.apache.avro.Schema;
+import org.apache.avro.generic.GenericDatumReader;
+import org.apache.avro.generic.GenericRecord;
+import org.apache.avro.io.BinaryDecoder;
+import org.apache.avro.io.DecoderFactory;
 
 /** The benchmark's driver for Apache Kafka's Java client. */
 public final class PollLoop {
@@ -29,8 +34,8 @@ public final class PollLoop {
     static long sink;
 
     public static void main(String[] args) throws IOException {
-        Run run = Run.parse(args, "nothing|json");
-        boolean decodes = run.work().equals("json");
+        Run run = Run.parse(args, "nothing|json|avro:.+");
+        Work work = work(run.work());
         Run.Clocks began = null;
         Run.Clocks ended;
         long handled = 0;
@@ -42,7 +47,7 @@ public final class PollLoop {
                     began = Run.clocks();
                 }
                 for (var record : records) {
-                    sink += decodes ? decode(record.value()).items.size() : record.value().remaining();
+                    sink += work.on(record.value());
                 }
                 handled += records.count();
             }
@@ -52,7 +57,37 @@ public final class PollLoop {
         Run.report(handled, began, ended);
     }
 
-    private static Order decode(ByteBuffer value) throws IOException {
-        return ORDERS.readValue(value.array(), value.arrayOffset() + value.position(), value.remaining());
+    private interface Work {
+        int on(ByteBuffer value) throws IOException;
+    }
+
+    private static Work work(String name) {
+        return switch (name) {
+            case "nothing" -> ByteBuffer::remaining;
+            case "json" -> value -> {
+                Order order = ORDERS.readValue(value.array(), value.arrayOffset() + value.position(), value.remaining());
+                return order.items.size();
+            };
+            default -> new Avro(new Schema.Parser().parse(name.substring("avro:".length())));
+        };
+    }
+
+    /** It skips the prefix, where a registry's client would look the schema up. */
+    private static final class Avro implements Work {
+        private static final int PREFIX = 5;
+        private final GenericDatumReader<GenericRecord> reader;
+        private BinaryDecoder decoder;
+
+        Avro(Schema schema) {
+            reader = new GenericDatumReader<>(schema);
+            reader.getData().setFastReaderEnabled(true);
+        }
+
+        @Override
+        public int on(ByteBuffer value) throws IOException {
+            int start = value.arrayOffset() + value.position() + PREFIX;
+            decoder = DecoderFactory.get().binaryDecoder(value.array(), start, value.remaining() - PREFIX, decoder);
+            return ((List<?>) reader.read(null, decoder).get("items")).size();
+        }
     }
 }

@@ -1,18 +1,14 @@
 //! The benchmark's driver for `ruststream-rdkafka`. `tests/peers/build` describes its arguments.
 
-mod meter;
-
 use std::error::Error;
 use std::hint::black_box;
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use peers::{Meter, Order};
 use ruststream_rdkafka::prelude::*;
-use serde::Deserialize;
 use tokio::sync::Semaphore;
-
-use crate::meter::Meter;
 
 const USAGE: &str = "usage: ruststream BROKERS TOPIC GROUP MESSAGES nothing|json|wait:MS CONCURRENCY";
 
@@ -63,23 +59,6 @@ impl Run {
 
 #[derive(Deserialized)]
 struct Value<'a>(&'a [u8]);
-
-#[derive(Deserialize)]
-#[expect(dead_code, reason = "decoding is the work")]
-struct Order {
-    id: u64,
-    customer: String,
-    note: String,
-    items: Vec<Item>,
-}
-
-#[derive(Deserialize)]
-#[expect(dead_code, reason = "decoding is the work")]
-struct Item {
-    sku: String,
-    quantity: u32,
-    cents: u64,
-}
 
 #[subscriber(KafkaTopic::new(&RUN.topic).start(StartOffset::Earliest).commit(Commit::Tracked))]
 async fn touch(values: &[Value<'_>]) -> HandlerOutcome {
