@@ -82,7 +82,7 @@ impl Workers {
             Work::Cancel(job) => job.abort.get().into_iter().for_each(|task| task.abort()),
             Work::DropConsumer(slot) => {
                 let threads = self.threads.clone();
-                self.runtime.spawn(async move { threads.run(move || drop(slot)).await });
+                self.runtime.spawn(async move { threads.discard(slot) });
             }
             Work::SendDeadLetter { scope, offset, ticket, record } => {
                 let delivery = scope.services.producer.send(record);

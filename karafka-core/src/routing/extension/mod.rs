@@ -7,7 +7,7 @@
 //! | drop, hold back or seek before the lanes | [`Filter`] | [`Route::filter`](crate::Route::filter) |
 //! | the same, with checked settings or shared state | [`FilterPolicy`] | [`Route::filter_policy`](crate::Route::filter_policy) |
 //! | keep long waits outside memory | [`Deferral`] and [`DeferredStore`] | [`Route::deferral`](crate::Route::deferral) |
-//! | put each job in a transaction | [`Transact`] | [`Route::transaction_source`](crate::Route::transaction_source) |
+//! | put jobs in transactions | [`Transact`] | [`Route::transaction_source`](crate::Route::transaction_source) |
 //! | choose topics by their names | [`MatchTopics`] | [`Route::topic_matcher`](crate::Route::topic_matcher) |
 //! | let operators change one of those | [`Setting`] | the trait's `settings` |
 //! | watch events | [`Observe`] | [`AppBuilder::observer`](crate::AppBuilder::observer) |

@@ -94,6 +94,15 @@ impl Threads {
         outcome.await.unwrap_or_else(|_| Err(Failure::interrupted()))
     }
 
+    /// Drops a value on a thread. No task waits for that, since its wakeup would come at a time that no seed decides.
+    pub(crate) fn discard(&self, value: impl Send + 'static) {
+        let runtime = tokio::runtime::Handle::current();
+        let _ = self.start(Box::new(move || {
+            let _context = runtime.enter();
+            let _ = Failure::catch(|| drop(value));
+        }));
+    }
+
     fn start(&self, work: Work) -> Result<(), Failure> {
         let (offer, idle) = match self {
             Self::Detached { offer, idle } => (offer, idle),

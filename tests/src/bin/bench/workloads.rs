@@ -170,7 +170,7 @@ pub(crate) fn all() -> Vec<Workload> {
         Workload::new("memory", Handler::Wait(50), backlog(100), [("100 partitions", Batches)])
             .and("1,000 partitions", |setup| setup.data = backlog(1000))
             .watching_memory(Some(64 << 20)),
-        Workload::new("memory-minute", Handler::Wait(1000), backlog(1000), [("1,000 partitions", Batches)])
+        Workload::new("memory-minute", Handler::Wait(500), backlog(1000), [("1,000 partitions", Batches)])
             .watching_memory(Some(64 << 20)),
         Workload::new("start", Handler::Nothing, one_each(300), [("300 partitions", Batches)])
             .and("1,000 partitions", |setup| setup.data = one_each(1000))

@@ -12,7 +12,7 @@ use crate::processing::engine::env::Env;
 use crate::processing::engine::partition::commit_mode::Transactions;
 use crate::processing::engine::partition::handover::Stage;
 use crate::processing::engine::partition::txn_parts::{Content, JobsPart, Part, TxnParts};
-use crate::processing::engine::transactions::TxnEnd;
+use crate::processing::engine::transactions::{Company, TxnEnd};
 use crate::processing::transactions::Purpose;
 use crate::producer::{Record, Uncommitted};
 use crate::routing::handler::TxnId;
@@ -134,8 +134,7 @@ impl PartitionProcessor {
         commit
     }
 
-    /// `is_mixed` says whether other partitions were in the transaction.
-    pub(crate) fn txn_ended(&mut self, txn: TxnId, end: &TxnEnd, is_mixed: bool, env: &mut Env) {
+    pub(crate) fn txn_ended(&mut self, txn: TxnId, end: &TxnEnd, company: Company, env: &mut Env) {
         let Some(Some(Part { content, offered, .. })) = self.transactions(|transactions| transactions.parts.take(txn))
         else {
             return;
@@ -146,14 +145,24 @@ impl PartitionProcessor {
             (_, Some(why)) => Err(KafkaError::from(why.clone())),
             (_, None) => Err(KafkaError::new(ErrorCode::FAILED, "the transaction is aborted")),
         };
-        offered.into_iter().for_each(|commit| self.txn_commit_answered(commit, result.clone(), env));
+        match (offered, result.clone()) {
+            // Only the longest metadata is sure to have been too large.
+            (Some(commit), Err(error))
+                if error.code() == ErrorCode::METADATA_TOO_LARGE
+                    && commit.metadata().len() < company.longest_metadata =>
+            {
+                self.commits.reject(&commit, error, env.instant());
+            }
+            (Some(commit), result) => self.txn_commit_answered(commit, result, env),
+            (None, _) => {}
+        }
         let is_unknown = matches!(failure, Some(Uncommitted::Unknown(_)));
         match content {
             Content::Jobs(jobs) => {
                 if is_unknown && was_offered {
                     self.outcome_unknown(self.has_current(&jobs));
                 }
-                self.txn_jobs_ended(txn, jobs, end, is_mixed, env);
+                self.txn_jobs_ended(txn, jobs, end, company, env);
             }
             Content::DeadLetter { offset, ticket } => {
                 if is_unknown {

@@ -12,7 +12,7 @@ use crate::model::time::after;
 use crate::processing::engine::env::Env;
 use crate::processing::engine::partition::lanes::RunningJob;
 use crate::processing::engine::partition::txn_parts::{Content, Handled, JobsPart, Returned};
-use crate::processing::engine::transactions::{PATIENCE, TxnEnd};
+use crate::processing::engine::transactions::{Company, PATIENCE, TxnEnd};
 use crate::processing::transactions::Purpose;
 use crate::routing::extension::Cleared;
 use crate::routing::handler::{Job, JobOutcome, Signal, TxnId, TxnReply};
@@ -50,9 +50,9 @@ impl PartitionProcessor {
     }
 
     /// Whether the partition needn't wait for the abort of a doomed transaction.
-    pub(crate) fn may_leave_txn(&self, txn: TxnId, is_mixed: bool) -> bool {
+    pub(crate) fn may_leave_txn(&self, txn: TxnId, company: Company) -> bool {
         let jobs = self.txn_parts().and_then(|parts| parts.get(txn)?.jobs());
-        jobs.is_some_and(|jobs| jobs.calling.is_none() && (is_mixed || jobs.returned.is_none()))
+        jobs.is_some_and(|jobs| jobs.calling.is_none() && (company.is_mixed || jobs.returned.is_none()))
     }
 
     /// The job is about to call its handler. Dropping `reply` sends it back.
@@ -181,7 +181,7 @@ impl PartitionProcessor {
     }
 
     /// Only a transaction that has committed makes its jobs' messages done.
-    pub(super) fn txn_jobs_ended(&mut self, txn: TxnId, jobs: JobsPart, end: &TxnEnd, is_mixed: bool, env: &mut Env) {
+    pub(super) fn txn_jobs_ended(&mut self, txn: TxnId, jobs: JobsPart, end: &TxnEnd, company: Company, env: &mut Env) {
         if let TxnEnd::Committed = end {
             let generation = self.scope.generation();
             for handled in jobs.all_handled().filter(|handled| handled.generation == generation) {
@@ -207,7 +207,7 @@ impl PartitionProcessor {
         self.undo(jobs.handled);
         match (jobs.returned, end.failure()) {
             (Some(returned), _) => {
-                let (job, outcome) = (Arc::clone(&returned.job), self.judge(returned, end, is_mixed, env));
+                let (job, outcome) = (Arc::clone(&returned.job), self.judge(returned, end, company, env));
                 self.job_undone(&job, &outcome, env);
                 self.end_job(&job, &outcome, env);
             }
@@ -225,11 +225,11 @@ impl PartitionProcessor {
         &mut self,
         Returned { job, outcome, handled }: Returned,
         end: &TxnEnd,
-        is_mixed: bool,
+        company: Company,
         env: &Env,
     ) -> JobOutcome {
         let kind = outcome.failure().map(Failure::kind);
-        if is_mixed && job.sends.has_failed() && kind.is_some_and(|kind| kind != FailureKind::Fatal) {
+        if company.is_mixed && job.sends.has_failed() && kind.is_some_and(|kind| kind != FailureKind::Fatal) {
             // One refused record fails all of a transaction's sends. Running alone shows whose it was.
             self.keep_alone(env.instant(), job.span.as_ref().map(|span| *span.end()));
             return Ok(()).into();

@@ -39,6 +39,15 @@ pub(super) enum TxnEnd {
     Panicked(Failure),
 }
 
+/// What a partition must know of the others in a transaction, to tell whether a failure is its own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Company {
+    /// It has had more than one partition at a time.
+    pub(super) is_mixed: bool,
+    /// The size of the longest metadata among its offsets, once those are chosen.
+    pub(super) longest_metadata: usize,
+}
+
 impl TxnEnd {
     /// `None` unless it has failed by itself.
     pub(super) fn failure(&self) -> Option<Uncommitted> {
@@ -123,11 +132,11 @@ impl Engine {
                     (txn.stage, txn.commit) = (Stage::Aborting(None), None);
                 }
                 // A lone partition's job waits for the abort, which tells whether its failure counts.
-                let (is_mixed, members) = (txn.is_mixed, txn.members.clone());
-                let free = self.processors(&members).filter(|processor| processor.may_leave_txn(id, is_mixed));
+                let (company, members) = (txn.company, txn.members.clone());
+                let free = self.processors(&members).filter(|processor| processor.may_leave_txn(id, company));
                 for member in free.map(PartitionProcessor::id).collect::<Vec<_>>() {
                     self.env.transactions.leave(id, member);
-                    self.with(member, |processor, env| processor.txn_ended(id, &TxnEnd::Aborted, is_mixed, env));
+                    self.with(member, |processor, env| processor.txn_ended(id, &TxnEnd::Aborted, company, env));
                 }
             }
             _ => {}
@@ -151,6 +160,7 @@ impl Engine {
             });
         }
         let Some(txn) = self.env.transactions.all.get_mut(&id) else { return };
+        txn.company.longest_metadata = commits.iter().map(|(_, commit)| commit.metadata().len()).max().unwrap_or(0);
         let task = txn.commit.take();
         txn.stage = match member {
             Ok(member) => {
@@ -168,12 +178,6 @@ impl Engine {
         let end = match (result, &txn.stage) {
             (Err(panic), _) => TxnEnd::Panicked(panic),
             (Ok(_), Stage::Aborting(Some(cause))) => TxnEnd::Failed(Uncommitted::Aborted(cause.clone())),
-            // It isn't known whose metadata that was. Each partition finds out in a transaction of its own.
-            (Ok(Err(Uncommitted::Aborted(cause))), _)
-                if txn.is_mixed && cause.code() == ErrorCode::METADATA_TOO_LARGE =>
-            {
-                TxnEnd::Failed(Uncommitted::Aborted(KafkaError::new(ErrorCode::FAILED, cause.to_string())))
-            }
             (Ok(Err(why)), _) => TxnEnd::Failed(why),
             (Ok(Ok(())), Stage::Committing) => TxnEnd::Committed,
             (Ok(Ok(())), _) => TxnEnd::Aborted,
@@ -182,7 +186,7 @@ impl Engine {
             txn.take_waiting().for_each(|reply| _ = reply.send(Err(why.clone())));
         }
         for member in txn.members {
-            self.with(member, |processor, env| processor.txn_ended(id, &end, txn.is_mixed, env));
+            self.with(member, |processor, env| processor.txn_ended(id, &end, txn.company, env));
         }
     }
 }

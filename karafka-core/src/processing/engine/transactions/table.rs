@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::PATIENCE;
+use super::{Company, PATIENCE};
 use crate::model::error::KafkaError;
 use crate::model::time::{after, earliest};
 use crate::processing::engine::env::{Env, Work};
@@ -60,8 +60,7 @@ pub(super) struct Txn {
     pub(super) stage: Stage,
     pub(super) opened: Instant,
     pub(super) members: BTreeSet<AssignmentId>,
-    /// It has had more than one partition at a time.
-    pub(super) is_mixed: bool,
+    pub(super) company: Company,
     calls: Vec<(Arc<Job>, Call)>,
     pub(super) commit: Option<oneshot::Sender<GroupCommit>>,
     /// Dropping it cancels the task.
@@ -211,7 +210,7 @@ impl Env {
         };
         let txn = self.transactions.change(id)?;
         txn.members.insert(scope.id);
-        txn.is_mixed |= txn.members.len() > 1;
+        txn.company.is_mixed |= txn.members.len() > 1;
         Some(id)
     }
 
@@ -220,8 +219,8 @@ impl Env {
         let ((commit, to_commit), (_task, cancelled)) = (oneshot::channel(), oneshot::channel());
         let task = TxnTask { id, transact, mailbox: scope.services.mailbox.clone(), purpose, commit: to_commit };
         self.work.push(Work::Transact { task, cancelled });
-        let (stage, opened, (members, is_mixed, calls)) = (Stage::Beginning, self.instant(), Default::default());
-        let txn = Txn { route, takes, stage, opened, members, is_mixed, calls, commit: Some(commit), _task };
+        let (stage, opened, (members, company, calls)) = (Stage::Beginning, self.instant(), Default::default());
+        let txn = Txn { route, takes, stage, opened, members, company, calls, commit: Some(commit), _task };
         self.transactions.all.insert(id, txn);
         self.transactions.latest.insert((route, takes), id);
         self.transactions.of_jobs.extend((takes == Takes::Jobs).then_some(id));
@@ -237,7 +236,7 @@ impl Env {
         txn.stage = Stage::Doomed;
         txn.take_waiting().for_each(drop);
         txn.calling().for_each(|job| job.signal(Signal::Yield));
-        if txn.is_mixed {
+        if txn.company.is_mixed {
             self.routes[txn.route].sharing.lost(txn.opened, self.now.instant());
         }
     }
