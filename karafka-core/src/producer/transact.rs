@@ -22,7 +22,7 @@ pub trait Transact: Send + Sync + 'static {
     fn timeout(&self) -> Duration;
 
     /// For how long a transaction takes further jobs, of any of the route's partitions. They may run in it at the same
-    /// time. It is asked once, and should be well below half the timeout. Default: zero, so that each job has its own.
+    /// time. It is asked once, as the app starts, and should be well below half the timeout. Default: zero, so that each job has its own.
     fn commit_interval(&self) -> Duration {
         Duration::ZERO
     }

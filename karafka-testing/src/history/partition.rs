@@ -58,6 +58,8 @@ pub(super) struct Replay {
     done: BTreeMap<i64, (usize, usize)>,
     tenures: Vec<Tenure>,
     owning: HashMap<u32, usize>,
+    /// By member, the last of its tenures that has ended.
+    has_left: HashMap<u32, usize>,
     /// By member and number.
     jobs: HashMap<(u32, u64), Job>,
     /// By order key, the job that has it.
@@ -159,6 +161,7 @@ impl Replay {
 
     fn left(&mut self, at: usize, member: u32, tenure: usize, released: bool) {
         self.owning.remove(&member);
+        self.has_left.insert(member, tenure);
         let (tenure, committed) = (&mut self.tenures[tenure], self.stored.map_or(0, |(offset, _)| offset));
         let obstructed = tenure.hindered || tenure.obstacles.range(committed..).next().is_some();
         tenure.drained = (released && !obstructed).then_some(at);
@@ -386,7 +389,10 @@ impl Replay {
     }
 
     fn transacted(&mut self, at: usize, member: u32, offset: i64) -> Checked {
-        if let Some(&tenure) = self.owning.get(&member) {
+        // The offer may land after its member has let the partition go.
+        for tenure in
+            [self.has_left.get(&member), self.owning.get(&member)].map(Option::<&usize>::copied).into_iter().flatten()
+        {
             let later = self.tenures[tenure].uncommitted.split_off(&offset);
             for (done, generation) in std::mem::replace(&mut self.tenures[tenure].uncommitted, later) {
                 self.passed_in(at, tenure, generation, &[done], true);

@@ -47,14 +47,15 @@ pub(super) fn check_version() -> Result<(), KafkaError> {
 /// `message` must be live, fetched, not an error, and used by no other thread. [`check_version`] must have passed.
 #[inline]
 pub(super) unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut ChunkBuilder) -> bool {
-    // SAFETY: the caller's promise. The headers live as long as the message. Each name is the last field of a
+    // SAFETY: the caller's promise. The detached headers are ours. Each name is the last field of a
     // `RawHeader`, whose allocation holds all `name_size` bytes of it.
     unsafe {
         if has_none((*message).payload.cast(), (*message).len) {
             return true;
         }
         let mut headers = ptr::null_mut();
-        let code = sys::rd_kafka_message_headers(message, &raw mut headers) as i32;
+        // They are allocated here, so they are freed here, though the message may be freed on another thread.
+        let code = sys::rd_kafka_message_detach_headers(message.cast_mut(), &raw mut headers) as i32;
         if code != 0 {
             return code == NO_HEADERS;
         }
@@ -64,6 +65,7 @@ pub(super) unsafe fn copy(message: *const sys::rd_kafka_message_t, chunk: &mut C
             chunk.push_header(std::slice::from_raw_parts(name.cast(), name_size), bytes(value.cast(), length));
             index += 1;
         }
+        sys::rd_kafka_headers_destroy(headers);
         true
     }
 }

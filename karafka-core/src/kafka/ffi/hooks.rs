@@ -74,7 +74,9 @@ impl Hooks {
         unsafe {
             sys::rd_kafka_conf_set_opaque(config.as_ptr(), opaque);
             sys::rd_kafka_conf_set_log_cb(config.as_ptr(), Some(log));
-            sys::rd_kafka_conf_interceptor_add_on_new(config.as_ptr(), c"karafka".as_ptr(), Some(on_new), opaque);
+            if hooks.sasl.is_some() || ["transactional.id", "group.id"].iter().any(|name| config.get(name).is_some()) {
+                sys::rd_kafka_conf_interceptor_add_on_new(config.as_ptr(), c"karafka".as_ptr(), Some(on_new), opaque);
+            }
         }
         hooks
     }

@@ -145,7 +145,7 @@ impl PartitionQueue {
             }
         }
         if let Some(broker) = broker {
-            self.queue.client.spent().add(broker, fetched, size, Instant::now());
+            self.queue.client.spent().add(broker, fetched, size.max(chunk.size()), Instant::now());
         }
         // A transaction marker may have a later leader epoch than the last message. A position after the marker would
         // fail validation with the earlier epoch.

@@ -18,6 +18,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(200);
 pub(crate) const QUEUED_OVERHEAD: usize = 300;
 /// The most that may wait, in multiples of `fetch.max.bytes`. It has room for one and a half fetches of small messages.
 const LIMIT_IN_FETCHES: usize = 6;
+const HIGHEST_LIMIT: usize = 32 << 20;
 
 /// A message from a partition's queue. Dropping it frees it.
 #[repr(transparent)]
@@ -49,7 +50,7 @@ pub(super) struct Spent<M = Fetched> {
 
 impl<M> Spent<M> {
     pub(super) fn new(fetch_max_bytes: usize) -> Self {
-        Self { limit: fetch_max_bytes.saturating_mul(LIMIT_IN_FETCHES), drains: Mutex::default() }
+        Self { limit: fetch_max_bytes.saturating_mul(LIMIT_IN_FETCHES).min(HIGHEST_LIMIT), drains: Mutex::default() }
     }
 
     /// Takes messages of `size` bytes in all, which came from `broker`.

@@ -83,6 +83,11 @@ impl ChunkBuilder {
         self.bytes.extend_from_slice(payload.unwrap_or_default());
     }
 
+    /// The size of the messages so far, with their headers.
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// Adds a header to the message pushed last.
     pub(crate) fn push_header(&mut self, name: &[u8], value: Option<&[u8]>) {
         if let Some(entry) = self.entries.last_mut() {

@@ -59,6 +59,14 @@ impl Queries {
         self.unsent.insert(query.partition.clone(), query);
     }
 
+    /// The queries that wait for all of a topic's commits, if those are being looked up.
+    fn waiting_for(&mut self, topic: &Topic) -> Option<&mut Vec<Query>> {
+        self.sent.values_mut().find_map(|asker| match asker {
+            Asker::Topic(asked, queries) if asked == topic => Some(queries),
+            _ => None,
+        })
+    }
+
     pub(super) fn answered(&mut self, request: RequestId) -> Option<Asker> {
         self.sent.remove(&request)
     }
@@ -82,6 +90,10 @@ impl Env {
             let request = self.request();
             if queries[0].question == Question::TopicCommits {
                 let topic = queries[0].partition.topic().clone();
+                if let Some(waiting) = self.queries.waiting_for(&topic) {
+                    waiting.extend(queries);
+                    continue;
+                }
                 let partitions = self.catalog.partitions(&topic).collect();
                 self.actions.push_back(Action::FindCommitted { request, partitions });
                 self.queries.sent.insert(request, Asker::Topic(topic, queries));

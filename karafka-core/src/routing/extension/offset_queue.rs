@@ -71,6 +71,7 @@ impl OffsetQueue {
 /// One range if the offsets have no hole, and otherwise one for each.
 #[inline]
 fn runs<T>(items: &[T], offset: impl Fn(&T) -> Offset) -> impl DoubleEndedIterator<Item = Range<i64>> {
+    debug_assert!(items.is_sorted_by(|a, b| offset(a) < offset(b)));
     let span = items.first().zip(items.last()).map(|(first, last)| offset(last).since(offset(first)));
     let length = if span.is_some_and(|span| span + 1 == items.len() as u64) { items.len() } else { 1 };
     items.chunks(length).map(move |run| offset(&run[0]).get()..offset(&run[length - 1]).next().get())

@@ -151,10 +151,10 @@ impl Context {
     ///
     /// It first waits for earlier sends, and is refused if one fails.
     ///
-    /// On a transactional route it is refused, since a job is committed when it ends.
+    /// On a transactional route it is refused, since a job is committed only after it ends.
     pub fn commit(&self) -> Reply {
         if self.0.scope.transact.is_some() {
-            let why = "a transactional route commits each job when it ends, and not before";
+            let why = "a transactional route commits a job only after it ends";
             return Reply::ready(Err(CommandError::Refused(why.into())));
         }
         self.ask(Command::Commit)

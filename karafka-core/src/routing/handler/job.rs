@@ -29,6 +29,10 @@ pub(crate) enum Signal {
     Abandoned = 4,
     /// The listener has read the job's marks for the last time.
     Ended = 8,
+    /// Like `Yield`, once the job has handled a message.
+    WrapUp = 16,
+    /// The job's transaction has aborted without waiting for it, so its sends fail.
+    LeftBehind = 32,
 }
 
 /// What a job is doing right now.
@@ -264,7 +268,7 @@ impl Job {
             self.call_began.store(u64::try_from(began.elapsed().as_nanos()).unwrap_or(u64::MAX), Relaxed);
             self.calling.store(self.returned(), Release);
         }
-        !self.has(Signal::Yield)
+        !(self.has(Signal::Yield) || (self.has(Signal::WrapUp) && self.returned() > 0))
     }
 
     /// The index of the current call's message, and when the call began. The first use starts the watch.

@@ -60,7 +60,7 @@ fn consume(consumer: &BaseConsumer, meter: &Meter, trial: &Trial) -> Result<()> 
                 }
             }
             (Handler::Nothing, _) => {}
-            (Handler::Json, _) => _ = black_box(serde_json::from_slice::<Order>(value)?),
+            (Handler::Json, _) => _ = black_box(serde_json::from_str::<Order>(str::from_utf8(value)?)?),
             (Handler::Avro(_), _) => {
                 let (registry, decoder) = registry.as_ref().zip(decoder.as_ref()).context("there is no registry")?;
                 black_box(apache_avro::from_value::<Order>(&registry.block_on(decoder.decode(Some(value)))?.value)?);

@@ -78,6 +78,9 @@ async fn consume(trial: &Trial, route: Route, meter: &Meter) -> Result<Outcome> 
         if setup.watches_start || setup.deferred.is_some() {
             outcome.others.insert("start-up s".into(), meter.wait_since(started).as_secs_f64());
         }
+        if setup.watches_start {
+            outcome.others.insert("all read s".into(), meter.wait_since(started).as_secs_f64() + outcome.seconds);
+        }
         if let Some(count) = setup.deferred {
             let found: u64 = handle.status().await.partitions.iter().map(|status| status.deferred).sum();
             ensure!(found == count, "it found {found} of {count} deferred messages");

@@ -14,6 +14,7 @@ use crate::trial::{Contender, Trial};
 const VALUE: &[u8] = &[b'x'; 100];
 /// How many records may be unacknowledged. It is half of what librdkafka's queue takes.
 const WINDOW: usize = 50_000;
+/// The clock starts when so many are acknowledged, so that connecting doesn't count.
 const BATCH: usize = 500;
 
 pub(crate) fn run(trial: &Trial) -> Result<Outcome> {
@@ -28,8 +29,11 @@ pub(crate) fn run(trial: &Trial) -> Result<Outcome> {
 
 fn bare(trial: &Trial, count: usize, meter: &Meter) {
     let (writer, topic) = (Writer::new(&trial.brokers, &[("socket.nagle.disable", "true")]), trial.output());
-    meter.begin();
     for number in 0..count {
+        if number == BATCH {
+            writer.flush();
+            meter.begin();
+        }
         writer.send(BaseRecord::to(&topic).payload(VALUE));
         if number.is_multiple_of(1024) {
             writer.poll();
@@ -43,12 +47,13 @@ fn bare(trial: &Trial, count: usize, meter: &Meter) {
 async fn standalone(trial: &Trial, count: usize, meter: &Meter) -> Result<()> {
     let (producer, topic) = (Producer::builder().brokers(&trial.brokers).build()?, Topic::from(trial.output()));
     let record = || Record::to(&topic).payload(VALUE);
+    producer.send_all(std::iter::repeat_with(record).take(BATCH)).await?;
     meter.begin();
     if trial.setup.contender == Contender::Batches {
-        pipeline(count / BATCH, WINDOW / BATCH, || producer.send_all(std::iter::repeat_with(record).take(BATCH)))
+        pipeline(count / BATCH - 1, WINDOW / BATCH, || producer.send_all(std::iter::repeat_with(record).take(BATCH)))
             .await?;
     } else {
-        pipeline(count, WINDOW, || producer.send(record())).await?;
+        pipeline(count - BATCH, WINDOW, || producer.send(record())).await?;
     }
     meter.count(count);
     Ok(producer.close(Duration::from_secs(10)).await?)

@@ -54,7 +54,7 @@ async fn a_record_that_the_broker_refuses_costs_no_other_partitions_message_an_a
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Java; run tests/run"]
-async fn other_partitions_commit_while_one_hangs_in_the_transaction_that_they_shared() {
+async fn other_partitions_commit_and_are_read_while_one_hangs_in_the_transaction_that_they_shared() {
     let (fixture, gate) = (Fixture::new(4), Gate::default());
     let outputs = Outputs::new(&fixture);
     fixture.fill_all(100);
@@ -71,6 +71,7 @@ async fn other_partitions_commit_while_one_hangs_in_the_transaction_that_they_sh
     for partition in 1..4 {
         commit_reaches(&fixture, partition, 100).await;
     }
+    assert_eq!(outputs.read(&fixture, "read_committed").iter().filter(|(partition, _)| *partition != 0).count(), 300);
     gate.open();
     fixture.caught_up().await;
     assert_eq!(member.stop().await.errors(ErrorKind::HANDLER).len(), 0);

@@ -107,6 +107,19 @@ async fn a_seek_waits_for_the_messages_before_it() {
 }
 
 #[tokio::test]
+async fn a_seek_that_waits_for_a_message_does_not_keep_it_from_probing_an_outage() {
+    let calls = Calls::default();
+    let count = calls.clone();
+    let route = calls.route(move |_, _| {
+        std::future::ready(if count.len() <= 2 { Err(Failure::unavailable("it is down")) } else { Ok(()) })
+    });
+    let harness = Harness::new(ruled(route, once_at(1, Verdict::Seek(8.into()))).0).await;
+    harness.send_all(distinct(10)).await;
+    harness.advance(HOUR).await;
+    assert_eq!(calls.done(), [0, 8, 9]);
+}
+
+#[tokio::test]
 async fn a_handlers_pause_outlasts_a_hold_and_its_seek_replaces_a_filters() {
     let calls = Calls::default();
     let pausing = calls.route(|offset, ctx| async move { if offset == 0 { Ok(ctx.pause(HOUR)?) } else { Ok(()) } });

@@ -234,7 +234,7 @@ async fn a_job_cannot_commit_early_and_its_producer_takes_nothing_once_it_has_en
     let route = each(&Calls::default(), move |_, ctx| {
         keep.push(ctx.clone());
         async move {
-            assert!(ctx.commit().await.unwrap_err().to_string().contains("when it ends"));
+            assert!(ctx.commit().await.unwrap_err().to_string().contains("only after it ends"));
             succeed_after(1).await
         }
     });

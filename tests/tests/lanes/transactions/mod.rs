@@ -1,5 +1,6 @@
 //! Transactional routes on the harness. Those on real Kafka are in the `flow` tests.
 
+mod bystanders;
 mod jobs;
 mod leaving;
 mod letters;

@@ -13,20 +13,20 @@ use tokio::time::sleep;
 use super::{LETTERS, OUTPUTS, unforgiving};
 use crate::support::{BACKOFF, Calls, HOUR, SECOND, TOPIC, app, fail_if, millis};
 
-const PARTITIONS: i32 = 4;
+pub(super) const PARTITIONS: i32 = 4;
 /// How long each message takes.
-const CALL: Duration = millis(15);
+pub(super) const CALL: Duration = millis(15);
 
-fn place(message: &Message) -> (i32, i64) {
+pub(super) fn place(message: &Message) -> (i32, i64) {
     (message.partition().get(), message.offset().get())
 }
 
-fn output_of(message: &Message) -> Record {
+pub(super) fn output_of(message: &Message) -> Record {
     Record::to(OUTPUTS).payload(format!("{} {}", message.partition(), message.offset()))
 }
 
 /// Each job has one message, for which it sends, takes its time, and then does `then`.
-fn route<F, Fut>(calls: &Calls, then: F) -> Route
+pub(super) fn route<F, Fut>(calls: &Calls, then: F) -> Route
 where
     F: Fn((i32, i64), Context) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<(), Failure>> + Send + 'static,
@@ -43,20 +43,20 @@ where
     calls.route_for(TOPIC, handler).max_messages(1).transactional("shop")
 }
 
-async fn start(route: Route, each: i64) -> Harness {
+pub(super) async fn start(route: Route, each: i64) -> Harness {
     let harness = Harness::builder(app(route)).partitions(PARTITIONS as u16).start().await.unwrap();
     let partitions = (0..PARTITIONS).flat_map(|partition| (0..each).map(move |_| partition));
     harness.send_all(partitions.map(|partition| Record::to(TOPIC).partition(partition))).await;
     harness
 }
 
-fn outputs(harness: &Harness, partition: i32) -> Vec<i64> {
+pub(super) fn outputs(harness: &Harness, partition: i32) -> Vec<i64> {
     let of_partition = |output: &Message| output.text().unwrap().strip_prefix(&format!("{partition} "))?.parse().ok();
     harness.produced(OUTPUTS).iter().filter_map(of_partition).collect()
 }
 
 #[track_caller]
-fn assert_each_once(harness: &Harness, partitions: impl IntoIterator<Item = i32>, count: i64) {
+pub(super) fn assert_each_once(harness: &Harness, partitions: impl IntoIterator<Item = i32>, count: i64) {
     for partition in partitions {
         assert_eq!(outputs(harness, partition), Vec::from_iter(0..count), "partition {partition}");
         harness.assert_committed(partition, count);
@@ -64,13 +64,13 @@ fn assert_each_once(harness: &Harness, partitions: impl IntoIterator<Item = i32>
     harness.history().check().unwrap();
 }
 
-fn commits(harness: &Harness) -> usize {
+pub(super) fn commits(harness: &Harness) -> usize {
     let is_commit =
         |fact: &Fact| matches!(fact, Fact::Note(note) if note.starts_with("transaction") && note.ends_with("commits"));
     harness.history().entries().iter().filter(|entry| is_commit(&entry.fact)).count()
 }
 
-fn most_attempts(calls: &Calls, but: (i32, i64)) -> Option<u32> {
+pub(super) fn most_attempts(calls: &Calls, but: (i32, i64)) -> Option<u32> {
     calls.pick(|call| ((call.partition, call.offset) != but).then_some(call.attempt)).into_iter().max()
 }
 

@@ -8,6 +8,7 @@ use super::PartitionProcessor;
 use crate::model::message::Offset;
 use crate::model::time::after;
 use crate::processing::engine::env::{Env, Work};
+use crate::processing::engine::partition::commit_mode::CommitMode;
 use crate::processing::engine::partition::deferrals::Deferrals;
 use crate::processing::engine::partition::handover::{Departure, Handover, Stage};
 use crate::processing::engine::partition::position::SeekReason;
@@ -138,8 +139,8 @@ impl PartitionProcessor {
     fn report_undescribed(&mut self, env: &Env) {
         let cut_at =
             self.position.is_known().then(|| self.describe(env.routes[self.route].metadata_limit, env).1).flatten();
-        // With manual offsets the last hooks may still mark the unfinished ones.
-        if cut_at.is_some() && self.lanes.highest_handled() > cut_at && self.mode.manual().is_none() {
+        // With manual offsets the last hooks may still mark the unfinished ones. In a transaction, none is finished.
+        if cut_at.is_some() && self.lanes.highest_handled() > cut_at && matches!(self.mode, CommitMode::Auto) {
             let cause = "finished messages follow unfinished ones, and the final commit's metadata can't list them";
             env.report(self.error_at(ErrorKind::METADATA, cause, cut_at), REPEATS);
         }

@@ -57,7 +57,9 @@ impl PartitionProcessor {
             offsets.iter().for_each(|offset| self.finish(*offset));
         }
         self.lanes.handled(offsets);
-        self.policy.succeeded(self.mode.mark_buffered(lane, None) + offsets.len() as u64);
+        if !self.is_transactional() {
+            self.policy.succeeded(self.mode.mark_buffered(lane, None) + offsets.len() as u64);
+        }
         env.source.emit(Event::Handled { partition: self.partition(), lane, offsets, unmarked: false });
     }
 

@@ -1,7 +1,7 @@
 //! Puts jobs in transactions, lets the next job follow before the commit, and takes back what an abort has undone.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::PartitionProcessor;
 use super::failures::UNKNOWN_OUTCOME;
@@ -17,7 +17,6 @@ use crate::processing::transactions::Purpose;
 use crate::routing::extension::Cleared;
 use crate::routing::handler::{Job, JobOutcome, Signal, TxnId, TxnReply};
 use crate::telemetry::events::ErrorKind;
-use crate::telemetry::run_error::RunError;
 
 /// For how long a partition keeps out of shared transactions, after a call that was slow or made one abort.
 const TIME_ALONE: Duration = Duration::from_secs(5);
@@ -52,7 +51,10 @@ impl PartitionProcessor {
     /// Whether the partition needn't wait for the abort of a doomed transaction.
     pub(crate) fn may_leave_txn(&self, txn: TxnId, company: Company) -> bool {
         let jobs = self.txn_parts().and_then(|parts| parts.get(txn)?.jobs());
-        jobs.is_some_and(|jobs| jobs.calling.is_none() && (company.is_mixed || jobs.returned.is_none()))
+        jobs.is_some_and(|jobs| {
+            jobs.calling.as_ref().is_none_or(|job| job.has(Signal::LeftBehind))
+                && (company.is_mixed || jobs.returned.is_none())
+        })
     }
 
     /// The job is about to call its handler. Dropping `reply` sends it back.
@@ -77,15 +79,19 @@ impl PartitionProcessor {
         let is_calling = |jobs: &JobsPart| jobs.calling.as_ref().is_some_and(|calling| Arc::ptr_eq(calling, job));
         let Some((txn, jobs)) = self.txn_parts().and_then(|parts| parts.latest()).filter(|(_, jobs)| is_calling(jobs))
         else {
-            return Some(outcome);
+            return Some(if job.has(Signal::LeftBehind) { self.left_behind(job, outcome, env) } else { outcome });
         };
         let (is_first, call) = (jobs.handled.is_empty(), env.transactions.end_call(txn, job, env.now.instant()));
         let handled = outcome.result.is_ok().then(|| self.handled_by(job, env)).flatten();
-        let must_abort = handled.is_none() && call.has_sent;
+        // A transaction with a failed send can't commit. Only if the job is alone in it is that left for the commit to report.
+        let is_spoilt = job.sends.has_failed() && (call.company.is_mixed || !is_first);
+        let must_abort = (handled.is_none() || is_spoilt) && call.has_sent;
         let calls = if self.scope.route.handler.is_per_message() { job.handled().max(1) } else { 1 };
-        // A send also fails when another partition's record is refused.
         if call.took.div_f64(calls as f64) > PATIENCE / 2 || (must_abort && !job.sends.has_failed()) {
-            self.keep_alone(after(env.instant(), TIME_ALONE), job.span.as_ref().map(|span| *span.end()));
+            self.keep_job_alone(job, TIME_ALONE, env);
+        } else if job.sends.has_failed() {
+            // It may have failed for another job's record. Running alone shows whose it was.
+            self.keep_job_alone(job, Duration::ZERO, env);
         }
         if must_abort {
             env.doom_transaction(txn);
@@ -104,8 +110,18 @@ impl PartitionProcessor {
         Some(outcome)
     }
 
-    fn keep_alone(&mut self, until: Instant, through: Option<Offset>) {
-        self.transactions(|transactions| transactions.keep_alone(until, through));
+    /// The job has returned after its transaction aborted. Only a failure that doesn't follow from that stands.
+    fn left_behind(&mut self, job: &Job, outcome: JobOutcome, env: &Env) -> JobOutcome {
+        let outcome = if job.sends.has_failed() { Ok(()).into() } else { outcome };
+        self.keep_job_alone(job, TIME_ALONE, env);
+        self.job_undone(job, &outcome, env);
+        outcome
+    }
+
+    /// The partition shares no transaction for at least this time, and until the job's messages are committed.
+    fn keep_job_alone(&mut self, job: &Job, time: Duration, env: &Env) {
+        let through = job.span.as_ref().filter(|_| job.is_current()).map(|span| *span.end());
+        self.transactions(|transactions| transactions.keep_alone(after(env.instant(), time), through));
     }
 
     fn latest_jobs(&mut self) -> Option<&mut JobsPart> {
@@ -172,8 +188,10 @@ impl PartitionProcessor {
     /// Ends a job whose first `count` messages don't go back to the scheduler.
     fn end_handled_job(&mut self, job: &Job, count: usize, outcome: &JobOutcome, env: &mut Env) {
         if let Some(mut running) = self.lanes.take(job.lane) {
-            // An operator's throttle has counted the messages that the job didn't get to.
+            // An operator's throttle has counted the messages that the job didn't get to, and the flood guard can't wait
+            // for the commit.
             env.routes[self.route].slots.refund(running.offsets().len() - count);
+            self.policy.succeeded(count as u64);
             running.finish(count);
             self.lanes.put_back(running);
         }
@@ -196,23 +214,26 @@ impl PartitionProcessor {
             }
             return;
         }
-        if let TxnEnd::Panicked(panic) = end {
-            let error = self.error(ErrorKind::EXTENSION, format!("the route's transactions {panic}"));
-            env.fail(RunError::Fatal(error));
-        }
         // The partition's next transaction has what follows these messages.
         let later = self.txn_parts().into_iter().flat_map(|parts| parts.txns()).filter(|later| *later > txn);
         later.for_each(|later| env.doom_transaction(later));
-        let had_earlier_jobs = !jobs.handled.is_empty();
+        let generation = self.scope.generation();
+        let last_of = |handled: &Handled| handled.offsets.last().copied().filter(|_| handled.generation == generation);
+        let (had_earlier_jobs, last) = (!jobs.handled.is_empty(), jobs.all_handled().next_back().and_then(last_of));
+        match end {
+            // What was handled before a handover began runs again, as a hole would.
+            TxnEnd::Aborted if self.handover.is_some() => self.lanes.handled(last.as_slice()),
+            TxnEnd::Failed(_) if had_earlier_jobs => _ = self.transactions(|it| it.keep_alone(env.now.instant(), last)),
+            _ => {}
+        }
         self.undo(jobs.handled);
         match (jobs.returned, end.failure()) {
             (Some(returned), _) => {
-                let (job, outcome) = (Arc::clone(&returned.job), self.judge(returned, end, company, env));
+                let (job, outcome) = (Arc::clone(&returned.job), self.judge(returned, end, company));
                 self.job_undone(&job, &outcome, env);
                 self.end_job(&job, &outcome, env);
             }
             (None, Some(why)) if had_earlier_jobs => {
-                self.keep_alone(env.instant(), None);
                 let then = if self.mode.has_unknown_outcome() { UNKNOWN_OUTCOME } else { "its jobs run again" };
                 env.report(self.error(ErrorKind::TRANSACTION, KafkaError::from(why)), then);
             }
@@ -221,17 +242,10 @@ impl PartitionProcessor {
     }
 
     /// The outcome of a job whose transaction has not committed.
-    fn judge(
-        &mut self,
-        Returned { job, outcome, handled }: Returned,
-        end: &TxnEnd,
-        company: Company,
-        env: &Env,
-    ) -> JobOutcome {
+    fn judge(&self, Returned { job, outcome, handled }: Returned, end: &TxnEnd, company: Company) -> JobOutcome {
         let kind = outcome.failure().map(Failure::kind);
         if company.is_mixed && job.sends.has_failed() && kind.is_some_and(|kind| kind != FailureKind::Fatal) {
-            // One refused record fails all of a transaction's sends. Running alone shows whose it was.
-            self.keep_alone(env.instant(), job.span.as_ref().map(|span| *span.end()));
+            // One refused record fails all of a transaction's sends.
             return Ok(()).into();
         }
         // Sends fail once the broker has aborted the transaction. That is not the message's fault,

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub(super) use sharing::SharingPolicy;
 pub(super) use table::OpenTransactions;
-use table::{Stage, Takes};
+use table::{Stage, Takes, Txn};
 
 use super::Engine;
 use super::processor::PartitionProcessor;
@@ -24,6 +24,8 @@ use crate::model::protocol::{Action, RequestId};
 use crate::model::time::after;
 use crate::producer::{GroupCommit, Producer, Uncommitted};
 use crate::routing::handler::{AssignmentId, Signal, TxnId};
+use crate::telemetry::events::{ErrorEvent, ErrorKind};
+use crate::telemetry::run_error::RunError;
 
 /// How long a slow call may keep other partitions' work from being committed. After that, theirs runs again without it.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
@@ -35,8 +37,6 @@ pub(super) enum TxnEnd {
     /// The engine has given it up.
     Aborted,
     Failed(Uncommitted),
-    /// The route's [`Transact`](crate::producer::Transact) has panicked, so the outcome is unknown.
-    Panicked(Failure),
 }
 
 /// What a partition must know of the others in a transaction, to tell whether a failure is its own.
@@ -54,7 +54,6 @@ impl TxnEnd {
         match self {
             Self::Committed | Self::Aborted => None,
             Self::Failed(why) => Some(why.clone()),
-            Self::Panicked(panic) => Some(Uncommitted::Unknown(KafkaError::new(ErrorCode::FAILED, panic.to_string()))),
         }
     }
 }
@@ -106,7 +105,7 @@ impl Engine {
         }
         // A long job of single messages goes on in the next transaction.
         let long = txn.calling().filter(|job| txn.members.len() > 1 && job.scope.route.handler.is_per_message());
-        long.for_each(|job| job.signal(Signal::Yield));
+        long.for_each(|job| job.signal(Signal::WrapUp));
         self.env.transactions.all.entry(id).and_modify(|txn| txn.stage = Stage::Closed { held_since: None });
     }
 
@@ -125,10 +124,14 @@ impl Engine {
                 let until = after(*held_since.get_or_insert(now), PATIENCE);
                 if until <= now {
                     self.env.doom_transaction(id);
+                    self.env.transactions.all.entry(id).and_modify(Txn::leave_calls_behind);
                 }
             }
-            Stage::Doomed => {
-                if calls == 0 {
+            Stage::Doomed { abort_by } => {
+                if abort_by.is_some_and(|at| at <= now) {
+                    txn.leave_calls_behind();
+                }
+                if txn.calling().len() == 0 {
                     (txn.stage, txn.commit) = (Stage::Aborting(None), None);
                 }
                 // A lone partition's job waits for the abort, which tells whether its failure counts.
@@ -176,13 +179,22 @@ impl Engine {
     pub(super) fn txn_ended(&mut self, id: TxnId, result: Result<Result<(), Uncommitted>, Failure>) {
         let Some(mut txn) = self.env.transactions.remove(id) else { return };
         let end = match (result, &txn.stage) {
-            (Err(panic), _) => TxnEnd::Panicked(panic),
+            (Err(panic), _) => {
+                if txn.is_for_jobs {
+                    let error = ErrorEvent::new(ErrorKind::EXTENSION, format!("the route's transactions {panic}"));
+                    self.env.fail(RunError::Fatal(error));
+                }
+                TxnEnd::Failed(Uncommitted::Unknown(KafkaError::new(ErrorCode::FAILED, panic.to_string())))
+            }
             (Ok(_), Stage::Aborting(Some(cause))) => TxnEnd::Failed(Uncommitted::Aborted(cause.clone())),
             (Ok(Err(why)), _) => TxnEnd::Failed(why),
             (Ok(Ok(())), Stage::Committing) => TxnEnd::Committed,
             (Ok(Ok(())), _) => TxnEnd::Aborted,
         };
         if let Some(why) = end.failure() {
+            if txn.takes == Takes::Jobs && txn.company.is_mixed && matches!(txn.stage, Stage::Committing) {
+                self.env.routes[txn.route].sharing.lost(txn.opened, self.env.now.instant());
+            }
             txn.take_waiting().for_each(|reply| _ = reply.send(Err(why.clone())));
         }
         for member in txn.members {

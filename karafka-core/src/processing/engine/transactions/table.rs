@@ -36,8 +36,11 @@ pub(super) enum Stage {
     },
     Identifying,
     Committing,
-    /// It aborts once its calls have returned. Aborting sooner would fail their sends.
-    Doomed,
+    /// It aborts once its calls have returned, since that fails their sends. If other partitions' records keep readers
+    /// waiting meanwhile, it aborts by this time anyway.
+    Doomed {
+        abort_by: Option<Instant>,
+    },
     /// With the error that its partitions are to get, if any.
     Aborting(Option<KafkaError>),
 }
@@ -52,11 +55,13 @@ enum Call {
 pub(crate) struct CallRecord {
     pub(crate) has_sent: bool,
     pub(crate) took: Duration,
+    pub(in crate::processing::engine) company: Company,
 }
 
 pub(super) struct Txn {
     pub(super) route: usize,
     pub(super) takes: Takes,
+    pub(super) is_for_jobs: bool,
     pub(super) stage: Stage,
     pub(super) opened: Instant,
     pub(super) members: BTreeSet<AssignmentId>,
@@ -80,6 +85,16 @@ impl Txn {
             let (inlet, producer) = Inlet::to(producer);
             if let Call::Waiting(reply) = std::mem::replace(call, Call::Running { inlet, since: now }) {
                 let _ = reply.send(Ok(producer));
+            }
+        }
+    }
+
+    /// Ends the calls' part in the transaction, though they go on.
+    pub(super) fn leave_calls_behind(&mut self) {
+        for (job, call) in self.calls.drain(..) {
+            job.signal(Signal::LeftBehind);
+            if let Call::Running { inlet, .. } = call {
+                inlet.close();
             }
         }
     }
@@ -132,13 +147,14 @@ impl OpenTransactions {
         earliest(self.of_jobs.iter().map(|id| match self.all[id].stage {
             Stage::Open { due, .. } => Some(due).filter(|due| *due > now),
             Stage::Closed { held_since } => held_since.map(|since| after(since, PATIENCE)),
+            Stage::Doomed { abort_by } => abort_by,
             _ => None,
         }))
     }
 
     /// Whether its partitions may go on to further jobs before it has ended.
     pub(crate) fn allows_more_jobs(&self, id: TxnId) -> bool {
-        let is_sound = |txn: &Txn| !matches!(txn.stage, Stage::Doomed | Stage::Aborting(_));
+        let is_sound = |txn: &Txn| !matches!(txn.stage, Stage::Doomed { .. } | Stage::Aborting(_));
         self.all.get(&id).is_some_and(|txn| txn.takes == Takes::Jobs && is_sound(txn))
     }
 
@@ -161,11 +177,13 @@ impl OpenTransactions {
     pub(crate) fn end_call(&mut self, id: TxnId, job: &Job, now: Instant) -> CallRecord {
         let call = self.change(id).and_then(|txn| {
             let index = txn.calls.iter().position(|(other, _)| std::ptr::eq(&**other, job))?;
-            Some(txn.calls.remove(index).1)
+            Some((txn.calls.remove(index).1, txn.company))
         });
         match call {
-            Some(Call::Running { inlet, since }) => CallRecord { has_sent: inlet.close(), took: now - since },
-            Some(Call::Waiting(_)) | None => CallRecord::default(),
+            Some((Call::Running { inlet, since }, company)) => {
+                CallRecord { has_sent: inlet.close(), took: now - since, company }
+            }
+            Some((Call::Waiting(_), _)) | None => CallRecord::default(),
         }
     }
 
@@ -174,7 +192,7 @@ impl OpenTransactions {
         let Some(txn) = self.change(id) else { return };
         txn.members.remove(&member);
         if txn.members.is_empty() && !matches!(txn.stage, Stage::Committing | Stage::Aborting(_)) {
-            txn.stage = Stage::Doomed;
+            txn.stage = Stage::Doomed { abort_by: None };
         }
     }
 
@@ -217,10 +235,12 @@ impl Env {
     fn open_transaction(&mut self, scope: &Scope, route: usize, takes: Takes, purpose: Purpose) -> Option<TxnId> {
         let (id, transact) = (TxnId(self.ticket()), scope.transact.clone()?);
         let ((commit, to_commit), (_task, cancelled)) = (oneshot::channel(), oneshot::channel());
+        let is_for_jobs = matches!(purpose, Purpose::Jobs);
         let task = TxnTask { id, transact, mailbox: scope.services.mailbox.clone(), purpose, commit: to_commit };
         self.work.push(Work::Transact { task, cancelled });
         let (stage, opened, (members, company, calls)) = (Stage::Beginning, self.instant(), Default::default());
-        let txn = Txn { route, takes, stage, opened, members, company, calls, commit: Some(commit), _task };
+        let txn =
+            Txn { route, takes, is_for_jobs, stage, opened, members, company, calls, commit: Some(commit), _task };
         self.transactions.all.insert(id, txn);
         self.transactions.latest.insert((route, takes), id);
         self.transactions.of_jobs.extend((takes == Takes::Jobs).then_some(id));
@@ -230,10 +250,10 @@ impl Env {
     /// The transaction has records that must not be committed. It does nothing to one that is committing already.
     pub(in crate::processing::engine) fn doom_transaction(&mut self, id: TxnId) {
         let Some(txn) = self.transactions.change(id) else { return };
-        if matches!(txn.stage, Stage::Committing | Stage::Doomed | Stage::Aborting(_)) {
+        if matches!(txn.stage, Stage::Committing | Stage::Doomed { .. } | Stage::Aborting(_)) {
             return;
         }
-        txn.stage = Stage::Doomed;
+        txn.stage = Stage::Doomed { abort_by: txn.company.is_mixed.then(|| after(self.now.instant(), PATIENCE)) };
         txn.take_waiting().for_each(drop);
         txn.calling().for_each(|job| job.signal(Signal::Yield));
         if txn.company.is_mixed {

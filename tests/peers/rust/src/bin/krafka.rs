@@ -20,8 +20,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     let kafka = Kafka::builder(brokers).connect().await?;
     let consumer = kafka.consumer(group).auto_offset_reset(AutoOffsetReset::Earliest);
-    // With the defaults of 500 it takes that many from each fetch, and fetches the rest again.
-    let consumer = consumer.max_poll_records(100_000).max_buffered_records(0).build().await?;
+    // With any limit it takes only so many from each fetch, and fetches the rest again.
+    let consumer = consumer.max_poll_records(-1).max_buffered_records(0).build().await?;
     consumer.subscribe([topic]).await?;
     let mut left: usize = messages.parse()?;
     let meter = Meter::new(left);
@@ -31,7 +31,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
             meter.begin();
             let value = black_box(record.value.as_deref().unwrap_or_default());
             if decodes {
-                black_box(serde_json::from_slice::<Order>(value)?);
+                black_box(serde_json::from_str::<Order>(str::from_utf8(value)?)?);
             }
         }
         meter.count(records.len());

@@ -61,12 +61,12 @@ impl Filters {
     }
 
     pub(crate) fn is_blocking(&self) -> bool {
-        self.waits.holds(self.cursor) || self.stops_jobs()
+        self.waits.holds(self.cursor) || self.stops_jobs() || self.wants_seek()
     }
 
     /// Whether not even the messages that have passed may run.
     pub(crate) fn stops_jobs(&self) -> bool {
-        self.waits.is_throttled() || self.seek.is_some()
+        self.waits.is_throttled()
     }
 
     pub(crate) fn cursor(&self) -> Offset {

@@ -231,6 +231,7 @@ impl Ledger {
 
     /// Records that the messages' job has ended without finishing them. They must be in order.
     pub(crate) fn take_back(&mut self, mut offsets: &[Offset]) {
+        debug_assert!(offsets.is_sorted_by(|a, b| a < b));
         while let Some(&first) = offsets.first() {
             let mut count = 1;
             match self.find(first) {
@@ -249,6 +250,7 @@ impl Ledger {
     /// Records that the messages are done, whether they are in memory or yet to be fetched again. They must be in order.
     #[inline]
     pub(crate) fn finish(&mut self, mut offsets: &[Offset]) {
+        debug_assert!(offsets.is_sorted_by(|a, b| a < b));
         while let Some(&first) = offsets.first() {
             let mut count = 1;
             match self.find(first) {
