@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
-use super::cache::Cache;
+use super::cache::{Cache, ReadCache};
 use super::client::Client;
 use super::codec::Codec;
 use super::framing::{self, Framed, Part, SchemaId};
@@ -47,11 +47,13 @@ fn without_indexes(codec: &Codec) -> Result<Vec<u8>, String> {
     codec.takes_serde().map(|()| Vec::new())
 }
 
+/// A handler clones its registry for each message. The alignment keeps that count out of the cache lines that it reads.
+#[repr(align(128))]
 struct Shared {
     client: Client,
     schemas: Vec<OwnSchema>,
     writing: Writing,
-    by_id: Cache<SchemaId, Codec>,
+    by_id: ReadCache<SchemaId, Codec>,
     targets: Cache<TargetKey, Target>,
 }
 
@@ -81,7 +83,7 @@ impl SchemaRegistry {
             client,
             schemas,
             writing,
-            by_id: Cache::new(cache_size),
+            by_id: ReadCache::new(cache_size),
             targets: Cache::new(cache_size),
         }))
     }
@@ -187,9 +189,12 @@ impl SchemaRegistry {
                 Ok((Codec::parse(&sources).map_err(failure)?, sources.size()))
             }
         };
-        match self.0.by_id.get(id, load).await {
-            Ok(codec) => read(&codec, framed)
-                .map_err(|why| bad(format!("it names the {} schema {id}, but {}", codec.format(), without_value(why)))),
+        let read = |codec: &Codec| {
+            read(codec, framed)
+                .map_err(|why| bad(format!("it names the {} schema {id}, but {}", codec.format(), without_value(why))))
+        };
+        match self.0.by_id.read(id, load, read).await {
+            Ok(read) => read,
             Err(failure) if failure.kind() == FailureKind::Permanent => {
                 Err(bad(format!("it names schema {id}, but {failure}")))
             }

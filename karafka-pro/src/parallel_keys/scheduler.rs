@@ -17,11 +17,10 @@ const WORTH_A_JOB: Duration = Duration::from_micros(250);
 /// The most messages of one key in a job, for a handler that waits. A longer run saves a busy key trips to the
 /// listener, and a shorter one frees the slot for other keys sooner.
 const LONGEST_RUN: usize = 16;
-/// With at least `MANY_SLOTS` slots, and `BUSY` ready keys for each, a job of a handler that waits gets twice as many keys
-/// as are ready for a slot. On average they would have waited as long for one, and this saves trips to the listener.
+/// With at least `MANY_SLOTS` slots, and `KEYS_WHEN_BUSY` ready keys for each, a job of a handler that waits gets
+/// that many keys. They would have waited as long for a slot, and this saves trips to the listener.
 const MANY_SLOTS: usize = 64;
-const BUSY: usize = 2;
-const MOST_KEYS: usize = 16;
+const KEYS_WHEN_BUSY: usize = 4;
 /// The longest that a slow call holds up the other keys of such a job.
 const LONGEST_SHED_TIMEOUT: Duration = Duration::from_millis(250);
 /// Stands for the key of every message for which the key function failed.
@@ -167,16 +166,15 @@ impl Coordinate for Scheduler {
         self.probes *= u32::from(planner.is_probe());
         let concurrency = self.concurrency(planner);
         let idle_slots = concurrency.saturating_sub(self.jobs.len() - self.free.len()).max(1);
-        let busy = concurrency >= MANY_SLOTS && self.chains.ready() >= BUSY * concurrency;
+        let busy = concurrency >= MANY_SLOTS && self.chains.ready() >= KEYS_WHEN_BUSY * concurrency;
         let (keys, timeout) = match self.pace {
             _ if !self.per_message => {
                 (self.chains.ready().div_ceil(idle_slots).max(planner.min_messages()), Duration::ZERO)
             }
             Pace::Quick(calls) => (calls, Duration::ZERO),
-            Pace::Waiting(call) if busy && planner.can_shed() => (
-                (2 * self.chains.ready() / concurrency).min(MOST_KEYS),
-                call.saturating_mul(2).min(LONGEST_SHED_TIMEOUT),
-            ),
+            Pace::Waiting(call) if busy && planner.can_shed() => {
+                (KEYS_WHEN_BUSY, call.saturating_mul(2).min(LONGEST_SHED_TIMEOUT))
+            }
             _ => (1, Duration::ZERO),
         };
         let lane = self.free_lane(planner)?;

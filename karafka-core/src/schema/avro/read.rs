@@ -10,8 +10,8 @@ use crate::schema::codec::MOST_DEPTH;
 
 #[inline]
 pub(super) fn read<T: DeserializeOwned>(graph: &Graph, data: &[u8]) -> Result<T, String> {
-    let mut reader = Reader { graph, input: Input::new(data) };
-    let root = Datum { node: &graph[graph.root], reader: &mut reader, depth: 0, is_one_of_several: false };
+    let mut reader = Reader { graph, input: Input::new(data), is_one_of_several: false };
+    let root = Datum { node: &graph[graph.root], reader: &mut reader, depth: 0 };
     let value = T::deserialize(root).map_err(|error| error.to_string())?;
     reader.input.end().map(|()| value)
 }
@@ -19,44 +19,57 @@ pub(super) fn read<T: DeserializeOwned>(graph: &Graph, data: &[u8]) -> Result<T,
 struct Reader<'de> {
     graph: &'de Graph,
     input: Input<'de>,
+    /// The next value is a branch of a union that is more than an optional value.
+    is_one_of_several: bool,
 }
 
-/// The next value in the input.
+/// The next value in the input. It has only whole words, since copying a narrower field stalls the CPU for each value.
 struct Datum<'a, 'de> {
     reader: &'a mut Reader<'de>,
     node: &'de Node,
     depth: usize,
-    /// It is a branch of a union that is more than an optional value.
-    is_one_of_several: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn valid<T>(result: Result<T, &'static str>) -> Result<T, Error> {
-    result.map_err(Error::custom)
+    result.map_err(invalid)
+}
+
+#[cold]
+fn invalid(why: &str) -> Error {
+    Error::custom(why)
+}
+
+#[cold]
+fn too_deep() -> Error {
+    Error::custom(format_args!("it nests more than {MOST_DEPTH} deep"))
+}
+
+impl<'de> Reader<'de> {
+    fn choose(&mut self, branches: &[Key]) -> Result<&'de Node, Error> {
+        let graph = self.graph;
+        let is_optional = branches.len() == 2 && branches.iter().any(|key| matches!(graph[*key].kind, Kind::Null));
+        self.is_one_of_several = !is_optional;
+        Ok(&graph[*valid(self.input.choice(branches))?])
+    }
 }
 
 impl<'de> Datum<'_, 'de> {
-    #[inline]
+    #[inline(always)]
     fn inner(&mut self, key: Key, name: &str) -> Result<Datum<'_, 'de>, Error> {
         if self.depth >= MOST_DEPTH {
-            return Err(Error::custom(format_args!("it nests more than {MOST_DEPTH} deep")));
+            return Err(too_deep());
         }
         valid(self.reader.input.count(name))?;
-        Ok(Datum {
-            node: &self.reader.graph[key],
-            reader: self.reader,
-            depth: self.depth + 1,
-            is_one_of_several: false,
-        })
+        self.reader.is_one_of_several = false;
+        Ok(Datum { node: &self.reader.graph[key], reader: self.reader, depth: self.depth + 1 })
     }
 
     /// Reads which branch it is, if it is a union.
-    #[inline]
+    #[inline(always)]
     fn branch(mut self) -> Result<Self, Error> {
         if let Kind::Union(branches) = &self.node.kind {
-            let graph = self.reader.graph;
-            let is_optional = branches.len() == 2 && branches.iter().any(|key| matches!(graph[*key].kind, Kind::Null));
-            (self.node, self.is_one_of_several) = (&graph[*valid(self.reader.input.choice(branches))?], !is_optional);
+            self.node = self.reader.choose(branches)?;
         }
         Ok(self)
     }
@@ -133,7 +146,8 @@ macro_rules! numbers {
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
             let mut this = self.branch()?;
-            let Some(text) = this.decimal()? else { return this.deserialize_any(visitor) };
+            let decimal = if this.node.logical.is_some() { this.decimal()? } else { None };
+            let Some(text) = decimal else { return this.deserialize_any(visitor) };
             let text = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
             visitor.$visit(text.parse().map_err(|_| Error::custom("a decimal doesn't fit this program's number"))?)
         }
@@ -203,7 +217,7 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let mut this = self.branch()?;
         if this.has_bytes() && this.node.logical.is_none() {
-            return visitor.visit_borrowed_str(this.text()?);
+            return visitor.visit_borrowed_str(utf8(this.bytes()?)?);
         }
         this.deserialize_any(visitor)
     }
@@ -233,7 +247,7 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         let mut this = self.branch()?;
         let is_text = matches!(this.node.kind, Kind::Enum(_) | Kind::String);
         match variants.iter().find(|variant| this.node.kind.is_called(variant)) {
-            Some(variant) if this.is_one_of_several || !is_text => visitor.visit_enum(Branch(this, variant)),
+            Some(variant) if this.reader.is_one_of_several || !is_text => visitor.visit_enum(Branch(this, variant)),
             // An older version of a union may have had only this branch beside null.
             Some(variant) if !variants.contains(&this.peek_text()?) => visitor.visit_enum(Branch(this, variant)),
             _ if is_text => visitor.visit_enum(BorrowedStrDeserializer::new(this.text()?)),
@@ -321,7 +335,8 @@ impl<'a, 'de> de::EnumAccess<'de> for Branch<'a, 'de> {
     type Variant = Datum<'a, 'de>;
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self::Variant), Error> {
-        Ok((seed.deserialize(StrDeserializer::new(self.1))?, Datum { is_one_of_several: false, ..self.0 }))
+        self.0.reader.is_one_of_several = false;
+        Ok((seed.deserialize(StrDeserializer::new(self.1))?, self.0))
     }
 }
 

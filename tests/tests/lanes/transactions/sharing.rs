@@ -178,6 +178,19 @@ async fn a_slow_partition_is_left_behind_once_and_then_has_transactions_of_its_o
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stall_that_makes_every_call_slow_sends_no_partition_off_alone() {
+    let stalling = async |(_, offset), _| {
+        sleep(if offset == 0 { 2 * SECOND } else { Duration::ZERO }).await;
+        Ok(())
+    };
+    let calls = Calls::default();
+    let harness = start(route(&calls, stalling), 70).await;
+    harness.advance(2 * SECOND + 70 * CALL).await;
+    assert_each_once(&harness, 0..PARTITIONS, 70);
+    assert_eq!((commits(&harness) <= 13, calls.len()), (true, 280), "{} commits", commits(&harness));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_long_job_of_single_messages_goes_on_in_the_next_transaction() {
     let calls = Calls::default();
     let harness = start(route(&calls, async |_, _| Ok(())).max_messages(500), 200).await;

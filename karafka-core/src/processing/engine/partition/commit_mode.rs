@@ -168,6 +168,10 @@ impl Transactions {
         self.alone.is_none() && self.deferred_seek.is_none() && !self.has_failed()
     }
 
+    pub(crate) fn is_alone(&self) -> bool {
+        self.alone.is_some()
+    }
+
     pub(crate) fn has_failed(&self) -> bool {
         self.failures > 0
     }

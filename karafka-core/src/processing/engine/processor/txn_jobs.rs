@@ -87,7 +87,9 @@ impl PartitionProcessor {
         let is_spoilt = job.sends.has_failed() && (call.company.is_mixed || !is_first);
         let must_abort = (handled.is_none() || is_spoilt) && call.has_sent;
         let calls = if self.scope.route.handler.is_per_message() { job.handled().max(1) } else { 1 };
-        if call.took.div_f64(calls as f64) > PATIENCE / 2 || (must_abort && !job.sends.has_failed()) {
+        // When a broker stalls, all calls are slow, and more transactions would only make that worse.
+        let stands_out = call.held_others > PATIENCE / 4 || self.mode.transactions().is_some_and(|it| it.is_alone());
+        if (stands_out && call.took.div_f64(calls as f64) > PATIENCE / 2) || (must_abort && !job.sends.has_failed()) {
             self.keep_job_alone(job, TIME_ALONE, env);
         } else if job.sends.has_failed() {
             // It may have failed for another job's record. Running alone shows whose it was.

@@ -55,6 +55,8 @@ enum Call {
 pub(crate) struct CallRecord {
     pub(crate) has_sent: bool,
     pub(crate) took: Duration,
+    /// For how long other partitions have been waiting for the transaction's calls.
+    pub(crate) held_others: Duration,
     pub(in crate::processing::engine) company: Company,
 }
 
@@ -177,13 +179,14 @@ impl OpenTransactions {
     pub(crate) fn end_call(&mut self, id: TxnId, job: &Job, now: Instant) -> CallRecord {
         let call = self.change(id).and_then(|txn| {
             let index = txn.calls.iter().position(|(other, _)| std::ptr::eq(&**other, job))?;
-            Some((txn.calls.remove(index).1, txn.company))
+            let held_since = if let Stage::Closed { held_since } = txn.stage { held_since } else { None };
+            Some((txn.calls.remove(index).1, txn.company, now - held_since.unwrap_or(now)))
         });
         match call {
-            Some((Call::Running { inlet, since }, company)) => {
-                CallRecord { has_sent: inlet.close(), took: now - since, company }
+            Some((Call::Running { inlet, since }, company, held_others)) => {
+                CallRecord { has_sent: inlet.close(), took: now - since, held_others, company }
             }
-            Some((Call::Waiting(_), _)) | None => CallRecord::default(),
+            Some((Call::Waiting(_), ..)) | None => CallRecord::default(),
         }
     }
 
