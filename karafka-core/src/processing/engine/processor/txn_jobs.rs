@@ -89,7 +89,9 @@ impl PartitionProcessor {
         let calls = if self.scope.route.handler.is_per_message() { job.handled().max(1) } else { 1 };
         // When a broker stalls, all calls are slow, and more transactions would only make that worse.
         let stands_out = call.held_others > PATIENCE / 4 || self.mode.transactions().is_some_and(|it| it.is_alone());
-        if (stands_out && call.took.div_f64(calls as f64) > PATIENCE / 2) || (must_abort && !job.sends.has_failed()) {
+        // An overdue job must stay until its transaction ends, to be made smaller if that has timed out.
+        let is_slow = outcome.overdue || (stands_out && call.took.div_f64(calls as f64) > PATIENCE / 2);
+        if is_slow || (must_abort && !job.sends.has_failed()) {
             self.keep_job_alone(job, TIME_ALONE, env);
         } else if job.sends.has_failed() {
             // It may have failed for another job's record. Running alone shows whose it was.

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
-use crate::TopicPartition;
+use crate::model::message::TopicPartition;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -31,6 +31,10 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+fn few_holes() -> impl Strategy<Value = BTreeSet<i64>> {
+    prop::collection::btree_set(0..70_i64, 0..6).prop_map(|holes| (0..70).filter(|at| !holes.contains(at)).collect())
+}
+
 fn message(offset: i64) -> Message {
     Message::builder(TopicPartition::new("orders", 0), offset.into()).payload(vec![offset as u8; 200]).build()
 }
@@ -38,7 +42,7 @@ fn message(offset: i64) -> Message {
 proptest! {
     #[test]
     fn it_agrees_with_a_naive_model(
-        log in prop_oneof![prop::collection::btree_set(0..120_i64, 1..60), prop::collection::btree_set(0..70_i64, 60..66)],
+        log in prop_oneof![prop::collection::btree_set(0..120_i64, 1..60), few_holes()],
         steps in prop::collection::vec(step(), 0..200),
     ) {
         let log: Vec<_> = log.into_iter().collect();
