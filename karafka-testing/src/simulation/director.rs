@@ -164,11 +164,6 @@ impl<'a> Director<'a> {
 
     pub(super) fn wind_down(&self, member: u32, how: fn(&Machine)) {
         for (_, machine) in self.cluster.lock().machines().filter(|((owner, _), _)| *owner == member) {
-            // While its session is in doubt, a member may start no job to close a hole.
-            let is_doubt = |error: &String| error.contains("session may have expired");
-            let in_doubt =
-                machine.partitions().into_iter().filter(|status| status.error.as_ref().is_some_and(is_doubt));
-            in_doubt.for_each(|status| self.writer.write(member, &status.partition, Fact::Hindered));
             how(machine);
         }
     }
@@ -351,8 +346,8 @@ impl<'a> Director<'a> {
         let (offset, at) = (message.offset(), self.writer.elapsed());
         let statuses = Vec::from_iter(self.cluster.lock().machines().flat_map(|(_, machine)| machine.partitions()));
         let state = statuses.iter().find(|status| status.partition.topic() == CANARY).map(|status| status.state);
-        // Its member has begun to replace its client.
-        if state == Some(PartitionState::Leaving) {
+        // Its member has begun to rejoin or to replace its client, and the group hasn't heard of that yet.
+        if state == Some(PartitionState::Leaving) || self.cluster.lock().is_rebalancing() {
             return Ok(());
         }
         Err(Violation::new(

@@ -22,7 +22,7 @@ fn filters_keep_the_guarantees_and_their_own_promises() {
 #[test]
 fn outages_and_deferral_keep_the_guarantees() {
     assert!(simulate(&["waits", "0", "500"]).starts_with("500 seeds, 0 bad"));
-    for seed in ["612", "834", "916", "2715", "4891", "16525", "5560"] {
+    for seed in ["612", "834", "916", "2715", "4891", "16525", "5560", "5002760"] {
         assert_eq!(simulate(&["waits", seed]), format!("seed {seed}: clean\n"));
     }
 }
@@ -36,6 +36,18 @@ fn seeds_that_have_found_a_bug_stay_clean() {
     for seed in ["3329", "3736", "2007587", "3047461", "3064722", "3069903"] {
         assert_eq!(simulate(&[seed]), format!("seed {seed}: clean\n"));
     }
+}
+
+#[test]
+fn a_topic_that_is_recreated_late_in_a_revocation_does_not_prolong_it() {
+    assert_eq!(simulate(&["4317848"]), "seed 4317848: clean\n");
+}
+
+#[test]
+fn a_handover_says_when_a_doubtful_session_leaves_holes_open() {
+    let trace = simulate(&["4252680", "--trace"]);
+    assert!(trace.contains("session may have expired, so its unfinished messages may not run"));
+    assert!(trace.ends_with("seed 4252680: clean\n"));
 }
 
 #[test]

@@ -12,10 +12,15 @@ use crate::model::time::after;
 use crate::telemetry::events::{ErrorEvent, ErrorKind, Event, Phase};
 use crate::telemetry::run_error::RunError;
 
+/// The partitions that the current rebalance is waiting for.
+struct Revoking {
+    partitions: Vec<TopicPartition>,
+    deadline: Instant,
+}
+
 pub(super) struct Membership {
     pub(super) phase: Phase,
-    /// The partitions that the current rebalance is waiting for.
-    revoking: Option<Vec<TopicPartition>>,
+    revoking: Option<Revoking>,
     stop_deadline: Option<Instant>,
     closing: bool,
     pub(super) joined: bool,
@@ -91,7 +96,12 @@ impl Engine {
                 self.dirty.push(*id);
             }
         }
-        self.membership.revoking.get_or_insert_default().extend(partitions);
+        let deadline = after(self.env.instant(), within);
+        self.membership
+            .revoking
+            .get_or_insert(Revoking { partitions: Vec::new(), deadline })
+            .partitions
+            .extend(partitions);
     }
 
     /// The group evicts a member that takes longer than `max.poll.interval.ms`. That clock may have run for a
@@ -155,7 +165,13 @@ impl Engine {
     }
 
     pub(super) fn is_being_revoked(&self, partition: &TopicPartition) -> bool {
-        self.membership.revoking.as_ref().is_some_and(|going| going.contains(partition))
+        self.time_to_release(partition).is_some()
+    }
+
+    /// How much longer the rebalance may be kept waiting, if it waits for this partition.
+    pub(super) fn time_to_release(&self, partition: &TopicPartition) -> Option<Duration> {
+        let revoking = self.membership.revoking.as_ref().filter(|it| it.partitions.contains(partition))?;
+        Some(revoking.deadline.saturating_duration_since(self.env.instant()))
     }
 
     pub(super) fn client_error(&mut self, error: KafkaError, partition: Option<&TopicPartition>) {
@@ -220,8 +236,8 @@ impl Engine {
     pub(super) fn advance_membership(&mut self) {
         let (names, partitions) = (&self.names, &self.partitions);
         let has_left = |partition| names.get(partition).is_none_or(|id| partitions[id].processor.has_left());
-        if self.membership.revoking.as_ref().is_some_and(|going| going.iter().all(has_left)) {
-            let going = self.membership.revoking.take().unwrap_or_default();
+        if self.membership.revoking.as_ref().is_some_and(|revoking| revoking.partitions.iter().all(has_left)) {
+            let going = self.membership.revoking.take().map(|revoking| revoking.partitions).unwrap_or_default();
             self.dismiss(going);
             self.env.actions.push_back(Action::Release);
         }

@@ -96,14 +96,14 @@ impl Engine {
         self.deleted(partitions.clone());
         // A partition that is being revoked restarts too, so that its final commit replaces the old topic's offset.
         self.pause_and_assign(partitions.clone());
-        let within = reserve(self.revoke_limit());
+        let for_commit = reserve(self.revoke_limit());
         for partition in &partitions {
-            let is_being_revoked = self.is_being_revoked(partition);
+            let within = self.time_to_release(partition).map(|left| left.min(for_commit));
             if let Some(id) = self.names.get(partition) {
                 self.with(*id, |processor, env| {
                     processor.start_at_zero(env);
-                    if is_being_revoked {
-                        processor.leave(Departure::Revoked, Some(within), env);
+                    if within.is_some() {
+                        processor.leave(Departure::Revoked, within, env);
                     }
                 });
             }

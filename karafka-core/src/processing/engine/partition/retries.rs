@@ -103,6 +103,11 @@ impl Retry {
         self.backoff.is_some()
     }
 
+    /// When the handler gets the message again, unless it is given up on or its key is paused.
+    pub(crate) fn next_attempt(&self) -> Option<Instant> {
+        self.backoff.filter(|_| self.dead_letter.is_none() && self.cause != Cause::PausedKey)
+    }
+
     /// Whether the message may not be put into a job.
     pub(crate) fn is_held(&self) -> bool {
         self.backoff.is_some() || self.dead_letter.is_some()

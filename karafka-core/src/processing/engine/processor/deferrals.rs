@@ -144,6 +144,15 @@ impl PartitionProcessor {
         }
     }
 
+    /// A handover waits for no retry. A message that came from the store waits there instead, so that the later
+    /// messages of its key can follow it and leave no holes.
+    pub(super) fn return_backoffs_to_store(&mut self, env: &Env) {
+        let waits = self.retries.iter().filter_map(|(offset, retry)| Some((offset, retry.next_attempt()?)));
+        for (offset, at) in Vec::from_iter(waits.filter(|(offset, _)| self.ledger.is_recalled(*offset))) {
+            self.hand_to_store(&[offset], wall_after(env.now.wall(), at.saturating_duration_since(env.instant())));
+        }
+    }
+
     /// A handover has stopped waiting for the store.
     pub(super) fn report_unstored(&self, env: &Env) {
         let Some(deferrals) = &self.deferrals else { return };

@@ -79,6 +79,9 @@ impl PartitionProcessor {
             let limit = env.routes[self.route].metadata_limit;
             let described = limit > 0 && self.describe(limit, env).1.is_none();
             self.handover.iter_mut().for_each(|handover| handover.set_holes_described(described));
+            if !described {
+                self.return_backoffs_to_store(env);
+            }
         }
     }
 
@@ -129,6 +132,8 @@ impl PartitionProcessor {
             "a filter holds its unfinished messages"
         } else if Some(first) <= ceiling && self.is_throttled(env) {
             "an operator's throttle holds its unfinished messages"
+        } else if Some(first) <= ceiling && env.session_in_doubt.is_some() {
+            "the member's session may have expired, so its unfinished messages may not run"
         } else {
             return self.report_undescribed(env);
         };
