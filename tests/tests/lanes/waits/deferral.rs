@@ -66,6 +66,36 @@ async fn a_wait_of_a_day_outlasts_its_owners_with_its_key_behind_it_and_ends_on_
 }
 
 #[tokio::test]
+async fn a_handover_leaves_no_hole_behind_a_stuck_message_from_the_topic_and_the_next_owner_runs_it_at_once() {
+    for how in ["stop", "revoke"] {
+        let (calls, service, has_waited) = (Calls::default(), Service::default(), Service::default());
+        let broken = service.clone();
+        let route = calls.route(move |offset, _| {
+            let result = match offset {
+                0 if has_waited.is_down() => Err(Failure::retry_after(2 * MINUTE)),
+                0 if broken.is_down() => Err(Failure::permanent("a bad release")),
+                _ => Ok(()),
+            };
+            has_waited.mend();
+            std::future::ready(result)
+        });
+        let route = route.backoff(Backoff::fixed(HOUR)).parallel_keys(ParallelKeys::by_key().metadata_limit(0));
+        let harness = Harness::new(route.defer(Defer::to(STORE))).await;
+        harness.send_all(keyed("a")).await;
+        harness.advance(3 * MINUTE).await;
+        harness.assert_state(0, PartitionState::Stuck);
+        harness.send_all(keyed("a b")).await;
+        harness.assert_committed(0, 1);
+
+        service.mend();
+        disturb(&harness, how).await;
+        harness.advance(SECOND).await;
+        assert_eq!(calls.begun(), [0, 0, 2, 0, 1], "{how}");
+        harness.assert_committed(0, 3);
+    }
+}
+
+#[tokio::test]
 async fn attempts_are_kept_and_the_handler_and_the_dead_letter_see_the_original() {
     let seen = Log::default();
     let route = Route::each_with(TOPIC, seen.clone(), async |seen: Log<_>, message: Message, ctx: Context| {

@@ -103,9 +103,12 @@ impl Retry {
         self.backoff.is_some()
     }
 
-    /// When the handler gets the message again, unless it is given up on or its key is paused.
-    pub(crate) fn next_attempt(&self) -> Option<Instant> {
-        self.backoff.filter(|_| self.dead_letter.is_none() && self.cause != Cause::PausedKey)
+    /// How long the next owner should wait with a message that has failed here, unless it is being given up on or its
+    /// key is paused. One that is stuck doesn't wait, since the next owner may have the fix.
+    pub(crate) fn wait_after_handover(&self, now: Instant) -> Option<Duration> {
+        let is_retried = self.error.is_some() && self.dead_letter.is_none() && self.cause != Cause::PausedKey;
+        let until = self.backoff.filter(|_| !self.is_stuck());
+        is_retried.then(|| until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now)))
     }
 
     /// Whether the message may not be put into a job.

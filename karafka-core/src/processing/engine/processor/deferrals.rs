@@ -146,10 +146,13 @@ impl PartitionProcessor {
 
     /// A handover waits for no retry. A message that came from the store waits there instead, so that the later
     /// messages of its key can follow it and leave no holes.
-    pub(super) fn return_backoffs_to_store(&mut self, env: &Env) {
-        let waits = self.retries.iter().filter_map(|(offset, retry)| Some((offset, retry.next_attempt()?)));
-        for (offset, at) in Vec::from_iter(waits.filter(|(offset, _)| self.ledger.is_recalled(*offset))) {
-            self.hand_to_store(&[offset], wall_after(env.now.wall(), at.saturating_duration_since(env.instant())));
+    pub(super) fn return_retries_to_store(&mut self, env: &Env) {
+        // A crash's culprit that left memory would count as cleared.
+        let may_return = |offset| self.ledger.is_recalled(offset) && self.crashes.culprit() != Some(offset);
+        let recalled = self.retries.iter().filter(|(offset, _)| may_return(*offset));
+        let waits = recalled.filter_map(|(offset, retry)| Some((offset, retry.wait_after_handover(env.instant())?)));
+        for (offset, wait) in Vec::from_iter(waits) {
+            self.hand_to_store(&[offset], wall_after(env.now.wall(), wait));
         }
     }
 

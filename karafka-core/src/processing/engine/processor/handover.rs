@@ -80,7 +80,7 @@ impl PartitionProcessor {
             let described = limit > 0 && self.describe(limit, env).1.is_none();
             self.handover.iter_mut().for_each(|handover| handover.set_holes_described(described));
             if !described {
-                self.return_backoffs_to_store(env);
+                self.return_retries_to_store(env);
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::model::time::after;
 use crate::processing::engine::env::Env;
 use crate::processing::engine::partition::lanes::RunningJob;
 use crate::processing::engine::partition::txn_parts::{Content, Handled, JobsPart, Returned};
-use crate::processing::engine::transactions::{Company, PATIENCE, TxnEnd};
+use crate::processing::engine::transactions::{CallRecord, Company, PATIENCE, TxnEnd};
 use crate::processing::transactions::Purpose;
 use crate::routing::extension::Cleared;
 use crate::routing::handler::{Job, JobOutcome, Signal, TxnId, TxnReply};
@@ -86,16 +86,8 @@ impl PartitionProcessor {
         // A transaction with a failed send can't commit. Only if the job is alone in it is that left for the commit to report.
         let is_spoilt = job.sends.has_failed() && (call.company.is_mixed || !is_first);
         let must_abort = (handled.is_none() || is_spoilt) && call.has_sent;
-        let calls = if self.scope.route.handler.is_per_message() { job.handled().max(1) } else { 1 };
-        // When a broker stalls, all calls are slow, and more transactions would only make that worse.
-        let stands_out = call.held_others > PATIENCE / 4 || self.mode.transactions().is_some_and(|it| it.is_alone());
-        // An overdue job must stay until its transaction ends, to be made smaller if that has timed out.
-        let is_slow = outcome.overdue || (stands_out && call.took.div_f64(calls as f64) > PATIENCE / 2);
-        if is_slow || (must_abort && !job.sends.has_failed()) {
-            self.keep_job_alone(job, TIME_ALONE, env);
-        } else if job.sends.has_failed() {
-            // It may have failed for another job's record. Running alone shows whose it was.
-            self.keep_job_alone(job, Duration::ZERO, env);
+        if let Some(time) = self.time_alone(job, &outcome, &call, must_abort) {
+            self.keep_job_alone(job, time, env);
         }
         if must_abort {
             env.doom_transaction(txn);
@@ -112,6 +104,20 @@ impl PartitionProcessor {
         }
         self.job_undone(job, &outcome, env);
         Some(outcome)
+    }
+
+    /// For how long the partition shares no transaction after this call, if the call was slow or has spoilt one.
+    fn time_alone(&self, job: &Job, outcome: &JobOutcome, call: &CallRecord, must_abort: bool) -> Option<Duration> {
+        let calls = if self.scope.route.handler.is_per_message() { job.handled().max(1) } else { 1 };
+        // When a broker stalls, all calls are slow, and more transactions would only make that worse.
+        let stands_out = call.held_others > PATIENCE / 4 || self.mode.transactions().is_some_and(|it| it.is_alone());
+        // An overdue job must stay until its transaction ends, to be made smaller if that has timed out.
+        let is_slow = outcome.overdue || (stands_out && call.took.div_f64(calls as f64) > PATIENCE / 2);
+        if is_slow || (must_abort && !job.sends.has_failed()) {
+            return Some(TIME_ALONE);
+        }
+        // It may have failed for another job's record. Running alone shows whose it was.
+        job.sends.has_failed().then_some(Duration::ZERO)
     }
 
     /// The job has returned after its transaction aborted. Only a failure that doesn't follow from that stands.

@@ -12,7 +12,7 @@ mod table;
 use std::time::Duration;
 
 pub(super) use sharing::SharingPolicy;
-pub(super) use table::OpenTransactions;
+pub(super) use table::{CallRecord, OpenTransactions};
 use table::{Stage, Takes, Txn};
 
 use super::Engine;
