@@ -14,7 +14,8 @@
 //! be called from any thread, a tokio runtime's included. A [`Proxy`] in front of either breaks the
 //! network for some clients and spares the others.
 //!
-//! With the feature `schema-registry`, `TestRegistry` is a schema registry for any of them.
+//! The first two need the default feature `simulation`. With the feature `schema-registry`,
+//! `TestRegistry` is a schema registry for any of them.
 
 // What is public must be able to grow, and say how it fails.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
@@ -22,25 +23,33 @@
 
 mod embedded;
 mod error;
+#[cfg(feature = "simulation")]
 mod harness;
+#[cfg(feature = "simulation")]
 mod history;
 mod kafka;
 mod probe;
 mod proxy;
 #[cfg(feature = "schema-registry")]
 mod registry;
+#[cfg(feature = "simulation")]
 mod simulated_cluster;
+#[cfg(feature = "simulation")]
 mod simulation;
 mod wait;
 
 pub use embedded::EmbeddedBroker;
 pub use error::BrokerError;
+#[cfg(feature = "simulation")]
 pub use harness::{Harness, HarnessBuilder, WhichPartition};
+#[cfg(feature = "simulation")]
 pub use history::{Entry, Fact, Guarantee, History, Violation};
 pub use kafka::{GroupDescription, Kafka, KafkaBuilder, KafkaTool, PartitionLag};
 pub use probe::StoredCommit;
 pub use proxy::{ApiKey, Proxy};
 #[cfg(feature = "schema-registry")]
 pub use registry::{RegistryServer, TestRegistry};
+#[cfg(feature = "simulation")]
 pub use simulated_cluster::TransactionFault;
+#[cfg(feature = "simulation")]
 pub use simulation::{Report, Simulation, Variant};

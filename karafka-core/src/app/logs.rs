@@ -1,11 +1,12 @@
 //! [`Logs`] on Kafka: one [`Reader`] for all of an app's scans, which connects when it is first needed.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use litemap::LiteMap;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
@@ -56,7 +57,7 @@ impl KafkaLogs {
     fn requests(&self) -> Result<mpsc::UnboundedSender<Request>, Failure> {
         let requests = self.requests.get_or_init(|| {
             let (_context, (requests, received)) = (self.runtime.enter(), mpsc::unbounded_channel());
-            self.runtime.spawn(Scanner { reader: self.reader.clone().build()?, turns: BTreeMap::new() }.run(received));
+            self.runtime.spawn(Scanner { reader: self.reader.clone().build()?, turns: LiteMap::new() }.run(received));
             Ok(requests)
         });
         requests.clone()
@@ -132,7 +133,7 @@ impl Scan for mpsc::Receiver<Chunk> {
 struct Scanner {
     reader: Reader,
     /// Each partition's scans. The first is being read.
-    turns: BTreeMap<TopicPartition, VecDeque<Turn>>,
+    turns: LiteMap<TopicPartition, VecDeque<Turn>>,
 }
 
 impl Scanner {
@@ -216,7 +217,7 @@ impl Scanner {
 mod layouts {
     use std::time::{Duration, Instant};
 
-    use super::{Arc, BTreeMap, Failure, Topic, TopicLayout};
+    use super::{Arc, Failure, LiteMap, Topic, TopicLayout};
     use crate::admin::{Admin, AdminError};
     use crate::kafka::oauth::TokenProvider;
     use crate::kafka::properties::Properties;
@@ -228,7 +229,7 @@ mod layouts {
 
     pub(super) struct Layouts {
         admin: Admin,
-        known: tokio::sync::Mutex<BTreeMap<Topic, (Instant, Answer)>>,
+        known: tokio::sync::Mutex<LiteMap<Topic, (Instant, Answer)>>,
     }
 
     impl Layouts {

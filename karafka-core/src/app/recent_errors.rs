@@ -1,8 +1,9 @@
 //! The errors that an app remembers for its operator.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::SystemTime;
 
+use litemap::LiteMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -77,7 +78,7 @@ type Ring = VecDeque<(RecentError, BTreeSet<Partition>)>;
 
 #[derive(Default)]
 pub(super) struct RecentErrors {
-    errors: Mutex<BTreeMap<ErrorKind, Ring>>,
+    errors: Mutex<LiteMap<ErrorKind, Ring>>,
     /// Newest first. They are kept apart, since retries would push them out within seconds.
     #[cfg(feature = "fleet")]
     dead_letters: Mutex<VecDeque<DeadLetterReport>>,
@@ -106,7 +107,7 @@ impl RecentErrors {
         outcome: &str,
     ) -> Option<String> {
         let (mut kinds, mut last) = (self.errors.lock(), None);
-        for (error, _) in kinds.values_mut().flatten() {
+        for (error, _) in kinds.iter_mut().flat_map(|(_, ring)| ring) {
             if (error.consumer_group.as_deref(), error.partition.as_ref(), error.offset)
                 == (group, Some(partition), Some(offset))
             {

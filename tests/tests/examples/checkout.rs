@@ -45,7 +45,7 @@ async fn a_deploy_under_load_fails_no_request_and_each_order_gets_its_invoice() 
         let mut command = Command::new(&*CHECKOUT);
         command
             .args(args.split(' '))
-            .args(["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/checkout/checkout.toml")]);
+            .args(["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/checkout/checkout.toml")]);
         command.env_remove("KARAFKA_BROKERS").env_remove("RUST_LOG").env("BROKERS", fixture.kafka.brokers());
         command.env("REGISTRY_URL", site.url()).env("KARAFKA_CHECKOUT_LISTEN", "127.0.0.1:0");
         command.env("KARAFKA_CONSUMER_KAFKA_HEARTBEAT_INTERVAL_MS", "200");

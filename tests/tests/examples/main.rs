@@ -17,11 +17,12 @@ use karafka_tests::shared_kafka;
 
 static SHOP: LazyLock<PathBuf> = LazyLock::new(|| build("shop"));
 
-/// `cargo test --test examples` builds no example, and one left by an earlier build may be stale.
-/// After a whole `cargo test` this finds nothing to do.
+/// `cargo test` builds no example, and one left by an earlier build may be stale. Naming a test too gives the
+/// dependencies the features that they have in `cargo test`, so that none is built again.
 fn build(example: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--workspace", "--locked", "--message-format=json-render-diagnostics", "--example", example]);
+    cargo.args(["build", "--workspace", "--locked", "--message-format=json-render-diagnostics"]);
+    cargo.args(["--bin", example, "--test", "examples"]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     let executable = |line: &str| {
         let artifact: serde_json::Value = serde_json::from_str(line).ok()?;
@@ -44,6 +45,13 @@ fn assert_tells_the_story(printed: &str) {
         "ada: orders [1, 4, 7]",
         "dead letter: <order id='0'/>",
         "source_attempts: 1",
+    ];
+    assert_prints(printed, &lines);
+}
+
+#[test]
+fn eight_lanes_ship_faster_than_one_and_collapse_for_a_failure() {
+    let lines = [
         "on 1 lane: 160 parcels, up to 1 at once",
         "on 8 lanes: 160 parcels",
         "times as fast",
@@ -51,7 +59,7 @@ fn assert_tells_the_story(printed: &str) {
         "collapsed at parcel",
         "spread again at parcel",
     ];
-    assert_prints(printed, &lines);
+    assert_prints(&run_with_no_set_up(&build("shipping")), &lines);
 }
 
 fn assert_prints(printed: &str, lines: &[&str]) {
@@ -73,7 +81,7 @@ fn the_shop_runs_with_no_set_up() {
 
 #[test]
 fn a_partitioner_a_filter_and_an_observer_of_ones_own_need_only_core() {
-    assert!(!include_str!("../../examples/extensions.rs").contains("karafka_pro"));
+    assert!(!include_str!("../../../examples/extensions/Cargo.toml").contains("karafka-pro"));
     let lines = ["lane 0: [1, 2, 3]", "lane 1: [4, 5]", "3 duplicates were dropped", "lag: 0"];
     assert_prints(&run_with_no_set_up(&build("extensions")), &lines);
 }

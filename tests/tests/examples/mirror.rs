@@ -40,7 +40,7 @@ impl Scene {
     async fn new(partitions: i32) -> Self {
         let postgres = Postgres::start();
         let sql = postgres.connect().await;
-        sql.batch_execute(include_str!("../../examples/mirror/schema.sql")).await.unwrap();
+        sql.batch_execute(include_str!("../../../examples/mirror/schema.sql")).await.unwrap();
         sql.batch_execute(AUDIT).await.unwrap();
         Self { fixture: Fixture::new(partitions), sql, postgres }
     }

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use litemap::LiteMap;
 use parking_lot::Mutex;
 
 use super::LONGEST_LIST;
@@ -94,7 +95,7 @@ pub(super) struct FetchStates {
     /// What librdkafka has paused. A pause outlives the assignment, and so each begins with one.
     paused: BTreeSet<TopicPartition>,
     /// Partitions whose fetch has failed, and when they try again.
-    backing_off: BTreeMap<TopicPartition, Instant>,
+    backing_off: LiteMap<TopicPartition, Instant>,
     readable: Arc<Mutex<Vec<TopicPartition>>>,
     wakeup: Arc<Wakeup>,
     incremental: bool,
@@ -295,13 +296,13 @@ impl FetchStates {
             .iter()
             .filter_map(|partition| Some((partition.clone(), self.states[partition].position()?)))
             .collect();
-        let mut refused = BTreeMap::new();
+        let mut refused = BTreeSet::new();
         for list in targets.chunks(LONGEST_LIST) {
-            refused.extend(client.seek(list)?);
+            refused.extend(client.seek(list)?.into_iter().map(|(partition, _)| partition));
         }
         partitions.retain(|partition| {
             let Some(state) = self.states.get_mut(partition) else { return false };
-            let was_refused = refused.contains_key(partition);
+            let was_refused = refused.contains(partition);
             state.refused_since = was_refused.then(|| state.refused_since.unwrap_or(now));
             state.halted = state.refused_since.is_some_and(|since| now - since > PRESUMED_HALTED);
             !was_refused

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use litemap::LiteMap;
+
 use super::backend::{Command, MetadataQuery, TopicMetadata};
 use super::membership::GroupMembership;
 use super::outputs::Outputs;
@@ -23,7 +25,7 @@ const ERROR_BACKOFF: Duration = Duration::from_millis(250);
 /// The timeout when routes only name topics. Lookups of commits wait behind a refresh.
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-type Described = BTreeMap<Topic, Option<TopicDescription>>;
+type Described = LiteMap<Topic, Option<TopicDescription>>;
 
 /// What the last refresh showed of an assigned partition.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,9 +59,9 @@ pub(super) struct MetadataRefresh {
     has_searched: bool,
     partitions: BTreeMap<TopicPartition, Seen>,
     /// The last description of each topic that this backend has ever been assigned.
-    topics: BTreeMap<Topic, TopicDescription>,
+    topics: LiteMap<Topic, TopicDescription>,
     /// The description that the client's user was last given of each topic, assigned or not.
-    latest: BTreeMap<Topic, TopicDescription>,
+    latest: LiteMap<Topic, TopicDescription>,
     /// Assigned topics that vanished or could not be described. They are asked about until that is settled.
     unclear: BTreeSet<Topic>,
 }
@@ -79,8 +81,8 @@ impl MetadataRefresh {
             found: BTreeMap::new(),
             has_searched: group.is_direct(),
             partitions: BTreeMap::new(),
-            topics: BTreeMap::new(),
-            latest: BTreeMap::new(),
+            topics: LiteMap::new(),
+            latest: LiteMap::new(),
             unclear: BTreeSet::new(),
         })
     }

@@ -1,9 +1,9 @@
 //! librdkafka's callbacks for one client. It tells of some things only in its log, or by the requests that it sends.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
+use litemap::LiteMap;
 use parking_lot::Mutex;
 
 use super::spent::Spent;
@@ -31,7 +31,7 @@ pub(crate) struct Notes {
     /// `supported` has all of some broker's requests.
     pub(crate) has_met_a_broker: bool,
     /// The version of each transactional request that was last sent.
-    pub(crate) sent: BTreeMap<ApiKey, i16>,
+    pub(crate) sent: LiteMap<ApiKey, i16>,
 }
 
 /// It must outlive its client.

@@ -1,6 +1,6 @@
 //! The consumer's in-flight requests.
 
-use std::collections::BTreeMap;
+use litemap::LiteMap;
 
 use super::Event;
 use crate::kafka::client::backend::BackendEvent;
@@ -12,7 +12,7 @@ use crate::model::protocol::RequestId;
 #[derive(Default)]
 pub(super) struct Requests {
     last: usize,
-    open: BTreeMap<u64, (RequestId, Vec<TopicPartition>)>,
+    open: LiteMap<u64, (RequestId, Vec<TopicPartition>)>,
 }
 
 impl Requests {

@@ -3,9 +3,11 @@
 //! librdkafka's limits apply to each partition's queue, so only so many partitions that are behind
 //! are fetched at once, in turns. One that has caught up needs no turn until it falls behind again.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Instant;
+
+use litemap::LiteMap;
 
 use super::Fetched;
 use crate::kafka::client::ClientTraits;
@@ -34,8 +36,8 @@ struct Turn {
 }
 
 pub(super) struct Cursors {
-    cursors: BTreeMap<TopicPartition, Cursor>,
-    turns: BTreeMap<TopicPartition, Turn>,
+    cursors: LiteMap<TopicPartition, Cursor>,
+    turns: LiteMap<TopicPartition, Turn>,
     /// Partitions that are fetched without a turn.
     caught_up: BTreeSet<TopicPartition>,
     line: VecDeque<(TopicPartition, ReadId)>,

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use litemap::LiteMap;
 use tokio::sync::oneshot;
 
 use crate::kafka::client::{ClientCore, ClientSettings, Librdkafka, Request, advise};
@@ -49,7 +50,7 @@ struct Query {
 pub(super) struct Queries {
     settings: Arc<ClientSettings>,
     timeout: Duration,
-    open: BTreeMap<RequestId, Query>,
+    open: LiteMap<RequestId, Query>,
     requests: u64,
     /// Partitions that a broker has listed.
     known: BTreeSet<TopicPartition>,
@@ -59,7 +60,7 @@ pub(super) struct Queries {
 
 impl Queries {
     pub(super) fn new(settings: Arc<ClientSettings>, timeout: Duration) -> Self {
-        Self { settings, timeout, open: BTreeMap::new(), requests: 0, known: BTreeSet::new(), client_error: None }
+        Self { settings, timeout, open: LiteMap::new(), requests: 0, known: BTreeSet::new(), client_error: None }
     }
 
     pub(super) fn ask(&mut self, question: Request, requester: Requester, now: Instant) {

@@ -2,7 +2,7 @@
 
 mod prune;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -199,22 +199,22 @@ struct Report<'a> {
     #[serde(default)]
     rx_bytes: u64,
     #[serde(default, borrow)]
-    brokers: BTreeMap<&'a str, RawBroker<'a>>,
+    brokers: HashMap<&'a str, RawBroker<'a>>,
     #[serde(default, borrow)]
-    topics: BTreeMap<&'a str, RawTopic<'a>>,
+    topics: HashMap<&'a str, RawTopic<'a>>,
 }
 
 #[derive(Deserialize)]
 struct RawBroker<'a> {
     state: &'a str,
     #[serde(default, borrow)]
-    req: BTreeMap<&'a str, u64>,
+    req: HashMap<&'a str, u64>,
 }
 
 #[derive(Deserialize)]
 struct RawTopic<'a> {
     #[serde(borrow)]
-    partitions: BTreeMap<&'a str, RawPartition>,
+    partitions: HashMap<&'a str, RawPartition>,
 }
 
 #[derive(Deserialize)]

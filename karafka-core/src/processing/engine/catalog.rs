@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use litemap::LiteMap;
+
 use crate::model::commit_metadata::Origin;
 use crate::model::error::{ErrorCode, KafkaError};
 use crate::model::message::{Topic, TopicPartition};
@@ -21,7 +23,7 @@ struct Known {
 #[derive(Default)]
 pub(crate) struct Catalog {
     cluster: Option<String>,
-    topics: BTreeMap<Topic, Known>,
+    topics: LiteMap<Topic, Known>,
     /// The topics that patterns match have been listed, so one that isn't known yet is new.
     listed: bool,
 }

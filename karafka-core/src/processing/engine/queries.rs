@@ -1,7 +1,8 @@
 //! Batches partitions' offset lookups into few requests, and remembers who asked.
 
-use std::collections::BTreeMap;
 use std::mem::discriminant;
+
+use litemap::LiteMap;
 
 use super::env::Env;
 use crate::kafka::client::LONGEST_LIST;
@@ -50,8 +51,8 @@ pub(crate) enum Asker {
 #[derive(Default)]
 pub(crate) struct Queries {
     /// A partition has one question at a time.
-    unsent: BTreeMap<TopicPartition, Query>,
-    sent: BTreeMap<RequestId, Asker>,
+    unsent: LiteMap<TopicPartition, Query>,
+    sent: LiteMap<RequestId, Asker>,
 }
 
 impl Queries {
@@ -61,7 +62,7 @@ impl Queries {
 
     /// The queries that wait for all of a topic's commits, if those are being looked up.
     fn waiting_for(&mut self, topic: &Topic) -> Option<&mut Vec<Query>> {
-        self.sent.values_mut().find_map(|asker| match asker {
+        self.sent.iter_mut().map(|(_, asker)| asker).find_map(|asker| match asker {
             Asker::Topic(asked, queries) if asked == topic => Some(queries),
             _ => None,
         })
@@ -80,7 +81,7 @@ impl Env {
         let mut requests: Vec<Vec<Query>> = Vec::new();
         let has_room =
             |request: &[Query]| request.len() < LONGEST_LIST || request[0].question == Question::TopicCommits;
-        for query in std::mem::take(&mut self.queries.unsent).into_values() {
+        for (_, query) in std::mem::take(&mut self.queries.unsent) {
             match requests.iter_mut().find(|request| request[0].goes_with(&query) && has_room(request)) {
                 Some(request) => request.push(query),
                 None => requests.push(vec![query]),

@@ -1,8 +1,9 @@
 //! Once a second, refreshes partitions' end offsets and checks for stalls. It sets no deadline, so it never wakes
 //! an idle listener.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
+
+use litemap::LiteMap;
 
 use super::Engine;
 use crate::kafka::client::LONGEST_LIST;
@@ -22,7 +23,7 @@ impl Engine {
         self.next_watch = now + INTERVAL;
         self.end_idle_outages();
         self.remind_of_outages();
-        let mut requests = BTreeMap::<_, Vec<_>>::new();
+        let mut requests = LiteMap::<_, Vec<_>>::new();
         for (id, entry) in &mut self.partitions {
             entry.processor.check_for_stall(self.backpressure.status(*id), &self.env);
             self.dirty.extend(entry.processor.store_deadline(self.env.now).filter(|at| *at <= now).map(|_| *id));

@@ -1,5 +1,7 @@
 //! Splitting a partition's messages into lanes.
 
+use litemap::LiteMap;
+
 use super::LaneQueues;
 use crate::model::message::{LaneId, Message};
 use crate::telemetry::events::Source;
@@ -77,7 +79,7 @@ impl Groups {
 
     /// The groups that have messages, by number, each with its messages in order.
     pub fn group<'a>(&self, messages: &'a [Message]) -> Vec<(LaneId, Vec<&'a Message>)> {
-        let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+        let mut groups = LiteMap::<_, Vec<_>>::new();
         for (index, message) in messages.iter().enumerate() {
             groups.entry(self.lane_of(index)).or_default().push(message);
         }

@@ -1,9 +1,9 @@
 //! Writes events to `tracing`, with a rate limit for each kind of line.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::Instant;
 
+use litemap::LiteMap;
 use parking_lot::Mutex;
 
 use super::text::{one_line, summary};
@@ -26,9 +26,9 @@ struct Stuck {
 #[derive(Default)]
 pub(super) struct Logger {
     silent: bool,
-    throttles: Mutex<BTreeMap<&'static str, Throttle>>,
+    throttles: Mutex<LiteMap<&'static str, Throttle>>,
     /// By consumer group and partition.
-    stuck: Mutex<BTreeMap<(String, TopicPartition), Stuck>>,
+    stuck: Mutex<LiteMap<(String, TopicPartition), Stuck>>,
 }
 
 impl Logger {

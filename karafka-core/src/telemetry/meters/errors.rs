@@ -1,7 +1,6 @@
 //! Counts one client's errors by kind.
 
-use std::collections::BTreeMap;
-
+use litemap::LiteMap;
 use metrics::Counter;
 use parking_lot::Mutex;
 
@@ -11,7 +10,7 @@ use crate::telemetry::events::{ErrorKind, Event, Observe, Source};
 pub(crate) struct ErrorMeters {
     labels: Labels,
     /// An extension's kinds are added as they come.
-    counters: Mutex<BTreeMap<ErrorKind, Counter>>,
+    counters: Mutex<LiteMap<ErrorKind, Counter>>,
 }
 
 impl ErrorMeters {
@@ -39,7 +38,7 @@ impl Observe for ErrorMeters {
     fn observe(&self, event: &Event<'_>, _: &Source) {
         if let Event::Error(error) = event {
             let mut counters = self.counters.lock();
-            counters.entry(error.kind()).or_insert_with_key(|kind| counter(&self.labels, *kind)).increment(1);
+            counters.entry(error.kind()).or_insert_with(|| counter(&self.labels, error.kind())).increment(1);
         }
     }
 }

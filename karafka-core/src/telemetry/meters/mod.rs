@@ -5,10 +5,10 @@ mod catalogue;
 mod errors;
 mod gauges;
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use litemap::LiteMap;
 use metrics::{Counter, Histogram};
 use parking_lot::RwLock;
 
@@ -106,9 +106,9 @@ impl TopicMeters {
 pub(crate) struct Meters {
     /// In the order of the group's routes.
     routes: Vec<TopicMeters>,
-    route_of: BTreeMap<Topic, usize>,
+    route_of: LiteMap<Topic, usize>,
     /// The assigned partitions of routes with a pattern.
-    matched: RwLock<BTreeMap<TopicPartition, usize>>,
+    matched: RwLock<LiteMap<TopicPartition, usize>>,
     assigned: Counter,
     revoked: Counter,
     lost: Counter,

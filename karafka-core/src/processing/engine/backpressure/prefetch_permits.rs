@@ -4,8 +4,10 @@
 //! librdkafka's per-partition limit, so only a few may be fetched at once, and each needs a permit. The others are
 //! paused, and ask for a permit when they run out of work.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
+
+use litemap::LiteMap;
 
 use crate::routing::handler::AssignmentId;
 
@@ -23,7 +25,7 @@ struct Permit {
 pub(super) struct PrefetchPermits {
     budget: usize,
     used: usize,
-    permits: BTreeMap<AssignmentId, Permit>,
+    permits: LiteMap<AssignmentId, Permit>,
     by_end: BTreeSet<(Instant, AssignmentId)>,
     /// The partitions that wait, and for how many bytes.
     line: VecDeque<(AssignmentId, usize)>,

@@ -1,9 +1,10 @@
 //! The transactions that have not ended, and who is in each.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use litemap::LiteMap;
 use tokio::sync::oneshot;
 
 use super::{Company, PATIENCE};
@@ -109,11 +110,11 @@ impl Txn {
 
 #[derive(Default)]
 pub(crate) struct OpenTransactions {
-    pub(super) all: BTreeMap<TxnId, Txn>,
+    pub(super) all: LiteMap<TxnId, Txn>,
     /// Those that take jobs, or did. Anything that their partitions do may let them go on.
     of_jobs: BTreeSet<TxnId>,
     /// By route, the latest of each kind that takes others.
-    latest: BTreeMap<(usize, Takes), TxnId>,
+    latest: LiteMap<(usize, Takes), TxnId>,
     changed: BTreeSet<TxnId>,
 }
 

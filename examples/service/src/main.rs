@@ -1,7 +1,7 @@
 //! A service as it would be deployed: routes and topics in code, and a command line for the rest.
 //!
 //! ```sh
-//! cargo run --release --example service -- demo
+//! cargo run -p service -- demo
 //! ```
 //!
 //! The [demo](demo) runs three members, sends them [traffic](traffic) and serves the console. Some payments are

@@ -2,7 +2,7 @@
 //! invoice of each. A deploy fails no request: the API finishes those that it has, on a producer that outlives the app.
 //!
 //! ```sh
-//! checkout() { cargo run --release --example checkout -- "$@" --config tests/examples/checkout/checkout.toml; }
+//! checkout() { cargo run -p checkout -- "$@" --config examples/checkout/checkout.toml; }
 //! checkout topics migrate --yes
 //! checkout register
 //! checkout server

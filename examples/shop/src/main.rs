@@ -1,12 +1,10 @@
 //! A shop that turns orders into invoices. One payment fails twice and then passes, and one order
-//! is not JSON, so it goes to a dead letter topic. Then it [ships](shipping) parcels from a single
-//! partition, on one lane and on eight.
+//! is not JSON, so it goes to a dead letter topic.
 //!
-//! `cargo run --release --example shop` needs no set-up: it starts a broker inside the process.
+//! `cargo run -p shop` needs no set-up: it starts a broker inside the process.
 //! With `KARAFKA_BROKERS` set it uses that cluster, and leaves its topics and groups there.
 
-mod shipping;
-#[path = "../support/mod.rs"]
+#[path = "../../support.rs"]
 mod support;
 
 use std::error::Error;
@@ -17,7 +15,7 @@ use karafka_core::prelude::*;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use support::{Broker, TIMEOUT, new_group, send_all};
+use support::{Broker, TIMEOUT, new_group};
 
 const ORDERS: u32 = 9;
 const CUSTOMERS: [&str; 3] = ["ada", "bob", "eve"];
@@ -66,9 +64,7 @@ async fn collect(results: UnboundedSender<Message>, message: Message, _: Context
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let broker = Broker::start()?;
-    let group = new_group("shop");
-    bill(&broker, &group).await?;
-    Ok(shipping::compare(&broker, &group).await?)
+    Ok(bill(&broker, &new_group("shop")).await?)
 }
 
 async fn bill(broker: &Broker, group: &str) -> Result<(), Failure> {
@@ -112,7 +108,8 @@ async fn place_orders(producer: &Producer, topic: &str) -> Result<(), Failure> {
         let order = Order { id, customer: customer.into(), cents: 250 * id };
         records.push(Record::to(topic).key(customer).json(&order)?);
     }
-    send_all(producer, records).await
+    producer.send_all(records).await?;
+    Ok(())
 }
 
 async fn check_results(collected: &mut UnboundedReceiver<Message>, dead_letters: &str) -> Result<(), Failure> {

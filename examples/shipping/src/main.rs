@@ -1,5 +1,10 @@
 //! Parcels from a single partition, each of which takes 10 ms. One line on the route spreads them
 //! over eight lanes. When the label printer jams, the lanes collapse into one until that is past.
+//!
+//! `cargo run -p shipping` needs no set-up; `KARAFKA_BROKERS` names a cluster instead.
+
+#[path = "../../support.rs"]
+mod support;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -9,7 +14,7 @@ use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::support::{Broker, TIMEOUT, send_all};
+use support::{Broker, TIMEOUT, new_group};
 
 const PARCELS: usize = 160;
 const CUSTOMERS: usize = 40;
@@ -41,8 +46,9 @@ async fn ship(depot: Depot, message: Message, ctx: Context) -> Result<(), Failur
     Ok(depot.shipped.send(Shipment { parcel, collapsed: ctx.is_collapsed(), at_once, began })?)
 }
 
-pub(crate) async fn compare(broker: &Broker, group: &str) -> Result<(), Failure> {
-    println!();
+#[tokio::main]
+async fn main() -> Result<(), Failure> {
+    let (broker, group) = (&Broker::start()?, new_group("shipping"));
     // So few keys hash unevenly, and the handler keeps no state by key, so they are dealt by load.
     let lanes = |count| VirtualPartitions::by_key().max_partitions(count).balanced();
     let one = summarise("1 lane", &run(broker, &format!("{group}.one-lane"), lanes(1), false).await?);
@@ -72,7 +78,7 @@ async fn run(broker: &Broker, name: &str, lanes: VirtualPartitions, jams: bool) 
     let running = App::builder(name).brokers(broker.address()).route(route).build()?.start().await?;
 
     let record = |parcel| Record::to(name).key(format!("customer-{}", parcel % CUSTOMERS)).payload(format!("{parcel}"));
-    send_all(running.handle().producer(), (0..PARCELS).map(record)).await?;
+    running.handle().producer().send_all((0..PARCELS).map(record)).await?;
     let mut shipments = Vec::new();
     while shipments.len() < PARCELS {
         shipments.push(tokio::time::timeout(TIMEOUT, reports.recv()).await?.ok_or("the app stopped early")?);

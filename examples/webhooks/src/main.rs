@@ -8,7 +8,7 @@
 //! topic = "events"
 //! tenants.acme = "http://localhost:3000/hooks"
 //! END
-//! cargo run --release --example webhooks -- server --brokers localhost:9092 --config webhooks.toml
+//! cargo run -p webhooks -- server --brokers localhost:9092 --config webhooks.toml
 //! ```
 //!
 //! These topics must exist: `events.dlq`, and with `cleanup.policy=compact` `events.deferred` and `events.schedule`.

@@ -1,8 +1,7 @@
-//! What the examples need in order to run anywhere: a broker, names of their own, and some messages.
+//! What the examples need in order to run anywhere: a broker, and names of their own.
 
 use std::time::{Duration, SystemTime};
 
-use karafka_core::{Failure, Producer, Record};
 use karafka_testing::{BrokerError, EmbeddedBroker, Kafka};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
@@ -12,15 +11,6 @@ pub(crate) fn new_group(example: &str) -> String {
     let group = format!("{example}-{:x}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros());
     println!("consumer group: {group}\n");
     group
-}
-
-/// Queues all the records, and then waits for all their acknowledgements.
-pub(crate) async fn send_all(producer: &Producer, records: impl IntoIterator<Item = Record>) -> Result<(), Failure> {
-    let deliveries: Vec<_> = records.into_iter().map(|record| producer.send(record)).collect();
-    for delivery in deliveries {
-        delivery.await?;
-    }
-    Ok(())
 }
 
 /// The cluster that `KARAFKA_BROKERS` names, or else a broker inside the process.

@@ -4,8 +4,8 @@
 //!
 //! ```sh
 //! export KARAFKA_MIRROR_DATABASE_URL=postgres://mirror@localhost/shop
-//! psql "$KARAFKA_MIRROR_DATABASE_URL" --file tests/examples/mirror/schema.sql
-//! cargo run --release --example mirror -- server --brokers localhost:9092 --set mirror.topic=customers
+//! psql "$KARAFKA_MIRROR_DATABASE_URL" --file examples/mirror/schema.sql
+//! cargo run -p mirror -- server --brokers localhost:9092 --set mirror.topic=customers
 //! ```
 
 use std::collections::BTreeMap;

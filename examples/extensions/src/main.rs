@@ -2,8 +2,9 @@
 //! Express orders get a lane to themselves, so they overtake the others; an order that is sent
 //! twice is handled once; and an audit counts what was handled and what was dropped.
 //!
-//! `cargo run --release --example extensions` needs no set-up; `KARAFKA_BROKERS` names a cluster instead.
+//! `cargo run -p extensions` needs no set-up; `KARAFKA_BROKERS` names a cluster instead.
 
+#[path = "../../support.rs"]
 mod support;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -14,7 +15,7 @@ use karafka_core::prelude::*;
 use karafka_core::{Event, LaneId, Source};
 use tokio::sync::watch;
 
-use support::{Broker, TIMEOUT, new_group, send_all};
+use support::{Broker, TIMEOUT, new_group};
 
 const STANDARD: LaneId = LaneId::new(0);
 const EXPRESS: LaneId = LaneId::new(1);
@@ -99,7 +100,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let record = Record::to(&topic).key(order.to_string()).payload(order.to_string());
         if express { record.null_header("express") } else { record }
     };
-    send_all(running.handle().producer(), ORDERS.map(record)).await?;
+    running.handle().producer().send_all(ORDERS.map(record)).await?;
     let all_seen = totals.wait_for(|totals| totals.handled + totals.dropped >= ORDERS.len());
     let Totals { handled, dropped } = *tokio::time::timeout(TIMEOUT, all_seen).await??;
     running.stop().await?;

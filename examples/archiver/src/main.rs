@@ -3,7 +3,7 @@
 //!
 //! ```sh
 //! mkdir archive
-//! cargo run --release --example archiver -- server --brokers localhost:9092 \
+//! cargo run -p archiver -- server --brokers localhost:9092 \
 //!     --set archiver.topic=events --set archiver.folder=archive
 //! ```
 //!
