@@ -23,7 +23,7 @@ fn build(example: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--workspace", "--locked", "--message-format=json-render-diagnostics"]);
     cargo.args(["--bin", example, "--test", "examples"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    cargo.args(["--profile", if cfg!(debug_assertions) { "test" } else { "release" }]);
     let executable = |line: &str| {
         let artifact: serde_json::Value = serde_json::from_str(line).ok()?;
         artifact["executable"].as_str().filter(|_| artifact["target"]["name"] == example).map(PathBuf::from)
