@@ -5,6 +5,7 @@ mod applications;
 mod cli;
 mod fleet;
 mod http;
+mod manual;
 mod metrics;
 mod reading;
 mod replay;

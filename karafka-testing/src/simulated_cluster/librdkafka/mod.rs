@@ -1,4 +1,4 @@
-//! A model of librdkafka's consumer, with the habits that `docs/architecture.md` lists. The
+//! A model of librdkafka's consumer, with the habits that core's `kafka` module works around. The
 //! production client runs on it, and the simulated cluster carries its requests.
 
 mod fetcher;

@@ -150,5 +150,5 @@ async fn every_metric_has_help_and_is_in_the_reference() {
     let exported = names(&prometheus.text(), "# TYPE karafka_");
     assert!(exported.contains("partition_lag_seconds"));
     assert_eq!(exported, names(&prometheus.text(), "# HELP karafka_"));
-    assert_eq!(exported, names(include_str!("../../../../docs/metrics.md"), "| `karafka_"));
+    assert_eq!(exported, names(include_str!("../../../../docs/reference/metrics.md"), "| `karafka_"));
 }
