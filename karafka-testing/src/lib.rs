@@ -14,8 +14,11 @@
 //! be called from any thread, a tokio runtime's included. A [`Proxy`] in front of either breaks the
 //! network for some clients and spares the others.
 //!
-//! The first two need the default feature `simulation`. With the feature `schema-registry`,
-//! `TestRegistry` is a schema registry for any of them.
+//! The harness and the simulation need the default feature `simulation`. With the feature `schema-registry`,
+//! `TestRegistry` is a schema registry for any of these tools.
+//!
+//! Take this crate from the same source as `karafka-core`. Otherwise Cargo builds two copies of `karafka-core`, whose
+//! types don't match.
 
 // What is public must be able to grow, and say how it fails.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]

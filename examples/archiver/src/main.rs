@@ -8,6 +8,30 @@
 //! ```
 //!
 //! `archiver.file_bytes` and `archiver.file_age` set the limits, by default 64 MiB and 5 minutes.
+//! A file is also finished at a stop, and when a rebalance revokes its partition. Every command needs the settings
+//! `archiver.topic` and `archiver.folder`. Of the framework, the program needs only `karafka-core`, with `cli`.
+//!
+//! # The files
+//!
+//! Each partition's files go to `FOLDER/TOPIC/PARTITION`. A line is one message. Bytes are written as a string if they
+//! are UTF-8, and otherwise as an array of numbers:
+//!
+//! ```json
+//! {"headers":[["raw",[255]]],"key":null,"offset":41,"payload":"tea","timestamp":1798187278760}
+//! ```
+//!
+//! # How it works
+//!
+//! 1. Lines go to a hidden draft file. Their messages aren't marked yet, so they hold the commit back.
+//! 2. The draft is synced and renamed, the folder is synced, and only then is the file's last message marked.
+//! 3. A file is named for the offset after the previous file's last, and the rename never replaces a file. So if a
+//!    partition has two owners for a moment, only one of them can add the next file.
+//! 4. A new consumer instance, as after any failure, removes drafts and skips the messages that the files cover.
+//!
+//! # Limits
+//!
+//! - All processes must share the folder. Whatever moves files away must leave each partition's newest file.
+//! - Offsets that the folder covers are ignored, so a recreated topic needs a new folder.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};

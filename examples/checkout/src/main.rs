@@ -8,6 +8,18 @@
 //! checkout server
 //! curl localhost:3000/orders -H 'tenant: north' --json '{"id": "4711", "customer": "ada", "cents": 1000}'
 //! ```
+//!
+//! The service expects Kafka at `localhost:9092` and a schema registry at `http://localhost:8081`, unless `BROKERS` and
+//! `REGISTRY_URL` name others. `register` is a command of its own, which registers the schemas. The service's own
+//! settings are the table `[checkout]`, which the framework's commands, such as `topics`, need too.
+//!
+//! - `POST /orders` answers once Kafka has the order. The API runs as a task, and shares its producer with the app.
+//! - The layer requires a `tenant` header. An order without one, or an order that can't be decoded, is dead-lettered.
+//! - While the schema registry is down, orders wait for it.
+//! - After a crash, the invoices since the last commit are produced again.
+//!
+//! The unit tests in `tests.rs` need no broker, registry or port. To copy the program, turn on the features `cli` and
+//! `avro` of `karafka-core`.
 
 mod api;
 mod invoicing;

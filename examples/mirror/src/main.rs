@@ -7,6 +7,30 @@
 //! psql "$KARAFKA_MIRROR_DATABASE_URL" --file examples/mirror/schema.sql
 //! cargo run -p mirror -- server --brokers localhost:9092 --set mirror.topic=customers
 //! ```
+//!
+//! Every command needs the settings `mirror.topic` and `mirror.database_url`. To copy the program, turn on the feature
+//! `cli` of `karafka-core`.
+//!
+//! # How it works
+//!
+//! Each batch is one database transaction. The transaction locks the partition's row in `mirror_offsets`, applies the
+//! changes from that offset on, and stores the next offset. `start_from_with` reads the row on each assignment, so the
+//! group's commit serves only to show lag.
+//!
+//! | If | Then |
+//! |---|---|
+//! | A former owner is still at work | Both owners take turns at the lock, and each skips what the other has applied. |
+//! | A process freezes while it has the lock | PostgreSQL ends its session after 5 s. |
+//! | The database is down | The batch is retried without limit, on a new connection. |
+//! | A failover loses transactions | The partition's next batch finds a lower offset than before, and seeks back. |
+//! | The database is empty | The program reads from the log's start, whatever the group has committed. |
+//! | A change has no key, or isn't JSON | The change blocks its partition until an operator skips it. |
+//!
+//! # Limits
+//!
+//! - Offsets below the stored one are ignored. To read a topic again, or after the topic is recreated, stop the program
+//!   and delete the topic's rows from both tables.
+//! - Each partition has a connection of its own, without TLS. For TLS, replace `NoTls` in `Database::connect`.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;

@@ -12,6 +12,33 @@
 //! ```
 //!
 //! These topics must exist: `events.dlq`, and with `cleanup.policy=compact` `events.deferred` and `events.schedule`.
+//! Every command needs the table `[webhooks]`. To copy the program, turn on the feature `cli` of `karafka-core`.
+//!
+//! # How it works
+//!
+//! With parallel keys, up to 500 tenants are called at once, and a tenant that waits for a retry takes no slot. An
+//! event that must wait for over a minute is deferred with the tenant's later events, so the wait outlasts a restart.
+//! After a crash, the deliveries since the last commit repeat, with the same `Idempotency-Key` header.
+//!
+//! The receiver's answer decides what happens to an event:
+//!
+//! - 2xx: the event is done.
+//! - 408, 429 or 5xx with `Retry-After`, in seconds or as a date: the handler returns `Failure::retry_after`. The event
+//!   is sent again after that wait, which is kept between 1 s and a day. This uses up no attempt.
+//! - One of those statuses without the header, no connection, or no answer in 15 s: the failure is retryable. The event
+//!   is retried 20 times, 1 s to 1 hour apart, and then dead-lettered.
+//! - Any other status, a redirect included: the failure is permanent, and the event is dead-lettered at once. So is an
+//!   event whose key is not a tenant, whose payload isn't text, or whose `deliver-at` isn't an HTTP date.
+//!
+//! A scheduled event comes back to the topic at its `deliver-at` time, without its original headers. The tenant's other
+//! events don't wait for it.
+//!
+//! # Limits
+//!
+//! - A tenant's later events go on after one is dead-lettered, so a replay delivers the dead letter out of order.
+//! - If ten different events fail in a row, for any tenants, the route has an outage until a delivery succeeds.
+//! - The tenants are read once, at the start.
+//! - `HTTP_PROXY` and `HTTPS_PROXY` apply, except to loopback addresses.
 
 use std::collections::HashMap;
 use std::net::IpAddr;

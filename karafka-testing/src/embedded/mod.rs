@@ -21,7 +21,7 @@ const MOST_REJECTIONS: usize = 1_000_000;
 ///
 /// It speaks Kafka's protocol on a loopback port and runs classic and KIP-848 groups. It lacks
 /// transactions, administration, offsets by time, compaction, TLS and SASL: use
-/// [`Kafka`](crate::Kafka) for those. Producing to a missing topic creates it with 4 partitions.
+/// [`Kafka`](crate::Kafka) for those.
 ///
 /// ```
 /// use karafka_testing::EmbeddedBroker;
@@ -34,11 +34,18 @@ const MOST_REJECTIONS: usize = 1_000_000;
 /// # Ok::<(), karafka_testing::BrokerError>(())
 /// ```
 ///
+/// # Differences from Kafka
+///
+/// - A client with `allow.auto.create.topics` creates a missing topic, with 4 partitions. An app's clients have that
+///   property off by default, so create their topics first.
+/// - A rebalance of a classic group takes the session timeout less 1 s. To keep tests short, give consumers
+///   `session.timeout.ms=1500` and `heartbeat.interval.ms=100`.
+///
 /// # Panics
 ///
-/// A partition keeps only its newest 5 MiB. Once one has lost messages, the loss is printed to
-/// standard error, [`check`](Self::check) and every reading of an offset fail, and dropping the
-/// broker panics. [`stop`](Self::stop) returns the error instead.
+/// A partition keeps only its newest 5 MiB, and at most 100,000 batches. As soon as a partition loses messages, the
+/// loss is printed to standard error. From then on [`check`](Self::check) and every reading of an offset fail, and
+/// dropping the broker panics. [`stop`](Self::stop) returns the error instead.
 pub struct EmbeddedBroker {
     // Declared before the host, so that its clients close while the broker is still there.
     probe: Probe,

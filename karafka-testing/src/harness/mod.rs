@@ -31,10 +31,9 @@ const UPKEEPS: u32 = 8;
 
 /// Runs real routes on the production state machine, with no broker and on virtual time.
 ///
-/// Each `async` method lets everything happen that can without time passing, which takes 2 ms on
-/// the virtual clock. Only [`advance`](Self::advance) moves it further. A handler's
-/// `tokio::time::sleep` is on that clock too; real I/O is not, so give handlers fakes. The clock
-/// stands still while a blocking handler runs, so one never times out, and one that hangs hangs the test.
+/// Each `async` method lets everything happen that can without time passing. That takes 2 ms on the virtual clock, and
+/// ends with a commit unless the harness was built with [`commit_on_interval`](HarnessBuilder::commit_on_interval).
+/// [`advance`](Self::advance) moves the clock further. Use the harness in a plain `#[tokio::test]`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -54,6 +53,20 @@ const UPKEEPS: u32 = 8;
 /// harness.assert_committed(0, 1);
 /// # }
 /// ```
+///
+/// A failed assertion prints the value that it found, what each partition is doing and why, and the last 25 entries of
+/// the [history](Self::history).
+///
+/// # Virtual time
+/// `tokio::time` and `ctx.now()` in a handler are on the virtual clock. The clock jumps to the next timer whenever
+/// every task waits, even if a task waits for a socket, so give handlers fakes in place of real I/O.
+///
+/// The clock stands still while a blocking handler runs. So a blocking handler never times out here, and one that
+/// hangs also hangs the test.
+///
+/// # Topics
+/// The topics that routes name or defer to exist from the start, and every topic reports `cleanup.policy=compact`.
+/// An empty partition is at its end as soon as it is assigned, so a consumer's factory runs then, for the `eofed` hook.
 ///
 /// # Panics
 /// Each method that takes a partition panics if there is none such, and each `async` one if the
@@ -75,7 +88,7 @@ impl Harness {
         Self::builder(App::builder("harness").route(route)).start().await.unwrap_or_else(|error| panic!("{error}"))
     }
 
-    /// Runs a whole app.
+    /// Runs a whole app, with several routes, its own settings or more partitions. The app needs no `brokers` setting.
     pub fn builder(app: AppBuilder) -> HarnessBuilder {
         Self::builder_with(move |_| app.clone())
     }
@@ -134,6 +147,9 @@ impl Harness {
     }
 
     /// Moves the clock on. Backoffs, pauses, ticks and handlers' sleeps end in their order.
+    ///
+    /// During an advance of 10 minutes or more, the app renews its commits and refreshes its topics' metadata only
+    /// about eight times, so that idle days are cheap to simulate. Backoffs, ticks and due times are not affected.
     pub async fn advance(&self, time: Duration) {
         let end = tokio::time::Instant::now() + time;
         if time >= LONG_ADVANCE {
@@ -153,9 +169,10 @@ impl Harness {
     }
 
     /// Writes a message, and returns it. Its key picks the partition as a real producer's would.
+    /// A record without a payload is a tombstone.
     ///
     /// # Panics
-    /// If no route is for its topic, or it names a partition that doesn't exist.
+    /// If the record's topic or partition doesn't exist in the harness.
     pub async fn send(&self, record: Record) -> Message {
         self.send_all([record]).await.swap_remove(0)
     }

@@ -22,12 +22,16 @@ impl Harness {
         self.cluster.lock().committed(&partition).map(|commit| commit.offset())
     }
 
-    /// What the app has sent to a topic, in order. Of a transaction, only if that is committed.
+    /// What the app has sent to a topic, in order.
+    ///
+    /// A transaction's records show only once it has committed. Aborted records and transaction markers use up offsets,
+    /// as on Kafka.
     pub fn produced(&self, topic: &str) -> Vec<Message> {
         self.cluster.lock().produced.iter().filter(|message| message.topic() == topic).cloned().collect()
     }
 
-    /// The dead letters of all routes, in order, with their `source_*` headers.
+    /// The dead letters of all routes, in order, with their `source_*` headers. On a transactional route, a dead letter
+    /// shows only once its transaction has committed.
     pub fn dead_letters(&self) -> Vec<Message> {
         self.cluster.lock().produced.iter().filter(|message| source_of(message).is_some()).cloned().collect()
     }

@@ -2,7 +2,7 @@
 
 use karafka_core::{Partition, Topic, TopicPartition};
 
-/// Names a partition to a [`Harness`](super::Harness): `3` for that of the first topic, or `("orders", 3)`.
+/// Names a partition to a [`Harness`](super::Harness): `("orders", 3)`, or just `3` in the first route's topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WhichPartition(pub(super) Option<Topic>, pub(super) i32);
 

@@ -11,8 +11,8 @@ use crate::wait::AttemptError;
 
 /// Brokers count from 0, and a broker's index is also its id in Kafka.
 impl Kafka {
-    /// Shuts a broker down cleanly, which hands its partitions over first. Returns when the JVM
-    /// has ended, and does nothing if it had.
+    /// Shuts a broker down cleanly with SIGTERM, so the broker hands its partitions over first. Returns when the JVM
+    /// has ended, and does nothing if the broker is already stopped.
     ///
     /// # Errors
     /// If there is no such broker, or the cluster came from `KARAFKA_BROKERS`.

@@ -37,9 +37,9 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A real Apache Kafka cluster on loopback, or an existing one that `KARAFKA_BROKERS` names.
 ///
-/// Launching needs Java 17 or later, and Maven the first time. The JVMs end and their data is
-/// removed when this is dropped, or when the process ends in any other way, so it can live in a
-/// `static`.
+/// Launching needs Unix, Java 17 or later, and Maven the first time. The JVMs end and their data is removed when the
+/// `Kafka` is dropped. A watchdog does the same if the process ends in any other way, even by SIGKILL, so a `Kafka` can
+/// live in a `static`.
 ///
 /// Methods block, and use no async runtime, so they are safe on a runtime's threads. Those that
 /// ask the cluster something keep trying for 30 s while it can't answer.
@@ -53,6 +53,57 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// assert_eq!(kafka.committed("billing", "orders", 0)?, Some(100));
 /// # Ok::<(), karafka_testing::BrokerError>(())
 /// ```
+///
+/// # Starting
+///
+/// The first start downloads about 54 MB of jars through Maven, and processes that start together share one download.
+/// After that, one broker starts in about 4 s and three in about 10 s (single runs on 2 cores with OpenJDK 17).
+///
+/// | Variable | Meaning |
+/// |---|---|
+/// | `KARAFKA_BROKERS` | An existing plaintext cluster, for [`from_env_or_start`](Self::from_env_or_start). |
+/// | `KARAFKA_BROKER_VERSION` | The release to launch, unless the builder has a [`version`](KafkaBuilder::version). |
+/// | `KARAFKA_CACHE` | The folder for the jars. The default is `karafka` in the user's cache folder. |
+/// | `JAVA_HOME` | The Java to use. The default is the one on `PATH`. |
+///
+/// [`start`](Self::start) ignores `KARAFKA_BROKERS`. The brokers of an existing cluster can't be stopped or restarted.
+///
+/// # Differences from Kafka's defaults
+///
+/// A setting that differs from production can hide a bug, so a launched cluster changes only those below.
+/// [`KafkaBuilder::config`] restores any of them. In particular, `auto.create.topics.enable` stays on, so a client that
+/// allows it creates a missing topic by asking for it.
+///
+/// | Setting | Kafka | Here | Why |
+/// |---|---|---|---|
+/// | `group.initial.rebalance.delay.ms` | 3 s | 0 | Every test would wait for its group to form. |
+/// | `group.min.session.timeout.ms` | 6 s | 100 ms | Tests can have a dead member noticed quickly. |
+/// | `group.consumer.session.timeout.ms` | 45 s | 6 s | A KIP-848 client can't choose its own. |
+/// | `group.consumer.heartbeat.interval.ms` | 5 s | 200 ms | KIP-848 rebalances wait for heartbeats. |
+/// | `group.consumer.min.session.timeout.ms` | 45 s | 500 ms | It allows the shorter session. |
+/// | `group.consumer.min.heartbeat.interval.ms` | 5 s | 50 ms | It allows the shorter interval. |
+/// | Partitions of each internal topic | 50 | 3 | The cluster starts sooner. |
+/// | `transaction.abort.timed.out.transaction.cleanup.interval.ms` | 10 s | 1 s | Abandoned transactions end sooner. |
+/// | `broker.heartbeat.interval.ms` | 2 s | 200 ms | Brokers join sooner. |
+/// | `broker.session.timeout.ms` | 9 s | 5 s | A killed broker is replaced sooner. |
+/// | `zookeeper.session.timeout.ms` | 18 s | 5 s | The same, on a release that runs with ZooKeeper. |
+/// | `zookeeper.connection.timeout.ms` | 18 s | 60 s | The short session doesn't also limit the first connection. |
+/// | `log.initial.task.delay.ms` | 30 s | 1 s | Tests see retention act. |
+/// | `log.retention.check.interval.ms` | 5 min | 1 s | Tests see retention act. |
+/// | `log.cleaner.backoff.ms` | 15 s | 1 s | Tests see compaction act. |
+/// | `log.cleaner.dedupe.buffer.size` | 128 MiB | 8 MiB | The heap can be smaller. |
+/// | `log.retention.ms` | 7 days | unlimited | Tests can give their messages any timestamp. |
+/// | Replicas of a topic | 1; internal topics 3 | one per broker, up to 3 | One broker is enough for a cluster. |
+/// | `min.insync.replicas` | 1 | 2 with 3 replicas, else 1 | Any one of three brokers can stop without a loss. |
+///
+/// So a test on this cluster doesn't show that, with Kafka's defaults:
+///
+/// - a group's first join takes seconds, and KIP-848 handovers are slow;
+/// - the brokers refuse a short session timeout, or a KIP-848 group's short heartbeat interval;
+/// - a crashed process's transaction stays open for up to 9 s longer;
+/// - a killed broker's partitions have no leader for 4 s longer;
+/// - a record that is sent with an old timestamp is deleted early;
+/// - writes are lost with their only replica.
 pub struct Kafka {
     // The clients are declared first, so that they close while the brokers are still there.
     probe: Probe,

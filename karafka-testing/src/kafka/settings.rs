@@ -10,7 +10,7 @@ use super::security::{Certificate, KEYSTORE_PASSWORD, SCRAM_MECHANISMS};
 use super::version::Quorum;
 
 /// Overrides of the Kafka defaults that don't suit a cluster which runs for seconds. A setting that differs can hide a
-/// bug from every test, so each needs a reason, here and in the manual.
+/// bug from every test, so each needs a reason, here and in the table in the documentation of `Kafka`.
 const FOR_TESTS: &[(&str, &str)] = &[
     // Every test would wait 3 s for its group to form.
     ("group.initial.rebalance.delay.ms", "0"),

@@ -28,11 +28,11 @@ pub enum KafkaTool {
     ConsumerPerfTest,
     /// `kafka-get-offsets`
     GetOffsets,
-    /// `kafka-leader-election`
+    /// `kafka-leader-election`, which moves partitions' leaders.
     LeaderElection,
     /// `kafka-producer-perf-test`
     ProducerPerfTest,
-    /// `kafka-reassign-partitions`
+    /// `kafka-reassign-partitions`, which moves partitions' replicas, and with them their leaders.
     ReassignPartitions,
     /// `kafka-topics`
     Topics,

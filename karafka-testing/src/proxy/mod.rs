@@ -24,7 +24,8 @@ const METADATA_TIMEOUT: Duration = Duration::from_secs(30);
 /// The proxy listens on one port for each broker, and puts those ports into the brokers' responses.
 /// So a client that is given [`brokers`](Self::brokers) makes all its connections through the
 /// proxy, while other clients reach the cluster unharmed. A cluster can have any number of proxies,
-/// and needs no setting for them. Only plaintext listeners can be proxied.
+/// and needs no setting for them, so a shared cluster from `KARAFKA_BROKERS` works too if it is on loopback. Only
+/// plaintext listeners can be proxied.
 ///
 /// Each fault replaces the one before, and is in force when its method returns. Dropping the proxy
 /// resets its connections and closes its ports.
@@ -90,6 +91,9 @@ impl Proxy {
 
     /// Holds back the responses to one kind of request, and whatever follows one on its connection.
     /// New connections work until they send such a request.
+    ///
+    /// To lose one response, hold its kind, wait until [`held_responses`](Self::held_responses) is above 0, and then
+    /// call [`reset`](Self::reset) and [`heal`](Self::heal).
     pub fn hold_responses_to(&self, request: ApiKey) {
         self.server.set(Network::Holding(Some(request)));
     }

@@ -31,9 +31,8 @@ enum Subject {
 
 /// Runs the production state machine, as several members of a group, against a simulated cluster.
 ///
-/// The seed picks the traffic and the faults: rebalances under all three protocols, lost
-/// assignments, crashes, requests that fail or come late, batches that come twice, outages and
-/// retention. Then the faults stop, everything must catch up, and the [`History`] is checked. A
+/// The seed picks the group protocol (eager, cooperative or KIP-848), static or dynamic membership, the traffic and the
+/// faults, for up to four members. Then the faults stop, everything must catch up, and the [`History`] is checked. A
 /// seed gives the same run every time, on virtual time, in milliseconds.
 ///
 /// ```
@@ -44,6 +43,13 @@ enum Subject {
 /// let traffic = |topic: &_, number: u64| Record::to(topic).key(format!("customer-{}", number % 7)).payload("{}");
 /// Simulation::of(app, traffic).assert_seeds(0..20);
 /// ```
+///
+/// # Faults
+/// - The group has rebalances, evictions, lost and late heartbeats, and rejoins in the middle of a revocation.
+/// - Members crash, stop and go quiet.
+/// - Commits fail or arrive late, batches arrive twice, and sends fail.
+/// - The brokers have outages, retention deletes messages, and topics gain partitions.
+/// - Transactions time out, are left open by crashes, and have requests that reach the broker late.
 #[derive(Clone)]
 #[must_use]
 pub struct Simulation(Subject);
@@ -52,8 +58,14 @@ impl Simulation {
     /// Simulates your own app, which `make` returns for each process, and checks guarantees 1 to 5.
     /// `traffic` makes the message with a given number, for a topic of one of its routes.
     ///
-    /// The run is the same every time only if your handlers are: no blocking ones, no real I/O,
-    /// no system clock.
+    /// # Limits
+    /// - A seed repeats exactly only if your handlers do. They must not be blocking handlers, or use real I/O, the
+    ///   system clock or unseeded randomness.
+    /// - The simulation learns what your handlers did from the framework's events, and doesn't check their own effects.
+    ///   Assert on your fakes after [`run`](Self::run).
+    /// - A partition that is stuck, retrying or paused at the end, or has deferred messages, passes the check, because
+    ///   its status says why it is behind.
+    /// - Each topic may have only one route.
     pub fn of(
         make: impl Fn() -> AppBuilder + Send + Sync + 'static,
         traffic: impl Fn(&Topic, u64) -> Record + Send + Sync + 'static,
@@ -73,6 +85,14 @@ impl Simulation {
     /// Simulates the framework itself, and checks all eight guarantees. The seed also picks the
     /// settings, and handlers that fail, panic, hang, pause, seek and mark. Each run uses one lane,
     /// a plain partitioner, or one of `variants`, which is how to test an extension of your own.
+    ///
+    /// These handlers record what they did themselves, so the check doesn't rely on the framework's events. The
+    /// settings include tight memory budgets.
+    ///
+    /// # Further faults
+    /// Scripted runs also subscribe by pattern, and have messages that kill the process. Runs without transactions add
+    /// manually assigned partitions, truncated logs, recreated topics and expired commits. After a truncation or a
+    /// recreation, the partition is checked only for a second owner, and for messages that are not done in the end.
     pub fn scripted(variants: impl IntoIterator<Item = Variant>) -> Self {
         Self(Subject::Scripted(Variant::built_in().into_iter().chain(variants).collect()))
     }
@@ -105,7 +125,8 @@ impl Simulation {
     /// Runs a range of seeds.
     ///
     /// # Panics
-    /// At the first that breaks a guarantee, and as [`run`](Self::run).
+    /// At the first seed that breaks a guarantee, with the few events that show the violation, and as
+    /// [`run`](Self::run). For that seed's whole trace, print the [history](Report::history) of `run(seed)`.
     #[track_caller]
     pub fn assert_seeds(&self, seeds: Range<u64>) {
         for report in seeds.map(|seed| self.run(seed)) {
