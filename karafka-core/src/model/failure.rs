@@ -54,6 +54,21 @@ impl FailureKind {
 ///     message.text()?.parse::<u32>().permanent()
 /// }
 /// ```
+///
+/// Without a dead letter queue or a skip rule, retries never end. [`retry_after`](Self::retry_after),
+/// [`retry_at`](Self::retry_at) and [`interrupted`](Self::interrupted) are not reported as errors.
+///
+/// # Other error types
+/// `?` accepts strings, and any error that is `Send` and `Sync`, including boxed errors and `anyhow::Error`. To return
+/// a failure from a function with another error type:
+///
+/// | The function's error type | Write |
+/// |---|---|
+/// | `anyhow::Error` or `Box<dyn Error>` | `message.text()?` |
+/// | `Box<dyn Error + Send + Sync>`, as in tower's layers | `message.text().map_err(Failure::into_boxed)?` |
+///
+/// The kind and the culprit survive each of these. The conversion to `anyhow::Error` needs the default Cargo feature
+/// `anyhow`. Import anyhow's trait with `use anyhow::Context as _`, or it hides the handler's `Context`.
 #[derive(Clone, derive_more::Debug)]
 #[debug("{:?}: {self}", self.kind())]
 #[must_use = "return it from the handler, as `Err(failure)`"]
@@ -97,11 +112,16 @@ impl Failure {
     }
 
     /// Like [`retry_after`](Self::retry_after), until a time on the wall clock.
+    ///
+    /// Compute the time from [`Context::now`](crate::Context::now), which is virtual in tests.
     pub fn retry_at(time: SystemTime) -> Self {
         Self::from("the handler asked to be tried again later").with_kind(FailureKind::RetryAt(time))
     }
 
     /// Says that the work was interrupted. It spends no attempt.
+    ///
+    /// The message is retried after the route's backoff. During a stop or a revocation, the partition's next owner gets
+    /// the message instead.
     pub fn interrupted() -> Self {
         Self::from("the handler was interrupted").with_kind(FailureKind::Interrupted)
     }

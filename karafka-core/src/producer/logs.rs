@@ -12,6 +12,8 @@ use crate::model::message::{Message, Offset, Topic, TopicPartition};
 /// Its futures and scans need no runtime to be polled on.
 pub trait Logs: Send + Sync + 'static {
     /// A topic's layout, or `None` if there is no such topic. The answer may be a few seconds old.
+    ///
+    /// Against a real cluster, this fails unless karafka-core has the Cargo feature `admin`.
     fn describe(&self, topic: &Topic) -> Pending<Result<Option<TopicLayout>, Failure>>;
 
     /// The offset after a partition's last message, or `limit` if that is lower. It waits for the transactions that

@@ -50,6 +50,17 @@ use crate::telemetry::traces;
 ///     Ok(())
 /// }
 /// ```
+///
+/// An app's producer closes with the app, unless it is a standalone producer that the app was given.
+///
+/// # Size limits
+/// The producer reads each topic's `max.message.bytes` before its first record to that topic, and keeps its batches
+/// under the limit. A record that fits only when compressed is sent with gzip, or with zstd if gzip isn't enough, and
+/// keeps its place in the order.
+///
+/// Reading the limit needs the `DescribeConfigs` ACL on the topic. Without the ACL, batches have at most 64 KiB, or
+/// `batch.size` if you set that, which costs throughput. If the broker refuses a batch all the same, its sends fail,
+/// and later batches are made smaller.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Producer {{ .. }}")]
 pub struct Producer {
@@ -114,6 +125,14 @@ impl Producer {
     /// The future's, if the topic or the partition doesn't exist, the record is too large, no broker
     /// acknowledges it within `message.timeout.ms`, or the app has stopped. Also if unacknowledged
     /// records that nobody awaits have filled the app's memory budget.
+    ///
+    /// # Limits
+    /// By default a send fails after 60 s without an acknowledgement, and after about 3 s if its topic doesn't exist.
+    /// Sending creates no topic.
+    ///
+    /// `send` never waits for room. Once unawaited records fill the memory budget, a sender that has 2 MiB of them is
+    /// refused more, so that one sender's flood can't fail the others. A stop that has to drop unacknowledged records
+    /// returns an error.
     pub fn send(&self, record: Record) -> Delivery {
         let (ticket, room) = self.register(record.weight());
         let (receipt, outcome) = Receipt::one(record.topic().clone(), ticket);

@@ -7,7 +7,8 @@ use crate::model::failure::Failure;
 use crate::model::message::{Header, Message, Partition, Topic};
 use crate::telemetry::traces::{PARENT, STATE, TraceContext};
 
-/// A message to be sent. The key and the value are null until they are set.
+/// A message to be sent. The key and the value are null until they are set, so a record without a payload is a
+/// tombstone.
 #[derive(Clone, PartialEq, Eq, derive_more::Debug)]
 // The key and the value may be personal or secret.
 #[debug("Record {{ topic: {topic:?}, partition: {partition:?}, .. }}")]

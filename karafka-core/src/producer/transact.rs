@@ -13,6 +13,65 @@ pub type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 ///
 /// The framework decides which jobs, dead letters and offsets each one has. Any number may be open at once, also
 /// for one partition. Unlike the other traits, this one is called on the app's runtime.
+///
+/// Exactly-once rests on [`Transaction::commit`] telling the truth. This implementation creates a producer for each
+/// transaction, which is sound but slow:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use karafka_core::extension::{GroupCommit, Pending, Transact, Transaction, TransactionalProducer, Uncommitted};
+/// use karafka_core::prelude::*;
+/// use karafka_core::{KafkaError, Producer};
+///
+/// struct OneEach(Producer);
+/// struct Open(TransactionalProducer, Producer);
+///
+/// impl Transact for OneEach {
+///     fn begin(&self) -> Pending<Result<Box<dyn Transaction>, KafkaError>> {
+///         let made = self.0.transactional(&format!("shop-{:x}", fastrand::u64(..)), self.timeout());
+///         Box::pin(async {
+///             let mut producer = made?;
+///             producer.init().await?;
+///             let sender = producer.begin().await?;
+///             Ok(Box::new(Open(producer, sender)) as _)
+///         })
+///     }
+///
+///     fn timeout(&self) -> Duration {
+///         Duration::from_secs(30)
+///     }
+/// }
+///
+/// impl Transaction for Open {
+///     fn producer(&self) -> Producer {
+///         self.1.clone()
+///     }
+///
+///     fn commit(mut self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>> {
+///         Box::pin(async move {
+///             self.0.offer(commit).await.map_err(|error| Uncommitted::Aborted(error.into()))?;
+///             self.0.commit().await.map_err(|error| Uncommitted::Unknown(error.into()))
+///         })
+///     }
+///
+///     fn abort(self: Box<Self>) -> Pending<Result<(), KafkaError>> {
+///         Box::pin(async { Ok(()) }) // dropping the producer aborts
+///     }
+/// }
+///
+/// let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) })
+///     .transaction_source(|maker| OneEach(maker.clone()));
+/// ```
+///
+/// A producer whose step got no answer must not be used again, since the request could land in its next transaction.
+///
+/// In karafka-testing, `Simulation::transactional` runs an implementation under every fault, and checks that each
+/// message gets exactly one committed record.
+///
+/// # When an implementation panics
+/// A panic in a job's transaction stops the app. In a transaction for a dead letter or for offsets alone, a panic
+/// counts as an [unknown](Uncommitted::Unknown) outcome.
 pub trait Transact: Send + Sync + 'static {
     /// A new transaction. The future may be dropped unfinished. Like those of a [`Transaction`], it
     /// must end by itself, if only with an error: no timeout of the route's covers it.
@@ -34,10 +93,14 @@ pub trait Transaction: Send + 'static {
     fn producer(&self) -> Producer;
 
     /// Commits its records together with a consumer's offsets. The future may be dropped unfinished.
+    ///
+    /// Fail with [`Uncommitted::Aborted`] only if the transaction can never commit, and otherwise with
+    /// [`Uncommitted::Unknown`].
     fn commit(self: Box<Self>, commit: GroupCommit) -> Pending<Result<(), Uncommitted>>;
 
     /// Aborts the transaction, if the broker can be reached. An error means that it had already failed, as when its
-    /// producer was fenced. The handler's failure then doesn't count as an attempt.
+    /// producer was fenced. The handler's failure then doesn't count as an attempt, if its job was alone in the
+    /// transaction and had sent something.
     fn abort(self: Box<Self>) -> Pending<Result<(), KafkaError>>;
 }
 

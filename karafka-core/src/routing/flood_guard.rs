@@ -28,6 +28,35 @@ pub(crate) fn next_probe_wait(last: Duration) -> Duration {
 ///     .dead_letter_queue(DeadLetterQueue::new("imports.dlq").max_retries(2))
 ///     .flood_guard(FloodGuard::new().burst(50));
 /// ```
+///
+/// Each process counts the failures by itself, across all the partitions and lanes of the route that it has.
+///
+/// # The stages of an outage
+/// - **Probing.** A probe is a single message, or a batch under manual offsets. Probes start 5 ms apart, and slow down
+///   to about one a second.
+/// - **Recovering.** After a success, four jobs may start, and each further success allows another.
+/// - **Over.** The outage ends when the recovery has gone well for 5 s and its limit no longer holds jobs back, or when
+///   no failing message is left.
+///
+/// A message that has failed waits for its backoff before it is a probe again. An outage lets that backoff grow to 30 s
+/// at most, so that work resumes soon afterwards. A backoff that was longer already stays as it was.
+///
+/// An outage is reported once, as `route.outage`, and logged again each minute. The status and the metrics show the
+/// outage, but it fails neither liveness nor readiness.
+///
+/// # Good messages that are given up on
+/// On one lane, a partition reaches its next message only by giving up on the last. So with `max_retries` and fewer
+/// than ten busy partitions, up to nine good messages are dead-lettered or skipped before the outage is noticed, and
+/// then one more every 2 minutes. None is if the handler returns [`Failure::unavailable`](crate::Failure::unavailable).
+///
+/// # A run of bad messages
+/// Ten bad messages in a row look like an outage. Probes go first to messages that haven't been tried, and parallel
+/// keys pick those from all that is fetched. So a good message soon succeeds, and the bad messages that it has
+/// overtaken then spend their attempts as usual.
+///
+/// If nothing else can be tried, as on one lane, the route gives up on one message that has had its retries every
+/// [`refill_every`](Self::refill_every). Meanwhile the partition is reported as stuck. Make such failures permanent, or
+/// raise the [`burst`](Self::burst).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct FloodGuard {
@@ -57,6 +86,10 @@ impl FloodGuard {
     ///
     /// It also guards against an outage that spares some messages: a partition gives up on at most this many more
     /// messages than have succeeded. That is 100 unless it is set here.
+    ///
+    /// That count starts again with each assignment. Beyond it, the partition gives up on one message every
+    /// [`refill_every`](Self::refill_every). Until then the message is retried at the longest backoff, and the
+    /// partition is reported as stuck.
     pub fn burst(self, messages: u64) -> Self {
         Self { burst: Some(messages), ..self }
     }

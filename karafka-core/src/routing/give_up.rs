@@ -36,6 +36,47 @@ impl GiveUp {
 /// let queue = DeadLetterQueue::new("orders.dlq").max_retries(10).flood_guard(FloodGuard::new().burst(20));
 /// let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) }).dead_letter_queue(queue);
 /// ```
+///
+/// # The topic
+/// The topic must accept the message with its added headers. A compacted topic, for example, refuses a null key. A dead
+/// letter that fits only when compressed is sent with gzip or zstd. Until the dead letter is acknowledged, the commit
+/// waits, the dead letter is sent again after each backoff, and the partition is reported as stuck.
+///
+/// # Finding the culprit in a batch
+/// Only a message that is known to be at fault is dead-lettered. That is known if:
+/// - the handler takes one message at a time, or the batch has only one;
+/// - the failure names the message with [`Failure::at`](crate::Failure::at), as `text()` and `json()` do themselves;
+/// - the message fails alone, after narrowing.
+///
+/// Narrowing begins when a batch would be given up on and no culprit is known. The unmarked messages are halved, and
+/// each half runs without a backoff, until one message fails alone. So good messages may run several times. [Manual
+/// offsets](crate::Route::manual_offsets) have a stricter rule.
+///
+/// # Messages that kill the process
+/// A stack overflow, an abort or the out-of-memory killer gives a handler no chance to fail. So each owner of a
+/// partition records in its commits what it is running, and the next owner narrows the search. Every route does this,
+/// and reports its findings as `process.crash`.
+///
+/// | Crashes in a row | What follows |
+/// |---|---|
+/// | 2 | A commit records each job's offsets before the job starts. |
+/// | 3 | The messages that were running run one at a time. |
+/// | 4 | The message that was running is the suspect. No other suspect in the app runs beside it. |
+/// | 5 and 6 | The suspect is first withheld for at least twice as long as it had run, and at least 2 s. |
+/// | 7 | The suspect is the culprit, and is dead-lettered or skipped as after a permanent failure. |
+///
+/// A crash while the suspect is withheld clears the suspect. So no message is blamed if the process is killed whether
+/// or not the message runs. A lost assignment counts as a crash, since its owner couldn't record otherwise. The count
+/// is forgotten once the partition has caught up, or has worked for a minute without a suspect.
+///
+/// The partition is instead held at the culprit and shown as stuck, through restarts too, if:
+/// - the route has no dead letter queue and no skip rule;
+/// - a consumer with manual offsets had unmarked messages, since any of them may be the cause;
+/// - this is the third culprit with no success in between, which points to the handler.
+///
+/// The other partitions go on. An operator can `skip` the message, or `retry_now` once the handler is fixed.
+///
+/// A crash in a key function, a filter or a hook is reported with the offset to look from, and is blamed on no message.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct DeadLetterQueue(pub(crate) GiveUp);

@@ -19,7 +19,7 @@ pub use route::Route;
 pub(crate) use spec::RouteSpec;
 
 /// What to do when the offset to read is not in the log, because retention has removed it or the topic was recreated.
-/// The gap is always reported, with both offsets.
+/// The gap is always reported, with both offsets. [`Route::out_of_range`] covers truncated logs and recreated topics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OutOfRange {

@@ -19,6 +19,10 @@ use crate::routing::handler::{self, BlockingConsumer, Consumer, Context, Handler
 /// | a function of one message | [`each`](Self::each), [`each_with`](Self::each_with) | [`each_blocking`](Self::each_blocking) |
 /// | a function of a batch | [`batch`](Self::batch), [`batch_with`](Self::batch_with) | |
 /// | an instance for each lane, with hooks | [`consumer`](Self::consumer), [`consumer_with`](Self::consumer_with) | [`blocking_consumer`](Self::blocking_consumer) |
+///
+/// A *job* is one run of the handler over a batch from one partition. A *lane* is a sequence of messages that is
+/// handled in order, one job at a time. Each partition is one lane unless the route splits it, and lanes run side by
+/// side.
 #[derive(Clone, Debug)]
 #[must_use = "add the route to an app with AppBuilder::route"]
 pub struct Route(pub(crate) RouteSpec);
@@ -67,6 +71,8 @@ impl Route {
     }
 
     /// Like [`each`](Self::each), on threads that may block and can't hold up the process's exit.
+    ///
+    /// Unlike an async handler, a blocking one may borrow what its closure captures.
     pub fn each_blocking(
         topic: impl Into<Topic>,
         handler: impl Fn(Message, Context) -> Result<(), Failure> + Send + Sync + 'static, // if async, use `each`
@@ -96,6 +102,9 @@ impl Route {
 
     /// Gives each lane a [`Consumer`] of its own, which `open` makes when it is first needed, and again after a panic
     /// or a timeout. If `open` fails it is tried again after a backoff, and no message's attempt is counted.
+    ///
+    /// With [manual offsets](Self::manual_offsets), the instance is also recreated after any failure or seek. A failure
+    /// of `open`, like a panic in the instance's `Drop`, is reported as `hook.error`.
     pub fn consumer<C: Consumer, Fut: HandlerFuture<C> + Send + 'static>(
         topic: impl Into<Topic>,
         open: impl Fn(Lane) -> Fut + Send + Sync + 'static, // to pass state, use `consumer_with`
@@ -228,7 +237,11 @@ impl Route {
         self
     }
 
-    /// The waits between attempts.
+    /// The waits between attempts. A retry starts at the first unmarked message, and the attempt counts for that
+    /// message.
+    ///
+    /// Attempts and waits are kept in memory. They start again with each assignment, restart or seek, unless the
+    /// message is deferred.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.0.backoff = backoff;
         self
@@ -236,6 +249,13 @@ impl Route {
 
     /// Makes a handler call that takes longer a retryable failure. An async one is cancelled; a
     /// blocking one is abandoned, and may still run beside its retry. Default: none.
+    ///
+    /// The limit also covers the route's layers, a consumer's hooks and [`start_from`](Self::start_from).
+    ///
+    /// # Limits
+    /// An abandoned blocking call keeps its thread and its batch, outside the memory budget. While a partition has 16
+    /// such calls that haven't returned, the partition starts no more. That is reported as `hook.error` after each
+    /// backoff, and spends no attempt.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.0.timeout = Some(limit);
         self
@@ -243,6 +263,8 @@ impl Route {
 
     /// Sends messages that can't be handled to another topic. Without this or a
     /// [skip rule](Self::skip), such a message is tried for ever and holds its partition.
+    ///
+    /// A route has one dead letter queue or one skip rule, and `build()` refuses a second.
     pub fn dead_letter_queue(self, queue: DeadLetterQueue) -> Self {
         self.give_up(queue.0)
     }
@@ -267,6 +289,21 @@ impl Route {
     /// Counts only marks as done, for consumers that buffer. Handled messages leave memory even if
     /// unmarked. After a failure, reading goes back to the lowest unmarked offset, with fresh
     /// consumer instances.
+    ///
+    /// Unmarked messages hold the commit back. A seek recreates the instances too, and runs no last hook, so what the
+    /// instances had buffered is dropped.
+    ///
+    /// # Failures
+    /// A failure in a hook rewinds the partition as one in `consume` does. A buffered message keeps its attempts until
+    /// it is marked.
+    ///
+    /// A flush can fail on a message that an earlier call buffered. So a message is dead-lettered or skipped only if
+    /// the failure names it with [`Failure::at`], which accepts a buffered message's position, or if nothing else is
+    /// buffered. Otherwise the partition is reported as stuck.
+    ///
+    /// After a failed send that the handler didn't await, no later mark counts, and the unmarked messages come again.
+    /// The same holds for a task that outlives its job. If such a task sees the failure between jobs, its marks since
+    /// that send count only once it marks again.
     pub fn manual_offsets(mut self) -> Self {
         self.0.manual_offsets = true;
         self
@@ -286,12 +323,51 @@ impl Route {
     }
 
     /// Where a partition starts when the group has no commit for it. Default: earliest.
+    ///
+    /// The starting position is committed before anything is fetched. Otherwise a crash under [`InitialOffset::Latest`]
+    /// would skip what was written in between.
     pub fn initial_offset(mut self, initial: InitialOffset) -> Self {
         self.0.initial_offset = initial;
         self
     }
 
-    /// What to do when the offset to read is not in the log. Default: go on from the earliest.
+    /// What to do when the offset to read is not in the log, because retention has removed it or the commit lies beyond
+    /// the log's end. Default: go on from the earliest.
+    ///
+    /// Each case is reported as `offset.out_of_range`, with the offset and the log's bounds.
+    ///
+    /// # A truncated log
+    /// An unclean leader election can truncate a log, and other messages then take the lost offsets. So commits carry
+    /// leader epochs, and the position is validated with the leader at each start, resume, seek and change of leader.
+    ///
+    /// If the log has diverged, that is reported as `offset.out_of_range`, and reading goes on from the divergence.
+    /// Under [`OutOfRange::Stop`] the app stops instead. Fetched messages from the divergence on that aren't handled
+    /// yet are dropped, and the offsets that the commit described as done there are forgotten.
+    ///
+    /// A commit without an epoch, such as Kafka's tools write, can't be validated. Such a commit gets an epoch when it
+    /// is first read.
+    ///
+    /// # A deleted or recreated topic
+    /// A recreated topic's offsets have nothing to do with the old topic's. So each client asks for its topics' ids
+    /// every [`discovery_interval`](Self::discovery_interval), when an offset is out of range, at each rebalance and
+    /// when it stops. Each commit names its topic's id too, so that the next owner isn't misled by a process that died
+    /// before it noticed. Brokers before Kafka 2.8 have no topic ids.
+    ///
+    /// - If the topic is gone, its partitions are treated as lost and the app is not ready. A `client.error` is
+    ///   reported if a route names the topic. Once the topic is back, its partitions are read from their start. If the
+    ///   app was stopped meanwhile they start at the [`initial_offset`](Self::initial_offset), since Kafka drops a
+    ///   deleted topic's commits.
+    /// - If the topic has a new id, that is reported as `offset.out_of_range`. Offset 0 is committed and reading goes
+    ///   on from there, also under [`OutOfRange::Latest`]. Under [`OutOfRange::Stop`] the app stops after that commit.
+    ///   Messages that were read from the new topic in between come again.
+    ///
+    /// Either way, once the new topic exists, the client gives up all its partitions and is replaced by a new client,
+    /// which costs a rebalance. Otherwise librdkafka would never fetch from a topic whose predecessor had changed
+    /// leaders.
+    ///
+    /// A route with [`start_from`](Self::start_from) is asked again where to start, so correct the offset that you have
+    /// stored. A commit that a mirroring tool has copied from another cluster keeps its offset and its metadata text,
+    /// although the topic ids differ.
     pub fn out_of_range(mut self, policy: OutOfRange) -> Self {
         self.0.out_of_range = policy;
         self
@@ -300,6 +376,14 @@ impl Route {
     /// For apps that store offsets in their own database: `find` runs on each assignment, before fetching, and returns
     /// where to read next, or `None` for the group's commit. A failure is tried again after a backoff, and holds up
     /// only its partition.
+    ///
+    /// Return the *next* offset to read, or any other [`SeekTarget`]: [`SeekTarget::Start`] suits an empty database. If
+    /// `find` returns `None` and the group has no commit, the [`initial_offset`](Self::initial_offset) applies.
+    ///
+    /// # Limits
+    /// A call of `find` fails if it outlasts the route's [`timeout`](Self::timeout) or, without one, the app's
+    /// `hung_after`. A fatal failure stops the app. `build()` refuses `start_from` together with lanes, deferral or
+    /// transactions.
     pub fn start_from<Fut: HandlerFuture<Option<SeekTarget>> + Send + 'static>(
         mut self,
         find: impl Fn(TopicPartition) -> Fut + Send + Sync + 'static, // to pass state, use `start_from_with`
@@ -321,7 +405,7 @@ impl Route {
     }
 
     /// Splits each partition into lanes, with a partitioner that `make` returns for each
-    /// assignment. A lane that fails waits alone.
+    /// assignment. A lane that fails waits alone, and only the memory budget limits how far the others run ahead.
     pub fn partitioner<S: Split>(self, make: impl Fn(&TopicPartition) -> S + Send + Sync + 'static) -> Self {
         struct Splitting<F>(F);
 
@@ -334,13 +418,13 @@ impl Route {
         self.strategy(Splitting(make))
     }
 
-    /// Replaces the way that jobs are scheduled.
+    /// Replaces the way that jobs are scheduled. A route takes one strategy or one [partitioner](Self::partitioner).
     pub fn strategy(mut self, strategy: impl Strategy) -> Self {
         self.0.strategies.push(Arc::new(strategy));
         self
     }
 
-    /// Adds a filter, which `make` returns for each assignment.
+    /// Adds a filter, which `make` returns for each assignment. A route takes any number of filters.
     pub fn filter<F: Filter>(self, make: impl Fn(&TopicPartition) -> F + Send + Sync + 'static) -> Self {
         self.filter_policy(Plain(Arc::new(make)))
     }

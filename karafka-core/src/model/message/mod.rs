@@ -44,6 +44,14 @@ pub(crate) const OVERHEAD: usize = 96;
 /// assert_eq!(message.payload(), None); // a tombstone
 /// assert_eq!(message.header("tenant").and_then(|header| header.text()), Some("north"));
 /// ```
+///
+/// # Limits
+/// The memory budget stops counting a message once it is handled, even if a clone keeps the buffer alive. To keep part
+/// of a message for long, copy that part.
+///
+/// A record batch that fails its checksum or can't be decompressed holds its partition, which is reported as stuck. The
+/// messages before the batch are handled, and the batch is fetched again each second. Make a broker with a sound
+/// replica the partition's leader, or seek past the batch.
 #[derive(Clone, derive_more::Debug)]
 // The key and the value may be personal or secret.
 #[debug("Message {{ partition: {}, offset: {}, size: {}, .. }}", self.topic_partition(), self.offset(), self.size())]
@@ -115,6 +123,9 @@ impl Message {
     }
 
     /// The headers, in the order that they were written, with repeats.
+    ///
+    /// librdkafka reads at most 100,000 headers of a message. A message with more arrives without any, and a
+    /// `client.error` names it.
     #[inline]
     pub fn headers(&self) -> Headers<'_> {
         Headers::new(self.entry().headers(&self.chunk.bytes))

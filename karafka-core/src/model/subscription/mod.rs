@@ -18,8 +18,14 @@ pub enum InitialOffset {
     /// At the oldest message.
     #[default]
     Earliest,
-    /// At the next message to be written. A partition that an app gets later, such as one that is added to the topic,
-    /// starts at the first message whose timestamp is after the app joined its group.
+    /// At the next message to be written.
+    ///
+    /// A route passes over only what the topic held when the group first read it, and no timestamp decides this. So a
+    /// partition without a commit is read from its start if:
+    /// - the partition was added since, whether or not a process was running;
+    /// - its topic was created while this process ran;
+    /// - the commits of the topic's other partitions don't say how many partitions there were, as another program's
+    ///   commits don't.
     Latest,
 }
 

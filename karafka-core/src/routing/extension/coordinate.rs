@@ -39,8 +39,9 @@ pub trait Strategy: Send + Sync + 'static {
         0
     }
 
-    /// Whether messages with the same [`key_of`](Coordinate::key_of) always finish in offset order.
-    /// If the done offsets then don't fit, a commit names the keys that wait instead. Default: no.
+    /// Whether messages with the same [`key_of`](Coordinate::key_of) always finish in offset order. If the done offsets
+    /// then don't fit, a commit names the keys that wait instead. A route that defers needs this to be true. Default:
+    /// no.
     fn orders_by_key(&self) -> bool {
         false
     }
@@ -75,6 +76,15 @@ impl RouteOutline {
 ///
 /// It deals in offsets. The framework keeps the messages, the ledger, the attempts and every timer,
 /// so the worst that a faulty implementation can do is stall or reorder a partition.
+///
+/// [`LaneQueues`](super::LaneQueues) does the bookkeeping for lanes that are queues.
+///
+/// # Limits
+/// The app stops if an implementation plans an offset that was never admitted or is running, a job without messages, or
+/// a job on a lane that isn't free.
+///
+/// Under manual offsets, a lane's consumer may still buffer what it has handled. So move a key to another lane only
+/// while [`Planner::lowest_unmarked`] is `None`, which [`Planner::rewind`] brings about.
 pub trait Coordinate: Send + 'static {
     /// New messages, in offset order, that have passed the filters. On a route that defers, a message that is due may
     /// have a lower offset than those before it, though not than those of its key that can still run.

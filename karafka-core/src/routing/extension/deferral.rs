@@ -46,6 +46,9 @@ pub trait Deferral: Send + Sync + 'static {
 /// the partition, the commit stays behind it until the store says that it is [stored](StoreEvent::Stored). The store
 /// gives it back when it is [due](StoreEvent::Due), and the framework then [finishes](Self::finish) it or hands it
 /// over again.
+///
+/// Give a key's messages back in offset order. Give a stored message back only if [`Recall::allows`] its offset and
+/// [`Recall::room`] isn't zero. Giving back a message that isn't allowed stops the app.
 pub trait DeferredStore: Send + 'static {
     /// Does what can be done without waiting, and returns the next event. It is called until it returns `None`, and
     /// again after each [wake](StoreContext::waker) and at [`StoreStatus::poll_at`].

@@ -34,6 +34,19 @@ use crate::routing::handler::Scope;
 ///
 /// let route = Route::each("orders", |_: Message, _: Context| async { Ok(()) }).filter(|_| NoTombstones);
 /// ```
+///
+/// If one filter seeks to an offset and another to a time, the first of the two seeks wins. A message that is fetched
+/// again, as after a seek or a shortage of memory, is checked again.
+///
+/// # Limits
+/// A filter can't make a partition spin:
+/// - If a filter holds one message again and again, each hold lasts at least an eighth of the earlier holds together.
+///   That minimum grows from 1 ms to 100 ms.
+/// - If the partition has meanwhile given its memory back, asking again takes a fetch. Each hold then lasts as long as
+///   all the earlier holds, up to 30 s. [`allowance`](Self::allowance) needs no message, and has no such limit.
+/// - If a filter seeks back, or to its own message, and the partition has got no further than the last time, a
+///   `position.error` is reported. The partition is held for 100 ms, doubling up to 30 s.
+/// - If a filter seeks out of range, that is reported, and the filter is asked again after a second.
 #[allow(unused_variables, reason = "the defaults name their arguments for the reader")]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a filter",
@@ -80,13 +93,14 @@ pub trait Filter: Send + 'static {
 pub enum Verdict {
     /// Hand it out.
     Pass,
-    /// Don't hand it out. It counts as done.
+    /// Don't hand it out. It counts as done, also under manual offsets, and [`Event::Skipped`](crate::Event::Skipped)
+    /// says so.
     Drop,
-    /// Let neither it nor a later one through for this long. Then it is asked about again.
+    /// Let neither it nor a later one through for this long. Earlier messages go on. Then it is asked about again.
     Hold(Duration),
     /// The same, until the wall clock says so. A jump of that clock is noticed within a second.
     HoldUntil(SystemTime),
-    /// Move the partition, once the messages before this one are done.
+    /// Move the partition, once the messages before this one are done. Under manual offsets, that means marked.
     Seek(SeekTarget),
 }
 

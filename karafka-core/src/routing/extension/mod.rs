@@ -15,7 +15,7 @@
 //!
 //! All but [`Transact`] run on the listener's thread, so they must be quick and must not block. None but a
 //! store can make the framework commit a message that isn't done. A panic in an observer or a decorator is
-//! reported; a panic in one of the others stops the app.
+//! reported, and so is one in an extension's `Drop`. Any other panic stops the app, except as [`Transact`] describes.
 
 mod coordinate;
 mod deferral;

@@ -25,6 +25,11 @@ use crate::model::message::{Batch, LaneId, Partition, Topic, TopicPartition};
 ///
 /// let route = Route::consumer("events", |_: Lane| async { Ok(Totals { bytes: 0 }) });
 /// ```
+///
+/// # Hooks
+/// An instance gets either [`revoked`](Self::revoked) or [`shutdown`](Self::shutdown), and gets neither if its job had
+/// to be cancelled. Any hook may mark, unless the partition is lost or the route is transactional. The route's
+/// [`timeout`](crate::Route::timeout) applies to hooks too, and their failures are reported as `hook.error`.
 #[diagnostic::on_unimplemented(
     note = "implement `Consumer` with `async fn consume(&mut self, batch: &Batch, ctx: &Context) -> Result<(), Failure>`",
     note = "a `BlockingConsumer` goes in `Route::blocking_consumer`"

@@ -38,6 +38,24 @@ use crate::producer::Pending;
 ///
 /// let app = App::builder("shop").layer(RequireTenant);
 /// ```
+///
+/// A function or a closure with the arguments of [`call`](Self::call) is a layer too. A closure must name both types,
+/// as in `async |call: Call, next: Next| next.run(call).await`.
+///
+/// # Where layers run
+/// The app's layers are outside the route's, and among each the first that was added is the outermost. Layers run on
+/// the app's runtime, also around a blocking handler. They run in a replay of dead letters and in the test harness too,
+/// but not around the function that creates a consumer.
+///
+/// # Limits
+/// A call that is still in a layer when its partition is revoked or the app stops doesn't reach the handler.
+///
+/// A layer can't change the messages. To pass a value to an async handler, use a tokio `task_local!`.
+///
+/// # tower's layers
+/// A tower `Layer` fits if its service takes a [`Call`] and answers `()`. Each route has one service, so a rate or
+/// concurrency limit counts that route's calls across its partitions, even if the layer is the app's. A handler's
+/// failure keeps its kind through tower's boxed errors. A tower layer's own error, such as a timeout, is retryable.
 pub trait Layer: Send + Sync + 'static {
     /// Handles a call. The route's timeout covers this.
     fn call(&self, call: Call, next: Next) -> impl Future<Output = Result<(), Failure>> + Send;
