@@ -372,6 +372,9 @@ impl<B: ConsumerBackend> ClientCore<B> {
 
     /// Sends a request, now or once it may be. The answer comes as a notice. The caller keeps at most one
     /// commit in flight, since two can land in the wrong order, and commits only for its own partitions.
+    ///
+    /// Nothing below the caller checks that a partition is ours: librdkafka sends a commit for any partition, and the
+    /// broker stores it.
     pub(crate) fn send(&mut self, id: RequestId, request: Request, now: Instant) {
         let is_open = self.phase.is_open();
         let must_wait = match request {

@@ -43,7 +43,8 @@ struct FetchState {
     /// Since when the leader has been saying that its log diverges below `next`.
     diverges_since: Option<Instant>,
     enabled: bool,
-    /// librdkafka stopped fetching at an offset out of range. Only a new assignment restarts it.
+    /// librdkafka stopped fetching at an offset out of range, as `auto.offset.reset=error` tells it to. It refuses to
+    /// seek a halted partition, so only a new assignment restarts the fetching.
     halted: bool,
     refused_since: Option<Instant>,
 }
@@ -225,8 +226,9 @@ impl FetchStates {
             (state.epoch, state.diverges_since) = (None, None);
         } else if halted || failed {
             self.pending.insert(partition.clone());
-            // librdkafka skips a bad batch or fetches it again without a break, and says only once that
-            // it may not read the topic. A pause undoes all three.
+            // librdkafka skips an unreadable batch or fetches it again without a break, and reports a refused fetch
+            // only once. So the partition is paused and sought again after a backoff, which retries the same offset and
+            // makes librdkafka repeat an error that persists.
             if failed || divergence == Some(Divergence::Everywhere) {
                 self.backing_off.insert(partition.clone(), Instant::now() + FAILURE_BACKOFF);
             }

@@ -48,7 +48,8 @@ impl Librdkafka {
         })
     }
 
-    /// Reports a refused join once the group's strategy is known. The refusals until the next lookup are left out.
+    /// librdkafka's error for a refused join doesn't name the group's assignment strategy, so the group is described
+    /// before the error is reported. The refusals until the next lookup are left out.
     fn explain_strategy(&mut self, error: KafkaError) -> Option<BackendEvent> {
         if self.strategy_asked.is_some_and(|at| at.elapsed() < STRATEGY_INTERVAL) {
             return None;

@@ -277,8 +277,9 @@ impl MetadataRefresh {
         out.notices.extend((!recreated.is_empty()).then_some(Notice::Recreated(recreated)));
     }
 
-    /// librdkafka remembers each partition's leader epoch for as long as it lives. A recreated topic's
-    /// epochs begin at 0 again, so it takes them for stale metadata and never fetches.
+    /// Has the backend recreated if an assigned topic has a new id. librdkafka would read a recreated topic on from the
+    /// old offset, or never: it remembers each partition's leader epoch for as long as it lives, and a recreated
+    /// topic's epochs begin at 0 again, which it takes for stale metadata.
     fn compare_ids(&mut self, known: &Described, membership: &mut GroupMembership) {
         let assigned: BTreeSet<_> = membership.assigned().iter().map(|partition| partition.topic().clone()).collect();
         for topic in assigned {

@@ -3,6 +3,9 @@
 //!
 //! A start is the first of these that exists: the user's `start_from`, the group's commit, the
 //! initial offset.
+//!
+//! librdkafka is never left to look a start up, because it leaves the partition unstarted if its lookup of the commit
+//! fails.
 
 use crate::model::commit_metadata::{Metadata, Origin};
 use crate::model::error::CommandError;
@@ -111,7 +114,8 @@ enum Step {
     /// Holds the start to use if `start_from` names none.
     StartFrom(Option<(LogPosition, Basis)>),
     FirstPartitions,
-    /// Learn the leader's epoch, for a start that has none.
+    /// Learn the leader's epoch, for a start that has none. librdkafka checks a seek for log truncation only if the
+    /// seek has an epoch.
     Epoch(Offset, Basis),
     LogStart(SeekTarget, Basis),
     /// Holds the log's start, if the target is an offset.

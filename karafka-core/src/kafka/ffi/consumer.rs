@@ -148,7 +148,8 @@ impl NativeConsumer {
         Ok(list.failures())
     }
 
-    /// The result comes as an answer with this `id`.
+    /// The result comes as an answer with this `id`. The commit is asynchronous, because librdkafka's synchronous
+    /// commit blocks for 45 s when the broker is down.
     pub(crate) fn commit(&mut self, id: RequestId, commits: &[(TopicPartition, Commit)]) -> Result<(), KafkaError> {
         let (client, list, queue) = (self.client(), List::of_commits(commits)?, self.events.as_ptr());
         // SAFETY: the list is copied, and the opaque pointer is only a number. With a queue, the call doesn't wait.

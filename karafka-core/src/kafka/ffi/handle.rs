@@ -74,6 +74,7 @@ impl Handle {
             ErrorCode::ALL_BROKERS_DOWN => {
                 self.notes().lock().early_hangup.clone().map(|why| format!("{EARLY_HANGUP}: {why}"))
             }
+            // A failed transaction's records say only that they were purged. The cause is in librdkafka's log.
             ErrorCode::PURGED_IN_QUEUE
             | ErrorCode::PURGED_IN_FLIGHT
             | ErrorCode::WRONG_STATE

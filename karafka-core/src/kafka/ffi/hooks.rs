@@ -12,7 +12,8 @@ use crate::kafka::api::{ApiKey, ApiVersions};
 use crate::kafka::properties::Properties;
 use crate::model::failure::Failure;
 
-/// The level at which librdkafka logs a lost connection.
+/// Only librdkafka's log tells of a KIP-848 heartbeat that timed out, and of why a connection was lost. This level
+/// includes both, so librdkafka never runs at a lower one, and the log callback applies a lower `log_level` itself.
 const LEAST_LOG_LEVEL: c_int = 6;
 const DEBUG_LOG_LEVEL: c_int = 7;
 const NO_ERROR: sys::rd_kafka_resp_err_t = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -26,7 +27,8 @@ pub(crate) struct Notes {
     pub(crate) early_hangup: Option<String>,
     /// Why a transaction last failed, for which librdkafka purges its records.
     pub(crate) transaction_error: Option<String>,
-    /// What all brokers so far support. It needs `debug=feature`.
+    /// The request versions that all brokers so far support. librdkafka gives them only in its debug log, so this needs
+    /// `debug=feature`.
     pub(crate) supported: ApiVersions,
     /// `supported` has all of some broker's requests.
     pub(crate) has_met_a_broker: bool,
@@ -54,7 +56,8 @@ impl Hooks {
         if !debug.is_empty() {
             log_level = DEBUG_LOG_LEVEL;
         }
-        // With a broker that lacks KIP-848, librdkafka looks for a coordinator for ever, and says nothing.
+        // With a broker that lacks KIP-848, librdkafka looks for a coordinator for ever, and says nothing. The
+        // `feature` log lists the broker's request versions, from which the backend makes a fatal error.
         if config.get("group.protocol").is_some_and(|protocol| protocol == "consumer") {
             let _ = config.set("debug", format!("{debug},feature").trim_start_matches(','));
         }
@@ -74,6 +77,8 @@ impl Hooks {
         unsafe {
             sys::rd_kafka_conf_set_opaque(config.as_ptr(), opaque);
             sys::rd_kafka_conf_set_log_cb(config.as_ptr(), Some(log));
+            // librdkafka leaks the interceptor, about 200 bytes, if the client's creation fails. So only clients that
+            // need the interceptor get it. `tests/valgrind.supp` names the leak.
             if hooks.sasl.is_some() || ["transactional.id", "group.id"].iter().any(|name| config.get(name).is_some()) {
                 sys::rd_kafka_conf_interceptor_add_on_new(config.as_ptr(), c"karafka".as_ptr(), Some(on_new), opaque);
             }
@@ -173,7 +178,8 @@ unsafe extern "C" fn on_request_sent(
     let hooks = unsafe { &*hooks.cast::<Hooks>() };
     match ApiKey(key) {
         ApiKey::FETCH => hooks.spent.free_from(broker),
-        // librdkafka looks at the password once this is answered, for a new connection or a re-authentication.
+        // librdkafka lets the password be replaced, but has no callback for the start of a login. It reads the password
+        // once this request is answered, for a new connection or a re-authentication.
         ApiKey::SASL_HANDSHAKE => {
             let _ = Failure::catch(|| {
                 // SAFETY: the client is live during its callback.

@@ -73,8 +73,11 @@ impl Drop for Queue {
     }
 }
 
-/// One partition's prefetched messages. Draining takes `&mut`, because `rd_kafka_consume_batch_queue` must not
-/// overlap another drain, a seek or a pause.
+/// One partition's prefetched messages. Draining takes `&mut`, because `rd_kafka_consume_batch_queue` must not overlap
+/// another drain, a seek, a pause, a resume or a rebalance. One backend owns the queues and makes all those calls.
+///
+/// That batch call is used only on partition queues, because it mishandles the rebalance and commit events on the
+/// consumer queue.
 pub(crate) struct PartitionQueue {
     pub(super) queue: Queue,
     pub(super) partition: TopicPartition,
@@ -83,6 +86,7 @@ pub(crate) struct PartitionQueue {
 }
 
 impl PartitionQueue {
+    /// librdkafka also counts its own markers of pauses and seeks, so the length is only a hint that a drain is due.
     pub(crate) fn len(&self) -> usize {
         self.queue.len()
     }
@@ -99,6 +103,9 @@ impl PartitionQueue {
     /// Offsets below `next` are dropped: a rebalance can make librdkafka deliver a batch again.
     ///
     /// `out_of_range` and `divergence` are librdkafka's verdicts, unconfirmed. Nothing behind a `failure` is taken.
+    ///
+    /// The messages are copied because a live librdkafka message pins its whole fetch buffer, and blocks the client's
+    /// destruction.
     pub(crate) fn drain(
         &mut self,
         mut next: Option<Offset>,
@@ -147,8 +154,9 @@ impl PartitionQueue {
         if let Some(broker) = broker {
             self.queue.client.spent().add(broker, fetched, size.max(chunk.size()), Instant::now());
         }
-        // A transaction marker may have a later leader epoch than the last message. A position after the marker would
-        // fail validation with the earlier epoch.
+        // An end-of-partition event has no leader epoch, and a transaction marker may have a later epoch than the last
+        // message. A position after the marker would fail validation with the earlier epoch, so the epoch is taken from
+        // librdkafka's own position.
         if let Some(next) = next.filter(|next| Some(*next) < taken.end) {
             let later = self.last_epoch().filter(|last| Some(*last) > epoch);
             taken.epochs.extend(later.map(|epoch| (next, epoch)));

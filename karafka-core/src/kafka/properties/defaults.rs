@@ -32,7 +32,9 @@ impl Properties {
             ("fetch.message.max.bytes", per_fetch),
             ("fetch.max.bytes", fetch_limit),
             ("receive.message.max.bytes", RECEIVE_LIMIT.max(fetch_limit.saturating_add(FETCH_OVERHEAD))),
-            // A queue must hold more than one fetch, or every fetch is followed by a backoff.
+            // librdkafka applies the `queued.*` limits to each partition's queue, counts only payloads, and overshoots
+            // them by a fetch, so they are derived from the prefetch budget. A queue must hold more than one fetch, or
+            // every fetch is followed by a backoff.
             ("queued.max.messages.kbytes", 2 * per_fetch / 1024),
             ("queued.min.messages", per_fetch / 48),
             // The default of 1000 cuts throughput by more than half, and 0 spins a core.
@@ -54,7 +56,8 @@ impl Properties {
             properties.set("partition.assignment.strategy", "cooperative-sticky");
         }
         properties.set("group.id", group);
-        // Otherwise a batch that was corrupted on a broker's disk would reach handlers.
+        // librdkafka doesn't verify checksums by default, so a batch that was corrupted on a broker's disk would reach
+        // handlers.
         properties.set("check.crcs", true);
         properties.set("enable.auto.commit", false);
         properties.set("enable.auto.offset.store", false);
@@ -141,7 +144,8 @@ impl Properties {
     fn for_any_client(user: &Self) -> Self {
         let mut properties = Self::default();
         properties.set("client.id", "karafka");
-        // Otherwise a broker with Kafka's defaults would create a topic for a misspelt name.
+        // librdkafka's producers ask for missing topics to be created by default, so a broker with Kafka's defaults
+        // would create a topic for a misspelt name.
         properties.set("allow.auto.create.topics", false);
         properties.set("socket.keepalive.enable", true);
         properties.set("socket.nagle.disable", true);

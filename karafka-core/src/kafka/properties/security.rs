@@ -9,7 +9,8 @@ use crate::kafka::login::Method;
 use crate::model::error::{ErrorCode, KafkaError};
 
 const KERBEROS: [&str; 3] = ["sasl.kerberos.keytab", "sasl.kerberos.principal", "sasl.kerberos.service.name"];
-/// librdkafka's own leaves the principal unquoted, for a shell.
+/// librdkafka runs this command through a shell. Its default command leaves the principal unquoted, so this one quotes
+/// it.
 const KINIT: &str = "kinit -k -t '%{sasl.kerberos.keytab}' -- '%{sasl.kerberos.principal}'";
 
 impl Properties {

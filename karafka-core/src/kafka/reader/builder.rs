@@ -43,7 +43,7 @@ impl ReaderBuilder {
         self.kafka("bootstrap.servers", brokers.into())
     }
 
-    /// Sets a librdkafka property. Those that concern membership of a group are ignored.
+    /// Sets a librdkafka property, as for an app's consumers. Properties that concern group membership are ignored.
     pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.access.properties.set(name, value);
         self
@@ -61,13 +61,16 @@ impl ReaderBuilder {
 
     /// The bytes that may be fetched ahead of the caller, whatever the number of partitions. Too
     /// small a budget costs throughput, but a message of any size gets in. Default: 64 MiB.
+    ///
+    /// Partitions that are behind take turns within the budget. Compressed batches can exceed it when they are
+    /// unpacked.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self
     }
 
-    /// How long the brokers may leave a query or a partition unanswered, before that is an error.
-    /// Default: 15 s.
+    /// How long the brokers may leave a query or a partition unanswered, before that is an error. Refused credentials
+    /// are reported within 3 s. Default: 15 s.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = limit;
         self
@@ -90,6 +93,8 @@ impl ReaderBuilder {
         let half_budget = self.memory_budget / 2;
         let own = self.access.properties.clone().without_membership();
         let mut properties = Properties::for_consumer(&group, half_budget, &own);
+        // With `earliest` or `latest`, librdkafka skips lost offsets with only a log line. With `error` it halts the
+        // partition, so the loss can be reported before the partition is assigned again.
         properties.set("auto.offset.reset", "error");
         properties.set("allow.auto.create.topics", false);
         properties.set("statistics.interval.ms", 0);

@@ -43,7 +43,7 @@ impl Fetched {
     }
 }
 
-/// Why reading did not simply go on.
+/// An error from [`Reader::next`](crate::Reader::next), which may be called again after any of them.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
@@ -56,7 +56,9 @@ pub enum ReadError {
         /// The offsets.
         offsets: Range<Offset>,
     },
-    /// A partition can't be read, and no longer is. The others go on.
+    /// A partition can't be read: it doesn't exist, the principal may not read it, a batch can't be decoded, or its log
+    /// is shorter than the offset or was truncated below it. The reader stops reading that partition, and goes on with
+    /// the others.
     #[error("cannot read {partition}: {error}")]
     #[non_exhaustive]
     Partition {
@@ -65,7 +67,8 @@ pub enum ReadError {
         /// The cause.
         error: KafkaError,
     },
-    /// The brokers have not answered within the timeout. The reader keeps trying.
+    /// The brokers have not answered within the timeout, or have refused the credentials. The reader keeps trying, and
+    /// returns this error again after each timeout.
     #[error(transparent)]
     Kafka(#[from] KafkaError),
 }

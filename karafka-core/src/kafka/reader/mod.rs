@@ -33,10 +33,12 @@ use cursors::{Cursor, ReadId};
 use queries::Found;
 use worker::{Instruction, Output};
 
-/// Reads chosen partitions from chosen offsets. It joins no group and commits nothing, so it
-/// disturbs no consumer and needs no rights to a group.
+/// Reads chosen partitions from chosen offsets, for example to look into a topic from a script, or to load a topic into
+/// memory at startup. A reader joins no group and commits nothing, so it disturbs no consumer. It needs the right to
+/// read the topic, and no right to a group.
 ///
-/// Each call may be cancelled without losing a message, and dropping the reader never blocks.
+/// Each call may be cancelled, as in a `select!`, without losing a message. The reader has a thread of its own, and
+/// dropping the reader never blocks.
 ///
 /// ```no_run
 /// use karafka_core::{Reader, SeekTarget};
@@ -54,6 +56,9 @@ use worker::{Instruction, Output};
 /// # Ok(())
 /// # }
 /// ```
+///
+/// librdkafka looks for the coordinator of a group named `karafka-reader`, though the reader never joins that group. A
+/// broker that denies the lookup may log it, and reading is not affected.
 #[derive(derive_more::Debug)]
 #[debug("Reader {{ reading: {:?}, .. }}", reading.keys())]
 pub struct Reader {
@@ -125,6 +130,26 @@ impl Reader {
     }
 
     /// Like [`read`](Self::read), without an end.
+    ///
+    /// ```no_run
+    /// use karafka_core::{App, SeekTarget};
+    ///
+    /// async fn watch(app: &App) -> Result<(), Box<dyn std::error::Error>> {
+    ///     let mut reader = app.reader().build()?; // the app's brokers, security and token provider
+    ///     let partitions = reader.partitions("prices").await?;
+    ///     for (partition, start) in reader.offsets(&partitions, SeekTarget::Start).await? {
+    ///         reader.follow(&partition, start);
+    ///     }
+    ///     while let Some(fetched) = reader.next().await {
+    ///         let fetched = fetched?;
+    ///         println!("{} messages of {}", fetched.messages().len(), fetched.partition());
+    ///         if let Some(end) = fetched.end() {
+    ///             println!("caught up at {end}");
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn follow(&mut self, partition: &TopicPartition, from: Offset) {
         self.read(partition, from..Offset::new(i64::MAX));
     }

@@ -37,24 +37,31 @@ impl ClientBuilder {
         Self { consumer_group, topics, access, polling, monitor }
     }
 
-    /// The brokers to connect to first, as `host:port`, separated by commas.
+    /// The brokers to connect to first, as `host:port`, separated by commas. This setting is required.
     pub fn brokers(self, brokers: impl Into<String>) -> Self {
         self.kafka("bootstrap.servers", brokers.into())
     }
 
-    /// Subscribes to a topic. Call it once for each.
+    /// Subscribes to a topic. Call it once for each topic. At least one is required.
     pub fn topic(mut self, topic: impl Into<Topic>) -> Self {
         self.topics.push(topic.into());
         self
     }
 
-    /// Sets a librdkafka property.
+    /// Sets a librdkafka property. The client has the same defaults as an app's consumers, and [`build`](Self::build)
+    /// refuses the same properties, such as `enable.auto.commit=true`. Statistics are off until you set
+    /// `statistics.interval.ms`.
     pub fn kafka(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.access.properties.set(name, value);
         self
     }
 
-    /// Where a partition starts when it has no commit, or its commit is out of range. Default: earliest.
+    /// Where a partition starts when it has no commit, and where it goes on when the offset to read is not in the log.
+    /// Default: earliest.
+    ///
+    /// A client's commit metadata is yours alone. So unlike an app, a client can't tell a partition's next owner which
+    /// topic id a commit is for, nor which partitions are new to the group. Under [`Latest`](InitialOffset::Latest),
+    /// every partition without a commit starts at its end, even one that was added to the topic later.
     pub fn initial_offset(mut self, initial: InitialOffset) -> Self {
         self.polling.initial_offset = initial;
         self
@@ -84,7 +91,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Adds a decorator of statistics.
+    /// Adds a decorator of statistics. The decorator runs inside the client's calls, so it must not call the client.
     pub fn statistics_decorator(mut self, decorator: impl DecorateStatistics) -> Self {
         self.monitor.decorators.push(Arc::new(decorator));
         self
@@ -107,6 +114,8 @@ impl ClientBuilder {
     pub fn build(self) -> Result<Client, BuildError> {
         let own = &self.access.properties;
         let mut properties = Properties::for_consumer(&self.consumer_group, PREFETCH, own);
+        // With `earliest` or `latest`, librdkafka skips lost offsets with only a log line. With `error` it halts the
+        // partition, so the loss can be reported before the partition is assigned again.
         properties.set("auto.offset.reset", "error");
 
         let mut invalid = self.access.check(&properties, check_group_name("consumer group", &self.consumer_group));

@@ -10,8 +10,11 @@ use crate::model::error::CommandError;
 use crate::model::message::{Commit, Message, TopicPartition};
 
 impl Client {
-    /// Stores a message's offset for the next commit. One below the stored offset is ignored,
-    /// unless a seek came between.
+    /// Stores a message's offset for the next commit, with optional commit metadata. An offset below the stored one is
+    /// ignored, unless a seek came between.
+    ///
+    /// A message from an earlier assignment is refused even if its partition has come back, since another member may
+    /// have committed far past it.
     ///
     /// # Errors
     /// If the partition is not ours, the message is from an earlier assignment and hasn't come
@@ -20,8 +23,8 @@ impl Client {
         self.with(|session| session.store(message, metadata.unwrap_or_default()))?
     }
 
-    /// Stores a message's offset. False if the partition is no longer ours, or has been away since
-    /// the message came.
+    /// Stores a message's offset for the next commit. Returns false where [`store_offset`](Self::store_offset) would
+    /// fail: if the partition is no longer ours, or the current assignment didn't deliver the message.
     pub fn mark_as_consumed(&self, message: &Message) -> bool {
         self.store_offset(message, None).is_ok()
     }
@@ -54,6 +57,8 @@ impl Client {
 
     /// Commits all that is stored. True once the broker has it, or if there was nothing to
     /// commit; false if the partitions are no longer ours, as after a reset by another thread.
+    ///
+    /// True says nothing about offsets that an earlier [`reset`](Self::reset) has dropped.
     ///
     /// # Errors
     /// If the broker refused for another reason or didn't answer, or the client is stopped.

@@ -57,12 +57,11 @@ struct State {
     stopped: bool,
 }
 
-/// One Kafka consumer, safe to share between threads. An [`App`](crate::App) runs one for each
-/// subscription group; on its own it serves those who want to write the loop.
+/// One Kafka consumer, for those who write the poll loop themselves. Unlike an [`App`](crate::App), it has no handlers,
+/// retries, dead letters or memory budget.
 ///
-/// It connects on first use. After [`stop`](Self::stop), every call returns at once. Its calls block
-/// the thread, so async code should make them through `spawn_blocking`. Dropping it blocks for up to
-/// 5 s to leave the group, and commits none of the stored offsets.
+/// The client connects on first use, and may be shared between threads. Its calls block the thread, so async code
+/// should make them through `spawn_blocking`. It needs no tokio runtime, except for [`oauth`](ClientBuilder::oauth).
 ///
 /// ```no_run
 /// use karafka_core::Client;
@@ -75,6 +74,34 @@ struct State {
 /// client.commit_offsets_and_wait()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Staying in the group
+///
+/// The client serves its events only inside your calls. Call [`batch_poll`](Self::batch_poll),
+/// [`events_poll`](Self::events_poll) or [`ping`](Self::ping) at least every `max.poll.interval.ms` (5 minutes by
+/// default), or the group takes the partitions away.
+///
+/// # Commits
+///
+/// Nothing is committed on a timer. Stored offsets are committed when you ask, and on a pause, a resume, a revocation
+/// and [`stop`](Self::stop). An idle partition's commit is not refreshed either, so it is up to you to store and commit
+/// within the brokers' `offsets.retention.minutes`.
+///
+/// A commit that timed out is sent again before any later one, so that a delayed copy can't overwrite a newer offset. A
+/// call waits up to 12 s for each answer from a broker.
+///
+/// # Stopping
+///
+/// End with [`stop`](Self::stop), after which every call returns at once. Dropping the client blocks for up to 5 s to
+/// leave the group, and **commits none of the stored offsets**.
+///
+/// # Automatic reconnection
+///
+/// In two cases the client replaces its connection and joins the group again. Your pauses are kept.
+///
+/// - A topic gains partitions while a revocation waits for your next poll. A classic group then goes on without the
+///   client, which reports its partitions as lost. This doesn't happen under KIP-848.
+/// - A topic is deleted and recreated. The client first commits offset 0 for its partitions of that topic.
 #[derive(derive_more::Debug)]
 #[debug("Client {{ id: {id:?}, group: {:?}, .. }}", settings.group)]
 pub struct Client {
@@ -138,9 +165,18 @@ impl Client {
 
     /// Serves events, and then gathers messages in fair shares from the partitions that have any.
     ///
-    /// It returns when it has `max_messages`, or has some and finds no more. It returns none after
-    /// `max_wait_time`, after a rebalance or a reset, or when `breaker` returns true, which is
-    /// asked at least every tick.
+    /// The call returns as soon as it has `max_messages`, or has some messages and finds no more. It returns no
+    /// messages after `max_wait_time`, after a rebalance or a reset, or when `breaker` returns true. `breaker` is
+    /// called at least once in each [`tick_interval`](ClientBuilder::tick_interval).
+    ///
+    /// Errors that are not fatal go to the observers and the log, and the client carries on:
+    ///
+    /// - After `offset.out_of_range`, reading goes on from the [`initial_offset`](ClientBuilder::initial_offset), or
+    ///   from the offset at which a truncated log diverges.
+    /// - After `position.error`, the partition's start is looked up again.
+    /// - A damaged batch holds its partition up, as in an app. The batch is fetched again each second, until it can be
+    ///   read or you [`seek`](Self::seek) past it.
+    /// - While the client is cut off from its coordinator and its session may have expired, polls return no messages.
     ///
     /// # Errors
     /// If the client is stopped, or has met a fatal error.
@@ -191,6 +227,8 @@ impl Client {
     /// Sends a commit, and pauses a partition until it is resumed. Delivery then restarts at
     /// `restart_at`, or else right after the last message delivered.
     ///
+    /// Unlike an app's pause, this one outlasts a revocation: the partition is still paused if it is assigned again.
+    ///
     /// # Errors
     /// If the partition is not ours, the offset is negative, or the client is stopped.
     pub fn pause(&self, partition: &TopicPartition, restart_at: Option<Offset>) -> Result<(), CommandError> {
@@ -230,7 +268,7 @@ impl Client {
         Ok(())
     }
 
-    /// Moves a partition, and returns the offset that comes next.
+    /// Moves a partition, and returns the offset that comes next. A seek commits nothing.
     ///
     /// # Errors
     /// If the partition is not ours, the offset is outside the log, the broker didn't answer, or
@@ -254,7 +292,8 @@ impl Client {
         Ok(offset)
     }
 
-    /// The member's id and generation.
+    /// The member's id and generation. [`GroupMetadata::as_bytes`] gives librdkafka's serialised form, for a
+    /// transactional producer of your own.
     ///
     /// # Errors
     /// If the client is stopped.

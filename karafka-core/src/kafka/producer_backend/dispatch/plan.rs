@@ -62,8 +62,9 @@ impl Dispatcher {
         Ok(Some(SendPlan { profile, codec, fit, partition }))
     }
 
-    /// librdkafka's partitioners can't apply an [affinity](Record::affinity), so we count the partitions ourselves.
-    /// The lookup blocks, so it gets its own thread: the polling thread may have to refresh an OAuth token for it.
+    /// librdkafka scatters records without a key over the partitions, which loses their order, and its partitioners
+    /// can't apply an [affinity](Record::affinity). So the producer counts the partitions and picks one itself. The
+    /// lookup blocks, so it gets its own thread: the polling thread may have to refresh an OAuth token for it.
     fn count_partitions(&mut self, index: usize, profile: Profile, shared: &Arc<Shared>) -> Result<(), KafkaError> {
         let native = Arc::clone(&self.client(profile, shared)?.native);
         let (topic, shared) = (self.topics[index].name.clone(), Arc::clone(shared));

@@ -6,6 +6,8 @@
 //!
 //! A partition without room is left unread, so librdkafka stops fetching it once its queue is full.
 //! A full queue needs a [prefetch permit](prefetch_permits). A queue that would never count as full is paused.
+//!
+//! Pausing is the last resort, because a pause makes librdkafka discard what it has prefetched for the partition.
 
 mod fetch_state;
 mod prefetch_permits;

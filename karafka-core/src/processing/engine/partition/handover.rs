@@ -1,4 +1,7 @@
 //! The stages of giving a partition up gracefully, and their deadlines.
+//!
+//! librdkafka fetches none of the consumer's partitions until a revocation is answered, so a handover without a
+//! deadline would also stall the partitions that stay.
 
 use std::time::{Duration, Instant};
 

@@ -38,6 +38,8 @@ impl PartitionProcessor {
             self.meters().fetched(count, self.ledger.newest_size());
         }
         if let Some(end) = drained.end {
+            // librdkafka's batch call swallows transaction markers, so only the end offset shows that they were passed.
+            // The end offset counts as done once every message before it is done.
             self.ledger.advance(end);
             self.ages.saw_end(end, self.ledger.frontier(), env.now.wall());
             self.hooks.set_at_end(true);
