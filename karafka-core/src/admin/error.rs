@@ -7,10 +7,11 @@ use crate::model::message::{Offset, Topic, TopicPartition};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AdminError {
-    /// No connection could be made or kept until the deadline.
+    /// No connection could be made or kept until the deadline. The text has the last reason.
     #[error(transparent)]
     Unreachable(KafkaError),
-    /// The credentials were refused, the token provider failed, or the TLS handshake did.
+    /// The credentials were refused, the token provider failed, or the TLS handshake did. The call fails at once,
+    /// without waiting for its deadline.
     #[error(transparent)]
     Authentication(KafkaError),
     /// The deadline passed. A change may still have been applied.
@@ -28,7 +29,7 @@ pub enum AdminError {
     /// The cluster has no such group.
     #[error("there is no group {0:?}")]
     UnknownGroup(String),
-    /// Kafka changes only a group that has no members.
+    /// Kafka changes only a group that has no members. A member that was killed counts until its session times out.
     #[error("group {0:?} still has members; stop them, and if one was killed wait for its session to time out")]
     GroupInUse(String),
     /// The offset is outside the log. Nothing was moved.
@@ -47,7 +48,8 @@ pub enum AdminError {
     /// The arguments can't be used. The text says why.
     #[error("{0}")]
     Invalid(String),
-    /// The broker or the client library refused for another reason, such as an ACL.
+    /// The broker or the client library refused for another reason. For a missing ACL on a topic or a group, the text
+    /// names the operation to allow.
     #[error(transparent)]
     Kafka(KafkaError),
 }

@@ -56,6 +56,20 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// [`Authentication`](AdminError::Authentication), [`TimedOut`](AdminError::TimedOut),
 /// [`Invalid`](AdminError::Invalid) or [`Kafka`](AdminError::Kafka). The [module](self) has an example.
 ///
+/// # Deadlines
+/// Each call has 15 s, or the time that [`with_timeout`](Self::with_timeout) gives it. Within that time, the call
+/// retries through a lost connection or a change of leader or coordinator. A request that is safe to repeat is sent
+/// again on a new connection after 5 s without an answer, and then at doubling intervals.
+///
+/// After the deadline, or when a call's future is dropped, a request that had been sent may still be carried out. A
+/// request that was waiting for a connection is dropped with its client.
+///
+/// A call that changes a topic returns once a broker shows the change, and waits 5 s at most for that. Other brokers
+/// may take a moment longer.
+///
+/// # Connections
+/// Up to eight requests run at once, among all clones. A connection closes after a minute without use.
+///
 /// # Panics
 /// A call panics if it is polled outside a tokio runtime, or in one without timers.
 #[derive(Clone)]

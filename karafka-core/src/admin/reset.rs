@@ -38,6 +38,9 @@ enum Target {
 
 impl OffsetReset {
     /// To the start, the end, an offset in the log, or a time.
+    ///
+    /// A time leads to the first message that is stamped then or later, or to the end if there is none. An offset must
+    /// be in the log of every chosen partition, or else nothing is moved.
     pub fn to(topic: impl Into<Topic>, target: impl Into<SeekTarget>) -> Self {
         Self { topic: topic.into(), partitions: None, target: Target::To(target.into()) }
     }
@@ -114,6 +117,10 @@ impl Admin {
 
     /// Commits a plan's offsets, which creates the group if need be. The commits have no metadata, so offsets that an
     /// app's commit metadata listed as done are handled again.
+    ///
+    /// A consumer's own offset metadata is dropped too.
+    ///
+    /// The group must have no members. To move a partition of a running app, [seek](crate::PartitionHandle::seek) it.
     ///
     /// # Errors
     /// [`GroupInUse`](AdminError::GroupInUse).

@@ -139,8 +139,17 @@ impl AppBuilder {
         self
     }
 
-    /// Sends through a [producer of your own](Producer::builder), dead letters too. A stop waits for what it has
-    /// been given, and leaves it open. Its errors reach the app's observers.
+    /// Sends through a [producer of your own](Producer::builder), dead letters too. A stop waits for the records that
+    /// the producer has been given, and leaves it open. Its errors reach the app's observers.
+    ///
+    /// Share a producer with code that outlives the app, such as an API that is not one of the app's
+    /// [tasks](crate::Running::spawn). The app's own producer closes with the app, which would fail that API's last
+    /// requests.
+    ///
+    /// A shared producer takes its properties from its own builder, so give both builders the same settings.
+    /// [`build`](Self::build) refuses a [`producer_kafka`](Self::producer_kafka) property that the shared producer
+    /// doesn't have too. It likewise refuses brokers or a `kafka` property that come from the app's settings and that
+    /// the shared producer lacks.
     pub fn producer(mut self, producer: Producer) -> Self {
         self.shared_producer = Some(producer);
         self
@@ -175,17 +184,42 @@ impl AppBuilder {
         self
     }
 
-    /// How long a partition's revocation may take: its jobs, its `revoked` hooks and its last commit. The group's
-    /// rebalance waits for that. The timeout is capped at `max.poll.interval.ms` minus the heartbeat interval, and at
-    /// [`shutdown_timeout`](Self::shutdown_timeout). Default: 20 s.
+    /// How long a partition's [revocation](App#rebalances) may take: its jobs, its `revoked` hooks and its last commit.
+    /// The group's rebalance waits for that. Default: 20 s.
+    ///
+    /// # Deadlines
+    /// A tenth of the time, up to 2 s, is kept for each stage after the jobs. By default, jobs must end within 16 s,
+    /// the `revoked` hooks within 18 s and the last commit within 20 s. Function handlers have no hooks, so their jobs
+    /// get the hooks' time too. If the process oversleeps one stage's deadline, the later stages still get their time.
+    ///
+    /// Past its deadline, an async job is cancelled and a blocking job is abandoned. Both are reported as
+    /// [`job.abandoned`](crate::ErrorKind::ABANDONED), and the job's marks so far count. An abandoned job may overlap
+    /// the next owner's jobs.
+    ///
+    /// # Limits
+    /// The timeout is capped at [`shutdown_timeout`](Self::shutdown_timeout), and cut to fit under
+    /// `max.poll.interval.ms`. Except under KIP-848, `heartbeat.interval.ms` is taken off the poll interval first,
+    /// since the group may have been waiting that long when a member hears of the rebalance.
     pub fn revoke_timeout(mut self, limit: Duration) -> Self {
         self.revoke_timeout = limit;
         self
     }
 
-    /// How long a stop may take, even with the broker gone or a handler hung. A tenth, up to 2 s,
-    /// is kept for each of the `shutdown` hooks, the last commit and leaving the group.
-    /// Default: 25 s, since Kubernetes kills at 30 s.
+    /// How long a [stop](crate::Handle::stop) may take, even with the broker gone or a handler hung. Default: 25 s,
+    /// since Kubernetes kills at 30 s.
+    ///
+    /// # Deadlines
+    /// A tenth of the time, up to 2 s, is kept for each stage after the jobs. With the default:
+    ///
+    /// | Stage | Must end within |
+    /// |---|---|
+    /// | Jobs | 19 s |
+    /// | The `shutdown` hooks | 21 s |
+    /// | The last commit, and your [tasks](crate::Running::spawn) | 23 s |
+    /// | Leaving the group, and flushing the producer | 25 s |
+    ///
+    /// Function handlers have no hooks, so their jobs get the hooks' time too. A job that misses its deadline is
+    /// cancelled or abandoned, as in a [revocation](Self::revoke_timeout).
     pub fn shutdown_timeout(mut self, limit: Duration) -> Self {
         self.shutdown_timeout = limit;
         self
@@ -222,6 +256,12 @@ impl AppBuilder {
 
     /// Calls `watch` for every error, on a listener's thread. It must be quick. Errors are logged
     /// through `tracing` too, or to standard error if there is no subscriber.
+    ///
+    /// The log has the target `karafka`, and takes 20 distinct lines of each [kind](crate::ErrorKind) in 30 s, while
+    /// `watch` gets every error. The failures [during an outage](ErrorEvent::is_part_of_outage) are logged only at
+    /// `DEBUG`.
+    ///
+    /// [`Failure::retry_after`], [`Failure::retry_at`] and [`Failure::interrupted`] are not reported as errors.
     pub fn on_error(self, watch: impl Fn(&ErrorEvent) + Send + Sync + 'static) -> Self {
         self.on_event(move |event| {
             if let Event::Error(error) = event {

@@ -73,6 +73,8 @@ struct Shared {
 
 /// Monitors and controls a running app. Cheap to clone, and harmless to keep after it has stopped.
 ///
+/// A handle knows only this process, even if the app is part of a fleet.
+///
 /// ```
 /// use karafka_core::{App, BoxError};
 ///
@@ -131,12 +133,24 @@ impl Handle {
 
     /// Finishes and commits what is running, and then stays in the group without working, so that a deploy can drain a
     /// process before it causes a rebalance. A quiet app can't resume.
+    ///
+    /// The app finishes its running jobs, runs the `shutdown` hooks and commits, with no deadline. It keeps its
+    /// partitions. The only way back to work is a stop and a new start.
     pub fn quiet(&self) {
         self.0.lifecycle.send_modify(|state| state.phases.iter_mut().for_each(|it| *it = Phase::Quieting.max(*it)));
         self.0.groups.iter().for_each(|(_, mailbox)| mailbox.post(Note::Quiet));
     }
 
     /// Begins a graceful stop. [`stopped`](Self::stopped) waits for it, and returns its outcome.
+    ///
+    /// A stop takes the [steps of a revocation](crate::App#rebalances) for every partition, with the `shutdown` hook in
+    /// place of `revoked`. The app then leaves the group, waits for your [tasks](crate::Running::spawn) and flushes the
+    /// producer, all within [`shutdown_timeout`](crate::AppBuilder::shutdown_timeout). A fatal error in any
+    /// subscription group stops the whole app in the same way.
+    ///
+    /// A stop doesn't wait for a backoff, a pause, a filter, a fuller batch or `start_from`. It does wait for a dead
+    /// letter or a deferred message that is being sent. Records that are still unacknowledged at the deadline are
+    /// dropped, and the stop returns an error.
     pub fn stop(&self) {
         let deadline = after(Instant::now(), self.0.shutdown_timeout);
         let begin = |state: &mut Lifecycle| state.stop_by.is_none() && state.stop_by.replace(deadline).is_none();
@@ -186,11 +200,46 @@ impl Handle {
     }
 
     /// What each partition is doing, and what holds it back.
+    ///
+    /// ```
+    /// use karafka_core::{CommandError, Handle, PartitionState};
+    ///
+    /// /// Sends every message that is stuck to its dead letter queue.
+    /// async fn unblock(handle: &Handle) -> Result<(), CommandError> {
+    ///     for status in handle.status().await.partitions {
+    ///         if let (PartitionState::Stuck, Some(blocker)) = (status.state, status.blocker) {
+    ///             let partition = handle.partition(status.partition.topic(), status.partition.partition());
+    ///             partition.in_group(&status.consumer_group).dead_letter(blocker.offset).await?;
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
     pub async fn status(&self) -> Status {
         self.snapshot().await.status
     }
 
     /// Whether the app should be restarted, and whether it is working.
+    ///
+    /// # Stalls
+    /// Whatever keeps a route from its messages is among [`Health::problems`] for as long as it lasts, with its cause.
+    /// It also shows in the [status](Self::status):
+    ///
+    /// | Cause | In the status | Ready |
+    /// |---|---|---|
+    /// | No broker answers, or the group hasn't been joined | `problems` | no |
+    /// | A topic is missing, or may not be read | `problems` | no |
+    /// | A partition's fetches are refused, or its leader has been silent for 4 s | `Stalled`, with an `error` | no |
+    /// | The [session may have expired](crate::App#a-member-that-is-cut-off) | `Stalled`, with an `error` | no |
+    /// | A partition has had work for 30 s, and nothing was done about it | `Stalled`, with an `error` | no |
+    /// | A partition has been finding its position for 5 s | `Positioning`, with an `error` | no |
+    /// | A message is stuck, or has been waiting for a retry for a minute | `blocker` | yes |
+    /// | A route has an outage | `outages` | yes |
+    ///
+    /// A transaction that doesn't begin is an example of work that nothing is done about. An idle partition's leader is
+    /// asked every 5 s, so a silent leader shows within 10 s.
+    ///
+    /// A failing message leaves the app ready, so that the message can't hold up the deploy of its own fix.
     pub async fn health(&self) -> Health {
         self.snapshot().await.health
     }

@@ -59,6 +59,57 @@ use recent_errors::RecentErrors;
 ///     Ok(app.run().await?)
 /// }
 /// ```
+///
+/// # Rebalances
+/// When the group revokes a partition, the app takes these steps within [`revoke_timeout`](AppBuilder::revoke_timeout):
+///
+/// 1. [`Context::is_stopping`](crate::Context::is_stopping) turns true, and a per-message handler gets no further
+///    message.
+/// 2. Running jobs finish. A new job starts only to fill a hole below work that is already done, and not even then if
+///    the commit's metadata can describe the holes. No retry is waited for.
+/// 3. A consumer's `revoked` hook runs, and its marks count.
+/// 4. The last commit is sent and acknowledged.
+/// 5. The partition is released.
+///
+/// The group's rebalance waits for these steps, and the client fetches none of its partitions meanwhile. So a long
+/// handler should watch [`Context::stopping`](crate::Context::stopping).
+///
+/// # Lost assignments
+/// An assignment is *lost* when the group has taken it without waiting, as after a session timeout. Another member may
+/// own the partitions already. So jobs are cancelled at once, marks fail and nothing is committed. Idle consumer
+/// instances get `revoked` with [`is_lost`](crate::Revocation::is_lost) true.
+///
+/// Two changes to a subscribed topic count as a loss too:
+///
+/// - If the topic is deleted or recreated, its partitions are lost.
+/// - If the topic changes during a revocation, as by gaining partitions, librdkafka rejoins without waiting and the
+///   group goes on. All the client's partitions are then lost, a `client.error` says so, and the client is recreated.
+///   This doesn't happen under KIP-848.
+///
+/// # A member that is cut off
+/// A member that can't reach its coordinator starts no handler call once its session may have expired, since the group
+/// may have given its partitions to others. Calls that are running go on, and the partitions show as
+/// [`Stalled`](crate::PartitionState::Stalled).
+///
+/// - Under KIP-848, the member stops one heartbeat interval before the session can end. It reads both times from the
+///   group's config, which needs the `DescribeConfigs` ACL on the group. Without that ACL, the member stops after 5 s
+///   of silence. When the coordinator answers again, the member leaves and rejoins, and its partitions count as lost.
+/// - Under the classic protocol, the member stops when `session.timeout.ms` has passed. During a rebalance, that time
+///   counts from its first unanswered commit. The member goes on when it gets a new assignment, or when a commit is
+///   stored.
+///
+/// After such a stall, the coordinator can mistake a static member's own late request for a second process, and fence
+/// the member. The member then rejoins with a new client. A member that is fenced without an earlier stall stops the
+/// app, because another process has its `group.instance.id`.
+///
+/// # Sharing a group with another program
+/// The app can be in one consumer group with a Java or librdkafka program, and each side reads the other's committed
+/// offsets. What the other program has handled and not committed is repeated. Neither side understands the other's
+/// commit metadata. So whenever a partition moves to the other program, that program repeats what parallel keys had
+/// done beyond the commit, overwrites the offset metadata, and never sees the deferred messages.
+///
+/// A classic group refuses the app if they have no assignment strategy in common. The error and the app's
+/// [health](Handle::health) then name the group's strategy, and the setting that fits it.
 #[must_use = "call run() or start()"]
 pub struct App(AppPlan);
 
@@ -74,6 +125,9 @@ impl App {
     }
 
     /// Consumes until SIGTERM or SIGINT, or a fatal error. SIGTSTP makes it [quiet](Handle::quiet).
+    ///
+    /// A second SIGTERM or SIGINT does nothing, since the stop that the first one began has a deadline. Because SIGTSTP
+    /// is handled, Ctrl-Z doesn't suspend the process.
     ///
     /// # Errors
     /// As [`start`](Self::start) and [`Handle::stopped`].
@@ -185,6 +239,9 @@ impl fmt::Debug for App {
 }
 
 /// An app that is consuming. Dropping this begins a stop, which nobody then waits for.
+///
+/// Stop the app before its tokio runtime shuts down. If the runtime goes first, running jobs are cancelled and no hook
+/// runs. The app still commits what was done and leaves the group, if the process lives that long.
 #[derive(Debug)]
 #[must_use = "dropping it stops the app"]
 pub struct Running(Handle);

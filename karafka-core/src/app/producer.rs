@@ -35,6 +35,11 @@ const MIN_UNAWAITED_BYTES: usize = 16 << 20;
 /// # Ok(())
 /// # }
 /// ```
+///
+/// The producer has the same defaults, logins and metrics as an app's.
+///
+/// Call [`Producer::close`] before the process ends. Dropping the last clone delivers the remaining records in the
+/// background, but only while the process lives.
 #[derive(Clone, derive_more::Debug)]
 #[debug("ProducerBuilder {{ .. }}")]
 #[must_use = "call build()"]
@@ -51,7 +56,8 @@ impl ProducerBuilder {
         Self(self.0.kafka(name, value))
     }
 
-    /// Takes `brokers`, `kafka`, `producer_kafka` and `memory_budget` from an app's settings, over the code.
+    /// Takes `brokers`, `kafka`, `producer_kafka` and `memory_budget` from an app's settings, over the code. The keys
+    /// of routes are ignored.
     #[cfg(feature = "settings")]
     pub fn settings(self, settings: crate::settings::Settings) -> Self {
         Self(self.0.settings(settings.without_routes()))
@@ -143,6 +149,8 @@ impl Producer {
 
     /// Refuses further sends, by all clones, and waits up to `timeout` for the earlier ones. Call it before the process
     /// ends. An app's own producer closes with its app, so for that this is only a [flush](Self::flush).
+    ///
+    /// On a job's [producer](crate::Context::producer), this waits only for that job's records.
     ///
     /// # Errors
     /// As `flush`, and if records are still unacknowledged after the timeout. A producer that closes drops them.

@@ -70,7 +70,8 @@ impl Command {
         self.options.settings()
     }
 
-    /// Whether it is `server`.
+    /// Whether the command is `server`. A program can use this to let the other commands do without what only the
+    /// handlers need, such as a database.
     pub fn is_server(&self) -> bool {
         matches!(*self.action, Action::Server(_))
     }

@@ -9,6 +9,32 @@
 //!
 //! Each process writes its status to the topic, and reads the stored pauses and the commands from it. So any process's
 //! page shows the whole fleet, and so does the command line.
+//!
+//! Without a topic, the same page and commands cover the one process, and its pauses and limits end when it restarts.
+//!
+//! # Problems with the topic
+//! The fleet has its own thread and its own clients, so nothing that is wrong with its topic holds up a running
+//! consumer. Each of these problems shows in the console, in [`Health::problems`](crate::Health::problems) and as a
+//! [`fleet.error`](crate::ErrorKind::FLEET):
+//!
+//! - **The topic can't be read.** A running process keeps the pauses that it knows, and still takes one-time commands
+//!   for its own partitions over HTTP. A process that starts is not ready, and joins its groups once it has read the
+//!   pauses, or after [`Fleet::start_anyway_after`].
+//! - **The topic doesn't exist.** A running process goes on in the same way, and writes its pauses and limits back when
+//!   the topic is recreated. A process that starts doesn't wait, since there are no pauses.
+//! - **The topic is not compacted.** Processes go on, but retention will end the pauses.
+//! - **The topic gets records faster than they are read.** A running process learns of pauses and commands late. A
+//!   process that starts reads up to the end that it found.
+//!
+//! Other programs' records, damaged records and those of a later release are ignored, and the console counts them.
+//!
+//! # Cost
+//! Every process reads the topic's small first partition. A process reads the second, which has the reports, only for
+//! five minutes after somebody has looked at the fleet through it. Each process has one report and one history there,
+//! of under 900 kB each, and the others erase those about an hour after the process has gone. Kafka compacts the rest,
+//! except for the active segment, which `topics migrate` limits to 50 MiB and 10 minutes.
+//!
+//! A test simulates 200 processes with 10,000 partitions, and holds the console's JSON under 150 kB.
 
 // Most of what is read here is read for the console.
 #![cfg_attr(not(feature = "http"), allow(dead_code))]

@@ -28,6 +28,34 @@
 //! Anyone may read states and figures. Commands need the [token](Http::token), and messages need that or the
 //! [read-only one](Http::read_token). So do the keys of failing messages and the texts of errors, though a server on
 //! loopback that has no token shows those to direct requests.
+//!
+//! # The console
+//! The page has these parts:
+//!
+//! - **Trouble** lists the partitions that need an operator, the longest failure first, each with its error and what to
+//!   do.
+//! - **Routes** gives each route's rate, its remaining, waiting and deferred messages, any outage, and the time to
+//!   catch up. That time is the slowest process's, going by how fast its backlog shrank in the last 30 s. A route is
+//!   `held up` if it has a backlog on a partition that is paused, stuck or without an owner.
+//! - **The chart** shows the last hour in steps of 15 s. A time at which some partitions had no owner is left out.
+//! - **Processes** gives each one's version, phase, health and partitions. A process that has missed three reports and
+//!   5 s more is `silent`, and stays listed for 10 minutes.
+//! - **Partitions** gives their [states](crate::PartitionState), or `no_owner` or `two_owners`. The app filters and
+//!   sorts them, and sends 100 at a time.
+//! - **Commands** lists the pauses in force, and the latest commands with who gave them and what came of them.
+//!
+//! # Dead letters in the console
+//! The page lists a route's dead letters, newest first, and groups them by error. Errors that differ only in words with
+//! digits are one group, except that an HTTP status from 400 to 599 tells them apart. You can filter dead letters by
+//! key, error or time, and inspect one. You can replay one, those that you tick, or all that match.
+//!
+//! The replay runs in the process that serves the page, with the same lock and the same progress as the command `dlq
+//! replay`. Every process shows how far the replay is, and can stop it. A stop of its own process stops the replay too,
+//! and the next replay goes on from there.
+//!
+//! A replay leaves out what is paused, and stops at a dead letter that has been paused since the replay began. To
+//! replay dead letters before the later messages of their keys, pause the topic and replay *despite pauses*. A route's
+//! limits don't apply to a replay, so give the replay a rate.
 
 mod api_error;
 mod commands;

@@ -8,7 +8,7 @@ use crate::producer::Record;
 const BY_ID: u8 = 0;
 const BY_GUID: u8 = 1;
 
-/// How a record that is written names its schema. Both are always read.
+/// How a record that is written names its schema. Both framings are always read, and a header wins over a prefix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -16,7 +16,8 @@ pub enum Framing {
     /// A zero byte and the schema's id come before the data. Every client reads this.
     #[default]
     Prefix,
-    /// The schema's GUID is in the header `__value_schema_id` or `__key_schema_id`. The registry must give GUIDs.
+    /// The schema's GUID is in the header `__value_schema_id` or `__key_schema_id`. The registry must give GUIDs, which
+    /// Apicurio 3.3 doesn't. Whatever forwards the record must keep its headers.
     Header,
 }
 

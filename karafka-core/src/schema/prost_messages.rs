@@ -22,6 +22,8 @@ fn protobuf(codec: &Codec) -> Result<&Protobuf, String> {
 impl SchemaRegistry {
     /// Decodes a message's value into a generated type. A message of another name is a permanent failure, since its
     /// bytes might decode all the same.
+    ///
+    /// A tombstone fails too, so look at [`Message::payload`] first if the topic has tombstones.
     pub async fn decode_protobuf<M: Name + Default>(&self, message: &Message) -> Result<M, Failure> {
         self.read_protobuf(message, Part::Value).await
     }

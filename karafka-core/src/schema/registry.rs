@@ -57,16 +57,35 @@ struct Shared {
     targets: Cache<TargetKey, Target>,
 }
 
-/// A client of a schema registry, which decodes and encodes keys and values. Cheap to clone, and clones share one cache.
+/// A client of a schema registry, which decodes and encodes keys and values. Cheap to clone, and clones share one
+/// cache.
 ///
-/// Its failures say what should follow, so a handler just passes them on with `?`:
+/// A schema is fetched once, however many calls wait for it. A blocking handler calls the client through
+/// `tokio::runtime::Handle::current().block_on(..)`. The [module](crate::schema) says how each format maps to Rust's
+/// types.
+///
+/// # Failures
+/// Each failure has the kind that says what should follow, so a handler just passes it on with `?`.
 ///
 /// | Cause | Kind |
 /// |---|---|
-/// | The registry is down, throttles, refuses the credentials, or lacks the schema to write with | [`Unavailable`](FailureKind::Unavailable) |
-/// | The bytes are bad, their schema is unknown or doesn't fit the type, or a value doesn't fit its schema | [`Permanent`](FailureKind::Permanent) |
+/// | The registry doesn't answer, throttles, refuses the credentials, or gives any other error. | Unavailable |
+/// | The URL is wrong. | Unavailable |
+/// | The route's `timeout`, or a layer's, ends a call that is waiting for the registry. | Unavailable |
+/// | The subject or the schema to write with isn't registered, or the registry refuses to register it. | Unavailable |
+/// | The schema's format needs a Cargo feature that is off, or is not the one that the method writes. | Unavailable |
+/// | The bytes name no schema. The error says what they look like, such as plain JSON. | Permanent |
+/// | The registry says that it lacks the message's schema, or one that the schema refers to. | Permanent |
+/// | The message's schema is invalid or too large, or is named by a GUID and the registry has no GUIDs. | Permanent |
+/// | The data is damaged or doesn't fit the type, or a value to write doesn't fit its schema. | Permanent |
 ///
-/// A blocking handler calls it through `tokio::runtime::Handle::current().block_on(..)`.
+/// An [`Unavailable`](FailureKind::Unavailable) failure is an outage: it spends no attempt, dead-letters nothing, and
+/// is never cached. Messages whose schemas are in the cache still decode.
+///
+/// An unknown id is asked for three times over half a second, in case it has only just been registered. The
+/// [`Permanent`](FailureKind::Permanent) failure is then cached for 10 s. So a client that is pointed at another
+/// environment's registry can dead-letter every message.
+/// [`FloodGuard::including_permanent`](crate::FloodGuard::including_permanent) makes that an outage instead.
 #[derive(Clone, derive_more::Debug)]
 #[debug("SchemaRegistry {{ .. }}")]
 pub struct SchemaRegistry(Arc<Shared>);
@@ -90,13 +109,15 @@ impl SchemaRegistry {
 
     /// Decodes a message's value, in whichever format its schema has. A tombstone is `None` to an `Option`.
     ///
+    /// Decoding follows the references that the registry has for the schema.
+    ///
     /// # Errors
     /// As the [table](Self) says.
     pub async fn decode<T: DeserializeOwned>(&self, message: &Message) -> Result<T, Failure> {
         self.decode_part(message, Part::Value).await
     }
 
-    /// Like [`decode`](Self::decode), for the key.
+    /// Like [`decode`](Self::decode), for the key. A null key is `None` to an `Option`.
     ///
     /// # Errors
     /// As the [table](Self) says.
@@ -125,6 +146,10 @@ impl SchemaRegistry {
 
     /// Sets a record's value, in Avro or JSON. The schema is the [type's own](SchemaRegistryBuilder::schema), or else
     /// the subject's latest as of its first use.
+    ///
+    /// The client keeps that latest schema, so restart the process to take up a new version. A type's own schema must
+    /// be [registered](Self::register) under the subject, unless
+    /// [`register_schemas`](SchemaRegistryBuilder::register_schemas) is on.
     ///
     /// # Errors
     /// As the [table](Self) says.

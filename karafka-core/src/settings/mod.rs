@@ -93,6 +93,11 @@ impl Settings {
 
     /// Reads Kafka client properties, in the Java client's spelling or librdkafka's, such as the
     /// file that a Kafka vendor hands out. The file must exist.
+    ///
+    /// Java's class names in `partition.assignment.strategy` are translated. Of a list with both eager and cooperative
+    /// strategies, only the eager ones are kept, since librdkafka can't offer both kinds at once.
+    ///
+    /// A `partitioner.class` of your own is refused. Choose each record's partition in the handler instead.
     pub fn properties_file(self, path: impl AsRef<Path>) -> Self {
         self.file(path.as_ref(), properties_file::read)
     }

@@ -55,8 +55,21 @@ impl Settings {
     /// # Ok::<(), karafka_core::BuildError>(())
     /// ```
     ///
+    /// Read each section before the app or a producer is built, from the `Settings` that they get or from a clone.
+    /// Otherwise `build()` refuses the section's keys as unknown.
+    ///
+    /// Ask for an `Option` if the whole table may be absent. In a variable or in `--set`, a list is separated by
+    /// commas. The command line's `info` doesn't show these sections.
+    ///
+    /// # Reserved names
+    /// A section can't have the name of one of the framework's tables: `kafka`, `consumer_kafka`, `producer_kafka`,
+    /// `routes`, `fleet`, `http` and `schema_registry`. Nor can it have the first word of another key, since their
+    /// variables would clash: `brokers`, `commit`, `concurrency`, `consumer`, `hung`, `memory`, `name`, `producer`,
+    /// `revoke`, `schema`, `shutdown` and `statistics`.
+    ///
     /// # Errors
-    /// A source that could not be read, or the first key that is missing, unknown or invalid.
+    /// A reserved name, a source that could not be read, or the first key that is missing, unknown or invalid. The
+    /// error says where the key was set.
     pub fn section<T: DeserializeOwned>(&self, name: &str) -> Result<T, BuildError> {
         let spelled = super::environment::spell(name).replace('.', "_");
         if TABLES.into_iter().chain(FIRST_WORDS.split(' ')).any(|ours| ours == spelled) {

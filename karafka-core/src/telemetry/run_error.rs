@@ -44,7 +44,8 @@ pub enum RunError {
         /// What it returned, or what became of it.
         failure: Failure,
     },
-    /// The operating system refused a thread or a signal handler, or a listener died or hung.
+    /// The operating system refused a thread or a signal handler, a listener (a client's thread) died or hung, or the
+    /// tokio runtime has no timers or shut down before the app.
     #[error("{0}")]
     System(String),
 }

@@ -118,7 +118,8 @@ pub struct PartitionStatus {
     pub done_until: Option<Offset>,
     /// The next offset to fetch.
     pub fetched_until: Option<Offset>,
-    /// The partition's end, as last seen.
+    /// The partition's end, as last seen. librdkafka learns the end only from fetches, so its statistics freeze while
+    /// the partition isn't fetched. This figure doesn't freeze, because the app asks the leader whenever it is 5 s old.
     pub end: Option<Offset>,
     /// The offsets from the commit to the end. Some of them may be done already.
     pub lag: Option<u64>,
@@ -179,16 +180,29 @@ pub enum PartitionState {
     /// Nothing is failing, and a message waits for a time that its handler has chosen, or for its key's pause to end.
     Waiting,
     /// A message will not get through until somebody acts, or a long time has passed.
+    ///
+    /// With a [`blocker`](PartitionStatus::blocker), follow its [`remedy`](Blocker::remedy). The usual causes are:
+    ///
+    /// - The message fails permanently, and the route has neither a dead letter queue nor a skip rule.
+    /// - The flood guard holds the message back.
+    /// - The broker refuses its dead letter.
+    /// - The messages of a paused key fill the memory budget.
+    ///
+    /// With only an [`error`](PartitionStatus::error), a deferral topic or a schedule's topic can't be written or read,
+    /// or a record batch is damaged. A batch that fails its checksum or can't be decompressed holds up its partition.
+    /// The messages before the batch are handled, and the batch is fetched again each second. Make a broker with a
+    /// sound replica the partition's leader, or [seek](crate::PartitionHandle::seek) past the batch.
     Stuck,
     /// The partition can't get messages, for a reason other than its handler. The status's `error` has the cause.
     Stalled,
-    /// A handler call has run for longer than `hung_after`.
+    /// A handler call has run for longer than `hung_after`. Its message can't be skipped while the call runs.
     Hung,
     /// A handler or an operator has paused it, or it can't get past a message whose key is paused.
     Paused,
     /// A filter holds it.
     Held,
-    /// The partition has messages to fetch, but other partitions hold the whole memory budget.
+    /// The partition has messages to fetch, but other partitions hold the whole memory budget. Find those by their
+    /// [`held_bytes`](PartitionStatus::held_bytes).
     WaitingForMemory,
     /// Finishing, for a revocation or a stop.
     Leaving,
@@ -227,8 +241,9 @@ pub struct Blocker {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Health {
-    /// False if a listener has stalled, a handler is hung, or the app has stopped. Retries, pauses and a broker outage
-    /// don't count, since a restart wouldn't fix them.
+    /// False if a listener (a client's thread) hasn't answered in 5 s, a handler call has outlasted
+    /// [`hung_after`](crate::AppBuilder::hung_after), or the app has stopped. Retries, pauses and a broker outage don't
+    /// count, since a restart wouldn't fix them.
     pub live: bool,
     /// True while it is running, each of its clients has joined its group, its topics can be read,
     /// and no partition is stalled.

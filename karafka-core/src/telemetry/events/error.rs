@@ -14,7 +14,10 @@ use crate::model::message::{Message, Offset, TopicPartition};
 pub struct ErrorKind(&'static str);
 
 impl ErrorKind {
-    /// The consumer's connection, authentication or subscription.
+    /// The consumer's connection, authentication, ACLs, subscription or fetches, or a stalled partition.
+    ///
+    /// librdkafka reads no more than 100,000 headers of a message. A message with more reaches the handler without any,
+    /// and an error of this kind names it.
     pub const CLIENT: Self = Self("client.error");
     /// A commit was not acknowledged.
     pub const COMMIT: Self = Self("commit.error");
@@ -40,11 +43,14 @@ impl ErrorKind {
     pub const OUTAGE: Self = Self("route.outage");
     /// A starting position or the target of a seek could not be found.
     pub const POSITION: Self = Self("position.error");
-    /// The producer's connection or authentication.
+    /// The producer's connection or authentication, or a failed send that no job owns.
     pub const PRODUCER: Self = Self("producer.error");
     /// A job's transaction could not be begun or committed.
     pub const TRANSACTION: Self = Self("transaction.error");
     /// A partition will not move until somebody acts, or a long time has passed.
+    ///
+    /// It is also reported when a handler call has outlasted `hung_after`, and when the messages behind a failing one
+    /// fill the memory budget.
     pub const STUCK: Self = Self("partition.stuck");
     /// Work was cancelled at a deadline or on a lost assignment, or a stop left unfinished offsets below finished ones.
     pub const ABANDONED: Self = Self("job.abandoned");
@@ -108,8 +114,8 @@ impl ErrorEvent {
         Self { is_part_of_outage, ..self }
     }
 
-    /// Whether it is one of the failures of an [outage](ErrorKind::OUTAGE), which was reported already. The log leaves
-    /// those out.
+    /// Whether it is one of the failures of an [outage](ErrorKind::OUTAGE), which was reported already. Those are
+    /// logged only at `DEBUG`.
     pub fn is_part_of_outage(&self) -> bool {
         self.is_part_of_outage
     }
