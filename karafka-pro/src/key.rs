@@ -7,8 +7,8 @@ use karafka_core::{Failure, Message};
 
 /// What a key function returns: some bytes, which it may borrow from the message, or none.
 ///
-/// Make one with `into()` from bytes, text, an integer, or an `Option` of those. An integer is its
-/// decimal text, so `7` and `"7"` are one key.
+/// Make one with `into()` from bytes, text, an integer, or an `Option` of those. An integer is its decimal text, so `7`
+/// and `"7"` are one key. An empty key is a key like any other, and is not [`Key::NONE`].
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key<'a>(Option<Cow<'a, [u8]>>);
 

@@ -1,4 +1,5 @@
-//! A record inside a record. The inner one's headers come first and may have any names, so ours are told by their place.
+//! A record inside a record. The inner one's headers come first and may have any names, so ours are told by their
+//! place.
 
 use std::str::FromStr;
 

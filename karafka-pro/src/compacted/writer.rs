@@ -56,7 +56,8 @@ impl<K: Ord + Clone> Writer<K> {
         if self.trouble.take_retry(now) { self.take_failed() } else { BTreeSet::new() }
     }
 
-    /// The next outcome: where the record is stored, or why it may not be. Of the failures before a retry, only the first is told.
+    /// The next outcome: where the record is stored, or why it may not be. Of the failures before a retry, only the
+    /// first is told.
     pub(crate) fn poll(&mut self, now: Millis, cx: &mut Context<'_>) -> Option<(K, Result<Offset, Failure>)> {
         while let Some(Poll::Ready(result)) = self.in_flight.front_mut().map(|(_, sent)| sent.as_mut().poll(cx)) {
             let (name, _) = self.in_flight.pop_front()?;

@@ -1,8 +1,8 @@
 //! How a new owner learns what is deferred, and shuts earlier owners out.
 //!
 //! An owner that hasn't noticed its loss may store a copy late, of a message that its successor has handled. The
-//! group's commit has the last owner's [`Fence`], which shows such copies. No commit has passed a message on the strength
-//! of one, so they can be erased. That happens before this owner's fence replaces the one that shows them.
+//! group's commit has the last owner's [`Fence`], which shows such copies. No commit has passed a message on the
+//! strength of one, so they can be erased. That happens before this owner's fence replaces the one that shows them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Context;

@@ -20,7 +20,9 @@ pub enum Start {
     Offset(Offset),
     /// At the first message whose timestamp is at or after this time; at the end if there is none.
     Time(SystemTime),
-    /// At the last N messages, or the oldest if there are fewer. Offsets that hold no message don't count.
+    /// At the last N messages, or the oldest if there are fewer. Offsets that compaction or transactions have left
+    /// without a message don't count, so [`start`](TopicIteratorBuilder::start) reads back from the end to find the
+    /// position.
     Last(u64),
 }
 
@@ -51,7 +53,8 @@ impl TopicIteratorBuilder {
         self
     }
 
-    /// Waits for new messages at each partition's end, in place of ending there.
+    /// Waits for new messages at each partition's end, in place of ending there. The stream then ends only when every
+    /// partition has been [stopped](TopicIterator::stop_partition).
     pub fn tail(mut self) -> Self {
         self.tails = true;
         self

@@ -31,6 +31,13 @@ pub use builder::{Start, TopicIteratorBuilder};
 /// # Ok(())
 /// # }
 /// ```
+///
+/// The client needs the right to read the topics, and no right to any group.
+///
+/// # Limits
+///
+/// - Under `isolation.level=read_committed`, the default, a partition's end is where its first open transaction began.
+/// - Partitions that are added after [`start`](TopicIteratorBuilder::start) are not read, even when tailing.
 #[must_use = "call next(), or use it as a stream"]
 pub struct TopicIterator {
     reader: Reader,

@@ -14,7 +14,21 @@ use super::registry::Registry;
 /// The observer and the decorator behind [`LagCompensation`]. Clones share their state.
 ///
 /// [`lag_compensation`](crate::AppBuilderExt::lag_compensation) installs one on an app. On a
-/// [`Client`](karafka_core::Client), add one clone as an observer and another as a decorator.
+/// [`Client`](karafka_core::Client), add one clone as an observer and another as a decorator. The refresher then works
+/// only while you poll.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use karafka_core::Client;
+/// use karafka_pro::{LagCompensation, Refresher};
+///
+/// let refresher = Refresher::new(LagCompensation::every(Duration::from_secs(10)));
+/// let client = Client::builder("audit")
+///     .kafka("statistics.interval.ms", 5000)
+///     .observer(refresher.clone())
+///     .statistics_decorator(refresher);
+/// ```
 #[derive(Clone, Debug)]
 pub struct Refresher {
     settings: LagCompensation,

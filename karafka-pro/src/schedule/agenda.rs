@@ -1,7 +1,8 @@
 //! What one partition of a schedule has to send, and to erase. It does no I/O, and keeps no payload.
 //!
 //! An id's last command decides. It is erased only after all earlier ones, or a crash would bring one of those back.
-//! A line's next record goes out only once the topic knows that the last was sent, so a repeat never follows a later one.
+//! A line's next record goes out only once the topic knows that the last was sent, so a repeat never follows a later
+//! one.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

@@ -36,6 +36,8 @@ struct Times {
 }
 
 /// What happens to the runs whose time has passed while no dispatcher could send them.
+///
+/// Runs that aren't sent are reported as [`Schedule::ERROR`](crate::Schedule::ERROR).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Missed {
@@ -49,7 +51,8 @@ pub enum Missed {
 }
 
 impl Cron {
-    /// `expression` has five fields, or six with the seconds first. `zone` is an IANA name, such as `UTC` or `Asia/Tokyo`.
+    /// `expression` has five fields, or six with the seconds first. `zone` is an IANA name, such as `UTC` or
+    /// `Asia/Tokyo`.
     ///
     /// A fixed time that the clocks skip is sent when they have moved on, and one that they repeat is sent once.
     ///

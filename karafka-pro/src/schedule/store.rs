@@ -1,4 +1,5 @@
-//! A schedule's partition as a [`DeferredStore`]. Every record is stored as soon as it is there, so the commit passes it.
+//! A schedule's partition as a [`DeferredStore`]. Every record is stored as soon as it is there, so the commit passes
+//! it.
 //!
 //! The store reads the topic itself, and takes the consumer's messages only as news. Before it gives out a record, it
 //! has read all that was written before the record's time, so no cancellation is overlooked.
