@@ -111,10 +111,11 @@ fn the_settings_reference_has_every_key_property_and_feature() {
 #[tokio::test]
 async fn the_defaults_in_the_settings_reference_are_the_real_ones() {
     let (page, real) = (read("docs/reference/settings.md"), run(&app(), "info --json").await.json()["settings"].take());
+    let row_with_default = Regex::new(r"(?m)^\| `(\w+)` \| `?([\d,]+(?: \w+)?|Earliest)`? \|").unwrap();
     let mut checked = 0;
     for (heading, prefix) in [("## The app", ""), ("## A route", "routes.orders.")] {
         let table = page.split(heading).nth(1).unwrap().split("\n## ").next().unwrap();
-        for row in Regex::new(r"(?m)^\| `(\w+)` \| `?([\d,]+(?: \w+)?|Earliest)`? \|").unwrap().captures_iter(table) {
+        for row in row_with_default.captures_iter(table) {
             let setting = format!("{prefix}{}={}", &row[1], row[2].replace(',', "").replace("Earliest", "earliest"));
             let described = run_with(&app(), &["info", "--json", "--set", &setting]).await.json();
             assert_eq!(described["settings"], real, "{setting} is not the default");
