@@ -51,7 +51,7 @@
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, clippy::return_self_not_must_use)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 // The engine's protocol is `pub` so that `driver` can export it.
-#![cfg_attr(not(feature = "driver"), allow(unreachable_pub))]
+#![cfg_attr(not(feature = "__driver"), allow(unreachable_pub))]
 
 #[cfg(feature = "admin")]
 pub mod admin;
@@ -71,13 +71,13 @@ mod producer;
 #[cfg(feature = "http")]
 mod replay;
 mod routing;
-#[cfg(feature = "schema-registry")]
+#[cfg(feature = "__schema-registry")]
 pub mod schema;
 #[cfg(feature = "settings")]
 pub mod settings;
 mod telemetry;
 
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 #[doc(hidden)]
 pub use app::driver;
 pub use app::{App, AppBuilder, Handle, ProducerBuilder, RecentError, Running};

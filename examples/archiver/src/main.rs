@@ -210,6 +210,6 @@ async fn main() -> ExitCode {
     let command = cli::Command::parse();
     match app(&command.settings()) {
         Ok(app) => command.run(app).await,
-        Err(error) => cli::refuse(error),
+        Err(error) => cli::invalid_settings(error),
     }
 }

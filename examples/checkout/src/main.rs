@@ -117,11 +117,11 @@ async fn main() -> ExitCode {
     match Command::parse() {
         Command::Kafka(command) => match serve(command.settings()) {
             Ok(cli) => cli.command(command).run().await,
-            Err(error) => cli::refuse(error),
+            Err(error) => cli::invalid_settings(error),
         },
         Command::Register(options) => match SchemaRegistry::from_settings(options.settings()).build() {
             Ok(registry) => register(&registry).await.map_or_else(fail, |()| ExitCode::SUCCESS),
-            Err(error) => cli::refuse(error),
+            Err(error) => cli::invalid_settings(error),
         },
     }
 }

@@ -107,7 +107,10 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     match Command::parse() {
-        Command::Demo(arguments) => demo::run(arguments).await.unwrap_or_else(cli::refuse),
+        Command::Demo(arguments) => demo::run(arguments).await.unwrap_or_else(|error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }),
         Command::DemoMember => demo::run_member().await,
         Command::Kafka(command) if command.is_server() => serve(command).await,
         // A real service has only this. A new, empty broker would have nothing to tell these commands.

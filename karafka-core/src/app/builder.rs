@@ -51,7 +51,7 @@ pub struct AppBuilder {
     /// `None` until `settings` have been applied to the other fields.
     #[cfg(feature = "settings")]
     pub(crate) applied: Option<Applied>,
-    #[cfg(all(feature = "http", feature = "schema-registry"))]
+    #[cfg(all(feature = "http", feature = "__schema-registry"))]
     pub(crate) registry: Option<crate::schema::SchemaRegistry>,
     pub(super) monitor: Monitor,
     pub(super) tokens: Option<TokenProvider>,
@@ -83,7 +83,7 @@ impl AppBuilder {
             settings: Settings::new(),
             #[cfg(feature = "settings")]
             applied: None,
-            #[cfg(all(feature = "http", feature = "schema-registry"))]
+            #[cfg(all(feature = "http", feature = "__schema-registry"))]
             registry: None,
             monitor: Monitor::default(),
             tokens: None,
@@ -156,7 +156,7 @@ impl AppBuilder {
     }
 
     /// The registry that the console, `find` and `dlq list --payloads` decode with. Default: the one that the settings name.
-    #[cfg(all(feature = "http", feature = "schema-registry"))]
+    #[cfg(all(feature = "http", feature = "__schema-registry"))]
     pub fn schema_registry(mut self, registry: crate::schema::SchemaRegistry) -> Self {
         self.registry = Some(registry);
         self

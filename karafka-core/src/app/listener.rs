@@ -113,25 +113,25 @@ impl<B: ConsumerBackend> Listener<B> {
     }
 
     /// The decisions and the jobs.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn machine(&mut self) -> &mut Machine {
         &mut self.machine
     }
 
     /// The library below the client.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn backend(&mut self) -> &mut B {
         self.client.backend_mut()
     }
 
     /// Makes the next turn look at the cluster's topics, without waiting for the interval.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn expire_metadata(&mut self, now: Instant) {
         self.client.expire_metadata(now);
     }
 
     /// Puts off the routine renewals of commits and looks at topics, for a cluster in which nothing expires or changes.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn postpone_upkeep(&mut self, until: Instant) {
         self.client.postpone_metadata(until);
         self.machine.postpone_renewals(until);

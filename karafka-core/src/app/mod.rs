@@ -3,7 +3,7 @@
 #[cfg(feature = "admin")]
 mod administration;
 mod builder;
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 pub mod driver;
 #[cfg(feature = "fleet")]
 pub(crate) mod fleet;

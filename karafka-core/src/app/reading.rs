@@ -61,7 +61,7 @@ impl App {
     }
 
     /// The one that was given, or else the one that the settings name.
-    #[cfg(feature = "schema-registry")]
+    #[cfg(feature = "__schema-registry")]
     pub(crate) fn registry(&self) -> Result<Option<crate::schema::SchemaRegistry>, crate::model::error::BuildError> {
         let builder = &self.0.builder;
         #[cfg(feature = "settings")]

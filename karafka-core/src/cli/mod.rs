@@ -65,7 +65,7 @@ pub async fn run(app: AppBuilder) -> ExitCode {
 
 /// For a program that can't make its app from the [settings](Command::settings): prints why, as the commands do, and
 /// returns the exit code for invalid settings.
-pub fn refuse(error: impl Into<Failure>) -> ExitCode {
+pub fn invalid_settings(error: impl Into<Failure>) -> ExitCode {
     let failure = error.into();
     let error =
         failure.find::<BuildError>().cloned().map_or_else(|| CliError::new(Exit::Settings, &failure), CliError::from);

@@ -7,7 +7,7 @@ use crate::app::App;
 use crate::fleet::values::{Bytes, Time};
 use crate::model::error::BuildError;
 use crate::model::message::{Message, Offset, TopicPartition};
-#[cfg(feature = "schema-registry")]
+#[cfg(feature = "__schema-registry")]
 use {crate::model::failure::FailureKind, crate::schema::SchemaRegistry};
 
 /// The bytes that a list shows of each payload, and that are shown of one that was asked for by its offset.
@@ -45,13 +45,13 @@ fn start_of(bytes: &[u8], most: usize) -> &[u8] {
 
 #[derive(Default)]
 pub(crate) struct Decoder {
-    #[cfg(feature = "schema-registry")]
+    #[cfg(feature = "__schema-registry")]
     registry: Option<SchemaRegistry>,
     /// Why it has given up on the registry, until somebody takes that.
     pub(crate) warning: Option<String>,
 }
 
-#[cfg(feature = "schema-registry")]
+#[cfg(feature = "__schema-registry")]
 impl Decoder {
     pub(crate) fn of(app: &App) -> Result<Self, BuildError> {
         Ok(Self { registry: app.registry()?, warning: None })
@@ -67,7 +67,7 @@ impl Decoder {
     }
 }
 
-#[cfg(not(feature = "schema-registry"))]
+#[cfg(not(feature = "__schema-registry"))]
 impl Decoder {
     pub(crate) fn of(_: &App) -> Result<Self, BuildError> {
         Ok(Self::default())

@@ -41,7 +41,7 @@ impl OAuthToken {
         Self { token: token.into(), expires, principal: "karafka".into(), extensions: Vec::new() }
     }
 
-    #[cfg(feature = "login")]
+    #[cfg(feature = "__login")]
     pub(super) fn expires(&self) -> SystemTime {
         self.expires
     }
@@ -73,12 +73,12 @@ impl TokenProvider {
         Self(Arc::new(move || Box::pin(provide())))
     }
 
-    #[cfg(feature = "schema-registry")]
+    #[cfg(feature = "__schema-registry")]
     pub(crate) async fn token(&self) -> Result<String, Failure> {
         Ok(self.0().await?.token)
     }
 
-    #[cfg(all(feature = "schema-registry", feature = "settings"))]
+    #[cfg(all(feature = "__schema-registry", feature = "settings"))]
     pub(crate) fn of_login(method: Method, properties: Properties) -> Self {
         Self::new(move || {
             let properties = properties.clone();

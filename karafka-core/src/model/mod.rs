@@ -1,7 +1,7 @@
 //! Ids, messages, errors, stored formats, and the protocol between a client and the engine. Nothing here does I/O.
 
 pub(crate) mod commit_metadata;
-#[cfg(any(feature = "json", feature = "schema-registry"))]
+#[cfg(any(feature = "json", feature = "__schema-registry"))]
 #[cfg_attr(not(feature = "json"), allow(dead_code))]
 pub(crate) mod decoding;
 pub(crate) mod error;

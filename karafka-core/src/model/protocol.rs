@@ -33,7 +33,7 @@ pub struct TopicDescription {
 
 impl TopicDescription {
     /// Makes one, as a simulated client does.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn new(id: Option<TopicId>, partitions: i32) -> Self {
         Self { id, partitions }
     }

@@ -7,21 +7,21 @@ use std::time::Instant;
 use crossbeam_channel::Receiver;
 use tokio::task::AbortHandle;
 
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 use crate::model::message::{Topic, TopicPartition};
 use crate::model::protocol::{Action, Notice};
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 use crate::model::subscription::SubscriptionGroup;
 use crate::model::time::Now;
 use crate::processing::engine::{Engine, EngineSettings, Isolation};
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 use crate::processing::operator::PartitionHandle;
 use crate::processing::workers::Workers;
 use crate::routing::RouteSpec;
 use crate::routing::handler::{Note, Services};
 use crate::telemetry::events::{Event, Monitor, Phase, Source};
 use crate::telemetry::run_error::RunError;
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 use crate::telemetry::status::{OutageStatus, PartitionStatus};
 
 /// Notes are read in batches, so that when many jobs end together their lanes are refilled early.
@@ -66,7 +66,7 @@ impl Machine {
     }
 
     /// The consumer group and the topics that its client should subscribe to.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn subscription_group(&self) -> &SubscriptionGroup {
         &self.services.group
     }
@@ -117,31 +117,31 @@ impl Machine {
     }
 
     /// Makes the next poll commit, without waiting for the interval.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn commit_now(&mut self) {
         self.engine.commit_now();
     }
 
     /// Makes the next poll do its periodic work: [`Event::EventsPolled`], stall checks and gauges. That
     /// work sets no deadline, so a caller that polls only at deadlines must ask for it.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn pulse_now(&mut self) {
         self.engine.pulse_now();
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn postpone_renewals(&mut self, until: Instant) {
         self.engine.postpone_renewals(until);
     }
 
     /// Asks it to finish its work and stay in the group.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn quiet(&self) {
         self.services.mailbox.post(Note::Quiet);
     }
 
     /// Asks it to finish its work and leave. It ends with an [`Action::Close`].
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn stop(&self) {
         self.services.mailbox.post(Note::Stop);
     }
@@ -156,31 +156,31 @@ impl Machine {
     }
 
     /// The partitions that it owns, as of the last poll.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn partitions(&mut self) -> Vec<PartitionStatus> {
         self.engine.status().partitions
     }
 
     /// Its routes' outages.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn outages(&mut self) -> Vec<OutageStatus> {
         self.engine.status().outages
     }
 
     /// The topics that its routes defer messages to.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn deferral_topics(&self) -> Vec<Topic> {
         self.engine.deferral_topics()
     }
 
     /// An operator's commands for one partition.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn partition(&self, partition: TopicPartition) -> PartitionHandle {
         PartitionHandle::new(partition, vec![(Arc::clone(&self.services.group), self.services.mailbox.clone())])
     }
 
     /// How much of the memory budget its messages take.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub fn held_bytes(&self) -> usize {
         self.engine.held_bytes()
     }

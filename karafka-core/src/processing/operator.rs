@@ -62,8 +62,8 @@ impl PartitionHandle {
     }
 
     /// Like [`retry_now`](Self::retry_now), and also runs the deferred and postponed messages before their time.
-    pub fn retry_all_now(&self) -> Reply {
-        self.ask(Command::RunAllNow)
+    pub fn retry_waiting_now(&self) -> Reply {
+        self.ask(Command::RetryWaitingNow)
     }
 
     /// Seeks, and commits the new offset.

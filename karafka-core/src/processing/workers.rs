@@ -135,11 +135,11 @@ async fn run_job(
 async fn call_handler(job: &Arc<Job>, task: Task, slot: Option<ConsumerSlot>, limit: Option<Duration>) -> JobOutcome {
     job.sends.open(job);
     let mut outcome = match Threads::check_limit(job) {
-        #[cfg(feature = "schema-registry")]
+        #[cfg(feature = "__schema-registry")]
         Ok(()) => {
             crate::routing::handler::dependency::watch(job, pin!(call_within(limit, job, task, slot))).await.into()
         }
-        #[cfg(not(feature = "schema-registry"))]
+        #[cfg(not(feature = "__schema-registry"))]
         Ok(()) => call_within(limit, job, task, slot).await.into(),
         Err(refusal) => JobOutcome::failed(FailedStep::StartThread, refusal),
     };

@@ -83,7 +83,7 @@ impl Record {
         self
     }
 
-    #[cfg(feature = "schema-registry")]
+    #[cfg(feature = "__schema-registry")]
     pub(crate) fn without_header(mut self, name: &str) -> Self {
         self.headers.retain(|(other, _)| other != name.as_bytes());
         self
@@ -174,7 +174,7 @@ impl Record {
     }
 
     /// Like [`affinity`](Self::affinity), but a key doesn't override it.
-    pub fn partition_modulo(mut self, number: u32) -> Self {
+    pub fn strict_affinity(mut self, number: u32) -> Self {
         self.affinity = Some(Affinity::Always(number));
         self
     }

@@ -44,7 +44,7 @@ impl PauseTracker {
     }
 
     /// Whether a backoff is in force.
-    pub fn is_backing_off(&self, now: Instant) -> bool {
+    pub(crate) fn is_backing_off(&self, now: Instant) -> bool {
         self.backoff > Some(now)
     }
 }
@@ -177,12 +177,12 @@ impl Coordinator {
     ///
     /// # Errors
     /// If no job was running.
-    pub fn job_discarded(&self) -> Result<(), InvalidState> {
+    pub(crate) fn job_discarded(&self) -> Result<(), InvalidState> {
         self.change(|state| state.end_job(&self.partition))
     }
 
     /// Records a failure of a lane's consumer outside a job: in a hook, or in a send that it didn't await.
-    pub fn record_failure(&self, lane: LaneId, failure: Failure) {
+    pub(crate) fn record_failure(&self, lane: LaneId, failure: Failure) {
         self.change(|state| state.record(lane, Err(failure)));
     }
 
@@ -232,7 +232,7 @@ impl Coordinator {
     }
 
     /// Clears the results, because the work from the seek offset on will run again.
-    pub fn retry(&self) {
+    pub(crate) fn retry(&self) {
         self.change(State::clear_results);
     }
 

@@ -451,8 +451,8 @@ impl Route {
     /// Consumes the topics that `pattern` matches, including those that are created later. What the route was given as
     /// its topic is then only its name, in settings, metrics and the command line.
     ///
-    /// The route leaves out Kafka's internal topics and the app's dead letter and deferral topics. In its consumer group it also
-    /// leaves out the topics that routes name, and those that earlier patterns match.
+    /// The route leaves out Kafka's internal topics, and the app's dead letter, deferral and fleet topics. In its consumer
+    /// group it also leaves out the topics that routes name, and those that earlier patterns match.
     pub fn topic_matcher(mut self, pattern: impl MatchTopics) -> Self {
         self.0.set_kind(SubscriptionKind::Matching(Pattern::new(pattern)));
         self

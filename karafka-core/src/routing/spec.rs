@@ -180,6 +180,7 @@ impl RouteSpec {
         invalid.extend(self.give_up.iter().filter_map(|rule| rule.check(&self.topic)));
         invalid.extend(self.flood_guard.check());
         invalid.extend(self.check_deferral().into_iter().map(|reason| InvalidSetting::new("defer", reason)));
+        invalid.extend(self.deferral.iter().flat_map(|deferral| deferral.check()));
         let outline = RouteOutline { manual_offsets: self.manual_offsets, per_message: self.handler.is_per_message() };
         let checked: Vec<_> = self.strategies.iter().map(|strategy| strategy.check(&outline)).collect();
         let valid_strategy = self.strategy().filter(|_| checked[0].is_empty());

@@ -53,14 +53,6 @@ impl SchemaRegistryBuilder {
         }
     }
 
-    /// Adds the table `schema_registry` of the settings, and a vendor's `schema.registry.*` and `basic.auth.*`
-    /// properties. They override the code.
-    #[cfg(feature = "settings")]
-    pub fn settings(mut self, settings: crate::settings::Settings) -> Self {
-        self.settings = self.settings.and(settings);
-        self
-    }
-
     /// Logs in with a user name and a password, or an API key and its secret.
     pub fn basic_auth(mut self, username: impl Into<String>, password: impl Into<String>) -> Self {
         self.connection.login = Some(Login::Basic(username.into(), password.into()));
@@ -169,7 +161,7 @@ impl SchemaRegistryBuilder {
     }
 
     /// For `karafka-testing`. It is not API.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     #[doc(hidden)]
     pub fn transport(mut self, transport: Arc<dyn RegistryTransport>) -> Self {
         self.transport = Some(transport);

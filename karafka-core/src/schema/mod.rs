@@ -51,7 +51,7 @@
 //! Generate types with prost 0.14, which this module re-exports, and call `prost_build::Config::enable_type_names`. A
 //! type's name picks the message among those of the schema's file.
 //!
-//! [`decode`](SchemaRegistry::decode) and [`to_json`](SchemaRegistry::to_json) need no generated type. They go through
+//! [`decode`](SchemaRegistry::decode) needs no generated type. It goes through
 //! Protobuf's JSON form, with the field names of the `.proto` file, 64-bit integers as numbers, and defaults filled in.
 //! Google's well-known imports are built in. So are `confluent/meta.proto`, Confluent's decimal, and the common files
 //! in `google/type`, such as money and date.
@@ -101,7 +101,7 @@ mod settings;
 mod subjects;
 
 pub use builder::SchemaRegistryBuilder;
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 #[doc(hidden)]
 pub use client::{RegistryRequest, RegistryResponse, RegistryTransport};
 pub use definition::Schema;

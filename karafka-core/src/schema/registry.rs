@@ -109,6 +109,7 @@ impl SchemaRegistry {
 
     /// Decodes a message's value, in whichever format its schema has. A tombstone is `None` to an `Option`.
     ///
+    /// A `serde_json::Value` takes a value of any schema, with Avro's bytes as a list of numbers.
     /// Decoding follows the references that the registry has for the schema.
     ///
     /// # Errors
@@ -125,11 +126,9 @@ impl SchemaRegistry {
         self.decode_part(message, Part::Key).await
     }
 
-    /// A message's value as JSON, whatever its schema. Avro's bytes become a list of numbers.
-    ///
-    /// # Errors
-    /// As the [table](Self) says.
-    pub async fn to_json(&self, message: &Message) -> Result<serde_json::Value, Failure> {
+    /// A message's value as JSON, as it was written, even if the app has given that type a schema.
+    #[cfg(feature = "http")]
+    pub(crate) async fn to_json(&self, message: &Message) -> Result<serde_json::Value, Failure> {
         if message.payload().is_none() {
             return Ok(serde_json::Value::Null);
         }

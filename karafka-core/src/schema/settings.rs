@@ -54,9 +54,12 @@ fn both<T>(one: (&str, Option<T>), other: (&str, Option<T>)) -> Result<Option<(T
 }
 
 impl SchemaRegistry {
-    /// Like [`builder`](Self::builder), with the URL and the rest from the [settings](SchemaRegistryBuilder::settings).
+    /// Like [`builder`](Self::builder), with the URL and the rest from the settings: their table `schema_registry`,
+    /// and a vendor's `schema.registry.*` and `basic.auth.*` properties. They override what the builder is then given.
     pub fn from_settings(settings: Settings) -> SchemaRegistryBuilder {
-        Self::builder("").settings(settings)
+        let mut builder = Self::builder("");
+        builder.settings = settings;
+        builder
     }
 }
 

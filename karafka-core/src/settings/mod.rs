@@ -28,7 +28,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
 
-#[cfg(feature = "schema-registry")]
+#[cfg(feature = "__schema-registry")]
 pub(crate) use section::REGISTRY;
 
 use crate::kafka::properties::shown_name;

@@ -447,8 +447,8 @@ impl Index {
         self.write_unwritten(..);
     }
 
-    /// As [`DeferredStore::hurry`](karafka_core::extension::DeferredStore::hurry). The topic keeps the old due times.
-    pub(super) fn hurry(&mut self, offset: Option<Offset>, now: Millis) -> Result<bool, Offset> {
+    /// As [`DeferredStore::make_due`](karafka_core::extension::DeferredStore::make_due). The topic keeps the old due times.
+    pub(super) fn make_due(&mut self, offset: Option<Offset>, now: Millis) -> Result<bool, Offset> {
         let Some(offset) = offset else {
             self.entries.values_mut().for_each(|entry| entry.wait.due = entry.wait.due.min(now));
             self.reviews = std::mem::take(&mut self.reviews).into_iter().map(|(at, key)| (at.min(now), key)).collect();

@@ -58,7 +58,7 @@ use store::Store;
 /// These are the methods of [`PartitionHandle`](karafka_core::PartitionHandle), which operators' commands use too.
 ///
 /// - `retry_now` leaves deferred messages alone.
-/// - `retry_all_now` makes all the partition's deferred messages due. The topic keeps the old times, so a new owner
+/// - `retry_waiting_now` makes all the partition's deferred messages due. The topic keeps the old times, so a new owner
 ///   goes by those for any message that hasn't run.
 /// - `skip` and `dead_letter` take the original offset. If an earlier message of the key is deferred, they are refused
 ///   with an error that names it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::{Context, Poll};
 use std::time::SystemTime;
 
-use karafka_core::extension::{Deferred, DeferredStore, Recall, StoreContext, StoreEvent, StoreStatus};
+use karafka_core::extension::{Deferred, DeferredStore, StoreContext, StoreEvent, StoreLimits, StoreStatus};
 use karafka_core::{ErrorEvent, Failure, Message, Now, Offset, Topic, TopicPartition};
 
 use super::Defer;
@@ -224,9 +224,9 @@ impl Store {
     }
 
     /// Calls as many due messages as there is room for. Returns whether there were any.
-    fn call(&mut self, limits: &Recall<'_>) -> bool {
+    fn call(&mut self, limits: &StoreLimits<'_>) -> bool {
         let (mut wanted, mut bytes, mut has_swept) = (BTreeMap::new(), 0, false);
-        while self.purpose.is_none() && bytes < limits.room() {
+        while self.purpose.is_none() && bytes < limits.available_bytes() {
             let run = self.index.call(self.now, Millis(self.now.0 + RECHECK_MILLIS), |offset| limits.allows(offset));
             // One recall stays within a pass, so that it can't put those who have had their turn first.
             if run.is_empty()
@@ -252,9 +252,9 @@ impl Store {
         bytes > 0
     }
 
-    fn next_due(&mut self, limits: &Recall<'_>) -> Option<Deferred> {
+    fn next_due(&mut self, limits: &StoreLimits<'_>) -> Option<Deferred> {
         while let Some((id, message)) = self.ready.pop_front() {
-            if limits.room() == 0 && !self.index.holds_commit(id) {
+            if limits.available_bytes() == 0 && !self.index.holds_commit(id) {
                 self.index.crowd_out(id, self.now);
                 self.cancel_calls();
                 break;
@@ -280,8 +280,8 @@ impl Store {
 }
 
 impl DeferredStore for Store {
-    fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent> {
-        (self.now, self.has_room) = (Millis::reached(limits.now().wall()), limits.room() > 0);
+    fn poll(&mut self, limits: &StoreLimits<'_>) -> Option<StoreEvent> {
+        (self.now, self.has_room) = (Millis::reached(limits.now().wall()), limits.available_bytes() > 0);
         let waker = self.context.waker().clone();
         let cx = &mut Context::from_waker(&waker);
         loop {
@@ -340,9 +340,9 @@ impl DeferredStore for Store {
         self.context.waker().wake_by_ref();
     }
 
-    fn hurry(&mut self, offset: Option<Offset>, now: Now) -> Result<bool, Offset> {
+    fn make_due(&mut self, offset: Option<Offset>, now: Now) -> Result<bool, Offset> {
         self.context.waker().wake_by_ref();
-        self.index.hurry(offset, Millis::reached(now.wall()))
+        self.index.make_due(offset, Millis::reached(now.wall()))
     }
 
     fn leave(&mut self) {

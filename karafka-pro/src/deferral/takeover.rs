@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Context;
 
-use karafka_core::extension::{Fence, Recall, StoreContext};
+use karafka_core::extension::{Fence, StoreContext, StoreLimits};
 use karafka_core::{ErrorEvent, Failure, Offset};
 
 use super::Defer;
@@ -99,7 +99,7 @@ impl Takeover {
     pub(super) fn advance(
         &mut self,
         (index, format, context): (&mut Index, &Format, &StoreContext),
-        limits: &Recall<'_>,
+        limits: &StoreLimits<'_>,
         cx: &mut Context<'_>,
     ) -> Result<(), Failure> {
         let now = Millis::reached(limits.now().wall());

@@ -75,7 +75,7 @@ fn key_of(Name { id, version }: &Name) -> String {
 /// Without a record, it cancels.
 pub(super) fn command(schedule: &Topic, id: &str, send: Option<(&When, &Record)>) -> Record {
     let key = key_of(&Name { id: id.into(), version: Some(fastrand::u64(..)) });
-    let command = Record::to(schedule).key(key).partition_modulo(crate::key::hash(id.as_bytes()) as u32);
+    let command = Record::to(schedule).key(key).strict_affinity(crate::key::hash(id.as_bytes()) as u32);
     let Some((when, record)) = send else { return command.payload("").header(CANCEL, "") };
     let mut ours = vec![(TOPIC, record.topic().to_string()), (PAYLOAD, payload_kind(record.payload_bytes()).into())];
     ours.extend(record.chosen_partition().map(|partition| (PARTITION, partition.to_string())));
@@ -148,7 +148,7 @@ fn inner(envelope: &Envelope<'_>) -> Option<Record> {
     record = envelope.key.into_iter().fold(record, Record::key);
     record = envelope.payload(PAYLOAD)?.into_iter().fold(record, Record::payload);
     record = envelope.number::<i32>(PARTITION).into_iter().fold(record, Record::partition);
-    record = envelope.number(AFFINITY).into_iter().fold(record, Record::partition_modulo);
+    record = envelope.number(AFFINITY).into_iter().fold(record, Record::strict_affinity);
     Some(envelope.number(TIMESTAMP).map(|time| Millis::of(time).time()).into_iter().fold(record, Record::timestamp))
 }
 

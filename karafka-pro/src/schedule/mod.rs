@@ -81,7 +81,7 @@ impl Schedule {
     ///
     /// A record that can't be delivered is an ordinary failing message of this route, and holds up only the records
     /// that keep order with it. By default it is retried for ever. Cancel or replace the record, or give the route a
-    /// dead letter queue or a skip rule. An operator's [`retry_all_now`](karafka_core::PartitionHandle::retry_all_now)
+    /// dead letter queue or a skip rule. An operator's [`retry_waiting_now`](karafka_core::PartitionHandle::retry_waiting_now)
     /// sends no scheduled record early.
     ///
     /// If failing records fill the memory that due records may take, they wait out their backoffs in the topic and take

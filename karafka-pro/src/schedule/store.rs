@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use karafka_core::extension::{Deferred, DeferredStore, Recall, StoreContext, StoreEvent, StoreStatus};
+use karafka_core::extension::{Deferred, DeferredStore, StoreContext, StoreEvent, StoreLimits, StoreStatus};
 use karafka_core::{ErrorEvent, Failure, Message, Now, Offset};
 
 use super::Schedule;
@@ -189,7 +189,7 @@ impl Store {
     }
 
     /// Begins the next read, if one is needed. Returns whether it has anything new to do.
-    fn plan(&mut self, now: Millis, limits: &Recall<'_>) -> bool {
+    fn plan(&mut self, now: Millis, limits: &StoreLimits<'_>) -> bool {
         self.read_trouble.take_retry(now);
         if self.reading.is_some() || self.read_trouble.retry_at().is_some() || self.is_leaving {
             return false;
@@ -215,8 +215,8 @@ impl Store {
         true
     }
 
-    fn call(&mut self, until: Millis, now: Millis, limits: &Recall<'_>) {
-        let most = limits.room().div_ceil(self.typical_size + OVERHEAD);
+    fn call(&mut self, until: Millis, now: Millis, limits: &StoreLimits<'_>) {
+        let most = limits.available_bytes().div_ceil(self.typical_size + OVERHEAD);
         // One recall stays within a pass, so that it can't put those who have had their turn first.
         let first = self.agenda.call(until, now).or_else(|| {
             self.agenda.begin_sweep(until);
@@ -231,14 +231,15 @@ impl Store {
         }
     }
 
-    fn next_due(&mut self, now: Millis, limits: &Recall<'_>) -> Option<Deferred> {
+    fn next_due(&mut self, now: Millis, limits: &StoreLimits<'_>) -> Option<Deferred> {
         while let Some((run, message)) = self.ready.pop_front() {
-            if self.agenda.is_current(&run) && limits.allows(run.at) && limits.room() > 0 && !self.is_leaving {
+            if self.agenda.is_current(&run) && limits.allows(run.at) && limits.available_bytes() > 0 && !self.is_leaving
+            {
                 let (attempts, uncounted) = run.attempts;
                 self.out.insert(run.at, run);
                 return Some(Deferred::new(message, attempts, uncounted));
             }
-            if limits.room() == 0 {
+            if limits.available_bytes() == 0 {
                 self.agenda.crowd_out(&run)
             } else {
                 self.agenda.put_back(&run)
@@ -250,12 +251,12 @@ impl Store {
 }
 
 impl DeferredStore for Store {
-    fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent> {
+    fn poll(&mut self, limits: &StoreLimits<'_>) -> Option<StoreEvent> {
         let (now, waker) = (Millis::reached(limits.now().wall()), self.context.waker().clone());
         let cx = &mut Context::from_waker(&waker);
         // The wall clock may have been set back.
         let recheck = self.calls_from.filter(|at| at.0 <= now.0 + RECHECK_MILLIS).unwrap_or(Millis(0));
-        self.calls_from = Some(recheck).filter(|_| limits.room() > 0 && !self.is_leaving);
+        self.calls_from = Some(recheck).filter(|_| limits.available_bytes() > 0 && !self.is_leaving);
         loop {
             if let Some(offset) = self.stored.pop_front() {
                 return Some(StoreEvent::Stored(offset));
@@ -304,7 +305,7 @@ impl DeferredStore for Store {
     }
 
     /// Only a replacement moves a scheduled record.
-    fn hurry(&mut self, _: Option<Offset>, _: Now) -> Result<bool, Offset> {
+    fn make_due(&mut self, _: Option<Offset>, _: Now) -> Result<bool, Offset> {
         Ok(false)
     }
 

@@ -202,7 +202,8 @@ impl Kafka {
     ///
     /// # Errors
     /// If it doesn't answer.
-    pub fn connect(brokers: &str) -> Result<Self> {
+    pub fn connect(brokers: impl AsRef<str>) -> Result<Self> {
+        let brokers = brokers.as_ref();
         let kafka = Self::with_clients(brokers.to_owned(), None)?;
         let action = "reach the cluster (from KARAFKA_BROKERS or connect)";
         kafka.probe.retry(action, || kafka.probe.metadata(Some("__consumer_offsets")).map(drop))?;

@@ -91,7 +91,7 @@ async fn a_deploy_under_load_fails_no_request_and_each_order_gets_its_invoice() 
     let note = async |(client, invoiced): (karafka_core::schema::SchemaRegistry, Log<String>),
                       invoice: Message,
                       _: Context| {
-        invoiced.push(client.to_json(&invoice).await?["order"].as_str().unwrap().to_owned());
+        invoiced.push(client.decode::<serde_json::Value>(&invoice).await?["order"].as_str().unwrap().to_owned());
         Ok(())
     };
     let reader = fixture.app().route(Route::each_with("checkout.invoices", (client, invoiced.clone()), note));

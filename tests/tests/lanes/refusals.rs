@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use karafka_core::extension::{Coordinate, Strategy};
+use karafka_core::extension::{Coordinate, Deferral, DeferredStore, StoreContext, Strategy};
 use karafka_core::prelude::*;
-use karafka_core::{AppBuilder, Partitioner};
+use karafka_core::{AppBuilder, InvalidSetting, Partitioner, Topic};
 use karafka_pro::prelude::*;
 
 use crate::support::{HOUR, SECOND, TOPIC, app};
@@ -144,4 +144,30 @@ fn deferral_needs_an_idempotent_producer() {
         matches!(&refused[..], [only] if only.contains("defer: needs an idempotent producer, so leave the property enable.idempotence out")),
         "{refused:?}"
     );
+}
+
+#[test]
+fn a_deferral_of_ones_own_can_refuse_its_settings() {
+    struct Nowhere;
+
+    impl Deferral for Nowhere {
+        fn topic(&self) -> Option<&Topic> {
+            None
+        }
+
+        fn longest_in_memory(&self) -> Duration {
+            SECOND
+        }
+
+        fn check(&self) -> Vec<InvalidSetting> {
+            vec![InvalidSetting::new("table", "must be named")]
+        }
+
+        fn open(&self, _: StoreContext) -> Box<dyn DeferredStore> {
+            unreachable!("the app is not built")
+        }
+    }
+
+    let found = refusals(app(route().deferral(Nowhere)));
+    assert!(matches!(&found[..], [only] if only.contains("table") && only.contains("must be named")), "{found:?}");
 }

@@ -104,7 +104,7 @@ fn the_settings_reference_has_every_key_property_and_feature() {
 
     for manifest in ["karafka-core/Cargo.toml", "karafka-testing/Cargo.toml"] {
         let features = matches(r"(?m)^([a-z][a-z-]*) = \[", &read(manifest)).into_iter();
-        assert_names(page, features.filter(|name| !["default", "driver", "login", "reqsign"].contains(&&**name)));
+        assert_names(page, features.filter(|name| name != "default"));
     }
 }
 

@@ -97,7 +97,9 @@ impl Owned<'_> {
             Action::Resume => return self.resume().await,
             Action::Seek { to, from } => return self.seek(to, from).await,
             Action::Retry { waiting: false } => (handle.retry_now(), format!("the backoffs of {partition} have ended")),
-            Action::Retry { waiting: true } => (handle.retry_all_now(), format!("all waits of {partition} have ended")),
+            Action::Retry { waiting: true } => {
+                (handle.retry_waiting_now(), format!("all waits of {partition} have ended"))
+            }
             Action::Skip { offset } => (handle.skip(offset), format!("offset {offset} of {partition} is skipped")),
             Action::DeadLetter { offset } => {
                 (handle.dead_letter(offset), format!("offset {offset} of {partition} is in the dead letter queue"))

@@ -110,7 +110,7 @@ impl<B: ConsumerBackend> ClientCore<B> {
         self.backend.name()
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn backend_mut(&mut self) -> &mut B {
         &mut self.backend
     }
@@ -141,12 +141,12 @@ impl<B: ConsumerBackend> ClientCore<B> {
     }
 
     /// Makes the next poll look at the cluster's topics, without waiting for the interval.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn expire_metadata(&mut self, now: Instant) {
         self.metadata.iter_mut().for_each(|metadata| metadata.expire(now));
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn postpone_metadata(&mut self, until: Instant) {
         self.metadata.iter_mut().for_each(|metadata| metadata.postpone(until));
     }

@@ -100,7 +100,7 @@ impl MetadataRefresh {
         (self.search_at, self.describe_at) = (self.search_at.map(|at| at.min(now)), self.describe_at.min(now));
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(super) fn postpone(&mut self, until: Instant) {
         (self.search_at, self.describe_at) = (self.search_at.map(|at| at.max(until)), self.describe_at.max(until));
     }

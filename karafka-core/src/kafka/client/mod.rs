@@ -29,7 +29,7 @@ pub(crate) use diagnosis::setting_for_strategy;
 pub(crate) use diagnosis::{Diagnosis, advise};
 pub(crate) use librdkafka::Librdkafka;
 pub(crate) use membership::StaleRequests;
-#[cfg(feature = "driver")]
+#[cfg(feature = "__driver")]
 pub use settings::GroupProtocol;
 pub(crate) use settings::{ClientSettings, ClientTraits};
 

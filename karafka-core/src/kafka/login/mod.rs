@@ -4,15 +4,15 @@
 mod aws;
 #[cfg(feature = "azure")]
 mod azure;
-#[cfg(feature = "login")]
+#[cfg(feature = "__login")]
 mod cache;
 #[cfg(feature = "google")]
 mod google;
-#[cfg(feature = "login")]
+#[cfg(feature = "__login")]
 mod http;
 #[cfg(feature = "oidc")]
 mod oidc;
-#[cfg(feature = "reqsign")]
+#[cfg(feature = "__reqsign")]
 mod reqsign;
 
 use crate::kafka::oauth::OAuthToken;
@@ -24,7 +24,7 @@ const METHOD: &str = "sasl.oauthbearer.method";
 
 /// A login whose properties are valid. Making one contacts nobody.
 trait Login {
-    #[cfg_attr(not(feature = "login"), expect(dead_code, reason = "no login is built in"))]
+    #[cfg_attr(not(feature = "__login"), expect(dead_code, reason = "no login is built in"))]
     fn token(self: Box<Self>) -> Pending<Result<OAuthToken, Failure>>;
 }
 
@@ -89,12 +89,12 @@ impl Method {
     /// Blocks until it has a token, which other clients of the process may have too.
     #[allow(unused_variables)]
     pub(crate) fn token(self, properties: &Properties, need: Need) -> Result<OAuthToken, Failure> {
-        #[cfg(feature = "login")]
+        #[cfg(feature = "__login")]
         {
             let token = cache::token(properties, need, || Ok(self.login(properties)?.token()))?;
             Ok(extensions(properties)?.into_iter().fold(token, |token, (name, value)| token.extension(name, value)))
         }
-        #[cfg(not(feature = "login"))]
+        #[cfg(not(feature = "__login"))]
         Err(self.check(properties).err().unwrap_or_default().into())
     }
 }

@@ -56,7 +56,7 @@ impl Committer {
 }
 
 impl Engine {
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn postpone_renewals(&mut self, until: Instant) {
         self.committer.renew_at = self.committer.renew_at.max(until);
     }

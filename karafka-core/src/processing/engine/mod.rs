@@ -113,7 +113,7 @@ impl Engine {
         self.membership.phase
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn held_bytes(&self) -> usize {
         self.backpressure.held()
     }
@@ -125,17 +125,17 @@ impl Engine {
         }
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn commit_now(&mut self) {
         self.env.commit_wanted = true;
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn pulse_now(&mut self) {
         self.next_pulse = self.env.instant();
     }
 
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     pub(crate) fn deferral_topics(&self) -> Vec<crate::model::message::Topic> {
         self.env.routes.iter().filter_map(|route| Some(route.spec.deferral.as_ref()?.topic()?.clone())).collect()
     }

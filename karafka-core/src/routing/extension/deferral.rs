@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Setting;
 use crate::model::commit_metadata::Fence;
+use crate::model::error::InvalidSetting;
 use crate::model::failure::Failure;
 use crate::model::message::{Message, Offset, Topic, TopicPartition};
 use crate::model::time::Now;
@@ -22,6 +23,11 @@ pub trait Deferral: Send + Sync + 'static {
 
     /// A wait of up to this long stays in memory, unless its message came from the store and others need the room.
     fn longest_in_memory(&self) -> Duration;
+
+    /// The settings that `build()` should refuse, an operator's changes included. Default: none.
+    fn check(&self) -> Vec<InvalidSetting> {
+        Vec::new()
+    }
 
     /// What an operator may change. Default: nothing.
     fn settings(&self) -> Vec<Setting<'_, dyn Deferral>> {
@@ -47,12 +53,12 @@ pub trait Deferral: Send + Sync + 'static {
 /// gives it back when it is [due](StoreEvent::Due), and the framework then [finishes](Self::finish) it or hands it
 /// over again.
 ///
-/// Give a key's messages back in offset order. Give a stored message back only if [`Recall::allows`] its offset and
-/// [`Recall::room`] isn't zero. Giving back a message that isn't allowed stops the app.
+/// Give a key's messages back in offset order. Give a stored message back only if [`StoreLimits::allows`] its offset and
+/// [`StoreLimits::available_bytes`] isn't zero. Giving back a message that isn't allowed stops the app.
 pub trait DeferredStore: Send + 'static {
     /// Does what can be done without waiting, and returns the next event. It is called until it returns `None`, and
     /// again after each [wake](StoreContext::waker) and at [`StoreStatus::poll_at`].
-    fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent>;
+    fn poll(&mut self, limits: &StoreLimits<'_>) -> Option<StoreEvent>;
 
     /// Asked before a message goes into a job. Returns true, and takes the message, if it is deferred already or must
     /// wait behind an earlier one of its key.
@@ -72,7 +78,7 @@ pub trait DeferredStore: Send + 'static {
     ///
     /// # Errors
     /// The earlier message of its key, behind which the message must go on waiting.
-    fn hurry(&mut self, offset: Option<Offset>, now: Now) -> Result<bool, Offset>;
+    fn make_due(&mut self, offset: Option<Offset>, now: Now) -> Result<bool, Offset>;
 
     /// The partition is being given up. From now on the store writes whatever it takes, and gives nothing back.
     fn leave(&mut self);
@@ -149,14 +155,14 @@ pub struct StoreStatus {
     pub poll_at: Option<SystemTime>,
     /// Why it can't read or write, for as long as that lasts.
     pub error: Option<Failure>,
-    /// What the group's commits are to carry. A new one is [committed](Recall::committed_fence) at once. While this is
+    /// What the group's commits are to carry. A new one is [committed](StoreLimits::committed_fence) at once. While this is
     /// `None`, they carry the [last owner's](StoreContext::last_fence).
     pub fence: Option<Fence>,
 }
 
 /// Which messages a [`DeferredStore`] may give back.
 #[derive(derive_more::Debug)]
-pub struct Recall<'a> {
+pub struct StoreLimits<'a> {
     pub(crate) now: Now,
     pub(crate) room: usize,
     pub(crate) committed_fence: Option<Fence>,
@@ -164,14 +170,14 @@ pub struct Recall<'a> {
     pub(crate) allows: &'a dyn Fn(Offset) -> bool,
 }
 
-impl Recall<'_> {
+impl StoreLimits<'_> {
     /// The time. Use it in place of the system's clocks.
     pub fn now(&self) -> Now {
         self.now
     }
 
     /// The bytes that the memory budget has left for messages from the store. One more fits while this isn't zero.
-    pub fn room(&self) -> usize {
+    pub fn available_bytes(&self) -> usize {
         self.room
     }
 

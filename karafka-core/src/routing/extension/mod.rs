@@ -27,7 +27,7 @@ mod setting;
 mod split;
 
 pub use coordinate::{Cleared, Coordinate, JobEnd, Plan, RouteOutline, Strategy};
-pub use deferral::{Deferral, Deferred, DeferredStore, Recall, StoreContext, StoreEvent, StoreStatus, StoredWait};
+pub use deferral::{Deferral, Deferred, DeferredStore, StoreContext, StoreEvent, StoreLimits, StoreStatus, StoredWait};
 pub(crate) use filter::Plain;
 pub use filter::{Allowance, Filter, FilterContext, FilterOutline, FilterPolicy, MakeFilter, Verdict};
 pub use lanes::LaneQueues;

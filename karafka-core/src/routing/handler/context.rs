@@ -12,7 +12,7 @@ use crate::model::failure::Failure;
 use crate::model::message::{Position, SeekTarget};
 use crate::model::reply::{Reply, block_on};
 use crate::model::statistics::PartitionStatistics;
-use crate::producer::{Logs, Producer};
+use crate::producer::Producer;
 use crate::routing::coordinator::Synchronized;
 
 /// A job's link to its partition. Cheap to clone.
@@ -124,11 +124,6 @@ impl Context {
     /// The wall clock. Under the harness it is virtual, so use it for [`Failure::retry_at`].
     pub fn now(&self) -> SystemTime {
         (self.0.scope.services.clock)()
-    }
-
-    /// For extensions that keep their state in a topic: reads what the app's producer has written.
-    pub fn logs(&self) -> &Arc<dyn Logs> {
-        &self.0.scope.services.logs
     }
 
     /// The latest statistics of this partition; `None` until the first report.

@@ -93,7 +93,7 @@ pub(crate) struct Job {
     /// The index of the message whose unawaited send has failed.
     pub(super) send_failed_at: OnceLock<usize>,
     pub(crate) abort: OnceLock<AbortHandle>,
-    #[cfg(feature = "schema-registry")]
+    #[cfg(feature = "__schema-registry")]
     pub(super) registry_waits: AtomicUsize,
     /// Dropped with the job's last `Context`, which tells a replay that no more marks can come.
     #[cfg(feature = "http")]
@@ -127,7 +127,7 @@ impl Job {
             timed_out_at: OnceLock::new(),
             send_failed_at: OnceLock::new(),
             abort: OnceLock::new(),
-            #[cfg(feature = "schema-registry")]
+            #[cfg(feature = "__schema-registry")]
             registry_waits: AtomicUsize::new(0),
             #[cfg(feature = "http")]
             alive: None,

@@ -104,7 +104,7 @@ pub(crate) enum Command {
     Seek(SeekTarget),
     RetryNow,
     /// Also for the messages that wait on purpose.
-    RunAllNow,
+    RetryWaitingNow,
     Skip(Offset),
     DeadLetter(Offset),
 }

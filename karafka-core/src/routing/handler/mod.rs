@@ -2,7 +2,7 @@
 
 mod consumer;
 mod context;
-#[cfg(feature = "schema-registry")]
+#[cfg(feature = "__schema-registry")]
 pub(crate) mod dependency;
 mod functions;
 mod instances;

@@ -24,7 +24,7 @@ pub(crate) enum Threads {
     /// hung handler there would hang the process.
     Detached { offer: Sender<Work>, idle: Receiver<Work> },
     /// tokio's pool, which a paused clock waits for.
-    #[cfg(feature = "driver")]
+    #[cfg(feature = "__driver")]
     OfRuntime,
 }
 
@@ -68,7 +68,7 @@ impl Threads {
         job: Arc<Job>,
         work: impl FnOnce() -> Result<(), Failure> + Send + 'static,
     ) -> Result<(), Failure> {
-        #[cfg(feature = "schema-registry")]
+        #[cfg(feature = "__schema-registry")]
         let work = {
             let job = Arc::clone(&job);
             move || super::dependency::JOB.sync_scope(job, work)
@@ -106,7 +106,7 @@ impl Threads {
     fn start(&self, work: Work) -> Result<(), Failure> {
         let (offer, idle) = match self {
             Self::Detached { offer, idle } => (offer, idle),
-            #[cfg(feature = "driver")]
+            #[cfg(feature = "__driver")]
             Self::OfRuntime => {
                 tokio::task::spawn_blocking(work);
                 return Ok(());

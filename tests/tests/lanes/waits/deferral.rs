@@ -272,7 +272,7 @@ async fn an_operator_can_skip_the_first_of_a_key_or_run_all_now() {
     harness.partition(0).retry_now().await.unwrap();
     harness.advance(SECOND).await;
     assert_eq!((sorted(calls.begun()), calls.done()), (vec![0, 1, 2], vec![1]));
-    harness.partition(0).retry_all_now().await.unwrap();
+    harness.partition(0).retry_waiting_now().await.unwrap();
     harness.advance(SECOND).await;
     assert_eq!(calls.attempts(2).len(), 2);
 }

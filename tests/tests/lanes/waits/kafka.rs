@@ -264,7 +264,7 @@ async fn messages_and_their_attempts_outlast_compaction() {
     let second = start(app(true)).await;
     eventually("the load", async || (deferred(&second).await == Some(10)).then_some(())).await;
     assert_eq!(done.len(), 10);
-    second.handle().partition(&fixture.topic, 0).retry_all_now().await.unwrap();
+    second.handle().partition(&fixture.topic, 0).retry_waiting_now().await.unwrap();
     until("the rest", || done.len() == 20).await;
     second.stop().await.unwrap();
     assert_eq!(sorted(done.all()), Vec::from_iter((0..20).map(|offset| (offset, 3))));

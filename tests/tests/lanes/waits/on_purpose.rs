@@ -29,7 +29,7 @@ async fn a_postponed_key_is_counted_apart_hides_no_failure_and_is_retried_only_w
     harness.partition(0).retry_now().await.unwrap();
     harness.settle().await;
     assert_eq!((calls.attempts(0).len(), calls.attempts(3).len()), (1, 2));
-    harness.partition(0).retry_all_now().await.unwrap();
+    harness.partition(0).retry_waiting_now().await.unwrap();
     harness.settle().await;
     assert_eq!((calls.attempts(0).len(), calls.attempts(3).len()), (2, 3));
 }

@@ -130,7 +130,7 @@ async fn logical_types_have_the_specifications_bytes() {
     let message = framed(&[4, 0xfb, 0x1e, 0x80, 1, 1, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0, 2, 0xff]);
     assert_eq!(client.encode(Record::to(TOPIC), &payment).await.unwrap().payload_bytes(), message.payload());
     assert_eq!(client.decode::<Payment>(&message).await.unwrap(), payment);
-    assert_eq!(client.to_json(&message).await.unwrap()["proof"], json!([255]));
+    assert_eq!(client.decode::<serde_json::Value>(&message).await.unwrap()["proof"], json!([255]));
 }
 
 fn decimal(kind: &str, precision: u32, scale: u32) -> Value {
@@ -301,7 +301,7 @@ proptest! {
         let expected = Value::try_from(datum.clone().resolve(&their_reader).unwrap()).unwrap();
         let found = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
             let (registry, plain) = with_schema(&avro(&writer)).await;
-            let value = plain.to_json(&framed(&data)).await.unwrap();
+            let value = plain.decode::<serde_json::Value>(&framed(&data)).await.unwrap();
             let ours = plain.encode(Record::to(TOPIC), &value).await.unwrap();
             #[allow(deprecated)]
             let read = apache_avro::from_avro_datum(&theirs, &mut &ours.payload_bytes().unwrap()[5..], None).unwrap();

@@ -115,7 +115,7 @@ async fn protobuf_has_its_message_indexes_in_the_prefix_or_the_header() {
     assert!(in_header.header("__value_schema_id").unwrap().value().unwrap().ends_with(&[1, 4, 2, 0]));
     for message in [in_prefix, in_header] {
         assert_eq!(client.decode_protobuf::<Line>(&message).await.unwrap(), line());
-        assert_eq!(client.to_json(&message).await.unwrap(), json!({ "sku": "book", "count": 2 }));
+        assert_eq!(client.decode::<serde_json::Value>(&message).await.unwrap(), json!({ "sku": "book", "count": 2 }));
     }
     let refund = framed(&[0, 8, 7]);
     assert_eq!(client.decode::<Order>(&refund).await.unwrap(), Order { id: 7 });
@@ -124,7 +124,11 @@ async fn protobuf_has_its_message_indexes_in_the_prefix_or_the_header() {
         Permanent,
         "it is a shop.Refund, and this program expects a shop.Order.Line",
     );
-    assert_fails(client.to_json(&framed(&[2, 10])).await, Permanent, "no message with the indexes [5]");
+    assert_fails(
+        client.decode::<serde_json::Value>(&framed(&[2, 10])).await,
+        Permanent,
+        "no message with the indexes [5]",
+    );
 }
 
 #[tokio::test]
@@ -135,7 +139,7 @@ async fn references_are_registered_and_followed_in_each_format() {
     let (_, client) = with_schema(&Schema::protobuf(proto).reference("shop/money.proto", money)).await;
     let message = received(&Record::to(TOPIC).payload([0, 0, 0, 0, 2, 0, 0x0a, 2, 8, 5, 0x12, 0]));
     assert_eq!(
-        client.to_json(&message).await.unwrap(),
+        client.decode::<serde_json::Value>(&message).await.unwrap(),
         json!({ "total": { "cents": 5 }, "at": "1970-01-01T00:00:00Z" })
     );
 
@@ -152,7 +156,7 @@ async fn references_are_registered_and_followed_in_each_format() {
         let ((registry, client), order) = (with_schema(&schema).await, json!({ "total": { "cents": 5 } }));
         let message = received(&client.encode(Record::to(TOPIC), &order).await.unwrap());
         assert_eq!(
-            (client.to_json(&message).await.unwrap(), registry.subjects()),
+            (client.decode::<serde_json::Value>(&message).await.unwrap(), registry.subjects()),
             (order, subjects.iter().map(|it| it.to_string()).collect())
         );
         assert_fails(
@@ -200,6 +204,6 @@ async fn protobuf_may_import_what_the_registry_has_built_in() {
     let schema = r#"syntax = "proto3"; import "confluent/meta.proto"; import "google/type/money.proto";
         message Price { google.type.Money net = 1 [(confluent.field_meta) = { doc: "without tax" }]; }"#;
     let (_, client) = with_schema(&Schema::protobuf(schema)).await;
-    let price = client.to_json(&framed(b"\0\x0a\x07\x0a\x03EUR\x10\x05")).await.unwrap();
+    let price = client.decode::<serde_json::Value>(&framed(b"\0\x0a\x07\x0a\x03EUR\x10\x05")).await.unwrap();
     assert_eq!(price, json!({ "net": { "currency_code": "EUR", "units": 5, "nanos": 0 } }));
 }

@@ -110,22 +110,26 @@ async fn protobuf_and_json_that_do_so_fail() {
     for (data, says) in
         [(children, "recursion limit"), (anys, "nests too deeply"), ([&[0x1a][..], &HUGE].concat(), "underflow")]
     {
-        assert_fails(bounded(protobuf.to_json(&framed(&[&[0], &data[..]].concat()))).await, Permanent, says);
+        assert_fails(
+            bounded(protobuf.decode::<serde_json::Value>(&framed(&[&[0], &data[..]].concat()))).await,
+            Permanent,
+            says,
+        );
     }
-    assert_fails(protobuf.to_json(&framed(&HUGE)).await, Permanent, "message indexes are damaged");
+    assert_fails(protobuf.decode::<serde_json::Value>(&framed(&HUGE)).await, Permanent, "message indexes are damaged");
     let fields = String::from_iter((1..=200).map(|number| format!("string field_{number} = {number};")));
     let wide = format!(r#"syntax = "proto3"; message All {{ repeated Wide items = 1; }} message Wide {{ {fields} }}"#);
     let ((_, wide), empties) =
         (with_schema(&Schema::protobuf(wide)).await, [vec![0], [0x0a, 0].repeat(100_000)].concat());
-    assert_fails(bounded(wide.to_json(&framed(&empties))).await, Permanent, TOO_MANY);
+    assert_fails(bounded(wide.decode::<serde_json::Value>(&framed(&empties))).await, Permanent, TOO_MANY);
     let deep = "message A {".repeat(100_000);
     assert_fails(
-        with_schema(&Schema::protobuf(deep)).await.1.to_json(&framed(&[0])).await,
+        with_schema(&Schema::protobuf(deep)).await.1.decode::<serde_json::Value>(&framed(&[0])).await,
         Permanent,
         "nests more than",
     );
     let (_, json) = with_schema(&Schema::json(r##"{"items": {"$ref": "#"}}"##)).await;
-    assert_fails(json.to_json(&framed(&[b'['; 1 << 20])).await, Permanent, "recursion limit");
+    assert_fails(json.decode::<serde_json::Value>(&framed(&[b'['; 1 << 20])).await, Permanent, "recursion limit");
 }
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
@@ -190,7 +194,7 @@ proptest! {
         }
         let in_header = |rest: Vec<u8>| received(&Record::to(TOPIC).payload(data.clone()).header("__value_schema_id", [vec![0, 0, 0, 0, 1], rest].concat()));
         let message = header.map_or_else(|| framed(&data), in_header);
-        for result in RUNTIME.block_on(bounded(async { [client.decode(&message).await, client.to_json(&message).await] })) {
+        for result in RUNTIME.block_on(bounded(async { [client.decode(&message).await, client.decode::<serde_json::Value>(&message).await] })) {
             prop_assert!(result.as_ref().err().is_none_or(|failure| failure.kind() == Permanent), "{result:?}");
         }
     }

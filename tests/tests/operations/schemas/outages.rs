@@ -102,11 +102,14 @@ async fn the_cache_forgets_beyond_its_size() {
         let schema = Schema::avro(format!(r#"{{"type": "fixed", "name": "Hash", "size": {size}}}"#));
         let id = client.register("hashes", &schema).await.unwrap();
         messages.push(received(&Record::to(TOPIC).payload([&[0], &id.to_be_bytes()[..], &vec![0; size]].concat())));
-        client.to_json(&messages[size]).await.unwrap();
+        client.decode::<serde_json::Value>(&messages[size]).await.unwrap();
     }
     registry.fail_with(503);
-    let kept =
-        join_all(messages.iter().map(|message| client.to_json(message))).await.iter().filter(|it| it.is_ok()).count();
+    let kept = join_all(messages.iter().map(|message| client.decode::<serde_json::Value>(message)))
+        .await
+        .iter()
+        .filter(|it| it.is_ok())
+        .count();
     // The cache evicts in batches.
     assert!((10..100).contains(&kept), "{kept} are kept");
 }

@@ -129,7 +129,10 @@ async fn exchange(url: &str, formats: &[&str], framings: &[Framing]) {
             Some("json") => assert_eq!(reader.decode::<Refund>(&message).await.unwrap(), Refund { total: money() }),
             _ => {
                 assert_eq!(reader.decode_protobuf::<Line>(&message).await.unwrap(), line());
-                assert_eq!(reader.to_json(&message).await.unwrap(), json!({ "sku": "book", "count": 2 }));
+                assert_eq!(
+                    reader.decode::<serde_json::Value>(&message).await.unwrap(),
+                    json!({ "sku": "book", "count": 2 })
+                );
             }
         }
     }
@@ -160,7 +163,7 @@ async fn apicurio_serves_avro_and_json_schema_and_its_refusals_are_understood() 
     let message = received(&client.encode_protobuf(Record::to("lines"), &line()).await.unwrap());
     assert_eq!(client.decode_protobuf::<Line>(&message).await.unwrap(), line());
     assert_fails(
-        client.to_json(&received(&Record::to("lines").payload([0, 0, 1, 0, 0]))).await,
+        client.decode::<serde_json::Value>(&received(&Record::to("lines").payload([0, 0, 1, 0, 0]))).await,
         Permanent,
         "no such schema",
     );
@@ -168,7 +171,7 @@ async fn apicurio_serves_avro_and_json_schema_and_its_refusals_are_understood() 
     let by_guid = SchemaRegistry::builder(&url).framing(Framing::Header).build().unwrap();
     assert_fails(by_guid.encode_protobuf(Record::to("lines"), &line()).await, Unavailable, "gives no GUIDs");
     let in_header = received(&Record::to("lines").payload([0]).header("__value_schema_id", [1; 17]));
-    assert_fails(client.to_json(&in_header).await, Permanent, "GUID");
+    assert_fails(client.decode::<serde_json::Value>(&in_header).await, Permanent, "GUID");
     drop(server);
-    assert_fails(by_guid.to_json(&message).await, Unavailable, "did not answer");
+    assert_fails(by_guid.decode::<serde_json::Value>(&message).await, Unavailable, "did not answer");
 }

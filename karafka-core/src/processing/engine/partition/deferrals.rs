@@ -12,7 +12,9 @@ use crate::model::failure::Failure;
 use crate::model::message::{Message, Offset};
 use crate::model::time::Now;
 use crate::processing::engine::env::Env;
-use crate::routing::extension::{Deferral, Deferred, DeferredStore, Recall, StoreContext, StoreEvent, StoreStatus};
+use crate::routing::extension::{
+    Deferral, Deferred, DeferredStore, StoreContext, StoreEvent, StoreLimits, StoreStatus,
+};
 use crate::routing::handler::{AssignmentId, Mailbox, Note, Scope};
 
 /// Has the listener poll the store. Wakes that come before it has done so are one.
@@ -128,7 +130,7 @@ impl Deferrals {
     }
 
     /// Leaves out events about messages that the store shouldn't have.
-    pub(crate) fn poll(&mut self, limits: &Recall<'_>) -> Option<StoreEvent> {
+    pub(crate) fn poll(&mut self, limits: &StoreLimits<'_>) -> Option<StoreEvent> {
         self.alarm.is_ringing.store(false, SeqCst);
         self.room = limits.room;
         loop {
@@ -186,8 +188,8 @@ impl Deferrals {
         self.call(|store| store.reset());
     }
 
-    pub(crate) fn hurry(&mut self, offset: Option<Offset>, now: Now) -> Result<bool, Offset> {
-        self.call(|store| store.hurry(offset, now)).unwrap_or(Ok(false))
+    pub(crate) fn make_due(&mut self, offset: Option<Offset>, now: Now) -> Result<bool, Offset> {
+        self.call(|store| store.make_due(offset, now)).unwrap_or(Ok(false))
     }
 
     pub(crate) fn leave(&mut self) {

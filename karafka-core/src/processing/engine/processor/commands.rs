@@ -57,7 +57,7 @@ impl PartitionProcessor {
                 let store = self.deferrals.as_mut().filter(|it| !is_here || it.is_unstored(offset));
                 let store =
                     store.filter(|_| !dead_letter || self.scope.route.give_up().is_some_and(|it| it.topic.is_some()));
-                return match store.map_or(Ok(false), |store| store.hurry(Some(offset), env.now)) {
+                return match store.map_or(Ok(false), |store| store.make_due(Some(offset), env.now)) {
                     Ok(is_called_back) => {
                         let deadline = env.instant() + TIMEOUT;
                         self.discards.push(Discard { offset, dead_letter, reply, deadline, is_called_back });
@@ -73,12 +73,12 @@ impl PartitionProcessor {
                 env.commit_wanted = true;
             }
             Command::Resume => self.coordinator().resume(),
-            Command::RetryNow | Command::RunAllNow => {
-                let all = matches!(command, Command::RunAllNow);
+            Command::RetryNow | Command::RetryWaitingNow => {
+                let all = matches!(command, Command::RetryWaitingNow);
                 self.coordinator().end_backoff();
                 self.crashes.retry_culprit();
                 self.retries.hurry(all, env.instant());
-                self.deferrals.iter_mut().filter(|_| all).for_each(|store| _ = store.hurry(None, env.now));
+                self.deferrals.iter_mut().filter(|_| all).for_each(|store| _ = store.make_due(None, env.now));
                 env.routes[self.route].outage.probe_now(env.now.instant());
             }
         }

@@ -9,7 +9,7 @@ use crate::model::time::{Now, after, wall_after};
 use crate::processing::engine::env::Env;
 use crate::processing::engine::failure_policy::Attempts;
 use crate::processing::engine::partition::{deferrals::Deferrals, retries::Retry};
-use crate::routing::extension::{Deferred, Recall, StoreEvent, StoreStatus};
+use crate::routing::extension::{Deferred, StoreEvent, StoreLimits, StoreStatus};
 use crate::routing::handler::Job;
 use crate::telemetry::events::{ErrorKind, Event};
 
@@ -99,7 +99,7 @@ impl PartitionProcessor {
         let allows = |offset| is_steady && ledger.find(offset).is_none() && (offset < read_until || is_caught_up);
         let room = share.min(self.scope.route.max_bytes.saturating_mul(2)).max(1);
         let (room, deferrals) = (room.saturating_sub(ledger.recalled_bytes()), self.deferrals.as_mut()?);
-        deferrals.poll(&Recall { now, room, committed_fence: deferrals.committed_fence(), allows: &allows })
+        deferrals.poll(&StoreLimits { now, room, committed_fence: deferrals.committed_fence(), allows: &allows })
     }
 
     fn take_due(&mut self, Deferred { message, attempts, uncounted }: Deferred, env: &Env) {

@@ -33,7 +33,7 @@ impl PartitionProcessor {
         if let Some(deferred) = deferred {
             self.retries.unpause(now.instant());
             if let Some(store) = &mut self.deferrals {
-                deferred.into_iter().for_each(|offset| _ = store.hurry(Some(offset), now));
+                deferred.into_iter().for_each(|offset| _ = store.make_due(Some(offset), now));
             }
         }
         self.filters.waits().end_throttle(now.instant());
