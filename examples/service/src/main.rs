@@ -4,7 +4,7 @@
 //! cargo run -p service -- demo
 //! ```
 //!
-//! The [demo](demo) runs three members, sends them [traffic](traffic) and serves the console. Some payments are
+//! The [demo] runs three members, sends them [traffic] and serves the console. Some payments are
 //! retried, some orders become dead letters that a replay gets through, and every minute one carrier's outage holds up
 //! a partition.
 //!
