@@ -10,7 +10,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Why one attempt of [`retry`] failed.
 pub(crate) enum AttemptError {
-    /// Time may mend it. The text explains a timeout, if this attempt is the last.
+    /// A later attempt may succeed. The text explains a timeout, if this attempt is the last.
     NotYet(String),
     /// The other side said no, and would again.
     Refused(String),

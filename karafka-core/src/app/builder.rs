@@ -234,6 +234,9 @@ impl AppBuilder {
 
     /// How long one handler call may run before it is reported as hung, which fails [liveness](crate::Health::live).
     /// The call is not cancelled: a route's [`timeout`](Route::timeout) does that. Default: 5 minutes.
+    ///
+    /// Set it above your slowest normal call. With a liveness probe that allows three failures 10 s apart, Kubernetes
+    /// restarts the pod about 30 s later.
     pub fn hung_after(mut self, limit: Duration) -> Self {
         self.hung_after = limit;
         self

@@ -11,6 +11,8 @@
 //! page shows the whole fleet, and so does the command line.
 //!
 //! Without a topic, the same page and commands cover the one process, and its pauses and limits end when it restarts.
+//! Then find the process that has a stuck partition by its `karafka_partition_stuck` or
+//! `karafka_partition_failing_seconds`, and open that process's page.
 //!
 //! # Problems with the topic
 //! The fleet has its own thread and its own clients, so nothing that is wrong with its topic holds up a running

@@ -165,6 +165,9 @@ impl Http {
     /// Listens, and then serves in the background until the [`Server`] is dropped. It goes on
     /// answering while the app stops, and after.
     ///
+    /// The server shares your tokio runtime, so handlers that block all its threads silence the probes too. Give such
+    /// work a [blocking handler](crate::Route::each_blocking).
+    ///
     /// # Errors
     /// If the token can't be used, or the address can't be listened on.
     pub async fn serve(self, handle: Handle) -> Result<Server, HttpError> {

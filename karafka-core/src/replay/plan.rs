@@ -42,7 +42,7 @@ pub(crate) struct Plan {
     /// Already counts every message that isn't this route's dead letter as done. The run commits that.
     pub(super) progress: Progress,
     chosen: BTreeMap<TopicPartition, OffsetSet>,
-    /// The first pause that has kept a letter from being chosen.
+    /// The first pause that has kept a dead letter from being chosen.
     pause: Option<String>,
 }
 

@@ -25,7 +25,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Options<'a> {
-    /// The replay ends at a letter that has been paused since it was chosen.
+    /// The replay ends at a dead letter that has been paused since it was chosen.
     pub(crate) pauses: Pauses<'a>,
     /// A dead letter that fails again goes to the end of its topic.
     pub(crate) requeue: bool,

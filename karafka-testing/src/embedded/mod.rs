@@ -40,6 +40,8 @@ const MOST_REJECTIONS: usize = 1_000_000;
 ///   property off by default, so create their topics first.
 /// - A rebalance of a classic group takes the session timeout less 1 s. To keep tests short, give consumers
 ///   `session.timeout.ms=1500` and `heartbeat.interval.ms=100`.
+/// - An `Admin` can list and describe topics, read watermarks and `lag`, and reset a group to an offset. Its other
+///   calls need Kafka.
 ///
 /// # Panics
 ///

@@ -1,4 +1,4 @@
-//! The pauses and limits that a process obeys: those of the fleet's topic, and those that it lost by being made anew.
+//! The pauses and limits that a process obeys: those of the fleet's topic, and those lost when it was recreated.
 
 use std::collections::BTreeMap;
 

@@ -288,7 +288,7 @@ impl Context {
         }
     }
 
-    /// Whether the partition is no longer ours. Marks then fail.
+    /// Whether the partition is no longer ours. Marks then fail. Once a job has seen true, its success marks nothing.
     #[inline]
     pub fn is_revoked(&self) -> bool {
         self.seen(self.0.scope.coordinator.is_revoked())
