@@ -24,7 +24,7 @@ spec:
         - name: shop
           image: example.com/shop:1.0.0
           # No shell around it, or SIGTERM wouldn't reach it.
-          command: [app, server, --http, "0.0.0.0:8080"]
+          command: [shop, server, --http, "0.0.0.0:8080"]
           ports:
             - { name: http, containerPort: 8080 }
           env:
@@ -51,7 +51,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 7
           # 20 + 3 × 256 (memory_budget) + 4 × 3 (brokers) × 2 (fetch.max.bytes) × 4 (compression)
-          # = 884 MiB. The rest is for the handlers and the producer.
+          # + 6 × 2 = 896 MiB. The rest is for the handlers and the producer.
           resources:
             requests: { cpu: 500m, memory: 1Gi }
             limits: { memory: 1Gi }

@@ -340,7 +340,10 @@ impl GroupMembership {
         let lost = revocation.is_loss();
         match revocation.into_parts() {
             (Purpose::Recreation { backoff }, _) => self.recreation = Some(Recreation::Due(now + backoff)),
-            (Purpose::Resubscription(topics), _) => self.subscribe(topics, state, now, out),
+            (Purpose::Resubscription(topics), _) => {
+                self.round = Round::Released;
+                self.subscribe(topics, state, now, out);
+            }
             (Purpose::Rebalance, partitions) => {
                 if lost && self.is_kip848() {
                     self.check_joined_at = Some(now + PROBE_INTERVAL);
@@ -385,6 +388,13 @@ impl GroupMembership {
 
     fn abandon_after_premature_rejoin(&mut self, now: Instant, out: &mut Outputs) {
         self.stale_requests.disturbed(now);
+        if self.round.was_released() {
+            // No work is cut short, so there is nothing to report. The backend is out of step all the same.
+            (self.round, self.standing) = (Round::default(), Standing::Abandoned);
+            let purpose = Purpose::Recreation { backoff: Duration::ZERO };
+            self.revocation = Some(Revocation::announced(Vec::new(), true, purpose, out));
+            return;
+        }
         let cause = "a topic changed during a rebalance, and the group went on without waiting for this member";
         self.abandon(cause, Duration::ZERO, out);
     }

@@ -88,9 +88,11 @@ impl Revocation {
 pub(super) enum Round {
     #[default]
     Closed,
+    /// An eager member has finished with its partitions, and librdkafka is about to ask for them.
+    Released,
     /// The group revoked partitions in this generation. If `ends_with_assignment`, the round is over
     /// only with the assignment that follows our answer.
-    Open { generation: i32, ends_with_assignment: bool },
+    Open { generation: i32, ends_with_assignment: bool, was_released: bool },
 }
 
 impl Round {
@@ -107,11 +109,17 @@ impl Round {
         let is_rebalance = !going.is_empty()
             && !state.assignment_lost
             && going.iter().all(|partition| subscription.contains(partition.topic()));
-        *self = Self::Open { generation, ends_with_assignment: protocol == GroupProtocol::Cooperative && is_rebalance };
+        let ends_with_assignment = protocol == GroupProtocol::Cooperative && is_rebalance;
+        *self = Self::Open { generation, ends_with_assignment, was_released: *self == Self::Released };
     }
 
     pub(super) fn is_open(self) -> bool {
-        self != Self::Closed
+        matches!(self, Self::Open { .. })
+    }
+
+    /// Whether the client's user had finished with the partitions before the round began.
+    pub(super) fn was_released(self) -> bool {
+        matches!(self, Self::Open { was_released: true, .. })
     }
 
     pub(super) fn answered(&mut self) {

@@ -182,6 +182,19 @@ fn an_eager_member_gives_up_its_partitions_before_it_changes_its_subscription() 
 }
 
 #[test]
+fn a_premature_rejoin_loses_nothing_that_was_given_up_for_a_new_subscription() {
+    let mut member = Member::new(Eager);
+    let all = Vec::from_iter(member.membership.assigned().iter().cloned());
+    member.membership.resubscribe(vec![Topic::from("a")], &member.state, member.now, &mut member.out);
+    assert_eq!(member.release().notices(), ["revoked 3"]);
+
+    member.membership.on_revoke(all, &member.state, member.now, &mut member.out);
+    assert_eq!(member.joined("first", 2).wait(0).notices(), ["lost 0"]);
+    member.release();
+    assert!(member.membership.is_recreation_due(member.now));
+}
+
+#[test]
 fn a_cooperative_member_without_an_id_unsubscribes_before_it_changes_its_subscription() {
     let (mut member, topics) = (Member::new(Cooperative), vec![Topic::from("c")]);
     member.joined("", -1);
