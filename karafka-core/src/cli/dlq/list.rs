@@ -22,10 +22,10 @@ const HEADER: [&str; 9] = ["LETTER", "TIME", "SOURCE", "GROUP", "ATTEMPTS", "REP
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
-    /// Show at most this many letters
+    /// Show at most this many dead letters
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
     limit: u64,
-    /// Leave out the letters that have been replayed
+    /// Leave out the dead letters that have been replayed
     #[arg(long)]
     pending: bool,
     /// Show payloads too, decoded through the schema registry if there is one

@@ -17,16 +17,16 @@ use crate::replay::{self, Counts, DlqRoute, Options, Plan, Progress, Request, St
 
 #[derive(Args)]
 pub(in crate::cli) struct Arguments {
-    /// Replay at most this many letters
+    /// Replay at most this many dead letters
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
-    /// Start over: forget that the chosen letters were replayed before
+    /// Start over: forget that the chosen dead letters were replayed before
     #[arg(long)]
     again: bool,
-    /// Put a letter that fails again at the end of its topic, and go on
+    /// Put a dead letter that fails again at the end of its topic, and go on
     #[arg(long)]
     requeue_failed: bool,
-    /// Also replay the letters of topics, partitions and keys that the fleet has paused
+    /// Also replay the dead letters of topics, partitions and keys that the fleet has paused
     #[arg(long)]
     despite_pauses: bool,
     /// Call the handler at most this many times a second
