@@ -53,9 +53,7 @@ fn anchors(page: &Path) -> Vec<String> {
 fn assert_names(page: &str, names: impl IntoIterator<Item = String>) {
     let code = matches(r"`([^`]+)`", &prose(Path::new(page)));
     let words = BTreeSet::from_iter(code.iter().flat_map(|span| span.split([' ', '=', '[', ','])));
-    // A key may be written with the table that it is in.
-    let is_named = |name: &String| words.iter().any(|word| word == name || word.ends_with(&format!(".{name}")));
-    let missing = BTreeSet::from_iter(names.into_iter().filter(|name| !is_named(name)));
+    let missing = BTreeSet::from_iter(names.into_iter().filter(|name| !words.contains(&**name)));
     assert!(missing.is_empty(), "{page} lacks {missing:?}");
 }
 
@@ -100,6 +98,8 @@ fn the_settings_reference_has_every_key_property_and_feature() {
     assert_names(page, matches(r#"(?m)^    \("([a-z_.]+)", "#, &read("karafka-core/src/app/settings/keys.rs")));
     let pro = String::from_iter(files(Path::new("karafka-pro/src"), "rs").into_iter().map(read));
     assert_names(page, matches(r#"\bSetting::\w+\(\s*"([a-z_.]+)""#, &pro));
+    let lists = matches(r"\.settings\(\[([^\]]+)\]", &pro).concat();
+    assert_names(page, matches(r#""([a-z_.]+)""#, &lists));
 
     let defaults = read("karafka-core/src/kafka/properties/defaults.rs");
     let defaults = defaults.split("#[cfg(test)]").next().unwrap();

@@ -35,6 +35,22 @@ async fn a_postponed_key_is_counted_apart_hides_no_failure_and_is_retried_only_w
 }
 
 #[tokio::test]
+async fn keys_that_are_not_fetched_because_a_postponed_one_fills_the_memory_are_late() {
+    let calls = Calls::default();
+    let route =
+        calls.route(|offset, _| std::future::ready(if offset == 0 { Err(Failure::retry_after(DAY)) } else { Ok(()) }));
+    let app = app(route.parallel_keys(ParallelKeys::by_key())).memory_budget(16 << 10);
+    let harness = Harness::builder(app).start().await.unwrap();
+    let record = |key| Record::to(TOPIC).key(key).payload(vec![0; 1000]);
+    harness.send_all(std::iter::repeat_n("a", 100).chain(["b"]).map(record)).await;
+    harness.advance(HOUR).await;
+
+    let status = harness.status(0).unwrap();
+    assert!(status.memory_full && calls.attempts(100).is_empty(), "{status:?}");
+    assert!(status.lag_time >= Some(HOUR), "{status:?}");
+}
+
+#[tokio::test]
 async fn a_delay_is_not_lag() {
     let harness = Harness::new(Calls::default().taking(|_| 0).delay(HOUR)).await;
     harness.send_all(distinct(5)).await;

@@ -195,6 +195,17 @@ fn a_premature_rejoin_loses_nothing_that_was_given_up_for_a_new_subscription() {
 }
 
 #[test]
+fn what_is_assigned_after_a_new_subscription_can_be_lost_again() {
+    let mut member = Member::new(Eager);
+    let all = Vec::from_iter(member.membership.assigned().iter().cloned());
+    member.membership.resubscribe(vec![Topic::from("a")], &member.state, member.now, &mut member.out);
+    member.release().revoke(all).release().joined("first", 2).assign(partitions("a", 0..2)).notices();
+
+    let notices = member.revoke(partitions("a", 0..2)).joined("first", 3).wait(0).notices();
+    assert_eq!(notices, ["revoked 2", "error", "lost 2"]);
+}
+
+#[test]
 fn a_cooperative_member_without_an_id_unsubscribes_before_it_changes_its_subscription() {
     let (mut member, topics) = (Member::new(Cooperative), vec![Topic::from("c")]);
     member.joined("", -1);
