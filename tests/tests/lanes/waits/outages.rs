@@ -8,7 +8,7 @@ use karafka_core::prelude::*;
 use karafka_pro::prelude::*;
 use karafka_testing::Harness;
 
-use super::{MINUTE, Service};
+use super::{DAY, MINUTE, Service};
 use crate::support::*;
 
 fn with_letters(route: Route, retries: u32) -> Route {
@@ -173,4 +173,45 @@ async fn calls_ramp_up_after_the_first_success() {
     assert!((1..20).contains(&calls.running().len()), "{}", calls.running().len());
     harness.advance(10 * SECOND).await;
     assert_eq!(calls.running().len(), 200);
+}
+
+#[tokio::test]
+async fn an_outage_lasts_while_its_messages_are_deferred() {
+    let (soon, by_default) = (Defer::to("deferred").after(10 * SECOND), Defer::to("deferred"));
+    let waits = [(Backoff::exponential(SECOND, HOUR), soon), (Backoff::fixed(7 * MINUTE), by_default)];
+    for (backoff, defer) in waits {
+        for (failure, messages) in [(Failure::unavailable("503"), 1), (Failure::retryable("500"), 12)] {
+            let (calls, service, case) = (Calls::default(), Service::default(), format!("{backoff:?}, {failure}"));
+            let call = calling(&service, failure);
+            let route = calls.route(move |_, _| std::future::ready(call())).parallel_keys(ParallelKeys::by_key());
+            let harness = Harness::new(route.backoff(backoff).defer(defer.clone())).await;
+            harness.send_all(distinct(messages)).await;
+            harness.advance(HOUR).await;
+
+            assert!(harness.status(0).unwrap().deferred > 0, "{case}");
+            let [outage] = &harness.outages()[..] else { panic!("{case}: {:?}", harness.outages()) };
+            assert!(outage.age > HOUR - MINUTE && !outage.recovering, "{case}: {outage:?}");
+            assert!(outage.next_probe.is_some_and(|wait| wait <= 7 * MINUTE), "{case}: {outage:?}");
+            assert_eq!(harness.errors_of(ErrorKind::OUTAGE).len(), 1, "{case}");
+
+            service.mend();
+            harness.advance(8 * MINUTE).await;
+            assert_eq!((calls.done().len(), harness.outages().len()), (messages as usize, 0), "{case}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_outage_ends_with_its_last_message_though_a_postponed_one_is_deferred() {
+    let route = Calls::default().route(|offset, _| {
+        std::future::ready(Err(if offset == 1 { Failure::retry_after(DAY) } else { Failure::unavailable("503") }))
+    });
+    let harness = Harness::new(route.parallel_keys(ParallelKeys::by_key()).defer(Defer::to("deferred"))).await;
+    for record in distinct(2) {
+        harness.send(record).await;
+    }
+    harness.advance(MINUTE).await;
+    assert_eq!((harness.status(0).unwrap().deferred, harness.outages().len()), (1, 1));
+    harness.partition(0).skip(0).await.unwrap();
+    assert_eq!(harness.outages().len(), 0);
 }
