@@ -155,7 +155,8 @@ impl AppBuilder {
         self
     }
 
-    /// The registry that the console, `find` and `dlq list --payloads` decode with. Default: the one that the settings name.
+    /// The registry that the console, `find` and `dlq list --payloads` decode with, and that `check` tries.
+    /// Default: the one that the settings name.
     #[cfg(all(feature = "http", feature = "__schema-registry"))]
     pub fn schema_registry(mut self, registry: crate::schema::SchemaRegistry) -> Self {
         self.registry = Some(registry);

@@ -306,6 +306,12 @@ pub(super) async fn run(session: &LoadedApp, console: &mut Console<'_>) -> Resul
     }
     check.fleet().await?;
     check.producer().await?;
+    #[cfg(feature = "__schema-registry")]
+    if let Some(registry) = session.app.registry()?
+        && let Err(failure) = registry.ping().await
+    {
+        check.note(Level::Problem, "schema registry", failure);
+    }
 
     let Check { releases, findings, .. } = check;
     for (brokers, release) in &releases {

@@ -104,13 +104,17 @@ impl Client {
             _ => "",
         };
         // A registry that works and doesn't know this request will never resolve the message's GUID.
-        if matches!((path, status), (["schemas", "guids", _], 400 | 404 | 422))
-            && Box::pin(self.ask::<Vec<String>>(&["schemas", "types"], None, None)).await.is_ok_and(|it| it.is_some())
-        {
+        if matches!((path, status), (["schemas", "guids", _], 400 | 404 | 422)) && Box::pin(self.ping()).await.is_ok() {
             return Err(Failure::permanent("the registry has no GUIDs"));
         }
         let said = message.map(|message| format!(": {message:.500}")).unwrap_or_default();
         Err(outage(format!("answered {status} to {asked:.300}{said}{advice}")))
+    }
+
+    /// Asks for the formats that it has, which needs no schema and no permission on a subject.
+    pub(super) async fn ping(&self) -> Result<(), Failure> {
+        let formats = self.ask::<Vec<String>>(&["schemas", "types"], None, None).await?;
+        formats.map(drop).ok_or_else(|| Failure::unavailable("the schema registry lists no formats; check its URL"))
     }
 
     pub(super) async fn by_id(&self, id: SchemaId) -> Result<Sources, Failure> {

@@ -126,6 +126,11 @@ impl SchemaRegistry {
         self.decode_part(message, Part::Key).await
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) async fn ping(&self) -> Result<(), Failure> {
+        self.0.client.ping().await
+    }
+
     /// A message's value as JSON, as it was written, even if the app has given that type a schema.
     #[cfg(feature = "http")]
     pub(crate) async fn to_json(&self, message: &Message) -> Result<serde_json::Value, Failure> {

@@ -42,6 +42,7 @@ impl Store {
             (["schemas", "guids", wanted], None) => {
                 self.schema((1..=self.schemas.len()).find(|id| guid(*id) == *wanted))
             }
+            (["schemas", "types"], None) => Ok(["AVRO", "JSON", "PROTOBUF"].into()),
             (["subjects"], None) => Ok(self.subjects.keys().cloned().collect()),
             (["subjects", subject, "versions", "latest"], None) => self.version(subject, |ids| Some(ids.len())),
             (["subjects", subject, "versions", number], None) => self.version(subject, |_| number.parse().ok()),

@@ -199,6 +199,19 @@ async fn dlq_list_decodes_payloads_and_shows_them_as_they_are_if_it_cannot() {
     assert!(run(&app, &list).await.ended(0, "answered 503").stdout.contains("plain"));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn check_finds_a_wrong_url_and_a_refused_login() {
+    let (fixture, registry) = (Fixture::new(1), TestRegistry::new());
+    let (app, site) =
+        (fixture.app().route(Route::each(&fixture.topic, async |_, _| Ok(()))), registry.serve().unwrap());
+    let check = format!("check --set schema_registry.url={}", site.url());
+    run(&app, &check).await.ended(0, "");
+    assert!(run(&app, &format!("{check}/wrong")).await.ended(5, "").stdout.contains("check its URL"));
+    registry.fail_with(401);
+    assert!(run(&app, &check).await.ended(5, "").stdout.contains("check the credentials"));
+}
+
 #[tokio::test]
 async fn protobuf_may_import_what_the_registry_has_built_in() {
     let schema = r#"syntax = "proto3"; import "confluent/meta.proto"; import "google/type/money.proto";
