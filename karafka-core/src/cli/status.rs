@@ -39,8 +39,10 @@ fn process_row(view: &ProcessView, now: Time) -> [String; 7] {
     let version = process.version.iter().map(|own| format!("{own} on ")).collect::<String>()
         + "karafka "
         + &process.karafka_version;
-    let (partitions, problem) =
-        (if view.consumes { view.partitions.to_string() } else { "console".into() }, process.problems.first());
+    let (partitions, problem) = match view.presence {
+        Presence::Stopped => ("-".into(), None),
+        _ => (if view.consumes { view.partitions.to_string() } else { "console".into() }, process.problems.first()),
+    };
     let problem = or_dash(problem.map(|problem| shortened(problem, WIDEST_CELL)));
     [process.id.to_string(), version, process.phase.clone(), health, partitions, format!("{:.1}", view.rate), problem]
 }

@@ -73,7 +73,7 @@ function healthOf({ presence, reported, phase, live, ready }) {
 function showProcesses({ processes, served_by }) {
   const tally = presence => processes.filter(process => process.presence === presence).length;
   showText('process-count', `${count(tally('reporting'))} reporting${tally('silent') ? `, ${count(tally('silent'))} silent` : ''}`);
-  const role = ({ id, consumes }) => faint(consumes ? '' : ' console', id === served_by ? ' (this one)' : '');
+  const role = ({ id, consumes, presence }) => faint(consumes || presence === 'stopped' ? '' : ' console', id === served_by ? ' (this one)' : '');
   showTable($('processes'), [
     { title: 'Process', class: 'title', cell: process => [filterLink(process.id, process.id), role(process)] },
     { title: 'Health', cell: healthOf },

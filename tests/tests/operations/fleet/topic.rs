@@ -57,6 +57,9 @@ async fn without_it_the_app_works_and_says_so_until_a_migration_makes_it_and_its
     shop.has_handled(0, &[0, 1]).await;
     run(&app, "topics migrate --yes").await.says(0, &[]);
     a.stop().await;
+    let status = shop.status("").await.stdout;
+    let row = Vec::from_iter(status.lines().find(|row| row.starts_with("a:")).unwrap().split_whitespace());
+    assert!(row.ends_with(&["stopped", "-", "-", "0.0", "-"]), "{status}");
 }
 
 /// The fleet's topic is on the producer's cluster.
