@@ -71,7 +71,8 @@ mod producer;
 #[cfg(feature = "http")]
 mod replay;
 mod routing;
-#[cfg(feature = "__schema-registry")]
+// Each format implies the last. They are named because the compiler shows this to a user who has turned none on.
+#[cfg(any(feature = "avro", feature = "protobuf", feature = "json-schema", feature = "__schema-registry"))]
 pub mod schema;
 #[cfg(feature = "settings")]
 pub mod settings;

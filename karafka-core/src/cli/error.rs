@@ -5,9 +5,13 @@ use std::process::ExitCode;
 
 use crate::admin::AdminError;
 use crate::fleet::control::{Answer, Code};
-use crate::model::error::BuildError;
+use crate::model::error::{BuildError, InvalidSetting};
 use crate::replay::ReplayError;
+use crate::settings::environment::variable;
 use crate::telemetry::run_error::RunError;
+
+/// The settings that have no default, and that a program seldom gives in code.
+const ADDRESSES: [&str; 2] = ["brokers", "schema_registry.url"];
 
 /// Scripts rely on the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +61,9 @@ impl From<BuildError> for CliError {
     fn from(error: BuildError) -> Self {
         let mut fault = Self::new(Exit::Settings, "invalid settings:");
         fault.lines.extend(error.settings().iter().map(|setting| format!("  - {setting}")));
+        let keys = error.settings().iter().map(InvalidSetting::setting);
+        let advice = |key| format!("Set {key} with {}, with --set {key}=..., or in a --config file.", variable(key));
+        fault.lines.extend(keys.filter(|key| ADDRESSES.contains(key)).map(advice));
         fault
     }
 }

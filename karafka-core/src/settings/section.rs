@@ -178,7 +178,11 @@ impl<'a> Node<'a> {
     fn table(self, fields: Option<&[&str]>) -> Result<Table<'a>, Error> {
         let mut children = BTreeMap::<String, Node<'a>>::new();
         for item in self.items {
-            let (first, rest) = item.rest.split_first().ok_or_else(|| Error::at(item.entry, "must be a table"))?;
+            let Some((first, rest)) = item.rest.split_first() else {
+                let key = fields.unwrap_or_default().first().map(|field| format!("{}.{field}", self.name));
+                let advice = key.map(|key| format!(", with keys such as {}", item.entry.kind.written(&key)));
+                return Err(Error::at(item.entry, format_args!("must be a table{}", advice.unwrap_or_default())));
+            };
             let fitting = fields.unwrap_or_default().iter().filter_map(|field| Some((*field, item.within(field)?)));
             // An environment variable can't tell `a_b` from `a.b`.
             let (name, item) = match (fitting.min_by_key(|(_, item)| item.rest.len()), fields) {

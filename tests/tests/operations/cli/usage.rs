@@ -59,7 +59,8 @@ async fn help_is_a_result_and_wrong_arguments_are_code_2() {
 async fn invalid_settings_are_code_3_and_all_named() {
     let (_broker, app) = shop();
     run(&app, "info --set concurency=2 --config missing.toml").await.ended(3, "concurrency").ended(3, "missing.toml");
-    run(&App::builder("shop").route(idle("orders")), "lag").await.ended(3, "brokers: none is given");
+    let ran = run(&App::builder("shop").route(idle("orders")), "lag").await;
+    ran.ended(3, "brokers: none is given").ended(3, "Set brokers with KARAFKA_BROKERS, with --set brokers=");
 }
 
 #[tokio::test]

@@ -110,6 +110,7 @@ fn bad_settings_are_named_but_only_to_a_program_that_uses_the_registry() {
     let (folder, url) = (Folder::new(), "schema.registry.url=https://localhost:8081");
     for (settings, says) in [
         (Settings::new(), "schema_registry.url: none is given"),
+        (Settings::new().set("schema_registry", "http://localhost"), "with keys such as schema_registry.url"),
         (Settings::new().set("schema_registry.url", "ann:secret@localhost:8081"), "must be a URL that begins with"),
         (folder.toml("[schema_registry]\nulr = 'http://localhost'"), "did you mean schema_registry.url?"),
         (folder.toml("[schema_registry]\nurl = 'http://localhost'\npassword = 'secret'"), "needs username too"),
