@@ -310,7 +310,9 @@ pub(super) async fn run(session: &LoadedApp, console: &mut Console<'_>) -> Resul
     if let Some(registry) = session.app.registry()?
         && let Err(failure) = registry.ping().await
     {
-        check.note(Level::Problem, "schema registry", failure);
+        let advice = "; if the program adds to these settings, give its client to AppBuilder::schema_registry";
+        let advice = if session.builder.registry.is_none() { advice } else { "" };
+        check.note(Level::Problem, "schema registry", format_args!("{failure}{advice}"));
     }
 
     let Check { releases, findings, .. } = check;

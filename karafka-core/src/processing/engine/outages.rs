@@ -25,13 +25,13 @@ impl Engine {
         }
     }
 
-    /// Ends the outages whose failing messages are all gone: given up on, postponed to the store, or taken by another member.
+    /// Ends the outages whose failing messages are all gone: given up on, deferred, or taken by another member.
     pub(super) fn end_idle_outages(&mut self) {
         for route in 0..self.env.routes.len() {
             let (watch, now) = (&self.env.routes[route].outage, self.env.now);
             let mut processors =
                 self.partitions.values().map(|entry| &entry.processor).filter(|it| it.route() == route);
-            if watch.is_probing() && !processors.any(|it| it.has_work() || it.awaits_deferred_probe(now)) {
+            if watch.is_probing() && !processors.any(|it| it.has_work() || it.awaits_guarded(now)) {
                 let ended = self.env.routes[route].outage.abandon(self.env.now.instant());
                 self.report_end(route, ended);
             }
@@ -59,10 +59,8 @@ impl Engine {
         let (state, now) = (&self.env.routes[route], self.env.instant());
         let Outage { since, error, .. } = state.outage.outage()?;
         let processors = self.partitions.values().map(|entry| &entry.processor).filter(|it| it.route() == route);
-        let next_probe = state
-            .outage
-            .next_probes()
-            .and_then(|paces| earliest(processors.map(|it| it.next_probe(paces, self.env.now))));
+        let next_probe =
+            state.outage.next_probes().and_then(|paces| earliest(processors.map(|it| it.next_probe(paces))));
         Some(OutageStatus {
             consumer_group: self.services.group.consumer_group().to_owned(),
             route: state.spec.topic.clone(),

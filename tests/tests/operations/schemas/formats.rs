@@ -208,8 +208,11 @@ async fn check_finds_a_wrong_url_and_a_refused_login() {
     let check = format!("check --set schema_registry.url={}", site.url());
     run(&app, &check).await.ended(0, "");
     assert!(run(&app, &format!("{check}/wrong")).await.ended(5, "").stdout.contains("check its URL"));
+    let given = app.clone().schema_registry(TestRegistry::new().client().build().unwrap());
     registry.fail_with(401);
-    assert!(run(&app, &check).await.ended(5, "").stdout.contains("check the credentials"));
+    let said = run(&app, &check).await.ended(5, "").stdout;
+    assert!(said.contains("check the credentials") && said.contains("AppBuilder::schema_registry"), "{said}");
+    run(&given, &check).await.ended(0, "");
 }
 
 #[tokio::test]

@@ -48,8 +48,8 @@ pub(crate) struct Deferrals {
     status: StoreStatus,
     room: usize,
     fencing: Fencing,
-    /// When the last of the messages returns that failed in an outage.
-    probes_until: Option<Instant>,
+    /// When the last of the guarded messages returns that it took only to make room.
+    guarded_until: Option<Instant>,
     /// Messages that the store has taken and not stored yet. They are in the ledger, and not with the scheduler.
     unstored: BTreeSet<Offset>,
     /// Messages that the store has given back.
@@ -64,9 +64,9 @@ impl Deferrals {
         let alarm = Arc::new(Alarm { assignment: scope.id, mailbox, is_ringing: AtomicBool::new(false) });
         let (waker, writer) = (Arc::clone(&alarm).into(), NonZeroU32::MIN.saturating_add(env.random.u32(..)));
         let context = StoreContext { scope: Arc::clone(scope), source: env.source.clone(), waker, writer, last_fence };
-        let (status, room, fencing, probes_until, unstored, due, still_listed) = Default::default();
+        let (status, room, fencing, guarded_until, unstored, due, still_listed) = Default::default();
         let store = Failure::catch(|| deferral.open(context));
-        Self { store, alarm, status, room, fencing, probes_until, unstored, due, still_listed }
+        Self { store, alarm, status, room, fencing, guarded_until, unstored, due, still_listed }
     }
 
     fn call<T>(&mut self, call: impl FnOnce(&mut dyn DeferredStore) -> T) -> Option<T> {
@@ -103,12 +103,12 @@ impl Deferrals {
         self.fencing.committed = self.fencing.sent;
     }
 
-    pub(crate) fn await_probe(&mut self, until: Instant) {
-        self.probes_until = self.probes_until.max(Some(until));
+    pub(crate) fn await_guarded(&mut self, until: Instant) {
+        self.guarded_until = self.guarded_until.max(Some(until));
     }
 
-    pub(crate) fn probes_until(&self) -> Option<Instant> {
-        self.probes_until
+    pub(crate) fn guarded_until(&self) -> Option<Instant> {
+        self.guarded_until
     }
 
     /// Whether the messages that it has given back leave no room for others.

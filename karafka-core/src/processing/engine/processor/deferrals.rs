@@ -7,7 +7,7 @@ use crate::model::commit_metadata::FenceNote;
 use crate::model::message::Offset;
 use crate::model::time::{Now, after, wall_after};
 use crate::processing::engine::env::Env;
-use crate::processing::engine::failure_policy::{Attempts, Blame};
+use crate::processing::engine::failure_policy::Attempts;
 use crate::processing::engine::partition::{deferrals::Deferrals, retries::Retry};
 use crate::routing::extension::{Deferred, StoreEvent, StoreLimits, StoreStatus};
 use crate::routing::handler::Job;
@@ -36,22 +36,18 @@ impl PartitionProcessor {
         self.awaits_store() || self.ledger.recalled_bytes() > 0 || self.store().is_some_and(is_due)
     }
 
-    /// Whether a message that failed in an outage has left memory, and will be back. The outage must last until then,
-    /// or no alert would tell of it, and a guarded message could never be given up on.
-    pub(crate) fn awaits_deferred_probe(&self, now: Now) -> bool {
+    /// Whether a guarded message has left memory, and will be back. Its outage must last, or it could never be given up on.
+    pub(crate) fn awaits_guarded(&self, now: Now) -> bool {
         let deferrals = self.deferrals.as_ref().filter(|deferrals| deferrals.status().messages > 0);
-        deferrals.and_then(Deferrals::probes_until).is_some_and(|at| now.instant() <= at || self.has_due_deferrals(now))
+        deferrals
+            .and_then(Deferrals::guarded_until)
+            .is_some_and(|at| now.instant() <= at || self.has_due_deferrals(now))
     }
 
     /// Whether the store has a message that is not done, or may have.
     pub(super) fn is_with_store(&self, offset: Offset) -> bool {
         let has_left = || self.ledger.find(offset).is_none() && self.ledger.is_done(offset);
         self.deferrals.as_ref().is_some_and(|deferrals| deferrals.is_unstored(offset) || has_left())
-    }
-
-    /// When the first deferred message is due.
-    pub(super) fn next_due(&self, now: Now) -> Option<Instant> {
-        Some(after(now.instant(), self.store()?.next_due?.duration_since(now.wall()).unwrap_or_default()))
     }
 
     /// The wall clock may jump, so the watchdog asks this too.
@@ -123,14 +119,7 @@ impl PartitionProcessor {
     }
 
     /// Hands messages to the store, if `wait` is too long for memory. Returns what follows, for the report.
-    pub(super) fn defer(
-        &mut self,
-        offsets: &[Offset],
-        wait: Duration,
-        blame: Blame,
-        job: &Job,
-        env: &Env,
-    ) -> Option<String> {
+    pub(super) fn defer(&mut self, offsets: &[Offset], wait: Duration, job: &Job, env: &Env) -> Option<String> {
         let (deferral, first) = (self.scope.route.deferral.as_ref()?, *offsets.first()?);
         if !(wait > deferral.longest_in_memory() || self.is_in_the_way(first)) || self.is_paused_by(job, env) {
             return None;
@@ -139,10 +128,6 @@ impl PartitionProcessor {
             format!("it is deferred to {} for {wait:.1?}", deferral.topic().unwrap_or(self.partition().topic()));
         self.meters().retries.increment(1);
         self.hand_to_store(offsets, wall_after(env.now.wall(), wait));
-        if let Some(deferrals) = self.deferrals.as_mut().filter(|_| blame != Blame::Message) {
-            // The store rounds its times up.
-            deferrals.await_probe(after(env.instant(), wait.saturating_add(Duration::from_secs(1))));
-        }
         Some(consequence)
     }
 

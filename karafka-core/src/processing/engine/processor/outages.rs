@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{PartitionProcessor, WorkKind};
 use crate::model::failure::Failure;
 use crate::model::message::{Offset, Position};
-use crate::model::time::{Now, earliest};
+use crate::model::time::earliest;
 use crate::processing::engine::env::Env;
 use crate::processing::engine::failure_policy::Blame;
 use crate::processing::engine::outage::{Gate, Suspect};
@@ -63,9 +63,9 @@ impl PartitionProcessor {
     }
 
     /// When it could run a probe, given the route's times for an untried message and for a retry.
-    pub(crate) fn next_probe(&self, [untried, retry]: [Instant; 2], now: Now) -> Option<Instant> {
+    pub(crate) fn next_probe(&self, [untried, retry]: [Instant; 2]) -> Option<Instant> {
         let backoff = self.retries.deadline();
         let has_untried = self.has_work() && (backoff.is_none() || self.scheduler.has_ready_keys());
-        earliest([has_untried.then_some(untried), earliest([backoff, self.next_due(now)]).map(|at| at.max(retry))])
+        earliest([has_untried.then_some(untried), backoff.map(|at| at.max(retry))])
     }
 }
