@@ -36,7 +36,10 @@ pub(crate) fn next_probe_wait(last: Duration) -> Duration {
 ///   to about one a second.
 /// - **Recovering.** After a success, four jobs may start, and each further success allows another.
 /// - **Over.** The outage ends when the recovery has gone well for 5 s and its limit no longer holds jobs back, or when
-///   no failing message is left. One whose backoff is deferred to a topic still counts.
+///   no failing message is left.
+///
+/// If the failing messages have all been deferred to a topic, the outage is still shown, but it holds no job back and
+/// failures count as usual, until they would begin an outage. A partition's new owner knows of no outage before that.
 ///
 /// A message that has failed waits for its backoff before it is a probe again. An outage lets that backoff grow to 30 s
 /// at most, so that work resumes soon afterwards. A backoff that was longer already stays as it was.

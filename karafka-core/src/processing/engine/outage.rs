@@ -73,6 +73,9 @@ enum Phase {
         retried: Pace,
         give_up_at: Instant,
     },
+    /// Its failing messages have all been deferred. It is still shown, since nothing has succeeded, but nothing says that
+    /// it goes on either. So it holds no job back, and failures count as they do outside an outage.
+    Dormant,
     Recovering {
         most_jobs: usize,
         calm_at: Instant,
@@ -125,6 +128,21 @@ impl OutageWatch {
     #[inline]
     pub(crate) fn is_probing(&self) -> bool {
         matches!(self.outage, Some(Outage { phase: Phase::Probing { .. }, .. }))
+    }
+
+    pub(crate) fn is_dormant(&self) -> bool {
+        matches!(self.outage, Some(Outage { phase: Phase::Dormant, .. }))
+    }
+
+    /// Whether an outage may be why a job doesn't start.
+    pub(crate) fn paces_jobs(&self) -> bool {
+        self.outage.is_some() && !self.is_dormant()
+    }
+
+    /// Whether there is an outage in which nothing has succeeded yet.
+    #[inline]
+    pub(crate) fn awaits_success(&self) -> bool {
+        self.is_probing() || self.is_dormant()
     }
 
     /// When an untried message may run next, and when one that has failed may.
@@ -191,7 +209,7 @@ impl OutageWatch {
             Some(Phase::Recovering { most_jobs, .. }) => {
                 *most_jobs = most_jobs.saturating_add(messages.min(*most_jobs))
             }
-            Some(Phase::Probing { .. }) => self.notice_success(now),
+            Some(Phase::Probing { .. } | Phase::Dormant) => self.notice_success(now),
         }
     }
 
@@ -203,8 +221,8 @@ impl OutageWatch {
     }
 
     fn begin_recovery(&mut self, now: Instant) {
-        let most_jobs = self.running + FIRST_JOBS;
-        if let Some(phase @ Phase::Probing { .. }) = self.phase() {
+        let most_jobs = if self.is_dormant() { usize::MAX } else { self.running + FIRST_JOBS };
+        if let Some(phase @ (Phase::Probing { .. } | Phase::Dormant)) = self.phase() {
             *phase = Phase::Recovering { most_jobs, calm_at: now + CALM };
             self.refused.until = Some(now);
         }
@@ -283,8 +301,16 @@ impl OutageWatch {
     pub(crate) fn take_ended(&mut self, now: Instant) -> Option<Outage> {
         self.outage.take_if(|outage| match outage.phase {
             Phase::Recovering { most_jobs, calm_at } => calm_at <= now && self.running <= most_jobs / 2,
-            Phase::Probing { .. } => false,
+            Phase::Probing { .. } | Phase::Dormant => false,
         })
+    }
+
+    /// Stops probing, because the failing messages that are left have all been deferred.
+    pub(crate) fn go_dormant(&mut self, now: Instant) {
+        if let Some(phase @ Phase::Probing { .. }) = self.phase() {
+            *phase = Phase::Dormant;
+            self.refused.until = Some(now);
+        }
     }
 
     /// Ends the outage because no failing message is left. The next failure begins another.

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::outage::Outage;
+use super::processor::PartitionProcessor;
 use crate::model::time::earliest;
 use crate::telemetry::events::Event;
 use crate::telemetry::status::OutageStatus;
@@ -10,7 +11,7 @@ impl Engine {
     pub(super) fn advance_outages(&mut self) {
         let now = self.env.instant();
         for route in 0..self.env.routes.len() {
-            if self.env.routes[route].outage.is_probing() {
+            if self.env.routes[route].outage.awaits_success() {
                 self.env.routes[route].outage.notice_success(now);
             }
             let ended = self.env.routes[route].outage.take_ended(now);
@@ -25,14 +26,23 @@ impl Engine {
         }
     }
 
-    /// Ends the outages whose failing messages are all gone: given up on, deferred, or taken by another member.
+    fn processors_of(&self, route: usize) -> impl Iterator<Item = &PartitionProcessor> {
+        self.partitions.values().map(|entry| &entry.processor).filter(move |it| it.route() == route)
+    }
+
+    /// Ends the outages whose failing messages are all gone: given up on, or taken by another member. One whose
+    /// messages are deferred goes dormant.
     pub(super) fn end_idle_outages(&mut self) {
         for route in 0..self.env.routes.len() {
             let (watch, now) = (&self.env.routes[route].outage, self.env.now);
-            let mut processors =
-                self.partitions.values().map(|entry| &entry.processor).filter(|it| it.route() == route);
-            if watch.is_probing() && !processors.any(|it| it.has_work() || it.awaits_guarded(now)) {
-                let ended = self.env.routes[route].outage.abandon(self.env.now.instant());
+            let can_probe = || self.processors_of(route).any(|it| it.has_work() || it.awaits_guarded(now));
+            if !watch.awaits_success() || (watch.is_probing() && can_probe()) {
+                continue;
+            }
+            if self.processors_of(route).any(PartitionProcessor::has_deferred_for_outage) {
+                self.env.routes[route].outage.go_dormant(now.instant());
+            } else {
+                let ended = self.env.routes[route].outage.abandon(now.instant());
                 self.report_end(route, ended);
             }
         }
@@ -58,17 +68,21 @@ impl Engine {
     pub(super) fn outage_status(&self, route: usize) -> Option<OutageStatus> {
         let (state, now) = (&self.env.routes[route], self.env.instant());
         let Outage { since, error, .. } = state.outage.outage()?;
-        let processors = self.partitions.values().map(|entry| &entry.processor).filter(|it| it.route() == route);
-        let next_probe =
-            state.outage.next_probes().and_then(|paces| earliest(processors.map(|it| it.next_probe(paces))));
+        let processors = self.processors_of(route);
+        let next_probe = if state.outage.is_dormant() {
+            processors.filter_map(|it| it.next_due(self.env.now)).min()
+        } else {
+            let at = state.outage.next_probes().and_then(|paces| earliest(processors.map(|it| it.next_probe(paces))));
+            at.map(|at| at.saturating_duration_since(now))
+        };
         Some(OutageStatus {
             consumer_group: self.services.group.consumer_group().to_owned(),
             route: state.spec.topic.clone(),
             since: since.wall(),
             age: now - since.instant(),
             error: error.clone(),
-            recovering: !state.outage.is_probing(),
-            next_probe: next_probe.map(|at| at.saturating_duration_since(now)),
+            recovering: !state.outage.awaits_success(),
+            next_probe,
         })
     }
 }

@@ -201,17 +201,36 @@ async fn an_outage_lasts_while_its_messages_are_deferred() {
     }
 }
 
-#[tokio::test]
-async fn an_outage_ends_with_its_last_message_though_a_postponed_one_is_deferred() {
-    let route = Calls::default().route(|offset, _| {
-        std::future::ready(Err(if offset == 1 { Failure::retry_after(DAY) } else { Failure::unavailable("503") }))
+/// Offset 0 has met an outage, and is deferred for an hour. The others get what `call` returns.
+async fn after_a_deferred_outage(calls: &Calls, call: fn(i64) -> Result<(), Failure>) -> Harness {
+    let route = calls.route(move |offset, _| {
+        std::future::ready(if offset == 0 { Err(Failure::unavailable("503")) } else { call(offset) })
     });
-    let harness = Harness::new(route.parallel_keys(ParallelKeys::by_key()).defer(Defer::to("deferred"))).await;
-    for record in distinct(2) {
-        harness.send(record).await;
-    }
-    harness.advance(MINUTE).await;
+    let harness = Harness::new(with_letters(route, 0).backoff(Backoff::fixed(HOUR)).defer(Defer::to("deferred"))).await;
+    harness.send(Record::to(TOPIC).key("first")).await;
+    harness.advance(10 * SECOND).await;
     assert_eq!((harness.status(0).unwrap().deferred, harness.outages().len()), (1, 1));
+    harness
+}
+
+#[tokio::test]
+async fn a_deferred_outage_slows_nothing_and_ends_with_its_last_message() {
+    let calls = Calls::default();
+    let harness = after_a_deferred_outage(&calls, |_| Err(Failure::retry_after(DAY))).await;
+    harness.send_all(distinct(100)).await;
+    assert_eq!((calls.len(), harness.outages().len()), (101, 1));
     harness.partition(0).skip(0).await.unwrap();
-    assert_eq!(harness.outages().len(), 0);
+    harness.settle().await;
+    assert_eq!((harness.status(0).unwrap().deferred, harness.outages().len()), (100, 0));
+}
+
+#[tokio::test]
+async fn a_deferred_outage_guards_no_bad_message_and_ends_with_a_success() {
+    let calls = Calls::default();
+    let harness = after_a_deferred_outage(&calls, |offset| fail_if(offset == 1)).await;
+    harness.send_all(distinct(100)).await;
+    harness.assert_dead_lettered(0, [1]);
+    harness.assert_committed(0, 101);
+    harness.advance(10 * SECOND).await;
+    assert_eq!((harness.status(0).unwrap().deferred, harness.outages().len()), (1, 0));
 }

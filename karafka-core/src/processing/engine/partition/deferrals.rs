@@ -12,6 +12,7 @@ use crate::model::failure::Failure;
 use crate::model::message::{Message, Offset};
 use crate::model::time::Now;
 use crate::processing::engine::env::Env;
+use crate::processing::engine::failure_policy::Blame;
 use crate::routing::extension::{
     Deferral, Deferred, DeferredStore, StoreContext, StoreEvent, StoreLimits, StoreStatus,
 };
@@ -50,6 +51,8 @@ pub(crate) struct Deferrals {
     fencing: Fencing,
     /// When the last of the guarded messages returns that it took only to make room.
     guarded_until: Option<Instant>,
+    /// Messages that were last deferred for a failure in an outage.
+    of_outage: BTreeSet<Offset>,
     /// Messages that the store has taken and not stored yet. They are in the ledger, and not with the scheduler.
     unstored: BTreeSet<Offset>,
     /// Messages that the store has given back.
@@ -64,9 +67,9 @@ impl Deferrals {
         let alarm = Arc::new(Alarm { assignment: scope.id, mailbox, is_ringing: AtomicBool::new(false) });
         let (waker, writer) = (Arc::clone(&alarm).into(), NonZeroU32::MIN.saturating_add(env.random.u32(..)));
         let context = StoreContext { scope: Arc::clone(scope), source: env.source.clone(), waker, writer, last_fence };
-        let (status, room, fencing, guarded_until, unstored, due, still_listed) = Default::default();
+        let (status, room, fencing, guarded_until, of_outage, unstored, due, still_listed) = Default::default();
         let store = Failure::catch(|| deferral.open(context));
-        Self { store, alarm, status, room, fencing, guarded_until, unstored, due, still_listed }
+        Self { store, alarm, status, room, fencing, guarded_until, of_outage, unstored, due, still_listed }
     }
 
     fn call<T>(&mut self, call: impl FnOnce(&mut dyn DeferredStore) -> T) -> Option<T> {
@@ -109,6 +112,18 @@ impl Deferrals {
 
     pub(crate) fn guarded_until(&self) -> Option<Instant> {
         self.guarded_until
+    }
+
+    pub(crate) fn note_blame(&mut self, deferred: &[Offset], blame: Blame) {
+        match blame {
+            Blame::Outage { .. } => self.of_outage.extend(deferred),
+            Blame::Message => deferred.iter().for_each(|offset| _ = self.of_outage.remove(offset)),
+        }
+    }
+
+    /// A store may lose a message without finishing it, so its own count has the last word.
+    pub(crate) fn has_outage_messages(&self) -> bool {
+        !self.of_outage.is_empty() && self.status.messages > 0
     }
 
     /// Whether the messages that it has given back leave no room for others.
@@ -180,11 +195,12 @@ impl Deferrals {
     /// Returns whether the message is one that the store had given back.
     #[inline]
     pub(crate) fn finish(&mut self, offset: Offset) -> bool {
+        self.of_outage.remove(&offset);
         self.due.remove(&offset) && self.call(|store| store.finish(offset)).is_some()
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.unstored, self.due, self.still_listed) = Default::default();
+        (self.of_outage, self.unstored, self.due, self.still_listed) = Default::default();
         self.call(|store| store.reset());
     }
 

@@ -7,7 +7,7 @@ use crate::model::commit_metadata::FenceNote;
 use crate::model::message::Offset;
 use crate::model::time::{Now, after, wall_after};
 use crate::processing::engine::env::Env;
-use crate::processing::engine::failure_policy::Attempts;
+use crate::processing::engine::failure_policy::{Attempts, Blame};
 use crate::processing::engine::partition::{deferrals::Deferrals, retries::Retry};
 use crate::routing::extension::{Deferred, StoreEvent, StoreLimits, StoreStatus};
 use crate::routing::handler::Job;
@@ -42,6 +42,16 @@ impl PartitionProcessor {
         deferrals
             .and_then(Deferrals::guarded_until)
             .is_some_and(|at| now.instant() <= at || self.has_due_deferrals(now))
+    }
+
+    /// Whether a message that was deferred for an outage is yet to be done.
+    pub(crate) fn has_deferred_for_outage(&self) -> bool {
+        self.deferrals.as_ref().is_some_and(Deferrals::has_outage_messages)
+    }
+
+    /// The time until the first deferred message is due.
+    pub(crate) fn next_due(&self, now: Now) -> Option<Duration> {
+        Some(self.store()?.next_due?.duration_since(now.wall()).unwrap_or_default())
     }
 
     /// Whether the store has a message that is not done, or may have.
@@ -119,7 +129,14 @@ impl PartitionProcessor {
     }
 
     /// Hands messages to the store, if `wait` is too long for memory. Returns what follows, for the report.
-    pub(super) fn defer(&mut self, offsets: &[Offset], wait: Duration, job: &Job, env: &Env) -> Option<String> {
+    pub(super) fn defer(
+        &mut self,
+        offsets: &[Offset],
+        wait: Duration,
+        blame: Blame,
+        job: &Job,
+        env: &Env,
+    ) -> Option<String> {
         let (deferral, first) = (self.scope.route.deferral.as_ref()?, *offsets.first()?);
         if !(wait > deferral.longest_in_memory() || self.is_in_the_way(first)) || self.is_paused_by(job, env) {
             return None;
@@ -128,6 +145,7 @@ impl PartitionProcessor {
             format!("it is deferred to {} for {wait:.1?}", deferral.topic().unwrap_or(self.partition().topic()));
         self.meters().retries.increment(1);
         self.hand_to_store(offsets, wall_after(env.now.wall(), wait));
+        self.deferrals.iter_mut().for_each(|deferrals| deferrals.note_blame(offsets, blame));
         Some(consequence)
     }
 

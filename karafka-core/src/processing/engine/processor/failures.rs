@@ -76,13 +76,13 @@ impl PartitionProcessor {
                 // A batch without a culprit waits as a whole.
                 let is_alone = known.is_some() || self.scope.route.handler.is_per_message();
                 let waiting = if is_alone { std::slice::from_ref(&offset) } else { ended.unfinished() };
-                self.defer(waiting, wait, job, env).unwrap_or_else(|| self.back_off(offset, wait, job, env))
+                self.defer(waiting, wait, blame, job, env).unwrap_or_else(|| self.back_off(offset, wait, job, env))
             }
             RetryDecision::Stuck { wait, remedy } => {
                 self.declare_stuck(offset, failure.clone(), remedy.into(), env);
                 // Only another message's success can tell the guard that this one is bad.
                 let makes_room = remedy == GUARDED && self.is_in_the_way(offset);
-                let deferred = makes_room.then(|| self.defer(&[offset], wait, job, env)).flatten();
+                let deferred = makes_room.then(|| self.defer(&[offset], wait, blame, job, env)).flatten();
                 if let Some(deferrals) = self.deferrals.as_mut().filter(|_| deferred.is_some()) {
                     // The store rounds its times up.
                     deferrals.await_guarded(after(env.instant(), wait.saturating_add(Duration::from_secs(1))));

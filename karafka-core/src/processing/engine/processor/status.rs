@@ -223,7 +223,7 @@ impl PartitionProcessor {
             || self.scheduler.batch_deadline().is_some()
             || self.scheduler.waits_for_slot()
             || (self.awaits_store() && !self.awaits_fence())
-            || env.routes[self.route].outage.outage().is_some()
+            || env.routes[self.route].outage.paces_jobs()
             || (self.crashes.deadline().is_some() && !self.crashes.is_in_line());
         if is_intended || self.position.is_moving() || self.jobs().any(|running| !running.job.is(Activity::Queued)) {
             None
