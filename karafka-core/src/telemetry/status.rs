@@ -65,7 +65,7 @@ pub(crate) struct Snapshot {
     pub(crate) routes: Vec<RouteStatus>,
 }
 
-/// A route whose messages all fail, so that it only probes whether what they need is back.
+/// A route whose messages all fail, as if what they need is down. [`FloodGuard`](crate::FloodGuard) has the stages.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct OutageStatus {

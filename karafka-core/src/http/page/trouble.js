@@ -106,11 +106,11 @@ function card(partition) {
 
 function outageBanner(route) {
   const { since, error, recovering, next_probe } = route.outage;
-  const probe = next_probe == null ? '' : ` The next is in ${span(next_probe - latest.time)}.`;
+  const probe = next_probe == null ? '' : ` The next probe is in ${span(next_probe - latest.time)}.`;
   const where = latest.topic ? `, in ${route.processes_in_outage} of ${route.processes} processes` : '';
   return html('p', { 'data-key': `outage ${routeKey(route)}`, class: 'banner warn' },
     html('b', {}, `The route ${route.route} has had an outage for ${span(latest.time - since)}${where}.`),
-    recovering ? ' Calls succeed again, and are ramping up.' : ` Only probes run, and they spend no attempts.${probe}`,
+    recovering ? ' Calls succeed again, and are ramping up.' : ` No call has succeeded since.${probe}`,
     quote(error));
 }
 

@@ -80,6 +80,8 @@ enum Phase {
         most_jobs: usize,
         calm_at: Instant,
     },
+    /// A message has succeeded while it was dormant, so there is nothing to ramp up.
+    Over,
 }
 
 pub(crate) struct Outage {
@@ -135,8 +137,9 @@ impl OutageWatch {
     }
 
     /// Whether an outage may be why a job doesn't start.
+    #[inline]
     pub(crate) fn paces_jobs(&self) -> bool {
-        self.outage.is_some() && !self.is_dormant()
+        matches!(self.outage, Some(Outage { phase: Phase::Probing { .. } | Phase::Recovering { .. }, .. }))
     }
 
     /// Whether there is an outage in which nothing has succeeded yet.
@@ -204,7 +207,7 @@ impl OutageWatch {
     #[inline]
     pub(crate) fn succeeded(&mut self, messages: usize, now: Instant) {
         match self.phase() {
-            None => {}
+            None | Some(Phase::Over) => {}
             // A batch is one call, however many messages it has.
             Some(Phase::Recovering { most_jobs, .. }) => {
                 *most_jobs = most_jobs.saturating_add(messages.min(*most_jobs))
@@ -221,11 +224,13 @@ impl OutageWatch {
     }
 
     fn begin_recovery(&mut self, now: Instant) {
-        let most_jobs = if self.is_dormant() { usize::MAX } else { self.running + FIRST_JOBS };
-        if let Some(phase @ (Phase::Probing { .. } | Phase::Dormant)) = self.phase() {
-            *phase = Phase::Recovering { most_jobs, calm_at: now + CALM };
-            self.refused.until = Some(now);
+        let most_jobs = self.running + FIRST_JOBS;
+        match self.phase() {
+            Some(phase @ Phase::Probing { .. }) => *phase = Phase::Recovering { most_jobs, calm_at: now + CALM },
+            Some(phase @ Phase::Dormant) => *phase = Phase::Over,
+            _ => return,
         }
+        self.refused.until = Some(now);
     }
 
     /// A partition that is refused gets its turn through [`take_wakeup`](Self::take_wakeup).
@@ -264,8 +269,9 @@ impl OutageWatch {
             Some(Phase::Probing { untried, .. }) => untried.step(now),
             _ => {}
         }
-        self.running += usize::from(self.outage.is_some());
-        Admission { failures: self.failures, in_outage: self.outage.is_some() }
+        let in_outage = self.paces_jobs();
+        self.running += usize::from(in_outage);
+        Admission { failures: self.failures, in_outage }
     }
 
     /// A probe that doesn't fail may still prove nothing, as when its messages were only buffered. The next follows at once.
@@ -302,6 +308,7 @@ impl OutageWatch {
         self.outage.take_if(|outage| match outage.phase {
             Phase::Recovering { most_jobs, calm_at } => calm_at <= now && self.running <= most_jobs / 2,
             Phase::Probing { .. } | Phase::Dormant => false,
+            Phase::Over => true,
         })
     }
 

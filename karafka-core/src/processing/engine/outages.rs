@@ -15,7 +15,7 @@ impl Engine {
                 self.env.routes[route].outage.notice_success(now);
             }
             let ended = self.env.routes[route].outage.take_ended(now);
-            self.report_end(route, ended);
+            self.close_outage(route, ended);
             if self.env.routes[route].outage.take_wakeup(now) {
                 let first = self.dirty.len();
                 self.dirty
@@ -43,7 +43,7 @@ impl Engine {
                 self.env.routes[route].outage.go_dormant(now.instant());
             } else {
                 let ended = self.env.routes[route].outage.abandon(now.instant());
-                self.report_end(route, ended);
+                self.close_outage(route, ended);
             }
         }
     }
@@ -58,8 +58,10 @@ impl Engine {
         }
     }
 
-    fn report_end(&self, route: usize, ended: Option<Outage>) {
+    fn close_outage(&mut self, route: usize, ended: Option<Outage>) {
         if let Some(Outage { since, .. }) = ended {
+            let processors = self.partitions.values_mut().map(|entry| &mut entry.processor);
+            processors.filter(|it| it.route() == route).for_each(PartitionProcessor::outage_ended);
             let (route, lasted) = (&self.env.routes[route].spec.topic, self.env.instant() - since.instant());
             self.env.source.emit(Event::OutageEnded { route, lasted });
         }

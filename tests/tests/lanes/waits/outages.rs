@@ -234,3 +234,41 @@ async fn a_deferred_outage_guards_no_bad_message_and_ends_with_a_success() {
     harness.advance(10 * SECOND).await;
     assert_eq!((harness.status(0).unwrap().deferred, harness.outages().len()), (1, 0));
 }
+
+#[tokio::test]
+async fn a_deferred_outage_outlasts_a_seek_and_prolongs_no_later_one() {
+    let call = |offset| if offset == 2 { Err(Failure::unavailable("503")) } else { Ok(()) };
+    let harness = after_a_deferred_outage(&Calls::default(), call).await;
+    harness.partition(0).seek(karafka_core::Offset::new(0)).await.unwrap();
+    harness.advance(MINUTE).await;
+    assert_eq!(harness.outages().len(), 1);
+
+    for (key, outages) in [("succeeds", 0), ("fails", 1)] {
+        harness.send(Record::to(TOPIC).key(key)).await;
+        harness.advance(MINUTE).await;
+        assert_eq!(harness.outages().len(), outages, "{key}");
+    }
+    harness.partition(0).skip(2).await.unwrap();
+    harness.settle().await;
+    assert_eq!((harness.status(0).unwrap().deferred, harness.outages().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn calls_that_start_in_a_deferred_outage_and_hang_do_not_widen_the_ramp() {
+    let calls = Calls::default();
+    let route = calls.route(|offset, _| async move {
+        match offset {
+            0 | 101 => return Err(Failure::unavailable("503")),
+            1..=100 => tokio::time::sleep(MINUTE).await,
+            _ => work(1).await,
+        }
+        Ok(())
+    });
+    let route = route.backoff(Backoff::fixed(HOUR)).parallel_keys(ParallelKeys::by_key().concurrency(200));
+    let harness = Harness::new(route.defer(Defer::to("deferred"))).await;
+    harness.send(Record::to(TOPIC).key("first")).await;
+    harness.advance(10 * SECOND).await;
+    harness.send_all(distinct(102)).await;
+    harness.advance(20 * SECOND).await;
+    assert_eq!((calls.done(), calls.running().len(), harness.outages().len()), (vec![102], 100, 0));
+}

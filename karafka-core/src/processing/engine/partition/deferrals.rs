@@ -51,7 +51,7 @@ pub(crate) struct Deferrals {
     fencing: Fencing,
     /// When the last of the guarded messages returns that it took only to make room.
     guarded_until: Option<Instant>,
-    /// Messages that were last deferred for a failure in an outage.
+    /// Messages that were last deferred for a failure in the route's current outage.
     of_outage: BTreeSet<Offset>,
     /// Messages that the store has taken and not stored yet. They are in the ledger, and not with the scheduler.
     unstored: BTreeSet<Offset>,
@@ -119,6 +119,10 @@ impl Deferrals {
             Blame::Outage { .. } => self.of_outage.extend(deferred),
             Blame::Message => deferred.iter().for_each(|offset| _ = self.of_outage.remove(offset)),
         }
+    }
+
+    pub(crate) fn outage_ended(&mut self) {
+        self.of_outage.clear();
     }
 
     /// A store may lose a message without finishing it, so its own count has the last word.
@@ -200,7 +204,8 @@ impl Deferrals {
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.of_outage, self.unstored, self.due, self.still_listed) = Default::default();
+        self.of_outage.retain(|offset| !self.unstored.contains(offset));
+        (self.unstored, self.due, self.still_listed) = Default::default();
         self.call(|store| store.reset());
     }
 

@@ -49,6 +49,10 @@ impl PartitionProcessor {
         self.deferrals.as_ref().is_some_and(Deferrals::has_outage_messages)
     }
 
+    pub(crate) fn outage_ended(&mut self) {
+        self.deferrals.iter_mut().for_each(Deferrals::outage_ended);
+    }
+
     /// The time until the first deferred message is due.
     pub(crate) fn next_due(&self, now: Now) -> Option<Duration> {
         Some(self.store()?.next_due?.duration_since(now.wall()).unwrap_or_default())
