@@ -196,7 +196,7 @@ async fn an_outage_lasts_while_its_messages_are_deferred() {
 
             service.mend();
             harness.advance(8 * MINUTE).await;
-            assert_eq!((calls.done().len(), harness.outages().len()), (messages as usize, 0), "{case}");
+            assert_eq!((calls.done().len(), harness.outages().len()), (messages, 0), "{case}");
         }
     }
 }
