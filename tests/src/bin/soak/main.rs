@@ -5,6 +5,7 @@ mod cut_off;
 mod faults;
 mod fleet;
 mod journal;
+mod leftovers;
 mod member;
 mod options;
 mod outputs;

@@ -1,5 +1,6 @@
 //! One group under one protocol: traffic and faults, catching up, and the verdict.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use crate::clock::{self, WallClock};
 use crate::faults::Saboteur;
 use crate::fleet::Fleet;
+use crate::leftovers::DeferralRecord;
 use crate::options::{Fault, Mode, Options, Protocol};
 use crate::tally::Tally;
 use crate::traffic::{self, Orders, Pace};
@@ -74,16 +76,24 @@ impl Round<'_> {
         let faults = saboteur.notes.len() as u32;
         let (kafka, protocol) = (self.kafka, self.protocol);
         let mut witness = Witness { kafka, protocol, wall: wall.read_again(), entries: saboteur.notes };
-        if defers {
-            witness.deferrals(most_partitions)?;
-        }
+        let leftovers = if defers { witness.unerased(most_partitions)? } else { BTreeSet::new() };
         // Before the stop, whose last commits could hide a stall.
         std::fs::write(self.folder.join("group.txt"), witness.final_offsets(&saboteur.topics)?)?;
+        let handover = clock::now();
+        if !leftovers.is_empty() {
+            self.show_progress(format_args!("all members get TERM, so that new owners erase {leftovers:?}"));
+            fleet.replace_all(libc::SIGTERM)?;
+            let left = witness.unerased(most_partitions)?;
+            ensure!(left.is_empty(), "these records of deferred messages are left: {left:?}");
+        }
         let lives = fleet.stop()?;
         self.show_progress("the members have stopped; reading the history");
         let judging = Instant::now();
         for (mode, (_, partitions)) in self.options.modes.iter().zip(&saboteur.topics) {
             witness.messages(*mode, *partitions)?;
+        }
+        if defers {
+            witness.deferrals(most_partitions)?;
         }
         witness.dead_letters()?;
         witness.commits()?;
@@ -98,6 +108,10 @@ impl Round<'_> {
         let all = entries.iter_mut().chain(late_call.iter_mut().map(|(call, _)| call));
         all.for_each(|entry| entry.at = entry.at.saturating_sub(began));
         entries.sort_by_key(|entry| entry.at);
+        for key in leftovers {
+            let was_late = DeferralRecord::parse(&key)?.was_late(&entries, handover.saturating_sub(began));
+            ensure!(was_late, "the owner that wrote this record didn't erase it: {key}");
+        }
         verdict::judge(self, &entries, &outputs, late_call)?;
         let tally = Tally::of(&entries, faults, outputs.len(), aborted, judging.elapsed());
         ensure!(tally.messages == sent, "{sent} messages were sent, and the logs have {}", tally.messages);

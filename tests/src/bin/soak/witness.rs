@@ -12,6 +12,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::clock::{self, WallClock};
+use crate::leftovers::DeferralRecord;
 use crate::options::{Mode, Protocol};
 use crate::outputs::Output;
 use crate::round::wait_for;
@@ -65,33 +66,29 @@ impl Witness<'_> {
         })
     }
 
-    /// Waits until the deferral topic has a tombstone for each of its records, and notes the copies.
-    pub(crate) fn deferrals(&mut self, partitions: i32) -> Result<()> {
-        let (topic, mut copies, mut waiting) =
-            (Topic::from(self.protocol.topic(Mode::Deferral)), Vec::new(), BTreeSet::new());
-        let is_done = wait_for(TIMEOUT, || {
-            copies.clear();
+    /// Waits until the deferral topic has a tombstone for each of its records. Returns the keys of those that get none.
+    pub(crate) fn unerased(&self, partitions: i32) -> Result<BTreeSet<String>> {
+        let mut keys = BTreeSet::new();
+        wait_for(TIMEOUT, || {
             read(self.kafka, &self.protocol.deferral_topic(), partitions, COMMITTED, |record| {
                 let key = str::from_utf8(record.key().unwrap_or_default())?;
-                let place =
-                    (record.partition(), key.split(':').nth(5).context("a deferred message has no offset")?.parse()?);
-                if record.payload().is_some() {
-                    waiting.insert(key.to_owned());
-                    if key.split(':').nth(8) != Some("wait") {
-                        copies.push((millis(record)?, place));
-                    }
-                } else {
-                    waiting.remove(key);
-                }
+                _ = if record.payload().is_some() { keys.insert(key.to_owned()) } else { keys.remove(key) };
                 Ok(())
             })?;
-            Ok(waiting.is_empty())
+            Ok(keys.is_empty())
         })?;
-        ensure!(is_done, "these records of deferred messages are left: {waiting:?}");
-        for (at, (partition, offset)) in copies {
-            self.add(self.wall.earliest(at), TopicPartition::new(&topic, partition), Fact::Deferred { offset });
-        }
-        Ok(())
+        Ok(keys)
+    }
+
+    pub(crate) fn deferrals(&mut self, partitions: i32) -> Result<()> {
+        read(self.kafka, &self.protocol.deferral_topic(), partitions, COMMITTED, |record| {
+            let DeferralRecord { partition, offset, is_postponement } =
+                DeferralRecord::parse(str::from_utf8(record.key().unwrap_or_default())?)?;
+            if record.payload().is_some() && !is_postponement {
+                self.add(self.wall.earliest(millis(record)?), partition, Fact::Deferred { offset });
+            }
+            Ok(())
+        })
     }
 
     /// The transactional route's committed outputs, in order, and how many others were aborted.
