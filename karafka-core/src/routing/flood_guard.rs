@@ -39,7 +39,8 @@ pub(crate) fn next_probe_wait(last: Duration) -> Duration {
 ///   no failing message is left.
 ///
 /// If the failing messages have all been deferred to a topic, the outage is still shown, but it holds no job back and
-/// failures count as usual, until they would begin an outage. A partition's new owner knows of no outage before that.
+/// failures count as usual, until they would begin an outage. The first success ends it. A partition's new owner has to
+/// find the outage again.
 ///
 /// A message that has failed waits for its backoff before it is a probe again. An outage lets that backoff grow to 30 s
 /// at most, so that work resumes soon afterwards. A backoff that was longer already stays as it was.

@@ -138,7 +138,7 @@ impl<'a> Saboteur<'a> {
             // No work may be left. A stall is found when the group has to catch up.
             wait_for(Duration::from_secs(10), || fleet.has_worked())?;
             std::thread::sleep(Duration::from_millis(self.random.u64(..300)));
-            fleet.replace_all(libc::SIGKILL)?;
+            fleet.replace_all()?;
         }
         Ok(())
     }

@@ -118,9 +118,9 @@ impl<'a> Fleet<'a> {
         self.add(index)
     }
 
-    /// Ends every process at once, and starts others.
-    pub(crate) fn replace_all(&mut self, signal: libc::c_int) -> Result<()> {
-        self.end_all(signal)?;
+    /// Kills every process at once, and starts others.
+    pub(crate) fn replace_all(&mut self) -> Result<()> {
+        self.end_all(libc::SIGKILL)?;
         (0..SIZE).try_for_each(|slot| self.add(slot))
     }
 

@@ -25,9 +25,10 @@ impl DeferralRecord {
         Ok(Self { partition, offset: part(5)?.parse()?, is_postponement: part(8)? == "wait" })
     }
 
-    /// `entries` are sorted, and every partition got a new owner after `handover`. That owner runs the message of a copy
-    /// that isn't late. A late postponement comes from an assignment that ended with its message failed and not done.
-    pub(crate) fn was_late(&self, entries: &[Entry], handover: Duration) -> bool {
+    /// A late record has `landed` since its partition was last assigned before the `handover`, and the owner after that
+    /// doesn't run its message. A late postponement comes from an assignment that ended with its message failed and not
+    /// done. `entries` are sorted.
+    pub(crate) fn was_late(&self, entries: &[Entry], landed: Duration, handover: Duration) -> bool {
         let entries = Vec::from_iter(entries.iter().filter(|it| it.partition.as_ref() == Some(&self.partition)));
         let runs_it =
             |entry: &&Entry| matches!(&entry.fact, Fact::Started { offsets, .. } if offsets.contains(&self.offset));
@@ -40,7 +41,8 @@ impl DeferralRecord {
             };
             failure.fact == Fact::Failed { offset: self.offset } && later.find_map(has_left) == Some(true)
         };
-        !entries.iter().any(|entry| entry.at > handover && runs_it(entry))
+        let has_read_it = |entry: &&Entry| entry.fact == Fact::Assigned && (landed..handover).contains(&entry.at);
+        !entries.iter().any(|entry| has_read_it(entry) || (entry.at > handover && runs_it(entry)))
             && (!self.is_postponement || entries.iter().enumerate().any(was_left_failed))
     }
 }
@@ -49,21 +51,26 @@ impl DeferralRecord {
 mod tests {
     use super::*;
 
-    /// One fact a second, with the handover after the third.
+    /// One fact a second, with the record landing after the first and the handover after the third.
     fn was_late(writer: &str, facts: &[(u32, &Fact)]) -> bool {
         let record = DeferralRecord::parse(&format!("karafka:deferred:1:orders:3:41:00:00:{writer}:shop")).unwrap();
         let entry = |(second, (member, fact)): (u64, &(u32, &Fact))| {
             Entry::new(Duration::from_secs(second), *member, Some(TopicPartition::new("orders", 3)), (*fact).clone())
         };
-        record.was_late(&Vec::from_iter((0..).zip(facts).map(entry)), Duration::from_millis(2500))
+        record.was_late(
+            &Vec::from_iter((0..).zip(facts).map(entry)),
+            Duration::from_millis(500),
+            Duration::from_millis(2500),
+        )
     }
 
     #[test]
-    fn an_owners_own_record_is_a_leak() {
+    fn a_record_that_its_owner_wrote_or_could_read_is_a_leak() {
         let (failed, done) = (&Fact::Failed { offset: 41 }, &Fact::Done { job: 1, offsets: vec![41] });
         let started = &Fact::Started { job: 2, offsets: vec![41] };
         assert!(was_late("wait", &[(1, failed), (2, done), (1, &Fact::Lost)]));
         assert!(!was_late("wait", &[(1, failed), (1, done), (1, &Fact::Lost)]));
+        assert!(!was_late("wait", &[(1, failed), (1, &Fact::Released), (2, &Fact::Assigned)]));
         assert!(was_late("00c0ffee", &[(1, &Fact::Lost), (2, started), (2, done)]));
         assert!(!was_late("00c0ffee", &[(1, failed), (1, started), (1, done), (2, started)]));
     }

@@ -1,6 +1,6 @@
 //! One group under one protocol: traffic and faults, catching up, and the verdict.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -76,13 +76,13 @@ impl Round<'_> {
         let faults = saboteur.notes.len() as u32;
         let (kafka, protocol) = (self.kafka, self.protocol);
         let mut witness = Witness { kafka, protocol, wall: wall.read_again(), entries: saboteur.notes };
-        let leftovers = if defers { witness.unerased(most_partitions)? } else { BTreeSet::new() };
+        let leftovers = if defers { witness.unerased(most_partitions)? } else { BTreeMap::new() };
         // Before the stop, whose last commits could hide a stall.
         std::fs::write(self.folder.join("group.txt"), witness.final_offsets(&saboteur.topics)?)?;
         let handover = clock::now();
         if !leftovers.is_empty() {
-            self.show_progress(format_args!("all members get TERM, so that new owners erase {leftovers:?}"));
-            fleet.replace_all(libc::SIGTERM)?;
+            self.show_progress(format_args!("all members get KILL, so that new owners erase {leftovers:?}"));
+            fleet.replace_all()?;
             let left = witness.unerased(most_partitions)?;
             ensure!(left.is_empty(), "these records of deferred messages are left: {left:?}");
         }
@@ -108,11 +108,12 @@ impl Round<'_> {
         let all = entries.iter_mut().chain(late_call.iter_mut().map(|(call, _)| call));
         all.for_each(|entry| entry.at = entry.at.saturating_sub(began));
         entries.sort_by_key(|entry| entry.at);
-        for key in leftovers {
-            let was_late = DeferralRecord::parse(&key)?.was_late(&entries, handover.saturating_sub(began));
-            ensure!(was_late, "the owner that wrote this record didn't erase it: {key}");
-        }
         verdict::judge(self, &entries, &outputs, late_call)?;
+        for (key, landed) in leftovers {
+            let [landed, handover] = [landed, handover].map(|at| at.saturating_sub(began));
+            let was_late = DeferralRecord::parse(&key)?.was_late(&entries, landed, handover);
+            ensure!(was_late, "an owner that knew of this record didn't erase it: {key}");
+        }
         let tally = Tally::of(&entries, faults, outputs.len(), aborted, judging.elapsed());
         ensure!(tally.messages == sent, "{sent} messages were sent, and the logs have {}", tally.messages);
         ensure!(tally.commits > 0, "no commit could be read from the brokers' log, so none was checked");

@@ -1,6 +1,6 @@
 //! What the brokers say happened, read from their logs with a client that shares no code with ours.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -66,13 +66,15 @@ impl Witness<'_> {
         })
     }
 
-    /// Waits until the deferral topic has a tombstone for each of its records. Returns the keys of those that get none.
-    pub(crate) fn unerased(&self, partitions: i32) -> Result<BTreeSet<String>> {
-        let mut keys = BTreeSet::new();
+    /// Waits until the deferral topic has a tombstone for each of its records. Returns the keys of those that get none,
+    /// each with when it landed.
+    pub(crate) fn unerased(&self, partitions: i32) -> Result<BTreeMap<String, Duration>> {
+        let mut keys = BTreeMap::new();
         wait_for(TIMEOUT, || {
             read(self.kafka, &self.protocol.deferral_topic(), partitions, COMMITTED, |record| {
                 let key = str::from_utf8(record.key().unwrap_or_default())?;
-                _ = if record.payload().is_some() { keys.insert(key.to_owned()) } else { keys.remove(key) };
+                let landed = self.wall.latest(millis(record)?);
+                _ = if record.payload().is_some() { keys.insert(key.to_owned(), landed) } else { keys.remove(key) };
                 Ok(())
             })?;
             Ok(keys.is_empty())
