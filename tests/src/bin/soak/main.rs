@@ -51,7 +51,12 @@ fn main() -> ExitCode {
 fn soak(options: &Options) -> Result<()> {
     let began = Instant::now();
     eprintln!("seed {}; starting Kafka", options.seed);
-    let kafka = Kafka::builder().brokers(options.brokers);
+    let mut kafka = Kafka::builder().brokers(options.brokers);
+    if options.brokers == 1 {
+        // Fencing the only broker leaves every partition without a leader. Kafka then drops the markers of a transaction
+        // that ends meanwhile, and aborted records can be committed with their producer's next transaction.
+        kafka = kafka.config("broker.session.timeout.ms", "60000");
+    }
     let kafka = kafka.config("group.consumer.session.timeout.ms", SESSION.as_millis().to_string()).start()?;
     let mut random = fastrand::Rng::with_seed(options.seed);
     let (mut messages, mut faults) = (0, 0);
