@@ -46,10 +46,7 @@ impl PartitionProcessor {
             waiting,
             deferred: self.store().map_or(0, |store| store.messages),
             remaining: self.remaining(),
-            next_due: self
-                .store()
-                .and_then(|store| store.next_due)
-                .map(|due| due.duration_since(env.now.wall()).unwrap_or_default()),
+            next_due: self.next_due(env.now),
             unfinished: self.ledger.len(),
             memory_full: fetch.room == Room::Full,
             held_bytes: self.held_bytes(),
