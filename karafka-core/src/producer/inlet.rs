@@ -1,13 +1,12 @@
-//! One job's way into a transaction that may outlast the job.
+//! A way into a transaction that can be closed. A transaction has one, and so has each job that it may outlast.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
-use super::transactional::transaction_ended;
 use super::{Producer, ProducerBackend, Receipt, Record};
-use crate::model::error::KafkaError;
+use crate::model::error::{ErrorCode, KafkaError};
 
 pub(crate) struct Inlet {
     /// `None` once it is closed.
@@ -16,14 +15,17 @@ pub(crate) struct Inlet {
 }
 
 impl Inlet {
+    pub(super) fn new(backend: Arc<dyn ProducerBackend>) -> Arc<Self> {
+        Arc::new(Self { backend: RwLock::new(Some(backend)), is_used: AtomicBool::new(false) })
+    }
+
     /// Also returns the producer that sends through it.
     pub(crate) fn to(transaction: &Producer) -> (Arc<Self>, Producer) {
-        let backend = RwLock::new(Some(Arc::clone(&transaction.backend)));
-        let inlet = Arc::new(Self { backend, is_used: AtomicBool::new(false) });
+        let inlet = Self::new(Arc::clone(&transaction.backend));
         (Arc::clone(&inlet), transaction.through(inlet))
     }
 
-    /// Makes later sends fail. Returns whether there were any before.
+    /// Makes later sends fail, and lets go of the backend. Returns whether there were any before.
     pub(crate) fn close(&self) -> bool {
         *self.backend.write() = None;
         self.is_used.load(Relaxed)
@@ -54,4 +56,8 @@ impl ProducerBackend for Inlet {
         let refused = self.pass((receipt, error), |backend, (receipt, error)| backend.refuse(receipt, error));
         refused.into_iter().for_each(|(receipt, error)| receipt.fail(error));
     }
+}
+
+fn transaction_ended() -> KafkaError {
+    KafkaError::new(ErrorCode::CLOSED, "the transaction of this producer's job is over")
 }

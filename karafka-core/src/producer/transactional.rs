@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use super::receipt::FirstFailure;
-use super::{Pending, Producer, ProducerBackend, Receipt, Record};
-use crate::model::error::{ErrorCode, KafkaError};
+use super::{Inlet, Pending, Producer, ProducerBackend, Receipt, Record};
+use crate::model::error::KafkaError;
 use crate::model::message::{Commit, GroupMetadata, TopicPartition};
 
 /// The offsets to commit in a transaction, with the group metadata by which the broker fences a zombie.
@@ -79,7 +78,7 @@ pub trait TransactionalBackend: ProducerBackend {
 #[debug("TransactionalProducer {{ open: {}, .. }}", open.is_some())]
 pub struct TransactionalProducer {
     backend: Arc<dyn TransactionalBackend>,
-    open: Option<Arc<OpenTransaction>>,
+    open: Option<Arc<Inlet>>,
     /// librdkafka would commit a transaction without a record that was rejected before it was queued, so the
     /// records' outcomes are checked here first.
     first_failure: watch::Receiver<Option<KafkaError>>,
@@ -107,7 +106,7 @@ impl TransactionalProducer {
         self.take(Step::Begin).await?;
         let first_failure = FirstFailure::new(None);
         self.first_failure = first_failure.subscribe();
-        let open = Arc::new(OpenTransaction(RwLock::new(Some((Arc::clone(&self.backend), first_failure)))));
+        let open = Inlet::new(Arc::new(OpenTransaction { backend: Arc::clone(&self.backend), first_failure }));
         Ok(Producer::new(Arc::clone(self.open.insert(open)) as _))
     }
 
@@ -148,7 +147,9 @@ impl TransactionalProducer {
     }
 
     fn end_sends(&mut self) {
-        self.open.take().into_iter().for_each(|open| *open.0.write() = None);
+        if let Some(open) = self.open.take() {
+            open.close();
+        }
     }
 }
 
@@ -158,35 +159,24 @@ impl Drop for TransactionalProducer {
     }
 }
 
-/// The backend of one transaction. It is `None` once the transaction takes no more records.
-struct OpenTransaction(RwLock<Option<(Arc<dyn TransactionalBackend>, FirstFailure)>>);
+/// Makes each record's failure the transaction's too. Only the transaction's [`Inlet`] holds it, so once that is closed,
+/// `first_failure` ends with the last record's outcome.
+struct OpenTransaction {
+    backend: Arc<dyn TransactionalBackend>,
+    first_failure: FirstFailure,
+}
 
 impl ProducerBackend for OpenTransaction {
     fn send(&self, record: Record, receipt: Receipt) {
-        match &*self.0.read() {
-            Some((backend, txn)) => backend.send(record, receipt.in_transaction(txn)),
-            None => receipt.fail(transaction_ended()),
-        }
+        self.backend.send(record, receipt.in_transaction(&self.first_failure));
     }
 
     fn send_all(&self, sends: Vec<(Record, Receipt)>) {
-        match &*self.0.read() {
-            Some((backend, txn)) => {
-                let join = |(record, receipt): (Record, Receipt)| (record, receipt.in_transaction(txn));
-                backend.send_all(sends.into_iter().map(join).collect());
-            }
-            None => sends.into_iter().for_each(|(_, receipt)| receipt.fail(transaction_ended())),
-        }
+        let join = |(record, receipt): (Record, Receipt)| (record, receipt.in_transaction(&self.first_failure));
+        self.backend.send_all(sends.into_iter().map(join).collect());
     }
 
     fn refuse(&self, receipt: Receipt, error: KafkaError) {
-        match &*self.0.read() {
-            Some((_, txn)) => receipt.in_transaction(txn).fail(error),
-            None => receipt.fail(error),
-        }
+        receipt.in_transaction(&self.first_failure).fail(error);
     }
-}
-
-pub(super) fn transaction_ended() -> KafkaError {
-    KafkaError::new(ErrorCode::CLOSED, "the transaction of this producer's job is over")
 }
