@@ -107,7 +107,15 @@ impl SchemaRegistryBuilder {
         self
     }
 
-    /// The password of the key, or of the key store.
+    /// The password of the [`key_store`](Self::key_store). It serves for the key too, unless that is given
+    /// [its own](Self::key_password).
+    pub fn key_store_password(mut self, password: impl Into<String>) -> Self {
+        self.connection.key_store_password = Some(password.into());
+        self
+    }
+
+    /// The password of the key. It serves for the key store too, unless that is given
+    /// [its own](Self::key_store_password).
     pub fn key_password(mut self, password: impl Into<String>) -> Self {
         self.connection.key_password = Some(password.into());
         self

@@ -80,7 +80,6 @@ impl SchemaRegistryBuilder {
         if login.is_some() && table.token.is_some() {
             return Err(invalid("token", "cannot be used with a username and a password").into());
         }
-        self.connection.key_store_password = table.key_store_password;
         if table.oauth_url.is_some() {
             let (mut oidc, values) = (
                 Properties::default(),
@@ -106,6 +105,7 @@ impl SchemaRegistryBuilder {
             .with(table.ca_password, Self::ca_password)
             .with(certificate, |it, (certificate, key)| it.client_certificate(certificate, key))
             .with(table.key_store, Self::key_store)
+            .with(table.key_store_password, Self::key_store_password)
             .with(table.key_password, Self::key_password)
             .with(table.timeout, Self::timeout)
             .with(cache_size, Self::cache_size)

@@ -71,6 +71,16 @@ async fn each_login_works_from_code_over_mutual_tls() {
 }
 
 #[tokio::test]
+async fn a_key_store_is_opened_with_its_own_password_and_not_the_keys() {
+    let server = Server::start();
+    let [ca, _, _, store] = &server.files;
+    let client = SchemaRegistry::builder(&server.url).ca_file(ca).key_store(store).key_password("of-key");
+    let error = client.clone().build().unwrap_err().to_string();
+    assert!(error.contains("schema_registry.key_store") && error.contains("password is wrong"), "{error}");
+    server.assert_hears(client.key_store_password("sesame").bearer_token("fixed"), "Bearer fixed").await;
+}
+
+#[tokio::test]
 async fn a_vendors_file_is_understood_and_stronger_sources_win() {
     let server = Server::start();
     let [ca, certificate, key, store] = &server.files;
