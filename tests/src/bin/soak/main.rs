@@ -53,8 +53,8 @@ fn soak(options: &Options) -> Result<()> {
     eprintln!("seed {}; starting Kafka", options.seed);
     let mut kafka = Kafka::builder().brokers(options.brokers);
     if options.brokers == 1 {
-        // Fencing the only broker leaves every partition without a leader. Kafka then drops the markers of a transaction
-        // that ends meanwhile, and aborted records can be committed with their producer's next transaction.
+        // Fencing the only broker leaves every partition without a leader. Kafka 4.3 and 4.4 then drop the markers of a
+        // transaction that ends meanwhile: see docs/guides/transactions.md.
         kafka = kafka.config("broker.session.timeout.ms", "60000");
     }
     let kafka = kafka.config("group.consumer.session.timeout.ms", SESSION.as_millis().to_string()).start()?;
