@@ -27,7 +27,7 @@ impl DeferralRecord {
 
     /// A late record has `landed` since its partition was last assigned before the `handover`, and the owner after that
     /// doesn't run its message. A late postponement comes from an assignment that ended with its message failed and not
-    /// done. `entries` are sorted.
+    /// done, and isn't the last owner's own. `entries` are sorted.
     pub(crate) fn was_late(&self, entries: &[Entry], landed: Duration, handover: Duration) -> bool {
         let entries = Vec::from_iter(entries.iter().filter(|it| it.partition.as_ref() == Some(&self.partition)));
         let runs_it =
@@ -43,7 +43,20 @@ impl DeferralRecord {
         };
         let has_read_it = |entry: &&Entry| entry.fact == Fact::Assigned && (landed..handover).contains(&entry.at);
         !entries.iter().any(|entry| has_read_it(entry) || (entry.at > handover && runs_it(entry)))
-            && (!self.is_postponement || entries.iter().enumerate().any(was_left_failed))
+            && (!self.is_postponement
+                || (entries.iter().enumerate().any(was_left_failed)
+                    && !self.was_last_owners(&entries, landed, handover)))
+    }
+
+    /// Whether the last owner before the `handover` saw the message fail, and finished it after the record had `landed`.
+    fn was_last_owners(&self, entries: &[&Entry], landed: Duration, handover: Duration) -> bool {
+        let assigned = entries.iter().rposition(|entry| entry.fact == Fact::Assigned && entry.at < handover);
+        let Some(assigned) = assigned else { return false };
+        let mut own = entries[assigned..].iter().filter(|entry| entry.member == entries[assigned].member);
+        own.any(|entry| entry.fact == Fact::Failed { offset: self.offset })
+            && own.any(|entry| {
+                entry.at > landed && matches!(&entry.fact, Fact::Done { offsets, .. } if offsets.contains(&self.offset))
+            })
     }
 }
 
@@ -51,16 +64,21 @@ impl DeferralRecord {
 mod tests {
     use super::*;
 
-    /// One fact a second, with the record landing after the first and the handover after the third.
+    /// With the record landing after the first fact, and the handover after the third.
     fn was_late(writer: &str, facts: &[(u32, &Fact)]) -> bool {
+        was_late_at(writer, facts, 0.5, 2.5)
+    }
+
+    /// There is one fact a second, from 0.
+    fn was_late_at(writer: &str, facts: &[(u32, &Fact)], landed: f64, handover: f64) -> bool {
         let record = DeferralRecord::parse(&format!("karafka:deferred:1:orders:3:41:00:00:{writer}:shop")).unwrap();
         let entry = |(second, (member, fact)): (u64, &(u32, &Fact))| {
             Entry::new(Duration::from_secs(second), *member, Some(TopicPartition::new("orders", 3)), (*fact).clone())
         };
         record.was_late(
             &Vec::from_iter((0..).zip(facts).map(entry)),
-            Duration::from_millis(500),
-            Duration::from_millis(2500),
+            Duration::from_secs_f64(landed),
+            Duration::from_secs_f64(handover),
         )
     }
 
@@ -73,5 +91,13 @@ mod tests {
         assert!(!was_late("wait", &[(1, failed), (1, &Fact::Released), (2, &Fact::Assigned)]));
         assert!(was_late("00c0ffee", &[(1, &Fact::Lost), (2, started), (2, done)]));
         assert!(!was_late("00c0ffee", &[(1, failed), (1, started), (1, done), (2, started)]));
+    }
+
+    #[test]
+    fn an_earlier_owners_failure_does_not_excuse_the_last_owners_postponement() {
+        let (failed, done) = (&Fact::Failed { offset: 41 }, &Fact::Done { job: 1, offsets: vec![41] });
+        let facts = [(1, failed), (1, &Fact::Released), (2, &Fact::Assigned), (2, failed), (2, done)];
+        assert!(!was_late_at("wait", &facts, 3.5, 5.0));
+        assert!(was_late_at("wait", &facts, 4.5, 5.0));
     }
 }
