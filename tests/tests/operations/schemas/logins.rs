@@ -74,10 +74,16 @@ async fn each_login_works_from_code_over_mutual_tls() {
 async fn a_key_store_is_opened_with_its_own_password_and_not_the_keys() {
     let server = Server::start();
     let [ca, _, _, store] = &server.files;
-    let client = SchemaRegistry::builder(&server.url).ca_file(ca).key_store(store).key_password("of-key");
-    let error = client.clone().build().unwrap_err().to_string();
+    let client = |settings, of_store| {
+        let client = SchemaRegistry::from_settings(Settings::set(settings, "schema_registry.url", server.url.clone()));
+        client.ca_file(ca).bearer_token("fixed").key_store(store).key_store_password(of_store).key_password("of-key")
+    };
+    server.assert_hears(client(Settings::new(), "sesame"), "Bearer fixed").await;
+
+    let error = client(Settings::new(), "wrong").build().unwrap_err().to_string();
     assert!(error.contains("schema_registry.key_store") && error.contains("password is wrong"), "{error}");
-    server.assert_hears(client.key_store_password("sesame").bearer_token("fixed"), "Bearer fixed").await;
+    let stronger = Settings::new().set("schema_registry.key_store_password", "sesame");
+    server.assert_hears(client(stronger, "wrong"), "Bearer fixed").await;
 }
 
 #[tokio::test]
