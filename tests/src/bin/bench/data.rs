@@ -39,6 +39,8 @@ pub(crate) enum Keys {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Data {
     pub(crate) partitions: i32,
+    /// How many of the partitions get no messages.
+    pub(crate) empty: i32,
     pub(crate) messages: u64,
     pub(crate) values: Values,
     pub(crate) keys: Keys,
@@ -61,7 +63,8 @@ struct Item {
 
 impl Data {
     fn name(&self) -> String {
-        let name = format!("bench-{}-{}-{:?}-{:?}", self.partitions, self.messages, self.values, self.keys);
+        let name =
+            format!("bench-{}-{}-{}-{:?}-{:?}", self.partitions, self.empty, self.messages, self.values, self.keys);
         name.replace(['(', ')'], "").to_lowercase()
     }
 
@@ -123,7 +126,7 @@ impl Data {
         );
         let (mut random, registry) = (fastrand::Rng::with_seed(1), Registry::start()?);
         let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(1 << 20).collect();
-        for ((number, key), partition) in (0..).zip(self.keys()).zip((0..self.partitions).cycle()) {
+        for ((number, key), partition) in (0..).zip(self.keys()).zip((self.empty..self.partitions).cycle()) {
             let (key, value) =
                 (key.map(|key| format!("key-{key}")), self.value(number, &noise, &mut random, &registry)?);
             let mut record = BaseRecord::to(&topic).partition(partition).payload(&value[..]);

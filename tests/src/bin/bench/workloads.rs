@@ -66,7 +66,7 @@ impl Workload {
 }
 
 fn data(partitions: i32, messages: u64, values: Values) -> Data {
-    Data { partitions, messages, values, keys: Keys::None }
+    Data { partitions, empty: 0, messages, values, keys: Keys::None }
 }
 
 fn keyed(messages: u64, keys: Keys) -> Data {
@@ -107,6 +107,12 @@ pub(crate) fn all() -> Vec<Workload> {
             .and("in a fleet", |setup| setup.reports = true),
         json("json-lz4", Values::JsonLz4).with_peers(&LOOPS, 1),
         json("json-zstd", Values::JsonZstd).with_peers(&LOOPS, 1),
+        Workload::new(
+            "hot-partition",
+            Handler::Json,
+            Data { empty: 7, ..data(8, 300_000, Values::JsonLz4) },
+            [(BARE, Bare), (EACH, Each)],
+        ),
         Workload::new("avro", Handler::Avro(false), data(8, 800_000, Values::Avro), [(CONVERTER, Bare), (EACH, Each)])
             .with_peers(&["java", "franz-go"], 1)
             .and("with a newer reader's schema", |setup| {
