@@ -1,6 +1,6 @@
 //! One client's connection, relayed to its broker frame by frame.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -38,6 +38,7 @@ pub(super) struct Shared {
     pub(super) idle_limit: Mutex<Option<Duration>>,
     pub(super) connections: AtomicUsize,
     pub(super) held_responses: AtomicUsize,
+    pub(super) fetch_waits: Mutex<BTreeSet<Duration>>,
 }
 
 impl Shared {
@@ -101,7 +102,10 @@ async fn relay_requests(
         } else if shared.idle_limit.lock().is_some_and(|limit| since.elapsed() > limit) {
             return copy(&mut client, &mut sink()).await.map(|_| End::Closed);
         }
-        unanswered.lock().extend(RequestHeader::of(&request));
+        if let Some(header) = RequestHeader::of(&request) {
+            shared.fetch_waits.lock().extend(header.fetch_wait_in(&request));
+            unanswered.lock().push_back(header);
+        }
         broker.write_all(&request).await?;
     }
 }

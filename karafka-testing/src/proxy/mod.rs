@@ -120,6 +120,11 @@ impl Proxy {
     pub fn connections(&self) -> usize {
         self.server.connections()
     }
+
+    /// Each different `max_wait_ms` in the Fetch requests since the last call, from the shortest.
+    pub fn take_fetch_waits(&self) -> Vec<Duration> {
+        self.server.take_fetch_waits()
+    }
 }
 
 impl fmt::Debug for Proxy {

@@ -1,6 +1,7 @@
 //! The little of Kafka's wire protocol that the proxy reads. A frame begins with its own size.
 
 use std::io;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -51,6 +52,8 @@ pub enum ApiKey {
 const SIZE_BYTES: usize = 4;
 /// From this version on, a fetch response can end with the addresses of new leaders (KIP-951).
 const FETCH_WITH_ENDPOINTS: i16 = 16;
+const FIRST_FLEXIBLE_FETCH: i16 = 12;
+const LAST_FETCH_WITH_REPLICA_ID: i16 = 14;
 
 pub(super) async fn read_frame(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let size = stream.read_u32().await?;
@@ -84,6 +87,21 @@ impl RequestHeader {
 
     pub(super) fn is_answered_by(self, response: &[u8]) -> bool {
         response.get(SIZE_BYTES..).is_some_and(|rest| rest.starts_with(&self.correlation_id))
+    }
+
+    /// For how long the broker may hold this request, if it is a fetch.
+    pub(super) fn fetch_wait_in(self, request: &[u8]) -> Option<Duration> {
+        let mut fields = self.is(ApiKey::Fetch).then_some(Fields(request))?;
+        fields.skip(SIZE_BYTES + 2 + 2 + 4)?; // The API key, version and correlation id.
+        let client_id = i16::from_be_bytes(fields.take()?);
+        fields.skip(client_id.try_into().unwrap_or(0))?;
+        if self.version >= FIRST_FLEXIBLE_FETCH {
+            fields.skip_tagged()?;
+        }
+        if self.version <= LAST_FETCH_WITH_REPLICA_ID {
+            fields.skip(4)?;
+        }
+        Some(Duration::from_millis(u32::from_be_bytes(fields.take()?).into()))
     }
 
     /// The part of this request's response that can name brokers, and holds no records.
@@ -127,6 +145,11 @@ impl Fields<'_> {
     fn skip(&mut self, bytes: usize) -> Option<()> {
         self.0 = self.0.get(bytes..)?;
         Some(())
+    }
+
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let bytes = *self.0.first_chunk()?;
+        self.skip(N).map(|()| bytes)
     }
 
     fn varint(&mut self) -> Option<usize> {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::task::Poll;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -37,6 +38,7 @@ impl Server {
             idle_limit: Default::default(),
             connections: AtomicUsize::new(0),
             held_responses: AtomicUsize::new(0),
+            fetch_waits: Default::default(),
         });
         let (commands, inbox) = unbounded_channel();
         let (report_failure, failure) = mpsc::channel();
@@ -55,7 +57,7 @@ impl Server {
         self.shared.network.send_replace(network);
     }
 
-    pub(super) fn forget_idle(&self, after: std::time::Duration) {
+    pub(super) fn forget_idle(&self, after: Duration) {
         *self.shared.idle_limit.lock() = Some(after);
     }
 
@@ -71,6 +73,10 @@ impl Server {
 
     pub(super) fn held_responses(&self) -> usize {
         self.shared.held_responses.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn take_fetch_waits(&self) -> Vec<Duration> {
+        std::mem::take(&mut *self.shared.fetch_waits.lock()).into_iter().collect()
     }
 }
 

@@ -6,6 +6,7 @@ mod buffers;
 mod commands;
 mod crashes;
 mod drops;
+mod fetch_waits;
 mod groups;
 mod health;
 mod hooks;

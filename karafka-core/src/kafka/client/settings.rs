@@ -49,7 +49,7 @@ impl ClientTraits {
     pub(crate) fn of(properties: &Properties) -> Self {
         let config = properties.to_config().unwrap_or_else(|_| crate::kafka::ffi::Config::new());
         let text = |name| config.get(name).unwrap_or_default();
-        let number = |name| text(name).parse::<usize>().unwrap_or(0);
+        let number = |name| config.number::<usize>(name);
         let protocol = match text("group.protocol").as_str() {
             "consumer" => GroupProtocol::Consumer,
             _ if text("partition.assignment.strategy").contains("cooperative") => GroupProtocol::Cooperative,

@@ -1,6 +1,7 @@
 //! A set of librdkafka properties.
 
 use std::ptr;
+use std::str::FromStr;
 
 use super::objects::NativeBox;
 use super::{c_string, sys, with_error_buffer};
@@ -50,6 +51,11 @@ impl Config {
             (outcome == OK).then_some(value)?
         };
         Some(String::from_utf8_lossy(value.split(|byte| *byte == 0).next()?).into_owned())
+    }
+
+    /// The value in effect of a property that is a number, and can't be negative.
+    pub(crate) fn number<N: FromStr + Default>(&self, name: &str) -> N {
+        self.get(name).and_then(|value| value.parse().ok()).unwrap_or_default()
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rd_kafka_conf_t {

@@ -87,7 +87,7 @@ impl NativeConsumer {
             }
             Queue::new(self.handle(), pointer, on_ready)?
         };
-        Ok(PartitionQueue { queue, partition: partition.clone(), mean_size: None })
+        Ok(PartitionQueue::new(queue, partition.clone()))
     }
 
     /// Adds partitions, or with `incremental` false replaces them all.

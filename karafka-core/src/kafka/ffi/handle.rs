@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::fetch_waits::FetchWaits;
 use super::hooks::{Hooks, Notes};
 use super::spent::Spent;
 use super::{Config, c_string, rd_kafka_fatal_error, sys, text, with_error_buffer, with_error_text};
@@ -58,6 +59,10 @@ impl Handle {
 
     pub(super) fn spent(&self) -> &Spent {
         &self.1.spent
+    }
+
+    pub(super) fn fetch_waits(&self) -> &FetchWaits {
+        &self.1.fetch_waits
     }
 
     /// Adds the cause to an error that librdkafka gives for many, or that only follows from another.

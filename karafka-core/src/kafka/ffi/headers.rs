@@ -5,7 +5,8 @@
 //! - A header's name follows its length (`rdkafka_header.h`). The API gives only a C string, and Kafka allows
 //!   a NUL in a name.
 //!
-//! So `rdkafka-sys` is pinned. Before raising the pin and [`LIBRDKAFKA`], check both files again.
+//! So `rdkafka-sys` is pinned. Before raising the pin and [`LIBRDKAFKA`], check both files again, and what
+//! `fetch_waits.rs` relies on.
 
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;

@@ -2,10 +2,12 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
+use std::time::Instant;
 
 use litemap::LiteMap;
 use parking_lot::Mutex;
 
+use super::fetch_waits::FetchWaits;
 use super::spent::Spent;
 use super::{Config, c_string, sys, take_error, text};
 use crate::kafka::api::{ApiKey, ApiVersions};
@@ -40,6 +42,7 @@ pub(crate) struct Notes {
 pub(super) struct Hooks {
     pub(super) notes: Arc<Mutex<Notes>>,
     pub(super) spent: Spent,
+    pub(super) fetch_waits: FetchWaits,
     /// The user's `log_level`. librdkafka itself runs at [`LEAST_LOG_LEVEL`] or more.
     log_level: c_int,
     uses_tls: bool,
@@ -65,7 +68,8 @@ impl Hooks {
         let _ = config.set("log_level", &log_level.max(LEAST_LOG_LEVEL).to_string());
         let hooks = Arc::new(Self {
             notes: Arc::default(),
-            spent: Spent::new(config.get("fetch.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0)),
+            spent: Spent::new(config.number("fetch.max.bytes")),
+            fetch_waits: FetchWaits::new(config, Instant::now()),
             log_level,
             uses_tls: config.get("security.protocol").is_some_and(|protocol| protocol.ends_with("ssl")),
             sasl: config.renewable.sasl.take(),
@@ -177,7 +181,11 @@ unsafe extern "C" fn on_request_sent(
     // SAFETY: the hooks outlive the client.
     let hooks = unsafe { &*hooks.cast::<Hooks>() };
     match ApiKey(key) {
-        ApiKey::FETCH => hooks.spent.free_from(broker),
+        ApiKey::FETCH => {
+            hooks.spent.free_from(broker);
+            // SAFETY: the client is live during its callback, and these are its hooks.
+            unsafe { hooks.fetch_waits.apply(client, Instant::now()) };
+        }
         // librdkafka lets the password be replaced, but has no callback for the start of a login. It reads the password
         // once this request is answered, for a new connection or a re-authentication.
         ApiKey::SASL_HANDSHAKE => {

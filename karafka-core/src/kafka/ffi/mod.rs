@@ -11,6 +11,7 @@ mod config;
 mod configs;
 mod consumer;
 mod event;
+mod fetch_waits;
 mod groups;
 mod handle;
 mod headers;

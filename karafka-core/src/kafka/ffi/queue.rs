@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::fetch_waits::Turnover;
 use super::list::List;
 use super::spent::Fetched;
 use super::{Handle, bytes, code_at, headers, leader_epoch, sys, text, truncation};
@@ -79,13 +80,18 @@ impl Drop for Queue {
 /// That batch call is used only on partition queues, because it mishandles the rebalance and commit events on the
 /// consumer queue.
 pub(crate) struct PartitionQueue {
-    pub(super) queue: Queue,
-    pub(super) partition: TopicPartition,
+    queue: Queue,
+    partition: TopicPartition,
     /// The mean size in the last drain, to guess how many messages fit a number of bytes.
-    pub(super) mean_size: Option<usize>,
+    mean_size: Option<usize>,
+    turnover: Turnover,
 }
 
 impl PartitionQueue {
+    pub(super) fn new(queue: Queue, partition: TopicPartition) -> Self {
+        Self { queue, partition, mean_size: None, turnover: Turnover::none(Instant::now()) }
+    }
+
     /// librdkafka also counts its own markers of pauses and seeks, so the length is only a hint that a drain is due.
     pub(crate) fn len(&self) -> usize {
         self.queue.len()
@@ -152,7 +158,9 @@ impl PartitionQueue {
             }
         }
         if let Some(broker) = broker {
-            self.queue.client.spent().add(broker, fetched, size.max(chunk.size()), Instant::now());
+            let (client, now) = (&self.queue.client, Instant::now());
+            client.fetch_waits().on_drain(&mut self.turnover, fetched.len(), size, now);
+            client.spent().add(broker, fetched, size.max(chunk.size()), now);
         }
         // An end-of-partition event has no leader epoch, and a transaction marker may have a later epoch than the last
         // message. A position after the marker would fail validation with the earlier epoch, so the epoch is taken from

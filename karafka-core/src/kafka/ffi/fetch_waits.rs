@@ -1,0 +1,208 @@
+//! Shortens librdkafka's waits between fetches, while some partition empties its queue faster than they allow.
+//!
+//! librdkafka looks at a full queue again after `fetch.queue.backoff.ms`, and leaves its partition out of the fetches
+//! until then. If the broker's other partitions are idle, it holds such a fetch for `fetch.wait.max.ms`, and only one is
+//! in flight. So with fixed waits, a backlog gets one queueful for each wait, however fast the handler is. A compressed
+//! fetch fills the queue alone. Larger queues would cost that memory for every partition, and waits that are always
+//! short would have an idle consumer poll its brokers hundreds of times a second.
+//!
+//! So both properties are upper limits, and each wait is at most a quarter of the time that a queueful lasts the fastest
+//! partition. That costs each broker at most four more fetches for each queueful that is consumed.
+
+use std::ffi::CStr;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Config, c_string, sys};
+
+const FETCH_WAIT: &CStr = c"fetch.wait.max.ms";
+const QUEUE_BACKOFF: &CStr = c"fetch.queue.backoff.ms";
+/// The backoff and a held fetch then take half of a queueful's time, and leave half for the fetch that refills it.
+const WAITS_PER_QUEUEFUL: f64 = 4.0;
+const SHORTEST_WAIT_MS: u32 = 1;
+const SHORTEST_MEMORY: Duration = Duration::from_millis(200);
+
+/// How many queuefuls were drained lately. The count fades exponentially, so it is their rate times the memory.
+#[derive(Clone, Copy)]
+pub(super) struct Turnover {
+    queuefuls: f64,
+    at: Instant,
+}
+
+impl Turnover {
+    pub(super) fn none(now: Instant) -> Self {
+        Self { queuefuls: 0.0, at: now }
+    }
+
+    fn faded(self, memory: Duration, now: Instant) -> f64 {
+        self.queuefuls * (-now.saturating_duration_since(self.at).div_duration_f64(memory)).exp()
+    }
+}
+
+/// In milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Waits {
+    fetch: u32,
+    queue_backoff: u32,
+}
+
+/// The waits of one consumer, which librdkafka applies to all of its brokers.
+pub(super) struct FetchWaits {
+    queue_messages: f64,
+    queue_bytes: f64,
+    longest: Waits,
+    /// It outlasts a held fetch, or a drain would be forgotten before the next fetch could gain from it.
+    memory: Duration,
+    fastest: Mutex<Turnover>,
+    in_force: Mutex<Waits>,
+}
+
+impl FetchWaits {
+    pub(super) fn new(config: &Config, now: Instant) -> Self {
+        let number = |name: &CStr| config.number::<u32>(&name.to_string_lossy());
+        let longest = Waits { fetch: number(FETCH_WAIT), queue_backoff: number(QUEUE_BACKOFF) };
+        Self {
+            queue_messages: number(c"queued.min.messages").into(),
+            queue_bytes: f64::from(number(c"queued.max.messages.kbytes")) * 1000.0,
+            longest,
+            memory: SHORTEST_MEMORY.max(Duration::from_millis(longest.fetch.max(longest.queue_backoff).into())),
+            fastest: Mutex::new(Turnover::none(now)),
+            in_force: Mutex::new(longest),
+        }
+    }
+
+    /// Counts messages of `size` bytes in all, which have left one partition's queue.
+    pub(super) fn on_drain(&self, partition: &mut Turnover, messages: usize, size: usize, now: Instant) {
+        let drained = f64::max(messages as f64 / self.queue_messages, size as f64 / self.queue_bytes);
+        *partition = Turnover { queuefuls: partition.faded(self.memory, now) + drained, at: now };
+        let mut fastest = self.fastest.lock();
+        if partition.queuefuls > fastest.faded(self.memory, now) {
+            *fastest = *partition;
+        }
+    }
+
+    fn wanted(&self, now: Instant) -> Waits {
+        let queueful_ms = self.memory.as_secs_f64() * 1000.0 / self.fastest.lock().faded(self.memory, now);
+        // The cast saturates, so without any turnover there is no limit.
+        let limit = SHORTEST_WAIT_MS.max((queueful_ms / WAITS_PER_QUEUEFUL).ceil() as u32);
+        Waits { fetch: self.longest.fetch.min(limit), queue_backoff: self.longest.queue_backoff.min(limit) }
+    }
+
+    /// Sets the waits for the fetches that follow. Each fetch calls this, so they lengthen again even if nobody polls.
+    ///
+    /// # Safety
+    /// The client must be live, and the one whose configuration this was made from.
+    pub(super) unsafe fn apply(&self, client: *mut sys::rd_kafka_t, now: Instant) {
+        let (mut in_force, wanted) = (self.in_force.lock(), self.wanted(now));
+        if std::mem::replace(&mut *in_force, wanted) == wanted {
+            return;
+        }
+        for (name, millis) in [(FETCH_WAIT, wanted.fetch), (QUEUE_BACKOFF, wanted.queue_backoff)] {
+            let Ok(value) = c_string(&millis.to_string()) else { continue };
+            // SAFETY: librdkafka offers no call to change a live client's properties, so this rests on the source of the
+            // version that `headers::check_version` demands. The configuration is part of the client's own allocation.
+            // For these two properties the call stores one aligned `int`, sets a flag that is set already, and frees
+            // nothing. The lock keeps writers apart. Other brokers' threads read the `int` without a lock each time that
+            // they need it, and either value is right. `rd_kafka_set_log_level` changes its property in the same way.
+            // The value is within the range, since it is at most the one that librdkafka accepted.
+            unsafe {
+                let config = sys::rd_kafka_conf(client).cast_mut();
+                sys::rd_kafka_conf_set(config, name.as_ptr(), value.as_ptr(), std::ptr::null_mut(), 0);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const QUEUE_BYTES: usize = 1_000_000;
+    const QUEUE_MESSAGES: usize = 10_000;
+
+    fn waits_of(fetch: u32, queue_backoff: u32, now: Instant) -> FetchWaits {
+        let mut config = Config::new();
+        config.set("queued.max.messages.kbytes", &(QUEUE_BYTES / 1000).to_string()).unwrap();
+        config.set("queued.min.messages", &QUEUE_MESSAGES.to_string()).unwrap();
+        config.set("fetch.wait.max.ms", &fetch.to_string()).unwrap();
+        config.set("fetch.queue.backoff.ms", &queue_backoff.to_string()).unwrap();
+        FetchWaits::new(&config, now)
+    }
+
+    fn millis(count: u32) -> Duration {
+        Duration::from_millis(count.into())
+    }
+
+    /// Drains so much from each of the partitions in each millisecond of two seconds, and returns the end.
+    fn drain_steadily(
+        waits: &FetchWaits,
+        partitions: usize,
+        (messages, size): (usize, usize),
+        from: Instant,
+    ) -> Instant {
+        let mut turnovers = vec![Turnover::none(from); partitions];
+        for now in (1..=2000).map(|step| from + millis(step)) {
+            turnovers.iter_mut().for_each(|turnover| waits.on_drain(turnover, messages, size, now));
+        }
+        from + millis(2000)
+    }
+
+    #[test]
+    fn each_wait_is_a_quarter_of_the_time_that_a_queueful_lasts_one_partition() {
+        for (partitions, each_milli, fetch, queue_backoff) in [
+            (1, (1, QUEUE_BYTES / 20), 5, 5),
+            (1, (QUEUE_MESSAGES / 20, 0), 5, 5),
+            (1, (1, QUEUE_BYTES / 200), 50, 10),
+            (1, (1, QUEUE_BYTES * 10), 1, 1),
+            // A slow handler, or little traffic, however much that is in all.
+            (1, (1, QUEUE_BYTES / 500), 100, 10),
+            (100, (1, QUEUE_BYTES / 500), 100, 10),
+        ] {
+            let start = Instant::now();
+            let waits = waits_of(100, 10, start);
+            let end = drain_steadily(&waits, partitions, each_milli, start);
+            assert_eq!(waits.wanted(end), Waits { fetch, queue_backoff }, "{partitions} of {each_milli:?}");
+        }
+    }
+
+    #[test]
+    fn a_slow_partition_does_not_lengthen_the_waits_of_a_fast_one_but_time_does() {
+        let start = Instant::now();
+        let waits = waits_of(100, 10, start);
+        assert_eq!(waits.wanted(start), waits.longest);
+        let end = drain_steadily(&waits, 1, (1, QUEUE_BYTES / 20), start);
+        waits.on_drain(&mut Turnover::none(end), 1, 1, end);
+        assert_eq!(waits.wanted(end).fetch, 5);
+        assert_eq!(waits.wanted(end + millis(1000)), waits.longest);
+    }
+
+    #[test]
+    fn a_backlog_that_gets_one_queueful_for_each_wait_works_its_way_out_of_any_wait() {
+        for (fetch, queue_backoff) in [(100, 10), (500, 1000), (10_000, 10), (0, 1000)] {
+            let mut now = Instant::now();
+            let (waits, mut turnover) = (waits_of(fetch, queue_backoff, now), Turnover::none(now));
+            let mut in_force = waits.longest;
+            for _ in 0..50 {
+                waits.on_drain(&mut turnover, 1, QUEUE_BYTES, now);
+                now += millis(in_force.fetch + in_force.queue_backoff);
+                in_force = waits.wanted(now);
+            }
+            let (before, after) = (fetch + queue_backoff, in_force.fetch + in_force.queue_backoff);
+            assert!(after * 25 < before && in_force.fetch <= fetch, "from {:?} to {in_force:?}", waits.longest);
+        }
+    }
+
+    #[test]
+    fn a_burst_costs_a_broker_at_most_four_more_fetches_for_each_queueful() {
+        for queuefuls in [1, 10, 1000] {
+            let start = Instant::now();
+            let waits = waits_of(100, 10, start);
+            waits.on_drain(&mut Turnover::none(start), 1, queuefuls * QUEUE_BYTES, start);
+            let next = |now: &Instant| Some(*now + millis(waits.wanted(*now).fetch));
+            let fetches =
+                std::iter::successors(Some(start), next).take_while(|now| *now < start + millis(5000)).count();
+            assert!((51..=50 + 4 * queuefuls).contains(&fetches), "{fetches} fetches after {queuefuls}");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A partition with a backlog doesn't wait while its broker holds a fetch of idle partitions.
+//!
+//! The tests read the wait in each Fetch request. The benchmark `hot-partition` shows the speed that follows.
+
+use std::time::Duration;
+
+use karafka_core::{Client, Offset, Reader, TopicPartition};
+use karafka_testing::Proxy;
+use karafka_tests::{Fixture, TIMEOUT, Writer, eventually, until_eq};
+use rdkafka::producer::BaseRecord;
+
+use crate::support::{Member, Seen, millis};
+
+const BACKLOG: usize = 2000;
+const DEFAULT_WAIT: Duration = Duration::from_millis(100);
+
+/// Adds 40 MB to partition 0. They compress so well that any fetch overfills the partition's queue.
+fn add_backlog(fixture: &Fixture) {
+    let (writer, value) = (Writer::new(&fixture.kafka.brokers(), &[("compression.type", "lz4")]), [b'x'; 20_000]);
+    (0..BACKLOG).for_each(|_| writer.send(BaseRecord::to(&fixture.topic).partition(0).payload(&value[..])));
+    writer.flush();
+}
+
+/// Waits until the fetches have been short, and are back at `longest`.
+async fn shortened_and_restored(proxy: &Proxy, longest: Duration) {
+    let mut shortest = longest;
+    eventually("the wait to be shortened, and then restored", async || {
+        let waits = proxy.take_fetch_waits();
+        shortest = waits.iter().copied().fold(shortest, Duration::min);
+        assert!(waits.iter().all(|wait| *wait <= longest), "{waits:?}");
+        (shortest <= longest / 4 && waits == [longest]).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn an_app_shortens_its_fetches_for_a_backlog_and_not_for_a_trickle() {
+    for longest in [DEFAULT_WAIT, millis(500)] {
+        let (fixture, seen) = (Fixture::new(2), Seen::default());
+        let proxy = Proxy::start(fixture.kafka.brokers()).unwrap();
+        let mut app = fixture.app().brokers(proxy.brokers());
+        if longest != DEFAULT_WAIT {
+            app = app.consumer_kafka("fetch.wait.max.ms", longest.as_millis());
+        }
+        let member = Member::start(app, seen.route(&fixture.topic)).await;
+        for count in 1..=3 {
+            fixture.fill(0, 100);
+            until_eq("the trickle", count * 100, || seen.len()).await;
+        }
+        assert_eq!(proxy.take_fetch_waits(), [longest]);
+
+        add_backlog(&fixture);
+        shortened_and_restored(&proxy, longest).await;
+        until_eq("the backlog", 300 + BACKLOG, || seen.len()).await;
+        member.stop().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_reader_shortens_its_fetches_for_a_backlog() {
+    let fixture = Fixture::new(2);
+    add_backlog(&fixture);
+    let proxy = Proxy::start(fixture.kafka.brokers()).unwrap();
+    let mut reader = Reader::builder().brokers(proxy.brokers()).timeout(TIMEOUT).build().unwrap();
+    (0..2).for_each(|number| reader.follow(&TopicPartition::new(&fixture.topic, number), Offset::new(0)));
+    let reading = async {
+        while let Some(fetched) = reader.next().await {
+            fetched.unwrap();
+        }
+    };
+    tokio::select! {
+        () = reading => panic!("the reader has stopped following"),
+        () = shortened_and_restored(&proxy, DEFAULT_WAIT) => {}
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_client_that_is_no_longer_polled_goes_back_to_long_fetches() {
+    let fixture = Fixture::new(2);
+    add_backlog(&fixture);
+    let proxy = Proxy::start(fixture.kafka.brokers()).unwrap();
+    let client = Client::builder(&fixture.group).brokers(proxy.brokers()).topic(&fixture.topic).build().unwrap();
+    let mut count = 0;
+    until_eq("the backlog", BACKLOG, || {
+        count += client.batch_poll(|| false).unwrap().len();
+        count
+    })
+    .await;
+    shortened_and_restored(&proxy, DEFAULT_WAIT).await;
+}
