@@ -28,7 +28,7 @@ async fn shortened_and_restored(proxy: &Proxy, longest: Duration) {
         let waits = proxy.take_fetch_waits();
         shortest = waits.iter().copied().fold(shortest, Duration::min);
         assert!(waits.iter().all(|wait| *wait <= longest), "{waits:?}");
-        (shortest <= longest / 4 && waits == [longest]).then_some(())
+        (shortest < longest && waits == [longest]).then_some(())
     })
     .await;
 }

@@ -21,7 +21,6 @@ const QUEUE_BACKOFF: &CStr = c"fetch.queue.backoff.ms";
 /// The backoff and a held fetch then take half of a queueful's time, and leave half for the fetch that refills it.
 const WAITS_PER_QUEUEFUL: f64 = 4.0;
 const SHORTEST_WAIT_MS: u32 = 1;
-const SHORTEST_MEMORY: Duration = Duration::from_millis(200);
 
 /// How many queuefuls were drained lately. The count fades exponentially, so it is their rate times the memory.
 #[derive(Clone, Copy)]
@@ -52,7 +51,7 @@ pub(super) struct FetchWaits {
     queue_messages: f64,
     queue_bytes: f64,
     longest: Waits,
-    /// It outlasts a held fetch, or a drain would be forgotten before the next fetch could gain from it.
+    /// Both waits together. With less, a drain would be forgotten by the next fetch, and with more, the waits fall later.
     memory: Duration,
     fastest: Mutex<Turnover>,
     in_force: Mutex<Waits>,
@@ -66,7 +65,7 @@ impl FetchWaits {
             queue_messages: number(c"queued.min.messages").into(),
             queue_bytes: f64::from(number(c"queued.max.messages.kbytes")) * 1000.0,
             longest,
-            memory: SHORTEST_MEMORY.max(Duration::from_millis(longest.fetch.max(longest.queue_backoff).into())),
+            memory: Duration::from_millis(SHORTEST_WAIT_MS.max(longest.fetch + longest.queue_backoff).into()),
             fastest: Mutex::new(Turnover::none(now)),
             in_force: Mutex::new(longest),
         }

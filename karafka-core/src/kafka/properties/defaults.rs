@@ -33,11 +33,11 @@ impl Properties {
             ("fetch.max.bytes", fetch_limit),
             ("receive.message.max.bytes", RECEIVE_LIMIT.max(fetch_limit.saturating_add(FETCH_OVERHEAD))),
             // librdkafka applies the `queued.*` limits to each partition's queue, counts only payloads, and overshoots
-            // them by a fetch, so they are derived from the prefetch budget. A queue must hold more than one fetch, or
-            // every fetch is followed by a backoff.
+            // them by a fetch, so they are derived from the prefetch budget. A queue holds two uncompressed fetches, so
+            // that not every fetch is followed by a backoff.
             ("queued.max.messages.kbytes", 2 * per_fetch / 1024),
             ("queued.min.messages", per_fetch / 48),
-            // The default of 1000 cuts throughput by more than half, and 0 spins a core.
+            // `FetchWaits` shortens these two for a fast partition. A backoff of 0 spins a core.
             ("fetch.queue.backoff.ms", 10),
             // A resume, a seek or an offset query waits for the fetch that is in flight.
             ("fetch.wait.max.ms", 100),
