@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use karafka_core::{Client, Offset, Reader, TopicPartition};
 use karafka_testing::Proxy;
-use karafka_tests::{Fixture, TIMEOUT, Writer, eventually, until_eq};
+use karafka_tests::{Fixture, TIMEOUT, Writer, eventually, until, until_eq};
 use rdkafka::producer::BaseRecord;
 
 use crate::support::{Member, Seen, millis};
@@ -14,10 +14,13 @@ use crate::support::{Member, Seen, millis};
 const BACKLOG: usize = 2000;
 const DEFAULT_WAIT: Duration = Duration::from_millis(100);
 
-/// Adds 40 MB to partition 0. They compress so well that any fetch overfills the partition's queue.
+/// Adds 40 MB to partition 0. They compress to a tenth, so they take many fetches, and each overfills the queue.
 fn add_backlog(fixture: &Fixture) {
-    let (writer, value) = (Writer::new(&fixture.kafka.brokers(), &[("compression.type", "lz4")]), [b'x'; 20_000]);
-    (0..BACKLOG).for_each(|_| writer.send(BaseRecord::to(&fixture.topic).partition(0).payload(&value[..])));
+    let writer = Writer::new(&fixture.kafka.brokers(), &[("compression.type", "lz4"), ("linger.ms", "1000")]);
+    for _ in 0..BACKLOG {
+        let value = Vec::from_iter((0..2000).map(|_| fastrand::u8(..))).repeat(10);
+        writer.send(BaseRecord::to(&fixture.topic).partition(0).payload(&value[..]));
+    }
     writer.flush();
 }
 
@@ -62,9 +65,23 @@ async fn an_app_shortens_its_fetches_for_a_backlog_and_not_for_a_trickle() {
 async fn a_reader_shortens_its_fetches_for_a_backlog() {
     let fixture = Fixture::new(2);
     add_backlog(&fixture);
+    follow_until_shortened_and_restored(&fixture).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_reader_shortens_its_fetches_while_partitions_wait_for_a_turn() {
+    let fixture = Fixture::new(100);
+    fixture.fill_all(1);
+    follow_until_shortened_and_restored(&fixture).await;
+}
+
+async fn follow_until_shortened_and_restored(fixture: &Fixture) {
     let proxy = Proxy::start(fixture.kafka.brokers()).unwrap();
     let mut reader = Reader::builder().brokers(proxy.brokers()).timeout(TIMEOUT).build().unwrap();
-    (0..2).for_each(|number| reader.follow(&TopicPartition::new(&fixture.topic, number), Offset::new(0)));
+    for number in 0..fixture.partitions {
+        reader.follow(&TopicPartition::new(&fixture.topic, number), Offset::new(0));
+    }
     let reading = async {
         while let Some(fetched) = reader.next().await {
             fetched.unwrap();
@@ -84,9 +101,9 @@ async fn a_client_that_is_no_longer_polled_goes_back_to_long_fetches() {
     let proxy = Proxy::start(fixture.kafka.brokers()).unwrap();
     let client = Client::builder(&fixture.group).brokers(proxy.brokers()).topic(&fixture.topic).build().unwrap();
     let mut count = 0;
-    until_eq("the backlog", BACKLOG, || {
+    until("the backlog", || {
         count += client.batch_poll(|| false).unwrap().len();
-        count
+        count == BACKLOG
     })
     .await;
     shortened_and_restored(&proxy, DEFAULT_WAIT).await;

@@ -58,6 +58,11 @@ impl ClientCore<Librdkafka> {
         Ok(Self::new(Librdkafka::new(settings, wakeup)?, settings, stale_requests, Instant::now()))
     }
 
+    /// A partition's turn at fetching has begun, and others wait for it to end. That shortens the next fetches.
+    pub(crate) fn on_turn(&self, now: Instant) {
+        self.backend.on_turn(now);
+    }
+
     /// Leaves the group and frees the client, blocking until `deadline` at most. Returns whether the group was told.
     pub(crate) fn close(mut self, wakeup: &Wakeup, deadline: Instant, mut on_notice: impl FnMut(Notice)) -> bool {
         self.execute(Action::Close { deadline }, Instant::now());

@@ -48,6 +48,10 @@ impl Librdkafka {
         })
     }
 
+    pub(super) fn on_turn(&self, now: Instant) {
+        self.consumer.handle().fetch_waits().on_turn(now);
+    }
+
     /// librdkafka's error for a refused join doesn't name the group's assignment strategy, so the group is described
     /// before the error is reported. The refusals until the next lookup are left out.
     fn explain_strategy(&mut self, error: KafkaError) -> Option<BackendEvent> {

@@ -24,18 +24,40 @@ const SHORTEST_WAIT_MS: u32 = 1;
 
 /// How many queuefuls were drained lately. The count fades exponentially, so it is their rate times the memory.
 #[derive(Clone, Copy)]
-pub(super) struct Turnover {
+struct Turnover {
     queuefuls: f64,
     at: Instant,
 }
 
 impl Turnover {
-    pub(super) fn none(now: Instant) -> Self {
+    fn none(now: Instant) -> Self {
         Self { queuefuls: 0.0, at: now }
+    }
+
+    fn add(&mut self, queuefuls: f64, memory: Duration, now: Instant) {
+        *self = Self { queuefuls: self.faded(memory, now) + queuefuls, at: now };
     }
 
     fn faded(self, memory: Duration, now: Instant) -> f64 {
         self.queuefuls * (-now.saturating_duration_since(self.at).div_duration_f64(memory)).exp()
+    }
+}
+
+/// What has left one partition's queue.
+#[derive(Clone)]
+pub(super) struct Outflow {
+    /// The queuefuls since the queue was last empty. While that is less than one, it may never have been full.
+    since_empty: f64,
+    turnover: Turnover,
+}
+
+impl Outflow {
+    pub(super) fn none(now: Instant) -> Self {
+        Self { since_empty: 0.0, turnover: Turnover::none(now) }
+    }
+
+    pub(super) fn on_empty(&mut self) {
+        self.since_empty = 0.0;
     }
 }
 
@@ -47,7 +69,7 @@ struct Waits {
 }
 
 /// The waits of one consumer, which librdkafka applies to all of its brokers.
-pub(super) struct FetchWaits {
+pub(crate) struct FetchWaits {
     queue_messages: f64,
     queue_bytes: f64,
     longest: Waits,
@@ -71,14 +93,25 @@ impl FetchWaits {
         }
     }
 
-    /// Counts messages of `size` bytes in all, which have left one partition's queue.
-    pub(super) fn on_drain(&self, partition: &mut Turnover, messages: usize, size: usize, now: Instant) {
+    /// Counts messages of `size` bytes in all. A consumer that keeps up never fills the queue, and gains nothing from
+    /// shorter waits, so they count only once a whole queueful has left without a break.
+    pub(super) fn on_drain(&self, outflow: &mut Outflow, messages: usize, size: usize, now: Instant) {
         let drained = f64::max(messages as f64 / self.queue_messages, size as f64 / self.queue_bytes);
-        *partition = Turnover { queuefuls: partition.faded(self.memory, now) + drained, at: now };
-        let mut fastest = self.fastest.lock();
-        if partition.queuefuls > fastest.faded(self.memory, now) {
-            *fastest = *partition;
+        let uncounted = if outflow.since_empty < 1.0 { outflow.since_empty } else { 0.0 };
+        outflow.since_empty += drained;
+        if outflow.since_empty < 1.0 {
+            return;
         }
+        outflow.turnover.add(uncounted + drained, self.memory, now);
+        let mut fastest = self.fastest.lock();
+        if outflow.turnover.queuefuls > fastest.faded(self.memory, now) {
+            *fastest = outflow.turnover;
+        }
+    }
+
+    /// Partitions that are fetched in turns wait for a held fetch at each turn, so a turn counts as a queueful.
+    pub(crate) fn on_turn(&self, now: Instant) {
+        self.fastest.lock().add(1.0, self.memory, now);
     }
 
     fn wanted(&self, now: Instant) -> Waits {
@@ -88,7 +121,8 @@ impl FetchWaits {
         Waits { fetch: self.longest.fetch.min(limit), queue_backoff: self.longest.queue_backoff.min(limit) }
     }
 
-    /// Sets the waits for the fetches that follow. Each fetch calls this, so they lengthen again even if nobody polls.
+    /// Sets the waits for the fetches that follow. Each request calls this, so heartbeats and metadata refreshes lengthen
+    /// them again even if every queue is full and nobody polls.
     ///
     /// # Safety
     /// The client must be live, and the one whose configuration this was made from.
@@ -99,12 +133,12 @@ impl FetchWaits {
         }
         for (name, millis) in [(FETCH_WAIT, wanted.fetch), (QUEUE_BACKOFF, wanted.queue_backoff)] {
             let Ok(value) = c_string(&millis.to_string()) else { continue };
-            // SAFETY: librdkafka offers no call to change a live client's properties, so this rests on the source of the
-            // version that `headers::check_version` demands. The configuration is part of the client's own allocation.
-            // For these two properties the call stores one aligned `int`, sets a flag that is set already, and frees
-            // nothing. The lock keeps writers apart. Other brokers' threads read the `int` without a lock each time that
-            // they need it, and either value is right. `rd_kafka_set_log_level` changes its property in the same way.
-            // The value is within the range, since it is at most the one that librdkafka accepted.
+            // SAFETY: librdkafka calls a live client's configuration read-only, so this rests on the source of the version
+            // that `headers::check_version` demands. The configuration is part of the client's own allocation. For these
+            // two properties the call stores one aligned `int`, sets a flag that our defaults have set already, and frees
+            // nothing. The lock keeps writers apart. Other brokers' threads read the `int` without a lock, which C calls
+            // a data race, but they only copy it into a request or a deadline, and either value will do. librdkafka's own
+            // `rd_kafka_set_log_level` has the same race. The value is at most the one that librdkafka accepted.
             unsafe {
                 let config = sys::rd_kafka_conf(client).cast_mut();
                 sys::rd_kafka_conf_set(config, name.as_ptr(), value.as_ptr(), std::ptr::null_mut(), 0);
@@ -115,18 +149,23 @@ impl FetchWaits {
 
 #[cfg(test)]
 mod tests {
+    use super::super::{Handle, text};
     use super::*;
 
     const QUEUE_BYTES: usize = 1_000_000;
     const QUEUE_MESSAGES: usize = 10_000;
 
     fn waits_of(fetch: u32, queue_backoff: u32, now: Instant) -> FetchWaits {
+        FetchWaits::new(&config_of(fetch, queue_backoff), now)
+    }
+
+    fn config_of(fetch: u32, queue_backoff: u32) -> Config {
         let mut config = Config::new();
         config.set("queued.max.messages.kbytes", &(QUEUE_BYTES / 1000).to_string()).unwrap();
         config.set("queued.min.messages", &QUEUE_MESSAGES.to_string()).unwrap();
         config.set("fetch.wait.max.ms", &fetch.to_string()).unwrap();
         config.set("fetch.queue.backoff.ms", &queue_backoff.to_string()).unwrap();
-        FetchWaits::new(&config, now)
+        config
     }
 
     fn millis(count: u32) -> Duration {
@@ -140,9 +179,9 @@ mod tests {
         (messages, size): (usize, usize),
         from: Instant,
     ) -> Instant {
-        let mut turnovers = vec![Turnover::none(from); partitions];
+        let mut outflows = vec![Outflow::none(from); partitions];
         for now in (1..=2000).map(|step| from + millis(step)) {
-            turnovers.iter_mut().for_each(|turnover| waits.on_drain(turnover, messages, size, now));
+            outflows.iter_mut().for_each(|outflow| waits.on_drain(outflow, messages, size, now));
         }
         from + millis(2000)
     }
@@ -171,7 +210,7 @@ mod tests {
         let waits = waits_of(100, 10, start);
         assert_eq!(waits.wanted(start), waits.longest);
         let end = drain_steadily(&waits, 1, (1, QUEUE_BYTES / 20), start);
-        waits.on_drain(&mut Turnover::none(end), 1, 1, end);
+        waits.on_drain(&mut Outflow::none(end), 1, QUEUE_BYTES, end);
         assert_eq!(waits.wanted(end).fetch, 5);
         assert_eq!(waits.wanted(end + millis(1000)), waits.longest);
     }
@@ -180,10 +219,10 @@ mod tests {
     fn a_backlog_that_gets_one_queueful_for_each_wait_works_its_way_out_of_any_wait() {
         for (fetch, queue_backoff) in [(100, 10), (500, 1000), (10_000, 10), (0, 1000)] {
             let mut now = Instant::now();
-            let (waits, mut turnover) = (waits_of(fetch, queue_backoff, now), Turnover::none(now));
+            let (waits, mut outflow) = (waits_of(fetch, queue_backoff, now), Outflow::none(now));
             let mut in_force = waits.longest;
             for _ in 0..50 {
-                waits.on_drain(&mut turnover, 1, QUEUE_BYTES, now);
+                waits.on_drain(&mut outflow, 1, QUEUE_BYTES, now);
                 now += millis(in_force.fetch + in_force.queue_backoff);
                 in_force = waits.wanted(now);
             }
@@ -197,11 +236,41 @@ mod tests {
         for queuefuls in [1, 10, 1000] {
             let start = Instant::now();
             let waits = waits_of(100, 10, start);
-            waits.on_drain(&mut Turnover::none(start), 1, queuefuls * QUEUE_BYTES, start);
+            waits.on_drain(&mut Outflow::none(start), 1, queuefuls * QUEUE_BYTES, start);
             let next = |now: &Instant| Some(*now + millis(waits.wanted(*now).fetch));
             let fetches =
                 std::iter::successors(Some(start), next).take_while(|now| *now < start + millis(5000)).count();
             assert!((51..=50 + 4 * queuefuls).contains(&fetches), "{fetches} fetches after {queuefuls}");
         }
+    }
+
+    #[test]
+    fn a_partition_whose_queue_never_fills_leaves_the_waits_alone() {
+        let now = Instant::now();
+        let (waits, mut outflow) = (waits_of(100, 10, now), Outflow::none(now));
+        let drain_quarters = |outflow: &mut Outflow, count| {
+            (0..count).for_each(|_| waits.on_drain(outflow, 1, QUEUE_BYTES / 4, now));
+            outflow.on_empty();
+            waits.wanted(now).fetch
+        };
+        assert_eq!([3, 3, 3, 4, 3, 8].map(|count| drain_quarters(&mut outflow, count)), [100, 100, 100, 28, 28, 10]);
+    }
+
+    #[test]
+    fn both_waits_reach_a_live_client_and_come_back() {
+        let client = Handle::new(sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, config_of(100, 10), 0).unwrap();
+        let (waits, start) = (client.fetch_waits(), Instant::now());
+        let applied_at = |now| {
+            // SAFETY: the client is live, the waits are its own, and the buffer has the size given.
+            [FETCH_WAIT, QUEUE_BACKOFF].map(|name| unsafe {
+                waits.apply(client.as_ptr(), now);
+                let (config, mut value, mut size) = (sys::rd_kafka_conf(client.as_ptr()), [0; 16], 16);
+                sys::rd_kafka_conf_get(config, name.as_ptr(), value.as_mut_ptr(), &raw mut size);
+                text(value.as_ptr())
+            })
+        };
+        (0..10).for_each(|_| waits.on_turn(start));
+        assert_eq!(applied_at(start), ["3", "3"]);
+        assert_eq!(applied_at(start + millis(1000)), ["100", "10"]);
     }
 }

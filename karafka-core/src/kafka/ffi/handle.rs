@@ -61,7 +61,7 @@ impl Handle {
         &self.1.spent
     }
 
-    pub(super) fn fetch_waits(&self) -> &FetchWaits {
+    pub(crate) fn fetch_waits(&self) -> &FetchWaits {
         &self.1.fetch_waits
     }
 

@@ -181,11 +181,7 @@ unsafe extern "C" fn on_request_sent(
     // SAFETY: the hooks outlive the client.
     let hooks = unsafe { &*hooks.cast::<Hooks>() };
     match ApiKey(key) {
-        ApiKey::FETCH => {
-            hooks.spent.free_from(broker);
-            // SAFETY: the client is live during its callback, and these are its hooks.
-            unsafe { hooks.fetch_waits.apply(client, Instant::now()) };
-        }
+        ApiKey::FETCH => hooks.spent.free_from(broker),
         // librdkafka lets the password be replaced, but has no callback for the start of a login. It reads the password
         // once this request is answered, for a new connection or a re-authentication.
         ApiKey::SASL_HANDSHAKE => {
@@ -201,5 +197,7 @@ unsafe extern "C" fn on_request_sent(
         }
         _ => {}
     }
+    // SAFETY: the client is live during its callback, and these are its hooks.
+    unsafe { hooks.fetch_waits.apply(client, Instant::now()) };
     NO_ERROR
 }

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::fetch_waits::Turnover;
+use super::fetch_waits::Outflow;
 use super::list::List;
 use super::spent::Fetched;
 use super::{Handle, bytes, code_at, headers, leader_epoch, sys, text, truncation};
@@ -84,12 +84,12 @@ pub(crate) struct PartitionQueue {
     partition: TopicPartition,
     /// The mean size in the last drain, to guess how many messages fit a number of bytes.
     mean_size: Option<usize>,
-    turnover: Turnover,
+    outflow: Outflow,
 }
 
 impl PartitionQueue {
     pub(super) fn new(queue: Queue, partition: TopicPartition) -> Self {
-        Self { queue, partition, mean_size: None, turnover: Turnover::none(Instant::now()) }
+        Self { queue, partition, mean_size: None, outflow: Outflow::none(Instant::now()) }
     }
 
     /// librdkafka also counts its own markers of pauses and seeks, so the length is only a hint that a drain is due.
@@ -159,8 +159,11 @@ impl PartitionQueue {
         }
         if let Some(broker) = broker {
             let (client, now) = (&self.queue.client, Instant::now());
-            client.fetch_waits().on_drain(&mut self.turnover, fetched.len(), size, now);
+            client.fetch_waits().on_drain(&mut self.outflow, fetched.len(), size, now);
             client.spent().add(broker, fetched, size.max(chunk.size()), now);
+        }
+        if self.len() == 0 {
+            self.outflow.on_empty();
         }
         // An end-of-partition event has no leader epoch, and a transaction marker may have a later epoch than the last
         // message. A position after the marker would fail validation with the earlier epoch, so the epoch is taken from

@@ -62,6 +62,11 @@ impl Cursors {
         self.cursors.is_empty()
     }
 
+    /// Whether some partition waits for a turn.
+    pub(super) fn has_line(&self) -> bool {
+        !self.line.is_empty()
+    }
+
     pub(super) fn next_offset(&self, partition: &TopicPartition) -> Option<Offset> {
         self.cursors.get(partition).map(|cursor| cursor.offsets.start)
     }

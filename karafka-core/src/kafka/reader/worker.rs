@@ -172,6 +172,9 @@ impl Worker {
             .for_each(|partition| self.client.set_fetch(partition, Some(false), None));
         while let Some((partition, from)) = self.cursors.grant_turn(now) {
             self.client.set_fetch(partition, Some(true), Some(Commit::new(from)));
+            if self.cursors.has_line() {
+                self.client.on_turn(now);
+            }
         }
     }
 
