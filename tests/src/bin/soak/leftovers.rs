@@ -32,20 +32,22 @@ impl DeferralRecord {
         let entries = Vec::from_iter(entries.iter().filter(|it| it.partition.as_ref() == Some(&self.partition)));
         let runs_it =
             |entry: &&Entry| matches!(&entry.fact, Fact::Started { offsets, .. } if offsets.contains(&self.offset));
-        let was_left_failed = |(index, failure): (usize, &&Entry)| {
-            let mut later = entries[index..].iter().filter(|entry| entry.member == failure.member);
-            let has_left = |entry: &&Entry| match &entry.fact {
-                Fact::Done { offsets, .. } if offsets.contains(&self.offset) => Some(false),
-                Fact::Released | Fact::Lost => Some(entry.at < handover),
-                _ => None,
-            };
-            failure.fact == Fact::Failed { offset: self.offset } && later.find_map(has_left) == Some(true)
-        };
         let has_read_it = |entry: &&Entry| entry.fact == Fact::Assigned && (landed..handover).contains(&entry.at);
-        !entries.iter().any(|entry| has_read_it(entry) || (entry.at > handover && runs_it(entry)))
-            && (!self.is_postponement
-                || (entries.iter().enumerate().any(was_left_failed)
-                    && !self.was_last_owners(&entries, landed, handover)))
+        if entries.iter().any(|entry| has_read_it(entry) || (entry.at > handover && runs_it(entry))) {
+            return false;
+        }
+        !self.is_postponement
+            || (self.was_left_failed(&entries, handover) && !self.was_last_owners(&entries, landed, handover))
+    }
+
+    /// Whether some member saw the message fail, and left before the `handover` without finishing it.
+    fn was_left_failed(&self, entries: &[&Entry], handover: Duration) -> bool {
+        entries.iter().enumerate().filter(|(_, entry)| self.is_failed_in(entry)).any(|(index, failure)| {
+            let has_left = |entry: &Entry| matches!(entry.fact, Fact::Released | Fact::Lost);
+            let mut later = entries[index..].iter().filter(|entry| entry.member == failure.member);
+            let end = later.find(|entry| self.is_done_in(entry) || has_left(entry));
+            end.is_some_and(|end| has_left(end) && end.at < handover)
+        })
     }
 
     /// Whether the last owner before the `handover` saw the message fail, and finished it after the record had `landed`.
@@ -53,10 +55,15 @@ impl DeferralRecord {
         let assigned = entries.iter().rposition(|entry| entry.fact == Fact::Assigned && entry.at < handover);
         let Some(assigned) = assigned else { return false };
         let mut own = entries[assigned..].iter().filter(|entry| entry.member == entries[assigned].member);
-        own.any(|entry| entry.fact == Fact::Failed { offset: self.offset })
-            && own.any(|entry| {
-                entry.at > landed && matches!(&entry.fact, Fact::Done { offsets, .. } if offsets.contains(&self.offset))
-            })
+        own.any(|entry| self.is_failed_in(entry)) && own.any(|entry| entry.at > landed && self.is_done_in(entry))
+    }
+
+    fn is_failed_in(&self, entry: &Entry) -> bool {
+        entry.fact == Fact::Failed { offset: self.offset }
+    }
+
+    fn is_done_in(&self, entry: &Entry) -> bool {
+        matches!(&entry.fact, Fact::Done { offsets, .. } if offsets.contains(&self.offset))
     }
 }
 
