@@ -4,13 +4,15 @@
 
 use std::time::Duration;
 
-use karafka_core::{Client, Offset, Reader, TopicPartition};
+use karafka_core::{Client, Offset, Reader, ReaderBuilder, TopicPartition};
 use karafka_testing::Proxy;
 use karafka_tests::{Fixture, TIMEOUT, Writer, eventually, until, until_eq};
-use rdkafka::producer::BaseRecord;
+use rdkafka::ClientConfig;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::support::{Member, Seen, millis};
 
+const TRICKLE: usize = 20;
 const BACKLOG: usize = 2000;
 const DEFAULT_WAIT: Duration = Duration::from_millis(100);
 
@@ -47,15 +49,16 @@ async fn an_app_shortens_its_fetches_for_a_backlog_and_not_for_a_trickle() {
             app = app.consumer_kafka("fetch.wait.max.ms", longest.as_millis());
         }
         let member = Member::start(app, seen.route(&fixture.topic)).await;
-        for count in 1..=3 {
-            fixture.fill(0, 100);
-            until_eq("the trickle", count * 100, || seen.len()).await;
+        // It would fill the queue twice, if it came at once.
+        for count in 1..=TRICKLE {
+            fixture.write(&fixture.topic, [(0, "", vec![b'x'; 100_000])]);
+            until_eq("the trickle", count, || seen.len()).await;
         }
         assert_eq!(proxy.take_fetch_waits(), [longest]);
 
         add_backlog(&fixture);
         shortened_and_restored(&proxy, longest).await;
-        until_eq("the backlog", 300 + BACKLOG, || seen.len()).await;
+        until_eq("the backlog", TRICKLE + BACKLOG, || seen.len()).await;
         member.stop().await;
     }
 }
@@ -65,7 +68,7 @@ async fn an_app_shortens_its_fetches_for_a_backlog_and_not_for_a_trickle() {
 async fn a_reader_shortens_its_fetches_for_a_backlog() {
     let fixture = Fixture::new(2);
     add_backlog(&fixture);
-    follow_until_shortened_and_restored(&fixture).await;
+    follow_until_shortened_and_restored(&fixture, Reader::builder(), DEFAULT_WAIT).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -73,15 +76,49 @@ async fn a_reader_shortens_its_fetches_for_a_backlog() {
 async fn a_reader_shortens_its_fetches_while_partitions_wait_for_a_turn() {
     let fixture = Fixture::new(100);
     fixture.fill_all(1);
-    follow_until_shortened_and_restored(&fixture).await;
+    follow_until_shortened_and_restored(&fixture, Reader::builder(), DEFAULT_WAIT).await;
 }
 
-async fn follow_until_shortened_and_restored(fixture: &Fixture) {
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_reader_with_a_turn_for_each_partition_and_no_backlog_leaves_its_fetches_alone() {
+    let fixture = Fixture::new(10);
     let proxy = Proxy::start(fixture.kafka.brokers()).unwrap();
-    let mut reader = Reader::builder().brokers(proxy.brokers()).timeout(TIMEOUT).build().unwrap();
+    let mut reader = following(&fixture, &proxy, Reader::builder());
+    for _ in 0..3 {
+        fixture.fill(0, 1);
+        while reader.next().await.unwrap().unwrap().messages().is_empty() {}
+    }
+    assert_eq!(proxy.take_fetch_waits(), [DEFAULT_WAIT]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Java; run tests/run"]
+async fn a_queue_that_is_full_only_with_its_transaction_markers_shortens_the_fetches() {
+    let (fixture, mut config) = (Fixture::new(2), ClientConfig::new());
+    config.set("bootstrap.servers", fixture.kafka.brokers()).set("transactional.id", &fixture.group);
+    let producer: BaseProducer = config.set("retry.backoff.ms", "5").create().unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
+    for _ in 0..15 {
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::<(), _>::to(&fixture.topic).partition(0).payload("one")).unwrap();
+        producer.commit_transaction(TIMEOUT).unwrap();
+    }
+    let reader = Reader::builder().kafka("queued.min.messages", 20).kafka("fetch.wait.max.ms", 1000);
+    follow_until_shortened_and_restored(&fixture, reader, millis(1000)).await;
+}
+
+fn following(fixture: &Fixture, proxy: &Proxy, reader: ReaderBuilder) -> Reader {
+    let mut reader = reader.brokers(proxy.brokers()).timeout(TIMEOUT).build().unwrap();
     for number in 0..fixture.partitions {
         reader.follow(&TopicPartition::new(&fixture.topic, number), Offset::new(0));
     }
+    reader
+}
+
+async fn follow_until_shortened_and_restored(fixture: &Fixture, reader: ReaderBuilder, longest: Duration) {
+    let proxy = Proxy::start(fixture.kafka.brokers()).unwrap();
+    let mut reader = following(fixture, &proxy, reader);
     let reading = async {
         while let Some(fetched) = reader.next().await {
             fetched.unwrap();
@@ -89,7 +126,7 @@ async fn follow_until_shortened_and_restored(fixture: &Fixture) {
     };
     tokio::select! {
         () = reading => panic!("the reader has stopped following"),
-        () = shortened_and_restored(&proxy, DEFAULT_WAIT) => {}
+        () = shortened_and_restored(&proxy, longest) => {}
     }
 }
 

@@ -6,8 +6,9 @@
 //! fetch fills the queue alone. Larger queues would cost that memory for every partition, and waits that are always
 //! short would have an idle consumer poll its brokers hundreds of times a second.
 //!
-//! So both properties are upper limits, and each wait is at most a quarter of the time that a queueful lasts the fastest
-//! partition. That costs each broker at most four more fetches for each queueful that is consumed.
+//! So both properties are upper limits. Of the partitions whose queues may have been full, the fastest decides: each wait
+//! is at most a quarter of the time that a queueful lasts it. That costs each broker at most four more fetches for each
+//! queueful, and for each turn that a reader gives while other partitions wait.
 
 use std::ffi::CStr;
 use std::time::{Duration, Instant};

@@ -119,7 +119,9 @@ impl PartitionQueue {
         max_messages: usize,
         max_bytes: usize,
     ) -> (Drained, Vec<KafkaError>) {
-        let (fetched, size) = self.take(max_messages.min(DRAIN_LIMIT), max_bytes);
+        let queued = self.len();
+        let (fetched, size) = self.take(queued, max_messages.min(DRAIN_LIMIT), max_bytes);
+        let left = self.len();
         let mut broker = None;
         let (mut taken, mut errors) = (Drained::default(), Vec::new());
         let mut chunk = ChunkBuilder::with_capacity(fetched.len(), size);
@@ -159,10 +161,12 @@ impl PartitionQueue {
         }
         if let Some(broker) = broker {
             let (client, now) = (&self.queue.client, Instant::now());
-            client.fetch_waits().on_drain(&mut self.outflow, fetched.len(), size, now);
+            // Transaction markers fill the queue too, and leave it unseen.
+            let count = fetched.len().max(queued.saturating_sub(left));
+            client.fetch_waits().on_drain(&mut self.outflow, count, size, now);
             client.spent().add(broker, fetched, size.max(chunk.size()), now);
         }
-        if self.len() == 0 {
+        if left == 0 {
             self.outflow.on_empty();
         }
         // An end-of-partition event has no leader epoch, and a transaction marker may have a later epoch than the last
@@ -177,9 +181,9 @@ impl PartitionQueue {
         (taken, errors)
     }
 
-    /// Takes up to `limit` messages off the queue, until about `max_bytes`. Also returns their size.
-    fn take(&mut self, limit: usize, max_bytes: usize) -> (Vec<Fetched>, usize) {
-        let (mut fetched, mut size) = (Vec::<Fetched>::with_capacity(limit.min(self.len())), 0);
+    /// Takes up to `limit` messages off a queue of about `queued`, until about `max_bytes`. Also returns their size.
+    fn take(&mut self, queued: usize, limit: usize, max_bytes: usize) -> (Vec<Fetched>, usize) {
+        let (mut fetched, mut size) = (Vec::<Fetched>::with_capacity(limit.min(queued)), 0);
         while fetched.len() < limit && size < max_bytes {
             let (count, guess) = (fetched.len(), self.mean_size.map_or(1, |mean| (max_bytes - size) / mean.max(1)));
             // Small steps limit the overshoot when messages suddenly grow.

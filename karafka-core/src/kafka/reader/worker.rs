@@ -170,7 +170,7 @@ impl Worker {
             .take_pauses()
             .into_iter()
             .for_each(|partition| self.client.set_fetch(partition, Some(false), None));
-        while let Some((partition, from)) = self.cursors.grant_turn(now) {
+        for (partition, from) in Vec::from_iter(std::iter::from_fn(|| self.cursors.grant_turn(now))) {
             self.client.set_fetch(partition, Some(true), Some(Commit::new(from)));
             if self.cursors.has_line() {
                 self.client.on_turn(now);
