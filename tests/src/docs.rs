@@ -62,3 +62,9 @@ mod metrics {}
 
 #[doc = include_str!("../../docs/reference/settings.md")]
 mod settings {}
+
+/// `tests/upgrade` names this file as a release had it, so that the snippets of that manual run against today's crates.
+#[cfg(released_manual)]
+mod released {
+    include!(env!("RELEASED_MANUAL"));
+}
