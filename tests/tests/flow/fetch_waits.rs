@@ -49,9 +49,10 @@ async fn an_app_shortens_its_fetches_for_a_backlog_and_not_for_a_trickle() {
             app = app.consumer_kafka("fetch.wait.max.ms", longest.as_millis());
         }
         let member = Member::start(app, seen.route(&fixture.topic)).await;
+        let writer = Writer::new(&fixture.kafka.brokers(), &[]);
         // It would fill the queue twice, if it came at once.
         for count in 1..=TRICKLE {
-            fixture.write(&fixture.topic, [(0, "", vec![b'x'; 100_000])]);
+            writer.send(BaseRecord::to(&fixture.topic).partition(0).payload(&vec![b'x'; 100_000][..]));
             until_eq("the trickle", count, || seen.len()).await;
         }
         assert_eq!(proxy.take_fetch_waits(), [longest]);
