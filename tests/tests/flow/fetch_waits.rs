@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use karafka_core::{Client, Offset, Reader, ReaderBuilder, TopicPartition};
-use karafka_testing::Proxy;
+use karafka_testing::{ApiKey, Proxy};
 use karafka_tests::{Fixture, TIMEOUT, Writer, eventually, until, until_eq};
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -57,7 +57,10 @@ async fn an_app_shortens_its_fetches_for_a_backlog_and_not_for_a_trickle() {
         }
         assert_eq!(proxy.take_fetch_waits(), [longest]);
 
+        // Or the app might keep up with the writer.
+        proxy.hold_responses_to(ApiKey::Fetch);
         add_backlog(&fixture);
+        proxy.heal();
         shortened_and_restored(&proxy, longest).await;
         until_eq("the backlog", TRICKLE + BACKLOG, || seen.len()).await;
         member.stop().await;
